@@ -1,0 +1,1 @@
+../proxy/runbrake/config/default.yaml

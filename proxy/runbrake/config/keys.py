@@ -1,0 +1,61 @@
+"""Checks a tree's keys against the models: letter case, misspellings and empty values."""
+
+from difflib import get_close_matches
+from types import NoneType, UnionType
+from typing import Annotated, Any, Union, get_args, get_origin
+
+from pydantic import BaseModel
+
+from runbrake.config.tree import Mistake, Node
+
+
+def suggestion(word: str, known: list[str]) -> str:
+    close = get_close_matches(word, known, n=1)
+    return f"did you mean {close[0]!r}?" if close else f"expected one of: {', '.join(known)}"
+
+
+def tidy(node: Node, shape: Any, mistakes: list[Mistake]) -> None:
+    """Puts the models' own keys in lower case, and reports and drops the keys that they do not have."""
+    shape = _bare(shape)
+    if isinstance(shape, type) and issubclass(shape, BaseModel) and isinstance(node.value, dict):
+        node.value = _fields(node.value, shape, mistakes)
+    elif get_origin(shape) is dict:
+        for entry in node.entries.values():
+            tidy(entry, get_args(shape)[1], mistakes)
+    elif get_origin(shape) is tuple:
+        if isinstance(node.value, str):
+            node.value = [Node(node.place, node.value)]
+        for item in node.items:
+            tidy(item, get_args(shape)[0], mistakes)
+
+
+def report_empty(node: Node, key: str, mistakes: list[Mistake]) -> None:
+    if node.value is None:
+        mistakes.append(Mistake(node.place, f"{key!r} has an empty value; give it one, or leave it out"))
+    for name, entry in node.entries.items():
+        report_empty(entry, name, mistakes)
+    for item in node.items:
+        report_empty(item, key, mistakes)
+
+
+def _fields(entries: dict[str, Node], model: type[BaseModel], mistakes: list[Mistake]) -> dict[str, Node]:
+    kept: dict[str, Node] = {}
+    for written, entry in entries.items():
+        key = written.strip().lower()
+        if key not in model.model_fields:
+            hint = suggestion(key, list(model.model_fields))
+            if ":" in key:
+                hint = "put a space after the colon"
+            mistakes.append(Mistake(entry.place, f"unknown key {written!r}; {hint}"))
+        elif key in kept:
+            mistakes.append(Mistake(entry.place, f"duplicate key {key!r}, first set on line {kept[key].place.line}"))
+        else:
+            tidy(entry, model.model_fields[key].annotation, mistakes)
+            kept[key] = entry
+    return kept
+
+
+def _bare(shape: Any) -> Any:
+    while get_origin(shape) in (Annotated, Union, UnionType):
+        shape = next(part for part in get_args(shape) if part is not NoneType)
+    return shape

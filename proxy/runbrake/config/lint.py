@@ -1,0 +1,26 @@
+"""Settings that are valid, and that will not do what their author is likely to want."""
+
+from collections.abc import Iterator
+
+from runbrake.config.policy import ToolRule
+from runbrake.config.schema import Config
+
+
+def doubts(config: Config) -> Iterator[tuple[tuple[int | str, ...], str]]:
+    """Each doubt, with the path of the setting that it is about."""
+    has_endpoints = any(upstream.kind in ("mcp", "http") for upstream in config.upstreams.values())
+    for index, policy in enumerate(config.policies):
+        for name, rule in policy.tools.items():
+            for key, text in _tool_doubts(name, rule, has_endpoints):
+                yield ("policies", index, "tools", name, key), text
+
+
+def _tool_doubts(name: str, rule: ToolRule, has_endpoints: bool) -> Iterator[tuple[str, str]]:
+    if name.startswith("mcp__"):
+        yield "", f"{name!r} matches no call, because a tool is named without its mcp__SERVER__ prefix"
+    if rule.timeout and not has_endpoints:
+        yield "timeout", f"the timeout of {name!r} needs an mcp or http upstream: a tool inside the agent cannot be cut"
+    if rule.cost is not None and not rule.charge and not has_endpoints:
+        yield "cost", f"{name!r} has no price and no endpoint that could report one, so its cost stays at zero"
+    if rule.cost_per_call is not None and rule.charge > rule.cost_per_call:
+        yield "price", f"the price of {name!r} is above its cost_per_call, so every call is refused"

@@ -1,0 +1,94 @@
+"""The policy models: all that the core knows of the config."""
+
+from collections.abc import Mapping
+from fnmatch import fnmatchcase
+from itertools import pairwise
+from typing import Annotated, Literal, Self, TypeVar
+
+from pydantic import Field, model_validator
+
+from runbrake.config.values import AnyCase, Count, Duration, Model, Money, Name
+
+T = TypeVar("T")
+MAX_STREAK = 1000
+Rung = Annotated[Count, Field(ge=2, le=MAX_STREAK)]
+
+
+def by_name(table: Mapping[str, T], name: str) -> T | None:
+    """An exact name wins over globs, then the first glob."""
+    if name in table:
+        return table[name]
+    return next((value for pattern, value in table.items() if fnmatchcase(name, pattern)), None)
+
+
+class Match(Model):
+    labels: dict[str, str] = Field(default_factory=dict)
+    headers: dict[str, str] = Field(default_factory=dict)
+
+    def fits(self, labels: Mapping[str, str], headers: Mapping[str, str]) -> bool:
+        """`headers` must look names up without regard to case."""
+        return all(
+            name in given and fnmatchcase(given[name], pattern)
+            for wanted, given in ((self.labels, labels), (self.headers, headers))
+            for name, pattern in wanted.items()
+        )
+
+
+class Limits(Model):
+    steps: Count | None = None
+    duration: Duration | None = None
+    tokens: Count | None = None
+    cost: Money | None = None
+    tool_calls: Count | None = None
+    refusals: Count = 5
+
+
+class ToolRule(Model):
+    calls: Count | None = None
+    cost: Money | None = None
+    price: Money | None = None
+    cost_per_call: Money | None = None
+    timeout: Duration | None = None
+    repeatable: bool = False
+
+    @property
+    def charge(self) -> int:
+        """What a call is charged until the tool reports its real cost."""
+        return self.price if self.price is not None else self.cost_per_call or 0
+
+
+class Identical(Model):
+    within: Annotated[Literal["streak", "trajectory"], AnyCase] = "streak"
+    notice_at: Rung | None = None
+    refuse_at: Rung | None = None
+    stop_at: Rung | None = None
+
+    @model_validator(mode="after")
+    def _is_a_ladder(self) -> Self:
+        rungs = [(key, at) for key in ("notice_at", "refuse_at", "stop_at") if (at := getattr(self, key))]
+        if not rungs:
+            raise ValueError("set at least one of notice_at, refuse_at and stop_at")
+        for (lower, low), (higher, high) in pairwise(rungs):
+            if low > high:
+                raise ValueError(f"{lower} ({low}) is above {higher} ({high}), so it would never be reached")
+        return self
+
+
+class Loops(Model):
+    identical: Identical | None = None
+
+
+_NO_RULE = ToolRule()
+
+
+class Policy(Model):
+    name: Name
+    extends: Name | None = None
+    match: Match = Match()
+    limits: Limits = Limits()
+    announce: bool = False
+    tools: dict[str, ToolRule] = Field(default_factory=dict)
+    loops: Loops = Loops()
+
+    def tool(self, name: str) -> ToolRule:
+        return by_name(self.tools, name) or _NO_RULE

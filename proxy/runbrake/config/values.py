@@ -1,0 +1,107 @@
+"""Scalars as people write them. YAML's own typing is never used: each value is read from its text."""
+
+import re
+from decimal import Decimal
+from typing import Annotated
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationInfo
+
+from runbrake import money
+
+_NUMBER = re.compile(r"(?:[1-9]\d{0,2}(?:[, _'\u00a0\u202f]\d{3})+|\d+|(?=\.\d))(?:\.\d+)?(?:e[+-]?\d{1,2})?", re.ASCII)
+_SYMBOLS = {"$": "USD CAD AUD NZD SGD HKD MXN", "£": "GBP", "€": "EUR", "¥": "JPY CNY", "₹": "INR", "₩": "KRW"}
+_AMOUNT = re.compile(r"([^\d.\s+-]*)\s*(.*?)\s*([^\d.\s]*)", re.DOTALL)
+_SCALES = {"k": 10**3, "m": 10**6}
+_SECONDS = {
+    name: seconds
+    for names, seconds in [
+        ("ms msec millisecond milliseconds", 0.001),
+        ("s sec secs second seconds", 1),
+        ("m min mins minute minutes", 60),
+        ("h hr hrs hour hours", 3600),
+        ("d day days", 86400),
+        ("w week weeks", 7 * 86400),
+    ]
+    for name in names.split()
+}
+_SPAN = re.compile(r"([\d.,]+)\s*([a-z]+)\s*")
+MAX_COUNT = 10**15
+MAX_AMOUNT = 10**9
+MAX_SECONDS = 3650 * 86400
+
+
+class Model(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+
+def _text(value: object, wanted: str) -> str:
+    if isinstance(value, dict | list):
+        raise ValueError(f"expected {wanted}, not a {'list' if isinstance(value, list) else 'mapping'}")
+    return str(value).strip()
+
+
+def _number(digits: str, written: str, wanted: str) -> Decimal:
+    if _NUMBER.fullmatch(digits.lower()):
+        return Decimal(re.sub(r"[^\d.e+-]", "", digits.lower()))
+    if digits.startswith("-"):
+        raise ValueError(f"{written!r} is negative")
+    if re.fullmatch(r"[\d.]*,[\d,.]*", digits):
+        raise ValueError(f"{written!r} is ambiguous: write decimals with a point, and group thousands in threes")
+    raise ValueError(f"{written!r} is not {wanted}")
+
+
+def read_number(value: object) -> Decimal:
+    written = _text(value, "a number")
+    return _number(written, written, "a number")
+
+
+def read_count(value: object) -> int:
+    written = _text(value, "a whole number")
+    if re.fullmatch(r"[1-9]\d{0,2}(\.\d{3})+", written):
+        raise ValueError(f"{written!r} is ambiguous: write a whole number without a point")
+    scale = _SCALES.get(written[-1:].lower(), 1)
+    number = _number(written[:-1].strip() if scale > 1 else written, written, "a whole number") * scale
+    if number != number.to_integral_value():
+        raise ValueError(f"{written!r} is not a whole number")
+    if number > MAX_COUNT:
+        raise ValueError(f"{written!r} is above the largest count, {MAX_COUNT:,}")
+    return int(number)
+
+
+def read_money(value: object, info: ValidationInfo) -> int:
+    written = _text(value, "an amount of money")
+    currency = (info.context or {}).get("currency", "USD")
+    parts = _AMOUNT.fullmatch(written)
+    assert parts is not None  # every group may be empty
+    amount = _number(parts[2], written, "an amount of money") * money.UNIT
+    for mark in filter(None, (parts[1], parts[3])):
+        if currency not in _SYMBOLS.get(mark, mark.upper()).split():
+            raise ValueError(f"{written!r} is not an amount in {currency}, the config's `currency`")
+    if amount != amount.to_integral_value():
+        raise ValueError(f"{written!r} has more than nine decimal places")
+    if amount > MAX_AMOUNT * money.UNIT:
+        raise ValueError(f"{written!r} is above the largest amount, {MAX_AMOUNT:,}")
+    return int(amount)
+
+
+def read_duration(value: object) -> float:
+    written = _text(value, "a duration")
+    spans = _SPAN.findall(written.lower())
+    wanted = "a duration: write a number with a unit, such as 90s, 10m, 1h30m or 7d"
+    if not spans or _SPAN.sub("", written.lower()) or any(unit not in _SECONDS for _, unit in spans):
+        raise ValueError(f"{written!r} is not {wanted}")
+    seconds = sum(float(_number(digits, written, wanted)) * _SECONDS[unit] for digits, unit in spans)
+    if not 0 < seconds <= MAX_SECONDS:
+        raise ValueError(f"{written!r} must be above zero and at most 3650d")
+    return seconds
+
+
+def read_word(value: object) -> object:
+    return value.strip().lower() if isinstance(value, str) else value
+
+
+Count = Annotated[int, BeforeValidator(read_count)]
+Money = Annotated[int, BeforeValidator(read_money)]
+Duration = Annotated[float, BeforeValidator(read_duration)]
+Name = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9._-]{0,63}$")]
+AnyCase = BeforeValidator(read_word)

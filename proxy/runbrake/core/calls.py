@@ -1,0 +1,112 @@
+"""Judges tool calls, in a model's reply and at a tool endpoint alike."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from runbrake.config.policy import Policy
+from runbrake.core import identical, limits, tool_budgets, wording
+from runbrake.core.events import CallGranted, CallRefused, Stopped
+from runbrake.core.state import Draft, State
+from runbrake.core.terms import MAX_NAME, Call, Code, Outcome, clean
+
+
+@dataclass(frozen=True)
+class Source:
+    """Where a batch of calls comes from."""
+
+    key: str
+    """Unique to the batch; each grant's key is made from it."""
+    quote: Callable[[str], str]
+    """Turns outside text into what may be stored of it."""
+    at_endpoint: bool = False
+    request: str = ""
+    earlier_result: Callable[[Call], str | None] = lambda _: None
+    """What the same call returned before, by the request at hand."""
+
+
+class Verdict(NamedTuple):
+    grant: str = ""
+    notice: str = ""
+    code: Code | None = None
+    observation: str = ""
+
+
+def could_refuse(policy: Policy, tool: str) -> bool:
+    return identical.could_refuse(policy, tool) or tool_budgets.could_refuse(policy, tool)
+
+
+def guards_tools(policy: Policy) -> bool:
+    return any(could_refuse(policy, tool) for tool in ("", *policy.tools))
+
+
+def judge(draft: Draft, policy: Policy, calls: Sequence[Call], source: Source) -> list[Verdict] | Stopped:
+    """The first calls that fit are granted. If one of them stops the trajectory, none is."""
+    trial = Draft(draft.state, draft.now)
+    verdicts: list[Verdict] = []
+    for index, call in enumerate(calls):
+        event, verdict, stop = _judge_one(trial.state, policy, call, f"{source.key}.{index}", source)
+        if isinstance(event, CallRefused):
+            if any(earlier.code for earlier in verdicts):
+                event = replace(event, counts=False)
+            else:
+                stop = stop or limits.for_a_refusal(policy.limits, trial.state, event.tool)
+        if stop:
+            draft.add(event)
+            return limits.stop(draft, stop)
+        trial.add(event)
+        verdicts.append(verdict)
+    for each in trial.events:
+        draft.add(each)
+    return verdicts
+
+
+def _judge_one(
+    state: State, policy: Policy, call: Call, key: str, source: Source
+) -> tuple[CallGranted | CallRefused, Verdict, Stopped | None]:
+    tool, fingerprint, at_endpoint = call.tool, call.fingerprint, source.at_endpoint
+    arguments = source.quote(call.arguments)
+
+    def say(sentence: Callable[[Code, str, str, str | None], str], code: Code, reason: str) -> str:
+        seen = state.history_of(fingerprint)
+        earlier = source.earlier_result(call) if seen.attempts else None
+        return sentence(code, tool, reason, seen.result or None if earlier is None else earlier)
+
+    def refuse(code: Code, reason: str) -> tuple[CallRefused, Verdict]:
+        text = say(wording.observation, code, reason)
+        stored = source.quote(text)
+        event = CallRefused(
+            code, stored, tool=tool, fingerprint=fingerprint, at_endpoint=at_endpoint, arguments=arguments
+        )
+        return event, Verdict(code=code, observation=text)
+
+    repeat = identical.judge(policy, state, tool, fingerprint, at_endpoint)
+    if repeat and repeat.action == "stop":
+        reason = f"it asked for {tool!r} with the same arguments {repeat.attempt} times"
+        stop = Stopped(Outcome.REPEATED_CALL, repeat.limit, repeat.attempt, reason)
+        return *refuse(Code.REPEATED_CALL, repeat.reason), stop
+    if spent := tool_budgets.exceeded(policy, state, tool):
+        return *refuse(Code.BUDGET_EXCEEDED, spent), None
+    if repeat and repeat.action == "refuse":
+        return *refuse(Code.REPEATED_CALL, repeat.reason), None
+
+    notice = say(wording.notice, Code.REPEATED_CALL, repeat.reason) if repeat else ""
+    granted = CallGranted(
+        key,
+        cost=policy.tool(tool).charge,
+        call_id=call_key(call.id),
+        request=source.request,
+        notice=Code.REPEATED_CALL if notice else "",
+        tool=tool,
+        fingerprint=fingerprint,
+        at_endpoint=at_endpoint,
+        arguments=arguments,
+    )
+    return granted, Verdict(key, notice), None
+
+
+def call_key(call_id: str) -> str:
+    """A call's id, as it is stored."""
+    return clean(call_id[:MAX_NAME])

@@ -1,0 +1,167 @@
+"""All that can happen to a trajectory. These shapes are the stored format: add to them, never change them."""
+
+from msgspec import Struct
+
+from runbrake.core.terms import Code, Outcome, Usage
+
+FORMAT = 1
+
+
+class _Event(Struct, frozen=True, kw_only=True, omit_defaults=True, tag_field="type"):
+    pass
+
+
+class Opened(_Event, frozen=True, tag="opened"):
+    """The first request matched a policy. It recurs if that policy has since left the config."""
+
+    policy: str
+    labels: dict[str, str]
+
+
+class StepAdmitted(_Event, frozen=True, tag="step_admitted"):
+    step: str
+    model: str
+    is_step: bool = True
+    """False for a call that is metered and not counted, such as an embedding."""
+    reask: bool = False
+
+
+class StepSettled(_Event, frozen=True, tag="step_settled"):
+    step: str
+    usage: Usage = Usage()
+    cost: int = 0
+    estimated: bool = False
+    failed: bool = False
+    """It failed before any output, so it was no step."""
+
+
+class Answered(_Event, frozen=True, tag="answered"):
+    pass
+
+
+class _Attempt(_Event, frozen=True, kw_only=True):
+    tool: str
+    fingerprint: str
+    at_endpoint: bool = False
+    arguments: str = ""
+
+
+class CallGranted(_Attempt, frozen=True, tag="call_granted"):
+    grant: str
+    cost: int = 0
+    call_id: str = ""
+    request: str = ""
+    """A digest of the model request whose reply asked for the call."""
+    notice: str = ""
+
+
+class CallRefused(_Attempt, frozen=True, tag="call_refused"):
+    code: Code
+    observation: str = ""
+    counts: bool = True
+    """Towards `refusals`, where all the calls of one step count once."""
+
+
+class CallClaimed(_Event, frozen=True, tag="call_claimed"):
+    """A call that already has a grant arrived at a tool endpoint."""
+
+    grant: str
+
+
+class CallSettled(_Event, frozen=True, tag="call_settled"):
+    """A tool endpoint answered, or failed to."""
+
+    grant: str
+    tool: str
+    fingerprint: str
+    correction: int = 0
+    """The call's real cost, less what its grant was charged."""
+    too_dear: int = 0
+    """The real cost, if that was above `cost_per_call`. It closes the tool."""
+    result: str = ""
+    failed: bool = False
+    paused: bool = False
+    """The tool asked for more input, and the same call will come again."""
+
+
+class ResultsSeen(_Event, frozen=True, tag="results_seen"):
+    """A model request holds the results of these grants, so they have run."""
+
+    grants: list[str]
+
+
+class GrantsReleased(_Event, frozen=True, tag="grants_released"):
+    """The reply that held these grants never reached the agent."""
+
+    grants: list[str]
+
+
+class Anchor(Struct, frozen=True):
+    """Where a delivered turn stands in the agent's history."""
+
+    turn: str
+    previous: str
+    occurrence: int
+
+
+class HistoryEdited(_Event, frozen=True, tag="history_edited"):
+    """How a turn that the agent saw differs from what the model wrote and read. Messages are JSON text."""
+
+    anchor: Anchor
+    position: int
+    hidden: tuple[str, ...] = ()
+    """Messages that come before the turn, and that the agent never saw."""
+    turn: str = ""
+    """The turn as the model wrote it, if the agent saw something else."""
+    observations: dict[int, str] | None = None
+    """By the call's place in the turn as the model wrote it; `notices` likewise."""
+    notices: dict[int, str] | None = None
+    thinking: bool = False
+    """The delivered turn had thinking, so an agent that sends it back without any has dropped it."""
+
+    @property
+    def is_empty(self) -> bool:
+        return not self.turn and not self.notices
+
+
+class Announced(_Event, frozen=True, tag="announced"):
+    prompt: str
+    """A digest of the first user message, which gains the text."""
+    text: str
+
+
+class Stopped(_Event, frozen=True, tag="stopped"):
+    outcome: Outcome
+    limit: int | float | str
+    used: int | float | str
+    reason: str
+
+
+class Closed(_Event, frozen=True, tag="closed"):
+    """No traffic for `trajectories.idle`."""
+
+
+Event = (
+    Opened
+    | StepAdmitted
+    | StepSettled
+    | Answered
+    | CallGranted
+    | CallRefused
+    | CallClaimed
+    | CallSettled
+    | ResultsSeen
+    | GrantsReleased
+    | HistoryEdited
+    | Announced
+    | Stopped
+    | Closed
+)
+
+
+class Record(Struct, frozen=True):
+    """The events of one decision. They are stored together or not at all."""
+
+    format: int
+    at: float
+    events: list[Event]

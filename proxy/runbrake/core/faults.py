@@ -1,0 +1,33 @@
+"""Errors that are not stops. Each says whose fault it is, and one table gives its status."""
+
+from enum import Enum
+
+
+class Cause(Enum):
+    """The value is the error's code, whose fault it is, and its HTTP status."""
+
+    BAD_REQUEST = "bad_request", "caller", 400
+    NOT_FOUND = "not_found", "caller", 404
+    TOO_LARGE = "too_large", "caller", 413
+    BAD_ENCODING = "unsupported_encoding", "caller", 415
+    NO_UPGRADE = "no_upgrade", "caller", 426
+    NO_POLICY = "no_policy", "policy", None
+    UNENFORCEABLE = "unenforceable", "policy", None
+    UNPRICED = "unpriced_model", "policy", None
+    UPSTREAM_FAILED = "upstream_failed", "upstream", 502
+    UPSTREAM_TIMEOUT = "upstream_timeout", "upstream", 504
+    STORE_FAILED = "store_failed", "store", 503
+    SHUTTING_DOWN = "shutting_down", "proxy", 503
+    INTERNAL = "internal_error", "proxy", 500
+
+    def __init__(self, code: str, whose: str, status: int | None) -> None:
+        self.code = code
+        self.whose = whose
+        self.status = status
+        """None for a policy's refusal, which takes the status of a stop in the format at hand."""
+
+
+class Fault(Exception):
+    def __init__(self, cause: Cause, message: str) -> None:
+        super().__init__(f"[runbrake] {cause.code}: {message}")
+        self.cause = cause

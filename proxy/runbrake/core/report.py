@@ -1,0 +1,38 @@
+"""What runbrake says of a trajectory to people: in a stop, in the log and in the API."""
+
+from runbrake import money
+from runbrake.core.events import Stopped
+from runbrake.core.state import State
+
+MAX_LISTED = 10
+
+
+def ending(trajectory: str, state: State, stop: Stopped | None) -> dict[str, object]:
+    return {
+        "trajectory": trajectory,
+        "outcome": stop.outcome if stop else state.outcome,
+        "policy": state.policy,
+        "limit": stop.limit if stop else None,
+        "used": stop.used if stop else None,
+        "tried": [{"tool": name, "calls": use.calls, "refused": use.refused} for name, use in state.tools.items()],
+    }
+
+
+def stop_message(trajectory: str, state: State, stop: Stopped) -> str:
+    tried = [
+        f"{name if name.isprintable() else ascii(name)} ({use.calls} run, {use.refused} refused)"
+        for name, use in list(state.tools.items())[:MAX_LISTED]
+    ]
+    more = f" and {len(state.tools) - MAX_LISTED} more" if len(state.tools) > MAX_LISTED else ""
+    return (
+        f"[runbrake] {stop.outcome}: policy {state.policy!r} stopped trajectory {trajectory!r}: {stop.reason}. "
+        f"Tools tried: {', '.join(tried) or 'none'}{more}."
+    )
+
+
+def totals(state: State) -> dict[str, object]:
+    return {
+        "steps": state.steps,
+        "tokens": {"input": state.input, "output": state.output},
+        "cost": money.text(state.cost),
+    }

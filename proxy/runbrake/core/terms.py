@@ -1,0 +1,77 @@
+"""The few format-neutral types that the wire formats and the core share."""
+
+import hashlib
+import re
+from enum import StrEnum
+
+from msgspec import Struct
+
+MAX_NAME = 128
+MAX_EXCERPT = 600
+_CLIENT_PREFIX = re.compile(r"mcp__.+?__(?=.)")
+
+
+class Outcome(StrEnum):
+    COMPLETED = "completed"
+    ABANDONED = "abandoned"
+    STEP_LIMIT = "step_limit"
+    TIME_LIMIT = "time_limit"
+    TOKEN_LIMIT = "token_limit"
+    COST_LIMIT = "cost_limit"
+    REFUSAL_LIMIT = "refusal_limit"
+    REPEATED_CALL = "repeated_call"
+
+
+class Code(StrEnum):
+    """What a notice or an observation starts with."""
+
+    BUDGET_EXCEEDED = "budget_exceeded"
+    REPEATED_CALL = "repeated_call"
+    TOOL_FAILED = "tool_failed"
+
+
+class Usage(Struct, frozen=True, omit_defaults=True):
+    """Tokens of one model call. `input` includes cache reads and writes, and `output` includes reasoning."""
+
+    input: int = 0
+    output: int = 0
+    cache_read: int = 0
+    cache_write: int = 0
+
+
+class Call(Struct, frozen=True):
+    """One use of a tool. `arguments` is in a normal form, so that equal arguments are equal text."""
+
+    id: str
+    name: str
+    arguments: str
+
+    @property
+    def tool(self) -> str:
+        name = self.name[: 2 * MAX_NAME]
+        prefix = _CLIENT_PREFIX.match(name)
+        return clean(name[prefix.end() if prefix else 0 :][:MAX_NAME])
+
+    @property
+    def fingerprint(self) -> str:
+        return digest(self.tool, self.arguments)
+
+
+def digest(*parts: str | bytes) -> str:
+    hasher = hashlib.sha256()
+    for part in parts:
+        data = part.encode("utf-8", "surrogatepass") if isinstance(part, str) else part
+        hasher.update(b"%d:" % len(data))
+        hasher.update(data)
+    return hasher.hexdigest()[:24]
+
+
+def clean(text: str) -> str:
+    """Text that can be stored: JSON from outside may hold half a surrogate pair."""
+    return text.encode("utf-8", "replace").decode()
+
+
+def excerpt(text: str) -> str:
+    if len(text) > MAX_EXCERPT:
+        text = f"{text[:MAX_EXCERPT]} [cut]"
+    return clean(text)

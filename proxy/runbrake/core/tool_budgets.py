@@ -1,0 +1,35 @@
+"""The budgets that refuse one call: `tool_calls`, a tool's `calls`, `cost` and `cost_per_call`, and `cost`."""
+
+from runbrake import money
+from runbrake.config.policy import Policy
+from runbrake.core.state import State
+
+
+def could_refuse(policy: Policy, tool: str) -> bool:
+    rule = policy.tool(tool)
+    budgets = (policy.limits.tool_calls, rule.calls, rule.cost, rule.cost_per_call, rule.price)
+    return any(budget is not None for budget in budgets)
+
+
+def exceeded(policy: Policy, state: State, tool: str) -> str | None:
+    """Why one more call of the tool does not fit, if it does not."""
+    rule, use, limits = policy.tool(tool), state.tool(tool), policy.limits
+    if rule.calls == 0:
+        return "this tool is not allowed here (limit 0 calls, used 0)"
+    if rule.calls is not None and use.calls >= rule.calls:
+        return f"its budget is spent (limit {rule.calls} calls, used {use.calls})"
+    if limits.tool_calls is not None and state.tool_calls >= limits.tool_calls:
+        return f"the budget for all tools is spent (limit {limits.tool_calls} calls, used {state.tool_calls})"
+    if rule.cost_per_call is not None and (dearest := max(use.too_dear, rule.charge)) > rule.cost_per_call:
+        return f"it is too dear (limit {money.text(rule.cost_per_call)} a call, and one costs {money.text(dearest)})"
+    # A tool without a price can still report a cost, so a spent budget closes it too.
+    if rule.cost is not None and use.cost + (rule.charge if rule.price is not None else rule.charge or 1) > rule.cost:
+        return f"its budget is spent {_amounts(rule.cost, use.cost, rule.charge)}"
+    if limits.cost is not None and (rule.charge or use.cost) and state.cost + (rule.charge or 1) > limits.cost:
+        return f"the task's budget does not cover it {_amounts(limits.cost, state.cost, rule.charge)}"
+    return None
+
+
+def _amounts(limit: int, used: int, charge: int) -> str:
+    next_call = f", and a call needs {money.text(charge)}" if charge else ""
+    return f"(cost limit {money.text(limit)}, used {money.text(used)}{next_call})"

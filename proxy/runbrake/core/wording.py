@@ -1,0 +1,56 @@
+"""Every sentence that runbrake says to a model."""
+
+from runbrake import money
+from runbrake.config.policy import Limits, Policy, ToolRule
+from runbrake.core.terms import Code, excerpt
+
+_WAYS_ON = "You can answer with what you have, try something else, or say that the task cannot be done."
+
+
+def observation(code: Code, tool: str, reason: str, earlier: str | None) -> str:
+    return f"[runbrake] {code}: {tool} was not run: {reason}.{_earlier(earlier)} {_WAYS_ON}"
+
+
+def notice(code: Code, tool: str, reason: str, earlier: str | None) -> str:
+    return f"[runbrake] {code}: {tool} was run, but {reason}.{_earlier(earlier)} {_WAYS_ON}"
+
+
+def timed_out(tool: str, seconds: float) -> str:
+    return (
+        f"[runbrake] {Code.TOOL_FAILED}: {tool} did not answer within its time limit of {seconds:g} s, and was cut "
+        f"off. It may have done part of its work. {_WAYS_ON}"
+    )
+
+
+def _earlier(result: str | None) -> str:
+    # The markers set a tool's words apart from ours, so the tool must not be able to write the closing one.
+    if result is None:
+        return ""
+    quoted = excerpt(result).replace("</earlier_result", r"<\/earlier_result")
+    return f" The same call returned this before: <earlier_result>{quoted}</earlier_result>"
+
+
+def announcement(policy: Policy, currency: str) -> str:
+    budgets = _overall(policy.limits, currency)
+    for name, rule in policy.tools.items():
+        if parts := _of_tool(rule, currency):
+            budgets.append(f"{name}: {', '.join(parts)}")
+    if not budgets:
+        return ""
+    return f"[runbrake] budgets: this task may use at most {'; '.join(budgets)}. Plan to finish within them."
+
+
+def _overall(limits: Limits, currency: str) -> list[str]:
+    counts = [(limits.steps, "steps (model calls)"), (limits.tokens, "tokens"), (limits.tool_calls, "tool calls")]
+    parts = [f"{count} {unit}" for count, unit in counts if count is not None]
+    if limits.duration is not None:
+        parts.append(f"{limits.duration:g} seconds")
+    if limits.cost is not None:
+        parts.append(f"{money.text(limits.cost)} {currency}")
+    return parts
+
+
+def _of_tool(rule: ToolRule, currency: str) -> list[str]:
+    parts = [] if rule.calls is None else [f"{rule.calls} calls"]
+    amounts = [(rule.cost, "in all"), (rule.cost_per_call, "a call")]
+    return parts + [f"{money.text(amount)} {currency} {per}" for amount, per in amounts if amount is not None]

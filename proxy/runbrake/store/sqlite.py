@@ -1,0 +1,140 @@
+"""The embedded store.
+
+Calls run on the event loop: an append takes less time than a hand-over to a thread. With a write-ahead log and
+`synchronous = NORMAL`, a commit survives the death of the process, and a power cut can lose the last ones.
+"""
+
+import asyncio
+import os
+import sqlite3
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Self, TypeVar
+
+from runbrake.store.base import PATIENCE, Head, Missed, Store, Stored, StoreError, Times
+
+T = TypeVar("T")
+_APPLICATION_ID = 0x52424B31
+_VERSION = 1
+_PRUNE_BATCH = 200
+_SCHEMA = (
+    """CREATE TABLE trajectories (
+        number INTEGER PRIMARY KEY, tenant TEXT NOT NULL, id TEXT NOT NULL,
+        length INTEGER NOT NULL, token TEXT NOT NULL, due REAL, expires REAL NOT NULL, UNIQUE (tenant, id))""",
+    "CREATE INDEX trajectories_due ON trajectories (tenant, due) WHERE due IS NOT NULL",
+    "CREATE INDEX trajectories_expires ON trajectories (expires)",
+    """CREATE TABLE records (
+        trajectory INTEGER NOT NULL REFERENCES trajectories ON DELETE CASCADE,
+        position INTEGER NOT NULL, token TEXT NOT NULL, data BLOB NOT NULL, PRIMARY KEY (trajectory, position))""",
+    f"PRAGMA application_id = {_APPLICATION_ID}",
+    f"PRAGMA user_version = {_VERSION}",
+)
+
+
+class SqliteStore(Store):
+    def __init__(self, db: sqlite3.Connection, tenant: str) -> None:
+        self._db = db
+        self._tenant = tenant
+
+    @classmethod
+    async def open(cls, path: Path | None, tenant: str) -> Self:
+        """With no path, the store is in memory."""
+        try:
+            if path:
+                path.parent.mkdir(parents=True, exist_ok=True)
+                if not path.exists():
+                    os.close(os.open(path, os.O_CREAT, 0o600))  # it holds parts of conversations
+            store = cls(sqlite3.connect(path or ":memory:", isolation_level=None, timeout=0), tenant)
+        except (OSError, sqlite3.Error) as error:
+            raise StoreError(f"cannot open {path}: {getattr(error, 'strerror', error)}") from None
+        try:
+            await store._patiently(store._prepare)
+        except StoreError as error:
+            await store.close()
+            raise StoreError(f"cannot use {path}: {error.problem}") from None
+        return store
+
+    def _prepare(self) -> None:
+        self._db.execute("PRAGMA auto_vacuum = INCREMENTAL")
+        self._in_transaction(self._check_schema)
+        for setting in (
+            "journal_mode = WAL",
+            "synchronous = NORMAL",
+            "foreign_keys = ON",
+            "journal_size_limit = 8388608",
+        ):
+            self._db.execute(f"PRAGMA {setting}")
+
+    def _check_schema(self) -> None:
+        if not self._db.execute("SELECT 1 FROM sqlite_master").fetchone():
+            for statement in _SCHEMA:
+                self._db.execute(statement)
+        if self._db.execute("PRAGMA application_id").fetchone()[0] != _APPLICATION_ID:
+            raise StoreError("it is another program's database")
+        if (version := self._db.execute("PRAGMA user_version").fetchone()[0]) != _VERSION:
+            raise StoreError(f"it has format {version}, from a later runbrake; this one reads format {_VERSION}")
+
+    async def _patiently(self, work: Callable[[], T]) -> T:
+        """Another process may hold the file's lock. SQLite's own wait would block the event loop."""
+        deadline = time.monotonic() + PATIENCE
+        while True:
+            try:
+                return work()
+            except sqlite3.Error as error:
+                busy = getattr(error, "sqlite_errorname", "").startswith("SQLITE_BUSY")
+                if not busy or time.monotonic() > deadline:
+                    raise StoreError(str(error)) from None
+            await asyncio.sleep(0.002)
+
+    def _in_transaction(self, work: Callable[[], T]) -> T:
+        self._db.execute("BEGIN IMMEDIATE")
+        with self._db:
+            return work()
+
+    async def _transact(self, work: Callable[[], T]) -> T:
+        return await self._patiently(lambda: self._in_transaction(work))
+
+    async def append(self, trajectory: str, head: Head, record: Stored | None, times: Times | None) -> Missed | None:
+        return await self._transact(lambda: self._append(trajectory, head, record, times))
+
+    def _append(self, trajectory: str, head: Head, record: Stored | None, times: Times | None) -> Missed | None:
+        run = self._db.execute
+        key = (self._tenant, trajectory)
+        row = run("SELECT number, length, token FROM trajectories WHERE tenant = ? AND id = ?", key).fetchone()
+        number, length, token = row or (None, *Head())
+        if (length, token) != head:
+            return self._missed(number, head)
+        if record and number is None:
+            number = run("INSERT INTO trajectories VALUES (NULL, ?, ?, 0, '', NULL, 0)", key).lastrowid
+        if record:
+            run("INSERT INTO records VALUES (?, ?, ?, ?)", (number, length, *record))
+            run("UPDATE trajectories SET length = ?, token = ? WHERE number = ?", (length + 1, record.token, number))
+        if times:
+            run("UPDATE trajectories SET due = ?, expires = ? WHERE number = ?", (*times, number))
+        return None
+
+    def _missed(self, number: int | None, head: Head) -> Missed:
+        known = "SELECT 1 FROM records WHERE trajectory = ? AND position = ? AND token = ?"
+        start = head.length if self._db.execute(known, (number, head.length - 1, head.token)).fetchone() else 0
+        later = "SELECT token, data FROM records WHERE trajectory = ? AND position >= ? ORDER BY position"
+        return Missed(start, [Stored(*row) for row in self._db.execute(later, (number, start))])
+
+    async def due(self, now: float, limit: int) -> list[str]:
+        query = "SELECT id FROM trajectories WHERE tenant = ? AND due <= ? ORDER BY due LIMIT ?"
+        return await self._patiently(lambda: [row[0] for row in self._db.execute(query, (self._tenant, now, limit))])
+
+    async def prune(self, now: float) -> None:
+        def work() -> None:
+            expired = "SELECT number FROM trajectories WHERE expires <= ? LIMIT ?"
+            if numbers := self._db.execute(expired, (now, _PRUNE_BATCH)).fetchall():
+                self._in_transaction(lambda: self._db.executemany("DELETE FROM trajectories WHERE number = ?", numbers))
+                self._db.executescript("PRAGMA incremental_vacuum")
+
+        await self._patiently(work)
+
+    async def ping(self) -> None:
+        await self._transact(lambda: self._db.execute("SELECT 1 FROM trajectories LIMIT 1").fetchall())
+
+    async def close(self) -> None:
+        self._db.close()

@@ -1,0 +1,21 @@
+"""From `--store` to a store."""
+
+import os
+from pathlib import Path
+from urllib.parse import unquote
+
+from runbrake.store.base import Store, StoreError
+from runbrake.store.sqlite import SqliteStore
+
+
+def default_url() -> str:
+    folder = Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local" / "state")
+    return (folder.absolute() / "runbrake" / "runbrake.db").as_uri().replace("file:", "sqlite:", 1)
+
+
+async def open_store(url: str, tenant: str) -> Store:
+    if url == "memory://":
+        return await SqliteStore.open(None, tenant)
+    if url.startswith("sqlite:///"):
+        return await SqliteStore.open(Path("/", unquote(url.removeprefix("sqlite://")).lstrip("/")), tenant)
+    raise StoreError("--store takes sqlite:///ABSOLUTE/PATH or memory://")

@@ -1,0 +1,94 @@
+"""Anthropic Messages."""
+
+from collections.abc import Collection, Sequence
+
+from runbrake.core.terms import Call
+from runbrake.wire import sse
+from runbrake.wire.anthropic_stream import AnthropicSplicer, is_call, make_reply
+from runbrake.wire.base import Body, Format, Holds, Problem, Reply, Splicer, parts_of
+from runbrake.wire.documents import Json, Raw, as_count, as_object, as_text, canonical
+
+_ERROR_TYPES = {None: "billing_error", 404: "not_found_error", 413: "request_too_large", 504: "timeout_error"}
+
+
+def _is_thinking(block: Json) -> bool:
+    return block.get("type") in ("thinking", "redacted_thinking")
+
+
+class Anthropic(Format):
+    stop_status = 402  # Claude Code answers a 400 by trying other models
+    keep_alive = sse.encode({"type": "ping"}, "ping")
+
+    def standing_edits(self, body: Body) -> dict[str, Raw]:
+        return {}
+
+    def unenforceable(self, body: Body) -> str | None:
+        return None
+
+    def read_reply(self, document: Json) -> Reply | None:
+        return make_reply(document) if isinstance(document.get("content"), list) else None
+
+    def rebuild_reply(self, document: Json, refused: Collection[int], earlier: Sequence[Reply]) -> Json:
+        dropped = [call for at, call in enumerate(self.calls_in(document)) if at in refused]
+        blocks = [block for block in parts_of(document) if not any(block is call for call in dropped)]
+        thinking = [block for reply in earlier for block in parts_of(reply.turn) if _is_thinking(block)]
+        usage = as_object(document.get("usage"))
+        output = as_count(usage.get("output_tokens")) + sum(reply.usage.output for reply in earlier if reply.usage)
+        return document | {"content": thinking + blocks, "usage": usage | {"output_tokens": output}}
+
+    def splicer(self, body: Body, holds: Holds) -> Splicer:
+        return AnthropicSplicer(holds)
+
+    def error(self, problem: Problem) -> Json:
+        kind = _ERROR_TYPES.get(problem.status, "invalid_request_error" if (problem.status or 0) < 500 else "api_error")
+        return {"type": "error", "error": {"type": kind, "message": problem.message}, "runbrake": problem.details}
+
+    def error_event(self, document: Json) -> bytes:
+        return sse.encode(document, "error")
+
+    def calls_in(self, turn: Json) -> list[Json]:
+        return [block for block in parts_of(turn) if is_call(block)]
+
+    def read_call(self, call: Json) -> Call:
+        return Call(as_text(call.get("id")), as_text(call.get("name")), canonical(call.get("input") or {}))
+
+    def with_calls(self, turn: Json, calls: list[Json]) -> Json:
+        replacements = iter(calls)
+        return turn | {"content": [next(replacements) if is_call(block) else block for block in parts_of(turn)]}
+
+    def results_in(self, message: Json) -> list[Json]:
+        return [block for block in parts_of(message) if block.get("type") == "tool_result"]
+
+    def result_id(self, result: Json) -> str:
+        return as_text(result.get("tool_use_id"))
+
+    def observation(self, call_id: str, text: str) -> Json:
+        return {"type": "tool_result", "tool_use_id": call_id, "content": text, "is_error": True}
+
+    def with_results(self, messages: list[Json], results: list[Json]) -> list[Json]:
+        others = [block for message in messages for block in parts_of(message) if block.get("type") != "tool_result"]
+        return [(messages[0] if messages else {"role": "user"}) | {"content": results + others}]
+
+    def with_text(self, holder: Json, text: str) -> Json:
+        # Always a block of its own: clients flip content between a string and a list, and both must edit alike.
+        return holder | {"content": [*parts_of(holder), {"type": "text", "text": text}]}
+
+    def has_thinking(self, turn: Json) -> bool:
+        return any(map(_is_thinking, parts_of(turn)))
+
+    def without_thinking(self, turn: Json) -> Json:
+        if not self.has_thinking(turn):
+            return turn
+        return turn | {"content": [block for block in parts_of(turn) if not _is_thinking(block)]}
+
+    def keep_cache_mark(self, visible: Json, restored: Json) -> Json:
+        marks = [
+            block["cache_control"] for block in parts_of(visible) if block.get("cache_control") and not is_call(block)
+        ]
+        *blocks, last = parts_of(restored) or [{}]
+        if not marks or not last or _is_thinking(last):
+            return restored
+        return restored | {"content": [*blocks, {"cache_control": marks[-1]} | last]}
+
+
+ANTHROPIC = Anthropic()

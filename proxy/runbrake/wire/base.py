@@ -1,0 +1,189 @@
+"""What a model format must do. All else about a model call is written once, against these classes."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass
+from typing import ClassVar, NamedTuple
+
+from runbrake.core.faults import Cause, Fault
+from runbrake.core.terms import Call, Usage
+from runbrake.wire import sse
+from runbrake.wire.documents import Json, Raw, as_objects, as_text, join_object, loads, split_object
+
+Holds = Callable[[str], bool]
+"""Whether a call with this name must be held until it is judged."""
+
+
+@dataclass
+class Reply:
+    """What one model call returned."""
+
+    turn: Json
+    """The assistant message, in the form that a request takes."""
+    usage: Usage | None
+    """None if the upstream reported none."""
+    final: bool = False
+    """It is an answer: the model ended its turn with no call."""
+    ended: bool = True
+    """False if the stream broke off, so that its usage is at best partial."""
+    model: str = ""
+
+
+class Problem(NamedTuple):
+    """An error of runbrake's own, in no format yet."""
+
+    message: str
+    code: str
+    status: int | None
+    """None for a stop or a policy's refusal."""
+    details: dict[str, object]
+
+
+class Body:
+    """A metered request, parsed no further than needed."""
+
+    def __init__(self, data: bytes, default_model: str = "") -> None:
+        self.data = data
+        try:
+            self.fields = split_object(data)
+        except ValueError as error:
+            raise Fault(Cause.BAD_REQUEST, f"the body is not a JSON object: {error}") from None
+        self.model = as_text(self.get("model")) or default_model
+        if not self.model:
+            raise Fault(Cause.BAD_REQUEST, "`model` must be a model's name")
+        if not isinstance(self.get("stream"), bool | None):
+            raise Fault(Cause.BAD_REQUEST, "`stream` must be true or false")
+        self.stream = bool(self.get("stream"))
+
+    def get(self, key: str) -> object:
+        try:
+            return loads(self.fields[key]) if key in self.fields else None
+        except ValueError as error:
+            raise Fault(Cause.BAD_REQUEST, f"`{key}` is not valid JSON: {error}") from None
+
+    def changed(self, changes: dict[str, Raw]) -> bytes:
+        """With no changes, the very bytes that came."""
+        return join_object(self.fields | changes) if changes else self.data
+
+
+class Splicer(ABC):
+    """Turns one or more upstream streams into the one stream that the client sees.
+
+    Each upstream stream is a round. `feed` returns what may pass at once, and keeps back the rest: everything from a
+    held call onwards, and always the closing events. The round then ends with `deliver` or `withhold`.
+    """
+
+    def __init__(self, holds: Holds) -> None:
+        self.holds = holds
+        self.earlier_output = 0
+        self.round = 0
+        self.upstream_error = False
+        """The upstream sent its own error event, which has been passed on."""
+
+    @property
+    @abstractmethod
+    def holding(self) -> bool: ...
+
+    @abstractmethod
+    def feed(self, event: sse.Event) -> bytes: ...
+
+    @abstractmethod
+    def reply(self) -> Reply:
+        """The round so far."""
+
+    @abstractmethod
+    def deliver(self, refused: Collection[int]) -> bytes:
+        """All that was kept back, less the refused calls."""
+
+    @abstractmethod
+    def withhold(self, output: int) -> bytes:
+        """What was kept back, less every call and the closing events. Starts the next round."""
+
+
+class Format(ABC):
+    stop_status: ClassVar[int]
+    keep_alive: ClassVar[bytes]
+
+    # Requests and replies
+
+    @abstractmethod
+    def standing_edits(self, body: Body) -> dict[str, Raw]:
+        """Fields to change in every request."""
+
+    @abstractmethod
+    def unenforceable(self, body: Body) -> str | None:
+        """What in this request would let a tool call pass unjudged."""
+
+    @abstractmethod
+    def read_reply(self, document: Json) -> Reply | None:
+        """None if the document is no reply."""
+
+    @abstractmethod
+    def rebuild_reply(self, document: Json, refused: Collection[int], earlier: Sequence[Reply]) -> Json:
+        """The document without the refused calls, and standing also for the earlier, withheld replies.
+
+        Their thinking goes along, so that a later request shows whether the agent keeps this turn's thinking.
+        """
+
+    @abstractmethod
+    def splicer(self, body: Body, holds: Holds) -> Splicer: ...
+
+    @abstractmethod
+    def error(self, problem: Problem) -> Json: ...
+
+    @abstractmethod
+    def error_event(self, document: Json) -> bytes: ...
+
+    # Messages. A call and a result are each an object in the format's own form.
+
+    @abstractmethod
+    def calls_in(self, turn: Json) -> list[Json]: ...
+
+    @abstractmethod
+    def read_call(self, call: Json) -> Call: ...
+
+    @abstractmethod
+    def with_calls(self, turn: Json, calls: list[Json]) -> Json:
+        """The turn with each of its calls replaced, in order."""
+
+    @abstractmethod
+    def results_in(self, message: Json) -> list[Json]: ...
+
+    @abstractmethod
+    def result_id(self, result: Json) -> str: ...
+
+    @abstractmethod
+    def observation(self, call_id: str, text: str) -> Json:
+        """The result of a refused call."""
+
+    @abstractmethod
+    def with_results(self, messages: list[Json], results: list[Json]) -> list[Json]:
+        """The messages that follow a turn, with `results` in place of their own."""
+
+    @abstractmethod
+    def with_text(self, holder: Json, text: str) -> Json:
+        """A message or a result with text added at its end."""
+
+    @abstractmethod
+    def has_thinking(self, turn: Json) -> bool: ...
+
+    @abstractmethod
+    def without_thinking(self, turn: Json) -> Json: ...
+
+    def keep_cache_mark(self, visible: Json, restored: Json) -> Json:
+        """Moves a prompt-cache mark from the turn that the agent sent to the one that replaces it."""
+        return restored
+
+    def calls(self, turn: Json) -> list[Call]:
+        return [self.read_call(call) for call in self.calls_in(turn)]
+
+
+def text_of(holder: Json) -> str:
+    """The text of a message or a result, whether its content is a string or a list of parts."""
+    content = holder.get("content")
+    return as_text(content) or "".join(as_text(part.get("text")) for part in as_objects(content))
+
+
+def parts_of(holder: Json) -> list[Json]:
+    content = holder.get("content")
+    return [{"type": "text", "text": content}] if content and isinstance(content, str) else as_objects(content)

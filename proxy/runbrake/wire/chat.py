@@ -1,0 +1,105 @@
+"""OpenAI Chat Completions."""
+
+from collections.abc import Collection, Sequence
+
+from runbrake.core.terms import Call
+from runbrake.wire import sse
+from runbrake.wire.base import Body, Format, Holds, Problem, Reply, Splicer, parts_of
+from runbrake.wire.chat_stream import ChatSplicer, first_choice, make_reply, wants_usage, with_output_added
+from runbrake.wire.documents import (
+    Json,
+    Raw,
+    as_count,
+    as_object,
+    as_objects,
+    as_text,
+    canonical,
+    canonical_text,
+    dumps,
+)
+
+_THINKING = ("reasoning", "reasoning_content", "reasoning_details", "thinking_blocks")
+
+
+class Chat(Format):
+    stop_status = 400  # Codex retries 402, 403 and 422
+    keep_alive = b": keep-alive\n\n"
+
+    def standing_edits(self, body: Body) -> dict[str, Raw]:
+        if not body.stream or wants_usage(body):
+            return {}
+        return {"stream_options": dumps(as_object(body.get("stream_options")) | {"include_usage": True})}
+
+    def unenforceable(self, body: Body) -> str | None:
+        if body.get("functions"):
+            return "the deprecated `functions` field; send `tools`"
+        if as_count(body.get("n")) > 1 and body.get("tools"):
+            return "`n` above 1 together with `tools`; ask for one choice"
+        return None
+
+    def read_reply(self, document: Json) -> Reply | None:
+        if not isinstance(document.get("choices"), list):
+            return None
+        choice = first_choice(document)
+        return make_reply(as_object(choice.get("message")), choice.get("finish_reason"), document)
+
+    def rebuild_reply(self, document: Json, refused: Collection[int], earlier: Sequence[Reply]) -> Json:
+        message = as_object(first_choice(document).get("message"))
+        if refused:
+            message["tool_calls"] = [call for at, call in enumerate(self.calls_in(message)) if at not in refused]
+        for reply in reversed(earlier):
+            message |= {key: reply.turn[key] for key in _THINKING if key in reply.turn and not message.get(key)}
+        return with_output_added(document, sum(reply.usage.output for reply in earlier if reply.usage))
+
+    def splicer(self, body: Body, holds: Holds) -> Splicer:
+        return ChatSplicer(holds, wants_usage(body))
+
+    def error(self, problem: Problem) -> Json:
+        if problem.status is None:
+            kind = "budget_exceeded"
+        else:
+            kind = "invalid_request_error" if problem.status < 500 else "server_error"
+        error = {"message": problem.message, "type": kind, "code": problem.code, "param": None}
+        return {"error": error, "runbrake": problem.details}
+
+    def error_event(self, document: Json) -> bytes:
+        return sse.encode(document)
+
+    def calls_in(self, turn: Json) -> list[Json]:
+        return as_objects(turn.get("tool_calls"))
+
+    def read_call(self, call: Json) -> Call:
+        target = as_object(call.get("function") or call.get("custom"))
+        given = target.get("arguments", target.get("input"))
+        arguments = canonical_text(given) if isinstance(given, str) else canonical(given or {})
+        return Call(as_text(call.get("id")), as_text(target.get("name")), arguments)
+
+    def with_calls(self, turn: Json, calls: list[Json]) -> Json:
+        return turn | {"tool_calls": calls} if calls else turn
+
+    def results_in(self, message: Json) -> list[Json]:
+        return [message] if message.get("role") == "tool" else []
+
+    def result_id(self, result: Json) -> str:
+        return as_text(result.get("tool_call_id"))
+
+    def observation(self, call_id: str, text: str) -> Json:
+        return {"role": "tool", "tool_call_id": call_id, "content": text}
+
+    def with_results(self, messages: list[Json], results: list[Json]) -> list[Json]:
+        return results
+
+    def with_text(self, holder: Json, text: str) -> Json:
+        content = holder.get("content")
+        if isinstance(content, list):
+            return holder | {"content": [*parts_of(holder), {"type": "text", "text": f"\n\n{text}"}]}
+        return holder | {"content": f"{content if isinstance(content, str) else canonical(content)}\n\n{text}"}
+
+    def has_thinking(self, turn: Json) -> bool:
+        return any(turn.get(key) for key in _THINKING)
+
+    def without_thinking(self, turn: Json) -> Json:
+        return {key: value for key, value in turn.items() if key not in _THINKING}
+
+
+CHAT = Chat()

@@ -1,0 +1,141 @@
+"""JSON from outside, whose shape is never trusted.
+
+msgspec is fast, and refuses two things that real clients send: half a surrogate pair and NaN. The standard library
+takes over for those.
+"""
+
+import json
+from copy import copy
+from typing import Any, TypeAlias
+
+import msgspec
+
+Json: TypeAlias = dict[str, Any]
+Raw: TypeAlias = msgspec.Raw | bytes
+_decode = msgspec.json.Decoder().decode
+_encode = msgspec.json.Encoder().encode
+_fields = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
+_items = msgspec.json.Decoder(list[msgspec.Raw]).decode
+
+
+def loads(data: Raw | str) -> Any:
+    """Raises ValueError for anything that is not JSON."""
+    try:
+        try:
+            return _decode(data)
+        except ValueError:
+            return json.loads(data if isinstance(data, str) else bytes(data))
+    except RecursionError:
+        raise ValueError("it is nested too deeply") from None
+
+
+def loads_object(data: Raw | str) -> Json | None:
+    try:
+        value = loads(data)
+    except ValueError:
+        return None
+    return value if isinstance(value, dict) else None
+
+
+def dumps(value: object) -> bytes:
+    try:
+        return _encode(value)
+    except UnicodeEncodeError:
+        return json.dumps(value, separators=(",", ":")).encode()
+
+
+def split_object(data: Raw) -> dict[str, Raw]:
+    """An object's fields, each still encoded, so that what is not edited is never parsed or rewritten."""
+    try:
+        return dict(_fields(data))
+    except (ValueError, RecursionError):
+        if not isinstance(value := loads(data), dict):
+            raise ValueError("it is not an object") from None
+        return {key: dumps(part) for key, part in value.items()}
+
+
+def split_list(data: Raw) -> list[Raw]:
+    try:
+        return list(_items(data))
+    except (ValueError, RecursionError):
+        if not isinstance(value := loads(data), list):
+            raise ValueError("it is not a list") from None
+        return [dumps(part) for part in value]
+
+
+def join_object(fields: dict[str, Raw]) -> bytes:
+    parts: list[Raw] = []
+    for key, value in fields.items():
+        parts += (b",", dumps(key), b":", value)
+    return b"".join([b"{", *parts[1:], b"}"])
+
+
+def join_list(items: list[Raw]) -> bytes:
+    return b"[%s]" % b",".join(items)
+
+
+def canonical(value: object) -> str:
+    """Equal for values that differ only in key order, spacing, escapes, or `1` and `1.0`."""
+    try:
+        return json.dumps(_whole_numbers(value), sort_keys=True, separators=(",", ":"), ensure_ascii=False)
+    except RecursionError:
+        return dumps(value).decode()
+
+
+def canonical_text(text: str) -> str:
+    """Arguments that arrive as text, which may or may not be JSON."""
+    try:
+        return canonical(loads(text.strip() or "{}"))
+    except ValueError:
+        return text
+
+
+def _whole_numbers(value: object) -> object:
+    if isinstance(value, dict):
+        return {key: _whole_numbers(part) for key, part in value.items()}
+    if isinstance(value, list):
+        return [_whole_numbers(part) for part in value]
+    return int(value) if isinstance(value, float) and value.is_integer() else value
+
+
+def as_object(value: object) -> Json:
+    return value if isinstance(value, dict) else {}
+
+
+def as_objects(value: object) -> list[Json]:
+    return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []
+
+
+def as_text(value: object) -> str:
+    return value if isinstance(value, str) else ""
+
+
+def as_count(value: object) -> int:
+    return int(value) if isinstance(value, int | float) and 0 < value < 10**12 else 0
+
+
+def as_index(value: object) -> int | None:
+    return value if isinstance(value, int) else None
+
+
+class Growing:
+    """An object that arrives in pieces: text is joined, lists are extended, and any other value is replaced."""
+
+    def __init__(self, start: Json | None = None) -> None:
+        self._fields: Json = {key: copy(value) for key, value in (start or {}).items()}
+        self._texts: dict[str, list[str]] = {}
+
+    def add(self, key: str, value: object) -> None:
+        if isinstance(value, str):
+            if key not in self._texts:
+                self._texts[key] = [as_text(self._fields.get(key))]
+            self._texts[key].append(value)
+        elif isinstance(value, list):
+            if not isinstance(self._fields.get(key), list):
+                self._fields[key] = []
+            self._fields[key] += value
+        elif value is not None:
+            self._fields[key] = value
+
+    def whole(self) -> Json:
+        return self._fields | {key: "".join(parts) for key, parts in self._texts.items()}

@@ -1,0 +1,3 @@
+from runbrake.cli.main import main
+
+raise SystemExit(main())

@@ -1,0 +1,41 @@
+"""Turns stored decisions into metrics and log lines. Only the process that stored one reports it."""
+
+import time
+
+from runbrake import log
+from runbrake.admin.metrics import Metrics
+from runbrake.core import events as ev
+from runbrake.core import report
+from runbrake.core.state import Draft, State
+from runbrake.core.terms import Outcome
+
+WARN_EVERY_SECONDS = 600
+
+
+class Reporter:
+    def __init__(self, metrics: Metrics, tenant: str) -> None:
+        self._metrics = metrics
+        self._tenant = tenant
+        self._warn_after = 0.0
+
+    def on_decision(self, trajectory: str, before: State, draft: Draft) -> None:
+        state = draft.state
+        for event in draft.events:
+            self._metrics.on_event(state.policy or "", event)
+            abandoned = isinstance(event, ev.Closed) and state.outcome is Outcome.ABANDONED
+            if abandoned or isinstance(event, ev.Stopped | ev.Answered):
+                fields = report.ending(trajectory, state, state.stop) | report.totals(state)
+                reason = {"reason": state.stop.reason} if state.stop else {}
+                log.info("trajectory_ended", **fields, **reason, tenant=self._tenant, labels=state.labels)
+        if state.counted and not before.counted:
+            self._metrics.count_trajectory(state)
+
+    def on_unidentified(self) -> None:
+        self._metrics.unidentified.inc()
+        if time.monotonic() >= self._warn_after:
+            self._warn_after = time.monotonic() + WARN_EVERY_SECONDS
+            log.warning(
+                "request_without_trajectory_id",
+                effect="each such request is a trajectory of its own, so no limit spans the agent's run",
+                remedy="put /t/ID in the base URL or send the trajectory header; `missing: reject` enforces that",
+            )

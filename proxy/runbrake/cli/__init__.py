@@ -1,0 +1,1 @@
+"""The `runbrake` command. A subcommand's module is imported only when it runs."""

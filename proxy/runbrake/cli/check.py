@@ -1,0 +1,19 @@
+"""`runbrake check`."""
+
+import sys
+from argparse import Namespace
+
+from runbrake.config.load import ConfigError, load
+
+
+def run(arguments: Namespace) -> int:
+    try:
+        loaded = load(arguments.path)
+    except ConfigError as error:
+        print(error, file=sys.stderr)
+        return 2
+    for warning in loaded.warnings:
+        print(warning, file=sys.stderr)
+    policies = ", ".join(policy.name for policy in loaded.config.policies)
+    print(f"ok: policies {policies}; upstreams {', '.join(loaded.config.upstreams) or 'none'}")
+    return 0

@@ -1,0 +1,78 @@
+"""`runbrake serve`."""
+
+import asyncio
+import os
+import secrets
+import signal
+import sys
+from argparse import Namespace
+
+from runbrake import __version__, log
+from runbrake.config.load import BUILT_IN, ConfigError, load
+from runbrake.config.schema import Config
+from runbrake.sidecar import Address, CannotListen, Settings, Sidecar, running
+from runbrake.store.base import StoreError
+from runbrake.store.urls import default_url
+
+if sys.platform == "win32":
+    from asyncio import run as run_loop
+else:
+    from uvloop import run as run_loop
+
+
+def run(arguments: Namespace) -> int:
+    try:
+        loaded = load(arguments.config or BUILT_IN)
+    except ConfigError as error:
+        print(error, file=sys.stderr)
+        return 2
+    log.start()
+    for warning in loaded.warnings:
+        log.warning("config_warning", warning=str(warning))
+    token = os.environ.get("RUNBRAKE_ADMIN_TOKEN", "").strip()
+    made_token = secrets.token_urlsafe(24) if not token and sys.stdout.isatty() else None
+    settings = Settings(
+        store=arguments.store or default_url(),
+        listen=Address(*arguments.listen),
+        admin=Address(*arguments.admin),
+        tenant=arguments.tenant,
+        labels=arguments.label,
+        admin_token=token or made_token,
+    )
+    try:
+        run_loop(_serve(loaded.config, settings, made_token))
+    except (CannotListen, StoreError) as error:
+        print(f"runbrake: {error.problem if isinstance(error, StoreError) else error}", file=sys.stderr)
+        return 2
+    return 0
+
+
+async def _serve(config: Config, settings: Settings, made_token: str | None) -> None:
+    told_to_stop = asyncio.Event()
+    loop = asyncio.get_running_loop()
+
+    def on_signal(*_: object) -> None:
+        signal.signal(signal.SIGINT, signal.SIG_DFL)  # a second Ctrl-C does not wait for streams
+        loop.call_soon_threadsafe(told_to_stop.set)
+
+    for number in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(number, on_signal)
+    async with running(config, settings) as sidecar:
+        policies = [policy.name for policy in config.policies]
+        log.info("ready", version=__version__, listen=sidecar.url, admin=sidecar.admin_url, policies=policies)
+        if sys.stdout.isatty():
+            _greet(config, sidecar, made_token)
+        await told_to_stop.wait()
+        log.info("draining")
+
+
+def _greet(config: Config, sidecar: Sidecar, made_token: str | None) -> None:
+    print("\nPoint an agent here, with a new id in place of run-1 for each run:")
+    for name, upstream in config.upstreams.items():
+        base = f"{sidecar.url}/t/run-1/{name}"
+        settings = {"openai": f"export OPENAI_BASE_URL={base}/v1", "anthropic": f"export ANTHROPIC_BASE_URL={base}"}
+        print(f"  {settings.get(upstream.kind, f'# {upstream.kind} tool: {base}')}")
+    if made_token:
+        link = f"{sidecar.admin_url}/api/trajectories/run-1"
+        print(f"See what it did:\n  curl -H 'Authorization: Bearer {made_token}' {link}")
+    print(flush=True)

@@ -1,0 +1,48 @@
+"""A scripted model that speaks Chat Completions, and keeps its own bill."""
+
+import json
+from dataclasses import dataclass, field
+from decimal import Decimal
+
+from aiohttp import web
+
+from runbrake.wire.documents import Json
+
+NAME = "scripted-model"
+PRICE = {"input": 3, "output": 15}
+"""USD per million tokens."""
+_ANGLES = ("revenue", "earnings", "annual report", "turnover", "investor update")
+
+
+@dataclass
+class ScriptedModel:
+    listens: bool
+    """Whether it answers once it has read an observation. If not, it asks for the tool for ever."""
+    calls: int = 0
+    tokens: int = 0
+    bill: Decimal = Decimal(0)
+    observations: list[str] = field(default_factory=list)
+
+    async def handle(self, request: web.BaseRequest) -> web.Response:
+        body = await request.read()
+        latest = json.loads(body)["messages"][-1]["content"]
+        self.calls += 1
+        if told := latest.startswith("[runbrake]"):
+            self.observations.append(latest)
+        message = self._answer() if told and self.listens else self._search()
+        read, written = len(body) // 4, len(json.dumps(message)) // 4
+        self.tokens += read + written
+        self.bill += Decimal(read * PRICE["input"] + written * PRICE["output"]) / 10**6
+        choice = {"index": 0, "message": message, "finish_reason": "stop" if message["content"] else "tool_calls"}
+        usage = {"prompt_tokens": read, "completion_tokens": written, "total_tokens": read + written}
+        return web.json_response({"object": "chat.completion", "model": NAME, "choices": [choice], "usage": usage})
+
+    def _search(self) -> Json:
+        query = f"Acme Ltd 2026 {_ANGLES[self.calls % len(_ANGLES)]}, page {self.calls}"
+        function = {"name": "search_web", "arguments": json.dumps({"query": query})}
+        call = {"id": f"call_{self.calls}", "type": "function", "function": function}
+        return {"role": "assistant", "content": None, "tool_calls": [call]}
+
+    def _answer(self) -> Json:
+        text = "I searched three times and found no 2026 revenue for Acme Ltd. It may not be public."
+        return {"role": "assistant", "content": text}

@@ -1,0 +1,86 @@
+"""Runs the same stuck agent without runbrake and with it, and tells the story."""
+
+import secrets
+import textwrap
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+import aiohttp
+import yaml
+from aiohttp import web
+
+from runbrake.config.schema import Config
+from runbrake.demo import agent, model
+from runbrake.demo.model import ScriptedModel
+from runbrake.sidecar import Settings, running
+
+POLICY = """\
+limits: {steps: 12, refusals: 2}
+tools:
+  search_web: {calls: 3}
+"""
+TURNS = 100
+"""Where the demo itself ends a run that nothing else does."""
+_WIDTH = 80
+
+
+def _say(label: str, text: str) -> None:
+    print(textwrap.fill(text, _WIDTH, initial_indent=f"   {label:<16}", subsequent_indent=" " * 19))
+
+
+def _spent(scripted: ScriptedModel, run: agent.Run) -> None:
+    _say("spent", f"{scripted.calls} steps, {run.searches} searches, {scripted.tokens:,} tokens, ${scripted.bill:.2f}")
+
+
+@asynccontextmanager
+async def _serving(scripted: ScriptedModel) -> AsyncIterator[str]:
+    runner = web.ServerRunner(web.Server(scripted.handle, access_log=None))
+    await runner.setup()
+    try:
+        await web.TCPSite(runner, "127.0.0.1", 0).start()
+        yield f"http://127.0.0.1:{runner.addresses[0][1]}"
+    finally:
+        await runner.cleanup()
+
+
+async def _alone() -> None:
+    scripted = ScriptedModel(listens=True)
+    async with _serving(scripted) as url:
+        run = await agent.run(f"{url}/v1", model.NAME, TURNS)
+    _say(
+        "the agent got", run.answer or f"no answer. It was still searching when the demo ended it after {TURNS} steps."
+    )
+    _spent(scripted, run)
+
+
+async def _behind_runbrake(listens: bool) -> None:
+    scripted, token = ScriptedModel(listens), secrets.token_hex()
+    async with _serving(scripted) as url, aiohttp.ClientSession(headers={"Authorization": f"Bearer {token}"}) as admin:
+        config = {
+            "upstreams": {"openai": {"kind": "openai", "url": url}},
+            "prices": {model.NAME: model.PRICE},
+            "policies": [{"name": "demo", **yaml.safe_load(POLICY)}],
+        }
+        async with running(Config.model_validate(config), Settings("memory://", admin_token=token)) as sidecar:
+            run = await agent.run(f"{sidecar.url}/t/run-1/openai/v1", model.NAME, TURNS)
+            async with admin.get(f"{sidecar.admin_url}/api/trajectories/run-1") as response:
+                recorded = await response.json()
+    count = len(scripted.observations)
+    _say("the model read", scripted.observations[0] if listens else f"that observation {count} times, and asked again")
+    _say("the agent got", run.answer or run.error or "nothing")
+    _spent(scripted, run)
+    _say("runbrake says", f"outcome {recorded['outcome']}, cost ${recorded['cost']}")
+
+
+async def show() -> None:
+    print("The proxy and the agent loop below are real. The model is SCRIPTED: it searches")
+    print(
+        f"until it is told to stop, at ${model.PRICE['input']} in and ${model.PRICE['output']} out per million tokens."
+    )
+    print(f"\nTask: {agent.TASK}\n\n1. Without runbrake\n")
+    await _alone()
+    print("\n2. With runbrake: the same agent, another base URL, and this policy\n")
+    print(textwrap.indent(POLICY, " " * 6))
+    await _behind_runbrake(listens=True)
+    print("\n3. With runbrake, and a model that does not listen\n")
+    await _behind_runbrake(listens=False)

@@ -1,0 +1,81 @@
+"""Routes each request, and turns whatever goes wrong into an error that its client can read."""
+
+import asyncio
+import secrets
+from contextlib import suppress
+
+from aiohttp import web
+
+from runbrake import log
+from runbrake.core.faults import Cause, Fault
+from runbrake.relay import http_tool, mcp_tool, problems, provider, target
+from runbrake.relay.outlet import Outlet
+from runbrake.relay.visit import Services, Visit
+from runbrake.wire import mcp
+
+
+class Relay:
+    def __init__(self, services: Services) -> None:
+        self._services = services
+        self._active = 0
+        self.draining = False
+
+    async def handle(self, request: web.BaseRequest) -> web.StreamResponse:
+        config = self._services.config
+        outlet = Outlet(request, f"auto-{secrets.token_hex(12)}")
+        found = None
+        self._active += 1
+        try:
+            try:
+                given = target.given_id(config.trajectories.header, request.headers, request.raw_path)
+                outlet.trajectory = given or outlet.trajectory
+            finally:  # a bad id is answered in its upstream's shape
+                found = target.find(config, request.raw_path)
+            await self._carry(Visit(self._services, config, request, found, outlet, identified=given is not None))
+        except Fault as fault:
+            await _report(request, outlet, found, fault)
+        except ConnectionError:
+            outlet.abort()  # the agent has left
+        except Exception:  # noqa: BLE001
+            # The request fails: one that passed after a fault in a check would pass unchecked.
+            log.logger.exception("internal_error", extra={"fields": {"trajectory": outlet.trajectory}})
+            await _report(request, outlet, found, Fault(Cause.INTERNAL, "see runbrake's log"))
+        finally:
+            self._active -= 1
+            outlet.stop_keep_alive()
+        return web.Response(status=499) if outlet.response is None else outlet.response
+
+    async def _carry(self, visit: Visit) -> None:
+        request, kind = visit.request, visit.target.upstream.kind
+        if self.draining:
+            raise Fault(Cause.SHUTTING_DOWN, "runbrake is shutting down")
+        if request.headers.get("Upgrade", "").lower() == "websocket":
+            raise Fault(Cause.NO_UPGRADE, "runbrake cannot meter a WebSocket; use HTTP")
+        await visit.read_body()
+        if kind == "mcp":
+            await mcp_tool.relay(visit)
+        elif kind == "http":
+            await http_tool.relay(visit)
+        else:
+            await provider.relay(visit, provider.format_for(kind, visit.target.path))
+
+    async def drain(self, seconds: float) -> None:
+        """Refuses new requests, and gives those under way time to finish."""
+        self.draining = True
+        with suppress(TimeoutError):
+            async with asyncio.timeout(seconds):
+                while self._active:
+                    await asyncio.sleep(0.02)
+
+
+async def _report(request: web.BaseRequest, outlet: Outlet, found: target.Target | None, fault: Fault) -> None:
+    problem = problems.of_fault(outlet.trajectory, fault)
+    kind = found.upstream.kind if found else None
+    if kind == "mcp":
+        problems.answer(outlet, problem, mcp.error(problem), 403)
+    elif found and kind == "http":
+        document = {"error": problem.code, "observation": problem.message, "runbrake": problem.details}
+        problems.answer(outlet, problem, dict(document), found.upstream.refusal_status)
+    else:
+        with suppress(ConnectionError):
+            await problems.tell_model_client(outlet, provider.format_for(kind, request.path), problem)

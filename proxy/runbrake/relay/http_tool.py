@@ -1,0 +1,83 @@
+"""A tool behind plain HTTP. The body of its reply is never changed."""
+
+import asyncio
+from urllib.parse import parse_qsl, urlencode
+
+import aiohttp
+
+from runbrake.config.schema import route_fits
+from runbrake.core.faults import Fault
+from runbrake.core.terms import Call, digest
+from runbrake.relay import headers, passthrough, upstream
+from runbrake.relay.ticket import Refusal, Ticket
+from runbrake.relay.visit import Visit
+from runbrake.wire.documents import canonical_text
+from runbrake.wire.encodings import inflate
+
+READ_AHEAD_BYTES = 2**20
+READ_AHEAD_SECONDS = 0.1
+"""How long a reply of unknown length is kept back, so that its start can be quoted to a repeat."""
+
+
+async def relay(visit: Visit) -> None:
+    ticket = Ticket(visit, _read_call(visit))
+    refusal = await ticket.admit()
+    if not refusal:
+        try:
+            async with asyncio.timeout(ticket.seconds()):
+                await _forward(visit, ticket)
+        except TimeoutError:
+            refusal = await ticket.cut_off()
+        except upstream.Unreached:
+            await ticket.settle(cost=0, failed=True)
+            raise
+        finally:
+            await ticket.settle(failed=True)
+    if refusal:
+        _refuse(visit, refusal)
+
+
+def _read_call(visit: Visit) -> Call:
+    target, method = visit.target, visit.request.method
+    routes = target.upstream.tools.items()
+    tool = next((name for name, route in routes if route_fits(route, method, target.path)), target.name)
+    path, _, query = target.rest.partition("?")
+    body = visit.plain_body().decode("utf-8", "surrogateescape")
+    if visit.request.content_type == "application/x-www-form-urlencoded":
+        body = _sorted(body)
+    # The query and the body may hold credentials that we cannot recognise, so they are kept as a digest alone.
+    return Call("", tool, f"{method} #{digest(path, _sorted(query), canonical_text(body))}")
+
+
+def _sorted(form: str) -> str:
+    pairs = parse_qsl(form, keep_blank_values=True, errors="surrogateescape")
+    return urlencode(sorted(pairs, key=lambda pair: pair[0]), errors="surrogateescape")
+
+
+async def _forward(visit: Visit, ticket: Ticket) -> None:
+    async with await visit.forward(inflate=False) as response:
+        cost, start = response.headers.get(headers.TOOL_COST), b""
+        try:
+            wait = READ_AHEAD_SECONDS if response.content_length is None else None
+            start = await upstream.read_start(visit.target.name, response, READ_AHEAD_BYTES, wait)
+        finally:
+            await ticket.settle(_as_text(start, response), cost, failed=response.status >= 400)
+        told = {headers.NOTICE: ticket.notice.encode("unicode_escape").decode()} if ticket.notice else {}
+        await passthrough.pipe(visit, response, start, told)
+
+
+def _as_text(start: bytes, response: aiohttp.ClientResponse) -> str:
+    try:
+        data = inflate(start, response.headers.get("Content-Encoding", ""), 4 * READ_AHEAD_BYTES)[:8192]
+    except Fault:
+        return ""
+    return "" if b"\0" in data else data.decode("utf-8", "replace")
+
+
+def _refuse(visit: Visit, refusal: Refusal) -> None:
+    if visit.outlet.begun:
+        visit.outlet.abort()
+        return
+    document = {"error": refusal.code, "observation": refusal.observation}
+    stop = {"runbrake": refusal.stop} if refusal.stop else {}
+    visit.outlet.json(visit.target.upstream.refusal_status, document | stop, refusal.headers)

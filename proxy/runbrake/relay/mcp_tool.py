@@ -1,0 +1,158 @@
+"""An MCP server. Only `tools/call` is judged; every other message passes as it came."""
+
+import asyncio
+
+import aiohttp
+
+from runbrake.core.faults import Cause, Fault
+from runbrake.relay import passthrough, problems, upstream
+from runbrake.relay.ticket import Refusal, Ticket
+from runbrake.relay.visit import Visit
+from runbrake.wire import mcp, sse
+from runbrake.wire.documents import Json, as_objects, dumps, loads
+
+CANCEL_SECONDS = 2
+
+
+async def relay(visit: Visit) -> None:
+    if not visit.body:
+        await passthrough.relay(visit)
+        return
+    messages, batch = mcp.read_messages(visit.plain_body())
+    exchange = _Exchange(visit, batch)
+    try:
+        await exchange.run(messages)
+    except Fault as fault:
+        problem = problems.of_fault(visit.trajectory, fault)
+        if exchange.streaming and exchange.waiting:
+            exchange.own += [mcp.error(problem, request.get("id")) for request, _ in exchange.waiting.values()]
+            await exchange.send_own()
+        else:
+            problems.answer(visit.outlet, problem, mcp.error(problem, None if batch else messages[0].get("id")), 403)
+    finally:
+        for _, ticket in exchange.waiting.values():
+            await ticket.settle(failed=True)
+
+
+class _Exchange:
+    def __init__(self, visit: Visit, batch: bool) -> None:
+        self.visit = visit
+        self.batch = batch
+        self.waiting: dict[str, tuple[Json, Ticket]] = {}
+        """Granted calls that have no response yet."""
+        self.own: list[Json] = []
+        """Responses that runbrake gives in the server's place."""
+        self.own_headers: dict[str, str] = {}
+        self.streaming = False
+
+    async def run(self, messages: list[Json]) -> None:
+        read = [(message, mcp.read_call(message)) for message in messages]
+        keys = [mcp.key_of(message) for message, call in read if call]
+        if not keys:
+            await passthrough.relay(self.visit)
+            return
+        if len(set(keys)) < len(keys):
+            raise Fault(Cause.BAD_REQUEST, "each `tools/call` in a batch needs an id of its own")
+        passing = [message for message, call in read if not call or await self._admit(message, call)]
+        if not passing:
+            await self.send_own()
+            return
+        bounds = [seconds for _, ticket in self.waiting.values() if (seconds := ticket.seconds()) is not None]
+        try:
+            async with asyncio.timeout(min(bounds, default=None)):
+                await self._forward(dumps(passing) if self.own else None)
+        except TimeoutError:
+            await self._cut_off()
+        except upstream.Unreached:
+            for _, ticket in self.waiting.values():
+                await ticket.settle(cost=0, failed=True)
+            raise
+
+    async def _admit(self, message: Json, call: mcp.ToolCall) -> bool:
+        ticket = Ticket(self.visit, call.call, resumes=call.resumes)
+        if refusal := await ticket.admit():
+            self._refuse(message, refusal)
+            return False
+        self.waiting[mcp.key_of(message)] = message, ticket
+        return True
+
+    def _refuse(self, request: Json, refusal: Refusal) -> None:
+        self.own.append(mcp.tool_error(request, refusal.observation, refusal.stop))
+        self.own_headers |= refusal.headers or {}
+
+    async def send_own(self) -> None:
+        own, self.own = self.own, []
+        if self.streaming:
+            await self.visit.outlet.write(b"".join(sse.encode(message, "message") for message in own))
+        elif own:
+            self.visit.outlet.json(200, own if self.batch else own[0], self.own_headers)
+
+    async def _forward(self, body: bytes | None) -> None:
+        visit = self.visit
+        async with await visit.forward(body, inflate=True) as response:
+            headers = visit.reply_headers(response, inflated=True)
+            if upstream.is_event_stream(response):
+                visit.outlet.stream(response.status, headers)
+                await self._stream(response)
+                return
+            data = await upstream.read_all(visit.target.name, response)
+        edited = await self._read(data)
+        if self.own and response.status < 300:
+            headers["Content-Type"] = "application/json"
+            visit.outlet.whole(200, headers, dumps(self.own + _messages(edited or _parse(data))))
+        else:
+            visit.outlet.whole(response.status, headers, dumps(edited) if edited else data)
+
+    async def _stream(self, response: aiohttp.ClientResponse) -> None:
+        await self.visit.outlet.begin()
+        self.streaming = True
+        await self.send_own()
+        parser = sse.Parser()
+        async for chunk in upstream.chunks(self.visit.target.name, response):
+            await self._pass(parser.feed(chunk))
+        await self._pass(parser.finish())
+
+    async def _pass(self, events: list[sse.Event]) -> None:
+        for event in events:
+            edited = await self._read(event.data or b"")
+            await self.visit.outlet.write(event.with_data(edited) if edited else event.raw)
+
+    async def _read(self, data: bytes) -> Json | list[Json] | None:
+        """Settles each call that the data answers. Returns the data anew only if it has gained a notice."""
+        document = _parse(data)
+        messages, edited = _messages(document), False
+        for at, message in enumerate(messages):
+            if (answer := mcp.read_answer(message)) and (found := self.waiting.pop(mcp.key_of(message), None)):
+                _, ticket = found
+                await ticket.settle(answer.text, answer.cost, failed=answer.failed, paused=answer.paused)
+                if ticket.notice:
+                    messages[at], edited = mcp.with_notice(message, ticket.notice), True
+        if not edited:
+            return None
+        return messages if isinstance(document, list) else messages[0]
+
+    async def _cut_off(self) -> None:
+        for request, ticket in self.waiting.values():
+            self._refuse(request, await ticket.cut_off())
+            # With a session, a dropped connection does not cancel a call. In the stateless revision it does.
+            if "Mcp-Session-Id" in self.visit.request.headers:
+                self.visit.services.finish_later(self._cancel(request))
+        await self.send_own()
+
+    async def _cancel(self, request: Json) -> None:
+        try:
+            async with asyncio.timeout(CANCEL_SECONDS):
+                (await self.visit.forward(dumps(mcp.cancellation(request)), inflate=True)).release()
+        except TimeoutError:
+            pass
+
+
+def _parse(data: bytes) -> object:
+    try:
+        return loads(data)
+    except ValueError:
+        return None
+
+
+def _messages(document: object) -> list[Json]:
+    return as_objects(document if isinstance(document, list) else [document])

@@ -1,0 +1,112 @@
+"""The HTTP client, with every default that would change a request turned off."""
+
+import asyncio
+from collections.abc import AsyncIterator, Iterator
+from contextlib import contextmanager
+
+import aiohttp
+from multidict import CIMultiDict
+from yarl import URL
+
+from runbrake.core.faults import Cause, Fault
+
+CONNECT_SECONDS = 10
+SILENCE_SECONDS = 15 * 60
+MAX_REPLY_BYTES = 64 * 2**20
+"""Of a reply that has to be read: a model's, or one MCP message."""
+_IDLE_CONNECTION_SECONDS = 4  # common servers close theirs after 5, and nothing here is ever sent twice
+
+
+class Unreached(Fault):
+    """The request never left, so it cost nothing."""
+
+
+class Client:
+    def __init__(self) -> None:
+        self._session = aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=_IDLE_CONNECTION_SECONDS),
+            cookie_jar=aiohttp.DummyCookieJar(),
+            skip_auto_headers=("User-Agent", "Accept", "Accept-Encoding", "Content-Type"),
+            timeout=aiohttp.ClientTimeout(total=None, connect=CONNECT_SECONDS, sock_read=SILENCE_SECONDS),
+            max_line_size=2**16,
+            max_field_size=2**16,
+        )
+        # aiohttp would send a dropped GET, PUT or DELETE again, and a tool would run twice. There is no public switch.
+        self._session._retry_connection = False
+
+    async def send(
+        self, name: str, method: str, url: str, headers: CIMultiDict[str], body: bytes, *, inflate: bool
+    ) -> aiohttp.ClientResponse:
+        with _blaming(name):
+            return await self._session.request(
+                method,
+                URL(url, encoded=True),
+                headers=headers,
+                data=body or None,
+                allow_redirects=False,
+                auto_decompress=inflate,
+            )
+
+    async def close(self) -> None:
+        await self._session.close()
+
+
+@contextmanager
+def _blaming(name: str) -> Iterator[None]:
+    # aiohttp's messages can quote the URL, whose query can hold a key, so they are never passed on.
+    try:
+        yield
+    except aiohttp.ConnectionTimeoutError:
+        raise Unreached(
+            Cause.UPSTREAM_TIMEOUT, f"upstream {name!r} took no connection in {CONNECT_SECONDS} s"
+        ) from None
+    except aiohttp.ClientConnectorError as error:
+        raise Unreached(Cause.UPSTREAM_FAILED, f"upstream {name!r} cannot be reached: {_why(error)}") from None
+    except aiohttp.SocketTimeoutError:
+        raise Fault(Cause.UPSTREAM_TIMEOUT, f"upstream {name!r} was silent for {SILENCE_SECONDS} s") from None
+    except (aiohttp.ClientError, aiohttp.http.HttpProcessingError) as error:
+        problem = f"upstream {name!r} broke off its reply or sent a bad one ({type(error).__name__})"
+        raise Fault(Cause.UPSTREAM_FAILED, problem) from None
+
+
+def _why(error: aiohttp.ClientConnectorError) -> str:
+    if isinstance(error, aiohttp.ClientSSLError):
+        return "the TLS handshake failed, or its certificate is not trusted"
+    if isinstance(error, aiohttp.ClientConnectorDNSError):
+        return "its host name does not resolve"
+    return "the connection was refused" if isinstance(error.os_error, ConnectionRefusedError) else "no connection"
+
+
+async def read_some(name: str, response: aiohttp.ClientResponse) -> bytes:
+    """Empty at the end of the body."""
+    with _blaming(name):
+        return await response.content.readany()
+
+
+async def chunks(name: str, response: aiohttp.ClientResponse, limit: int | None = None) -> AsyncIterator[bytes]:
+    size = 0
+    while chunk := await read_some(name, response):
+        size += len(chunk)
+        if limit and size > limit:
+            raise Fault(Cause.UPSTREAM_FAILED, f"upstream {name!r} sent a reply of over {limit >> 20} MiB")
+        yield chunk
+
+
+async def read_all(name: str, response: aiohttp.ClientResponse) -> bytes:
+    return b"".join([chunk async for chunk in chunks(name, response, MAX_REPLY_BYTES)])
+
+
+async def read_start(name: str, response: aiohttp.ClientResponse, size: int, seconds: float | None) -> bytes:
+    """The body until it ends, passes `size`, or has taken `seconds`."""
+    start = bytearray()
+    try:
+        async with asyncio.timeout(seconds):
+            while len(start) <= size and (chunk := await read_some(name, response)):
+                start += chunk
+    except TimeoutError:
+        pass
+    return bytes(start)
+
+
+def is_event_stream(response: aiohttp.ClientResponse) -> bool:
+    return response.content_type == "text/event-stream"

@@ -1,0 +1,168 @@
+"""One request from the agent, and all that its handler needs."""
+
+import asyncio
+import secrets
+import time
+from collections.abc import Callable, Coroutine
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+import aiohttp
+from aiohttp import web
+from multidict import CIMultiDict
+
+from runbrake import log
+from runbrake.config.policy import Policy
+from runbrake.config.schema import Config
+from runbrake.core import limits
+from runbrake.core.events import Opened, Stopped
+from runbrake.core.faults import Cause, Fault
+from runbrake.core.state import Draft, State
+from runbrake.core.terms import excerpt
+from runbrake.relay import headers
+from runbrake.relay.outlet import Outlet
+from runbrake.relay.target import Target
+from runbrake.relay.upstream import Client
+from runbrake.store.base import StoreError
+from runbrake.store.journal import Journal
+from runbrake.wire.encodings import inflate
+
+T = TypeVar("T")
+MAX_BODY_BYTES = 64 * 2**20
+UPLOAD_SECONDS = 120
+_SHORTEST_SECRET = 8
+
+
+@dataclass
+class Services:
+    """What every request shares."""
+
+    config: Config
+    labels: dict[str, str]
+    journal: Journal
+    client: Client
+    on_unidentified: Callable[[], None]
+    chores: set[asyncio.Task[None]] = field(default_factory=set)
+
+    def finish_later(self, work: Coroutine[Any, Any, object]) -> asyncio.Task[None]:
+        """Runs work that must outlive its request, such as settling a call whose client has left."""
+
+        async def chore() -> None:
+            try:
+                await work
+            except Fault as fault:
+                if not isinstance(fault, StoreError):  # the journal has logged that one
+                    log.warning("chore_failed", problem=str(fault))
+
+        task = asyncio.create_task(chore())
+        self.chores.add(task)
+        task.add_done_callback(self.chores.discard)
+        return task
+
+
+@dataclass
+class Visit:
+    services: Services
+    config: Config
+    request: web.BaseRequest
+    target: Target
+    outlet: Outlet
+    identified: bool
+    body: bytes = b""
+    """As it came, so perhaps compressed."""
+    state: State = field(default_factory=State)
+    """The trajectory after this request's latest decision."""
+
+    @property
+    def trajectory(self) -> str:
+        return self.outlet.trajectory
+
+    async def read_body(self) -> None:
+        too_large = Fault(Cause.TOO_LARGE, f"the body is larger than {MAX_BODY_BYTES >> 20} MiB")
+        if (self.request.content_length or 0) > MAX_BODY_BYTES:
+            raise too_large
+        if self.request.headers.get("Expect", "").lower() == "100-continue" and self.request.transport:
+            self.request.transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
+        parts, size = [], 0
+        try:
+            async with asyncio.timeout(UPLOAD_SECONDS):
+                while chunk := await self.request.content.readany():
+                    parts.append(chunk)
+                    if (size := size + len(chunk)) > MAX_BODY_BYTES:
+                        raise too_large
+        except (TimeoutError, aiohttp.http.HttpProcessingError, web.RequestPayloadError):
+            raise Fault(Cause.BAD_REQUEST, f"the body did not arrive whole within {UPLOAD_SECONDS} s") from None
+        self.body = b"".join(parts)
+
+    def plain_body(self) -> bytes:
+        return inflate(self.body, self.request.headers.get("Content-Encoding", ""), MAX_BODY_BYTES)
+
+    def require_identity(self) -> None:
+        """For a request that is counted: with no id it is a trajectory of its own, which no limit can bound."""
+        if self.identified:
+            return
+        settings = self.config.trajectories
+        if settings.missing == "reject":
+            how = f"send the header {settings.header}, or put /t/ID before /{self.target.name} in the base URL"
+            raise Fault(Cause.BAD_REQUEST, f"the request has no trajectory id: {how}")
+        self.services.on_unidentified()
+
+    def policy(self, state: State) -> Policy:
+        policy = self.config.policy_named(state.policy)
+        if not (policy := policy or self.config.policy_for(self.services.labels, self.request.headers)):
+            raise Fault(Cause.NO_POLICY, "no policy matches this request's headers and the sidecar's labels")
+        return policy
+
+    def open(self, draft: Draft) -> Policy:
+        policy = self.policy(draft.state)
+        if policy.name != draft.state.policy:
+            draft.add(Opened(policy.name, self.services.labels))
+        return policy
+
+    async def decide(self, decision: Callable[[Draft], T]) -> T:
+        def noting_the_state(draft: Draft) -> tuple[T, State]:
+            return decision(draft), draft.state
+
+        result, self.state = await self.services.journal.decide(self.trajectory, noting_the_state)
+        return result
+
+    def time_left(self, policy: Policy) -> float | None:
+        return limits.time_left(policy.limits, self.state, time.time())
+
+    async def stop_for_time(self, policy: Policy) -> Stopped:
+        return await self.decide(
+            lambda draft: limits.stop(draft, limits.out_of_time(policy.limits, draft.state, draft.now))
+        )
+
+    def quote(self, text: str) -> str:
+        """What may be stored of text from outside."""
+        return excerpt(self.redact(text)) if self.config.trajectories.excerpts else ""
+
+    def redact(self, text: str) -> str:
+        """Tools and error pages sometimes echo a request's credentials."""
+        for name, value in (*self.request.headers.items(), *self.request.query.items()):
+            if headers.may_be_secret(name):
+                for secret in value.replace(";", " ").split():
+                    if len(secret) >= _SHORTEST_SECRET:
+                        text = text.replace(secret, "[redacted]")
+        return text
+
+    async def forward(self, body: bytes | None = None, *, inflate: bool) -> aiohttp.ClientResponse:
+        """Sends the request on: as it came, or with another, uncompressed body."""
+        dropped = (self.config.trajectories.header.lower(), *(() if body is None else headers.OF_THE_BODY))
+        outgoing = headers.crossing(self.request.headers, dropped)
+        data = self.body if body is None else body
+        target = self.target
+        return await self.services.client.send(
+            target.name, self.request.method, target.url, outgoing, data, inflate=inflate
+        )
+
+    def reply_headers(self, response: aiohttp.ClientResponse, *, inflated: bool) -> CIMultiDict[str]:
+        passed = headers.crossing(response.headers, headers.OF_THE_BODY if inflated else ())
+        if location := passed.get("Location"):
+            passed["Location"] = self.target.through_proxy(location)
+        return passed
+
+
+def new_key() -> str:
+    return secrets.token_hex(8)

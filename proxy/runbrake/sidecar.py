@@ -1,0 +1,115 @@
+"""Wires the parts together. `serve`, the demo and the tests all start runbrake through `running`."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from aiohttp import web
+
+from runbrake.admin.app import Admin
+from runbrake.admin.metrics import Metrics
+from runbrake.admin.reporter import Reporter
+from runbrake.config.schema import Config
+from runbrake.relay.app import Relay
+from runbrake.relay.upstream import Client
+from runbrake.relay.visit import Services
+from runbrake.store.base import PATIENCE, StoreError
+from runbrake.store.journal import Journal
+from runbrake.store.urls import open_store
+
+DRAIN_SECONDS = 20
+SWEEP_SECONDS = 0.5
+MAX_HEADER_BYTES = 2**16
+
+
+class Address(NamedTuple):
+    host: str
+    port: int
+
+    @property
+    def url(self) -> str:
+        return f"http://[{self.host}]:{self.port}" if ":" in self.host else f"http://{self.host}:{self.port}"
+
+
+ANY_PORT = Address("127.0.0.1", 0)
+
+
+class CannotListen(Exception):
+    pass
+
+
+@dataclass(frozen=True)
+class Settings:
+    """What the flags set. It changes only with a restart."""
+
+    store: str
+    listen: Address = ANY_PORT
+    admin: Address = ANY_PORT
+    tenant: str = "default"
+    labels: dict[str, str] = field(default_factory=dict)
+    admin_token: str | None = field(default=None, repr=False)
+
+
+class Sidecar(NamedTuple):
+    url: str
+    admin_url: str
+
+
+@asynccontextmanager
+async def running(config: Config, settings: Settings) -> AsyncIterator[Sidecar]:
+    async with AsyncExitStack() as stack:  # it unwinds from the bottom up
+        store = await open_store(settings.store, settings.tenant)
+        stack.push_async_callback(store.close)
+        metrics = Metrics(config)
+        reporter = Reporter(metrics, settings.tenant)
+        journal = Journal(store, config.trajectories, reporter.on_decision)
+        client = Client()
+        stack.push_async_callback(client.close)
+        services = Services(config, settings.labels, journal, client, reporter.on_unidentified)
+        stack.push_async_callback(_finish_chores, services)
+        stack.push_async_callback(_end, asyncio.create_task(_sweep(journal)))
+
+        relay = Relay(services)
+        server = web.Server(
+            relay.handle,
+            handler_cancellation=True,
+            auto_decompress=False,
+            access_log=None,
+            max_line_size=MAX_HEADER_BYTES,
+            max_field_size=MAX_HEADER_BYTES,
+        )
+        url = await _listen(stack, web.ServerRunner(server, shutdown_timeout=0.1), settings.listen)
+        admin = Admin(journal, metrics, settings.admin_token, lambda: not relay.draining).application()
+        admin_url = await _listen(stack, web.AppRunner(admin, access_log=None, shutdown_timeout=0.1), settings.admin)
+        stack.push_async_callback(relay.drain, DRAIN_SECONDS)
+        yield Sidecar(url, admin_url)
+
+
+async def _listen(stack: AsyncExitStack, runner: web.BaseRunner, address: Address) -> str:
+    await runner.setup()
+    stack.push_async_callback(runner.cleanup)
+    try:
+        await web.TCPSite(runner, *address, backlog=1024).start()
+    except OSError as error:
+        raise CannotListen(f"cannot listen on {address.host}:{address.port}: {error.strerror}") from None
+    return Address(address.host, runner.addresses[0][1]).url
+
+
+async def _sweep(journal: Journal) -> None:
+    while True:
+        await asyncio.sleep(SWEEP_SECONDS)
+        with suppress(StoreError):  # the journal has logged it
+            await journal.sweep()
+
+
+async def _end(task: asyncio.Task[None]) -> None:
+    task.cancel()
+    await asyncio.wait([task])
+
+
+async def _finish_chores(services: Services) -> None:
+    await asyncio.sleep(0)  # cancelled requests start their settlements
+    if services.chores:
+        await asyncio.wait(services.chores, timeout=PATIENCE)

@@ -1,0 +1,95 @@
+import logging
+import os
+from contextlib import AsyncExitStack
+
+import aiohttp
+import pytest
+import yaml
+from hypothesis import settings
+
+from runbrake.config.load import load
+from runbrake.sidecar import Settings, running
+from tests.support.agent import STYLES
+from tests.support.provider import PRICES, Provider
+from tests.support.proxy import TOKEN, Proxy, ProxyProcess
+from tests.support.tools import HttpTool
+
+settings.register_profile("seeded", derandomize=True, database=None, deadline=None)
+settings.load_profile("seeded")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    report = yield
+    if report.skipped and os.environ.get("CI"):
+        report.outcome, report.longrepr = "failed", f"a skipped test fails in CI: {report.longrepr}"
+    return report
+
+
+@pytest.fixture(params=STYLES)
+def style(request):
+    return request.param
+
+
+@pytest.fixture
+async def provider(aiohttp_server):
+    provider = Provider()
+    provider.url = str((await aiohttp_server(provider.application())).make_url("")).rstrip("/")
+    yield provider
+    assert provider.rejected == []
+
+
+@pytest.fixture
+async def partner(aiohttp_server):
+    tool = HttpTool()
+    tool.url = str((await aiohttp_server(tool.application())).make_url("")).rstrip("/")
+    return tool
+
+
+@pytest.fixture
+def logged(caplog):
+    """The fields of each log line with a given event. An internal error fails any test."""
+    caplog.set_level(logging.INFO, "runbrake")
+    yield lambda event: [record.fields for record in caplog.records if record.msg == event]
+    errors = [record for record in caplog.get_records("call") if record.levelno >= logging.ERROR]
+    assert [caplog.handler.format(record) for record in errors] == []
+
+
+class Launcher:
+    """`await start(POLICY)` runs a proxy in front of the test's provider and HTTP tool. Keywords add to the config."""
+
+    def __init__(self, folder, provider, partner, http, stack):
+        self.folder, self.http, self.stack = folder, http, stack
+        self.store = f"sqlite://{folder}/store.db"
+        self.upstreams = {
+            "openai": {"kind": "openai", "url": provider.url},
+            "anthropic": {"kind": "anthropic", "url": provider.url},
+            "partner": {"kind": "http", "url": partner.url, "tools": {"call_external_api": "POST /v1/quote"}},
+        }
+
+    def write(self, policy, upstreams=None, **sections):
+        config = {"version": 1, "prices": PRICES, "policies": [{"name": "test", **(yaml.safe_load(policy) or {})}]}
+        config |= {"upstreams": self.upstreams | (upstreams or {}), **sections}
+        path = self.folder / "config.yaml"
+        path.write_text(yaml.safe_dump(config, sort_keys=False))
+        return path
+
+    async def __call__(self, policy="", flags=None, **sections):
+        flags = Settings(**{"store": self.store, "admin_token": TOKEN} | (flags or {}))
+        sidecar = await self.stack.enter_async_context(running(load(self.write(policy, **sections)).config, flags))
+        return Proxy(*sidecar, self.http, self.stack)
+
+    async def process(self, policy="", arguments=(), environment=None, **sections):
+        environment = {"RUNBRAKE_STORE": self.store, "HOME": str(self.folder)} | (environment or {})
+        arguments = ["--config", str(self.write(policy, **sections)), *arguments]
+        proxy = ProxyProcess(arguments, environment, self.http, self.stack)
+        self.stack.push_async_callback(proxy.kill)
+        await proxy.start()
+        return proxy
+
+
+@pytest.fixture
+async def start(tmp_path, provider, partner, logged):
+    connector = aiohttp.TCPConnector(limit=0, force_close=True)
+    async with AsyncExitStack() as stack, aiohttp.ClientSession(connector=connector) as http:
+        yield Launcher(tmp_path, provider, partner, http, stack)

@@ -1,0 +1,136 @@
+"""A running runbrake, as a test sees it: in this process through the real start-up code, or as `runbrake serve`."""
+
+import asyncio
+import json
+import os
+import socket
+import sys
+
+from prometheus_client.parser import text_string_to_metric_families
+
+from tests.support.agent import Agent
+
+TOKEN = "fake-admin-token"
+KEY = "sk-fake-key-0123456789"
+PATHS = {"chat": "/openai/v1/chat/completions", "anthropic": "/anthropic/v1/messages"}
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+async def eventually(check, seconds=20):
+    async with asyncio.timeout(seconds):
+        while True:
+            result = check()
+            if result := await result if asyncio.iscoroutine(result) else result:
+                return result
+            await asyncio.sleep(0.02)
+
+
+class Proxy:
+    def __init__(self, url, admin_url, http, stack):
+        self.url, self.admin_url, self.http, self._stack = url, admin_url, http, stack
+
+    def environment(self, trajectory="run-1"):
+        base = f"{self.url}/t/{trajectory}" if trajectory else self.url
+        urls = {"OPENAI_BASE_URL": f"{base}/openai/v1", "ANTHROPIC_BASE_URL": f"{base}/anthropic"}
+        return urls | {"OPENAI_API_KEY": KEY, "ANTHROPIC_API_KEY": KEY}
+
+    def agent(self, style, trajectory="run-1", environment=None, **options):
+        agent = Agent(style, self.environment(trajectory) | (environment or {}), **options)
+        self._stack.push_async_callback(agent.client.close)
+        return agent
+
+    async def post(self, path, trajectory="run-1", headers=None, method="POST", **options):
+        """The response, with its body read into `.data`."""
+        headers = ({"X-Trajectory-Id": trajectory} if trajectory else {}) | (headers or {})
+        async with self.http.request(
+            method, self.url + path, headers=headers, allow_redirects=False, **options
+        ) as reply:
+            reply.data = await reply.read()
+        return reply
+
+    async def ask(self, style="chat", trajectory="run-1", headers=None, prompt="Hello", **fields):
+        """One model request, with no SDK."""
+        return await self.post(
+            PATHS[style.split("-")[0]], trajectory, headers, json=request_body(style, prompt) | fields
+        )
+
+    async def api(self, path):
+        async with self.http.get(f"{self.admin_url}/api/{path}", headers={"Authorization": f"Bearer {TOKEN}"}) as reply:
+            assert reply.status == 200, await reply.text()
+            return await reply.json()
+
+    async def trajectory(self, trajectory="run-1"):
+        return await self.api(f"trajectories/{trajectory}")
+
+    async def settled(self, trajectory="run-1"):
+        """The trajectory, once every admitted call is settled."""
+
+        async def check():
+            found = await self.trajectory(trajectory)
+            steps = [
+                {e["step"] for e in found["events"] if e["type"] == kind} for kind in ("step_admitted", "step_settled")
+            ]
+            return steps[0] <= steps[1] and found
+
+        return await eventually(check)
+
+    async def metrics(self):
+        async with self.http.get(f"{self.admin_url}/metrics") as reply:
+            return await reply.text()
+
+    async def metric(self, name, **labels):
+        samples = [
+            sample for family in text_string_to_metric_families(await self.metrics()) for sample in family.samples
+        ]
+        return sum(s.value for s in samples if s.name == name and labels.items() <= s.labels.items())
+
+
+def request_body(style, prompt="Hello"):
+    body = {"model": "test-model", "messages": [{"role": "user", "content": prompt}]}
+    return (
+        body | ({"max_tokens": 2000} if "anthropic" in style else {}) | ({"stream": True} if "stream" in style else {})
+    )
+
+
+class ProxyProcess(Proxy):
+    def __init__(self, arguments, environment, http, stack):
+        super().__init__(None, None, http, stack)
+        self.arguments = arguments
+        self.variables = {"PATH": os.environ["PATH"], "RUNBRAKE_ADMIN_TOKEN": TOKEN} | environment
+        self.lines = []
+        self.process = None
+
+    async def start(self):
+        """On the same ports as before, if it has run before."""
+        listen, admin = ((url or "127.0.0.1:0").removeprefix("http://") for url in (self.url, self.admin_url))
+        command = [sys.executable, "-m", "runbrake", "serve", "--listen", listen, "--admin", admin, *self.arguments]
+        self.process = await asyncio.create_subprocess_exec(
+            *command, env=self.variables, stderr=asyncio.subprocess.PIPE
+        )
+        seen = len(self.logged("ready"))
+        self._reader = asyncio.create_task(self._read())
+        await eventually(lambda: len(self.logged("ready")) > seen or self._reader.done(), 60)
+        assert len(self.logged("ready")) > seen, self.lines
+        self.url, self.admin_url = (self.logged("ready")[-1][key] for key in ("listen", "admin"))
+
+    async def _read(self):
+        async for line in self.process.stderr:
+            self.lines.append(line.decode())
+
+    def logged(self, event):
+        return [entry for line in self.lines if line.startswith("{") and (entry := json.loads(line))["event"] == event]
+
+    async def kill(self):
+        if self.process.returncode is None:
+            self.process.kill()
+        await self.process.wait()
+        await self._reader
+
+    async def crash_and_restart(self):
+        await self.kill()
+        await self.start()

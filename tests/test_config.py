@@ -106,6 +106,14 @@ def test_a_mistake_in_a_policy(read, setting, message):
             "policies:\n\t- name: a",
             r"2: not valid YAML: found character '\t' that cannot start any token; indent with spaces, not tabs",
         ),
+        (
+            "```yaml\n" + VALID,
+            "1: not valid YAML: found character '`' that cannot start any token; remove the Markdown fence",
+        ),
+        (
+            POLICY + "limits: {cost: £1}\ncurrency: GBP.",
+            "4: currency: expected a three-letter code, such as USD or GBP",
+        ),
         (VALID + "version: 2", "2: version: this release reads version 1, not 2"),
         (VALID + "currency: pounds", "2: currency: expected a three-letter code, such as USD or GBP"),
         (VALID + "---\n" + VALID, "3: a second YAML document; a config file holds one"),
@@ -168,6 +176,10 @@ def test_a_file_as_windows_saves_it(read, encoding):
     source = RESEARCH.read_text("utf-8").replace("\n", "\r\n").replace("limits", "Limits").replace("GBP", "gbp")
 
     assert read(source.encode(encoding)) == load(RESEARCH).config
+
+
+def test_a_policy_may_be_named_in_any_language(read):
+    assert read("policies: [{name: équipe 研究}]").policies[0].name == "équipe 研究"
 
 
 def test_anchors_and_merge_keys(read):

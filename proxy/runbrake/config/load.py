@@ -20,7 +20,7 @@ _EXPECTED = {
     "string_type": "expected text",
     "bool_type": "expected true or false",
     "bool_parsing": "expected true or false",
-    "string_pattern_mismatch": "expected a name: up to 64 letters, digits, '-' and '_'",
+    "string_pattern_mismatch": "expected a name: up to 64 ASCII letters, digits, '-' and '_'",
 }
 
 
@@ -49,7 +49,7 @@ def load(path: Path) -> Loaded:
         if not policies.value:
             mistakes.append(Mistake(policies.place, "policies: list at least one, or every request is refused"))
         policies.value = extends.resolve(policies.value, mistakes)
-    currency = (root.text_at("currency") or "USD").strip().upper()
+    currency = (root.text_at("currency") or "").strip().upper() if "currency" in root.entries else "USD"
     try:
         config = Config.model_validate(root.plain(), context={"currency": currency})
     except ValidationError as error:

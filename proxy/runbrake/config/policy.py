@@ -7,7 +7,7 @@ from typing import Annotated, Literal, Self, TypeVar
 
 from pydantic import Field, model_validator
 
-from runbrake.config.values import AnyCase, Count, Duration, Model, Money, Name
+from runbrake.config.values import AnyCase, Count, Duration, Model, Money, Title
 
 T = TypeVar("T")
 MAX_STREAK = 1000
@@ -82,8 +82,8 @@ _NO_RULE = ToolRule()
 
 
 class Policy(Model):
-    name: Name
-    extends: Name | None = None
+    name: Title
+    extends: Title | None = None
     match: Match = Match()
     limits: Limits = Limits()
     announce: bool = False

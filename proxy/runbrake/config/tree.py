@@ -120,7 +120,7 @@ def parse(source: bytes, file: str, mistakes: list[Mistake]) -> Node | None:
         line, problem = documents[1].start_mark.line + 1, "a second YAML document; a config file holds one"
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
-        problem = f"not valid YAML: {error.problem}{_hint(error)}"
+        problem = f"not valid YAML: {error.problem}{_hint(error, source)}"
     except yaml.reader.ReaderError as error:
         line = source.count(b"\n", 0, error.position) + 1
         problem = "not valid YAML: a control character, or bytes that are not UTF-8; save the file as UTF-8"
@@ -132,7 +132,11 @@ def parse(source: bytes, file: str, mistakes: list[Mistake]) -> Node | None:
     return None
 
 
-def _hint(error: yaml.MarkedYAMLError) -> str:
+def _hint(error: yaml.MarkedYAMLError, source: bytes) -> str:
+    if b"```" in source and "'`'" in (error.problem or ""):
+        return "; remove the Markdown fence"
+    if ":\u00a0".encode() in source:
+        return "; a colon in this file is followed by a no-break space, where YAML needs a plain one"
     if r"'\t'" in (error.problem or ""):
         return "; indent with spaces, not tabs"
     if "alias" in f"{error.context} {error.problem}":

@@ -4,7 +4,7 @@ import re
 from decimal import Decimal
 from typing import Annotated
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationInfo
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationInfo
 
 from runbrake import money
 
@@ -75,7 +75,7 @@ def read_money(value: object, info: ValidationInfo) -> int:
     assert parts is not None  # every group may be empty
     amount = _number(parts[2], written, "an amount of money") * money.UNIT
     for mark in filter(None, (parts[1], parts[3])):
-        if currency not in _SYMBOLS.get(mark, mark.upper()).split():
+        if re.fullmatch("[A-Z]{3}", currency) and currency not in _SYMBOLS.get(mark, mark.upper()).split():
             raise ValueError(f"{written!r} is not an amount in {currency}, the config's `currency`")
     if amount != amount.to_integral_value():
         raise ValueError(f"{written!r} has more than nine decimal places")
@@ -96,6 +96,12 @@ def read_duration(value: object) -> float:
     return seconds
 
 
+def _title(text: str) -> str:
+    if len(text) > 64 or not text.isprintable():
+        raise ValueError("expected a name: up to 64 characters on one line")
+    return text
+
+
 def read_word(value: object) -> object:
     return value.strip().lower() if isinstance(value, str) else value
 
@@ -104,4 +110,5 @@ Count = Annotated[int, BeforeValidator(read_count)]
 Money = Annotated[int, BeforeValidator(read_money)]
 Duration = Annotated[float, BeforeValidator(read_duration)]
 Name = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9._-]{0,63}$")]
+Title = Annotated[str, AfterValidator(_title)]
 AnyCase = BeforeValidator(read_word)

@@ -2,15 +2,15 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
 
-.PHONY: demo test test-slow lint pins
+.PHONY: demo test test-slow lint pins redis
 
 demo: .venv/.runtime
 	@$(BIN)/runbrake demo
 
-test: .venv/.dev
-	$(BIN)/pytest -q --numprocesses auto --maxprocesses 8
+test: .venv/.dev redis
+	$(BIN)/pytest -q -rfEs --numprocesses auto --maxprocesses 8
 
-test-slow: .venv/.dev
+test-slow: .venv/.dev redis
 	$(BIN)/pytest -q -m slow --timeout 900
 
 lint: .venv/.dev
@@ -18,6 +18,9 @@ lint: .venv/.dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-logo
+
+redis:
+	@tests/support/get-redis
 
 # Moves every pin to the newest release that pyproject.toml allows.
 pins:

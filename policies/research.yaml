@@ -1,6 +1,7 @@
 # A research agent: twelve steps, and a budget for each of its tools.
 version: 1
 currency: GBP
+usd_rate: 0.79                        # one USD in GBP, for the built-in list of model prices
 
 policies:
   - name: research

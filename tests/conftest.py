@@ -1,6 +1,8 @@
 import logging
 import os
+import uuid
 from contextlib import AsyncExitStack
+from functools import cache
 
 import aiohttp
 import pytest
@@ -12,6 +14,7 @@ from runbrake.sidecar import Settings, running
 from tests.support.agent import STYLES
 from tests.support.provider import PRICES, Provider
 from tests.support.proxy import TOKEN, Proxy, ProxyProcess
+from tests.support.redis_servers import Servers
 from tests.support.tools import HttpTool
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None)
@@ -29,6 +32,36 @@ def pytest_runtest_makereport():
 @pytest.fixture(params=STYLES)
 def style(request):
     return request.param
+
+
+@pytest.fixture(scope="session")
+def redis_url(tmp_path_factory):
+    """The URL of a deployment of a given kind, which tests share. Each test is a tenant of its own."""
+    with Servers(tmp_path_factory.mktemp("redis")) as servers:
+        yield cache(lambda kind: getattr(servers, kind)()[0])
+
+
+@pytest.fixture
+def servers(tmp_path):
+    """For a test that harms its Redis."""
+    with Servers(tmp_path) as servers:
+        yield servers
+
+
+@pytest.fixture
+def store_url(tmp_path, redis_url):
+    return lambda kind: {"sqlite": f"sqlite://{tmp_path}/store.db", "memory": "memory://"}.get(kind) or redis_url(kind)
+
+
+@pytest.fixture(params=["sqlite", "standalone", "cluster"])
+def fleet(request, start, store_url):
+    """Starts two replicas on one store."""
+    flags = {"store": store_url(request.param), "tenant": uuid.uuid4().hex, "labels": {"team": "research"}}
+
+    async def fleet(policy="", **sections):
+        return [await start(policy, flags, **sections) for _ in range(2)]
+
+    return fleet
 
 
 @pytest.fixture

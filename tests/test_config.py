@@ -114,6 +114,21 @@ def test_a_mistake_in_a_policy(read, setting, message):
             POLICY + "limits: {cost: £1}\ncurrency: GBP.",
             "4: currency: expected a three-letter code, such as USD or GBP",
         ),
+        (VALID + "usd_rate: 0.79", "2: usd_rate: the currency is USD, so there is nothing to convert; set `currency`"),
+        (VALID + "budgets: {b: {cost: 1, per: year}}", "2: per: must be 'hour', 'day', 'week' or 'month'"),
+        (
+            VALID + "budgets: {b: {cost: 1, per: day, by: team}}",
+            "2: by: 'team' is not label.NAME, header.NAME or policy",
+        ),
+        (
+            VALID + "budgets: {b: {cost: 1, per: day, by: header.X-Api-Key}}",
+            "2: by: 'header.X-Api-Key' may hold a credential, "
+            "and a budget stores and shows the values that it is split by",
+        ),
+        (
+            VALID + "budgets: {b: {cost: 1, per: day, warn_at: 80}}",
+            "2: warn_at: '80' is not a share above 0 and up to 1, such as 0.8 or 80%",
+        ),
         (VALID + "version: 2", "2: version: this release reads version 1, not 2"),
         (VALID + "currency: pounds", "2: currency: expected a three-letter code, such as USD or GBP"),
         (VALID + "---\n" + VALID, "3: a second YAML document; a config file holds one"),

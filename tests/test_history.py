@@ -205,3 +205,27 @@ async def test_a_conversation_that_is_already_signed_gets_no_announcement(start,
     await moved.run(say="Thanks.")
 
     provider.assert_history_only_grew()
+
+
+async def test_an_empty_reply_to_a_reask_does_not_spoil_later_requests(start, provider):
+    proxy = await start(NO_SEARCH)
+    provider.play(asks(call("search_web"), text="Let me search."), Turn(""), Turn("Sorry."))
+    agent = proxy.agent("anthropic-stream")
+    await agent.run()
+
+    assert await agent.run(say="Well?") == "Sorry."
+    assert observations(provider.asked[-1]) == 1
+
+
+async def test_a_status_message_that_the_agent_does_not_keep_loses_no_edit(start, provider, style):
+    proxy = await start(NO_SEARCH)
+    provider.play(asks(call("search_web")), asks(call("read")), Turn("Done."))
+    agent = proxy.agent(style)
+
+    agent.messages.append({"role": "user", "content": "Status: step 1"})
+    _, calls = await agent.step()
+    del agent.messages[1]
+    await agent.use_tools(calls)
+    await agent.run(say="Status: step 2")
+
+    assert observations(provider.asked[-1]) == 1

@@ -194,3 +194,33 @@ async def test_excerpts_can_be_turned_off(start, provider):
     shown = json.dumps(await proxy.trajectory())
     assert "private-argument" not in shown
     assert '\\"quote\\"' not in shown
+
+
+async def test_redirects_without_end_are_still_bounded(start, partner):
+    async def answer(_):
+        return web.Response(status=307, headers={"Location": "/v1/quote"})
+
+    partner.answer = answer
+    proxy = await start("tools: {call_external_api: {calls: 1}}")
+
+    assert [(await proxy.post(QUOTE)).status for _ in range(6)] == [307] * 5 + [402]
+
+
+async def test_edit_then_test_is_no_loop_although_each_test_is_the_same_request(start, provider, partner):
+    proxy = await start("loops: {identical: {refuse_at: 3, stop_at: 5}}")
+    provider.play(*(asks(each) for n in range(6) for each in (call("edit", n=n), call("run_tests"))), Turn("Done."))
+
+    async def run_tests():
+        return (await proxy.post("/partner/test")).data.decode()
+
+    assert await proxy.agent("chat", tools={"run_tests": run_tests}).run() == "Done."
+    assert len(partner.requests) == 6
+
+
+async def test_a_call_that_was_granted_before_a_stop_finishes(start, provider):
+    proxy = await start("limits: {steps: 1}")
+    provider.play(asks(call("call_external_api")))
+    await proxy.ask()
+    await proxy.ask(prompt="A sub-agent's request")
+
+    assert [(await proxy.post(QUOTE)).status for _ in range(2)] == [200, 402]

@@ -204,3 +204,29 @@ async def test_a_request_whose_calls_could_not_be_judged_is_refused(start, provi
     assert (refused.status, (await refused.json())["error"]["code"]) == (400, "unenforceable")
     assert provider.asked == []
     assert (await unguarded.ask(**fields)).status == 200
+
+
+async def test_an_agent_with_a_short_memory_does_not_look_like_a_resend(start, provider, style):
+    proxy = await start("{limits: {steps: 30}, tools: {search_web: {calls: 3}}}")
+    provider.script = lambda asked: Turn("Done.") if asked.told else asks(call("search_web", "call_0"))
+    agent = proxy.agent(style)
+
+    while calls := (await agent.step())[1]:
+        await agent.use_tools(calls)
+        del agent.messages[1:-2]
+
+    assert len(agent.ran) == 3
+
+
+async def test_workers_that_share_a_prompt_are_believed_only_a_few_times_and_then_counted(start, provider):
+    proxy = await start("{limits: {refusals: 50}, tools: {search_web: {calls: 3}}}")
+    provider.script = lambda asked: Turn("Done.") if asked.results else asks(call("search_web"))
+    workers = [proxy.agent("chat") for _ in range(10)]
+
+    granted = [(await worker.step())[1] for worker in workers]
+    for worker, calls in zip(workers, granted, strict=True):
+        if calls:
+            await worker.use_tools(calls)
+            await worker.run()
+
+    assert sum(map(len, granted)) == (await proxy.trajectory())["tools"]["search_web"]["calls"] == 6

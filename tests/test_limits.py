@@ -120,7 +120,7 @@ async def test_a_call_that_fails_before_any_output_is_no_step(start, provider, s
     assert (run["steps"], Decimal(run["cost"])) == (1, provider.bill)
 
 
-@pytest.mark.parametrize(("limit", "outcome"), [("tokens: 5000", "token_limit"), ("cost: 0.03", "cost_limit")])
+@pytest.mark.parametrize(("limit", "outcome"), [("tokens: 9000", "token_limit"), ("cost: 0.05", "cost_limit")])
 async def test_tokens_and_cost_stop_a_trajectory(start, provider, style, limit, outcome):
     proxy = await start(f"limits: {{{limit}}}")
     provider.script = searches_for_ever

@@ -215,3 +215,27 @@ async def test_a_server_that_is_down_is_blamed_and_costs_nothing(start):
     document = await reply.json()
     assert (reply.status, document["id"], document["error"]["data"]["runbrake"]["fault"]) == (502, 7, "upstream")
     assert (await proxy.trajectory())["cost"] == "0"
+
+
+async def test_a_redirected_call_counts_once(start):
+    url, ran = await start.stack.enter_async_context(mcp_server(streamable_http_path="/mcp/"))
+    policy = "{tools: {search_web: {calls: 3, price: 0.02}}, loops: {identical: {refuse_at: 2}}}"
+    proxy = await start(policy, upstreams={"docs": {"kind": "mcp", "url": url}})
+
+    async with Client(f"{proxy.url}/t/run-1/docs") as client:
+        for query in "abcd":
+            await client.call_tool("search_web", {"query": query})
+
+    assert ran == ["a", "b", "c"]
+    assert (await proxy.trajectory())["cost"] == "0.06"
+
+
+async def test_one_tools_timeout_in_a_batch_is_no_time_limit(start, partner):
+    partner.answer = lambda _: asyncio.Event().wait()
+    policy = "{limits: {duration: 10m}, tools: {slow: {timeout: 200ms}}}"
+    proxy = await start(policy, upstreams={"docs": {"kind": "mcp", "url": partner.url}})
+
+    reply = await proxy.post("/docs", json=[rpc(1, "slow"), rpc(2, "other")])
+
+    assert reply.data.count(b"tool_failed") == 2
+    assert (await proxy.trajectory())["state"] == "active"

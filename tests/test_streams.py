@@ -2,9 +2,11 @@
 
 import asyncio
 import json
+import re
 from decimal import Decimal
 
 import pytest
+from aiohttp import web
 
 from runbrake.relay import outlet
 from tests.support import shapes
@@ -215,3 +217,58 @@ async def test_one_huge_event_in_small_chunks_passes_as_it_came(start, provider,
     reply = await (await start()).ask("chat-stream", stream_options={"include_usage": True})
 
     assert reply.data == provider.asked[0].sent
+
+
+async def test_a_call_whose_every_piece_has_a_new_id_is_one_call(start, provider):
+    proxy = await start("limits: {tool_calls: 1}")
+    pieces = [piece("a1", "read", index=0), piece("a2", None, '{"n"', index=0), piece("a3", None, ":1}", index=0)]
+    provider.play(asks(call("read"), edit_stream=lambda events: [events[0], *pieces, *events[-3:]]))
+
+    await proxy.ask("chat-stream")
+
+    assert (await proxy.trajectory())["tools"] == {"read": {"calls": 1, "refused": 0, "cost": "0"}}
+
+
+async def test_indexes_run_on_from_those_that_the_client_has_seen(start, provider):
+    proxy = await start("tools: {search_web: {calls: 0}}")
+    pieces = [piece(name, name, "{}", index=at) for at, name in enumerate(["read", "search_web", "write"], 1)]
+    provider.play(asks(call("read"), edit_stream=lambda events: [events[0], *pieces, *events[-3:]]))
+
+    reply = await proxy.ask("chat-stream")
+
+    assert re.findall(rb'"index": ?(\d), ?"id": ?"(\w+)"', reply.data) == [(b"1", b"read"), (b"2", b"write")]
+
+
+@pytest.mark.parametrize("label", ["application/json", "text/plain"])
+async def test_a_stream_under_another_label_and_choice_is_judged(start, provider, label):
+    events = shapes.chat_stream(asks(call("search_web")), {"id": "r"}, None)
+    body = b"".join(events).replace(b'"choices": [{"index": 0', b'"choices": [{"index": 1')
+    provider.play(web.Response(body=body, content_type=label), Turn("Done."))
+
+    reply = await (await start("tools: {search_web: {calls: 0}}")).ask("chat-stream")
+
+    assert b"search_web" not in reply.data
+    assert b"Done." in reply.data
+
+
+async def test_a_hidden_turn_is_put_together_as_the_server_meant_it(start, provider):
+    details = [{"text": "One "}, {"text": "two."}, {"signature": "s"}]
+    deltas = [
+        {"channel": "analysis", "reasoning_details": [{"type": "reasoning.text", "index": 0, **d}]} for d in details
+    ]
+    extra = [shapes.event(shapes.chat_chunk(delta)) for delta in deltas]
+    provider.play(asks(call("search_web"), edit_stream=lambda events: [events[0], *extra, *events[1:]]), Turn("Done."))
+
+    await (await start("tools: {search_web: {calls: 0}}")).ask("chat-stream")
+
+    hidden = provider.asked[1].body["messages"][1]
+    assert hidden["channel"] == "analysis"
+    assert hidden["reasoning_details"] == [{"type": "reasoning.text", "index": 0, "text": "One two.", "signature": "s"}]
+
+
+async def test_an_answer_from_a_server_that_ends_it_in_its_own_way_is_completed(start, provider, style):
+    proxy = await start()
+    provider.play(Turn("Done.", edit_stream=lambda events: [each.replace(b'"stop"', b'"eos"') for each in events[:-1]]))
+
+    assert (await proxy.ask(style)).data.count(b"error") == 0
+    assert (await proxy.trajectory())["outcome"] == "completed"

@@ -2,12 +2,13 @@
 
 import asyncio
 from collections.abc import AsyncIterator
-from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from aiohttp import web
 
+from runbrake import log
 from runbrake.admin.app import Admin
 from runbrake.admin.metrics import Metrics
 from runbrake.admin.reporter import Reporter
@@ -15,12 +16,12 @@ from runbrake.config.schema import Config
 from runbrake.relay.app import Relay
 from runbrake.relay.upstream import Client
 from runbrake.relay.visit import Services
-from runbrake.store.base import PATIENCE, StoreError
+from runbrake.store.base import PATIENCE
 from runbrake.store.journal import Journal
+from runbrake.store.upkeep import Upkeep
 from runbrake.store.urls import open_store
 
 DRAIN_SECONDS = 20
-SWEEP_SECONDS = 0.5
 MAX_HEADER_BYTES = 2**16
 
 
@@ -49,6 +50,7 @@ class Settings:
     admin: Address = ANY_PORT
     tenant: str = "default"
     labels: dict[str, str] = field(default_factory=dict)
+    on_store_error: str = "deny"
     admin_token: str | None = field(default=None, repr=False)
 
 
@@ -64,12 +66,17 @@ async def running(config: Config, settings: Settings) -> AsyncIterator[Sidecar]:
         stack.push_async_callback(store.close)
         metrics = Metrics(config)
         reporter = Reporter(metrics, settings.tenant)
-        journal = Journal(store, config.trajectories, reporter.on_decision)
+        journal = Journal(store, config, reporter.on_decision)
+        await stack.enter_async_context(Upkeep(journal).running())
+        if config.budgets and not store.shared:
+            log.warning(
+                "budgets_not_shared", effect="each budget holds per process, or per SQLite file; use Redis to share it"
+            )
         client = Client()
         stack.push_async_callback(client.close)
-        services = Services(config, settings.labels, journal, client, reporter.on_unidentified)
+        allow = settings.on_store_error == "allow"
+        services = Services(config, settings.labels, journal, client, reporter.on_unidentified, allow)
         stack.push_async_callback(_finish_chores, services)
-        stack.push_async_callback(_end, asyncio.create_task(_sweep(journal)))
 
         relay = Relay(services)
         server = web.Server(
@@ -81,8 +88,12 @@ async def running(config: Config, settings: Settings) -> AsyncIterator[Sidecar]:
             max_field_size=MAX_HEADER_BYTES,
         )
         url = await _listen(stack, web.ServerRunner(server, shutdown_timeout=0.1), settings.listen)
-        admin = Admin(journal, metrics, settings.admin_token, lambda: not relay.draining).application()
-        admin_url = await _listen(stack, web.AppRunner(admin, access_log=None, shutdown_timeout=0.1), settings.admin)
+        admin = Admin(
+            config, journal, metrics, settings.tenant, settings.admin_token, lambda: not relay.draining, not allow
+        )
+        admin_url = await _listen(
+            stack, web.AppRunner(admin.application(), access_log=None, shutdown_timeout=0.1), settings.admin
+        )
         stack.push_async_callback(relay.drain, DRAIN_SECONDS)
         yield Sidecar(url, admin_url)
 
@@ -95,18 +106,6 @@ async def _listen(stack: AsyncExitStack, runner: web.BaseRunner, address: Addres
     except OSError as error:
         raise CannotListen(f"cannot listen on {address.host}:{address.port}: {error.strerror}") from None
     return Address(address.host, runner.addresses[0][1]).url
-
-
-async def _sweep(journal: Journal) -> None:
-    while True:
-        await asyncio.sleep(SWEEP_SECONDS)
-        with suppress(StoreError):  # the journal has logged it
-            await journal.sweep()
-
-
-async def _end(task: asyncio.Task[None]) -> None:
-    task.cancel()
-    await asyncio.wait([task])
 
 
 async def _finish_chores(services: Services) -> None:

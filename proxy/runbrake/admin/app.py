@@ -2,14 +2,18 @@
 
 import hmac
 from collections.abc import Callable
+from dataclasses import dataclass, field
 
 from aiohttp import web
 from aiohttp.typedefs import Handler
 from prometheus_client.exposition import choose_encoder
 
-from runbrake.admin import views
+from runbrake.admin import spend, views
+from runbrake.admin.gauges import StoreGauges
 from runbrake.admin.metrics import Metrics
-from runbrake.store.base import StoreError
+from runbrake.config.schema import Config
+from runbrake.core.events import Opened
+from runbrake.core.faults import Fault
 from runbrake.store.journal import Journal
 
 _OPEN = ("/healthz", "/readyz", "/metrics")
@@ -19,12 +23,19 @@ def _error(status: int, message: str, headers: dict[str, str] | None = None) -> 
     return web.json_response({"error": message}, status=status, headers=headers)
 
 
+@dataclass
 class Admin:
-    def __init__(self, journal: Journal, metrics: Metrics, token: str | None, accepting: Callable[[], bool]) -> None:
-        self._journal = journal
-        self._metrics = metrics
-        self._token = token
-        self._accepting = accepting
+    config: Config
+    journal: Journal
+    metrics: Metrics
+    tenant: str
+    token: str | None = field(repr=False)
+    accepting: Callable[[], bool]
+    needs_store: bool
+
+    def __post_init__(self) -> None:
+        self._gauges = StoreGauges(self.config, self.journal)
+        self.metrics.registry.register(self._gauges)
 
     def application(self) -> web.Application:
         app = web.Application(middlewares=[self._guard])
@@ -32,6 +43,8 @@ class Admin:
         app.router.add_get("/readyz", self._readyz)
         app.router.add_get("/metrics", self._scrape)
         app.router.add_get("/api/trajectories/{id:[^/]+}", self._trajectory)
+        app.router.add_get("/api/budgets", self._budgets)
+        app.router.add_get("/api/spend", self._spend)
         return app
 
     @web.middleware
@@ -40,14 +53,14 @@ class Admin:
             return _error(401, problem, {"WWW-Authenticate": "Bearer"})
         try:
             return await handler(request)
-        except StoreError as error:
-            return _error(503, str(error))
+        except Fault as fault:
+            return _error(fault.cause.status or 400, str(fault))
 
     def _why_not(self, request: web.Request) -> str | None:
-        if not self._token:
+        if not self.token:
             return "the API is off: set RUNBRAKE_ADMIN_TOKEN and restart runbrake"
         scheme, _, given = request.headers.get("Authorization", "").partition(" ")
-        if scheme.lower() == "bearer" and hmac.compare_digest(given.encode("utf-8", "replace"), self._token.encode()):
+        if scheme.lower() == "bearer" and hmac.compare_digest(given.encode("utf-8", "replace"), self.token.encode()):
             return None
         return "send the header `Authorization: Bearer $RUNBRAKE_ADMIN_TOKEN`"
 
@@ -55,17 +68,31 @@ class Admin:
         return web.Response(text="ok\n")
 
     async def _readyz(self, _: web.Request) -> web.Response:
-        if not self._accepting():
+        if not self.accepting():
             return _error(503, "runbrake is not taking requests")
-        await self._journal.check()
+        if self.needs_store:
+            await self.journal.health.check()
         return web.Response(text="ready\n")
 
     async def _scrape(self, request: web.Request) -> web.Response:
+        await self._gauges.refresh()
         encode, content_type = choose_encoder(request.headers.get("Accept", ""))
-        return web.Response(body=encode(self._metrics.registry), headers={"Content-Type": content_type})
+        return web.Response(body=encode(self.metrics.registry), headers={"Content-Type": content_type})
 
     async def _trajectory(self, request: web.Request) -> web.Response:
         trajectory = request.match_info["id"]
-        if not trajectory.isascii() or not (records := await self._journal.read(trajectory)):
+        records = await self.journal.read(trajectory) if trajectory.isascii() else []
+        if not any(isinstance(event, Opened) for record in records for event in record.events):
             return _error(404, "no trajectory has this id")
-        return web.json_response(views.trajectory(trajectory, records))
+        return web.json_response(views.trajectory(trajectory, records, self.journal.clock()))
+
+    async def _budgets(self, _: web.Request) -> web.Response:
+        async with self.journal.health.watch():
+            current = await self.journal.books.current(self.journal.clock())
+        budgets = [views.budget(self.config.budgets[slot.budget], slot, level) for slot, level in current]
+        return web.json_response({"currency": self.config.currency, "budgets": budgets})
+
+    async def _spend(self, request: web.Request) -> web.Response:
+        query = spend.read_query(request.query, self.journal.clock())
+        report = await spend.report(self.journal, query, self.tenant)
+        return web.json_response({"currency": self.config.currency, **report})

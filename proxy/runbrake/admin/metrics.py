@@ -34,6 +34,8 @@ class Metrics:
         )
         self._calls = counter("tool_calls", "Tool calls, granted or refused.", "policy", "tool", "verdict")
         self._tokens = counter("tokens", "Tokens of settled model calls.", "policy", "direction")
+        self._overshoots = counter("overshoots", "Times that an unforeseen cost passed a ceiling.", "policy", "limit")
+        self._estimates = counter("estimated_calls", "Model calls that were charged an estimate.", "policy", "why")
         self.unidentified = counter("unidentified_requests", "Counted requests that came with no trajectory id.")
         self._configured = {name for policy in config.policies for name in policy.tools}
         self._configured.update(name for upstream in config.upstreams.values() for name in upstream.tools)
@@ -43,9 +45,15 @@ class Metrics:
         if isinstance(event, ev.CallGranted | ev.CallRefused):
             verdict = "granted" if isinstance(event, ev.CallGranted) else "refused"
             self._calls.labels(policy, self._tool_label(event.tool), verdict).inc()
+        elif isinstance(event, ev.StepSettled) and event.lapsed:
+            self._estimates.labels(policy, "lease_lapsed").inc()
         elif isinstance(event, ev.StepSettled):
             self._tokens.labels(policy, "input").inc(event.usage.input)
             self._tokens.labels(policy, "output").inc(event.usage.output)
+            if event.estimated:
+                self._estimates.labels(policy, "no_usage").inc()
+        elif isinstance(event, ev.Overshot):
+            self._overshoots.labels(policy, event.limit).inc()
 
     def count_trajectory(self, state: State) -> None:
         self._trajectories.labels(state.policy, state.outcome).inc()

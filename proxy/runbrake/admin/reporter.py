@@ -6,7 +6,8 @@ from runbrake import log
 from runbrake.admin.metrics import Metrics
 from runbrake.core import events as ev
 from runbrake.core import report
-from runbrake.core.state import Draft, State
+from runbrake.core.draft import Draft
+from runbrake.core.state import State
 from runbrake.core.terms import Outcome
 
 WARN_EVERY_SECONDS = 600
@@ -20,8 +21,12 @@ class Reporter:
 
     def on_decision(self, trajectory: str, before: State, draft: Draft) -> None:
         state = draft.state
+        if state.policy is None:  # all that it holds is the withdrawal of a request that was never admitted
+            return
         for event in draft.events:
-            self._metrics.on_event(state.policy or "", event)
+            self._metrics.on_event(state.policy, event)
+            if isinstance(event, ev.Overshot):
+                log.warning("ceiling_overshot", trajectory=trajectory, limit=event.limit, by=event.by)
             abandoned = isinstance(event, ev.Closed) and state.outcome is Outcome.ABANDONED
             if abandoned or isinstance(event, ev.Stopped | ev.Answered):
                 fields = report.ending(trajectory, state, state.stop) | report.totals(state)

@@ -4,17 +4,19 @@ import argparse
 import os
 import re
 import sys
+from functools import partial
 from importlib import import_module
 from pathlib import Path
 from typing import Any
 
 from runbrake import __version__
 
+_ADMIN = "127.0.0.1:4101"
 _NAME = r"[A-Za-z0-9][A-Za-z0-9._/-]{0,127}"
 
 
 def _address(text: str) -> tuple[str, int]:
-    found = re.fullmatch(r"(?:\[(.+)\]|([^:]+)):(\d{1,5})", text.strip())
+    found = re.fullmatch(r"(?:\[(.+)\]|([^:/]+)):(\d{1,5})/?", text.strip().removeprefix("http://"))
     if not found or int(found[3]) > 65535:
         raise argparse.ArgumentTypeError(f"{text!r} is not HOST:PORT")
     return found[1] or found[2], int(found[3])
@@ -33,21 +35,54 @@ def _label(text: str) -> tuple[str, str]:
     return found[1], found[2]
 
 
-def _add_serve_flags(serve: argparse.ArgumentParser) -> None:
-    def flag(name: str, metavar: str, meaning: str, default: str | None = None, **options: Any) -> None:
-        variable = f"RUNBRAKE_{name.upper().replace('-', '_')}"
-        shown = f"{meaning} [{variable}{f', default {default}' if default else ''}]"
-        serve.add_argument(
-            f"--{name}", metavar=metavar, help=shown, default=os.environ.get(variable) or default, **options
-        )
+def _on_store_error(text: str) -> str:
+    if text.lower() not in ("deny", "allow"):
+        raise argparse.ArgumentTypeError(f"{text!r} is not deny or allow")
+    return text.lower()
 
+
+def _flag(
+    command: argparse.ArgumentParser, name: str, metavar: str, meaning: str, default: str | None = None, **options: Any
+) -> None:
+    """A flag that is also a variable."""
+    variable = f"RUNBRAKE_{name.upper().replace('-', '_')}"
+    shown = f"{meaning} [{variable}{f', default {default}' if default else ''}]"
+    command.add_argument(
+        f"--{name}", metavar=metavar, help=shown, default=os.environ.get(variable) or default, **options
+    )
+
+
+def _add_serve_flags(serve: argparse.ArgumentParser) -> None:
+    flag = partial(_flag, serve)
     flag("config", "PATH", "a YAML file or a folder of them; without it, the built-in config", type=Path)
     flag("listen", "HOST:PORT", "where agents connect", "127.0.0.1:4100", type=_address)
-    flag("admin", "HOST:PORT", "probes, metrics and the API", "127.0.0.1:4101", type=_address)
-    flag("store", "URL", "sqlite:///ABSOLUTE/PATH or memory://; without it, a SQLite file in your state folder")
-    flag("tenant", "NAME", "a namespace for trajectory ids", "default", type=_tenant)
-    meaning = "a label for policies to match; may be repeated [RUNBRAKE_LABEL, with commas between]"
+    flag("admin", "HOST:PORT", "probes, metrics and the API", _ADMIN, type=_address)
+    flag(
+        "store",
+        "URL",
+        "sqlite:///ABSOLUTE/PATH, memory:// or a Redis URL; without it, a SQLite file in your state folder",
+    )
+    flag("on-store-error", "deny|allow", "whether requests pass while the store is down", "deny", type=_on_store_error)
+    flag("tenant", "NAME", "a namespace for trajectory ids, budgets and the ledger", "default", type=_tenant)
+    meaning = "a label for policies, budgets and the ledger; may be repeated [RUNBRAKE_LABEL, with commas between]"
     serve.add_argument("--label", metavar="K=V", action="append", type=_label, help=meaning)
+
+
+def _add_spend_flags(spend: argparse.ArgumentParser) -> None:
+    _flag(
+        spend,
+        "admin",
+        "HOST:PORT",
+        "a sidecar's admin listener; the token is RUNBRAKE_ADMIN_TOKEN",
+        _ADMIN,
+        type=_address,
+    )
+    meaning = "model, tool, policy, day, tenant, or a label's name; several may be given, with commas between"
+    spend.add_argument("--by", metavar="NAME", action="append", default=[], help=meaning)
+    spend.add_argument("--month", metavar="YYYY-MM", help="by default this month, in UTC")
+    spend.add_argument("--from", metavar="YYYY-MM-DD", help="the first day, in place of --month")
+    spend.add_argument("--to", metavar="YYYY-MM-DD", help="the last day")
+    spend.add_argument("--csv", action="store_true", help="print CSV")
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -57,6 +92,7 @@ def _parser() -> argparse.ArgumentParser:
     _add_serve_flags(commands.add_parser("serve", help="run the sidecar"))
     check = commands.add_parser("check", help="validate a config")
     check.add_argument("path", metavar="PATH", type=Path, help="a YAML file or a folder of them")
+    _add_spend_flags(commands.add_parser("spend", help="show the spend ledger of a running sidecar"))
     commands.add_parser("demo", help="show a stuck agent being stopped; needs no key and no network")
     return parser
 

@@ -37,6 +37,7 @@ def run(arguments: Namespace) -> int:
         admin=Address(*arguments.admin),
         tenant=arguments.tenant,
         labels=arguments.label,
+        on_store_error=arguments.on_store_error,
         admin_token=token or made_token,
     )
     try:

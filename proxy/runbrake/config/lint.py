@@ -9,6 +9,9 @@ from runbrake.config.schema import Config
 def doubts(config: Config) -> Iterator[tuple[tuple[int | str, ...], str]]:
     """Each doubt, with the path of the setting that it is about."""
     has_endpoints = any(upstream.kind in ("mcp", "http") for upstream in config.upstreams.values())
+    caps_cost = config.budgets or any(policy.limits.cost is not None for policy in config.policies)
+    if caps_cost and not (config.dollar or config.prices or config.unknown_model_price):
+        yield ("currency",), "the built-in prices are in USD, so without `usd_rate` every model is refused as unpriced"
     for index, policy in enumerate(config.policies):
         for name, rule in policy.tools.items():
             for key, text in _tool_doubts(name, rule, has_endpoints):

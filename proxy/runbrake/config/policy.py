@@ -1,13 +1,14 @@
 """The policy models: all that the core knows of the config."""
 
+import re
 from collections.abc import Mapping
 from fnmatch import fnmatchcase
 from itertools import pairwise
 from typing import Annotated, Literal, Self, TypeVar
 
-from pydantic import Field, model_validator
+from pydantic import AfterValidator, Field, model_validator
 
-from runbrake.config.values import AnyCase, Count, Duration, Model, Money, Title
+from runbrake.config.values import AnyCase, Count, Duration, Model, Money, Share, Title, may_be_secret
 
 T = TypeVar("T")
 MAX_STREAK = 1000
@@ -39,6 +40,7 @@ class Limits(Model):
     duration: Duration | None = None
     tokens: Count | None = None
     cost: Money | None = None
+    output_tokens: Annotated[Count, Field(ge=1)] | None = None
     tool_calls: Count | None = None
     refusals: Count = 5
 
@@ -50,6 +52,10 @@ class ToolRule(Model):
     cost_per_call: Money | None = None
     timeout: Duration | None = None
     repeatable: bool = False
+
+    @property
+    def is_priced(self) -> bool:
+        return any(amount is not None for amount in (self.price, self.cost, self.cost_per_call))
 
     @property
     def charge(self) -> int:
@@ -86,9 +92,39 @@ class Policy(Model):
     extends: Title | None = None
     match: Match = Match()
     limits: Limits = Limits()
+    models: tuple[str, ...] | None = None
     announce: bool = False
     tools: dict[str, ToolRule] = Field(default_factory=dict)
     loops: Loops = Loops()
 
     def tool(self, name: str) -> ToolRule:
         return by_name(self.tools, name) or _NO_RULE
+
+    def allows_model(self, *names: str) -> bool:
+        return self.models is None or any(fnmatchcase(name, pattern) for name in names for pattern in self.models)
+
+
+def _dimension(text: str) -> str:
+    found = re.fullmatch(r"policy|(label|header)\.([!-~]+)", text.strip(), re.IGNORECASE)
+    if not found:
+        raise ValueError(f"{text!r} is not label.NAME, header.NAME or policy")
+    if (found[1] or "").lower() == "label":
+        return f"label.{found[2]}"
+    if may_be_secret(found[2] or ""):
+        raise ValueError(
+            f"{text!r} may hold a credential, and a budget stores and shows the values that it is split by"
+        )
+    return found[0].lower()
+
+
+class Budget(Model):
+    """Shared by trajectories and replicas, whatever their policy."""
+
+    cost: Money
+    per: Annotated[Literal["hour", "day", "week", "month"], AnyCase]
+    by: tuple[Annotated[str, AfterValidator(_dimension)], ...] = ()
+    match: Match = Match()
+    warn_at: Share | None = None
+
+    def is_near(self, used: int) -> bool:
+        return self.warn_at is not None and used >= round(self.cost * self.warn_at)

@@ -2,17 +2,24 @@
 
 import re
 from collections.abc import Mapping
+from decimal import Decimal
 from fnmatch import fnmatchcase
 from typing import Annotated, Literal
 from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo, field_validator
 
-from runbrake.config.policy import Policy
-from runbrake.config.values import AnyCase, Count, Duration, Model, Money, Name
+from runbrake.config.policy import Budget, Policy
+from runbrake.config.values import AnyCase, Count, Duration, Model, Money, Name, Title, read_number
 
 _ROUTE = re.compile(r"(?:(GET|HEAD|POST|PUT|PATCH|DELETE|OPTIONS|\*)\s+)?(/[^\s#]*)", re.IGNORECASE)
-_ONLY_FOR = {"tools": ("http",), "refusal_status": ("http",), "unmetered": ("openai", "anthropic")}
+_ONLY_FOR = {
+    "tools": ("http",),
+    "refusal_status": ("http",),
+    "unmetered": ("openai", "anthropic"),
+    "models": ("openai", "anthropic"),
+    "output_cap": ("openai",),
+}
 
 
 def _route(text: str) -> str:
@@ -69,6 +76,8 @@ class Upstream(Model):
     kind: Annotated[Literal["openai", "anthropic", "mcp", "http"], AnyCase]
     url: Annotated[str, AfterValidator(_url)]
     unmetered: tuple[Route, ...] = ()
+    models: dict[str, str] = Field(default_factory=dict)
+    output_cap: Annotated[Literal["max_completion_tokens", "max_tokens"], AnyCase] = "max_completion_tokens"
     tools: dict[str, Route] = Field(default_factory=dict)
     refusal_status: Annotated[Count, Field(ge=200, le=599)] = 402
 
@@ -89,12 +98,15 @@ class Upstream(Model):
 
 
 class Price(Model):
-    """Per million tokens."""
+    """Per million tokens, and per thousand searches."""
 
     input: Money
     output: Money
     cache_read: Money | None = None
     cache_write: Money | None = None
+    cache_write_1h: Money | None = None
+    web_search: Money | None = None
+    max_output: Annotated[Count, Field(ge=1)] | None = None
 
 
 class Trajectories(Model):
@@ -102,7 +114,13 @@ class Trajectories(Model):
     missing: Annotated[Literal["reject"], AnyCase] | None = None
     idle: Duration = 15 * 60
     keep: Duration = 7 * 86400
+    lease: Annotated[Duration, Field(ge=1)] = 30
+    wait: Duration = 30
     excerpts: bool = True
+
+
+class Ledger(Model):
+    keep: Duration = 400 * 86400
 
 
 _PUBLIC_PROVIDERS = {
@@ -114,11 +132,26 @@ _PUBLIC_PROVIDERS = {
 class Config(Model):
     version: Annotated[Count, AfterValidator(_version)] = 1
     currency: Annotated[str, BeforeValidator(_currency)] = "USD"
+    usd_rate: Annotated[Decimal, BeforeValidator(read_number), Field(gt=0, le=10**6)] | None = None
     upstreams: dict[Annotated[Name, AfterValidator(_not_reserved)], Upstream] = _PUBLIC_PROVIDERS
     prices: dict[str, Price] = Field(default_factory=dict)
     unknown_model_price: Price | None = None
     trajectories: Trajectories = Trajectories()
+    ledger: Ledger = Ledger()
+    budgets: dict[Title, Budget] = Field(default_factory=dict)
     policies: tuple[Policy, ...]
+
+    @field_validator("usd_rate")
+    @classmethod
+    def _converts_something(cls, rate: Decimal | None, info: ValidationInfo) -> Decimal | None:
+        if rate not in (None, 1) and info.data.get("currency") == "USD":
+            raise ValueError("the currency is USD, so there is nothing to convert; set `currency`")
+        return rate
+
+    @property
+    def dollar(self) -> Decimal | None:
+        """One USD in the config's currency, if that is known."""
+        return Decimal(1) if self.currency == "USD" else self.usd_rate
 
     def policy_named(self, name: str | None) -> Policy | None:
         return next((policy for policy in self.policies if policy.name == name), None)

@@ -30,6 +30,11 @@ MAX_AMOUNT = 10**9
 MAX_SECONDS = 3650 * 86400
 
 
+def may_be_secret(name: str) -> bool:
+    """Whether a header or a query parameter of this name may hold a credential."""
+    return any(word in name.lower() for word in ("auth", "key", "token", "secret", "cookie", "password", "signature"))
+
+
 class Model(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid")
 
@@ -102,6 +107,15 @@ def _title(text: str) -> str:
     return text
 
 
+def read_share(value: object) -> float:
+    written = _text(value, "a share")
+    wanted = "a share above 0 and up to 1, such as 0.8 or 80%"
+    share = _number(written.removesuffix("%").strip(), written, wanted) / (100 if written.endswith("%") else 1)
+    if not 0 < share <= 1:
+        raise ValueError(f"{written!r} is not {wanted}")
+    return float(share)
+
+
 def read_word(value: object) -> object:
     return value.strip().lower() if isinstance(value, str) else value
 
@@ -109,6 +123,7 @@ def read_word(value: object) -> object:
 Count = Annotated[int, BeforeValidator(read_count)]
 Money = Annotated[int, BeforeValidator(read_money)]
 Duration = Annotated[float, BeforeValidator(read_duration)]
+Share = Annotated[float, BeforeValidator(read_share)]
 Name = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9._-]{0,63}$")]
 Title = Annotated[str, AfterValidator(_title)]
 AnyCase = BeforeValidator(read_word)

@@ -8,8 +8,8 @@ from msgspec.structs import replace
 
 from runbrake.config.policy import Policy
 from runbrake.core import identical, limits, tool_budgets, wording
+from runbrake.core.draft import Draft, Wait
 from runbrake.core.events import CallGranted, CallRefused, Stopped
-from runbrake.core.state import Draft, State
 from runbrake.core.terms import MAX_NAME, Call, Code, Outcome, clean
 
 
@@ -25,6 +25,8 @@ class Source:
     request: str = ""
     earlier_result: Callable[[Call], str | None] = lambda _: None
     """What the same call returned before, by the request at hand."""
+    can_wait: bool = True
+    """If not, a call that only holds keep out is refused."""
 
 
 class Verdict(NamedTuple):
@@ -42,17 +44,19 @@ def guards_tools(policy: Policy) -> bool:
     return any(could_refuse(policy, tool) for tool in ("", *policy.tools))
 
 
-def judge(draft: Draft, policy: Policy, calls: Sequence[Call], source: Source) -> list[Verdict] | Stopped:
-    """The first calls that fit are granted. If one of them stops the trajectory, none is."""
-    trial = Draft(draft.state, draft.now)
+def judge(draft: Draft, policy: Policy, calls: Sequence[Call], source: Source) -> list[Verdict] | Stopped | Wait:
+    """The first calls that fit are granted. If one of them stops the trajectory or has to wait, none is."""
+    trial = draft.trial()
     verdicts: list[Verdict] = []
+    refusal_counted = False
     for index, call in enumerate(calls):
-        event, verdict, stop = _judge_one(trial.state, policy, call, f"{source.key}.{index}", source)
-        if isinstance(event, CallRefused):
-            if any(earlier.code for earlier in verdicts):
-                event = replace(event, counts=False)
-            else:
-                stop = stop or limits.for_a_refusal(policy.limits, trial.state, event.tool)
+        event, verdict, stop = _judge_one(trial, policy, call, f"{source.key}.{index}", source)
+        if isinstance(event, CallRefused) and not stop:
+            if not event.counts and source.can_wait:
+                return Wait()
+            event = replace(event, counts=event.counts and not refusal_counted)
+            refusal_counted |= event.counts
+            stop = limits.for_a_refusal(policy.limits, trial.state, event.tool) if event.counts else None
         if stop:
             draft.add(event)
             return limits.stop(draft, stop)
@@ -64,9 +68,9 @@ def judge(draft: Draft, policy: Policy, calls: Sequence[Call], source: Source) -
 
 
 def _judge_one(
-    state: State, policy: Policy, call: Call, key: str, source: Source
+    draft: Draft, policy: Policy, call: Call, key: str, source: Source
 ) -> tuple[CallGranted | CallRefused, Verdict, Stopped | None]:
-    tool, fingerprint, at_endpoint = call.tool, call.fingerprint, source.at_endpoint
+    state, tool, fingerprint, at_endpoint = draft.state, call.tool, call.fingerprint, source.at_endpoint
     arguments = source.quote(call.arguments)
 
     def say(sentence: Callable[[Code, str, str, str | None], str], code: Code, reason: str) -> str:
@@ -74,11 +78,16 @@ def _judge_one(
         earlier = source.earlier_result(call) if seen.attempts else None
         return sentence(code, tool, reason, seen.result or None if earlier is None else earlier)
 
-    def refuse(code: Code, reason: str) -> tuple[CallRefused, Verdict]:
+    def refuse(code: Code, reason: str, counts: bool = True) -> tuple[CallRefused, Verdict]:
         text = say(wording.observation, code, reason)
-        stored = source.quote(text)
         event = CallRefused(
-            code, stored, tool=tool, fingerprint=fingerprint, at_endpoint=at_endpoint, arguments=arguments
+            code,
+            source.quote(text),
+            counts,
+            tool=tool,
+            fingerprint=fingerprint,
+            at_endpoint=at_endpoint,
+            arguments=arguments,
         )
         return event, Verdict(code=code, observation=text)
 
@@ -87,18 +96,23 @@ def _judge_one(
         reason = f"it asked for {tool!r} with the same arguments {repeat.attempt} times"
         stop = Stopped(Outcome.REPEATED_CALL, repeat.limit, repeat.attempt, reason)
         return *refuse(Code.REPEATED_CALL, repeat.reason), stop
-    if spent := tool_budgets.exceeded(policy, state, tool):
+    if spent := tool_budgets.exceeded(policy, draft, tool):
         return *refuse(Code.BUDGET_EXCEEDED, spent), None
     if repeat and repeat.action == "refuse":
         return *refuse(Code.REPEATED_CALL, repeat.reason), None
+    if tool_budgets.is_held(policy, draft, tool):  # holds alone never stop a trajectory, so this one does not count
+        return *refuse(Code.BUDGET_EXCEEDED, "other calls in flight hold the rest of the budget", counts=False), None
 
+    rule = policy.tool(tool)
     notice = say(wording.notice, Code.REPEATED_CALL, repeat.reason) if repeat else ""
     granted = CallGranted(
         key,
-        cost=policy.tool(tool).charge,
+        cost=rule.charge,
         call_id=call_key(call.id),
         request=source.request,
         notice=Code.REPEATED_CALL if notice else "",
+        estimated=rule.price is None and bool(rule.charge),
+        budgets=draft.budget_keys,
         tool=tool,
         fingerprint=fingerprint,
         at_endpoint=at_endpoint,

@@ -4,10 +4,13 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from runbrake.config.policy import Policy
-from runbrake.core import calls, limits
-from runbrake.core.events import CallClaimed, CallGranted, CallSettled, Stopped
-from runbrake.core.state import Draft, State
-from runbrake.core.terms import Call
+from runbrake.core import calls, ceilings, limits
+from runbrake.core.draft import Draft, Wait
+from runbrake.core.events import CallClaimed, CallGranted, CallSettled, GrantsReleased, Stopped
+from runbrake.core.state import State
+from runbrake.core.terms import Call, Outcome
+
+MAX_BOUNCES = 4
 
 
 class Result(NamedTuple):
@@ -16,17 +19,30 @@ class Result(NamedTuple):
     """What the tool says that the call cost."""
     failed: bool = False
     paused: bool = False
+    bounced: bool = False
+    """The server did not run it, and asked for it again: elsewhere, or with new credentials."""
 
 
-def admit(draft: Draft, policy: Policy, call: Call, source: calls.Source, resumes: bool) -> calls.Verdict | Stopped:
+def admit(
+    draft: Draft, policy: Policy, call: Call, source: calls.Source, resumes: bool
+) -> calls.Verdict | Stopped | Wait:
     """`resumes` says that the call comes again with input that the tool asked for."""
-    if stop := limits.for_any_request(policy.limits, draft.state, draft.now):
-        return limits.stop(draft, stop)
-    if key := next(_claimable(draft.state, call, resumes), None):
+    stop = limits.for_any_request(policy.limits, draft.state, draft.now)
+    key = next(_claimable(draft.state, call, resumes), None)
+    if key and not (stop and stop.outcome is Outcome.TIME_LIMIT):  # a call that was admitted before a stop finishes
         draft.add(CallClaimed(key))
         return calls.Verdict(key)
+    standing = draft.state.stop if draft.state.stop and draft.now < draft.state.stop.until else None
+    if stop := stop or standing or ceilings.spent_shared_budget(draft):
+        return limits.stop(draft, stop)
+    limits.lift(draft)
     verdicts = calls.judge(draft, policy, [call], source)
-    return verdicts if isinstance(verdicts, Stopped) else verdicts[0]
+    return verdicts[0] if isinstance(verdicts, list) else verdicts
+
+
+def withdraw(draft: Draft, key: str, claimed: bool) -> None:
+    """Undoes an admission that may or may not have been stored, and whose call never left."""
+    draft.add(CallClaimed(key, withdrawn=True) if claimed else GrantsReleased([key]))
 
 
 def _claimable(state: State, call: Call, resumes: bool) -> Iterator[str]:
@@ -48,16 +64,21 @@ def settle(draft: Draft, policy: Policy, call: Call, key: str, result: Result) -
     grant = draft.state.grants.get(key)
     if not grant or grant.status != "running":
         return
-    most = policy.tool(call.tool).cost_per_call
+    if result.bounced and grant.rounds < MAX_BOUNCES:
+        draft.add(CallClaimed(key, withdrawn=True))
+        return
+    before, most = draft.state, policy.tool(call.tool).cost_per_call
     draft.add(
         CallSettled(
             key,
             call.tool,
             call.fingerprint,
             correction=0 if result.cost is None else result.cost - grant.cost,
+            reported=result.cost is not None,
             too_dear=result.cost if result.cost and most is not None and result.cost > most else 0,
             result=result.text,
             failed=result.failed,
             paused=result.paused,
         )
     )
+    ceilings.note_overshoot(draft, policy.limits, before)

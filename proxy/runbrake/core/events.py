@@ -24,6 +24,17 @@ class StepAdmitted(_Event, frozen=True, tag="step_admitted"):
     is_step: bool = True
     """False for a call that is metered and not counted, such as an embedding."""
     reask: bool = False
+    hold: Usage = Usage()
+    """The most that the call can use. Under no ceiling, an estimate of its input."""
+    hold_cost: int = 0
+    lease: float = 0
+    """Seconds after which, unless it is renewed, any process may charge the hold."""
+    budgets: tuple[str, ...] = ()
+    """The counters of the shared budgets that it spends from."""
+
+
+class LeaseRenewed(_Event, frozen=True, tag="lease_renewed"):
+    step: str
 
 
 class StepSettled(_Event, frozen=True, tag="step_settled"):
@@ -33,6 +44,19 @@ class StepSettled(_Event, frozen=True, tag="step_settled"):
     estimated: bool = False
     failed: bool = False
     """It failed before any output, so it was no step."""
+    lapsed: bool = False
+    """Its lease ran out, and its hold was charged. Its own process may yet correct that."""
+    model: str = ""
+    budgets: tuple[str, ...] = ()
+    marks: tuple[str, ...] = ()
+    """Checksums of the request's prefixes: a later request that starts with one has a known count up to there."""
+
+
+class Overshot(_Event, frozen=True, tag="overshot"):
+    """Something that could not be known beforehand took the trajectory past a ceiling."""
+
+    limit: str
+    by: int | str
 
 
 class Answered(_Event, frozen=True, tag="answered"):
@@ -53,6 +77,11 @@ class CallGranted(_Attempt, frozen=True, tag="call_granted"):
     request: str = ""
     """A digest of the model request whose reply asked for the call."""
     notice: str = ""
+    recounted: bool = False
+    """It was released as lost, and then its result came."""
+    estimated: bool = False
+    """`cost` is the most that the call may cost, and not a price."""
+    budgets: tuple[str, ...] = ()
 
 
 class CallRefused(_Attempt, frozen=True, tag="call_refused"):
@@ -66,6 +95,8 @@ class CallClaimed(_Event, frozen=True, tag="call_claimed"):
     """A call that already has a grant arrived at a tool endpoint."""
 
     grant: str
+    withdrawn: bool = False
+    """It did not run after all, so the grant waits for it to come again."""
 
 
 class CallSettled(_Event, frozen=True, tag="call_settled"):
@@ -76,6 +107,7 @@ class CallSettled(_Event, frozen=True, tag="call_settled"):
     fingerprint: str
     correction: int = 0
     """The call's real cost, less what its grant was charged."""
+    reported: bool = False
     too_dear: int = 0
     """The real cost, if that was above `cost_per_call`. It closes the tool."""
     result: str = ""
@@ -94,6 +126,7 @@ class GrantsReleased(_Event, frozen=True, tag="grants_released"):
     """The reply that held these grants never reached the agent."""
 
     grants: list[str]
+    request: str = ""
 
 
 class Anchor(Struct, frozen=True):
@@ -116,6 +149,8 @@ class HistoryEdited(_Event, frozen=True, tag="history_edited"):
     observations: dict[int, str] | None = None
     """By the call's place in the turn as the model wrote it; `notices` likewise."""
     notices: dict[int, str] | None = None
+    name: str = ""
+    """Finds the turn even if the message before it has changed. Only a turn with unique call ids has one."""
     thinking: bool = False
     """The delivered turn had thinking, so an agent that sends it back without any has dropped it."""
 
@@ -135,6 +170,12 @@ class Stopped(_Event, frozen=True, tag="stopped"):
     limit: int | float | str
     used: int | float | str
     reason: str
+    until: float = 0
+    """When it lifts at the latest, if it is a stop that lifts by itself."""
+
+
+class Lifted(_Event, frozen=True, tag="lifted"):
+    pass
 
 
 class Closed(_Event, frozen=True, tag="closed"):
@@ -144,7 +185,9 @@ class Closed(_Event, frozen=True, tag="closed"):
 Event = (
     Opened
     | StepAdmitted
+    | LeaseRenewed
     | StepSettled
+    | Overshot
     | Answered
     | CallGranted
     | CallRefused
@@ -155,6 +198,7 @@ Event = (
     | HistoryEdited
     | Announced
     | Stopped
+    | Lifted
     | Closed
 )
 

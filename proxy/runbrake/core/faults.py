@@ -14,6 +14,9 @@ class Cause(Enum):
     NO_POLICY = "no_policy", "policy", None
     UNENFORCEABLE = "unenforceable", "policy", None
     UNPRICED = "unpriced_model", "policy", None
+    MODEL_NOT_ALLOWED = "model_not_allowed", "policy", None
+    NO_BUDGET_VALUE = "no_budget_value", "policy", None
+    BUDGET_HELD = "budget_held", "policy", 503
     UPSTREAM_FAILED = "upstream_failed", "upstream", 502
     UPSTREAM_TIMEOUT = "upstream_timeout", "upstream", 504
     STORE_FAILED = "store_failed", "store", 503

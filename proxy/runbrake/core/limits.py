@@ -1,9 +1,9 @@
 """The limits that stop a whole trajectory."""
 
-from runbrake import money
 from runbrake.config.policy import Limits
-from runbrake.core.events import Stopped
-from runbrake.core.state import Draft, State
+from runbrake.core.draft import Draft
+from runbrake.core.events import Lifted, Stopped
+from runbrake.core.state import State
 from runbrake.core.terms import Outcome
 
 
@@ -18,23 +18,17 @@ def out_of_time(limits: Limits, state: State, now: float) -> Stopped:
 
 
 def for_any_request(limits: Limits, state: State, now: float) -> Stopped | None:
-    if state.stop:
-        return state.stop
+    if state.final_stop:
+        return state.final_stop
     left = time_left(limits, state, now)
     return out_of_time(limits, state, now) if left is not None and left <= 0 else None
 
 
-def for_a_model_call(limits: Limits, state: State, is_step: bool) -> Stopped | None:
-    if is_step and limits.steps is not None and state.steps >= limits.steps:
-        reason = f"it has used {state.steps} of {limits.steps} steps and needs another"
-        return Stopped(Outcome.STEP_LIMIT, limits.steps, state.steps, reason)
-    if limits.tokens is not None and state.tokens >= limits.tokens:
-        reason = f"it has used {state.tokens} of {limits.tokens} tokens"
-        return Stopped(Outcome.TOKEN_LIMIT, limits.tokens, state.tokens, reason)
-    if limits.cost is not None and state.cost >= limits.cost:
-        limit, used = money.text(limits.cost), money.text(state.cost)
-        return Stopped(Outcome.COST_LIMIT, limit, used, f"it has spent {used} of {limit}")
-    return None
+def for_a_step(limits: Limits, state: State) -> Stopped | None:
+    if limits.steps is None or state.steps < limits.steps:
+        return None
+    reason = f"it has used {state.steps} of {limits.steps} steps and needs another"
+    return Stopped(Outcome.STEP_LIMIT, limits.steps, state.steps, reason)
 
 
 def for_a_refusal(limits: Limits, state: State, tool: str) -> Stopped | None:
@@ -45,8 +39,14 @@ def for_a_refusal(limits: Limits, state: State, tool: str) -> Stopped | None:
 
 
 def stop(draft: Draft, stopped: Stopped) -> Stopped:
-    """Records a stop. The first one stands."""
-    if draft.state.stop:
-        return draft.state.stop
-    draft.add(stopped)
+    """Records a stop. The first one stands, unless it is one that lifts by itself."""
+    if draft.state.final_stop:
+        return draft.state.final_stop
+    if not draft.state.stop or draft.state.stop.until != stopped.until:
+        draft.add(stopped)
     return stopped
+
+
+def lift(draft: Draft) -> None:
+    if draft.state.stop and not draft.state.final_stop:
+        draft.add(Lifted())

@@ -12,6 +12,8 @@ from runbrake.core.terms import Outcome
 
 MAX_REMEMBERED = 4096
 """Of each of: distinct calls, open grants, history edits and announcements. The oldest is forgotten first."""
+MAX_MARKS = 64
+PROVISIONAL_SECONDS = 120
 MAX_TOOLS = 1024
 OTHER_TOOLS = "(other)"
 
@@ -30,6 +32,14 @@ class Grant(Struct, frozen=True):
     event: ev.CallGranted
     status: Literal["waiting", "running", "paused"]
     cost: int
+    estimated: bool
+    since: float
+    rounds: int = 0
+
+
+class Flight(Struct, frozen=True):
+    event: ev.StepAdmitted
+    until: float
 
 
 class Seen(Struct, frozen=True):
@@ -52,12 +62,18 @@ class State:
     input: int = 0
     output: int = 0
     cost: int = 0
-    flights: dict[str, ev.StepAdmitted] = field(default_factory=dict)
+    flights: dict[str, Flight] = field(default_factory=dict)
+    lapsed: dict[str, tuple[ev.StepAdmitted, ev.StepSettled]] = field(default_factory=dict)
+    counts: dict[str, int] = field(default_factory=dict)
+    """Reported input tokens, by the mark of a request's prefix."""
 
     tool_calls: int = 0
     refusals: int = 0
     tools: dict[str, ToolUse] = field(default_factory=dict)
     grants: dict[str, Grant] = field(default_factory=dict)
+    released: dict[str, ev.CallGranted] = field(default_factory=dict)
+    """By call id and fingerprint."""
+    resends: dict[str, int] = field(default_factory=dict)
     seen: dict[str, Seen] = field(default_factory=dict)
     recent: dict[bool, tuple[str, ...]] = field(default_factory=dict)
     """The latest fingerprints, by `at_endpoint`: a function that calls an endpoint breaks no streak of its own."""
@@ -76,12 +92,30 @@ class State:
         return self.input + self.output
 
     @property
+    def final_stop(self) -> ev.Stopped | None:
+        """The stop, unless it is one that lifts by itself."""
+        return None if self.stop and self.stop.until else self.stop
+
+    @property
     def outcome(self) -> Outcome | None:
         if self.stop:
             return self.stop.outcome
         if self.answered:
             return Outcome.COMPLETED
         return Outcome.ABANDONED if self.closed else None
+
+    @property
+    def held_tokens(self) -> int:
+        return sum(flight.event.hold.tokens for flight in self.flights.values())
+
+    def spent_and_held(self, now: float) -> tuple[int, int]:
+        """A running call with no price is charged its most, but for a while that counts as a hold."""
+        provisional = sum(
+            grant.cost
+            for grant in self.grants.values()
+            if grant.estimated and grant.status == "running" and now < grant.since + PROVISIONAL_SECONDS
+        )
+        return self.cost - provisional, provisional + sum(flight.event.hold_cost for flight in self.flights.values())
 
     def tool(self, name: str) -> ToolUse:
         return self.tools.get(self._counted_as(name), _UNUSED)
@@ -100,15 +134,16 @@ class State:
             self.last_at, self.closed = at, False
         match event:
             case ev.StepAdmitted():
-                self.flights[event.step] = event
+                self.flights[event.step] = Flight(event, at + event.lease)
                 self.steps += event.is_step
                 self.answered &= not event.is_step
+            case ev.LeaseRenewed():
+                if flight := self.flights.get(event.step):
+                    self.flights[event.step] = Flight(flight.event, at + flight.event.lease)
             case ev.StepSettled():
                 self._settle_step(event)
             case ev.CallGranted():
-                self._attempt(event)
-                self._use(event.tool, calls=1, cost=event.cost)
-                _keep(self.grants, event.grant, Grant(event, "running" if event.at_endpoint else "waiting", event.cost))
+                self._grant(event, at)
             case ev.ResultsSeen():
                 for key in event.grants:
                     self.grants.pop(key, None)
@@ -118,10 +153,14 @@ class State:
                 self.refusals += event.counts
             case ev.CallClaimed():
                 if grant := self.grants.get(event.grant):
-                    self.grants[event.grant] = replace(grant, status="running")
+                    status: Literal["waiting", "running"] = "waiting" if event.withdrawn else "running"
+                    self.grants[event.grant] = replace(
+                        grant, status=status, since=at, rounds=grant.rounds + event.withdrawn
+                    )
             case ev.CallSettled():
                 self._settle_call(event)
             case ev.GrantsReleased():
+                _keep(self.resends, event.request, self.resends.get(event.request, 0) + 1)
                 for key in event.grants:
                     self._release(key)
             case ev.HistoryEdited() if event.is_empty:
@@ -135,30 +174,55 @@ class State:
             case ev.Answered():
                 self.answered = True
             case ev.Stopped():
-                self.stop, self.counted = self.stop or event, True
+                self.stop, self.counted = self.final_stop or event, True
+            case ev.Lifted():
+                self.stop = self.final_stop
+            case ev.Overshot():
+                pass
             case ev.Closed():
                 self.closed = self.counted = True
             case _:
                 assert_never(event)
 
     def _settle_step(self, event: ev.StepSettled) -> None:
-        flight = self.flights.pop(event.step, None)
-        if flight and flight.is_step and event.failed:
+        admitted = flight.event if (flight := self.flights.pop(event.step, None)) else None
+        if lapsed := self.lapsed.pop(event.step, None):
+            admitted = lapsed[0]
+            self._charge(lapsed[1], -1)
+        self._charge(event, 1)
+        if admitted and event.lapsed:
+            _keep(self.lapsed, event.step, (admitted, event))
+        if admitted and admitted.is_step and event.failed:
             self.steps -= 1
-        self.input += event.usage.input
-        self.output += event.usage.output
-        self.cost += event.cost
+        for mark in event.marks:
+            _keep(self.counts, mark, event.usage.input, MAX_MARKS)
+
+    def _charge(self, event: ev.StepSettled, sign: int) -> None:
+        self.input += sign * event.usage.input
+        self.output += sign * event.usage.output
+        self.cost += sign * event.cost
+
+    def _grant(self, event: ev.CallGranted, at: float) -> None:
+        self._attempt(event)
+        self._use(event.tool, calls=1, cost=event.cost)
+        self.released.pop(event.call_id + event.fingerprint, None)
+        if not event.recounted:
+            grant = Grant(event, "running" if event.at_endpoint else "waiting", event.cost, event.estimated, at)
+            _keep(self.grants, event.grant, grant)
 
     def _settle_call(self, event: ev.CallSettled) -> None:
         grant = self.grants.pop(event.grant, None)
         if grant and event.paused:
-            self.grants[event.grant] = Grant(grant.event, "paused", grant.cost + event.correction)
+            cost, estimated = grant.cost + event.correction, grant.estimated and not event.reported
+            self.grants[event.grant] = Grant(grant.event, "paused", cost, estimated, grant.since, grant.rounds + 1)
         self._use(event.tool, cost=event.correction, too_dear=event.too_dear)
         if event.result:
             _keep(self.seen, event.fingerprint, replace(self.history_of(event.fingerprint), result=event.result))
 
     def _attempt(self, event: ev.CallGranted | ev.CallRefused) -> None:
         self._count_attempts(event.fingerprint, 1)
+        if not event.at_endpoint and self.recent.get(False, ())[-1:] != (event.fingerprint,):
+            self.recent.pop(True, None)  # the model has moved on, whatever its functions send
         self.recent[event.at_endpoint] = (*self.recent.get(event.at_endpoint, ())[-MAX_STREAK:], event.fingerprint)
 
     def _release(self, key: str) -> None:
@@ -166,10 +230,12 @@ class State:
             return
         self._use(grant.event.tool, calls=-1, cost=-grant.cost)
         self._count_attempts(grant.event.fingerprint, -1)
-        recent = self.recent.get(False, ())
+        if grant.event.call_id:
+            _keep(self.released, grant.event.call_id + grant.event.fingerprint, grant.event)
+        recent = self.recent.get(grant.event.at_endpoint, ())
         if grant.event.fingerprint in recent:
             last = len(recent) - 1 - recent[::-1].index(grant.event.fingerprint)
-            self.recent[False] = recent[:last] + recent[last + 1 :]
+            self.recent[grant.event.at_endpoint] = recent[:last] + recent[last + 1 :]
 
     def _count_attempts(self, fingerprint: str, change: int) -> None:
         seen = self.history_of(fingerprint)
@@ -187,25 +253,8 @@ class State:
         return tool if tool in self.tools or len(self.tools) < MAX_TOOLS else OTHER_TOOLS
 
 
-def _keep(table: dict[K, V], key: K, value: V) -> None:
+def _keep(table: dict[K, V], key: K, value: V, most: int = MAX_REMEMBERED) -> None:
     table.pop(key, None)
     table[key] = value
-    if len(table) > MAX_REMEMBERED:
+    if len(table) > most:
         del table[next(iter(table))]
-
-
-class Draft:
-    """A decision being made: the state as it would be after the events so far. The given state is never changed."""
-
-    __slots__ = ("events", "now", "state")
-
-    def __init__(self, state: State, now: float) -> None:
-        self.state = state
-        self.now = now
-        self.events: list[ev.Event] = []
-
-    def add(self, event: ev.Event) -> None:
-        if not self.events:
-            self.state = self.state.fork()
-        self.state.apply(event, self.now)
-        self.events.append(event)

@@ -1,32 +1,88 @@
-"""Admits a model call."""
+"""A model call's admission, lease and settlement."""
 
 from collections.abc import Collection
+from typing import NamedTuple
 
-from runbrake.config.policy import Policy
-from runbrake.core import calls, limits
-from runbrake.core.events import GrantsReleased, ResultsSeen, StepAdmitted, Stopped
-from runbrake.core.state import Draft
+from msgspec.structs import replace
+
+from runbrake.config.policy import Limits
+from runbrake.core import calls, ceilings, limits
+from runbrake.core.ceilings import Allowance, Ask, NeedsCount
+from runbrake.core.draft import Draft, Wait
+from runbrake.core.events import GrantsReleased, LeaseRenewed, ResultsSeen, StepAdmitted, StepSettled, Stopped
+from runbrake.core.terms import Call
+
+MAX_RESENDS = 3
 
 
-def admit(draft: Draft, policy: Policy, step: StepAdmitted) -> Stopped | None:
-    stop = limits.for_any_request(policy.limits, draft.state, draft.now)
-    if stop := stop or limits.for_a_model_call(policy.limits, draft.state, step.is_step):
-        return limits.stop(draft, stop)
+class Admitted(NamedTuple):
+    event: StepAdmitted
+    allowance: Allowance
+
+
+def admit(draft: Draft, policy: Limits, step: StepAdmitted, ask: Ask) -> Admitted | Stopped | Wait | NeedsCount:
+    charge_lapsed_holds(draft)
+    stop = limits.for_any_request(policy, draft.state, draft.now)
+    fit = stop or (step.is_step and limits.for_a_step(policy, draft.state)) or ceilings.fit(policy, draft, ask)
+    if isinstance(fit, Stopped):
+        return limits.stop(draft, fit)
+    if not isinstance(fit, Allowance):
+        return fit
+    limits.lift(draft)
+    step = replace(step, hold=fit.hold, hold_cost=fit.cost, budgets=draft.budget_keys)
     draft.add(step)
-    return None
+    return Admitted(step, fit)
 
 
-def reconcile_grants(draft: Draft, request: str, results: Collection[str]) -> None:
+def renew(draft: Draft, step: str) -> None:
+    if step in draft.state.flights:
+        draft.add(LeaseRenewed(step))
+
+
+def settle(draft: Draft, policy: Limits, settled: StepSettled) -> None:
+    before = draft.state
+    draft.add(settled)
+    ceilings.note_overshoot(draft, policy, before)
+
+
+def charge_lapsed_holds(draft: Draft) -> None:
+    """A lease runs out when its process has died. Nobody knows what the call used, so its hold is charged in full."""
+    for held in [flight.event for flight in draft.state.flights.values() if flight.until <= draft.now]:
+        draft.add(
+            StepSettled(
+                held.step,
+                held.hold,
+                held.hold_cost,
+                estimated=True,
+                lapsed=True,
+                model=held.model,
+                budgets=held.budgets,
+            )
+        )
+
+
+def reconcile_grants(draft: Draft, request: str, answered: Collection[Call]) -> None:
     """Learns from a request what became of earlier grants.
 
-    `results` are the call ids that its last turn answers: those calls have run, and can no longer be claimed. If the
-    request was sent before, its reply was lost, and the calls in that reply never ran.
+    The `answered` calls have run, and can no longer be claimed. If the request was sent before, its reply is taken to
+    be lost, with calls that never ran. That can be wrong, so it is believed only a few times, and put right if their
+    results come after all.
     """
-    waiting = [(key, grant.event) for key, grant in draft.state.grants.items() if grant.status == "waiting"]
-    lost = [key for key, granted in waiting if granted.request == request]
-    ids = {calls.call_key(call_id) for call_id in results}
-    ran = [key for key, granted in waiting if key not in lost and ids and granted.call_id in (*ids, "")]
-    if lost:
-        draft.add(GrantsReleased(lost))
+    state = draft.state
+    waiting = {key: grant.event for key, grant in state.grants.items() if grant.status == "waiting"}
+    ran = []
+    for call in answered:
+        same_id = {key: each for key, each in waiting.items() if each.call_id in (calls.call_key(call.id), "")}
+        # With a reused id, a lost call differs from the one answered here only in its arguments.
+        fitting = (
+            key for key, each in same_id.items() if each.request != request or each.fingerprint == call.fingerprint
+        )
+        if key := next(fitting, None):
+            ran.append(waiting.pop(key).grant)
+        elif released := state.released.get(calls.call_key(call.id) + call.fingerprint):
+            draft.add(replace(released, grant=f"{released.grant}.ran", recounted=True))
     if ran:
         draft.add(ResultsSeen(ran))
+    lost = [key for key, granted in waiting.items() if granted.request == request]
+    if lost and state.resends.get(request, 0) < MAX_RESENDS:
+        draft.add(GrantsReleased(lost, request))

@@ -5,6 +5,7 @@ import re
 from enum import StrEnum
 
 from msgspec import Struct
+from msgspec.structs import astuple
 
 MAX_NAME = 128
 MAX_EXCERPT = 600
@@ -18,6 +19,7 @@ class Outcome(StrEnum):
     TIME_LIMIT = "time_limit"
     TOKEN_LIMIT = "token_limit"
     COST_LIMIT = "cost_limit"
+    SHARED_BUDGET = "shared_budget"
     REFUSAL_LIMIT = "refusal_limit"
     REPEATED_CALL = "repeated_call"
 
@@ -37,6 +39,19 @@ class Usage(Struct, frozen=True, omit_defaults=True):
     output: int = 0
     cache_read: int = 0
     cache_write: int = 0
+    cache_write_1h: int = 0
+    """Of `cache_write`. The next three are likewise parts of `input` and `output`, with rates of their own."""
+    audio_input: int = 0
+    audio_output: int = 0
+    reasoning: int = 0
+    searches: int = 0
+
+    @property
+    def tokens(self) -> int:
+        return self.input + self.output
+
+    def __add__(self, other: "Usage") -> "Usage":
+        return Usage(*map(sum, zip(astuple(self), astuple(other), strict=True)))
 
 
 class Call(Struct, frozen=True):

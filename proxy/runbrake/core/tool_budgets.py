@@ -1,18 +1,19 @@
-"""The budgets that refuse one call: `tool_calls`, a tool's `calls`, `cost` and `cost_per_call`, and `cost`."""
+"""The budgets that refuse one call: `tool_calls`, a tool's `calls`, `cost` and `cost_per_call`, and the ceilings."""
 
 from runbrake import money
 from runbrake.config.policy import Policy
-from runbrake.core.state import State
+from runbrake.core import ceilings
+from runbrake.core.draft import Draft
 
 
 def could_refuse(policy: Policy, tool: str) -> bool:
     rule = policy.tool(tool)
-    budgets = (policy.limits.tool_calls, rule.calls, rule.cost, rule.cost_per_call, rule.price)
-    return any(budget is not None for budget in budgets)
+    return rule.is_priced or rule.calls is not None or policy.limits.tool_calls is not None
 
 
-def exceeded(policy: Policy, state: State, tool: str) -> str | None:
+def exceeded(policy: Policy, draft: Draft, tool: str) -> str | None:
     """Why one more call of the tool does not fit, if it does not."""
+    state = draft.state
     rule, use, limits = policy.tool(tool), state.tool(tool), policy.limits
     if rule.calls == 0:
         return "this tool is not allowed here (limit 0 calls, used 0)"
@@ -23,11 +24,18 @@ def exceeded(policy: Policy, state: State, tool: str) -> str | None:
     if rule.cost_per_call is not None and (dearest := max(use.too_dear, rule.charge)) > rule.cost_per_call:
         return f"it is too dear (limit {money.text(rule.cost_per_call)} a call, and one costs {money.text(dearest)})"
     # A tool without a price can still report a cost, so a spent budget closes it too.
-    if rule.cost is not None and use.cost + (rule.charge if rule.price is not None else rule.charge or 1) > rule.cost:
+    if rule.cost is not None and use.cost + (rule.charge or int(rule.price is None)) > rule.cost:
         return f"its budget is spent {_amounts(rule.cost, use.cost, rule.charge)}"
-    if limits.cost is not None and (rule.charge or use.cost) and state.cost + (rule.charge or 1) > limits.cost:
-        return f"the task's budget does not cover it {_amounts(limits.cost, state.cost, rule.charge)}"
+    for ceiling in ceilings.of_money(limits, draft) if rule.charge or use.cost else ():
+        if ceiling.used + (rule.charge or 1) > ceiling.limit:
+            return f"{ceiling.name} does not cover it {_amounts(ceiling.limit, ceiling.used, rule.charge)}"
     return None
+
+
+def is_held(policy: Policy, draft: Draft, tool: str) -> bool:
+    """The call fits, but not beside what calls in flight may still spend."""
+    charge = policy.tool(tool).charge
+    return bool(charge) and any(each.room - each.held < charge for each in ceilings.of_money(policy.limits, draft))
 
 
 def _amounts(limit: int, used: int, charge: int) -> str:

@@ -14,7 +14,6 @@ _OF_ONE_HOP = frozenset(
 ) | {"transfer-encoding", "upgrade", "expect", "host", "content-length", TRAJECTORY.lower()}
 OF_THE_BODY = ("content-encoding", "content-md5", "content-digest", "digest", "etag")
 """Wrong once a body is inflated or rewritten."""
-_SECRET_WORDS = ("auth", "key", "token", "secret", "cookie", "password", "signature")
 
 
 def crossing(headers: CIMultiDictProxy[str], also_drop: Collection[str] = ()) -> CIMultiDict[str]:
@@ -25,7 +24,3 @@ def crossing(headers: CIMultiDictProxy[str], also_drop: Collection[str] = ()) ->
         for name, value in headers.items()
         if (lower := name.lower()) not in dropped and not lower.startswith("x-runbrake-")
     )
-
-
-def may_be_secret(name: str) -> bool:
-    return any(word in name.lower() for word in _SECRET_WORDS)

@@ -24,10 +24,10 @@ async def relay(visit: Visit) -> None:
     refusal = await ticket.admit()
     if not refusal:
         try:
-            async with asyncio.timeout(ticket.seconds()):
+            async with asyncio.timeout(seconds := ticket.seconds()):
                 await _forward(visit, ticket)
         except TimeoutError:
-            refusal = await ticket.cut_off()
+            refusal = await ticket.cut_off(seconds or 0)
         except upstream.Unreached:
             await ticket.settle(cost=0, failed=True)
             raise
@@ -61,7 +61,8 @@ async def _forward(visit: Visit, ticket: Ticket) -> None:
             wait = READ_AHEAD_SECONDS if response.content_length is None else None
             start = await upstream.read_start(visit.target.name, response, READ_AHEAD_BYTES, wait)
         finally:
-            await ticket.settle(_as_text(start, response), cost, failed=response.status >= 400)
+            bounced = upstream.asks_for_a_resend(response)
+            await ticket.settle(_as_text(start, response), cost, failed=response.status >= 400, bounced=bounced)
         told = {headers.NOTICE: ticket.notice.encode("unicode_escape").decode()} if ticket.notice else {}
         await passthrough.pipe(visit, response, start, told)
 

@@ -62,7 +62,7 @@ class _Exchange:
             async with asyncio.timeout(min(bounds, default=None)):
                 await self._forward(dumps(passing) if self.own else None)
         except TimeoutError:
-            await self._cut_off()
+            await self._cut_off(min(bounds))
         except upstream.Unreached:
             for _, ticket in self.waiting.values():
                 await ticket.settle(cost=0, failed=True)
@@ -96,6 +96,10 @@ class _Exchange:
                 await self._stream(response)
                 return
             data = await upstream.read_all(visit.target.name, response)
+        session_lost = response.status == 404 and "Mcp-Session-Id" in visit.request.headers
+        if upstream.asks_for_a_resend(response) or response.status == 401 or session_lost:
+            for _, ticket in self.waiting.values():
+                await ticket.settle(failed=True, bounced=True)
         edited = await self._read(data)
         if self.own and response.status < 300:
             headers["Content-Type"] = "application/json"
@@ -131,9 +135,9 @@ class _Exchange:
             return None
         return messages if isinstance(document, list) else messages[0]
 
-    async def _cut_off(self) -> None:
+    async def _cut_off(self, seconds: float) -> None:
         for request, ticket in self.waiting.values():
-            self._refuse(request, await ticket.cut_off())
+            self._refuse(request, await ticket.cut_off(seconds))
             # With a session, a dropped connection does not cancel a call. In the stateless revision it does.
             if "Mcp-Session-Id" in self.visit.request.headers:
                 self.visit.services.finish_later(self._cancel(request))

@@ -1,93 +1,246 @@
-"""One model call's account, from admission to settlement."""
+"""One model call's account: its hold, its lease and its settlement."""
 
 import asyncio
+import re
+import time
 from collections.abc import Callable
+from contextlib import suppress
+from functools import cache
+from typing import TypeVar
 
 import aiohttp
+from msgspec.structs import replace
 
-from runbrake import pricing
 from runbrake.config.policy import Policy
-from runbrake.core import steps
+from runbrake.core import ceilings, steps
+from runbrake.core.ceilings import Ask, NeedsCount
+from runbrake.core.draft import Draft, Wait
 from runbrake.core.events import StepAdmitted, StepSettled, Stopped
 from runbrake.core.faults import Cause, Fault
-from runbrake.core.state import Draft
 from runbrake.core.terms import MAX_NAME, Usage, clean
-from runbrake.relay.upstream import Unreached
+from runbrake.pricing.rates import Tariff
+from runbrake.pricing.tariffs import priced_as, tariff_for
+from runbrake.relay import upstream
 from runbrake.relay.visit import Visit, new_key
-from runbrake.wire.base import Body, Reply
-from runbrake.wire.documents import Raw, dumps
+from runbrake.wire.base import Body, Format, Reply, Terms
+from runbrake.wire.documents import as_count, dumps, loads_object
+from runbrake.wire.prompt import BYTES_PER_TOKEN, Prompt
 
-BYTES_PER_TOKEN = 3
-"""For a call that reported no usage. English averages four."""
+T = TypeVar("T")
+COUNT_SECONDS = 5
+COUNT_MARGIN = 1.02
+"""Providers call their token count an estimate."""
+TOKENS_A_SECOND = 100
+"""What a model is taken to have written unseen, as reasoning, in a stream that broke off."""
+UNSEEN_REPLY_TOKENS = 4096
+"""A model goes on writing a whole reply after its client has left."""
+_CAP_TOO_HIGH = re.compile(
+    rb"(?is)(?=.*max_(completion_)?tokens)(?=.*(too large|too high|at most|exceed|greater|less than|maximum|range))"
+)
 
 
 class Meter:
-    def __init__(self, visit: Visit, model: str, *, is_step: bool = True, reask: bool = False) -> None:
+    """`open`, then `send`, then `settle` in the decision on the reply. Whatever happens, `close` must follow."""
+
+    policy: Policy
+
+    def __init__(self, visit: Visit, wire: Format, body: Body, terms: Terms, *, reask: bool = False) -> None:
         self.key = new_key()
         self.reply: Reply | None = None
         self.failed = False
         """The upstream failed before any output."""
-        self._visit = visit
-        self._admission = StepAdmitted(self.key, clean(model[:MAX_NAME]), is_step, reask)
-        self._price = pricing.price_of(visit.config, model)
-        self._sent = 0
-        """The size of the request, if the model may have worked on it."""
-        self._in_doubt = False
-        """The admission may or may not be in the log."""
-        self._closed = False
+        self._visit, self._wire, self._body, self._terms = visit, wire, body, terms
+        lease = visit.config.trajectories.lease
+        self._request = StepAdmitted(self.key, clean(body.model[:MAX_NAME]), terms.is_step, reask, lease=lease)
+        self._tariffs: dict[str, Tariff | None] = {}
+        self._admitted: steps.Admitted | None = None
+        """Set by each try at the decision, so an admission that may have been stored is always settled."""
+        self._counted: int | None = None
+        self._sent_at: float | None = None
+        """None unless the model may have worked on the request."""
+        self._renewal: asyncio.TimerHandle | None = None
+        self._in_doubt = self._settled = False
 
-    async def open(self, admission: Callable[[Draft], Stopped | None]) -> Stopped | None:
-        """`admission` calls `admit`. Whatever happens next, `close` must follow."""
-        stopped = await self._visit.decide(admission)
-        self._in_doubt = False
-        return stopped
+    # Admission
 
-    def admit(self, draft: Draft, policy: Policy) -> Stopped | None:
-        if policy.limits.cost is not None and self._price is None and not draft.state.stop:
+    async def open(self, prepare: Callable[[Draft, Policy], Prompt]) -> Stopped | None:
+        visit = self._visit
+        await self._look_up_price(self._body.model)
+
+        async def attempt(_can_wait: bool) -> object:
+            return await visit.decide(lambda draft: self._admit(draft, prepare), visit.counters())
+
+        while isinstance(result := await visit.patiently(attempt), NeedsCount):
+            self._counted = await self._count()
+        self._in_doubt = False
+        if isinstance(result, Wait):
+            raise Fault(Cause.BUDGET_HELD, "calls in flight hold what is left of the budget; try again")
+        if isinstance(result, Stopped):
+            return result
+        self._renew_later()
+        return None
+
+    async def _look_up_price(self, model: str) -> None:
+        self._tariffs[model] = await tariff_for(self._visit.config, self._visit.target.upstream, model)
+
+    def _admit(self, draft: Draft, prepare: Callable[[Draft, Policy], Prompt]) -> object:
+        self._admitted = None
+        policy = self.policy = self._visit.open(draft)
+        if draft.state.final_stop:
+            return draft.state.final_stop
+        self._check_model(draft)
+        self._prompt = prepare(draft, policy)
+        result = steps.admit(draft, policy.limits, self._request, self._ask(draft))
+        if isinstance(result, steps.Admitted):
+            self._admitted, self._in_doubt = result, True
+        return result
+
+    def _check_model(self, draft: Draft) -> None:
+        model, policy = self._body.model, self.policy
+        if not policy.allows_model(model, priced_as(self._visit.target.upstream, model)):
+            allowed = ", ".join(policy.models or ()) or "none"
+            raise Fault(
+                Cause.MODEL_NOT_ALLOWED,
+                f"policy {policy.name!r} does not allow {self._request.model!r}, only: {allowed}",
+            )
+        if self._tariffs[model] is None and (policy.limits.cost is not None or draft.levels):
+            also = "" if self._visit.config.dollar else "; the built-in prices need `usd_rate`"
             raise Fault(
                 Cause.UNPRICED,
-                f"policy {policy.name!r} has a cost limit, and the model {self._admission.model!r} has no price: "
-                "add it to `prices`, or set `unknown_model_price`",
+                f"a cost limit applies, and the model {self._request.model!r} has no price: "
+                f"add it to `prices` or to the upstream's `models`, or set `unknown_model_price`{also}",
             )
-        self._in_doubt = True
-        return steps.admit(draft, policy, self._admission)
 
-    async def send(self, body: Body, changes: dict[str, Raw]) -> aiohttp.ClientResponse:
-        data = body.changed(changes)
-        self._sent = len(data)
+    def _ask(self, draft: Draft) -> Ask:
+        terms, tariff, counts = self._terms, self._tariffs[self._body.model], draft.state.counts
+        worst = cache(lambda tokens: tariff and tariff.rates(tokens, terms.tier).at_worst(terms.cache_seconds))
+        return Ask(
+            cost=lambda usage: rates.cost(usage) if (rates := worst(usage.input)) else 0,
+            input=lambda: self._prompt.bound(counts) if self._counted is None else (self._counted, 0),
+            rough_input=self._prompt.rough,
+            cap=terms.cap,
+            max_output=tariff.max_output if tariff else None,
+            least_output=terms.least_output,
+            choices=terms.choices,
+        )
+
+    async def _count(self) -> int:
+        """The provider's own count of the input or, where there is none, a cautious estimate."""
+        counts = self._visit.state.counts
+        if request := self._wire.count_request(self._body, self._prompt.changes):
+            with suppress(Fault, TimeoutError):
+                async with (
+                    asyncio.timeout(COUNT_SECONDS),
+                    await self._visit.forward(request, inflate=True, below="count_tokens") as reply,
+                ):
+                    answer = loads_object(await upstream.read_all(self._visit.target.name, reply)) or {}
+                if reply.ok and (count := as_count(answer.get("input_tokens"))):
+                    return int(count * COUNT_MARGIN)
+        return min(self._prompt.estimate(counts), self._prompt.bound(counts)[0])
+
+    def _renew_later(self) -> None:
+        def renew() -> None:
+            self._visit.services.finish_later(self._visit.record(lambda draft: steps.renew(draft, self.key)))
+            self._renew_later()
+
+        self._renewal = asyncio.get_running_loop().call_later(self._request.lease / 3, renew)
+
+    # The call
+
+    async def send(self) -> aiohttp.ClientResponse:
+        assert self._admitted is not None
+        allowance = self._admitted.allowance
+        response = await self._send(allowance.cap)
+        if allowance.cap is None or self._terms.cap is not None or response.status not in (400, 422):
+            return response
+        # The price list knows no model's own maximum. If it is below the cap that we added, it bounds the call too.
+        async with response:
+            refusal = await upstream.read_all(self._visit.target.name, response)
+        if not _CAP_TOO_HIGH.match(refusal[:4096]):
+            raise upstream.Refused(response, refusal)
+        self._admitted = self._admitted._replace(allowance=allowance._replace(cap=None, set_by=None))
+        return await self._send(None)
+
+    async def _send(self, cap: int | None) -> aiohttp.ClientResponse:
+        changes = self._prompt.changes | self._wire.standing_edits(self._body)
+        if cap is not None:
+            changes |= self._wire.capped(self._body, cap, self._visit.target.upstream.output_cap)
+        self._sent_at = time.monotonic()
         try:
-            response = await self._visit.forward(data if changes else None, inflate=True)
+            response = await self._visit.forward(self._body.changed(changes) if changes else None, inflate=True)
         except Fault as fault:
             self.failed = True
-            self._sent *= not isinstance(fault, Unreached)
+            if isinstance(fault, upstream.Unreached):
+                self.unbilled()
             raise
-        self._sent *= response.status < 300
+        if response.status >= 300:
+            self.unbilled()
         return response
 
     def unbilled(self) -> None:
-        """The upstream's reply is an error, whatever its status says."""
-        self._sent = 0
+        """The model did not work on the request."""
+        self._sent_at = None
 
-    def settle(self, draft: Draft) -> None:
-        if self.key in draft.state.flights:
-            usage, estimated = self._usage()
-            failed = self.failed or not self._sent
-            draft.add(StepSettled(self.key, usage, pricing.cost(self._price, usage), estimated, failed))
+    # Settlement
 
-    async def close(self) -> None:
-        """Settles the call if nothing else has, in a task that outlives a cancelled request."""
-        if not self._closed and (self._in_doubt or self.key in self._visit.state.flights):
-            self._closed = True
-            settling = self._visit.services.finish_later(self._visit.decide(self.settle))
-            if not self._in_doubt:
-                await asyncio.shield(settling)
+    def settle(self, draft: Draft) -> Stopped | None:
+        """Returns a stop if a ceiling cut the reply short."""
+        assert self._admitted is not None
+        admitted, allowance = self._admitted
+        reply, (usage, estimated) = self.reply, self._usage()
+        tier = reply.tier if reply and reply.tier else self._terms.tier
+        parts = [(self._body.model, usage), *(reply.side_calls if reply else ())]
+        cost = sum(tariff.cost(used, tier) for model, used in parts if (tariff := self._tariff(model)))
+        marks = self._prompt.marks if usage.input and not estimated else ()
+        failed = self.failed or self._sent_at is None
+        total = sum((used for _, used in parts), Usage())
+        settled = StepSettled(
+            self.key, total, cost, estimated, failed, model=admitted.model, budgets=admitted.budgets, marks=marks
+        )
+        steps.settle(draft, self.policy.limits, settled)
+        if reply and reply.cut and allowance.set_by:
+            return ceilings.cut_short(self.policy.limits, draft, allowance.set_by, cost)
+        return None
+
+    def _tariff(self, model: str) -> Tariff | None:
+        return self._tariffs.get(model) or self._tariffs[self._body.model]
 
     def _usage(self) -> tuple[Usage, bool]:
-        reply = self.reply
-        if not self._sent:
+        """And whether it is an estimate, which never passes a ceiling's hold."""
+        assert self._admitted is not None
+        reply, hold = self.reply, self._admitted.event.hold
+        if self._sent_at is None:
             return Usage(), False
         if reply and reply.usage and reply.ended:
-            return reply.usage, False
-        known = (reply and reply.usage) or Usage(self._sent // BYTES_PER_TOKEN + 1)
+            return replace(reply.usage, searches=max(reply.usage.searches, self._terms.searches)), False
         written = len(dumps(reply.turn)) // BYTES_PER_TOKEN if reply and not self.failed else 0
-        return Usage(known.input, max(known.output, written), known.cache_read, known.cache_write), True
+        if not self.failed and not (reply and reply.ended):
+            unseen = int((time.monotonic() - self._sent_at) * TOKENS_A_SECOND) + 1
+            written = max(written, unseen, 0 if self._body.stream else UNSEEN_REPLY_TOKENS)
+        most = next(cap for cap in (hold.output or None, self._terms.cap, written) if cap is not None)
+        read = self._counted or min(self._prompt.estimate(self._visit.state.counts), hold.input)
+        known = (reply and reply.usage) or Usage(read)
+        return replace(known, output=max(known.output, min(written, most))), True
+
+    async def settle_with(self, decision: Callable[[Draft, Stopped | None], T]) -> T:
+        """Settles the call and decides on its reply, as one record. It outlives a cancelled request."""
+        for model, _ in self.reply.side_calls if self.reply else ():
+            await self._look_up_price(model or self._body.model)
+        self._done()
+        task = self._visit.services.finish_later(self._visit.record(lambda draft: decision(draft, self.settle(draft))))
+        return await asyncio.shield(task)
+
+    async def close(self) -> None:
+        """Settles the call if nothing else has."""
+        if self._settled or not self._admitted:
+            return
+        if self._in_doubt:  # the store failed, and the agent must hear of that at once
+            self._done()
+            self._visit.services.finish_later(self._visit.record(self.settle))
+        else:
+            await self.settle_with(lambda _draft, _cut: None)
+
+    def _done(self) -> None:
+        self._settled = True
+        if self._renewal:
+            self._renewal.cancel()

@@ -14,9 +14,9 @@ from runbrake.wire.base import Body, Format, Holds, Reply
 from runbrake.wire.documents import Json, dumps, loads_object
 
 
-async def pass_on_error(visit: Visit, wire: Format, response: aiohttp.ClientResponse) -> None:
+async def pass_on_error(visit: Visit, wire: Format, refused: upstream.Refused) -> None:
     """The upstream's own reply; or its own words as an error event, if a stream has begun."""
-    data = await upstream.read_all(visit.target.name, response)
+    response, data = refused.response, refused.data
     visit.outlet.stop_keep_alive()
     if not visit.outlet.begun:
         visit.outlet.whole(response.status, visit.reply_headers(response, inflated=True), data)
@@ -35,9 +35,9 @@ class Whole:
         self._earlier: list[Reply] = []
         self._document: Json = {}
 
-    async def read(self, response: aiohttp.ClientResponse, meter: Meter) -> Reply | None:
+    async def read(self, response: aiohttp.ClientResponse, start: bytes, meter: Meter) -> Reply | None:
         visit = self._visit
-        data = await upstream.read_all(visit.target.name, response)
+        data = await upstream.read_all(visit.target.name, response, start)
         self._head = response.status, visit.reply_headers(response, inflated=True)
         visit.outlet.whole(*self._head, data)
         self._document = loads_object(data) or {}
@@ -63,13 +63,13 @@ class Streamed:
         self._splicer = wire.splicer(body, holds)
         visit.outlet.carries_events = True
 
-    async def read(self, response: aiohttp.ClientResponse, meter: Meter) -> Reply | None:
+    async def read(self, response: aiohttp.ClientResponse, start: bytes, meter: Meter) -> Reply | None:
         visit, splicer, parser = self._visit, self._splicer, sse.Parser()
         if not splicer.round:
             visit.outlet.stream(response.status, visit.reply_headers(response, inflated=True))
         broke_off = Fault(Cause.UPSTREAM_FAILED, f"upstream {visit.target.name!r} ended its stream early")
         try:
-            async for chunk in upstream.chunks(visit.target.name, response, upstream.MAX_REPLY_BYTES):
+            async for chunk in upstream.chunks(visit.target.name, response, upstream.MAX_REPLY_BYTES, start):
                 await self._feed(parser.feed(chunk))
                 if splicer.upstream_error:
                     break

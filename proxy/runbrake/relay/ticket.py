@@ -7,12 +7,13 @@ from typing import NamedTuple
 from runbrake import log, money
 from runbrake.config.policy import Policy
 from runbrake.config.values import MAX_AMOUNT, read_number
-from runbrake.core import calls, endpoint, wording
+from runbrake.core import calls, endpoint, steps, wording
+from runbrake.core.draft import Draft, Wait
 from runbrake.core.events import Stopped
-from runbrake.core.state import Draft
 from runbrake.core.terms import Call, Code
 from runbrake.relay import problems
 from runbrake.relay.visit import Visit, new_key
+from runbrake.store.base import StoreError
 
 
 class Refusal(NamedTuple):
@@ -33,16 +34,31 @@ class Ticket:
         self._grant = ""
 
     async def admit(self) -> Refusal | None:
-        self._visit.require_identity()
-        source = calls.Source(new_key(), self._visit.quote, at_endpoint=True)
+        visit, key = self._visit, new_key()
+        visit.require_identity()
+        tried: list[tuple[str, bool]] = []
 
-        def admission(draft: Draft) -> calls.Verdict | Stopped:
-            self.policy = self._visit.open(draft)
-            return endpoint.admit(draft, self.policy, self._call, source, self._resumes)
+        def admission(draft: Draft, can_wait: bool) -> calls.Verdict | Stopped | Wait:
+            self.policy = visit.open(draft)
+            steps.charge_lapsed_holds(draft)
+            source = calls.Source(key, visit.quote, at_endpoint=True, can_wait=can_wait)
+            verdict = endpoint.admit(draft, self.policy, self._call, source, self._resumes)
+            granted = verdict.grant if isinstance(verdict, calls.Verdict) else ""
+            tried[:] = [(granted, not granted.startswith(key))] if granted else []
+            return verdict
 
-        verdict = await self._visit.decide(admission)
+        counters = visit.counters(required=lambda policy: policy.tool(self._call.tool).is_priced)
+        try:
+            verdict = await visit.patiently(
+                lambda can_wait: visit.decide(lambda draft: admission(draft, can_wait), counters)
+            )
+        except (StoreError, asyncio.CancelledError):
+            if tried:  # the grant may have been stored, and the call will not leave
+                visit.services.finish_later(visit.record(lambda draft: endpoint.withdraw(draft, *tried[0])))
+            raise
         if isinstance(verdict, Stopped):
             return self._stopped(verdict)
+        assert isinstance(verdict, calls.Verdict)
         if verdict.code:
             return Refusal(verdict.code, verdict.observation, headers={"x-should-retry": "false"})
         self._grant, self.notice = verdict.grant, verdict.notice
@@ -57,21 +73,23 @@ class Ticket:
         bounds = (self.policy.tool(self._call.tool).timeout, self._visit.time_left(self.policy))
         return min((bound for bound in bounds if bound is not None), default=None)
 
-    async def cut_off(self) -> Refusal:
+    async def cut_off(self, seconds: float) -> Refusal:
         await self.settle(failed=True)
-        timeout, left = self.policy.tool(self._call.tool).timeout, self._visit.time_left(self.policy)
-        if left is not None and (left < 0.01 or timeout is None):  # a timer may fire a moment early
+        left = self._visit.time_left(self.policy)
+        if left is not None and left < 0.01:  # a timer may fire a moment early
             return self._stopped(await self._visit.stop_for_time(self.policy))
         return Refusal(
-            Code.TOOL_FAILED, wording.timed_out(self._call.tool, timeout or 0), headers={"x-should-retry": "false"}
+            Code.TOOL_FAILED, wording.timed_out(self._call.tool, seconds), headers={"x-should-retry": "false"}
         )
 
-    async def settle(self, text: str = "", cost: object = None, *, failed: bool = False, paused: bool = False) -> None:
-        """Only the first settlement counts. It outlives a cancelled request, and a store that fails loses no result."""
+    async def settle(
+        self, text: str = "", cost: object = None, *, failed: bool = False, paused: bool = False, bounced: bool = False
+    ) -> None:
+        """Only the first settlement counts. It outlives a cancelled request."""
         grant, self._grant = self._grant, ""
         if grant:
-            result = endpoint.Result(self._visit.quote(text), self._read_cost(cost), failed, paused)
-            work = self._visit.decide(lambda draft: endpoint.settle(draft, self.policy, self._call, grant, result))
+            result = endpoint.Result(self._visit.quote(text), self._read_cost(cost), failed, paused, bounced)
+            work = self._visit.record(lambda draft: endpoint.settle(draft, self.policy, self._call, grant, result))
             await asyncio.shield(self._visit.services.finish_later(work))
 
     def _read_cost(self, reported: object) -> int | None:

@@ -21,6 +21,14 @@ class Unreached(Fault):
     """The request never left, so it cost nothing."""
 
 
+class Refused(Exception):
+    """The upstream's own error, which goes to the agent as it is."""
+
+    def __init__(self, response: aiohttp.ClientResponse, data: bytes) -> None:
+        self.response = response
+        self.data = data
+
+
 class Client:
     def __init__(self) -> None:
         self._session = aiohttp.ClientSession(
@@ -83,17 +91,20 @@ async def read_some(name: str, response: aiohttp.ClientResponse) -> bytes:
         return await response.content.readany()
 
 
-async def chunks(name: str, response: aiohttp.ClientResponse, limit: int | None = None) -> AsyncIterator[bytes]:
+async def chunks(
+    name: str, response: aiohttp.ClientResponse, limit: int | None = None, start: bytes = b""
+) -> AsyncIterator[bytes]:
+    """`start` has been read already."""
     size = 0
-    while chunk := await read_some(name, response):
-        size += len(chunk)
+    while chunk := start or await read_some(name, response):
+        size, start = size + len(chunk), b""
         if limit and size > limit:
             raise Fault(Cause.UPSTREAM_FAILED, f"upstream {name!r} sent a reply of over {limit >> 20} MiB")
         yield chunk
 
 
-async def read_all(name: str, response: aiohttp.ClientResponse) -> bytes:
-    return b"".join([chunk async for chunk in chunks(name, response, MAX_REPLY_BYTES)])
+async def read_all(name: str, response: aiohttp.ClientResponse, start: bytes = b"") -> bytes:
+    return b"".join([chunk async for chunk in chunks(name, response, MAX_REPLY_BYTES, start)])
 
 
 async def read_start(name: str, response: aiohttp.ClientResponse, size: int, seconds: float | None) -> bytes:
@@ -106,6 +117,11 @@ async def read_start(name: str, response: aiohttp.ClientResponse, size: int, sec
     except TimeoutError:
         pass
     return bytes(start)
+
+
+def asks_for_a_resend(response: aiohttp.ClientResponse) -> bool:
+    """A redirect that a client follows with the same request."""
+    return response.status in (307, 308) or (response.status in (301, 302) and response.method == "GET")
 
 
 def is_event_stream(response: aiohttp.ClientResponse) -> bool:

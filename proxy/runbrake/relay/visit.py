@@ -1,9 +1,10 @@
 """One request from the agent, and all that its handler needs."""
 
 import asyncio
+import random
 import secrets
 import time
-from collections.abc import Callable, Coroutine
+from collections.abc import Awaitable, Callable, Coroutine
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
@@ -14,22 +15,25 @@ from multidict import CIMultiDict
 from runbrake import log
 from runbrake.config.policy import Policy
 from runbrake.config.schema import Config
-from runbrake.core import limits
+from runbrake.config.values import may_be_secret
+from runbrake.core import budgets, limits
+from runbrake.core.draft import Draft, Wait
 from runbrake.core.events import Opened, Stopped
 from runbrake.core.faults import Cause, Fault
-from runbrake.core.state import Draft, State
+from runbrake.core.state import State
 from runbrake.core.terms import excerpt
 from runbrake.relay import headers
 from runbrake.relay.outlet import Outlet
 from runbrake.relay.target import Target
 from runbrake.relay.upstream import Client
-from runbrake.store.base import StoreError
-from runbrake.store.journal import Journal
+from runbrake.store.journal import MAX_BACKLOG, Counters, Journal
 from runbrake.wire.encodings import inflate
 
 T = TypeVar("T")
 MAX_BODY_BYTES = 64 * 2**20
 UPLOAD_SECONDS = 120
+MAX_WAITING = 1000
+FIRST_PAUSE, LONGEST_PAUSE = 0.02, 0.25
 _SHORTEST_SECRET = 8
 
 
@@ -42,22 +46,21 @@ class Services:
     journal: Journal
     client: Client
     on_unidentified: Callable[[], None]
-    chores: set[asyncio.Task[None]] = field(default_factory=set)
+    allow_on_store_error: bool
+    chores: set[asyncio.Task[Any]] = field(default_factory=set)
+    waiting: int = 0
 
-    def finish_later(self, work: Coroutine[Any, Any, object]) -> asyncio.Task[None]:
+    def finish_later(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
         """Runs work that must outlive its request, such as settling a call whose client has left."""
-
-        async def chore() -> None:
-            try:
-                await work
-            except Fault as fault:
-                if not isinstance(fault, StoreError):  # the journal has logged that one
-                    log.warning("chore_failed", problem=str(fault))
-
-        task = asyncio.create_task(chore())
+        task = asyncio.create_task(work)
         self.chores.add(task)
-        task.add_done_callback(self.chores.discard)
+        task.add_done_callback(self._finished)
         return task
+
+    def _finished(self, task: asyncio.Task[Any]) -> None:
+        self.chores.discard(task)
+        if not task.cancelled() and (error := task.exception()) and not isinstance(error, Fault):
+            log.logger.error("internal_error", exc_info=error)
 
 
 @dataclass
@@ -119,18 +122,51 @@ class Visit:
             draft.add(Opened(policy.name, self.services.labels))
         return policy
 
-    async def decide(self, decision: Callable[[Draft], T]) -> T:
+    def counters(self, required: Callable[[Policy], bool] = lambda _: True) -> Counters | None:
+        """The shared budgets that this request spends from. A stopped trajectory spends nothing, and hears its stop."""
+
+        def find(state: State, now: float) -> list[budgets.Counter]:
+            policy, labels = self.policy(state), self.services.labels
+            needed = required(policy) and not state.final_stop
+            return budgets.counters(self.config.budgets, policy.name, labels, self.request.headers, now, needed)
+
+        return find if self.config.budgets else None
+
+    async def decide(self, decision: Callable[[Draft], T], counters: Counters | None = None) -> T:
+        """For what has yet to happen. If the store is down, so is the request, unless the operator allows it."""
+        allowed = self.services.allow_on_store_error and self.services.journal.backlog < MAX_BACKLOG
+        return await self._decide(decision, counters, "admission" if allowed else "")
+
+    async def record(self, decision: Callable[[Draft], T], counters: Counters | None = None) -> T:
+        """For what has happened, and may be paid for. If the store is down, it is stored when the store is back."""
+        return await self._decide(decision, counters, "settlement")
+
+    async def _decide(self, decision: Callable[[Draft], T], counters: Counters | None, insist: str) -> T:
         def noting_the_state(draft: Draft) -> tuple[T, State]:
             return decision(draft), draft.state
 
-        result, self.state = await self.services.journal.decide(self.trajectory, noting_the_state)
+        result, self.state = await self.services.journal.decide(self.trajectory, noting_the_state, counters, insist)
         return result
+
+    async def patiently(self, attempt: Callable[[bool], Awaitable[T]]) -> T:
+        """Tries again while holds are in the way. `attempt` is told whether it may still wait."""
+        deadline, pause = time.monotonic() + self.config.trajectories.wait, FIRST_PAUSE
+        while True:
+            can_wait = time.monotonic() < deadline and self.services.waiting < MAX_WAITING
+            if not isinstance(result := await attempt(can_wait), Wait) or not can_wait:
+                return result
+            self.services.waiting += 1
+            try:
+                await asyncio.sleep(pause * random.uniform(0.5, 1.5))
+            finally:
+                self.services.waiting -= 1
+            pause = min(2 * pause, LONGEST_PAUSE)
 
     def time_left(self, policy: Policy) -> float | None:
         return limits.time_left(policy.limits, self.state, time.time())
 
     async def stop_for_time(self, policy: Policy) -> Stopped:
-        return await self.decide(
+        return await self.record(
             lambda draft: limits.stop(draft, limits.out_of_time(policy.limits, draft.state, draft.now))
         )
 
@@ -141,21 +177,21 @@ class Visit:
     def redact(self, text: str) -> str:
         """Tools and error pages sometimes echo a request's credentials."""
         for name, value in (*self.request.headers.items(), *self.request.query.items()):
-            if headers.may_be_secret(name):
+            if may_be_secret(name):
                 for secret in value.replace(";", " ").split():
                     if len(secret) >= _SHORTEST_SECRET:
                         text = text.replace(secret, "[redacted]")
         return text
 
-    async def forward(self, body: bytes | None = None, *, inflate: bool) -> aiohttp.ClientResponse:
-        """Sends the request on: as it came, or with another, uncompressed body."""
+    async def forward(self, body: bytes | None = None, *, inflate: bool, below: str = "") -> aiohttp.ClientResponse:
+        """Sends the request on: as it came, or with another, uncompressed body, or to a path `below` its own."""
         dropped = (self.config.trajectories.header.lower(), *(() if body is None else headers.OF_THE_BODY))
         outgoing = headers.crossing(self.request.headers, dropped)
         data = self.body if body is None else body
         target = self.target
-        return await self.services.client.send(
-            target.name, self.request.method, target.url, outgoing, data, inflate=inflate
-        )
+        path, mark, query = target.url.partition("?")
+        url = f"{path.rstrip('/')}/{below}{mark}{query}" if below else target.url
+        return await self.services.client.send(target.name, self.request.method, url, outgoing, data, inflate=inflate)
 
     def reply_headers(self, response: aiohttp.ClientResponse, *, inflated: bool) -> CIMultiDict[str]:
         passed = headers.crossing(response.headers, headers.OF_THE_BODY if inflated else ())

@@ -1,5 +1,6 @@
-"""The trajectory log.
+"""The trajectory log and the books.
 
-A `Store` keeps opaque records, and appends one only if the log is as the caller last saw it. The `Journal` keeps the
-folds, and runs the core's decisions against them. It may import `core` and `config`.
+A `Store` (SQLite or Redis) keeps opaque records and counters, and holds no policy logic. The `Journal` runs the core's
+decisions against a cached `Fold` of each log. `Books` takes holds from the shared budgets and posts spend, `Health`
+bounds each wait, and `Upkeep` does what no request asks for. It may import `core` and `config`.
 """

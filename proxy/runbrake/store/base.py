@@ -1,9 +1,13 @@
 """What every store does."""
 
 from abc import ABC, abstractmethod
-from typing import NamedTuple
+from collections.abc import Sequence
+from datetime import UTC, datetime
+from typing import ClassVar, NamedTuple
 
+from runbrake.core.budgets import Counter, Level, Slot
 from runbrake.core.faults import Cause, Fault
+from runbrake.core.ledger import Spend
 
 PATIENCE = 1.5
 """Seconds that one request waits for the store in all."""
@@ -41,16 +45,78 @@ class Times(NamedTuple):
     expires: float
 
 
+class Hold(NamedTuple):
+    key: str
+    trajectory: str
+    amount: int
+    counters: Sequence[Counter]
+    check_at: float
+    """When to look whether its call was ever admitted."""
+
+
+class Entry(NamedTuple):
+    """A posting, as the books store it."""
+
+    id: str
+    day: str
+    account: str
+    spend: Spend
+    counters: Sequence[str]
+    releases: str
+
+
+def counter_expiry(key: str) -> float:
+    """A counter outlives its period by a day, for calls that were admitted before the end."""
+    return Slot.from_key(key).ends + 86400
+
+
 class Store(ABC):
-    """One tenant's view of a store. Every method raises StoreError if the store fails."""
+    """One tenant's view of a store. Every write may be repeated, and every method raises StoreError on a failure."""
+
+    shared: ClassVar[bool]
+    """Whether replicas on other machines can use it too."""
+
+    # The log
 
     @abstractmethod
     async def append(self, trajectory: str, head: Head, record: Stored | None, times: Times | None) -> Missed | None:
-        """If the log ends at `head`: adds the record and sets the times, each if given. Else returns what it missed."""
+        """If the log ends at `head`: adds the record and sets the times, each if given. Else returns what it missed.
+
+        If the record already follows `head`, that is a success too.
+        """
 
     @abstractmethod
     async def due(self, now: float, limit: int) -> list[str]:
-        """Trajectories whose `due` time has come."""
+        """Trajectories whose `due` time has come. A store may take several calls to find them all."""
+
+    # The books
+
+    @abstractmethod
+    async def levels(self, keys: Sequence[str]) -> list[Level]: ...
+
+    @abstractmethod
+    async def counters(self, limit: int) -> dict[str, Level]:
+        """The counters that end last."""
+
+    @abstractmethod
+    async def reserve(self, hold: Hold) -> bool:
+        """Takes the amount from all of the counters, or from none if one would pass its limit."""
+
+    @abstractmethod
+    async def release(self, key: str) -> None: ...
+
+    @abstractmethod
+    async def holds_to_check(self, now: float, again_at: float, limit: int) -> dict[str, str]:
+        """The trajectory of each hold whose `check_at` has come, which then moves to `again_at`."""
+
+    @abstractmethod
+    async def post(self, trajectory: str, entries: Sequence[Entry], remember_until: float, keep: float) -> None:
+        """Releases each entry's hold and, once for each id, adds its spend. A day's ledger is kept `keep` seconds."""
+
+    @abstractmethod
+    async def ledger(self, day: str) -> dict[str, Spend]: ...
+
+    # Upkeep
 
     @abstractmethod
     async def prune(self, now: float) -> None:
@@ -59,5 +125,13 @@ class Store(ABC):
     @abstractmethod
     async def ping(self) -> None: ...
 
+    async def risks(self) -> list[str]:
+        """Settings of the store that could lose a count."""
+        return []
+
     @abstractmethod
     async def close(self) -> None: ...
+
+
+def ledger_expiry(day: str, keep: float) -> float:
+    return datetime.fromisoformat(day).replace(tzinfo=UTC).timestamp() + 86400 + keep

@@ -1,162 +1,202 @@
-"""Runs decisions against the log: fold, decide, append; and decide again after losing a race."""
+"""Runs decisions against the log: fold, decide, hold, append; and decide again after losing a race."""
 
 import asyncio
-import secrets
+import math
 import time
-from collections import OrderedDict
-from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager
-from dataclasses import dataclass, field
-from typing import TypeVar
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Generic, TypeVar
 
-import msgspec
-
-from runbrake import log
-from runbrake.config.schema import Trajectories
+from runbrake.config.schema import Config
 from runbrake.core import idle
-from runbrake.core.events import FORMAT, Record
+from runbrake.core.budgets import Counter, Level
+from runbrake.core.draft import Draft
+from runbrake.core.events import Record
 from runbrake.core.faults import Fault
-from runbrake.core.state import Draft, State
-from runbrake.store.base import PATIENCE, Head, Missed, Store, Stored, StoreError, Times
+from runbrake.core.state import State
+from runbrake.store.base import Head, Missed, Store, Stored, StoreError, Times
+from runbrake.store.books import Books
+from runbrake.store.fold import Fold, Folds, seal, unseal
+from runbrake.store.health import Health
 
 T = TypeVar("T")
 Observer = Callable[[str, State, Draft], None]
-"""Told of each decision that this process stores: the trajectory, its state before, and the decision."""
+"""Told of each decision that this process makes: the trajectory, its state before, and the decision."""
+Counters = Callable[[State, float], Sequence[Counter]]
+"""The shared budgets that apply to a request."""
 
-MAX_CACHED = 2048
-MAX_CACHED_BYTES = 32 * 2**20
-SWEEP_BATCH = 500
-_encode = msgspec.json.Encoder().encode
-_decode = msgspec.json.Decoder(Record).decode
+MAX_BACKLOG = 50_000
+"""Records that wait for the store. Past it, only calls that were already admitted add more."""
 
 
 @dataclass
-class _Fold:
-    state: State = field(default_factory=State)
-    head: Head = field(default_factory=Head)
-    size: int = 0
-    users: int = 0
-    lock: asyncio.Lock = field(default_factory=asyncio.Lock)
+class _Attempt(Generic[T]):
+    before: State
+    draft: Draft
+    record: Stored | None
+    result: Callable[[], T]
 
 
 class Journal:
-    def __init__(self, store: Store, settings: Trajectories, observer: Observer) -> None:
+    def __init__(
+        self, store: Store, config: Config, observer: Observer, clock: Callable[[], float] = time.time
+    ) -> None:
         self.store = store
-        self._settings = settings
+        self.books = Books(store, config)
+        self.health = Health(store)
+        self.clock = clock
+        self.folds = Folds()
+        self.backlog = 0
+        self.bypassed = {"admission": 0, "settlement": 0}
+        self.has_postings = asyncio.Event()
+        self.settings = config.trajectories
         self._observer = observer
-        self._folds: OrderedDict[str, _Fold] = OrderedDict()
-        self._size = 0
-        self._failing = False
 
-    async def decide(self, trajectory: str, decision: Callable[[Draft], T], *, reschedule: bool = False) -> T:
-        """Returns or raises what `decision` does on the log's true state, once its events are stored."""
-        fold = self._folds.setdefault(trajectory, _Fold())
-        self._folds.move_to_end(trajectory)
-        fold.users += 1
-        try:
-            async with self._watching(), fold.lock:
-                return await self._decide(trajectory, fold, decision, reschedule)
-        finally:
-            fold.users -= 1
-            self._evict()
+    async def decide(
+        self, trajectory: str, decision: Callable[[Draft], T], counters: Counters | None = None, insist: str = ""
+    ) -> T:
+        """Returns or raises what `decision` does on the log's true state, once its events are stored.
 
-    async def _decide(self, trajectory: str, fold: _Fold, decision: Callable[[Draft], T], reschedule: bool) -> T:
-        while True:
-            draft = Draft(fold.state, time.time())
+        With `insist`, a store that fails is no error: the decision is made on what this process knows, and is stored
+        when the store is back. It is counted under that word.
+        """
+        in_doubt: list[_Attempt[T]] = []
+        with self.folds.use(trajectory) as fold:
             try:
-                result = decision(draft)
-            except Fault:
-                if await self._append(trajectory, fold, Draft(fold.state, draft.now), reschedule):
+                if not (insist and self.health.failing):
+                    return await self._decide(trajectory, fold, decision, counters, in_doubt)
+            except StoreError:
+                if not insist:
                     raise
-            else:
-                if await self._append(trajectory, fold, draft, reschedule):
-                    return result
+            # An append that got no answer may have happened, so the very same record is offered again.
+            attempt = in_doubt[0] if in_doubt else self._attempt_alone(fold, decision, counters)
+            self.bypassed[insist] += 1
+            if attempt.record:
+                fold.defer(attempt.record)
+                self.backlog += 1
+                self._observer(trajectory, attempt.before, attempt.draft)
+            return attempt.result()
 
-    async def _append(self, trajectory: str, fold: _Fold, draft: Draft, reschedule: bool) -> bool:
-        """False if the fold was stale, in which case it has caught up."""
-        record = None
-        if draft.events:
-            record = Stored(secrets.token_hex(8), _encode(Record(FORMAT, draft.now, draft.events)))
-        times = self._times(draft) if record or reschedule else None
+    async def _decide(
+        self,
+        trajectory: str,
+        fold: Fold,
+        decision: Callable[[Draft], T],
+        counters: Counters | None,
+        in_doubt: list[_Attempt[T]],
+    ) -> T:
+        stored = None
+        try:
+            async with self.health.watch(), fold.lock:
+                if self.health.failing:
+                    await self.health.ping()
+                while not (stored := await self._try(trajectory, fold, decision, counters, in_doubt)):
+                    pass
+                if any(posting.budgets for posting in stored.draft.postings):
+                    await self.books.post(trajectory, fold, self.clock())  # others may be waiting for the room
+        except StoreError:
+            if not stored:
+                raise
+        if fold.unposted:
+            self.has_postings.set()
+        return stored.result()
+
+    async def _try(
+        self,
+        trajectory: str,
+        fold: Fold,
+        decision: Callable[[Draft], T],
+        counters: Counters | None,
+        in_doubt: list[_Attempt[T]],
+    ) -> _Attempt[T] | None:
+        """None if it lost a race, in which case the fold has caught up."""
+        await self._store_backlog(trajectory, fold)
+        state, now = fold.state, self.clock()
+        try:
+            levels = await self.books.levels(counters(state, now) if counters else ())
+        except StoreError:
+            raise
+        except Fault as fault:
+            attempt: _Attempt[T] = _refused(state, now, fault)
+        else:
+            attempt = _attempt(Draft(state, now, levels), decision)
+        draft, record = attempt.draft, attempt.record
+        if not await self.books.reserve(trajectory, draft):
+            return None
+        in_doubt.append(attempt)
+        times = self._times(draft.state, bool(draft.postings or fold.unposted)) if record else None
         missed = await self.store.append(trajectory, fold.head, record, times)
+        in_doubt.clear()
         if missed is not None:
             self._catch_up(fold, missed)
-            return False
+            await self.books.release(draft)
+            return None
         if record:
-            before, fold.state = fold.state, draft.state
-            self._advance(fold, record)
-            self._observer(trajectory, before, draft)
-        return True
+            fold.commit(record, draft)
+            self._observer(trajectory, state, draft)
+        return attempt
 
-    def _times(self, draft: Draft) -> Times:
-        due = idle.next_check(draft.state, self._settings.idle)
-        return Times(due, (due or draft.now) + self._settings.keep)
+    def _attempt_alone(self, fold: Fold, decision: Callable[[Draft], T], counters: Counters | None) -> _Attempt[T]:
+        """Shared budgets cannot be read, so they are taken to be empty. What is spent is posted to them later."""
+        now = self.clock()
+        return _attempt(
+            Draft(fold.state, now, dict.fromkeys(counters(fold.state, now) if counters else (), Level())), decision
+        )
 
-    def _catch_up(self, fold: _Fold, missed: Missed) -> None:
-        records = [_read(stored) for stored in missed.records]
-        if missed.start == 0:
-            self._size -= fold.size
-            fold.state, fold.head, fold.size = State(), Head(), 0
-        fold.state = fold.state.fork()
-        for stored, record in zip(missed.records, records, strict=True):
-            for event in record.events:
-                fold.state.apply(event, record.at)
-            self._advance(fold, stored)
+    async def _store_backlog(self, trajectory: str, fold: Fold) -> None:
+        while fold.backlog:
+            record = fold.backlog[0]
+            missed = await self.store.append(trajectory, fold.head, record, self._times(fold.state, unposted=True))
+            self._catch_up(fold, missed or Missed(fold.head.length, [record]))
 
-    def _advance(self, fold: _Fold, stored: Stored) -> None:
-        fold.head = Head(fold.head.length + 1, stored.token)
-        fold.size += len(stored.data)
-        self._size += len(stored.data)
+    def _catch_up(self, fold: Fold, missed: Missed) -> None:
+        waiting = len(fold.backlog)
+        fold.catch_up(missed)
+        self.backlog -= waiting - len(fold.backlog)
 
-    def _evict(self) -> None:
-        while len(self._folds) > MAX_CACHED or self._size > MAX_CACHED_BYTES:
-            unused = next((key for key, fold in self._folds.items() if not fold.users), None)
-            if unused is None or unused == next(reversed(self._folds)):
-                return
-            self._size -= self._folds.pop(unused).size
+    def _times(self, state: State, unposted: bool) -> Times:
+        now, due = self.clock(), idle.next_check(state, self.settings.idle)
+        expires = max(now, state.last_at + (0 if state.closed else self.settings.idle), due or 0) + self.settings.keep
+        if unposted:  # if this process dies first, another will post
+            due = min(due or math.inf, now + self.settings.lease)
+        return Times(due, expires)
 
-    @asynccontextmanager
-    async def _watching(self) -> AsyncIterator[None]:
-        """Bounds a wait for the store, and logs each change of its health."""
-        try:
-            try:
-                async with asyncio.timeout(PATIENCE):
-                    yield
-            except TimeoutError:
-                raise StoreError(f"no answer within {PATIENCE} s") from None
-        except StoreError as error:
-            if not self._failing:
-                log.warning("store_failed", problem=error.problem)
-            self._failing = True
-            raise
-        if self._failing:
-            log.info("store_recovered")
-        self._failing = False
+    async def pay_up(self) -> None:
+        """Stores every backlog, and posts all that this process knows to be spent."""
+        for trajectory in list(self.folds.owing):
+            with self.folds.use(trajectory) as fold:
+                async with self.health.watch(), fold.lock:
+                    await self._store_backlog(trajectory, fold)
+                    await self.books.post(trajectory, fold, self.clock())
+
+    async def attend(self, trajectory: str) -> State:
+        """Does what is due without a request: charges lapsed holds, posts, closes, and sets the next time."""
+        with self.folds.use(trajectory) as fold:
+            await self.decide(trajectory, lambda draft: idle.close(draft, self.settings.idle))
+            async with self.health.watch(), fold.lock:
+                await self.books.post(trajectory, fold, self.clock())
+                await self.store.append(trajectory, fold.head, None, self._times(fold.state, bool(fold.backlog)))
+            return fold.state
 
     async def read(self, trajectory: str) -> list[Record]:
-        async with self._watching():
+        async with self.health.watch():
             missed = await self.store.append(trajectory, Head(), None, None)
-        return [_read(stored) for stored in missed.records] if missed else []
-
-    async def check(self) -> None:
-        async with self._watching():
-            await self.store.ping()
-
-    async def sweep(self) -> None:
-        """Closes idle trajectories, and deletes old ones."""
-        async with self._watching():
-            await self.store.prune(time.time())
-            due = await self.store.due(time.time(), SWEEP_BATCH)
-        for trajectory in due:
-            await self.decide(trajectory, lambda draft: idle.close(draft, self._settings.idle), reschedule=True)
-            await asyncio.sleep(0)
+        return [unseal(stored) for stored in missed.records] if missed else []
 
 
-def _read(stored: Stored) -> Record:
+def _attempt(draft: Draft, decision: Callable[[Draft], T]) -> _Attempt[T]:
+    before = draft.state
     try:
-        record = _decode(stored.data)
-    except msgspec.DecodeError as error:
-        raise StoreError(f"a record is damaged, or is from a later runbrake ({error})") from None
-    if record.format > FORMAT:
-        raise StoreError(f"a record has format {record.format}, from a later runbrake")
-    return record
+        result = decision(draft)
+    except Fault as fault:
+        return _refused(before, draft.now, fault)
+    return _Attempt(before, draft, seal(draft) if draft.events else None, lambda: result)
+
+
+def _refused(state: State, now: float, fault: Fault) -> _Attempt[T]:
+    """A fault stores nothing, and is raised only once the state that caused it is known to be the true one."""
+
+    def result() -> T:
+        raise fault
+
+    return _Attempt(state, Draft(state, now), None, result)

@@ -8,16 +8,19 @@ import asyncio
 import os
 import sqlite3
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Self, TypeVar
 
-from runbrake.store.base import PATIENCE, Head, Missed, Store, Stored, StoreError, Times
+from runbrake.core.budgets import Level
+from runbrake.core.ledger import Spend
+from runbrake.store import sqlite_books
+from runbrake.store.base import PATIENCE, Entry, Head, Hold, Missed, Store, Stored, StoreError, Times
 
 T = TypeVar("T")
 _APPLICATION_ID = 0x52424B31
 _VERSION = 1
-_PRUNE_BATCH = 200
+_PRUNE_BATCH = 500
 _SCHEMA = (
     """CREATE TABLE trajectories (
         number INTEGER PRIMARY KEY, tenant TEXT NOT NULL, id TEXT NOT NULL,
@@ -27,15 +30,19 @@ _SCHEMA = (
     """CREATE TABLE records (
         trajectory INTEGER NOT NULL REFERENCES trajectories ON DELETE CASCADE,
         position INTEGER NOT NULL, token TEXT NOT NULL, data BLOB NOT NULL, PRIMARY KEY (trajectory, position))""",
+    *sqlite_books.SCHEMA,
     f"PRAGMA application_id = {_APPLICATION_ID}",
     f"PRAGMA user_version = {_VERSION}",
 )
 
 
 class SqliteStore(Store):
+    shared = False
+
     def __init__(self, db: sqlite3.Connection, tenant: str) -> None:
         self._db = db
         self._tenant = tenant
+        self._books = sqlite_books.SqliteBooks(db, tenant)
 
     @classmethod
     async def open(cls, path: Path | None, tenant: str) -> Self:
@@ -81,7 +88,7 @@ class SqliteStore(Store):
         while True:
             try:
                 return work()
-            except sqlite3.Error as error:
+            except (sqlite3.Error, OverflowError) as error:
                 busy = getattr(error, "sqlite_errorname", "").startswith("SQLITE_BUSY")
                 if not busy or time.monotonic() > deadline:
                     raise StoreError(str(error)) from None
@@ -104,7 +111,8 @@ class SqliteStore(Store):
         row = run("SELECT number, length, token FROM trajectories WHERE tenant = ? AND id = ?", key).fetchone()
         number, length, token = row or (None, *Head())
         if (length, token) != head:
-            return self._missed(number, head)
+            missed = self._missed(number, head)
+            return None if missed.start == head.length and missed.records[:1] == [record] else missed
         if record and number is None:
             number = run("INSERT INTO trajectories VALUES (NULL, ?, ?, 0, '', NULL, 0)", key).lastrowid
         if record:
@@ -124,14 +132,37 @@ class SqliteStore(Store):
         query = "SELECT id FROM trajectories WHERE tenant = ? AND due <= ? ORDER BY due LIMIT ?"
         return await self._patiently(lambda: [row[0] for row in self._db.execute(query, (self._tenant, now, limit))])
 
-    async def prune(self, now: float) -> None:
-        def work() -> None:
-            expired = "SELECT number FROM trajectories WHERE expires <= ? LIMIT ?"
-            if numbers := self._db.execute(expired, (now, _PRUNE_BATCH)).fetchall():
-                self._in_transaction(lambda: self._db.executemany("DELETE FROM trajectories WHERE number = ?", numbers))
-                self._db.executescript("PRAGMA incremental_vacuum")
+    async def levels(self, keys: Sequence[str]) -> list[Level]:
+        return await self._patiently(lambda: [self._books.level(key) for key in keys])
 
-        await self._patiently(work)
+    async def counters(self, limit: int) -> dict[str, Level]:
+        return await self._patiently(lambda: self._books.counters(limit))
+
+    async def reserve(self, hold: Hold) -> bool:
+        return await self._transact(lambda: self._books.reserve(hold))
+
+    async def release(self, key: str) -> None:
+        await self._transact(lambda: self._books.release(key))
+
+    async def holds_to_check(self, now: float, again_at: float, limit: int) -> dict[str, str]:
+        return await self._transact(lambda: self._books.holds_to_check(now, again_at, limit))
+
+    async def post(self, trajectory: str, entries: Sequence[Entry], remember_until: float, keep: float) -> None:
+        await self._transact(lambda: self._books.post(trajectory, entries, remember_until, keep))
+
+    async def ledger(self, day: str) -> dict[str, Spend]:
+        return await self._patiently(lambda: self._books.ledger(day))
+
+    async def prune(self, now: float) -> None:
+        def delete() -> int:
+            deleted = 0
+            for table in ("trajectories", *sqlite_books.EXPIRING):
+                expired = f"SELECT rowid FROM {table} WHERE expires <= ? LIMIT {_PRUNE_BATCH}"
+                deleted += self._db.execute(f"DELETE FROM {table} WHERE rowid IN ({expired})", (now,)).rowcount
+            return deleted
+
+        if await self._transact(delete):
+            await self._patiently(lambda: self._db.executescript("PRAGMA incremental_vacuum"))
 
     async def ping(self) -> None:
         await self._transact(lambda: self._db.execute("SELECT 1 FROM trajectories LIMIT 1").fetchall())

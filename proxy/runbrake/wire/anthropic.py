@@ -5,10 +5,28 @@ from collections.abc import Collection, Sequence
 from runbrake.core.terms import Call
 from runbrake.wire import sse
 from runbrake.wire.anthropic_stream import AnthropicSplicer, is_call, make_reply
-from runbrake.wire.base import Body, Format, Holds, Problem, Reply, Splicer, parts_of
-from runbrake.wire.documents import Json, Raw, as_count, as_object, as_text, canonical
+from runbrake.wire.base import Body, Format, Holds, Problem, Reply, Splicer, Terms, parts_of, tier_in
+from runbrake.wire.documents import Json, Raw, as_count, as_object, as_text, canonical, dumps, join_object
 
+LEAST_THINKING = 1024
+TOOL_PROMPT_TOKENS = 600
+"""The system prompt that the provider adds to a request with tools."""
+_COUNTED = (
+    "model",
+    "messages",
+    "system",
+    "tools",
+    "tool_choice",
+    "thinking",
+    "output_config",
+    "context_management",
+    "mcp_servers",
+)
 _ERROR_TYPES = {None: "billing_error", 404: "not_found_error", 413: "request_too_large", 504: "timeout_error"}
+
+
+def _thinking_budget(body: Body) -> int:
+    return as_count(as_object(body.get("thinking")).get("budget_tokens"))
 
 
 def _is_thinking(block: Json) -> bool:
@@ -21,6 +39,26 @@ class Anthropic(Format):
 
     def standing_edits(self, body: Body) -> dict[str, Raw]:
         return {}
+
+    def terms(self, body: Body) -> Terms:
+        hour = b"cache_control" in body.data and b'"1h"' in body.data
+        terms = Terms(
+            body.cap("max_tokens"),
+            tier=tier_in(body.get),
+            cache_seconds=3600 if hour else 300 * (b"cache_control" in body.data),
+            overhead=TOOL_PROMPT_TOKENS if "tools" in body.fields else 0,
+        )
+        return terms._replace(least_output=LEAST_THINKING + 1) if _thinking_budget(body) else terms
+
+    def capped(self, body: Body, cap: int, preferred_key: str) -> dict[str, Raw]:
+        changes: dict[str, Raw] = {"max_tokens": dumps(cap)}
+        if _thinking_budget(body) >= cap:  # the provider wants it below the cap
+            lowered = as_object(body.get("thinking")) | {"budget_tokens": max(LEAST_THINKING, cap // 2)}
+            changes["thinking"] = dumps(lowered if cap > LEAST_THINKING else {"type": "disabled"})
+        return changes
+
+    def count_request(self, body: Body, changes: dict[str, Raw]) -> bytes | None:
+        return join_object({key: value for key, value in (body.fields | changes).items() if key in _COUNTED})
 
     def unenforceable(self, body: Body) -> str | None:
         return None

@@ -4,8 +4,8 @@ from collections.abc import Collection
 
 from runbrake.core.terms import Usage
 from runbrake.wire import sse
-from runbrake.wire.base import Holds, Reply, Splicer, parts_of
-from runbrake.wire.documents import Growing, Json, as_count, as_index, as_object, as_text, loads_object
+from runbrake.wire.base import Holds, Reply, Splicer, parts_of, tier_in
+from runbrake.wire.documents import Growing, Json, as_count, as_index, as_object, as_objects, as_text, loads_object
 
 _INPUT_FIELDS = ("input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
 
@@ -18,15 +18,31 @@ def _read_usage(usage: Json) -> Usage | None:
     if usage.get("input_tokens") is None and usage.get("output_tokens") is None:
         return None
     fresh, read, written = (as_count(usage.get(key)) for key in _INPUT_FIELDS)
-    return Usage(fresh + read + written, as_count(usage.get("output_tokens")), read, written)
+    return Usage(
+        fresh + read + written,
+        as_count(usage.get("output_tokens")),
+        read,
+        written,
+        cache_write_1h=as_count(as_object(usage.get("cache_creation")).get("ephemeral_1h_input_tokens")),
+        searches=as_count(as_object(usage.get("server_tool_use")).get("web_search_requests")),
+    )
 
 
 def make_reply(message: Json) -> Reply:
     # A reply may hold an empty text block, and a request may not.
     blocks = [block for block in parts_of(message) if block.get("type") != "text" or as_text(block.get("text")).strip()]
-    final = message.get("stop_reason") in ("end_turn", "stop_sequence") and not any(map(is_call, blocks))
-    usage = _read_usage(as_object(message.get("usage")))
-    return Reply({"role": "assistant", "content": blocks}, usage, final, model=as_text(message.get("model")))
+    reason, usage = message.get("stop_reason"), as_object(message.get("usage"))
+    apart = [
+        each for each in as_objects(usage.get("iterations")) if each.get("type") in ("compaction", "advisor_message")
+    ]
+    return Reply(
+        {"role": "assistant", "content": blocks},
+        _read_usage(usage),
+        final=reason in ("end_turn", "stop_sequence") and not any(map(is_call, blocks)),
+        cut=reason == "max_tokens",
+        tier=tier_in(usage.get),
+        side_calls=[(as_text(each.get("model")), _read_usage(each) or Usage()) for each in apart],
+    )
 
 
 def _whole(block: Growing) -> Json:
@@ -76,6 +92,7 @@ class AnthropicSplicer(Splicer):
             case "message_delta":
                 self._update(as_object(document.get("delta")), document)
                 self._held = True
+                self._ended = bool(self._message.get("stop_reason"))  # some servers send no `message_stop`
             case "message_stop":
                 self._held = self._ended = True
             case "error":

@@ -1,8 +1,8 @@
 """What a model format must do. All else about a model call is written once, against these classes."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import ClassVar, NamedTuple
 
 from runbrake.core.faults import Cause, Fault
@@ -10,6 +10,7 @@ from runbrake.core.terms import Call, Usage
 from runbrake.wire import sse
 from runbrake.wire.documents import Json, Raw, as_objects, as_text, join_object, loads, split_object
 
+MAX_CAP = 10**9
 Holds = Callable[[str], bool]
 """Whether a call with this name must be held until it is judged."""
 
@@ -26,7 +27,32 @@ class Reply:
     """It is an answer: the model ended its turn with no call."""
     ended: bool = True
     """False if the stream broke off, so that its usage is at best partial."""
-    model: str = ""
+    cut: bool = False
+    """It reached the cap on its output."""
+    tier: Mapping[str, str] = field(default_factory=dict)
+    side_calls: Sequence[tuple[str, Usage]] = ()
+    """Work that `usage` leaves out, such as a compaction, each with its model if that is another."""
+
+
+class Terms(NamedTuple):
+    """What in a request bears on the most that it can cost."""
+
+    cap: int | None = None
+    least_output: int = 16
+    """A cap below this is of no use."""
+    choices: int = 1
+    tier: Mapping[str, str] = {}
+    cache_seconds: int = 0
+    """The longest-lived cache that its input may be written to."""
+    searches: int = 0
+    """Hosted searches that the reply will not report."""
+    overhead: int = 0
+    """Input tokens that the provider adds."""
+    is_step: bool = True
+
+
+def tier_in(get: Callable[[str], object]) -> dict[str, str]:
+    return {key: value for key in ("service_tier", "speed") if (value := as_text(get(key)))}
 
 
 class Problem(NamedTuple):
@@ -54,12 +80,21 @@ class Body:
         if not isinstance(self.get("stream"), bool | None):
             raise Fault(Cause.BAD_REQUEST, "`stream` must be true or false")
         self.stream = bool(self.get("stream"))
+        if bytes(memoryview(self.fields.get("tools", b"null"))[:1]) not in (b"[", b"n"):
+            raise Fault(Cause.BAD_REQUEST, "`tools` must be a list")
 
     def get(self, key: str) -> object:
         try:
             return loads(self.fields[key]) if key in self.fields else None
         except ValueError as error:
             raise Fault(Cause.BAD_REQUEST, f"`{key}` is not valid JSON: {error}") from None
+
+    def cap(self, key: str) -> int | None:
+        """Some servers take a negative cap for none."""
+        value = self.get(key)
+        if isinstance(value, bool) or not isinstance(value, int | float | None) or (value or 0) % 1:
+            raise Fault(Cause.BAD_REQUEST, f"`{key}` must be a whole number")
+        return None if value is None or value < 0 else int(min(value, MAX_CAP))
 
     def changed(self, changes: dict[str, Raw]) -> bytes:
         """With no changes, the very bytes that came."""
@@ -109,6 +144,17 @@ class Format(ABC):
     @abstractmethod
     def standing_edits(self, body: Body) -> dict[str, Raw]:
         """Fields to change in every request."""
+
+    @abstractmethod
+    def terms(self, body: Body) -> Terms: ...
+
+    @abstractmethod
+    def capped(self, body: Body, cap: int, preferred_key: str) -> dict[str, Raw]:
+        """Fields to change, so that the model writes at most `cap` tokens."""
+
+    def count_request(self, body: Body, changes: dict[str, Raw]) -> bytes | None:
+        """The body for the provider's token count, if it has one."""
+        return None
 
     @abstractmethod
     def unenforceable(self, body: Body) -> str | None:

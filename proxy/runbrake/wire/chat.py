@@ -4,7 +4,7 @@ from collections.abc import Collection, Sequence
 
 from runbrake.core.terms import Call
 from runbrake.wire import sse
-from runbrake.wire.base import Body, Format, Holds, Problem, Reply, Splicer, parts_of
+from runbrake.wire.base import Body, Format, Holds, Problem, Reply, Splicer, Terms, parts_of, tier_in
 from runbrake.wire.chat_stream import ChatSplicer, first_choice, make_reply, wants_usage, with_output_added
 from runbrake.wire.documents import (
     Json,
@@ -18,6 +18,7 @@ from runbrake.wire.documents import (
     dumps,
 )
 
+_CAPS = ("max_completion_tokens", "max_tokens")
 _THINKING = ("reasoning", "reasoning_content", "reasoning_details", "thinking_blocks")
 
 
@@ -29,6 +30,16 @@ class Chat(Format):
         if not body.stream or wants_usage(body):
             return {}
         return {"stream_options": dumps(as_object(body.get("stream_options")) | {"include_usage": True})}
+
+    def terms(self, body: Body) -> Terms:
+        cap = next((cap for key in _CAPS if (cap := body.cap(key))), None)
+        searches = int(body.get("web_search_options") is not None)
+        choices = max(1, as_count(body.get("n")))
+        # Chat servers write to their cache unasked.
+        return Terms(cap, choices=choices, tier=tier_in(body.get), cache_seconds=300, searches=searches)
+
+    def capped(self, body: Body, cap: int, preferred_key: str) -> dict[str, Raw]:
+        return dict.fromkeys([key for key in _CAPS if body.get(key) is not None] or [preferred_key], dumps(cap))
 
     def unenforceable(self, body: Body) -> str | None:
         if body.get("functions"):

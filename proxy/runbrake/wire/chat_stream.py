@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from runbrake.core.terms import Usage
 from runbrake.wire import sse
-from runbrake.wire.base import Body, Holds, Reply, Splicer
+from runbrake.wire.base import Body, Holds, Reply, Splicer, tier_in
 from runbrake.wire.documents import (
     Growing,
     Json,
@@ -20,6 +20,9 @@ from runbrake.wire.documents import (
 )
 
 _REPLY_ONLY = ("annotations", "audio")
+_NO_ANSWER = ("length", "content_filter", "function_call", "error")
+"""Servers have many words for a reply that just ended, so it is the others that are listed."""
+_TEXTS = ("content", "refusal", "reasoning", "reasoning_content")
 
 
 def wants_usage(body: Body) -> bool:
@@ -27,27 +30,32 @@ def wants_usage(body: Body) -> bool:
 
 
 def first_choice(document: Json) -> Json:
-    return next((choice for choice in as_objects(document.get("choices")) if not choice.get("index")), {})
+    return next(iter(as_objects(document.get("choices"))), {})
 
 
 def read_usage(document: Json) -> Usage | None:
     usage = as_object(document.get("usage"))
     if usage.get("prompt_tokens") is None:
         return None
-    cache = as_object(usage.get("prompt_tokens_details"))
+    read, written = as_object(usage.get("prompt_tokens_details")), as_object(usage.get("completion_tokens_details"))
+    prompt = as_count(usage["prompt_tokens"])
     return Usage(
-        as_count(usage["prompt_tokens"]),
-        as_count(usage.get("completion_tokens")),
-        as_count(cache.get("cached_tokens")),
-        as_count(cache.get("cache_write_tokens")),
+        prompt,
+        # Some servers leave reasoning out of `completion_tokens`, and not out of the total.
+        max(as_count(usage.get("completion_tokens")), as_count(usage.get("total_tokens")) - prompt),
+        as_count(read.get("cached_tokens")),
+        as_count(read.get("cache_write_tokens")),
+        audio_input=as_count(read.get("audio_tokens")),
+        audio_output=as_count(written.get("audio_tokens")),
+        reasoning=as_count(written.get("reasoning_tokens")),
     )
 
 
 def make_reply(message: Json, finish_reason: object, document: Json) -> Reply:
     kept = {key: value for key, value in message.items() if value not in (None, [], "") and key not in _REPLY_ONLY}
     turn = {"content": None if kept.get("tool_calls") else ""} | kept | {"role": "assistant"}
-    final = finish_reason == "stop" and not kept.get("tool_calls")
-    return Reply(turn, read_usage(document), final, model=as_text(document.get("model")))
+    final = finish_reason not in _NO_ANSWER and not kept.get("tool_calls")
+    return Reply(turn, read_usage(document), final, cut=finish_reason == "length", tier=tier_in(document.get))
 
 
 def with_output_added(document: Json, tokens: int) -> Json:
@@ -77,10 +85,10 @@ class _StreamedCall:
         self.others |= {key: value for key, value in piece.items() if key not in known and value is not None}
 
     def is_continued_by(self, piece: Json) -> bool:
-        """Some servers give every call the same index, or none, and some give them all one id."""
-        if (given := as_text(piece.get("id"))) and self.id and given != self.id:
-            return False
+        """Servers may give every call the same index or none, all calls one id, or each piece a new one."""
         name, arguments = _name_and_arguments(piece)
+        if name and (given := as_text(piece.get("id"))) and self.id and given != self.id:
+            return False
         starts_anew = name and self.name and (arguments or name != self.name)
         return not (starts_anew and self.arguments and self._has_whole_arguments())
 
@@ -119,6 +127,7 @@ class ChatSplicer(Splicer):
         self._message = Growing()
         self._calls: list[_StreamedCall] = []
         self._totals: Json = {}
+        self._shown_at: dict[int, int] = {}
         self._finish_reason: object = None
         self._ended = self._held = False
         self._needs_gap = bool(self._last_text.strip()[-1:] and not self._last_text[-1].isspace())
@@ -144,14 +153,14 @@ class ChatSplicer(Splicer):
 
     def _read(self, event: sse.Event, document: Json) -> None:
         self._id = self._id or document.get("id")
-        self._totals |= {key: document[key] for key in ("usage", "model") if document.get(key)}
+        self._totals |= {key: document[key] for key in ("usage", "service_tier") if document.get(key)}
         if document.get("usage") and not document.get("choices") and not self._wants_usage:
             return
         choice = first_choice(document)
         delta = as_object(choice.get("delta"))
         for key, value in delta.items():
             if key not in ("role", "tool_calls"):
-                self._message.add(key, value)
+                self._message.add(key, value, is_text=key in _TEXTS)
         owners = tuple(self._add_piece(piece) for piece in as_objects(delta.get("tool_calls")))
         if choice.get("finish_reason"):
             self._finish_reason, self._ended = choice["finish_reason"], True
@@ -186,6 +195,10 @@ class ChatSplicer(Splicer):
         self._start_round()
         return passed
 
+    def _index_for(self, call: int) -> int:
+        """Indexes run on from those that the client has seen, which need not have started at 0."""
+        return self._shown_at.setdefault(call, max(self._shown_at.values(), default=-1) + 1)
+
     def _flush(self, refused: Collection[int], closing: bool) -> bytes:
         queue, self._queue = self._queue, []
         return b"".join(self._render(chunk, refused, closing) for chunk in queue)
@@ -203,10 +216,11 @@ class ChatSplicer(Splicer):
             delta["content"] = f"\n\n{text}" if self._needs_gap else text
             self._last_text, self._needs_gap = text, False
         if not self.round and not refused:
+            self._shown_at |= {at: index for at in chunk.owners if (index := self._calls[at].index) is not None}
             return chunk.event.raw
 
         pieces = zip(as_objects(delta.pop("tool_calls", None)), chunk.owners, strict=True)
-        if kept := [piece | {"index": at - sum(r < at for r in refused)} for piece, at in pieces if at not in refused]:
+        if kept := [piece | {"index": self._index_for(at)} for piece, at in pieces if at not in refused]:
             delta["tool_calls"] = kept
         if not closing:
             document.pop("usage", None)

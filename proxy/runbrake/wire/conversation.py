@@ -22,6 +22,8 @@ class Conversation:
             self.raw = []
         if not self.raw:
             raise Fault(Cause.BAD_REQUEST, "`messages` must be a list of at least one message")
+        if (odd := next((at for at, raw in enumerate(self.raw) if memoryview(raw)[0] != ord("{")), None)) is not None:
+            raise Fault(Cause.BAD_REQUEST, f"`messages[{odd}]` must be an object with a `role`")
         self._parsed: dict[int, Json] = {}
         self.last_turn = next((at for at in reversed(range(len(self))) if self.role(at) == "assistant"), None)
 
@@ -33,6 +35,8 @@ class Conversation:
             message = loads_object(self.raw[at])
             if message is None or not isinstance(message.get("role"), str):
                 raise Fault(Cause.BAD_REQUEST, f"`messages[{at}]` must be an object with a `role`")
+            if not isinstance(message.get("content"), str | list | dict | None):
+                raise Fault(Cause.BAD_REQUEST, f"`messages[{at}].content` must be text or a list")
             self._parsed[at] = message
         return self._parsed[at]
 
@@ -54,8 +58,11 @@ class Conversation:
     def results_of(self, turn: int) -> list[Json]:
         return [result for message in self.answers_to(turn) for result in self.wire.results_in(message)]
 
-    def latest_result_ids(self) -> list[str]:
-        return [] if self.last_turn is None else [self.wire.result_id(each) for each in self.results_of(self.last_turn)]
+    def answered_calls(self) -> list[Call]:
+        """The calls of the last turn, if results follow it."""
+        if self.last_turn is None or not self.answers_to(self.last_turn):
+            return []
+        return self.wire.calls(self[self.last_turn])
 
     def earlier_result(self, call: Call) -> str | None:
         """What the latest call with the same tool and arguments returned."""
@@ -84,6 +91,13 @@ class Conversation:
         """Of the message before a turn. System entries come and go, so they are passed over."""
         before = (at for at in reversed(range(turn)) if self.role(at) not in ("system", "developer"))
         return next(map(self.message_digest, before), "")
+
+    def unique_name(self, calls: list[Call]) -> str:
+        """What names a turn without the message before it, if its calls have ids that can be trusted to."""
+        prompt = self.prompt()
+        if prompt is None or not calls or any(len(call.id) < _TRUSTED_ID for call in calls):
+            return ""
+        return digest(self.message_digest(prompt), *(part for call in calls for part in (call.id, call.fingerprint)))
 
     def turn_digests(self, turn: int) -> set[str]:
         """A client makes up ids where the model gave none, so a turn has one digest with its ids and one without."""

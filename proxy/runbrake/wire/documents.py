@@ -118,6 +118,16 @@ def as_index(value: object) -> int | None:
     return value if isinstance(value, int) else None
 
 
+def _extend(items: list[Any], item: object) -> None:
+    """An item with the same `index` and `type` as the last one continues it."""
+    last, new = as_object(items[-1] if items else None), as_object(item)
+    if "index" not in new or any(last.get(key) != new.get(key) for key in ("index", "type")):
+        items.append(item)
+        return
+    joined = {key: as_text(last.get(key)) + as_text(new[key]) for key in ("text", "summary") if key in new}
+    items[-1] = last | {key: value for key, value in new.items() if value is not None} | joined
+
+
 class Growing:
     """An object that arrives in pieces: text is joined, lists are extended, and any other value is replaced."""
 
@@ -125,15 +135,16 @@ class Growing:
         self._fields: Json = {key: copy(value) for key, value in (start or {}).items()}
         self._texts: dict[str, list[str]] = {}
 
-    def add(self, key: str, value: object) -> None:
-        if isinstance(value, str):
+    def add(self, key: str, value: object, is_text: bool = True) -> None:
+        if isinstance(value, str) and is_text:
             if key not in self._texts:
                 self._texts[key] = [as_text(self._fields.get(key))]
             self._texts[key].append(value)
         elif isinstance(value, list):
             if not isinstance(self._fields.get(key), list):
                 self._fields[key] = []
-            self._fields[key] += value
+            for item in value:
+                _extend(self._fields[key], item)
         elif value is not None:
             self._fields[key] = value
 

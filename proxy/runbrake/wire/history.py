@@ -9,8 +9,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from runbrake.core.calls import Verdict
+from runbrake.core.draft import Draft
 from runbrake.core.events import Anchor, Announced, HistoryEdited
-from runbrake.core.state import Draft, State
+from runbrake.core.state import State
 from runbrake.wire.base import Format, text_of
 from runbrake.wire.conversation import Conversation, turn_digest
 from runbrake.wire.documents import Json, Raw, dumps, loads
@@ -73,6 +74,7 @@ def record(
         turn=dumps(last.turn).decode() if rewritten else "",
         observations=last.observations or None,
         notices=last.notices or None,
+        name=conversation.unique_name(calls),
         thinking=any(wire.has_thinking(each.turn) for each in [*withheld, last]),
     )
 
@@ -94,10 +96,10 @@ def restore(conversation: Conversation, state: State, withheld: Sequence[Round] 
     return messages + [dumps(message) for message in hidden_messages(wire, withheld)]
 
 
-def announce(draft: Draft, conversation: Conversation, text: str, first_step: bool) -> None:
+def announce(draft: Draft, conversation: Conversation, text: str) -> None:
     """Adds text to the first user message, unless a model has already seen or signed that message without it."""
     prompt = conversation.prompt()
-    if prompt is None or (conversation.last_turn is not None and not first_step):
+    if prompt is None or (conversation.last_turn is not None and draft.state.steps):
         return
     signed = any(conversation.wire.has_thinking(conversation[at]) for at in conversation.turns())
     if not signed and (key := conversation.message_digest(prompt)) not in draft.state.announcements:
@@ -129,7 +131,14 @@ def _locate(conversation: Conversation, edits: Mapping[Anchor, HistoryEdited]) -
     if all(map(is_in_place, edits.values())):
         return {edit.position: edit for edit in edits.values()}
     pairs = {(anchor.turn, anchor.previous) for anchor in edits}
-    return {at: edits[anchor] for at, anchor in _anchors(conversation, pairs) if anchor in edits}
+    found = {at: edits[anchor] for at, anchor in _anchors(conversation, pairs) if anchor in edits}
+    # Some agents end each request with a status message that they do not keep.
+    placed = {edit.anchor for edit in found.values()}
+    if named := {edit.name: edit for anchor, edit in edits.items() if edit.name and anchor not in placed}:
+        names = {at: conversation.unique_name(conversation.wire.calls(conversation[at])) for at in conversation.turns()}
+        times = Counter(names.values())
+        found = {at: named[name] for at, name in names.items() if name in named and times[name] == 1} | found
+    return found
 
 
 def _restore_turn(conversation: Conversation, at: int, edit: HistoryEdited) -> tuple[int, list[Json]]:
@@ -149,6 +158,8 @@ def _restore_turn(conversation: Conversation, at: int, edit: HistoryEdited) -> t
     turns = [*map(loads, edit.hidden), turn]
     if edit.thinking and not wire.has_thinking(visible):
         turns = [wire.without_thinking(message) for message in turns]
+    if edit.turn and turns[-1].get("content") == []:  # a reply may be empty, and a turn in a request may not
+        turns[-1] = wire.with_text(turns[-1], "(no reply)")
     if not observations and not notices:
         return 1, turns
 

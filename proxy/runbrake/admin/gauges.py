@@ -1,0 +1,58 @@
+"""Metrics that are read, not counted: the shared budgets and the store's health."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.registry import Collector
+
+from runbrake import money
+from runbrake.config.schema import Config
+from runbrake.core.budgets import Level, Slot
+from runbrake.store.base import StoreError
+from runbrake.store.journal import Journal
+
+MAX_BUDGET_SERIES = 200
+"""The fullest counters. An agent chooses the values of a budget that is split by a header."""
+
+
+class StoreGauges(Collector):
+    def __init__(self, config: Config, journal: Journal) -> None:
+        self._config = config
+        self._journal = journal
+        self._budgets: list[tuple[Slot, Level]] = []
+
+    async def refresh(self) -> None:
+        """While the store is down, the last values stand."""
+        if not self._journal.health.failing:
+            with suppress(StoreError):
+                async with self._journal.health.watch():
+                    self._budgets = (await self._journal.books.current(self._journal.clock()))[:MAX_BUDGET_SERIES]
+
+    def collect(self) -> Iterator[Metric]:
+        journal = self._journal
+        families = {
+            name: GaugeMetricFamily(
+                f"runbrake_budget_{name}", f"{meaning}, in the config's currency.", labels=["budget", "by"]
+            )
+            for name, meaning in [
+                ("used", "Spent this period"),
+                ("held", "Held by calls in flight"),
+                ("limit", "The limit"),
+            ]
+        }
+        for slot, level in self._budgets:
+            for family, amount in zip(families.values(), (*level, self._config.budgets[slot.budget].cost), strict=True):
+                family.add_metric([slot.budget, slot.values], amount / money.UNIT)
+        yield from families.values()
+        yield GaugeMetricFamily("runbrake_store_up", "Whether the store answers.", int(not journal.health.failing))
+        yield GaugeMetricFamily(
+            "runbrake_store_backlog", "Records that wait for the store to come back.", journal.backlog
+        )
+        yield CounterMetricFamily("runbrake_store_errors", "Store operations that failed.", journal.health.errors)
+        bypassed = CounterMetricFamily(
+            "runbrake_store_bypassed", "Decisions made without the store.", labels=["decision"]
+        )
+        for decision, count in journal.bypassed.items():
+            bypassed.add_metric([decision], count)
+        yield bypassed

@@ -1,0 +1,155 @@
+"""Ceilings that hold: `tokens`, `cost` and the shared budgets.
+
+Before a model call leaves, the most that it can use is held. Its output cap is lowered if that makes it fit.
+"""
+
+from bisect import bisect_left
+from collections.abc import Callable
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import NamedTuple
+
+from runbrake import money
+from runbrake.config.policy import Limits
+from runbrake.core.budgets import Slot
+from runbrake.core.draft import Draft, Wait
+from runbrake.core.events import Overshot, Stopped
+from runbrake.core.state import State
+from runbrake.core.terms import Outcome, Usage
+
+DEFAULT_MAX_OUTPUT = 128_000
+"""For a model with no `max_output`, in a request with no cap."""
+TOLERATED_DOUBT = 0.1
+"""The share of what is left that a loose bound on the input may take from the output."""
+
+
+@dataclass(frozen=True)
+class Ask:
+    """What a model call could use. The functions are called only if a ceiling needs them."""
+
+    cost: Callable[[Usage], int]
+    """At the dearest rates that could apply."""
+    input: Callable[[], tuple[int, int]]
+    """An upper bound on the input tokens, and how much of that bound is a guess."""
+    rough_input: int
+    cap: int | None = None
+    """The request's own cap on its output. 0 for a call that writes nothing."""
+    max_output: int | None = None
+    least_output: int = 1
+    choices: int = 1
+
+
+class Allowance(NamedTuple):
+    hold: Usage
+    cost: int
+    cap: int | None = None
+    """An output cap to put in the request."""
+    set_by: "Ceiling | None" = None
+    """The ceiling that set that cap, if one did. A reply that reaches it is then a stop, and no answer."""
+
+
+class NeedsCount:
+    """The bound on the input is too loose to decide by."""
+
+
+class Ceiling(NamedTuple):
+    outcome: Outcome
+    limit: int
+    used: int
+    held: int
+    slot: Slot | None = None
+
+    @property
+    def room(self) -> int:
+        return self.limit - self.used
+
+    @property
+    def name(self) -> str:
+        if not self.slot:
+            return "the task's budget"
+        return f"the shared budget {self.slot.budget!r}" + (f" ({self.slot.values})" if self.slot.by else "")
+
+    def stop(self, why: str) -> Stopped:
+        if self.outcome is Outcome.TOKEN_LIMIT:
+            return Stopped(self.outcome, self.limit, self.used, f"it has used {self.used} of {self.limit} tokens{why}")
+        limit, used = money.text(self.limit), money.text(self.used)
+        if not self.slot:
+            return Stopped(self.outcome, limit, used, f"it has spent {used} of {limit}{why}")
+        renews = f"{datetime.fromtimestamp(self.slot.ends, UTC):%Y-%m-%d %H:%M} UTC"
+        reason = f"{self.name} has spent {used} of {limit} this {self.slot.per}{why}. It starts afresh at {renews}"
+        return Stopped(self.outcome, limit, used, reason, self.slot.ends)
+
+
+def _shared(draft: Draft) -> list[Ceiling]:
+    levels = draft.levels.items()
+    return [Ceiling(Outcome.SHARED_BUDGET, limit, *level, Slot.from_key(key)) for (key, limit), level in levels]
+
+
+def of_money(limits: Limits, draft: Draft) -> list[Ceiling]:
+    if limits.cost is None:
+        return _shared(draft)
+    return [Ceiling(Outcome.COST_LIMIT, limits.cost, *draft.state.spent_and_held(draft.now)), *_shared(draft)]
+
+
+def _all(limits: Limits, draft: Draft) -> list[Ceiling]:
+    if limits.tokens is None:
+        return of_money(limits, draft)
+    state = draft.state
+    return [Ceiling(Outcome.TOKEN_LIMIT, limits.tokens, state.tokens, state.held_tokens), *of_money(limits, draft)]
+
+
+def spent_shared_budget(draft: Draft) -> Stopped | None:
+    return next((ceiling.stop("") for ceiling in _shared(draft) if ceiling.room <= 0), None)
+
+
+def fit(limits: Limits, draft: Draft, ask: Ask) -> Allowance | Stopped | Wait | NeedsCount:
+    natural = next(cap for cap in (ask.cap, ask.max_output, DEFAULT_MAX_OUTPUT) if cap is not None)
+    wanted = min(natural, limits.output_tokens or natural)
+    ceilings = _all(limits, draft)
+    if not ceilings:
+        rough = Usage(ask.rough_input)
+        return Allowance(rough, ask.cost(rough), wanted if wanted < natural else None)
+
+    bound, doubt = ask.input()
+
+    def need(ceiling: Ceiling, input: int, output: int) -> int:
+        usage = Usage(input, output * ask.choices)
+        return usage.tokens if ceiling.outcome is Outcome.TOKEN_LIMIT else ask.cost(usage)
+
+    def cap_under(ceiling: Ceiling) -> int:
+        return _largest(lambda output: need(ceiling, bound, output) <= ceiling.room, wanted)
+
+    cap, tightest = min(((cap_under(each), each) for each in ceilings), key=lambda pair: pair[0])
+    too_small = cap < min(ask.least_output, wanted)
+    if cap < wanted and doubt and tightest.room > 0:
+        slack = need(tightest, bound, 0) - need(tightest, bound - doubt, 0)
+        if too_small or slack > TOLERATED_DOUBT * tightest.room:
+            return NeedsCount()
+    if too_small:
+        return tightest.stop(", and its next call does not fit in the rest" if tightest.room > 0 else "")
+    if any(each.held and need(each, bound, cap) > each.room - each.held for each in ceilings):
+        return Wait()
+    hold = Usage(bound, cap * ask.choices)
+    return Allowance(hold, ask.cost(hold), cap if cap < natural else None, tightest if cap < wanted else None)
+
+
+def _largest(fits: Callable[[int], bool], most: int) -> int:
+    """The largest number up to `most` that fits, or -1."""
+    return most if fits(most) else bisect_left(range(most), True, key=lambda number: not fits(number)) - 1
+
+
+def cut_short(limits: Limits, draft: Draft, ceiling: Ceiling, cost: int) -> Stopped:
+    """The stop for a settled reply that reached the cap which this ceiling set."""
+    if ceiling.slot:
+        now = ceiling._replace(used=ceiling.used + cost)
+    else:
+        now = next(each for each in _all(limits, draft) if each.outcome is ceiling.outcome)
+    return now.stop(", which cut its reply short")
+
+
+def note_overshoot(draft: Draft, limits: Limits, before: State) -> None:
+    after = draft.state
+    if limits.tokens is not None and (over := after.tokens - max(limits.tokens, before.tokens)) > 0:
+        draft.add(Overshot("tokens", over))
+    if limits.cost is not None and (over := after.cost - max(limits.cost, before.cost)) > 0:
+        draft.add(Overshot("cost", money.text(over)))

@@ -1,0 +1,54 @@
+"""Finds a model's tariff: in the config, else in the built-in list, else `unknown_model_price`."""
+
+import asyncio
+import sys
+import time
+from functools import lru_cache
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from runbrake import money
+from runbrake.config.policy import by_name
+from runbrake.config.schema import Config, Price, Upstream
+from runbrake.core.terms import MAX_NAME
+from runbrake.pricing.rates import Rates, Tariff
+
+if TYPE_CHECKING:
+    from genai_prices.types import ModelInfo
+
+WEB_SEARCH_USD = 10
+"""Per thousand, where a price does not say. It is what OpenAI and Anthropic charge."""
+_PRICE_LIST = "runbrake.pricing.price_list"
+
+
+def priced_as(upstream: Upstream, model: str) -> str:
+    return by_name(upstream.models, model) or model
+
+
+async def tariff_for(config: Config, upstream: Upstream, model: str) -> Tariff | None:
+    name = priced_as(upstream, model)
+    web_search = int(WEB_SEARCH_USD * money.UNIT * (config.dollar or 1))
+    if price := config.prices.get(model) or by_name(config.prices, name):
+        return _flat(price, web_search)
+    if config.dollar:
+        if not hasattr(sys.modules.get(_PRICE_LIST), "tariff"):
+            await asyncio.to_thread(import_module, _PRICE_LIST)  # streams go on flowing meanwhile
+        from runbrake.pricing import price_list
+
+        info = _listed(name[:MAX_NAME], upstream.url, upstream.kind)
+        if listed := info and price_list.tariff(info, config.dollar, web_search, time.time()):
+            return listed
+    return _flat(config.unknown_model_price, web_search) if config.unknown_model_price else None
+
+
+@lru_cache(maxsize=1024)
+def _listed(model: str, url: str, kind: str) -> "ModelInfo | None":
+    from runbrake.pricing import price_list
+
+    return price_list.find(model, url, kind)
+
+
+@lru_cache(maxsize=1024)
+def _flat(price: Price, web_search: int) -> Tariff:
+    rates = Rates.filled(dict(price), web_search)
+    return Tariff(lambda _tokens, _tier: rates, price.max_output)

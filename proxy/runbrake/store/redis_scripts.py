@@ -1,0 +1,110 @@
+"""The Redis store's Lua. Each script may be run twice, and names all its keys, which share a hash slot.
+
+Lua's numbers are doubles, so amounts travel as text and Redis does the sums.
+"""
+
+APPEND = """
+local log, due = KEYS[1], KEYS[2]
+local id, length, token, record, due_at, expires_at = ARGV[1], tonumber(ARGV[2]), ARGV[3], ARGV[4], ARGV[5], ARGV[6]
+local known = length == 0 or string.sub(redis.call('LINDEX', log, length - 1) or '', 1, #token + 1) == token .. ' '
+if not known then return {0, redis.call('LRANGE', log, 0, -1)} end
+local later = redis.call('LRANGE', log, length, -1)
+if later[1] == record then return false end
+if later[1] then return {length, later} end
+if record ~= '' then redis.call('RPUSH', log, record) end
+if expires_at ~= '' then
+  if redis.call('PEXPIREAT', log, expires_at) == 1 and due_at ~= '' then
+    redis.call('ZADD', due, due_at, id)
+  else
+    redis.call('ZREM', due, id)
+  end
+end
+return false
+"""
+
+_BOOKS = """
+local used, held, expiries, holds, checks = KEYS[1], KEYS[2], KEYS[3], KEYS[4], KEYS[5]
+local function release(key)
+  local stored = redis.call('HGET', holds, key)
+  if not stored then return end
+  local hold = cjson.decode(stored)
+  for _, counter in ipairs(hold.counters) do
+    if redis.call('HEXISTS', held, counter) == 1 then redis.call('HINCRBY', held, counter, '-' .. hold.amount) end
+  end
+  redis.call('HDEL', holds, key)
+  redis.call('ZREM', checks, key)
+end
+local function levels(counters)
+  local found = {}
+  for at, counter in ipairs(counters) do
+    found[at] = {counter, redis.call('HGET', used, counter) or '0', redis.call('HGET', held, counter) or '0'}
+  end
+  return found
+end
+"""
+
+LEVELS = _BOOKS + "return levels(ARGV)"
+
+COUNTERS = _BOOKS + "return levels(redis.call('ZREVRANGE', expiries, 0, ARGV[1] - 1))"
+
+RESERVE = (
+    _BOOKS
+    + """
+local key, hold = ARGV[1], cjson.decode(ARGV[2])
+if redis.call('HEXISTS', holds, key) == 1 then return 1 end
+for at, level in ipairs(levels(hold.counters)) do
+  if level[2] + level[3] + hold.amount > tonumber(hold.limits[at]) then return 0 end
+end
+redis.call('HSET', holds, key, ARGV[2])
+redis.call('ZADD', checks, ARGV[3], key)
+for at, counter in ipairs(hold.counters) do
+  redis.call('HINCRBY', held, counter, hold.amount)
+  redis.call('ZADD', expiries, hold.expiries[at], counter)
+end
+return 1
+"""
+)
+
+RELEASE = _BOOKS + "release(ARGV[1])"
+
+HOLDS_TO_CHECK = (
+    _BOOKS
+    + """
+local found = {}
+for at, key in ipairs(redis.call('ZRANGEBYSCORE', checks, '-inf', ARGV[1], 'LIMIT', 0, ARGV[3])) do
+  redis.call('ZADD', checks, ARGV[2], key)
+  found[at] = {key, cjson.decode(redis.call('HGET', holds, key)).trajectory}
+end
+return found
+"""
+)
+
+POST = (
+    _BOOKS
+    + """
+local posted = KEYS[6]
+for _, entry in ipairs(cjson.decode(ARGV[1])) do
+  release(entry.releases)
+  if redis.call('SADD', posted, entry.id) == 1 then
+    for field, amount in pairs(entry.fields) do redis.call('HINCRBY', KEYS[entry.day], field, amount) end
+    redis.call('PEXPIREAT', KEYS[entry.day], entry.day_expires)
+    for counter, expiry in pairs(entry.counters) do
+      redis.call('HINCRBY', used, counter, entry.cost)
+      redis.call('ZADD', expiries, expiry, counter)
+    end
+  end
+end
+redis.call('PEXPIREAT', posted, ARGV[2])
+"""
+)
+
+PRUNE = (
+    _BOOKS
+    + """
+for _, counter in ipairs(redis.call('ZRANGEBYSCORE', expiries, '-inf', ARGV[1], 'LIMIT', 0, 500)) do
+  redis.call('HDEL', used, counter)
+  redis.call('HDEL', held, counter)
+  redis.call('ZREM', expiries, counter)
+end
+"""
+)

@@ -6,33 +6,58 @@ import os
 from unittest import mock
 
 import anthropic
+import httpx2
 import openai
+from google import genai
 
-ERRORS = (openai.APIError, anthropic.APIError)
+ERRORS = (openai.APIError, anthropic.APIError, genai.errors.APIError)
 STYLES = ["chat", "chat-stream", "anthropic", "anthropic-stream"]
+ALL_STYLES = [
+    *STYLES,
+    *("responses", "responses-stream", "responses-chained", "responses-chained-stream"),
+    *("gemini", "gemini-stream"),
+]
 
 
 class Agent:
+    """Other keywords go to the SDK's call; for Gemini, into its `config`."""
+
     def __init__(self, style, environment, tools=None, prompt="Find the answer.", model="test-model", **options):
-        self.anthropic, self.stream = style.startswith("anthropic"), style.endswith("stream")
+        self.format, self.stream, self.chained = style.split("-")[0], style.endswith("stream"), "chained" in style
+        self.anthropic = self.format == "anthropic"
         self.tools = tools or {}
-        self.messages = [{"role": "user", "content": prompt}]
+        self.messages = []
+        """The whole conversation as the agent knows it, even where it sends only what is new."""
+        self.say(prompt)
         self.options = {"model": model} | ({"max_tokens": 2000} if self.anthropic else {}) | options
         self.ran = []
         self.replies = []
         self.responses = []
         """Every HTTP response, the SDK's own retries included."""
-        sdk = anthropic if self.anthropic else openai
-        transport = sdk.DefaultAsyncHttpxClient(event_hooks={"response": [self._note]}, trust_env=False, verify=False)
+        self._link, self._on_server = {}, 0
+        settings = {"event_hooks": {"response": [self._note]}, "trust_env": False, "verify": False}
         with mock.patch.dict(os.environ, environment, clear=True):
-            self.client = (anthropic.AsyncAnthropic if self.anthropic else openai.AsyncOpenAI)(http_client=transport)
+            if self.format == "gemini":
+                self._transport = httpx2.AsyncClient(timeout=None, **settings)
+                self.client = genai.Client(http_options={"httpx_async_client": self._transport})
+            else:
+                self._transport = (anthropic if self.anthropic else openai).DefaultAsyncHttpxClient(**settings)
+                sdk = anthropic.AsyncAnthropic if self.anthropic else openai.AsyncOpenAI
+                self.client = sdk(http_client=self._transport)
+
+    async def close(self):
+        await self._transport.aclose()
+
+    def say(self, text):
+        content = {"parts": [{"text": text}]} if self.format == "gemini" else {"content": text}
+        self.messages.append({"role": "user", **content})
 
     async def _note(self, response):
         self.responses.append(response)
 
     async def run(self, say=None, between_steps=None):
         if say:
-            self.messages.append({"role": "user", "content": say})
+            self.say(say)
         while True:
             text, calls = await self.step()
             if between_steps:
@@ -42,7 +67,7 @@ class Agent:
             await self.use_tools(calls)
 
     async def step(self):
-        return await (self._messages_step() if self.anthropic else self._chat_step())
+        return await getattr(self, f"_{self.format}_step")()
 
     async def use_tools(self, calls):
         results = []
@@ -53,6 +78,17 @@ class Agent:
         if self.anthropic:
             content = [{"type": "tool_result", "tool_use_id": key, "content": text} for key, text in results]
             self.messages.append({"role": "user", "content": content})
+        elif self.format == "gemini":
+            named = zip((name for _, name, _ in calls), (text for _, text in results), strict=True)
+            parts = [{"function_response": {"name": name, "response": {"output": text}}} for name, text in named]
+            self.messages.append({"role": "user", "parts": parts})
+        elif self.format == "responses":
+            kinds = {
+                item["call_id"]: item["type"]
+                for item in self.messages
+                if item.get("type", "").endswith("_call") and "call_id" in item
+            }
+            self.messages += [{"type": f"{kinds[key]}_output", "call_id": key, "output": text} for key, text in results]
         else:
             self.messages += [{"role": "tool", "tool_call_id": key, "content": text} for key, text in results]
 
@@ -72,7 +108,7 @@ class Agent:
             (c.id, c.function.name, json.loads(c.function.arguments)) for c in message.tool_calls or []
         ]
 
-    async def _messages_step(self):
+    async def _anthropic_step(self):
         tools = [{"name": "search_web", "input_schema": {"type": "object"}}]
         request = {"system": "Be brief.", "messages": self.messages, "tools": tools, **self.options}
         if self.stream:
@@ -85,9 +121,66 @@ class Agent:
         text = "".join(block.text for block in reply.content if block.type == "text")
         return text, [(block.id, block.name, block.input) for block in reply.content if block.type == "tool_use"]
 
+    async def _responses_step(self):
+        tools = [{"type": "function", "name": "search_web", "parameters": {"type": "object"}, "strict": False}]
+        state = self._link if self.chained else {"store": False, "include": ["reasoning.encrypted_content"]}
+        new = self.messages[self._on_server :]
+        request = {"instructions": "Be brief.", "input": new, "tools": tools, **state, **self.options}
+        reply = await (self._responses_stream(request) if self.stream else self.client.responses.create(**request))
+        self.replies.append(reply)
+        self.messages += [item.to_dict(exclude_none=True) for item in reply.output]
+        if self.chained:
+            self._link, self._on_server = {"previous_response_id": reply.id}, len(self.messages)
+        return reply.output_text, [
+            (c.call_id, c.name, json.loads(c.arguments) if c.type == "function_call" else {"input": c.input})
+            for c in reply.output
+            if c.type in ("function_call", "custom_tool_call")
+        ]
+
+    async def _responses_stream(self, request):
+        """Some clients read the items as they end and some read the last event, so the two must agree."""
+        done = []
+        async with self.client.responses.stream(**request) as stream:
+            async for event in stream:
+                if event.type == "response.output_item.done":
+                    done.append(event.item.id)
+                elif event.type in ("error", "response.failed"):
+                    fields = (event.response if event.type == "response.failed" else event).to_dict()
+                    error = fields.get("error") or fields
+                    raise openai.APIError(error["message"], self.responses[-1].request, body=fields | error)
+                elif event.type in ("response.completed", "response.incomplete"):
+                    assert [item.id for item in event.response.output] == done
+                    reply = event.response
+                    break
+            else:
+                raise openai.APIError("the stream ended early", self.responses[-1].request, body={})
+            async for event in stream:
+                raise AssertionError(f"{event.type} after the end of the response")
+        return reply
+
+    async def _gemini_step(self):
+        """A streamed reply is kept as one content. Its entry in `replies` is the last chunk, with every part."""
+        tools = [{"function_declarations": [{"name": "search_web", "parameters_json_schema": {"type": "object"}}]}]
+        config = {"system_instruction": "Be brief.", "tools": tools, "automatic_function_calling": {"disable": True}}
+        config |= self.options
+        request = {"model": config.pop("model"), "contents": self.messages, "config": config}
+        if self.stream:
+            chunks = [chunk async for chunk in await self.client.aio.models.generate_content_stream(**request)]
+        else:
+            chunks = [await self.client.aio.models.generate_content(**request)]
+        reply, parts = chunks[-1], [part for chunk in chunks for part in chunk.parts or []]
+        assert [chunk for chunk in chunks[:-1] if chunk.candidates and chunk.candidates[0].finish_reason] == []
+        reply.candidates[0].content = genai.types.Content(role="model", parts=parts)
+        self.replies.append(reply)
+        self.messages.append(reply.candidates[0].content.model_dump(mode="json", exclude_none=True))
+        text = "".join(part.text for part in parts if part.text and not part.thought)
+        return text, [(call.id, call.name, call.args) for part in parts if (call := part.function_call)]
+
 
 def stop_in(error):
     """The `runbrake` object of a stop, from an HTTP error or from an error event."""
+    if isinstance(error, genai.errors.APIError):
+        return error.details.get("runbrake") or error.details["error"].get("runbrake")
     if isinstance(error, openai.APIStatusError):
         return error.response.json()["runbrake"]
     return error.body.get("runbrake")

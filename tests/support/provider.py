@@ -6,13 +6,31 @@ import json
 import uuid
 from dataclasses import dataclass, field, replace
 from decimal import Decimal
+from functools import partial
 
 from aiohttp import web
 
-from tests.support import rules, shapes
+from tests.support import gemini_rules, gemini_shapes, responses_rules, responses_shapes, rules, shapes
+from tests.support.asked import Asked
 
 INPUT_PRICE, OUTPUT_PRICE = Decimal(3) / 10**6, Decimal(15) / 10**6
 PRICES = {"test-model": {"input": 3, "output": 15}}
+ROUTES = {
+    "chat": ["/v1/chat/completions", "/openai/v1/chat/completions", "/openai/deployments/{model}/chat/completions"],
+    "anthropic": ["/v1/messages", "/v1/messages/count_tokens"],
+    "responses": [
+        f"{root}/responses{action}"
+        for root in ("/v1", "/openai/v1", "/openai")
+        for action in ("", "/input_tokens", "/compact")
+    ],
+    "gemini": [
+        f"/{version}/models/{{model}}:{action}"
+        for version in ("v1", "v1beta")
+        for action in ("generateContent", "streamGenerateContent", "countTokens")
+    ],
+}
+SUMMARY_TOKENS = 50
+"""The output of a compaction."""
 
 
 @dataclass
@@ -20,6 +38,8 @@ class Call:
     name: str
     text: str
     id: str
+    kind: str = "function"
+    """Or "custom": in Responses a custom_tool_call, whose text need not be JSON."""
 
 
 def call(name, id=None, /, **arguments):
@@ -40,7 +60,15 @@ class Turn:
     edit_stream: object = None
     """Takes the events, and returns what to play: bytes, seconds to wait, an asyncio.Event, or DROP."""
     signature: str = ""
+    """The provider fills it in. For Gemini a script may set a seed here, to get the same signature each time."""
     cut: bool = False
+    hosted: list = field(default_factory=list)
+    """Responses output items for tools that the provider ran, such as a web_search_call."""
+
+    @property
+    def reasoning(self):
+        """How much of the output is thought."""
+        return self.output // 2 if self.thinking else 0
 
 
 DROP = object()
@@ -50,40 +78,16 @@ def asks(*calls, **fields):
     return Turn(calls=list(calls), **fields)
 
 
-@dataclass
-class Asked:
-    """A request as the provider saw it."""
+def _error(format, message):
+    if format == "gemini":
+        return {"error": {"code": 400, "message": message, "status": "INVALID_ARGUMENT"}}
+    return {"type": "error", "error": {"type": "invalid_request_error", "message": message}}
 
-    request: web.Request
-    raw: bytes
-    body: dict
-    anthropic: bool
-    signatures: int = 0
-    sent: bytes = b""
 
-    @property
-    def results(self):
-        if not self.anthropic:
-            return [rules.text(m["content"]) for m in self.body["messages"] if m["role"] == "tool"]
-        every = [block for message in self.body["messages"] for block in rules.blocks(message["content"])]
-        return [rules.text(block.get("content")) for block in every if block["type"] == "tool_result"]
-
-    @property
-    def turns(self):
-        return sum(message["role"] == "assistant" for message in self.body["messages"])
-
-    @property
-    def told(self):
-        """Whether the latest result is from runbrake."""
-        return any("[runbrake]" in result for result in self.results[-1:])
-
-    @property
-    def tokens(self):
-        return len(json.dumps(rules.prefix(self.body), ensure_ascii=False)) // 4
-
-    @property
-    def cap(self):
-        return self.body.get("max_completion_tokens") or self.body.get("max_tokens")
+def _count(asked):
+    if asked.format == "gemini":
+        return {"totalTokens": asked.tokens}
+    return {"input_tokens": asked.tokens} | ({} if asked.anthropic else {"object": "response.input_tokens"})
 
 
 class Provider:
@@ -91,10 +95,12 @@ class Provider:
         self.script = lambda asked: Turn("Done.")
         self.asked = []
         self.counted = []
+        self.compacted = []
         self.other = []
         self.rejected = []
         self.input = self.output = self.open = 0
         self.url = None
+        self._stored = responses_rules.Stored()
 
     def play(self, *turns):
         """Each reply in turn; the last one repeats."""
@@ -107,13 +113,14 @@ class Provider:
 
     def assert_history_only_grew(self):
         for before, after in zip(self.asked, self.asked[1:], strict=False):
-            assert rules.prefix(after.body, len(before.body["messages"])) == rules.prefix(before.body)
+            earlier, later = before.prefix, after.prefix
+            assert later | {"messages": later["messages"][: len(earlier["messages"])]} == earlier
 
     def application(self):
         app = web.Application(client_max_size=2**27)
-        app.router.add_post("/v1/chat/completions", self._generate)
-        app.router.add_post("/v1/messages", self._generate)
-        app.router.add_post("/v1/messages/count_tokens", self._generate)
+        for format, paths in ROUTES.items():
+            for path in paths:
+                app.router.add_post(path, partial(self._generate, format))
         app.router.add_post("/v1/embeddings", self._embed)
         app.router.add_route("*", "/{rest:.*}", self._anything)
         return app
@@ -130,19 +137,26 @@ class Provider:
             {"object": "list", "data": data, "usage": {"prompt_tokens": tokens, "total_tokens": tokens}}
         )
 
-    async def _generate(self, request):
+    async def _generate(self, format, request):
         raw = await request.read()
-        asked = Asked(request, raw, json.loads(raw), "/messages" in request.path)
+        body = json.loads(raw)
+        counting = request.path.endswith(("/count_tokens", "/input_tokens", ":countTokens"))
+        asked = Asked(request, raw, body, format)
         try:
-            asked.signatures = (rules.check_anthropic if asked.anthropic else rules.check_chat)(asked.body)
+            if format == "gemini":
+                asked.body = gemini_rules.unwrap(request, body)
+            asked.check(self._stored)
         except rules.Rejected as why:
             self.rejected.append(str(why))
-            return web.json_response(
-                {"type": "error", "error": {"type": "invalid_request_error", "message": str(why)}}, status=400
-            )
-        if request.path.endswith("count_tokens"):
+            return web.json_response(_error(format, str(why)), status=400)
+        if counting:
             self.counted.append(asked)
-            return web.json_response({"input_tokens": asked.tokens})
+            return web.json_response(_count(asked))
+        if request.path.endswith("/compact"):
+            self.compacted.append(asked)
+            self.input, self.output = self.input + asked.tokens, self.output + SUMMARY_TOKENS
+            usage = responses_shapes.usage(asked.tokens, SUMMARY_TOKENS)
+            return web.json_response(responses_shapes.compacted(asked.history, usage))
         self.asked.append(asked)
         self.open += 1
         try:
@@ -156,22 +170,36 @@ class Provider:
         if asked.cap and turn.output > asked.cap:
             turn = replace(turn, output=asked.cap, cut=True, calls=[], text=turn.text or "I was about")
         self.input, self.output = self.input + asked.tokens, self.output + turn.output
-        head = {"id": f"reply_{len(self.asked)}", "model": asked.body["model"]}
-        if asked.anthropic:
-            turn = replace(turn, signature=rules.sign(asked.body, turn.thinking) if turn.thinking else "")
-            usage = turn.usage or {"input_tokens": asked.tokens, "output_tokens": turn.output}
-        else:
-            counts = {"prompt_tokens": asked.tokens, "completion_tokens": turn.output}
-            usage = turn.usage or counts | {"total_tokens": sum(counts.values())}
-        if not asked.body.get("stream"):
-            whole = (shapes.anthropic_whole if asked.anthropic else shapes.chat_whole)(turn, head, usage)
-            asked.sent = json.dumps(whole, indent=1).encode()
+        head = {"id": f"reply_{len(self.asked)}", "model": asked.model}
+        reply = getattr(self, f"_{asked.format}")(asked, turn, head)
+        if not asked.streamed:
+            asked.sent = json.dumps(reply, indent=1).encode()
             return web.Response(body=asked.sent, content_type="application/json")
-        if asked.anthropic:
-            events = shapes.anthropic_stream(turn, head, usage)
-        else:
-            events = shapes.chat_stream(turn, head, asked.body.get("stream_options", {}).get("include_usage") and usage)
-        return await self._stream(asked, turn.edit_stream(events) if turn.edit_stream else [b"".join(events)])
+        return await self._stream(asked, turn.edit_stream(reply) if turn.edit_stream else [b"".join(reply)])
+
+    def _chat(self, asked, turn, head):
+        counts = {"prompt_tokens": asked.tokens, "completion_tokens": turn.output}
+        usage = turn.usage or counts | {"total_tokens": sum(counts.values())}
+        if not asked.streamed:
+            return shapes.chat_whole(turn, head, usage)
+        return shapes.chat_stream(turn, head, asked.body.get("stream_options", {}).get("include_usage") and usage)
+
+    def _anthropic(self, asked, turn, head):
+        turn = replace(turn, signature=rules.sign(asked.body, turn.thinking) if turn.thinking else "")
+        usage = turn.usage or {"input_tokens": asked.tokens, "output_tokens": turn.output}
+        return (shapes.anthropic_stream if asked.streamed else shapes.anthropic_whole)(turn, head, usage)
+
+    def _responses(self, asked, turn, head):
+        turn = replace(turn, signature=responses_rules.sign(asked.body, asked.history, turn.thinking))
+        usage = turn.usage or responses_shapes.usage(asked.tokens, turn.output, turn.reasoning)
+        response = responses_shapes.whole(turn, asked.body, usage)
+        self._stored.keep(asked.body, asked.history, response)
+        return responses_shapes.stream(response) if asked.streamed else response
+
+    def _gemini(self, asked, turn, head):
+        turn = replace(turn, signature=gemini_rules.sign(turn.calls[0], turn.signature) if turn.calls else "")
+        usage = turn.usage or gemini_shapes.usage(asked.tokens, turn.output, turn.reasoning)
+        return (gemini_shapes.stream if asked.streamed else gemini_shapes.whole)(turn, head, usage)
 
     async def _stream(self, asked, parts):
         response = web.StreamResponse(headers={"Content-Type": "text/event-stream"})

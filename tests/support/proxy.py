@@ -13,6 +13,7 @@ from tests.support.agent import Agent
 TOKEN = "fake-admin-token"
 KEY = "sk-fake-key-0123456789"
 PATHS = {"chat": "/openai/v1/chat/completions", "anthropic": "/anthropic/v1/messages"}
+ALL_PATHS = PATHS | {"responses": "/openai/v1/responses", "gemini": "/gemini/v1beta/models/test-model:generateContent"}
 
 
 def free_port():
@@ -37,11 +38,12 @@ class Proxy:
     def environment(self, trajectory="run-1"):
         base = f"{self.url}/t/{trajectory}" if trajectory else self.url
         urls = {"OPENAI_BASE_URL": f"{base}/openai/v1", "ANTHROPIC_BASE_URL": f"{base}/anthropic"}
-        return urls | {"OPENAI_API_KEY": KEY, "ANTHROPIC_API_KEY": KEY}
+        urls["GOOGLE_GEMINI_BASE_URL"] = f"{base}/gemini"
+        return urls | dict.fromkeys(("OPENAI_API_KEY", "ANTHROPIC_API_KEY", "GEMINI_API_KEY"), KEY)
 
     def agent(self, style, trajectory="run-1", environment=None, **options):
         agent = Agent(style, self.environment(trajectory) | (environment or {}), **options)
-        self._stack.push_async_callback(agent.client.close)
+        self._stack.push_async_callback(agent.close)
         return agent
 
     async def post(self, path, trajectory="run-1", headers=None, method="POST", **options):
@@ -55,9 +57,8 @@ class Proxy:
 
     async def ask(self, style="chat", trajectory="run-1", headers=None, prompt="Hello", **fields):
         """One model request, with no SDK."""
-        return await self.post(
-            PATHS[style.split("-")[0]], trajectory, headers, json=request_body(style, prompt) | fields
-        )
+        path = path_for(style, fields.pop("model", "test-model") if style.startswith("gemini") else None)
+        return await self.post(path, trajectory, headers, json=request_body(style, prompt) | fields)
 
     async def api(self, path):
         async with self.http.get(f"{self.admin_url}/api/{path}", headers={"Authorization": f"Bearer {TOKEN}"}) as reply:
@@ -90,8 +91,17 @@ class Proxy:
         return sum(s.value for s in samples if s.name == name and labels.items() <= s.labels.items())
 
 
+def path_for(style, model=None):
+    """Gemini names the model, and asks for a stream, in the path."""
+    path = ALL_PATHS[style.split("-")[0]].replace("test-model", model or "test-model")
+    return path.replace(":generateContent", ":streamGenerateContent?alt=sse") if "stream" in style else path
+
+
 def request_body(style, prompt="Hello"):
-    body = {"model": "test-model", "messages": [{"role": "user", "content": prompt}]}
+    if style.startswith("gemini"):
+        return {"contents": [{"role": "user", "parts": [{"text": prompt}]}]}
+    key = "input" if style.startswith("responses") else "messages"
+    body = {"model": "test-model", key: [{"role": "user", "content": prompt}]}
     return (
         body | ({"max_tokens": 2000} if "anthropic" in style else {}) | ({"stream": True} if "stream" in style else {})
     )

@@ -1,4 +1,4 @@
-"""What a real provider checks in a request. It shares no code with runbrake."""
+"""What a real provider checks in a Chat or Anthropic request. It shares no code with runbrake."""
 
 import hashlib
 import json

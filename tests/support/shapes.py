@@ -1,9 +1,9 @@
-"""A scripted turn in each provider's own form, whole and streamed."""
+"""A scripted turn in the Chat and Anthropic forms, whole and streamed."""
 
 import json
 
 
-def _pieces(text):
+def pieces(text):
     return [text[at : at + 7] for at in range(0, len(text), 7)]
 
 
@@ -32,12 +32,12 @@ def chat_chunk(delta, finish=None, head=None):
 
 def chat_stream(turn, head, usage):
     deltas = [{"role": "assistant", "content": "", **turn.extra}]
-    deltas += [{"reasoning_content": piece} for piece in _pieces(turn.thinking)]
-    deltas += [{"content": piece} for piece in _pieces(turn.text)]
+    deltas += [{"reasoning_content": piece} for piece in pieces(turn.thinking)]
+    deltas += [{"content": piece} for piece in pieces(turn.text)]
     for index, call in enumerate(turn.calls):
         start = {"index": index, "id": call.id, "type": "function", "function": {"name": call.name, "arguments": ""}}
         deltas.append({"tool_calls": [start]})
-        deltas += [{"tool_calls": [{"index": index, "function": {"arguments": p}}]} for p in _pieces(call.text)]
+        deltas += [{"tool_calls": [{"index": index, "function": {"arguments": p}}]} for p in pieces(call.text)]
     chunks = [chat_chunk(delta, None, head) for delta in deltas]
     chunks.append(chat_chunk({}, chat_whole(turn, head, usage)["choices"][0]["finish_reason"], head))
     if usage:
@@ -62,11 +62,11 @@ def anthropic_stream(turn, head, usage):
     for index, block in enumerate(whole["content"]):
         if block["type"] == "tool_use":
             start = block | {"input": {}}
-            deltas = [{"type": "input_json_delta", "partial_json": p} for p in _pieces(json.dumps(block["input"]))]
+            deltas = [{"type": "input_json_delta", "partial_json": p} for p in pieces(json.dumps(block["input"]))]
         else:
             kind = block["type"]
             start = {key: value if key == "type" else "" for key, value in block.items()}
-            deltas = [{"type": f"{kind}_delta", kind: piece} for piece in _pieces(block[kind])]
+            deltas = [{"type": f"{kind}_delta", kind: piece} for piece in pieces(block[kind])]
             deltas += [{"type": "signature_delta", "signature": block["signature"]}] if kind == "thinking" else []
         events.append({"type": "content_block_start", "index": index, "content_block": start})
         events += [{"type": "content_block_delta", "index": index, "delta": delta} for delta in deltas]

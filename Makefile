@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
 
-.PHONY: demo test test-slow lint pins redis
+.PHONY: demo test test-slow test-frameworks test-command-lines lint pins redis
 
 demo: .venv/.runtime
 	@$(BIN)/runbrake demo
@@ -12,6 +12,13 @@ test: .venv/.dev redis
 
 test-slow: .venv/.dev redis
 	$(BIN)/pytest -q -m slow --timeout 900
+
+# Real clients run in a network namespace with only loopback, so these two need Linux.
+test-frameworks: .venv/.dev .tools/frameworks/.installed
+	tests/support/isolated $(BIN)/pytest -q -m frameworks --numprocesses auto --maxprocesses 4 tests/frameworks
+
+test-command-lines: .venv/.dev .tools/command-lines/package.json
+	tests/support/isolated $(BIN)/pytest -q -m command_lines tests/command_lines
 
 lint: .venv/.dev
 	$(BIN)/ruff check .
@@ -27,6 +34,15 @@ pins:
 	$(PYTHON) -m venv --clear .tools/pins
 	.tools/pins/bin/python -m pip install --quiet --editable '.[dev]'
 	.tools/pins/bin/python -m pip freeze --exclude-editable > constraints.txt
+
+.tools/frameworks/.installed: tests/frameworks/requirements.txt
+	$(PYTHON) -m venv --clear $(@D)
+	$(@D)/bin/python -m pip install --quiet --disable-pip-version-check --requirement $<
+	@touch $@
+
+.tools/command-lines/package.json: tests/command_lines/package.json
+	mkdir -p $(@D) && cp $< $@
+	npm install --prefix $(@D) --no-audit --no-fund || { rm $@; exit 1; }
 
 $(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "runbrake needs Python 3.11 or later: make PYTHON=python3.11")'

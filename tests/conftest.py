@@ -97,6 +97,7 @@ class Launcher:
         self.upstreams = {
             "openai": {"kind": "openai", "url": provider.url},
             "anthropic": {"kind": "anthropic", "url": provider.url},
+            "gemini": {"kind": "gemini", "url": provider.url},
             "partner": {"kind": "http", "url": partner.url, "tools": {"call_external_api": "POST /v1/quote"}},
         }
 
@@ -110,7 +111,7 @@ class Launcher:
     async def __call__(self, policy="", flags=None, **sections):
         flags = Settings(**{"store": self.store, "admin_token": TOKEN} | (flags or {}))
         sidecar = await self.stack.enter_async_context(running(load(self.write(policy, **sections)).config, flags))
-        return Proxy(*sidecar, self.http, self.stack)
+        return Proxy(sidecar.url, sidecar.admin_url, self.http, self.stack)
 
     async def process(self, policy="", arguments=(), environment=None, **sections):
         environment = {"RUNBRAKE_STORE": self.store, "HOME": str(self.folder)} | (environment or {})

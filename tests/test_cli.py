@@ -61,7 +61,7 @@ def test_check_passes_a_config_with_a_warning(runbrake, tmp_path):
 
     done = runbrake("check", "c.yaml")
 
-    assert (done.returncode, done.stdout) == (0, "ok: policies a; upstreams openai, anthropic\n")
+    assert (done.returncode, done.stdout) == (0, "ok: policies a; upstreams openai, anthropic, gemini\n")
     assert done.stderr.startswith("c.yaml:4: warning: the timeout of 'slow' needs an mcp or http upstream")
 
 

@@ -38,8 +38,8 @@ def _raised_at(error: BaseException) -> str:
     return " > ".join(frames[-6:])
 
 
-def start() -> None:
+def start(quiet: bool = False) -> None:
     handler = logging.StreamHandler()
     handler.setFormatter(JsonFormatter())
     logging.basicConfig(level=logging.WARNING, handlers=[handler])
-    logger.setLevel(logging.INFO)
+    logger.setLevel(logging.WARNING if quiet else logging.INFO)

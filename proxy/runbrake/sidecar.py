@@ -1,7 +1,7 @@
 """Wires the parts together. `serve`, the demo and the tests all start runbrake through `running`."""
 
 import asyncio
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -57,6 +57,8 @@ class Settings:
 class Sidecar(NamedTuple):
     url: str
     admin_url: str
+    quiet: Callable[[], Awaitable[None]]
+    """Takes no more requests, and waits a moment for those under way to be settled."""
 
 
 @asynccontextmanager
@@ -72,7 +74,7 @@ async def running(config: Config, settings: Settings) -> AsyncIterator[Sidecar]:
             log.warning(
                 "budgets_not_shared", effect="each budget holds per process, or per SQLite file; use Redis to share it"
             )
-        client = Client()
+        client = Client(config.upstreams)
         stack.push_async_callback(client.close)
         allow = settings.on_store_error == "allow"
         services = Services(config, settings.labels, journal, client, reporter.on_unidentified, allow)
@@ -95,7 +97,12 @@ async def running(config: Config, settings: Settings) -> AsyncIterator[Sidecar]:
             stack, web.AppRunner(admin.application(), access_log=None, shutdown_timeout=0.1), settings.admin
         )
         stack.push_async_callback(relay.drain, DRAIN_SECONDS)
-        yield Sidecar(url, admin_url)
+
+        async def quiet() -> None:
+            await relay.drain(PATIENCE)
+            await _finish_chores(services)
+
+        yield Sidecar(url, admin_url, quiet)
 
 
 async def _listen(stack: AsyncExitStack, runner: web.BaseRunner, address: Address) -> str:

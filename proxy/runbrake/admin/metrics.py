@@ -36,7 +36,9 @@ class Metrics:
         self._tokens = counter("tokens", "Tokens of settled model calls.", "policy", "direction")
         self._overshoots = counter("overshoots", "Times that an unforeseen cost passed a ceiling.", "policy", "limit")
         self._estimates = counter("estimated_calls", "Model calls that were charged an estimate.", "policy", "why")
-        self.unidentified = counter("unidentified_requests", "Counted requests that came with no trajectory id.")
+        self.unidentified = counter(
+            "unidentified_requests", "Counted requests that came with no trajectory id.", "result"
+        )
         self._configured = {name for policy in config.policies for name in policy.tools}
         self._configured.update(name for upstream in config.upstreams.values() for name in upstream.tools)
         self._unconfigured: set[str] = set()

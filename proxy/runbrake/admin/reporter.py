@@ -33,14 +33,15 @@ class Reporter:
                 reason = {"reason": state.stop.reason} if state.stop else {}
                 log.info("trajectory_ended", **fields, **reason, tenant=self._tenant, labels=state.labels)
         if state.counted and not before.counted:
-            self._metrics.count_trajectory(state)
+            self._metrics.count_trajectory(state.overall())
 
-    def on_unidentified(self) -> None:
-        self._metrics.unidentified.inc()
-        if time.monotonic() >= self._warn_after:
+    def on_unidentified(self, lost: bool) -> None:
+        """`lost` is for a request that belongs to some run, which inference could not find."""
+        self._metrics.unidentified.labels("lost" if lost else "inferred").inc()
+        if lost and time.monotonic() >= self._warn_after:
             self._warn_after = time.monotonic() + WARN_EVERY_SECONDS
             log.warning(
                 "request_without_trajectory_id",
-                effect="each such request is a trajectory of its own, so no limit spans the agent's run",
+                effect="a request in the middle of a run could not be joined to it, so its limits started afresh",
                 remedy="put /t/ID in the base URL or send the trajectory header; `missing: reject` enforces that",
             )

@@ -20,6 +20,7 @@ def trajectory(trajectory_id: str, records: list[ev.Record], now: float) -> dict
         for event in record.events:
             state.apply(event, record.at)
             events.append({"at": log.timestamp(record.at)} | _event(event))
+    state = state.overall()
     spent, held = state.spent_and_held(now)
     return {
         "id": trajectory_id,
@@ -61,6 +62,8 @@ def _event(event: ev.Event) -> dict[str, Any]:
             "observations": len(event.observations or ()),
             "notices": len(event.notices or ()),
         }
+    if isinstance(event, ev.Chained | ev.Inserted):
+        return {"type": "chained" if isinstance(event, ev.Chained) else "inserted"}
     fields: dict[str, Any] = msgspec.to_builtins(event)
     fields.pop("marks", None)
     if "budgets" in fields:

@@ -11,6 +11,7 @@ from typing import Any
 
 from runbrake import __version__
 
+_CONFIG = "a YAML file or a folder of them; without it, the built-in config"
 _ADMIN = "127.0.0.1:4101"
 _NAME = r"[A-Za-z0-9][A-Za-z0-9._/-]{0,127}"
 
@@ -54,7 +55,7 @@ def _flag(
 
 def _add_serve_flags(serve: argparse.ArgumentParser) -> None:
     flag = partial(_flag, serve)
-    flag("config", "PATH", "a YAML file or a folder of them; without it, the built-in config", type=Path)
+    flag("config", "PATH", _CONFIG, type=Path)
     flag("listen", "HOST:PORT", "where agents connect", "127.0.0.1:4100", type=_address)
     flag("admin", "HOST:PORT", "probes, metrics and the API", _ADMIN, type=_address)
     flag(
@@ -90,6 +91,12 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("--version", action="version", version=f"runbrake {__version__}")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
     _add_serve_flags(commands.add_parser("serve", help="run the sidecar"))
+    run = commands.add_parser("run", help="run one agent behind a private proxy, and print what it used")
+    _flag(run, "config", "PATH", _CONFIG, type=Path)
+    run.add_argument(
+        "--label", metavar="K=V", action="append", default=[], type=_label, help="a label for policies to match"
+    )
+    run.add_argument("argv", metavar="-- COMMAND", nargs=argparse.REMAINDER, help="the agent, and its arguments")
     check = commands.add_parser("check", help="validate a config")
     check.add_argument("path", metavar="PATH", type=Path, help="a YAML file or a folder of them")
     _add_spend_flags(commands.add_parser("spend", help="show the spend ledger of a running sidecar"))

@@ -8,10 +8,11 @@ import sys
 from argparse import Namespace
 
 from runbrake import __version__, log
+from runbrake.cli.environment import BASE_URLS, base_url
 from runbrake.config.load import BUILT_IN, ConfigError, load
 from runbrake.config.schema import Config
+from runbrake.core.faults import Fault
 from runbrake.sidecar import Address, CannotListen, Settings, Sidecar, running
-from runbrake.store.base import StoreError
 from runbrake.store.urls import default_url
 
 if sys.platform == "win32":
@@ -42,8 +43,8 @@ def run(arguments: Namespace) -> int:
     )
     try:
         run_loop(_serve(loaded.config, settings, made_token))
-    except (CannotListen, StoreError) as error:
-        print(f"runbrake: {error.problem if isinstance(error, StoreError) else error}", file=sys.stderr)
+    except (CannotListen, Fault) as error:
+        print(f"runbrake: {getattr(error, 'problem', error)}", file=sys.stderr)
         return 2
     return 0
 
@@ -71,8 +72,10 @@ def _greet(config: Config, sidecar: Sidecar, made_token: str | None) -> None:
     print("\nPoint an agent here, with a new id in place of run-1 for each run:")
     for name, upstream in config.upstreams.items():
         base = f"{sidecar.url}/t/run-1/{name}"
-        settings = {"openai": f"export OPENAI_BASE_URL={base}/v1", "anthropic": f"export ANTHROPIC_BASE_URL={base}"}
-        print(f"  {settings.get(upstream.kind, f'# {upstream.kind} tool: {base}')}")
+        if upstream.kind in BASE_URLS:
+            print(f"  export {BASE_URLS[upstream.kind][0]}={base_url(base, upstream)}")
+        else:
+            print(f"  # {upstream.kind} tool: {base}")
     if made_token:
         link = f"{sidecar.admin_url}/api/trajectories/run-1"
         print(f"See what it did:\n  curl -H 'Authorization: Bearer {made_token}' {link}")

@@ -6,8 +6,9 @@ from fnmatch import fnmatchcase
 from itertools import pairwise
 from typing import Annotated, Literal, Self, TypeVar
 
-from pydantic import AfterValidator, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
+from runbrake.config.actions import TextActions, preset
 from runbrake.config.values import AnyCase, Count, Duration, Model, Money, Share, Title, may_be_secret
 
 T = TypeVar("T")
@@ -91,11 +92,13 @@ class Policy(Model):
     name: Title
     extends: Title | None = None
     match: Match = Match()
+    scope: Annotated[Literal["conversation", "turn"], AnyCase] = "conversation"
     limits: Limits = Limits()
     models: tuple[str, ...] | None = None
     announce: bool = False
     tools: dict[str, ToolRule] = Field(default_factory=dict)
     loops: Loops = Loops()
+    text_actions: Annotated[TextActions, BeforeValidator(preset)] | None = None
 
     def tool(self, name: str) -> ToolRule:
         return by_name(self.tools, name) or _NO_RULE

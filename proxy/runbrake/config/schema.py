@@ -9,15 +9,17 @@ from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo, field_validator
 
+from runbrake.config import templates
 from runbrake.config.policy import Budget, Policy
 from runbrake.config.values import AnyCase, Count, Duration, Model, Money, Name, Title, read_number
 
 _ROUTE = re.compile(r"(?:(GET|HEAD|POST|PUT|PATCH|DELETE|OPTIONS|\*)\s+)?(/[^\s#]*)", re.IGNORECASE)
+MODEL_KINDS = ("openai", "anthropic", "gemini")
 _ONLY_FOR = {
     "tools": ("http",),
     "refusal_status": ("http",),
-    "unmetered": ("openai", "anthropic"),
-    "models": ("openai", "anthropic"),
+    "unmetered": MODEL_KINDS,
+    "models": MODEL_KINDS,
     "output_cap": ("openai",),
 }
 
@@ -63,6 +65,7 @@ def _version(number: int) -> int:
     return number
 
 
+HeaderName = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_-]{0,63}$")]
 Route = Annotated[str, AfterValidator(_route)]
 
 
@@ -73,8 +76,12 @@ def route_fits(route: str, method: str, path: str) -> bool:
 
 
 class Upstream(Model):
-    kind: Annotated[Literal["openai", "anthropic", "mcp", "http"], AnyCase]
+    kind: Annotated[Literal["openai", "anthropic", "gemini", "mcp", "http"], AnyCase]
     url: Annotated[str, AfterValidator(_url)]
+    headers: dict[HeaderName, Annotated[str, AfterValidator(templates.checked)]] = Field(
+        default_factory=dict, repr=False
+    )
+    ca_file: str | None = None
     unmetered: tuple[Route, ...] = ()
     models: dict[str, str] = Field(default_factory=dict)
     output_cap: Annotated[Literal["max_completion_tokens", "max_tokens"], AnyCase] = "max_completion_tokens"
@@ -110,8 +117,8 @@ class Price(Model):
 
 
 class Trajectories(Model):
-    header: Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_-]{0,63}$")] = "X-Trajectory-Id"
-    missing: Annotated[Literal["reject"], AnyCase] | None = None
+    header: HeaderName = "X-Trajectory-Id"
+    missing: Annotated[Literal["infer", "reject"], AnyCase] = "infer"
     idle: Duration = 15 * 60
     keep: Duration = 7 * 86400
     lease: Annotated[Duration, Field(ge=1)] = 30
@@ -126,6 +133,7 @@ class Ledger(Model):
 _PUBLIC_PROVIDERS = {
     "openai": Upstream(kind="openai", url="https://api.openai.com"),
     "anthropic": Upstream(kind="anthropic", url="https://api.anthropic.com"),
+    "gemini": Upstream(kind="gemini", url="https://generativelanguage.googleapis.com"),
 }
 
 

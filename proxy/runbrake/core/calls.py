@@ -27,6 +27,11 @@ class Source:
     """What the same call returned before, by the request at hand."""
     can_wait: bool = True
     """If not, a call that only holds keep out is refused."""
+    agent: str = ""
+    together: bool = False
+    """The agent runs all of the calls or none, so one refusal withholds them all."""
+    recalls: bool = True
+    """Whether an observation may quote a stored result. Not where the trajectory was only inferred."""
 
 
 class Verdict(NamedTuple):
@@ -41,7 +46,7 @@ def could_refuse(policy: Policy, tool: str) -> bool:
 
 
 def guards_tools(policy: Policy) -> bool:
-    return any(could_refuse(policy, tool) for tool in ("", *policy.tools))
+    return bool(policy.loops.identical) or any(could_refuse(policy, tool) for tool in ("", *policy.tools))
 
 
 def judge(draft: Draft, policy: Policy, calls: Sequence[Call], source: Source) -> list[Verdict] | Stopped | Wait:
@@ -62,9 +67,11 @@ def judge(draft: Draft, policy: Policy, calls: Sequence[Call], source: Source) -
             return limits.stop(draft, stop)
         trial.add(event)
         verdicts.append(verdict)
+    withheld = source.together and any(verdict.code for verdict in verdicts)
     for each in trial.events:
-        draft.add(each)
-    return verdicts
+        if not withheld or isinstance(each, CallRefused):
+            draft.add(each)
+    return [verdict for verdict in verdicts if verdict.code] if withheld else verdicts
 
 
 def _judge_one(
@@ -74,9 +81,10 @@ def _judge_one(
     arguments = source.quote(call.arguments)
 
     def say(sentence: Callable[[Code, str, str, str | None], str], code: Code, reason: str) -> str:
-        seen = state.history_of(fingerprint)
+        seen = state.history_of(fingerprint, source.agent)
         earlier = source.earlier_result(call) if seen.attempts else None
-        return sentence(code, tool, reason, seen.result or None if earlier is None else earlier)
+        recalled = seen.result if source.recalls and seen.result else None
+        return sentence(code, tool, reason, recalled if earlier is None else earlier)
 
     def refuse(code: Code, reason: str, counts: bool = True) -> tuple[CallRefused, Verdict]:
         text = say(wording.observation, code, reason)
@@ -87,11 +95,12 @@ def _judge_one(
             tool=tool,
             fingerprint=fingerprint,
             at_endpoint=at_endpoint,
+            agent=source.agent,
             arguments=arguments,
         )
         return event, Verdict(code=code, observation=text)
 
-    repeat = identical.judge(policy, state, tool, fingerprint, at_endpoint)
+    repeat = identical.judge(policy, state, tool, fingerprint, source.agent, at_endpoint)
     if repeat and repeat.action == "stop":
         reason = f"it asked for {tool!r} with the same arguments {repeat.attempt} times"
         stop = Stopped(Outcome.REPEATED_CALL, repeat.limit, repeat.attempt, reason)
@@ -116,6 +125,7 @@ def _judge_one(
         tool=tool,
         fingerprint=fingerprint,
         at_endpoint=at_endpoint,
+        agent=source.agent,
         arguments=arguments,
     )
     return granted, Verdict(key, notice), None

@@ -45,6 +45,10 @@ def withdraw(draft: Draft, key: str, claimed: bool) -> None:
     draft.add(CallClaimed(key, withdrawn=True) if claimed else GrantsReleased([key]))
 
 
+def has_grant_for(state: State, call: Call, resumes: bool) -> bool:
+    return any(_claimable(state, call, resumes))
+
+
 def _claimable(state: State, call: Call, resumes: bool) -> Iterator[str]:
     """Grants that the call could claim, best first."""
     tool, fingerprint = call.tool, call.fingerprint

@@ -5,6 +5,8 @@ from msgspec import Struct
 from runbrake.core.terms import Code, Outcome, Usage
 
 FORMAT = 1
+REPLY_MARK = "reply "
+"""Starts a mark that stands for a request and its reply together."""
 
 
 class _Event(Struct, frozen=True, kw_only=True, omit_defaults=True, tag_field="type"):
@@ -67,6 +69,8 @@ class _Attempt(_Event, frozen=True, kw_only=True):
     tool: str
     fingerprint: str
     at_endpoint: bool = False
+    agent: str = ""
+    """The sub-agent that asked, if its client names it."""
     arguments: str = ""
 
 
@@ -120,6 +124,8 @@ class ResultsSeen(_Event, frozen=True, tag="results_seen"):
     """A model request holds the results of these grants, so they have run."""
 
     grants: list[str]
+    results: dict[str, str] | None = None
+    """By grant, where no later request will show them."""
 
 
 class GrantsReleased(_Event, frozen=True, tag="grants_released"):
@@ -149,6 +155,8 @@ class HistoryEdited(_Event, frozen=True, tag="history_edited"):
     observations: dict[int, str] | None = None
     """By the call's place in the turn as the model wrote it; `notices` likewise."""
     notices: dict[int, str] | None = None
+    after: str = ""
+    """A notice for the user message that follows, where calls are text."""
     name: str = ""
     """Finds the turn even if the message before it has changed. Only a turn with unique call ids has one."""
     thinking: bool = False
@@ -156,7 +164,35 @@ class HistoryEdited(_Event, frozen=True, tag="history_edited"):
 
     @property
     def is_empty(self) -> bool:
-        return not self.turn and not self.notices
+        return not (self.turn or self.notices or self.after)
+
+
+class Chained(_Event, frozen=True, tag="chained"):
+    """The same edit, for a request that names this reply and leaves the history to the provider."""
+
+    seen: str
+    upstream: str
+    """The id of the last upstream reply. The agent saw the first one's, if a stream was spliced."""
+    calls: str
+    observations: dict[int, str] | None = None
+    notices: dict[int, str] | None = None
+    after: str = ""
+
+
+class Inserted(_Event, frozen=True, tag="inserted"):
+    """Text for a scratchpad: at `offset`, if what precedes has the digest `prefix` and `before` follows."""
+
+    offset: int
+    prefix: str
+    before: str
+    text: str
+
+
+class UserSpoke(_Event, frozen=True, tag="user_spoke"):
+    """Under `scope: turn`."""
+
+    request: str
+    afresh: bool = False
 
 
 class Announced(_Event, frozen=True, tag="announced"):
@@ -196,6 +232,9 @@ Event = (
     | ResultsSeen
     | GrantsReleased
     | HistoryEdited
+    | Chained
+    | Inserted
+    | UserSpoke
     | Announced
     | Stopped
     | Lifted

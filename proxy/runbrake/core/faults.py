@@ -20,6 +20,7 @@ class Cause(Enum):
     UPSTREAM_FAILED = "upstream_failed", "upstream", 502
     UPSTREAM_TIMEOUT = "upstream_timeout", "upstream", 504
     STORE_FAILED = "store_failed", "store", 503
+    NO_CREDENTIAL = "no_credential", "proxy", 503
     SHUTTING_DOWN = "shutting_down", "proxy", 503
     INTERNAL = "internal_error", "proxy", 500
 
@@ -34,3 +35,4 @@ class Fault(Exception):
     def __init__(self, cause: Cause, message: str) -> None:
         super().__init__(f"[runbrake] {cause.code}: {message}")
         self.cause = cause
+        self.problem = message

@@ -23,13 +23,15 @@ def could_refuse(policy: Policy, tool: str) -> bool:
     return bool(rule and (rule.refuse_at or rule.stop_at))
 
 
-def judge(policy: Policy, state: State, tool: str, fingerprint: str, at_endpoint: bool) -> Repeat | None:
+def judge(policy: Policy, state: State, tool: str, fingerprint: str, agent: str, at_endpoint: bool) -> Repeat | None:
     if not (rule := _rule(policy, tool)):
         return None
     if rule.within == "streak":
-        attempt = 1 + sum(1 for _ in takewhile(fingerprint.__eq__, reversed(state.recent.get(at_endpoint, ()))))
+        attempt = 1 + sum(
+            1 for _ in takewhile(fingerprint.__eq__, reversed(state.recent.get((agent, at_endpoint), ())))
+        )
     else:
-        attempt = 1 + state.history_of(fingerprint).attempts
+        attempt = 1 + state.history_of(fingerprint, agent).attempts
     reason = f"this is attempt {attempt}{' in a row' if rule.within == 'streak' else ''} with the same arguments"
     if rule.stop_at and attempt >= rule.stop_at:
         return Repeat("stop", rule.stop_at, attempt, reason)

@@ -31,6 +31,7 @@ def stop_message(trajectory: str, state: State, stop: Stopped) -> str:
 
 
 def totals(state: State) -> dict[str, object]:
+    state = state.overall()
     return {
         "steps": state.steps,
         "tokens": {"input": state.input, "output": state.output},

@@ -13,6 +13,7 @@ from runbrake.core.terms import Outcome
 MAX_REMEMBERED = 4096
 """Of each of: distinct calls, open grants, history edits and announcements. The oldest is forgotten first."""
 MAX_MARKS = 64
+MAX_AGENTS = 256
 PROVISIONAL_SECONDS = 120
 MAX_TOOLS = 1024
 OTHER_TOOLS = "(other)"
@@ -75,11 +76,17 @@ class State:
     """By call id and fingerprint."""
     resends: dict[str, int] = field(default_factory=dict)
     seen: dict[str, Seen] = field(default_factory=dict)
-    recent: dict[bool, tuple[str, ...]] = field(default_factory=dict)
-    """The latest fingerprints, by `at_endpoint`: a function that calls an endpoint breaks no streak of its own."""
+    recent: dict[tuple[str, bool], tuple[str, ...]] = field(default_factory=dict)
+    """The latest fingerprints, by agent and `at_endpoint`, so that a function's own requests break no streak."""
 
     edits: dict[ev.Anchor, ev.HistoryEdited] = field(default_factory=dict)
+    chains: dict[str, ev.Chained] = field(default_factory=dict)
+    insertions: dict[tuple[str, str], ev.Inserted] = field(default_factory=dict)
     announcements: dict[str, str] = field(default_factory=dict)
+
+    spoken: str = ""
+    earlier: "State | None" = None
+    """Under `scope: turn`, the totals of earlier turns. The counts above are then this turn's."""
 
     stop: ev.Stopped | None = None
     answered: bool = False
@@ -120,8 +127,23 @@ class State:
     def tool(self, name: str) -> ToolUse:
         return self.tools.get(self._counted_as(name), _UNUSED)
 
-    def history_of(self, fingerprint: str) -> Seen:
-        return self.seen.get(fingerprint, _UNSEEN)
+    def history_of(self, fingerprint: str, agent: str = "") -> Seen:
+        return self.seen.get(agent + fingerprint, _UNSEEN)
+
+    def overall(self) -> "State":
+        """With the counts of every turn."""
+        if not (earlier := self.earlier):
+            return self
+        whole = self.fork()
+        whole.steps, whole.input, whole.output = (
+            self.steps + earlier.steps,
+            self.input + earlier.input,
+            self.output + earlier.output,
+        )
+        for name, use in earlier.tools.items():
+            whole._use(name, use.calls, use.refused, use.cost)
+        whole.cost, whole.earlier = self.cost + earlier.cost, None
+        return whole
 
     def fork(self) -> Self:
         """A copy that can be changed. The values in its mappings are immutable, so they are shared."""
@@ -146,7 +168,8 @@ class State:
                 self._grant(event, at)
             case ev.ResultsSeen():
                 for key in event.grants:
-                    self.grants.pop(key, None)
+                    if (grant := self.grants.pop(key, None)) and (result := (event.results or {}).get(key)):
+                        self._note_result(grant.event.fingerprint, grant.event.agent, result)
             case ev.CallRefused():
                 self._attempt(event)
                 self._use(event.tool, refused=1)
@@ -167,6 +190,14 @@ class State:
                 self.edits.pop(event.anchor, None)
             case ev.HistoryEdited():
                 _keep(self.edits, event.anchor, event)
+            case ev.Chained():
+                _keep(self.chains, event.seen, event)
+            case ev.Inserted():
+                _keep(self.insertions, (event.prefix, event.before), event)
+            case ev.UserSpoke():
+                self.spoken = event.request
+                if event.afresh:
+                    self._start_turn(at)
             case ev.Announced():
                 _keep(self.announcements, event.prompt, event.text)
             case ev.Opened():
@@ -184,6 +215,16 @@ class State:
             case _:
                 assert_never(event)
 
+    def _start_turn(self, at: float) -> None:
+        whole = self.overall()
+        self.earlier = State(
+            steps=whole.steps, input=whole.input, output=whole.output, cost=whole.cost, tools=dict(whole.tools)
+        )
+        self.steps = self.input = self.output = self.cost = self.tool_calls = self.refusals = 0
+        self.tools, self.seen, self.recent, self.released = {}, {}, {}, {}
+        self.grants = {key: grant for key, grant in self.grants.items() if grant.status == "running"}
+        self.opened_at, self.stop, self.answered = at, None, False
+
     def _settle_step(self, event: ev.StepSettled) -> None:
         admitted = flight.event if (flight := self.flights.pop(event.step, None)) else None
         if lapsed := self.lapsed.pop(event.step, None):
@@ -195,7 +236,12 @@ class State:
         if admitted and admitted.is_step and event.failed:
             self.steps -= 1
         for mark in event.marks:
-            _keep(self.counts, mark, event.usage.input, MAX_MARKS)
+            _keep(
+                self.counts,
+                mark,
+                event.usage.tokens if mark.startswith(ev.REPLY_MARK) else event.usage.input,
+                MAX_MARKS,
+            )
 
     def _charge(self, event: ev.StepSettled, sign: int) -> None:
         self.input += sign * event.usage.input
@@ -217,29 +263,34 @@ class State:
             self.grants[event.grant] = Grant(grant.event, "paused", cost, estimated, grant.since, grant.rounds + 1)
         self._use(event.tool, cost=event.correction, too_dear=event.too_dear)
         if event.result:
-            _keep(self.seen, event.fingerprint, replace(self.history_of(event.fingerprint), result=event.result))
+            self._note_result(event.fingerprint, grant.event.agent if grant else "", event.result)
+
+    def _note_result(self, fingerprint: str, agent: str, result: str) -> None:
+        _keep(self.seen, agent + fingerprint, replace(self.history_of(fingerprint, agent), result=result))
 
     def _attempt(self, event: ev.CallGranted | ev.CallRefused) -> None:
-        self._count_attempts(event.fingerprint, 1)
-        if not event.at_endpoint and self.recent.get(False, ())[-1:] != (event.fingerprint,):
-            self.recent.pop(True, None)  # the model has moved on, whatever its functions send
-        self.recent[event.at_endpoint] = (*self.recent.get(event.at_endpoint, ())[-MAX_STREAK:], event.fingerprint)
+        self._count_attempts(event, 1)
+        recent = self.recent.get(lane := (event.agent, event.at_endpoint), ())
+        if not event.at_endpoint and recent[-1:] != (event.fingerprint,):
+            self.recent.pop(("", True), None)  # the model has moved on, whatever its functions send
+        _keep(self.recent, lane, (*recent[-MAX_STREAK:], event.fingerprint), MAX_AGENTS)
 
     def _release(self, key: str) -> None:
         if not (grant := self.grants.pop(key, None)):
             return
-        self._use(grant.event.tool, calls=-1, cost=-grant.cost)
-        self._count_attempts(grant.event.fingerprint, -1)
-        if grant.event.call_id:
-            _keep(self.released, grant.event.call_id + grant.event.fingerprint, grant.event)
-        recent = self.recent.get(grant.event.at_endpoint, ())
-        if grant.event.fingerprint in recent:
-            last = len(recent) - 1 - recent[::-1].index(grant.event.fingerprint)
-            self.recent[grant.event.at_endpoint] = recent[:last] + recent[last + 1 :]
+        event = grant.event
+        self._use(event.tool, calls=-1, cost=-grant.cost)
+        self._count_attempts(event, -1)
+        if event.call_id:
+            _keep(self.released, event.call_id + event.fingerprint, event)
+        recent = self.recent.get(lane := (event.agent, event.at_endpoint), ())
+        if event.fingerprint in recent:
+            last = len(recent) - 1 - recent[::-1].index(event.fingerprint)
+            self.recent[lane] = recent[:last] + recent[last + 1 :]
 
-    def _count_attempts(self, fingerprint: str, change: int) -> None:
-        seen = self.history_of(fingerprint)
-        _keep(self.seen, fingerprint, Seen(max(0, seen.attempts + change), seen.result))
+    def _count_attempts(self, event: ev.CallGranted | ev.CallRefused, change: int) -> None:
+        seen = self.history_of(event.fingerprint, event.agent)
+        _keep(self.seen, event.agent + event.fingerprint, Seen(max(0, seen.attempts + change), seen.result))
 
     def _use(self, tool: str, calls: int = 0, refused: int = 0, cost: int = 0, too_dear: int = 0) -> None:
         use = self.tool(tool)

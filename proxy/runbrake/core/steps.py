@@ -1,15 +1,23 @@
 """A model call's admission, lease and settlement."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from runbrake.config.policy import Limits
+from runbrake.config.policy import Limits, Policy
 from runbrake.core import calls, ceilings, limits
 from runbrake.core.ceilings import Allowance, Ask, NeedsCount
 from runbrake.core.draft import Draft, Wait
-from runbrake.core.events import GrantsReleased, LeaseRenewed, ResultsSeen, StepAdmitted, StepSettled, Stopped
+from runbrake.core.events import (
+    GrantsReleased,
+    LeaseRenewed,
+    ResultsSeen,
+    StepAdmitted,
+    StepSettled,
+    Stopped,
+    UserSpoke,
+)
 from runbrake.core.terms import Call
 
 MAX_RESENDS = 3
@@ -32,6 +40,13 @@ def admit(draft: Draft, policy: Limits, step: StepAdmitted, ask: Ask) -> Admitte
     step = replace(step, hold=fit.hold, hold_cost=fit.cost, budgets=draft.budget_keys)
     draft.add(step)
     return Admitted(step, fit)
+
+
+def note_user(draft: Draft, policy: Policy, request: str) -> None:
+    """Under `scope: turn`, a user's message after an answer or a stop starts the limits afresh. A resend does not."""
+    state = draft.state
+    if policy.scope == "turn" and request != state.spoken:
+        draft.add(UserSpoke(request, afresh=state.answered or state.stop is not None))
 
 
 def renew(draft: Draft, step: str) -> None:
@@ -61,16 +76,16 @@ def charge_lapsed_holds(draft: Draft) -> None:
         )
 
 
-def reconcile_grants(draft: Draft, request: str, answered: Collection[Call]) -> None:
+def reconcile_grants(draft: Draft, request: str, answered: Collection[Call], results: Mapping[str, str]) -> None:
     """Learns from a request what became of earlier grants.
 
     The `answered` calls have run, and can no longer be claimed. If the request was sent before, its reply is taken to
     be lost, with calls that never ran. That can be wrong, so it is believed only a few times, and put right if their
-    results come after all.
+    results come after all. `results`, by call id, are kept because no later request will show them.
     """
     state = draft.state
     waiting = {key: grant.event for key, grant in state.grants.items() if grant.status == "waiting"}
-    ran = []
+    ran: dict[str, str] = {}
     for call in answered:
         same_id = {key: each for key, each in waiting.items() if each.call_id in (calls.call_key(call.id), "")}
         # With a reused id, a lost call differs from the one answered here only in its arguments.
@@ -78,11 +93,11 @@ def reconcile_grants(draft: Draft, request: str, answered: Collection[Call]) -> 
             key for key, each in same_id.items() if each.request != request or each.fingerprint == call.fingerprint
         )
         if key := next(fitting, None):
-            ran.append(waiting.pop(key).grant)
+            ran[waiting.pop(key).grant] = results.get(call.id, "")
         elif released := state.released.get(calls.call_key(call.id) + call.fingerprint):
             draft.add(replace(released, grant=f"{released.grant}.ran", recounted=True))
     if ran:
-        draft.add(ResultsSeen(ran))
+        draft.add(ResultsSeen(list(ran), ran if any(ran.values()) else None))
     lost = [key for key, granted in waiting.items() if granted.request == request]
     if lost and state.resends.get(request, 0) < MAX_RESENDS:
         draft.add(GrantsReleased(lost, request))

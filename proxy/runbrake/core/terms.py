@@ -45,6 +45,7 @@ class Usage(Struct, frozen=True, omit_defaults=True):
     audio_output: int = 0
     reasoning: int = 0
     searches: int = 0
+    file_searches: int = 0
 
     @property
     def tokens(self) -> int:

@@ -24,6 +24,7 @@ _KEYS = {
     "audio_output": "output_audio_mtok",
     "reasoning": "output_reasoning_mtok",
     "web_search": "web_searches_kcount",
+    "file_search": "storage_searches_kcount",
     "request": "requests_kcount",
 }
 _PROVIDERS = get_snapshot().providers
@@ -37,7 +38,7 @@ def find(model: str, url: str, kind: str) -> ModelInfo | None:
         *((provider, name) for provider in _PROVIDERS if re.match(provider.api_pattern, url)),
         *((provider, bare) for provider in _PROVIDERS if provider.id == maker),
         *((provider, name) for provider in _PROVIDERS if provider.model_match and provider.model_match.is_match(name)),
-        *((provider, name) for provider in _PROVIDERS if provider.id == kind),
+        *((provider, name) for provider in _PROVIDERS if provider.id == {"gemini": "google"}.get(kind, kind)),
     ]
     return next(
         filter(None, (provider.find_model(ref, all_providers=_PROVIDERS) for provider, ref in candidates)), None

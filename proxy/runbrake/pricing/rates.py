@@ -10,7 +10,7 @@ Tier = Mapping[str, str]
 
 
 class Rates(NamedTuple):
-    """Per million tokens; `web_search` and `request` are per thousand."""
+    """Per million tokens; searches and `request` are per thousand."""
 
     input: int
     output: int
@@ -21,6 +21,7 @@ class Rates(NamedTuple):
     audio_output: int
     reasoning: int
     web_search: int
+    file_search: int
     request: int
 
     @classmethod
@@ -30,7 +31,19 @@ class Rates(NamedTuple):
         read, written = known.get("input", 0), known.get("output", 0)
         cache_write = known.get("cache_write", read)
         # Providers that charge for an hour's cache charge twice the input rate.
-        plain = cls(read, written, read, cache_write, max(cache_write, 2 * read), read, written, written, web_search, 0)
+        plain = cls(
+            read,
+            written,
+            read,
+            cache_write,
+            max(cache_write, 2 * read),
+            read,
+            written,
+            written,
+            web_search,
+            web_search // 4,
+            0,
+        )
         return plain._replace(**known)
 
     def cost(self, usage: Usage) -> int:
@@ -44,7 +57,7 @@ class Rates(NamedTuple):
             + max(0, usage.output - usage.audio_output - usage.reasoning) * self.output
             + usage.audio_output * self.audio_output
             + usage.reasoning * self.reasoning
-            + (usage.searches * self.web_search + self.request) * 1000
+            + (usage.searches * self.web_search + usage.file_searches * self.file_search + self.request) * 1000
         )
         return -(-total // 10**6)
 

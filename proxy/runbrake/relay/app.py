@@ -7,8 +7,9 @@ from contextlib import suppress
 from aiohttp import web
 
 from runbrake import log
+from runbrake.config.schema import MODEL_KINDS
 from runbrake.core.faults import Cause, Fault
-from runbrake.relay import http_tool, mcp_tool, problems, provider, target
+from runbrake.relay import clients, http_tool, mcp_tool, problems, provider, target
 from runbrake.relay.outlet import Outlet
 from runbrake.relay.visit import Services, Visit
 from runbrake.wire import mcp
@@ -31,6 +32,8 @@ class Relay:
                 outlet.trajectory = given or outlet.trajectory
             finally:  # a bad id is answered in its upstream's shape
                 found = target.find(config, request.raw_path)
+            given = given or target.checked_id(clients.run_id(request.headers, found.upstream.kind in MODEL_KINDS))
+            outlet.trajectory = given or outlet.trajectory
             await self._carry(Visit(self._services, config, request, found, outlet, identified=given is not None))
         except Fault as fault:
             await _report(request, outlet, found, fault)

@@ -8,6 +8,7 @@ TRAJECTORY = "X-Trajectory-Id"
 OUTCOME = "X-Runbrake-Outcome"
 NOTICE = "X-Runbrake-Notice"
 TOOL_COST = "X-Tool-Cost"
+CREDENTIALS = ("authorization", "x-api-key", "x-goog-api-key", "api-key")
 
 _OF_ONE_HOP = frozenset(
     ("connection", "keep-alive", "proxy-authenticate", "proxy-authorization", "proxy-connection", "te", "trailer")

@@ -5,7 +5,7 @@ import asyncio
 import aiohttp
 
 from runbrake.core.faults import Cause, Fault
-from runbrake.relay import passthrough, problems, upstream
+from runbrake.relay import passthrough, problems, target, upstream
 from runbrake.relay.ticket import Refusal, Ticket
 from runbrake.relay.visit import Visit
 from runbrake.wire import mcp, sse
@@ -69,6 +69,8 @@ class _Exchange:
             raise
 
     async def _admit(self, message: Json, call: mcp.ToolCall) -> bool:
+        if call.session and not self.visit.identified and not self.batch:
+            self.visit.outlet.trajectory, self.visit.identified = target.checked_id(call.session) or "", True
         ticket = Ticket(self.visit, call.call, resumes=call.resumes)
         if refusal := await ticket.admit():
             self._refuse(message, refusal)

@@ -35,7 +35,8 @@ TOKENS_A_SECOND = 100
 UNSEEN_REPLY_TOKENS = 4096
 """A model goes on writing a whole reply after its client has left."""
 _CAP_TOO_HIGH = re.compile(
-    rb"(?is)(?=.*max_(completion_)?tokens)(?=.*(too large|too high|at most|exceed|greater|less than|maximum|range))"
+    rb"(?is)(?=.*max_?(completion_|output_?)?tokens)(?=.*(too large|too high|at most|exceed|greater|less than|range))"
+    rb"|(?=.*(maximum context length|context_length_exceeded))"
 )
 
 
@@ -44,7 +45,11 @@ class Meter:
 
     policy: Policy
 
-    def __init__(self, visit: Visit, wire: Format, body: Body, terms: Terms, *, reask: bool = False) -> None:
+    def __init__(
+        self, visit: Visit, wire: Format, body: Body, terms: Terms, *, reask: bool = False, user_spoke: str = ""
+    ) -> None:
+        """`user_spoke` names the request, if it ends with a message from the user."""
+        self._user_spoke = user_spoke
         self.key = new_key()
         self.reply: Reply | None = None
         self.failed = False
@@ -86,6 +91,8 @@ class Meter:
     def _admit(self, draft: Draft, prepare: Callable[[Draft, Policy], Prompt]) -> object:
         self._admitted = None
         policy = self.policy = self._visit.open(draft)
+        if self._user_spoke:
+            steps.note_user(draft, policy, self._user_spoke)
         if draft.state.final_stop:
             return draft.state.final_stop
         self._check_model(draft)
@@ -116,7 +123,7 @@ class Meter:
         worst = cache(lambda tokens: tariff and tariff.rates(tokens, terms.tier).at_worst(terms.cache_seconds))
         return Ask(
             cost=lambda usage: rates.cost(usage) if (rates := worst(usage.input)) else 0,
-            input=lambda: self._prompt.bound(counts) if self._counted is None else (self._counted, 0),
+            input=lambda: self._prompt.bound(counts, terms) if self._counted is None else (self._counted, 0),
             rough_input=self._prompt.rough,
             cap=terms.cap,
             max_output=tariff.max_output if tariff else None,
@@ -127,16 +134,17 @@ class Meter:
     async def _count(self) -> int:
         """The provider's own count of the input or, where there is none, a cautious estimate."""
         counts = self._visit.state.counts
-        if request := self._wire.count_request(self._body, self._prompt.changes):
+        visit = self._visit
+        if self._terms.cap != 0 and (
+            request := self._wire.count_request(self._body, self._prompt.changes, visit.target.raw_path.rstrip("/"))
+        ):
+            path, body = request
             with suppress(Fault, TimeoutError):
-                async with (
-                    asyncio.timeout(COUNT_SECONDS),
-                    await self._visit.forward(request, inflate=True, below="count_tokens") as reply,
-                ):
-                    answer = loads_object(await upstream.read_all(self._visit.target.name, reply)) or {}
-                if reply.ok and (count := as_count(answer.get("input_tokens"))):
+                async with asyncio.timeout(COUNT_SECONDS), await visit.forward(body, inflate=True, path=path) as reply:
+                    answer = loads_object(await upstream.read_all(visit.target.name, reply)) or {}
+                if reply.ok and (count := as_count(answer.get("input_tokens") or answer.get("totalTokens"))):
                     return int(count * COUNT_MARGIN)
-        return min(self._prompt.estimate(counts), self._prompt.bound(counts)[0])
+        return min(self._prompt.estimate(counts, self._terms), self._prompt.bound(counts, self._terms)[0])
 
     def _renew_later(self) -> None:
         def renew() -> None:
@@ -163,7 +171,7 @@ class Meter:
 
     async def _send(self, cap: int | None) -> aiohttp.ClientResponse:
         changes = self._prompt.changes | self._wire.standing_edits(self._body)
-        if cap is not None:
+        if cap is not None and self._terms.can_cap:
             changes |= self._wire.capped(self._body, cap, self._visit.target.upstream.output_cap)
         self._sent_at = time.monotonic()
         try:
@@ -191,7 +199,7 @@ class Meter:
         tier = reply.tier if reply and reply.tier else self._terms.tier
         parts = [(self._body.model, usage), *(reply.side_calls if reply else ())]
         cost = sum(tariff.cost(used, tier) for model, used in parts if (tariff := self._tariff(model)))
-        marks = self._prompt.marks if usage.input and not estimated else ()
+        marks = self._prompt.marks(reply.id if reply else "") if usage.input and not estimated else ()
         failed = self.failed or self._sent_at is None
         total = sum((used for _, used in parts), Usage())
         settled = StepSettled(
@@ -218,7 +226,7 @@ class Meter:
             unseen = int((time.monotonic() - self._sent_at) * TOKENS_A_SECOND) + 1
             written = max(written, unseen, 0 if self._body.stream else UNSEEN_REPLY_TOKENS)
         most = next(cap for cap in (hold.output or None, self._terms.cap, written) if cap is not None)
-        read = self._counted or min(self._prompt.estimate(self._visit.state.counts), hold.input)
+        read = self._counted or min(self._prompt.estimate(self._visit.state.counts, self._terms), hold.input)
         known = (reply and reply.usage) or Usage(read)
         return replace(known, output=max(known.output, min(written, most))), True
 

@@ -1,6 +1,7 @@
 """A model request: admit, ask, judge the reply's calls, and ask again while every one of them is refused."""
 
 import asyncio
+from functools import partial
 
 import aiohttp
 
@@ -10,14 +11,15 @@ from runbrake.core.draft import Draft, Wait
 from runbrake.core.events import Answered, Stopped
 from runbrake.core.faults import Cause, Fault
 from runbrake.core.terms import Call
-from runbrake.relay import problems, upstream
+from runbrake.relay import clients, inference, problems, upstream
 from runbrake.relay.meter import Meter
-from runbrake.relay.replies import Replies, Streamed, Whole, pass_on_error
+from runbrake.relay.replies import Buffered, Replies, Streamed, Whole, pass_on_error
 from runbrake.relay.visit import Visit
 from runbrake.wire import history
-from runbrake.wire.base import Body, Format, Reply
+from runbrake.wire.base import Body, Format, Reply, Terms
 from runbrake.wire.conversation import Conversation
 from runbrake.wire.prompt import Prompt
+from runbrake.wire.text_actions import Actions
 
 REASK_PAUSES = (0.5, 2.0)
 """Seconds before each new try of a re-ask that failed. The agent's client retries its own requests."""
@@ -33,15 +35,27 @@ class _Stop(Exception):
 class ModelExchange:
     meter: Meter
 
-    def __init__(self, visit: Visit, wire: Format, default_model: str) -> None:
+    def __init__(self, visit: Visit, wire: Format, body: Body, terms: Terms) -> None:
         self.visit = visit
         self.wire = wire
-        self.body = Body(visit.plain_body(), default_model)
-        self.terms = wire.terms(self.body)
-        self.conversation = Conversation(wire, self.body)
+        self.body = body
+        self.terms = terms._replace(is_step=False) if clients.is_aside(visit.request.headers) else terms
+        self.agent = clients.sub_agent(visit.request.headers)
+        self.conversation = Conversation(wire, body)
         self.identity = self.conversation.identity()
+        self.lineage = inference.lineage_of(visit, self.conversation)
         self.withheld: list[history.Round] = []
         self.replies: Replies | None = None
+
+    @property
+    def is_main(self) -> bool:
+        """Only the main agent's steps answer the user, or start a turn."""
+        return self.terms.is_step and not self.agent
+
+    @property
+    def actions(self) -> Actions | None:
+        """A title or a summary may quote an action, and makes none."""
+        return Actions(rule.pattern) if (rule := self.policy.text_actions) and self.terms.is_step else None
 
     @property
     def policy(self) -> Policy:
@@ -49,14 +63,15 @@ class ModelExchange:
 
     async def run(self) -> None:
         visit = self.visit
-        visit.require_identity()
+        if self.lineage:
+            await inference.join(visit, self.conversation, self.lineage, take=self.terms.is_step)
         try:
             await self._admit()
             async with asyncio.timeout(visit.time_left(self.policy)):
                 await self._converse()
             return
         except upstream.Refused as refused:
-            await pass_on_error(visit, self.wire, refused)
+            await pass_on_error(visit, refused)
             return
         except _Stop as stop:
             stopped = stop.stopped
@@ -74,28 +89,42 @@ class ModelExchange:
             assert self.replies is not None
             judged = await self._settle_and_judge(reply)
             if not judged.all_refused:
+                await self._offer(judged, self.replies.shown)
                 await self.replies.deliver(judged.observations)
                 return
             self.withheld.append(judged)
             await self._admit()
             await self.replies.withhold(reply)
 
+    async def _offer(self, last: history.Round, shown: history.Shown) -> None:
+        if self.lineage or last.verdicts:
+            seen = history.as_delivered(self.wire, self.withheld, last, shown)
+            granted = self.actions.calls(seen.text) if self.actions and last.as_text else seen.calls
+            await inference.offer(self.visit, self.lineage, seen, granted)
+
     async def _admit(self) -> None:
-        self.meter = Meter(self.visit, self.wire, self.body, self.terms, reask=bool(self.withheld))
+        spoke = self.identity if self.is_main and self.conversation.ends_with_a_user() else ""
+        self.meter = Meter(self.visit, self.wire, self.body, self.terms, reask=bool(self.withheld), user_spoke=spoke)
         if stopped := await self.meter.open(self._prepare):
             raise _Stop(stopped)
 
     def _prepare(self, draft: Draft, policy: Policy) -> Prompt:
+        conversation = self.conversation
         if (loophole := self.wire.unenforceable(self.body)) and calls.guards_tools(policy):
             raise Fault(
                 Cause.UNENFORCEABLE, f"policy {policy.name!r} has tool rules, which cannot hold with {loophole}"
             )
         if self.visit.state.policy is None:  # this request's first decision: not a re-ask, nor a try after a wait
-            steps.reconcile_grants(draft, self.identity, self.conversation.answered_calls())
-            if text := policy.announce and wording.announcement(policy, self.visit.config.currency):
-                history.announce(draft, self.conversation, text)
-        edited = history.restore(self.conversation, draft.state, self.withheld)
-        return Prompt(self.body, edited or self.conversation.raw, edited is not None, self.terms.overhead)
+            answered = conversation.answered_calls() or (self.actions.answered(conversation) if self.actions else [])
+            results = {call_id: self.visit.quote(text) for call_id, text in conversation.parent_results().items()}
+            steps.reconcile_grants(draft, self.identity, answered, results)
+            if (
+                text := policy.announce
+                and self.terms.is_step
+                and wording.announcement(policy, self.visit.config.currency)
+            ):
+                history.announce(draft, conversation, text, may_be_a_pad=bool(self.actions))
+        return history.restore(conversation, draft.state, self.withheld)
 
     async def _ask(self) -> Reply | None:
         """None if the upstream sent something other than a reply, which the agent has been given."""
@@ -108,8 +137,10 @@ class ModelExchange:
                 start = await upstream.read_some(name, response)
                 streamed = not start.lstrip().startswith(b"{")
             if self.replies is None:
-                whole = Whole(self.visit, self.wire)
-                self.replies = Streamed(self.visit, self.wire, self.body, self._holds) if streamed else whole
+                stream = Buffered if self.actions and calls.guards_tools(self.policy) else Streamed
+                self.replies = (
+                    stream(self.visit, self.wire, self.body, self._holds) if streamed else Whole(self.visit, self.wire)
+                )
             elif streamed != isinstance(self.replies, Streamed):
                 raise Fault(Cause.UPSTREAM_FAILED, "the upstream streamed one reply to this request and not another")
             return await self.replies.read(response, start, self.meter)
@@ -134,7 +165,8 @@ class ModelExchange:
         return await self.meter.send()
 
     async def _settle_and_judge(self, reply: Reply) -> history.Round:
-        visit, asked = self.visit, self.wire.calls(reply.turn)
+        visit, asked = self.visit, self.wire.calls(reply.turn) if self.terms.can_cap else []
+        asked = asked or (self.actions.calls(self.wire.text(reply.turn)) if self.actions else [])
         counters = visit.counters() if asked else None
 
         def with_the_settlement(draft: Draft, cut: Stopped | None) -> history.Round | Stopped | Wait:
@@ -154,19 +186,31 @@ class ModelExchange:
         return judged
 
     def _judge(self, draft: Draft, reply: Reply, asked: list[Call], can_wait: bool) -> history.Round | Stopped | Wait:
-        source = calls.Source(self.meter.key, self.visit.quote, False, self.identity, self._earlier_result, can_wait)
+        assert self.replies is not None
+        as_text = bool(asked) and not self.wire.calls_in(reply.turn)
+        source = calls.Source(
+            self.meter.key,
+            self.visit.quote,
+            request=self.identity,
+            earlier_result=partial(self._earlier_result, as_text),
+            can_wait=can_wait,
+            agent=self.agent,
+            together=as_text,
+            recalls=not self.lineage or bool(self.conversation.parent),
+        )
         verdicts = calls.judge(draft, self.policy, asked, source)
         if not isinstance(verdicts, list):
             return verdicts
-        judged = history.Round(reply.turn, verdicts)
+        judged = history.Round(self.wire.as_history(self.body, reply.turn), verdicts, reply.id, as_text)
         if not judged.all_refused:
-            streamed = isinstance(self.replies, Streamed)
-            if edit := history.record(self.conversation, draft.state, self.withheld, judged, streamed):
-                draft.add(edit)
-            if reply.final and not draft.state.stop:
+            history.record(draft, self.conversation, self.withheld, judged, self.replies.shown)
+            if reply.final and not asked and self.is_main and not draft.state.stop:
                 draft.add(Answered())
         return judged
 
-    def _earlier_result(self, call: Call) -> str | None:
-        result = self.conversation.earlier_result(call)
+    def _earlier_result(self, as_text: bool, call: Call) -> str | None:
+        conversation, actions = self.conversation, self.actions
+        result = (
+            actions.earlier_result(conversation, call) if actions and as_text else conversation.earlier_result(call)
+        )
         return result and self.visit.redact(result)

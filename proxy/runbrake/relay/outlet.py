@@ -19,8 +19,8 @@ class Outlet:
         self.response: web.StreamResponse | None = None
         self._request = request
         self.begun = False
-        self.carries_events = False
-        """The response is a model's stream, read event by event, so an error event can join it."""
+        self.error_event: Callable[[Json], bytes] | None = None
+        """Set if the response is a model's stream, read event by event, so that an error can join it."""
         self._lock = asyncio.Lock()
         self._written_at = time.monotonic()
         self._pulse: asyncio.Task[None] | None = None
@@ -53,17 +53,17 @@ class Outlet:
             self._written_at = time.monotonic()
             await self.response.write(data)
 
-    def keep_alive(self, beat: bytes, needed: Callable[[], bool]) -> None:
+    def keep_alive(self, beat: Callable[[], bytes], needed: Callable[[], bool]) -> None:
         """From now on, fills each silence that is the proxy's own doing."""
         self._pulse = self._pulse or asyncio.create_task(self._beat(beat, needed))
 
-    async def _beat(self, beat: bytes, needed: Callable[[], bool]) -> None:
+    async def _beat(self, beat: Callable[[], bytes], needed: Callable[[], bool]) -> None:
         self._written_at = time.monotonic()
         while True:
             await asyncio.sleep(1)
             if needed() and time.monotonic() - self._written_at >= KEEP_ALIVE_SECONDS:
                 try:
-                    await self.write(beat)
+                    await self.write(beat())
                 except ConnectionError:
                     return
 

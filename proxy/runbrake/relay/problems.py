@@ -41,7 +41,7 @@ def answer(outlet: Outlet, problem: Problem, document: Json, refusal_status: int
 
 async def tell_model_client(outlet: Outlet, wire: Format, problem: Problem) -> None:
     outlet.stop_keep_alive()
-    if outlet.begun and outlet.carries_events:
-        await outlet.write(wire.error_event(wire.error(problem)))
+    if outlet.begun and outlet.error_event:
+        await outlet.write(outlet.error_event(wire.error(problem)))
     else:
         answer(outlet, problem, wire.error(problem), wire.stop_status)

@@ -2,6 +2,7 @@
 
 import asyncio
 import re
+from urllib.parse import unquote
 
 from runbrake.config.policy import Policy
 from runbrake.config.schema import route_fits
@@ -9,7 +10,7 @@ from runbrake.core import calls, limits
 from runbrake.core.draft import Draft
 from runbrake.core.events import Stopped
 from runbrake.core.faults import Cause, Fault
-from runbrake.relay import passthrough, problems, upstream
+from runbrake.relay import inference, passthrough, problems, upstream
 from runbrake.relay.meter import Meter
 from runbrake.relay.model import ModelExchange
 from runbrake.relay.visit import Visit
@@ -19,53 +20,75 @@ from runbrake.wire.base import Body, Format, Reply, Terms
 from runbrake.wire.chat import CHAT
 from runbrake.wire.chat_stream import read_usage
 from runbrake.wire.conversation import Conversation
-from runbrake.wire.documents import join_list, loads_object
+from runbrake.wire.documents import loads_object
+from runbrake.wire.gemini import GEMINI
 from runbrake.wire.prompt import Prompt
+from runbrake.wire.responses import RESPONSES
 
-_FREE_POSTS = re.compile(r".*/(moderations|responses/input_tokens|tokenize|detokenize|files|cancel|uploads(/.*)?)")
+COMPACTION_TOKENS = 20_000
+"""What a compaction is taken to write at most. Its request takes no cap."""
+_FREE_POSTS = re.compile(
+    r".*/(moderations|tokenize|detokenize|files|cancel|uploads(/.*)?|conversations(/.*)?)|.*:counttokens|/api/show"
+)
 _OTHER_MODEL_CALLS = re.compile(
-    r".*/(responses|responses/compact|completions|complete|api/chat|api/generate)"
+    r".*/(responses|completions|complete|interactions|api/chat|api/generate)"
     r"|.*(generatecontent|rawpredict|/invoke[^/]*|/converse[^/]*)"
 )
-_DEPLOYMENT = re.compile(r"/deployments/([^/]+)/")
+_MODEL_IN_PATH = re.compile(r"/(?:deployments|models|tunedModels)/([^/:]+)[/:]")
+_BY_PATH = [
+    (re.compile(r".*/chat/completions/?"), CHAT),
+    (re.compile(r".*/v1/messages(/.*)?"), ANTHROPIC),
+    (re.compile(r".*/responses(/.*)?"), RESPONSES),
+    (re.compile(r".*:(stream)?generatecontent"), GEMINI),
+]
+_STEP_PATHS = {CHAT: "/chat/completions", ANTHROPIC: "/messages", RESPONSES: "/responses", GEMINI: "generatecontent"}
 
 
 def format_for(kind: str | None, path: str) -> Format:
-    """The path decides before the kind, since many servers speak both formats."""
-    if re.search(r"/v1/messages(/|$)", path):
-        return ANTHROPIC
-    return ANTHROPIC if kind == "anthropic" and not path.endswith("/chat/completions") else CHAT
+    """The path decides before the kind, since many servers speak several formats."""
+    by_kind = ANTHROPIC if kind == "anthropic" else GEMINI if kind == "gemini" else CHAT
+    return next((wire for pattern, wire in _BY_PATH if pattern.fullmatch(path.lower())), by_kind)
 
 
 async def relay(visit: Visit, wire: Format) -> None:
     path, method = visit.target.path, visit.request.method
-    deployment = found[1] if (found := _DEPLOYMENT.search(visit.target.rest)) else ""
+    model = found[1] if (found := _MODEL_IN_PATH.search(unquote(visit.target.raw_path))) else ""
+    streams = path.endswith(":streamgeneratecontent")
     if method in ("GET", "HEAD", "OPTIONS", "DELETE") or _FREE_POSTS.fullmatch(path):
         await passthrough.relay(visit)
-    elif path.endswith("/messages" if wire is ANTHROPIC else "/chat/completions"):
-        await ModelExchange(visit, wire, deployment).run()
-    elif path.endswith("/messages/count_tokens"):
+    elif streams and visit.request.query.get("alt") != "sse":
+        await _unmetered(visit, wire, "a stream without `alt=sse`")
+    elif path.endswith(_STEP_PATHS[wire]):
+        body = Body(visit.plain_body(), model, streams)
+        if wire is RESPONSES and body.get("background"):
+            await _unmetered(visit, wire, "a request with `background`, whose reply it never sees")
+        else:
+            await ModelExchange(visit, wire, body, wire.terms(body)).run()
+    elif path.endswith("/responses/compact"):
+        terms = Terms(COMPACTION_TOKENS, COMPACTION_TOKENS, is_step=False, can_cap=False)
+        await ModelExchange(visit, wire, Body(visit.plain_body(), model), terms).run()
+    elif path.endswith(("/messages/count_tokens", "/responses/input_tokens")):
         await _count_tokens(visit, wire)
-    elif path.endswith("/embeddings"):
-        await _embed(visit, wire, deployment)
+    elif path.endswith(("/embeddings", ":embedcontent", ":batchembedcontents")):
+        await _embed(visit, wire, Body(visit.plain_body(), model))
     else:
-        await _unmetered(visit, wire)
+        await _unmetered(visit, wire, f"{method} {path[:100]!a}")
 
 
 async def _count_tokens(visit: Visit, wire: Format) -> None:
     """It is free, and counts the history that the model would see."""
-    body = Body(visit.plain_body())
-    conversation = Conversation(wire, body)
-    messages = await visit.decide(lambda draft: history.restore(conversation, draft.state))
-    await passthrough.relay(visit, body.changed({"messages": join_list(messages)}) if messages else None)
+    conversation = Conversation(wire, body := Body(visit.plain_body(), "any"))
+    if visit.config.trajectories.missing == "infer" and (lineage := inference.lineage_of(visit, conversation)):
+        await inference.join(visit, conversation, lineage, take=False)
+    changes = await visit.decide(lambda draft: history.restore(conversation, draft.state).changes)
+    await passthrough.relay(visit, body.changed(changes) if changes else None)
 
 
-async def _embed(visit: Visit, wire: Format, default_model: str) -> None:
-    body = Body(visit.plain_body(), default_model)
-    visit.require_identity()
-    meter = Meter(visit, wire, body, Terms(cap=0, is_step=False))
+async def _embed(visit: Visit, wire: Format, body: Body) -> None:
+    visit.is_identified()  # nothing ties an embedding to a run, so without an id it is a trajectory of its own
+    meter = Meter(visit, wire, body, Terms(cap=0, is_step=False, can_cap=False))
     try:
-        stopped = await meter.open(lambda _draft, _policy: Prompt(body, []))
+        stopped = await meter.open(lambda _draft, _policy: Prompt(body, [body.fields.get("input", b"")], {}))
         if not stopped:
             async with asyncio.timeout(visit.time_left(meter.policy)), await meter.send() as response:
                 data = await upstream.read_all(visit.target.name, response)
@@ -78,15 +101,15 @@ async def _embed(visit: Visit, wire: Format, default_model: str) -> None:
     await _tell(visit, wire, stopped)
 
 
-async def _unmetered(visit: Visit, wire: Format) -> None:
+async def _unmetered(visit: Visit, wire: Format, what: str) -> None:
     target, method = visit.target, visit.request.method
 
     def admit(draft: Draft) -> Stopped | None:
         policy = visit.policy(draft.state)
         allowed = any(route_fits(route, method, target.path) for route in target.upstream.unmetered)
         if not allowed and (draft.levels or _would_evade(policy, target.path)):
-            remedy = "Use Chat Completions or Messages, or list the route under this upstream's `unmetered`"
-            problem = f"runbrake cannot meter {method} {target.path[:100]!a}, so a limit or a budget would not hold"
+            remedy = "To let it pass uncounted, list the route under this upstream's `unmetered`"
+            problem = f"runbrake cannot meter {what}, so a limit or a budget would not hold"
             raise Fault(Cause.UNENFORCEABLE, f"{problem}. {remedy}")
         stopped = draft.state.policy and limits.for_any_request(policy.limits, draft.state, draft.now)
         return limits.stop(draft, stopped) if stopped else None

@@ -1,6 +1,7 @@
 """Reads a model's replies and gives the agent one response: whole, or streamed."""
 
 from collections.abc import Collection
+from functools import partial
 from typing import TypeAlias
 
 import aiohttp
@@ -12,22 +13,27 @@ from runbrake.relay.visit import Visit
 from runbrake.wire import sse
 from runbrake.wire.base import Body, Format, Holds, Reply
 from runbrake.wire.documents import Json, dumps, loads_object
+from runbrake.wire.history import Shown
 
 
-async def pass_on_error(visit: Visit, wire: Format, refused: upstream.Refused) -> None:
+async def pass_on_error(visit: Visit, refused: upstream.Refused) -> None:
     """The upstream's own reply; or its own words as an error event, if a stream has begun."""
-    response, data = refused.response, refused.data
-    visit.outlet.stop_keep_alive()
-    if not visit.outlet.begun:
-        visit.outlet.whole(response.status, visit.reply_headers(response, inflated=True), data)
-    elif (document := loads_object(data)) and document.get("error"):
-        await visit.outlet.write(wire.error_event(document))
+    response, data, outlet = refused.response, refused.data, visit.outlet
+    if visit.target.upstream.headers:  # providers quote a key that they refuse, and this one is not the agent's
+        data = visit.redact(data.decode("latin-1")).encode("latin-1")
+    outlet.stop_keep_alive()
+    if not outlet.begun:
+        outlet.whole(response.status, visit.reply_headers(response, inflated=True), data)
+    elif outlet.error_event and (document := loads_object(data)) and document.get("error"):
+        await outlet.write(outlet.error_event(document))
     else:
         raise Fault(Cause.UPSTREAM_FAILED, f"upstream {visit.target.name!r} answered a re-ask with {response.status}")
 
 
 class Whole:
     """The agent gets the last reply. Text in a withheld one led up to a call that never ran, so it stays hidden."""
+
+    shown: Shown = "thinking"
 
     def __init__(self, visit: Visit, wire: Format) -> None:
         self._visit = visit
@@ -42,8 +48,9 @@ class Whole:
         visit.outlet.whole(*self._head, data)
         self._document = loads_object(data) or {}
         meter.reply = self._wire.read_reply(self._document)
-        if meter.reply is None and self._document.get("error"):
+        if self._document.get("error") and not (meter.reply and meter.reply.usage):
             meter.unbilled()
+            return None
         return meter.reply
 
     async def withhold(self, reply: Reply) -> None:
@@ -57,15 +64,19 @@ class Whole:
 
 
 class Streamed:
+    """Text flows at once, and a re-ask continues the same stream."""
+
+    shown: Shown = "all"
+
     def __init__(self, visit: Visit, wire: Format, body: Body, holds: Holds) -> None:
         self._visit = visit
         self._wire = wire
         self._splicer = wire.splicer(body, holds)
-        visit.outlet.carries_events = True
+        visit.outlet.error_event = self._splicer.error_event
 
     async def read(self, response: aiohttp.ClientResponse, start: bytes, meter: Meter) -> Reply | None:
         visit, splicer, parser = self._visit, self._splicer, sse.Parser()
-        if not splicer.round:
+        if not splicer.round and not visit.outlet.begun:
             visit.outlet.stream(response.status, visit.reply_headers(response, inflated=True))
         broke_off = Fault(Cause.UPSTREAM_FAILED, f"upstream {visit.target.name!r} ended its stream early")
         try:
@@ -82,7 +93,7 @@ class Streamed:
         if reply.ended and not splicer.upstream_error:
             return reply
         meter.failed = not (
-            reply.turn.get("content") or self._wire.calls_in(reply.turn) or self._wire.has_thinking(reply.turn)
+            self._wire.text(reply.turn) or self._wire.calls_in(reply.turn) or self._wire.has_thinking(reply.turn)
         )
         if not splicer.upstream_error:
             raise broke_off
@@ -94,7 +105,7 @@ class Streamed:
         splicer, outlet = self._splicer, self._visit.outlet
         await outlet.write(b"".join([splicer.feed(event) for event in events if not splicer.upstream_error]))
         if splicer.holding:
-            outlet.keep_alive(self._wire.keep_alive, lambda: splicer.holding or splicer.round > 0)
+            outlet.keep_alive(splicer.keep_alive, lambda: splicer.holding or splicer.round > 0)
 
     async def withhold(self, reply: Reply) -> None:
         await self._visit.outlet.write(self._splicer.withhold(reply.usage.output if reply.usage else 0))
@@ -104,10 +115,37 @@ class Streamed:
         await self._visit.outlet.write(self._splicer.deliver(refused))
 
 
+class Buffered(Streamed):
+    """For actions in text. Any of the text may be a call, so all of a stream is held, and a refused one is dropped."""
+
+    shown: Shown = "nothing"
+
+    def __init__(self, visit: Visit, wire: Format, body: Body, holds: Holds) -> None:
+        super().__init__(visit, wire, body, holds)
+        self._new_splicer = partial(wire.splicer, body, holds)
+        self._held: list[bytes] = []
+        unstarted = self._new_splicer()
+        self._beat, visit.outlet.error_event = unstarted.keep_alive, unstarted.error_event
+
+    async def _feed(self, events: list[sse.Event]) -> None:
+        splicer = self._splicer
+        self._visit.outlet.keep_alive(self._beat, lambda: True)
+        self._held += [splicer.feed(event) for event in events if not splicer.upstream_error]
+        if splicer.upstream_error:
+            await self._visit.outlet.write(b"".join(self._held))
+
+    async def withhold(self, reply: Reply) -> None:
+        self._splicer, self._held = self._new_splicer(), []
+
+    async def deliver(self, refused: Collection[int]) -> None:
+        await self._visit.outlet.write(b"".join(self._held))
+        await super().deliver(refused)
+
+
 def _is_whole(last: sse.Event) -> bool:
     """Half an event would spoil the error event that follows it."""
     if last.data is None:
-        return not last.raw.strip()
+        return not last.raw.strip() or loads_object(last.raw) is not None
     return last.data.strip() == b"[DONE]" or loads_object(last.data) is not None
 
 

@@ -1,6 +1,7 @@
 """Where a request is going, and which trajectory it belongs to."""
 
 import re
+from collections.abc import Collection
 from dataclasses import dataclass
 from urllib.parse import unquote, urljoin
 
@@ -25,15 +26,23 @@ class Target:
     """`rest` as any server might understand it, for matching: see `normal_path`."""
 
     @property
-    def url(self) -> str:
-        base = self.upstream.url
-        return (base.rstrip("/") if self.rest.startswith("/") else base) + self.rest
+    def raw_path(self) -> str:
+        return self.rest.partition("?")[0]
+
+    def url_for(self, path: str = "", without: Collection[str] = ()) -> str:
+        """By default the request's own. `without` names query parameters to leave out."""
+        own_path, mark, query = self.rest.partition("?")
+        if without:
+            query = "&".join(pair for pair in query.split("&") if pair.partition("=")[0] not in without)
+            mark = "?" if query else ""
+        base, path = self.upstream.url, path or own_path
+        return (base.rstrip("/") if path else base) + path + mark + query
 
     def through_proxy(self, location: str) -> str:
         """A redirect within the upstream must lead the agent back here, not round the proxy."""
         base = self.upstream.url.rstrip("/")
         try:
-            absolute = urljoin(self.url, location)
+            absolute = urljoin(self.url_for(), location)
         except ValueError:
             return location
         rest = absolute.removeprefix(base)
@@ -66,6 +75,10 @@ def given_id(header: str, headers: CIMultiDictProxy[str], raw_path: str) -> str 
     found = _PATH.fullmatch(raw_path.partition("?")[0])
     in_path = unquote(found["id"]) if found and found["id"] is not None else None
     given = in_headers.pop() if in_headers else in_path
+    return checked_id(given)
+
+
+def checked_id(given: str | None) -> str | None:
     if given is not None and (not _ID.fullmatch(given) or given in (".", "..")):
         raise Fault(Cause.BAD_REQUEST, "a trajectory id must be 1 to 200 printable ASCII characters")
     return given

@@ -11,7 +11,7 @@ from runbrake.core import calls, endpoint, steps, wording
 from runbrake.core.draft import Draft, Wait
 from runbrake.core.events import Stopped
 from runbrake.core.terms import Call, Code
-from runbrake.relay import problems
+from runbrake.relay import clients, inference, problems
 from runbrake.relay.visit import Visit, new_key
 from runbrake.store.base import StoreError
 
@@ -35,13 +35,17 @@ class Ticket:
 
     async def admit(self) -> Refusal | None:
         visit, key = self._visit, new_key()
-        visit.require_identity()
+        if not visit.is_identified() and visit.state.policy is None:  # a batch is in its first call's trajectory
+            await inference.join_call(visit, self._call, self._resumes)
+        agent = clients.sub_agent(visit.request.headers)
         tried: list[tuple[str, bool]] = []
 
         def admission(draft: Draft, can_wait: bool) -> calls.Verdict | Stopped | Wait:
             self.policy = visit.open(draft)
             steps.charge_lapsed_holds(draft)
-            source = calls.Source(key, visit.quote, at_endpoint=True, can_wait=can_wait)
+            source = calls.Source(
+                key, visit.quote, at_endpoint=True, can_wait=can_wait, agent=agent, recalls=visit.identified
+            )
             verdict = endpoint.admit(draft, self.policy, self._call, source, self._resumes)
             granted = verdict.grant if isinstance(verdict, calls.Verdict) else ""
             tried[:] = [(granted, not granted.startswith(key))] if granted else []

@@ -1,14 +1,16 @@
 """The HTTP client, with every default that would change a request turned off."""
 
 import asyncio
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Iterator, Mapping
 from contextlib import contextmanager
 
 import aiohttp
 from multidict import CIMultiDict
 from yarl import URL
 
+from runbrake.config.schema import Upstream
 from runbrake.core.faults import Cause, Fault
+from runbrake.relay.access import Access
 
 CONNECT_SECONDS = 10
 SILENCE_SECONDS = 15 * 60
@@ -30,7 +32,8 @@ class Refused(Exception):
 
 
 class Client:
-    def __init__(self) -> None:
+    def __init__(self, upstreams: Mapping[str, Upstream]) -> None:
+        self.access = {name: Access(name, upstream) for name, upstream in upstreams.items()}
         self._session = aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=_IDLE_CONNECTION_SECONDS),
             cookie_jar=aiohttp.DummyCookieJar(),
@@ -52,6 +55,8 @@ class Client:
                 headers=headers,
                 data=body or None,
                 allow_redirects=False,
+                proxy=self.access[name].proxy,
+                ssl=self.access[name].tls,
                 auto_decompress=inflate,
             )
 
@@ -70,6 +75,10 @@ def _blaming(name: str) -> Iterator[None]:
         ) from None
     except aiohttp.ClientConnectorError as error:
         raise Unreached(Cause.UPSTREAM_FAILED, f"upstream {name!r} cannot be reached: {_why(error)}") from None
+    except aiohttp.ClientHttpProxyError as error:
+        raise Unreached(
+            Cause.UPSTREAM_FAILED, f"the outbound proxy answered {error.status} for upstream {name!r}"
+        ) from None
     except aiohttp.SocketTimeoutError:
         raise Fault(Cause.UPSTREAM_TIMEOUT, f"upstream {name!r} was silent for {SILENCE_SECONDS} s") from None
     except (aiohttp.ClientError, aiohttp.http.HttpProcessingError) as error:
@@ -78,6 +87,8 @@ def _blaming(name: str) -> Iterator[None]:
 
 
 def _why(error: aiohttp.ClientConnectorError) -> str:
+    if isinstance(error, aiohttp.ClientProxyConnectionError):
+        return "no connection to the outbound proxy"
     if isinstance(error, aiohttp.ClientSSLError):
         return "the TLS handshake failed, or its certificate is not trusted"
     if isinstance(error, aiohttp.ClientConnectorDNSError):

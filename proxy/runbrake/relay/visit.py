@@ -45,7 +45,7 @@ class Services:
     labels: dict[str, str]
     journal: Journal
     client: Client
-    on_unidentified: Callable[[], None]
+    on_unidentified: Callable[[bool], None]
     allow_on_store_error: bool
     chores: set[asyncio.Task[Any]] = field(default_factory=set)
     waiting: int = 0
@@ -100,15 +100,13 @@ class Visit:
     def plain_body(self) -> bytes:
         return inflate(self.body, self.request.headers.get("Content-Encoding", ""), MAX_BODY_BYTES)
 
-    def require_identity(self) -> None:
-        """For a request that is counted: with no id it is a trajectory of its own, which no limit can bound."""
-        if self.identified:
-            return
+    def is_identified(self) -> bool:
+        """For a request that is counted. If it names no trajectory, that is inferred, or the request is refused."""
         settings = self.config.trajectories
-        if settings.missing == "reject":
+        if not self.identified and settings.missing == "reject":
             how = f"send the header {settings.header}, or put /t/ID before /{self.target.name} in the base URL"
             raise Fault(Cause.BAD_REQUEST, f"the request has no trajectory id: {how}")
-        self.services.on_unidentified()
+        return self.identified
 
     def policy(self, state: State) -> Policy:
         policy = self.config.policy_named(state.policy)
@@ -127,7 +125,7 @@ class Visit:
 
         def find(state: State, now: float) -> list[budgets.Counter]:
             policy, labels = self.policy(state), self.services.labels
-            needed = required(policy) and not state.final_stop
+            needed = required(policy) and (policy.scope == "turn" or not state.final_stop)
             return budgets.counters(self.config.budgets, policy.name, labels, self.request.headers, now, needed)
 
         return find if self.config.budgets else None
@@ -176,21 +174,28 @@ class Visit:
 
     def redact(self, text: str) -> str:
         """Tools and error pages sometimes echo a request's credentials."""
-        for name, value in (*self.request.headers.items(), *self.request.query.items()):
+        for name, value in (*self.request.headers.items(), *self.request.query.items(), *self.own_headers().items()):
             if may_be_secret(name):
                 for secret in value.replace(";", " ").split():
                     if len(secret) >= _SHORTEST_SECRET:
                         text = text.replace(secret, "[redacted]")
         return text
 
-    async def forward(self, body: bytes | None = None, *, inflate: bool, below: str = "") -> aiohttp.ClientResponse:
-        """Sends the request on: as it came, or with another, uncompressed body, or to a path `below` its own."""
-        dropped = (self.config.trajectories.header.lower(), *(() if body is None else headers.OF_THE_BODY))
+    def own_headers(self) -> dict[str, str]:
+        return self.services.client.access[self.target.name].headers()
+
+    async def forward(self, body: bytes | None = None, *, inflate: bool, path: str = "") -> aiohttp.ClientResponse:
+        """Sends the request on: as it came, or with another, uncompressed body, or to another path of its upstream."""
+        own, target = self.own_headers(), self.target
+        # An agent's stand-in key must not go beside the real one, whichever header each is in.
+        replaces_key = any(name.lower() in headers.CREDENTIALS for name in own)
+        dropped = [self.config.trajectories.header.lower(), *map(str.lower, own)]
+        dropped += (*(headers.CREDENTIALS if replaces_key else ()), *(() if body is None else headers.OF_THE_BODY))
         outgoing = headers.crossing(self.request.headers, dropped)
+        outgoing.update(own)
+        unwanted = {"key"} if replaces_key and target.upstream.kind == "gemini" else set()
+        url = target.url_for(path, without=unwanted | ({"alt"} if path else set()))
         data = self.body if body is None else body
-        target = self.target
-        path, mark, query = target.url.partition("?")
-        url = f"{path.rstrip('/')}/{below}{mark}{query}" if below else target.url
         return await self.services.client.send(target.name, self.request.method, url, outgoing, data, inflate=inflate)
 
     def reply_headers(self, response: aiohttp.ClientResponse, *, inflated: bool) -> CIMultiDict[str]:

@@ -11,6 +11,7 @@ from runbrake.core.ledger import Spend
 
 PATIENCE = 1.5
 """Seconds that one request waits for the store in all."""
+MAX_NOTES = 1000
 
 
 class StoreError(Fault):
@@ -71,7 +72,7 @@ def counter_expiry(key: str) -> float:
 
 
 class Store(ABC):
-    """One tenant's view of a store. Every write may be repeated, and every method raises StoreError on a failure."""
+    """One tenant's view of a store. A write to a log or the books may be repeated. Every failure is a StoreError."""
 
     shared: ClassVar[bool]
     """Whether replicas on other machines can use it too."""
@@ -88,6 +89,18 @@ class Store(ABC):
     @abstractmethod
     async def due(self, now: float, limit: int) -> list[str]:
         """Trajectories whose `due` time has come. A store may take several calls to find them all."""
+
+    # The index for inference: under each key, a list of at most MAX_NOTES values, newest first
+
+    @abstractmethod
+    async def note(self, entries: Sequence[tuple[str, str]], expires: float) -> None: ...
+
+    @abstractmethod
+    async def notes(self, key: str, limit: int) -> list[str]: ...
+
+    @abstractmethod
+    async def take_note(self, key: str) -> str | None:
+        """Removes and returns the newest value, which no other caller then gets."""
 
     # The books
 

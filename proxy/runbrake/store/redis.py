@@ -22,6 +22,7 @@ from runbrake.core.budgets import Level
 from runbrake.core.ledger import Spend
 from runbrake.store import redis_scripts as scripts
 from runbrake.store.base import (
+    MAX_NOTES,
     Entry,
     Head,
     Hold,
@@ -113,6 +114,22 @@ class RedisStore(Store):
             self._next_due[number] = min([self._next_due[number], *times.values()])
             found += [trajectory for trajectory, at in times.items() if at <= now]
         return found[:limit]
+
+    def _note_key(self, key: str) -> str:
+        return f"{_PREFIX}:note:{self._tenant}:{key}"
+
+    async def note(self, entries: Sequence[tuple[str, str]], expires: float) -> None:
+        until = _milliseconds(expires)
+        await asyncio.gather(
+            *(self._script(scripts.NOTE, [self._note_key(key)], value, MAX_NOTES, until) for key, value in entries)
+        )
+
+    async def notes(self, key: str, limit: int) -> list[str]:
+        return [value.decode() for value in await self._command("LRANGE", self._note_key(key), 0, limit - 1)]
+
+    async def take_note(self, key: str) -> str | None:
+        value = await self._command("LPOP", self._note_key(key))
+        return value.decode() if value else None
 
     async def levels(self, keys: Sequence[str]) -> list[Level]:
         return [

@@ -1,4 +1,4 @@
-"""The Redis store's Lua. Each script may be run twice, and names all its keys, which share a hash slot.
+"""The Redis store's Lua. Each script names all its keys, which share a hash slot, and all but NOTE may be run twice.
 
 Lua's numbers are doubles, so amounts travel as text and Redis does the sums.
 """
@@ -20,6 +20,12 @@ if expires_at ~= '' then
   end
 end
 return false
+"""
+
+NOTE = """
+redis.call('LPUSH', KEYS[1], ARGV[1])
+redis.call('LTRIM', KEYS[1], 0, ARGV[2] - 1)
+redis.call('PEXPIREAT', KEYS[1], ARGV[3])
 """
 
 _BOOKS = """

@@ -15,7 +15,7 @@ from typing import Self, TypeVar
 from runbrake.core.budgets import Level
 from runbrake.core.ledger import Spend
 from runbrake.store import sqlite_books
-from runbrake.store.base import PATIENCE, Entry, Head, Hold, Missed, Store, Stored, StoreError, Times
+from runbrake.store.base import MAX_NOTES, PATIENCE, Entry, Head, Hold, Missed, Store, Stored, StoreError, Times
 
 T = TypeVar("T")
 _APPLICATION_ID = 0x52424B31
@@ -30,6 +30,9 @@ _SCHEMA = (
     """CREATE TABLE records (
         trajectory INTEGER NOT NULL REFERENCES trajectories ON DELETE CASCADE,
         position INTEGER NOT NULL, token TEXT NOT NULL, data BLOB NOT NULL, PRIMARY KEY (trajectory, position))""",
+    "CREATE TABLE notes (number INTEGER PRIMARY KEY, tenant TEXT, key TEXT, value TEXT, expires REAL)",
+    "CREATE INDEX notes_key ON notes (tenant, key)",
+    "CREATE INDEX notes_expires ON notes (expires)",
     *sqlite_books.SCHEMA,
     f"PRAGMA application_id = {_APPLICATION_ID}",
     f"PRAGMA user_version = {_VERSION}",
@@ -132,6 +135,30 @@ class SqliteStore(Store):
         query = "SELECT id FROM trajectories WHERE tenant = ? AND due <= ? ORDER BY due LIMIT ?"
         return await self._patiently(lambda: [row[0] for row in self._db.execute(query, (self._tenant, now, limit))])
 
+    def _notes(self, key: str, limit: int, offset: int = 0) -> list[tuple[int, str]]:
+        query = "SELECT number, value FROM notes WHERE tenant = ? AND key = ? ORDER BY number DESC LIMIT ? OFFSET ?"
+        return self._db.execute(query, (self._tenant, key, limit, offset)).fetchall()
+
+    def _drop_note(self, key: str, offset: int) -> str | None:
+        for number, value in self._notes(key, 1, offset):
+            self._db.execute("DELETE FROM notes WHERE number = ?", (number,))
+            return value
+        return None
+
+    async def note(self, entries: Sequence[tuple[str, str]], expires: float) -> None:
+        def work() -> None:
+            for key, value in entries:
+                self._db.execute("INSERT INTO notes VALUES (NULL, ?, ?, ?, ?)", (self._tenant, key, value, expires))
+                self._drop_note(key, MAX_NOTES)
+
+        await self._transact(work)
+
+    async def notes(self, key: str, limit: int) -> list[str]:
+        return await self._patiently(lambda: [value for _, value in self._notes(key, limit)])
+
+    async def take_note(self, key: str) -> str | None:
+        return await self._transact(lambda: self._drop_note(key, 0))
+
     async def levels(self, keys: Sequence[str]) -> list[Level]:
         return await self._patiently(lambda: [self._books.level(key) for key in keys])
 
@@ -156,7 +183,7 @@ class SqliteStore(Store):
     async def prune(self, now: float) -> None:
         def delete() -> int:
             deleted = 0
-            for table in ("trajectories", *sqlite_books.EXPIRING):
+            for table in ("trajectories", "notes", *sqlite_books.EXPIRING):
                 expired = f"SELECT rowid FROM {table} WHERE expires <= ? LIMIT {_PRUNE_BATCH}"
                 deleted += self._db.execute(f"DELETE FROM {table} WHERE rowid IN ({expired})", (now,)).rowcount
             return deleted

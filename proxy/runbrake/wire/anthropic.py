@@ -3,9 +3,20 @@
 from collections.abc import Collection, Sequence
 
 from runbrake.core.terms import Call
-from runbrake.wire import sse
 from runbrake.wire.anthropic_stream import AnthropicSplicer, is_call, make_reply
-from runbrake.wire.base import Body, Format, Holds, Problem, Reply, Splicer, Terms, parts_of, tier_in
+from runbrake.wire.base import (
+    Body,
+    Format,
+    Holds,
+    Problem,
+    Reply,
+    Splicer,
+    Terms,
+    earlier_output,
+    parts_of,
+    tier_in,
+    with_more_output,
+)
 from runbrake.wire.documents import Json, Raw, as_count, as_object, as_text, canonical, dumps, join_object
 
 LEAST_THINKING = 1024
@@ -35,10 +46,6 @@ def _is_thinking(block: Json) -> bool:
 
 class Anthropic(Format):
     stop_status = 402  # Claude Code answers a 400 by trying other models
-    keep_alive = sse.encode({"type": "ping"}, "ping")
-
-    def standing_edits(self, body: Body) -> dict[str, Raw]:
-        return {}
 
     def terms(self, body: Body) -> Terms:
         hour = b"cache_control" in body.data and b'"1h"' in body.data
@@ -57,22 +64,17 @@ class Anthropic(Format):
             changes["thinking"] = dumps(lowered if cap > LEAST_THINKING else {"type": "disabled"})
         return changes
 
-    def count_request(self, body: Body, changes: dict[str, Raw]) -> bytes | None:
-        return join_object({key: value for key, value in (body.fields | changes).items() if key in _COUNTED})
-
-    def unenforceable(self, body: Body) -> str | None:
-        return None
+    def count_request(self, body: Body, changes: dict[str, Raw], path: str) -> tuple[str, bytes] | None:
+        fields = {key: value for key, value in (body.fields | changes).items() if key in _COUNTED}
+        return f"{path}/count_tokens", join_object(fields)
 
     def read_reply(self, document: Json) -> Reply | None:
         return make_reply(document) if isinstance(document.get("content"), list) else None
 
     def rebuild_reply(self, document: Json, refused: Collection[int], earlier: Sequence[Reply]) -> Json:
-        dropped = [call for at, call in enumerate(self.calls_in(document)) if at in refused]
-        blocks = [block for block in parts_of(document) if not any(block is call for call in dropped)]
         thinking = [block for reply in earlier for block in parts_of(reply.turn) if _is_thinking(block)]
-        usage = as_object(document.get("usage"))
-        output = as_count(usage.get("output_tokens")) + sum(reply.usage.output for reply in earlier if reply.usage)
-        return document | {"content": thinking + blocks, "usage": usage | {"output_tokens": output}}
+        content = thinking + self.without_calls(parts_of(document), is_call, refused)
+        return with_more_output(document | {"content": content}, "usage", ("output_tokens",), earlier_output(earlier))
 
     def splicer(self, body: Body, holds: Holds) -> Splicer:
         return AnthropicSplicer(holds)
@@ -80,9 +82,6 @@ class Anthropic(Format):
     def error(self, problem: Problem) -> Json:
         kind = _ERROR_TYPES.get(problem.status, "invalid_request_error" if (problem.status or 0) < 500 else "api_error")
         return {"type": "error", "error": {"type": kind, "message": problem.message}, "runbrake": problem.details}
-
-    def error_event(self, document: Json) -> bytes:
-        return sse.encode(document, "error")
 
     def calls_in(self, turn: Json) -> list[Json]:
         return [block for block in parts_of(turn) if is_call(block)]
@@ -100,8 +99,8 @@ class Anthropic(Format):
     def result_id(self, result: Json) -> str:
         return as_text(result.get("tool_use_id"))
 
-    def observation(self, call_id: str, text: str) -> Json:
-        return {"type": "tool_result", "tool_use_id": call_id, "content": text, "is_error": True}
+    def observation(self, call: Json, text: str) -> Json:
+        return {"type": "tool_result", "tool_use_id": call["id"], "content": text, "is_error": True}
 
     def with_results(self, messages: list[Json], results: list[Json]) -> list[Json]:
         others = [block for message in messages for block in parts_of(message) if block.get("type") != "tool_result"]

@@ -117,12 +117,14 @@ class AnthropicSplicer(Splicer):
     def deliver(self, refused: Collection[int]) -> bytes:
         return self._flush([self._calls[at] for at in refused], closing=True)
 
-    def withhold(self, output: int) -> bytes:
-        passed = self._flush(self._calls, closing=False)
-        self.earlier_output += output
-        self.round += 1
-        self._start_round()
-        return passed
+    def _withhold(self) -> bytes:
+        return self._flush(self._calls, closing=False)
+
+    def keep_alive(self) -> bytes:
+        return sse.encode({"type": "ping"}, "ping")
+
+    def error_event(self, document: Json) -> bytes:
+        return sse.encode(document, "error")
 
     def _flush(self, dropped: Collection[int | None], closing: bool) -> bytes:
         queue, self._queue = self._queue, []

@@ -3,12 +3,25 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import count
 from typing import ClassVar, NamedTuple
 
 from runbrake.core.faults import Cause, Fault
 from runbrake.core.terms import Call, Usage
 from runbrake.wire import sse
-from runbrake.wire.documents import Json, Raw, as_objects, as_text, join_object, loads, split_object
+from runbrake.wire.documents import (
+    Json,
+    Raw,
+    as_count,
+    as_object,
+    as_objects,
+    as_text,
+    join_list,
+    join_object,
+    loads,
+    split_list,
+    split_object,
+)
 
 MAX_CAP = 10**9
 Holds = Callable[[str], bool]
@@ -32,6 +45,19 @@ class Reply:
     tier: Mapping[str, str] = field(default_factory=dict)
     side_calls: Sequence[tuple[str, Usage]] = ()
     """Work that `usage` leaves out, such as a compaction, each with its model if that is another."""
+    id: str = ""
+    """Its id, if the provider keeps the history and a later request can continue from it."""
+
+
+def earlier_output(replies: Sequence[Reply]) -> int:
+    return sum(reply.usage.output for reply in replies if reply.usage)
+
+
+def with_more_output(document: Json, key: str, counts: tuple[str, ...], tokens: int) -> Json:
+    """Clients size their context by the input, so they are told the last call's, and the output of all."""
+    usage = as_object(document.get(key))
+    sums = {name: as_count(usage[name]) + tokens for name in counts if name in usage}
+    return document | {key: usage | sums} if sums else document
 
 
 class Terms(NamedTuple):
@@ -48,7 +74,10 @@ class Terms(NamedTuple):
     """Hosted searches that the reply will not report."""
     overhead: int = 0
     """Input tokens that the provider adds."""
+    unseen_input: bool = False
+    """The provider adds input of any size, which it has stored."""
     is_step: bool = True
+    can_cap: bool = True
 
 
 def tier_in(get: Callable[[str], object]) -> dict[str, str]:
@@ -68,18 +97,19 @@ class Problem(NamedTuple):
 class Body:
     """A metered request, parsed no further than needed."""
 
-    def __init__(self, data: bytes, default_model: str = "") -> None:
+    def __init__(self, data: bytes, default_model: str = "", stream: bool = False) -> None:
+        """The defaults come from the path."""
         self.data = data
         try:
             self.fields = split_object(data)
         except ValueError as error:
             raise Fault(Cause.BAD_REQUEST, f"the body is not a JSON object: {error}") from None
-        self.model = as_text(self.get("model")) or default_model
+        self.model = (as_text(self.get("model")) or default_model).removeprefix("models/")
         if not self.model:
             raise Fault(Cause.BAD_REQUEST, "`model` must be a model's name")
         if not isinstance(self.get("stream"), bool | None):
             raise Fault(Cause.BAD_REQUEST, "`stream` must be true or false")
-        self.stream = bool(self.get("stream"))
+        self.stream = stream or bool(self.get("stream"))
         if bytes(memoryview(self.fields.get("tools", b"null"))[:1]) not in (b"[", b"n"):
             raise Fault(Cause.BAD_REQUEST, "`tools` must be a list")
 
@@ -90,15 +120,18 @@ class Body:
             raise Fault(Cause.BAD_REQUEST, f"`{key}` is not valid JSON: {error}") from None
 
     def cap(self, key: str) -> int | None:
-        """Some servers take a negative cap for none."""
-        value = self.get(key)
-        if isinstance(value, bool) or not isinstance(value, int | float | None) or (value or 0) % 1:
-            raise Fault(Cause.BAD_REQUEST, f"`{key}` must be a whole number")
-        return None if value is None or value < 0 else int(min(value, MAX_CAP))
+        return read_cap(key, self.get(key))
 
     def changed(self, changes: dict[str, Raw]) -> bytes:
         """With no changes, the very bytes that came."""
         return join_object(self.fields | changes) if changes else self.data
+
+
+def read_cap(key: str, value: object) -> int | None:
+    """Some servers take a negative cap for none."""
+    if isinstance(value, bool) or not isinstance(value, int | float | None) or (value or 0) % 1:
+        raise Fault(Cause.BAD_REQUEST, f"`{key}` must be a whole number")
+    return None if value is None or value < 0 else int(min(value, MAX_CAP))
 
 
 class Splicer(ABC):
@@ -130,20 +163,55 @@ class Splicer(ABC):
     def deliver(self, refused: Collection[int]) -> bytes:
         """All that was kept back, less the refused calls."""
 
-    @abstractmethod
     def withhold(self, output: int) -> bytes:
         """What was kept back, less every call and the closing events. Starts the next round."""
+        passed = self._withhold()
+        self.earlier_output += output
+        self.round += 1
+        self._start_round()
+        return passed
+
+    @abstractmethod
+    def _withhold(self) -> bytes: ...
+
+    @abstractmethod
+    def _start_round(self) -> None: ...
+
+    def keep_alive(self) -> bytes:
+        return b": keep-alive\n\n"
+
+    def error_event(self, document: Json) -> bytes:
+        return sse.encode(document)
 
 
 class Format(ABC):
     stop_status: ClassVar[int]
-    keep_alive: ClassVar[bytes]
+    history_key: ClassVar[str] = "messages"
+    parent_key: ClassVar[str] = ""
+    """The field that names the reply which a request continues, if the provider can keep the history."""
+    call_id_key: ClassVar[str] = "id"
+    """Empty if a call needs no id."""
 
     # Requests and replies
 
-    @abstractmethod
+    def messages(self, body: Body) -> list[Raw]:
+        """The history, a message each. A turn has the role `assistant`."""
+        try:
+            messages = split_list(body.fields.get(self.history_key, b"null"))
+        except ValueError:
+            messages = []
+        if not messages:
+            raise Fault(Cause.BAD_REQUEST, f"`{self.history_key}` must be a list of at least one message")
+        if (odd := next((at for at, raw in enumerate(messages) if memoryview(raw)[0] != ord("{")), None)) is not None:
+            raise Fault(Cause.BAD_REQUEST, f"`{self.history_key}[{odd}]` must be an object with a `role`")
+        return messages
+
+    def join(self, messages: list[Raw]) -> bytes:
+        return join_list(messages)
+
     def standing_edits(self, body: Body) -> dict[str, Raw]:
         """Fields to change in every request."""
+        return {}
 
     @abstractmethod
     def terms(self, body: Body) -> Terms: ...
@@ -152,13 +220,17 @@ class Format(ABC):
     def capped(self, body: Body, cap: int, preferred_key: str) -> dict[str, Raw]:
         """Fields to change, so that the model writes at most `cap` tokens."""
 
-    def count_request(self, body: Body, changes: dict[str, Raw]) -> bytes | None:
-        """The body for the provider's token count, if it has one."""
+    def count_request(self, body: Body, changes: dict[str, Raw], path: str) -> tuple[str, bytes] | None:
+        """The path and the body for the provider's token count, if it has one."""
         return None
 
-    @abstractmethod
     def unenforceable(self, body: Body) -> str | None:
         """What in this request would let a tool call pass unjudged."""
+        return None
+
+    def as_history(self, body: Body, turn: Json) -> Json:
+        """A reply's turn, as it can be sent back with this request."""
+        return turn
 
     @abstractmethod
     def read_reply(self, document: Json) -> Reply | None:
@@ -177,10 +249,28 @@ class Format(ABC):
     @abstractmethod
     def error(self, problem: Problem) -> Json: ...
 
-    @abstractmethod
-    def error_event(self, document: Json) -> bytes: ...
-
     # Messages. A call and a result are each an object in the format's own form.
+
+    def text(self, holder: Json) -> str:
+        """The text of a message or a result."""
+        return text_of(holder)
+
+    def user_message(self, text: str) -> Json:
+        return {"role": "user", "content": text}
+
+    def is_blank(self, turn: Json) -> bool:
+        """A reply may be empty where a turn in a request may not."""
+        return turn.get("content") == []
+
+    def with_id(self, call: Json, suffix: str) -> Json:
+        """A result needs an id to answer."""
+        key = self.call_id_key
+        return call if not key or as_text(call.get(key)) else call | {key: f"runbrake_{suffix}"}
+
+    @staticmethod
+    def without_calls(parts: list[Json], is_call: Callable[[Json], bool], refused: Collection[int]) -> list[Json]:
+        places = count()
+        return [part for part in parts if not is_call(part) or next(places) not in refused]
 
     @abstractmethod
     def calls_in(self, turn: Json) -> list[Json]: ...
@@ -199,7 +289,7 @@ class Format(ABC):
     def result_id(self, result: Json) -> str: ...
 
     @abstractmethod
-    def observation(self, call_id: str, text: str) -> Json:
+    def observation(self, call: Json, text: str) -> Json:
         """The result of a refused call."""
 
     @abstractmethod

@@ -3,8 +3,7 @@
 from collections.abc import Collection, Sequence
 
 from runbrake.core.terms import Call
-from runbrake.wire import sse
-from runbrake.wire.base import Body, Format, Holds, Problem, Reply, Splicer, Terms, parts_of, tier_in
+from runbrake.wire.base import Body, Format, Holds, Problem, Reply, Splicer, Terms, earlier_output, parts_of, tier_in
 from runbrake.wire.chat_stream import ChatSplicer, first_choice, make_reply, wants_usage, with_output_added
 from runbrake.wire.documents import (
     Json,
@@ -24,7 +23,6 @@ _THINKING = ("reasoning", "reasoning_content", "reasoning_details", "thinking_bl
 
 class Chat(Format):
     stop_status = 400  # Codex retries 402, 403 and 422
-    keep_alive = b": keep-alive\n\n"
 
     def standing_edits(self, body: Body) -> dict[str, Raw]:
         if not body.stream or wants_usage(body):
@@ -60,7 +58,7 @@ class Chat(Format):
             message["tool_calls"] = [call for at, call in enumerate(self.calls_in(message)) if at not in refused]
         for reply in reversed(earlier):
             message |= {key: reply.turn[key] for key in _THINKING if key in reply.turn and not message.get(key)}
-        return with_output_added(document, sum(reply.usage.output for reply in earlier if reply.usage))
+        return with_output_added(document, earlier_output(earlier))
 
     def splicer(self, body: Body, holds: Holds) -> Splicer:
         return ChatSplicer(holds, wants_usage(body))
@@ -72,9 +70,6 @@ class Chat(Format):
             kind = "invalid_request_error" if problem.status < 500 else "server_error"
         error = {"message": problem.message, "type": kind, "code": problem.code, "param": None}
         return {"error": error, "runbrake": problem.details}
-
-    def error_event(self, document: Json) -> bytes:
-        return sse.encode(document)
 
     def calls_in(self, turn: Json) -> list[Json]:
         return as_objects(turn.get("tool_calls"))
@@ -94,8 +89,8 @@ class Chat(Format):
     def result_id(self, result: Json) -> str:
         return as_text(result.get("tool_call_id"))
 
-    def observation(self, call_id: str, text: str) -> Json:
-        return {"role": "tool", "tool_call_id": call_id, "content": text}
+    def observation(self, call: Json, text: str) -> Json:
+        return {"role": "tool", "tool_call_id": call["id"], "content": text}
 
     def with_results(self, messages: list[Json], results: list[Json]) -> list[Json]:
         return results

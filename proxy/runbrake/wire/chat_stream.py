@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from runbrake.core.terms import Usage
 from runbrake.wire import sse
-from runbrake.wire.base import Body, Holds, Reply, Splicer, tier_in
+from runbrake.wire.base import Body, Holds, Reply, Splicer, tier_in, with_more_output
 from runbrake.wire.documents import (
     Growing,
     Json,
@@ -59,9 +59,7 @@ def make_reply(message: Json, finish_reason: object, document: Json) -> Reply:
 
 
 def with_output_added(document: Json, tokens: int) -> Json:
-    usage = as_object(document.get("usage"))
-    sums = {key: as_count(usage[key]) + tokens for key in ("completion_tokens", "total_tokens") if key in usage}
-    return document | {"usage": usage | sums} if sums else document
+    return with_more_output(document, "usage", ("completion_tokens", "total_tokens"), tokens)
 
 
 @dataclass
@@ -141,7 +139,7 @@ class ChatSplicer(Splicer):
         if document is None:
             self._ended |= (event.data or b"").startswith(b"[DONE]")
             self._queue.append(_Chunk(event))
-        elif document.get("error"):
+        elif document.get("error") or document.get("object") == "error":
             self.upstream_error = True
             return event.raw
         else:
@@ -188,12 +186,8 @@ class ChatSplicer(Splicer):
     def deliver(self, refused: Collection[int]) -> bytes:
         return self._flush(refused, closing=True)
 
-    def withhold(self, output: int) -> bytes:
-        passed = self._flush(range(len(self._calls)), closing=False)
-        self.earlier_output += output
-        self.round += 1
-        self._start_round()
-        return passed
+    def _withhold(self) -> bytes:
+        return self._flush(range(len(self._calls)), closing=False)
 
     def _index_for(self, call: int) -> int:
         """Indexes run on from those that the client has seen, which need not have started at 0."""

@@ -1,101 +1,126 @@
 """A request's messages, read lazily: a step costs the same however long the history is."""
 
+import re
 from collections.abc import Iterator
 from itertools import takewhile
 
 from runbrake.core.faults import Cause, Fault
 from runbrake.core.terms import Call, digest
 from runbrake.wire.base import Body, Format, text_of
-from runbrake.wire.documents import Json, Raw, loads_object, split_list
+from runbrake.wire.documents import Json, Raw, as_text, canonical, loads_object
+from runbrake.wire.media import media_in
 
-_TRUSTED_ID = 20
-"""A call id of this length names its call. A shorter one, like `call_0`, may be used again."""
+_RANDOM_RUN = re.compile(r"[0-9A-Za-z-]{20,}")
+_INSTRUCTIONS = ("system", "instructions", "systemInstruction", "system_instruction", "user", "safety_identifier")
 
 
 class Conversation:
     def __init__(self, wire: Format, body: Body) -> None:
         self.wire = wire
-        self._body = body
-        try:
-            self.raw: list[Raw] = split_list(body.fields.get("messages", b"null"))
-        except ValueError:
-            self.raw = []
-        if not self.raw:
-            raise Fault(Cause.BAD_REQUEST, "`messages` must be a list of at least one message")
-        if (odd := next((at for at, raw in enumerate(self.raw) if memoryview(raw)[0] != ord("{")), None)) is not None:
-            raise Fault(Cause.BAD_REQUEST, f"`messages[{odd}]` must be an object with a `role`")
+        self.body = body
+        self.raw: list[Raw] = wire.messages(body)
+        self.parent = as_text(body.get(wire.parent_key))
+        """The reply that it continues, if the provider keeps the history."""
         self._parsed: dict[int, Json] = {}
-        self.last_turn = next((at for at in reversed(range(len(self))) if self.role(at) == "assistant"), None)
+        self.last_turn = next(self._turns_backwards(), None)
 
     def __len__(self) -> int:
         return len(self.raw)
 
     def __getitem__(self, at: int) -> Json:
         if at not in self._parsed:
-            message = loads_object(self.raw[at])
+            message, key = loads_object(self.raw[at]), self.wire.history_key
             if message is None or not isinstance(message.get("role"), str):
-                raise Fault(Cause.BAD_REQUEST, f"`messages[{at}]` must be an object with a `role`")
+                raise Fault(Cause.BAD_REQUEST, f"`{key}[{at}]` must be an object with a `role`")
             if not isinstance(message.get("content"), str | list | dict | None):
-                raise Fault(Cause.BAD_REQUEST, f"`messages[{at}].content` must be text or a list")
+                raise Fault(Cause.BAD_REQUEST, f"`{key}[{at}].content` must be text or a list")
             self._parsed[at] = message
         return self._parsed[at]
 
     def role(self, at: int) -> str:
         return str(self[at]["role"])
 
+    def text(self, at: int) -> str:
+        return self.wire.text(self[at])
+
+    def media(self, at: int) -> str:
+        """A digest of a message's images and files, if it has any."""
+        found = [canonical({k: v for k, v in part.items() if k != "cache_control"}) for _, part in media_in(self[at])]
+        return digest(*found) if found else ""
+
     def turns(self) -> Iterator[int]:
         return (at for at in range(len(self)) if self.role(at) == "assistant")
+
+    def _turns_backwards(self) -> Iterator[int]:
+        return (at for at in reversed(range(len(self))) if self.role(at) == "assistant")
+
+    def _before(self, at: int) -> int | None:
+        """System entries come and go, so they are passed over."""
+        return next((each for each in reversed(range(at)) if self.role(each) not in ("system", "developer")), None)
 
     def prompt(self) -> int | None:
         """Where the first user message is."""
         at = next((at for at in range(len(self)) if self.role(at) == "user"), None)
-        return None if at is None or self.wire.results_in(self[at]) else at
+        return None if at is None or self.parent or self.wire.results_in(self[at]) else at
+
+    def ends_with_a_user(self) -> bool:
+        last = self._before(len(self))
+        return (
+            last is not None
+            and self.role(last) == "user"
+            and bool(self.text(last) or not self.wire.results_in(self[last]))
+        )
 
     def answers_to(self, turn: int) -> list[Json]:
-        """The messages right after a turn that hold results."""
+        """The messages right after a turn that hold results. Turn -1 is the parent's."""
         return list(takewhile(self.wire.results_in, (self[at] for at in range(turn + 1, len(self)))))
 
     def results_of(self, turn: int) -> list[Json]:
         return [result for message in self.answers_to(turn) for result in self.wire.results_in(message)]
 
     def answered_calls(self) -> list[Call]:
-        """The calls of the last turn, if results follow it."""
-        if self.last_turn is None or not self.answers_to(self.last_turn):
-            return []
-        return self.wire.calls(self[self.last_turn])
+        """The calls of the last turn, if results follow it. Of a parent's calls only the ids are known."""
+        if self.last_turn is None:
+            return [Call(call_id, "", "") for call_id in self.parent_results()]
+        return self.wire.calls(self[self.last_turn]) if self.answers_to(self.last_turn) else []
+
+    def parent_results(self) -> dict[str, str]:
+        return {self.wire.result_id(each): self.wire.text(each) for each in self.results_of(-1)} if self.parent else {}
 
     def earlier_result(self, call: Call) -> str | None:
         """What the latest call with the same tool and arguments returned."""
         fingerprint = call.fingerprint
-        for turn in (at for at in reversed(range(len(self))) if self.role(at) == "assistant"):
-            for same in (each for each in self.wire.calls(self[turn]) if each.fingerprint == fingerprint):
-                for result in self.results_of(turn):
-                    if not same.id or self.wire.result_id(result) == same.id:
-                        return text_of(result)
+        for turn in self._turns_backwards():
+            results = self.results_of(turn)
+            for each in self.wire.calls(self[turn]):
+                if (result := take_result(self.wire, each, results)) and each.fingerprint == fingerprint:
+                    return self.wire.text(result)
         return None
+
+    def instructions(self) -> str:
+        """A digest of what the request says beside its messages, and of whom it says it is for."""
+        given = [self.body.get(key) for key in _INSTRUCTIONS]
+        return digest(*(text_of({"content": each}) or canonical(each) for each in given if each))
 
     def identity(self) -> str:
         """The same for a request that is sent again, streamed or not."""
-        ends = [*self.raw[:2], *self.raw[-2:], self._body.fields.get("system", b"")]
-        return digest(f"{len(self)} {sum(map(len, self.raw))}", *map(bytes, ends))
+        ends = [*self.raw[:2], *self.raw[-2:], *(self.body.fields.get(key, b"") for key in _INSTRUCTIONS)]
+        return digest(f"{len(self)} {sum(map(len, self.raw))}", self.parent, *map(bytes, ends))
 
     def message_digest(self, at: int) -> str:
         """It ignores what clients change between requests: cache marks, and text as a string or as parts."""
-        message = self[at]
-        results = [
-            part for each in self.wire.results_in(message) for part in (self.wire.result_id(each), text_of(each))
-        ]
-        return digest(self.role(at), text_of(message), *results)
+        wire = self.wire
+        results = [part for each in wire.results_in(self[at]) for part in (wire.result_id(each), wire.text(each))]
+        return digest(self.role(at), self.text(at), *results)
 
     def previous_digest(self, turn: int) -> str:
-        """Of the message before a turn. System entries come and go, so they are passed over."""
-        before = (at for at in reversed(range(turn)) if self.role(at) not in ("system", "developer"))
-        return next(map(self.message_digest, before), "")
+        before = self._before(turn)
+        return "" if before is None else self.message_digest(before)
 
     def unique_name(self, calls: list[Call]) -> str:
         """What names a turn without the message before it, if its calls have ids that can be trusted to."""
         prompt = self.prompt()
-        if prompt is None or not calls or any(len(call.id) < _TRUSTED_ID for call in calls):
+        if prompt is None or not are_unique(calls):
             return ""
         return digest(self.message_digest(prompt), *(part for call in calls for part in (call.id, call.fingerprint)))
 
@@ -103,7 +128,22 @@ class Conversation:
         """A client makes up ids where the model gave none, so a turn has one digest with its ids and one without."""
         calls = self.wire.calls(self[turn])
         bare = [Call("", call.name, call.arguments) for call in calls]
-        return {turn_digest(each, text_of(self[turn])) for each in (calls, bare)}
+        return {turn_digest(each, self.text(turn)) for each in (calls, bare)}
+
+
+def take_result(wire: Format, call: Call, results: list[Json]) -> Json | None:
+    """Removes and returns the call's result: by its id or, where either has none, the next one."""
+    at = next((at for at, each in enumerate(results) if not call.id or wire.result_id(each) in (call.id, "")), None)
+    return None if at is None else results.pop(at)
+
+
+def is_unique(call_id: str) -> bool:
+    """Whether an id looks random, unlike `call_0` or `functions.search_web:0`."""
+    return any(len(set(run)) > 8 and not re.fullmatch("[a-z-]+", run) for run in _RANDOM_RUN.findall(call_id))
+
+
+def are_unique(calls: list[Call]) -> bool:
+    return bool(calls) and all(is_unique(call.id) for call in calls)
 
 
 def turn_digest(calls: list[Call], text: str) -> str:
@@ -112,6 +152,4 @@ def turn_digest(calls: list[Call], text: str) -> str:
         return digest("".join(text.split()))
     if not all(call.id for call in calls):
         return digest(*(part for call in calls for part in (call.name, call.arguments)))
-    return digest(
-        *(part for call in calls for part in (call.id, "" if len(call.id) >= _TRUSTED_ID else call.fingerprint))
-    )
+    return digest(*(part for call in calls for part in (call.id, "" if is_unique(call.id) else call.fingerprint)))

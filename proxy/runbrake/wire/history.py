@@ -4,17 +4,25 @@ The agent knows nothing of hidden turns, observations and notices, but providers
 edit is recorded when its turn is delivered, and made again, the same and in the same place, in every later request.
 """
 
-from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
-from typing import NamedTuple
+from collections.abc import Sequence
+from typing import Literal, NamedTuple
 
 from runbrake.core.calls import Verdict
 from runbrake.core.draft import Draft
-from runbrake.core.events import Anchor, Announced, HistoryEdited
+from runbrake.core.events import Anchor, Announced, Chained, HistoryEdited
 from runbrake.core.state import State
-from runbrake.wire.base import Format, text_of
-from runbrake.wire.conversation import Conversation, turn_digest
-from runbrake.wire.documents import Json, Raw, dumps, loads
+from runbrake.core.terms import clean
+from runbrake.wire import anchors, scratchpad
+from runbrake.wire.base import Format
+from runbrake.wire.conversation import Conversation, take_result, turn_digest
+from runbrake.wire.documents import Json, dumps, loads
+from runbrake.wire.lineage import Delivered
+from runbrake.wire.prompt import Prompt
+
+Shown = Literal["all", "thinking", "nothing"]
+"""What the agent has seen of the withheld turns, their calls aside."""
+_Replacement = tuple[int, list[Json]]
+"""How many of the agent's messages to replace, and with what."""
 
 
 class Round(NamedTuple):
@@ -22,135 +30,138 @@ class Round(NamedTuple):
 
     turn: Json
     verdicts: Sequence[Verdict]
+    id: str = ""
+    """The reply's, if a later request can continue from it."""
+    as_text: bool = False
+    """Its calls are actions in its text, so they are refused all together, and answered by a user message."""
 
     @property
     def observations(self) -> dict[int, str]:
-        return {at: verdict.observation for at, verdict in enumerate(self.verdicts) if verdict.code}
+        return {} if self.as_text else {at: each.observation for at, each in enumerate(self.verdicts) if each.code}
 
     @property
     def notices(self) -> dict[int, str]:
-        return {at: verdict.notice for at, verdict in enumerate(self.verdicts) if verdict.notice}
+        return {} if self.as_text else {at: each.notice for at, each in enumerate(self.verdicts) if each.notice}
+
+    @property
+    def said(self) -> str:
+        """For actions in text: the observations, or the notices."""
+        return "\n\n".join(filter(None, (each.observation or each.notice for each in self.verdicts if self.as_text)))
 
     @property
     def all_refused(self) -> bool:
         return bool(self.verdicts) and all(verdict.code for verdict in self.verdicts)
 
 
-def hidden_messages(wire: Format, withheld: Sequence[Round]) -> list[Json]:
+def _hidden_messages(wire: Format, withheld: Sequence[Round]) -> list[Json]:
     """Each withheld turn, followed by its observations."""
     messages = []
     for number, each in enumerate(withheld):
-        calls = [_with_id(call, f"{number}_{at}") for at, call in enumerate(wire.calls_in(each.turn))]
-        results = [wire.observation(calls[at]["id"], text) for at, text in each.observations.items()]
+        if each.as_text:
+            messages += [each.turn, wire.user_message(each.said)]
+            continue
+        calls = [wire.with_id(call, f"{number}_{at}") for at, call in enumerate(wire.calls_in(each.turn))]
+        results = [wire.observation(calls[at], text) for at, text in each.observations.items()]
         messages += [wire.with_calls(each.turn, calls), *wire.with_results([], results)]
     return messages
 
 
-def _with_id(call: Json, suffix: str) -> Json:
-    return call if call.get("id") and isinstance(call["id"], str) else call | {"id": f"runbrake_{suffix}"}
-
-
-def record(
-    conversation: Conversation, state: State, withheld: Sequence[Round], last: Round, streamed: bool
-) -> HistoryEdited | None:
-    """The edit for a turn that is about to be delivered. An empty one clears an earlier edit at the same anchor."""
-    wire = conversation.wire
-    rewritten = bool(withheld or last.observations)
-    if not (rewritten or last.notices or state.edits):
-        return None
-    shown = [*withheld, last] if streamed else [last]
+def as_delivered(wire: Format, withheld: Sequence[Round], last: Round, shown: Shown) -> Delivered:
+    rounds = [*withheld, last] if shown == "all" else [last]
     calls = [call for at, call in enumerate(wire.calls(last.turn)) if at not in last.observations]
-    pair = (
-        turn_digest(calls, "".join(text_of(each.turn) for each in shown)),
-        conversation.previous_digest(len(conversation)),
-    )
-    if not (rewritten or last.notices or any((anchor.turn, anchor.previous) == pair for anchor in state.edits)):
-        return None
-    occurrence = sum(1 for _ in _anchors(conversation, {pair}))
-    return HistoryEdited(
-        Anchor(*pair, occurrence),
+    return Delivered(calls, "".join(wire.text(each.turn) for each in rounds), rounds[0].id)
+
+
+def record(draft: Draft, conversation: Conversation, withheld: Sequence[Round], last: Round, shown: Shown) -> None:
+    """Records the edits for a turn that is about to be delivered. An empty edit clears an earlier one at its anchor."""
+    wire, edits = conversation.wire, draft.state.edits
+    rewritten = bool(withheld or last.observations)
+    acted = bool(rewritten or last.notices or last.said)
+    if not (acted or edits):
+        return
+    seen = as_delivered(wire, withheld, last, shown)
+    pair = turn_digest(seen.calls, seen.text), conversation.previous_digest(len(conversation))
+    if not (acted or any((anchor.turn, anchor.previous) == pair for anchor in edits)):
+        return
+    thinkers = [last] if shown == "nothing" else [*withheld, last]
+    edit = HistoryEdited(
+        Anchor(*pair, occurrence=sum(1 for _ in anchors.find(conversation, {pair}))),
         position=len(conversation),
-        hidden=tuple(dumps(message).decode() for message in hidden_messages(wire, withheld)),
+        hidden=tuple(dumps(message).decode() for message in _hidden_messages(wire, withheld)),
         turn=dumps(last.turn).decode() if rewritten else "",
         observations=last.observations or None,
         notices=last.notices or None,
-        name=conversation.unique_name(calls),
-        thinking=any(wire.has_thinking(each.turn) for each in [*withheld, last]),
+        after=last.said,
+        name=conversation.unique_name(seen.calls),
+        thinking=any(wire.has_thinking(each.turn) for each in thinkers),
     )
+    draft.add(edit)
+    if acted and seen.id:
+        calls = dumps(wire.calls_in(last.turn)).decode()
+        draft.add(Chained(clean(seen.id), clean(last.id), calls, edit.observations, edit.notices, edit.after))
+    # Whether the agent keeps turns or a scratchpad shows only in its next request, so the edit is made for both.
+    lines = [line for each in withheld if each.as_text for line in (wire.text(each.turn), each.said)] + [last.said]
+    text = "".join(f"\n{line}" for line in lines if line)
+    if text and (inserted := scratchpad.insertion(conversation, f"{text}\n", seen.text)):
+        draft.add(inserted)
 
 
-def restore(conversation: Conversation, state: State, withheld: Sequence[Round] = ()) -> list[Raw] | None:
-    """The messages that the model must see, or None if they are the ones that the agent sent."""
+def announce(draft: Draft, conversation: Conversation, text: str, may_be_a_pad: bool) -> None:
+    """Adds text to the first user message, unless a model has already seen or signed that message without it."""
+    prompt, state = conversation.prompt(), draft.state
+    if prompt is None or (conversation.last_turn is not None and state.overall().steps):
+        return
+    key = conversation.message_digest(prompt)
+    signed = any(conversation.wire.has_thinking(conversation[at]) for at in conversation.turns())
+    if signed or key in state.announcements or scratchpad.applied(conversation, state.insertions.values()):
+        return
+    draft.add(Announced(key, text))
+    if (
+        may_be_a_pad
+        and prompt == len(conversation) - 1
+        and (inserted := scratchpad.insertion(conversation, f"\n\n{text}\n"))
+    ):
+        draft.add(inserted)
+
+
+def restore(conversation: Conversation, state: State, withheld: Sequence[Round] = ()) -> Prompt:
+    """The request with the history that the model must see."""
     wire = conversation.wire
-    replaced: dict[int, tuple[int, list[Json]]] = {
-        at: _restore_turn(conversation, at, edit) for at, edit in _locate(conversation, state.edits).items()
-    }
-    prompt = conversation.prompt() if state.announcements else None
-    if prompt is not None and (text := state.announcements.get(conversation.message_digest(prompt))):
-        replaced[prompt] = 1, [wire.with_text(conversation[prompt], text)]
-    if not replaced and not withheld:
-        return None
+    located = anchors.locate(conversation, state.edits)
+    replaced = {at: _restore_turn(conversation, at, edit) for at, edit in located.items()}
+    notes = {at + 1: edit.after for at, edit in located.items()}
+    if state.insertions and (pad := scratchpad.restore(conversation, state.insertions.values())):
+        replaced[len(conversation) - 1] = 1, [pad]
+    if state.announcements and (prompt := conversation.prompt()) is not None:
+        notes[prompt] = state.announcements.get(conversation.message_digest(prompt), "")
+    chained = state.chains.get(conversation.parent)
+    if chained and (chained.observations or chained.notices):
+        replaced[0] = _restore_results(conversation, -1, loads(chained.calls), chained)
+    if chained and chained.after:
+        notes[0] = chained.after
+    for at, text in notes.items():
+        if text and at < len(conversation) and conversation.role(at) == "user":
+            replaced.setdefault(at, (1, [wire.with_text(conversation[at], text)]))
+
     messages = list(conversation.raw)
     for at, (count, new) in sorted(replaced.items(), reverse=True):
         messages[at : at + count] = map(dumps, new)
-    return messages + [dumps(message) for message in hidden_messages(wire, withheld)]
+    messages += map(dumps, _hidden_messages(wire, withheld))
+    changes = {wire.history_key: wire.join(messages)} if replaced or withheld else {}
+    parent = chained.upstream if chained else conversation.parent
+    if parent != conversation.parent:
+        changes[wire.parent_key] = dumps(parent)
+    return Prompt(conversation.body, messages, dict(changes), parent)
 
 
-def announce(draft: Draft, conversation: Conversation, text: str) -> None:
-    """Adds text to the first user message, unless a model has already seen or signed that message without it."""
-    prompt = conversation.prompt()
-    if prompt is None or (conversation.last_turn is not None and draft.state.steps):
-        return
-    signed = any(conversation.wire.has_thinking(conversation[at]) for at in conversation.turns())
-    if not signed and (key := conversation.message_digest(prompt)) not in draft.state.announcements:
-        draft.add(Announced(key, text))
-
-
-def _anchors(conversation: Conversation, wanted: set[tuple[str, str]]) -> Iterator[tuple[int, Anchor]]:
-    turns = {turn for turn, _ in wanted}
-    found: Counter[tuple[str, str]] = Counter()
-    for at in conversation.turns():
-        for turn in sorted(conversation.turn_digests(at) & turns):
-            if (pair := (turn, conversation.previous_digest(at))) in wanted:
-                yield at, Anchor(*pair, found[pair])
-                found[pair] += 1
-
-
-def _locate(conversation: Conversation, edits: Mapping[Anchor, HistoryEdited]) -> dict[int, HistoryEdited]:
-    """Where each edit belongs. Unless the agent has reshaped its history, that is where it was made."""
-
-    def is_in_place(edit: HistoryEdited) -> bool:
-        at, anchor = edit.position, edit.anchor
-        return (
-            at < len(conversation)
-            and conversation.role(at) == "assistant"
-            and anchor.turn in conversation.turn_digests(at)
-            and anchor.previous == conversation.previous_digest(at)
-        )
-
-    if all(map(is_in_place, edits.values())):
-        return {edit.position: edit for edit in edits.values()}
-    pairs = {(anchor.turn, anchor.previous) for anchor in edits}
-    found = {at: edits[anchor] for at, anchor in _anchors(conversation, pairs) if anchor in edits}
-    # Some agents end each request with a status message that they do not keep.
-    placed = {edit.anchor for edit in found.values()}
-    if named := {edit.name: edit for anchor, edit in edits.items() if edit.name and anchor not in placed}:
-        names = {at: conversation.unique_name(conversation.wire.calls(conversation[at])) for at in conversation.turns()}
-        times = Counter(names.values())
-        found = {at: named[name] for at, name in names.items() if name in named and times[name] == 1} | found
-    return found
-
-
-def _restore_turn(conversation: Conversation, at: int, edit: HistoryEdited) -> tuple[int, list[Json]]:
-    """How many of the agent's messages to replace, from its turn onwards, and with what."""
+def _restore_turn(conversation: Conversation, at: int, edit: HistoryEdited) -> _Replacement:
     wire, visible = conversation.wire, conversation[at]
-    observations, notices = edit.observations or {}, edit.notices or {}
     turn = loads(edit.turn) if edit.turn else visible
 
     # The agent's own copy of a delivered call stands: it may have filled in an id or changed the arguments.
     delivered = iter(wire.calls_in(visible))
     calls = [
-        _with_id(call, str(place)) if place in observations else next(delivered, call)
+        wire.with_id(call, str(place)) if place in (edit.observations or ()) else next(delivered, call)
         for place, call in enumerate(wire.calls_in(turn))
     ]
     if edit.turn:
@@ -158,18 +169,21 @@ def _restore_turn(conversation: Conversation, at: int, edit: HistoryEdited) -> t
     turns = [*map(loads, edit.hidden), turn]
     if edit.thinking and not wire.has_thinking(visible):
         turns = [wire.without_thinking(message) for message in turns]
-    if edit.turn and turns[-1].get("content") == []:  # a reply may be empty, and a turn in a request may not
+    if edit.turn and wire.is_blank(turns[-1]):
         turns[-1] = wire.with_text(turns[-1], "(no reply)")
-    if not observations and not notices:
-        return 1, turns
+    count, results = _restore_results(conversation, at, calls, edit) if edit.observations or edit.notices else (0, [])
+    return 1 + count, turns + results
 
-    answers, given, results = conversation.answers_to(at), conversation.results_of(at), []
+
+def _restore_results(
+    conversation: Conversation, turn: int, calls: list[Json], edit: HistoryEdited | Chained
+) -> _Replacement:
+    wire, observations, notices = conversation.wire, edit.observations or {}, edit.notices or {}
+    answers, given, results = conversation.answers_to(turn), conversation.results_of(turn), []
     for place, call in enumerate(calls):
-        call_id = wire.read_call(call).id
         if place in observations:
-            results.append(wire.observation(call_id, observations[place]))
-        elif own := next((result for result in given if not call_id or wire.result_id(result) == call_id), None):
-            given.remove(own)
+            results.append(wire.observation(wire.with_id(call, str(place)), observations[place]))
+        elif own := take_result(wire, wire.read_call(call), given):
             results.append(wire.with_text(own, notices[place]) if place in notices else own)
     results += given
-    return 1 + len(answers), turns + (wire.with_results(answers, results) if results else [])
+    return len(answers), wire.with_results(answers, results) if results else []

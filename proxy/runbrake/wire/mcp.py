@@ -15,6 +15,8 @@ class ToolCall(NamedTuple):
     call: Call
     resumes: bool
     """It says that it answers an `input_required` result."""
+    session: str
+    """Codex names its run here."""
 
 
 class Answer(NamedTuple):
@@ -54,7 +56,9 @@ def read_call(message: Json) -> ToolCall | None:
     meta = as_object(params.get("_meta"))
     call_id = as_text(meta.get("claudecode/toolUseId")) or as_text(meta.get("callId"))
     resumes = "requestState" in params or "inputResponses" in params
-    return ToolCall(Call(call_id, params["name"], canonical(params.get("arguments") or {})), resumes)
+    return ToolCall(
+        Call(call_id, params["name"], canonical(params.get("arguments") or {})), resumes, as_text(meta.get("sessionId"))
+    )
 
 
 def key_of(message: Json) -> str:

@@ -2,11 +2,14 @@
 
 import string
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from functools import cached_property
 
-from runbrake.wire.base import Body
-from runbrake.wire.documents import Raw, as_object, dumps, join_list, loads
+from runbrake.core.events import REPLY_MARK
+from runbrake.core.terms import digest
+from runbrake.wire import media
+from runbrake.wire.base import Body, Terms
+from runbrake.wire.documents import Raw, as_object, dumps, loads_object
 
 IMAGE_TOKENS = 5000
 BYTES_PER_TOKEN = 3
@@ -15,24 +18,25 @@ FILE_BYTES_PER_TOKEN = 10
 """Of a document or a recording in base64."""
 _REWRITTEN_TAIL = 3
 """Clients move cache marks among their last messages, so a request is also remembered without them."""
-_NOT_READ_BY_THE_MODEL = ("messages", "stream", "stream_options", "max_tokens", "max_completion_tokens", "metadata")
+_NOT_READ_BY_THE_MODEL = (
+    *("messages", "input", "contents", "stream", "stream_options", "metadata", "client_metadata"),
+    *("max_tokens", "max_completion_tokens", "max_output_tokens"),
+)
 _PLAIN = (string.ascii_lowercase + " ").encode()
-_IMAGES, _FILES = ("image", "image_url"), ("document", "file", "input_audio")
+UNSEEN_TOKENS = 1_000_000
+"""The bound on input that the provider has stored, and that runbrake has no count of."""
 
 
 class Prompt:
     """A request with the history that the model will see."""
 
-    def __init__(self, body: Body, messages: list[Raw], edited: bool = False, overhead: int = 0) -> None:
+    def __init__(self, body: Body, messages: list[Raw], changes: dict[str, Raw], parent: str = "") -> None:
         self.body = body
+        self.changes = changes
         self._messages = messages
-        self._edited = edited
-        self._overhead = overhead
+        self._parent = parent
         self._rest = [value for key, value in sorted(body.fields.items()) if key not in _NOT_READ_BY_THE_MODEL]
-
-    @property
-    def changes(self) -> dict[str, Raw]:
-        return {"messages": join_list(self._messages)} if self._edited else {}
+        self._is_bounded = False
 
     @property
     def rough(self) -> int:
@@ -49,29 +53,36 @@ class Prompt:
             found.append(f"{size}:{crc}")
         return found
 
-    @property
-    def marks(self) -> tuple[str, ...]:
+    def marks(self, reply_id: str) -> tuple[str, ...]:
         """What to remember this request by, once the provider has reported its count. Empty if no ceiling asked."""
-        if "_checksums" not in vars(self):
+        if not self._is_bounded:
             return ()
-        return (*self._checksums[-1 - _REWRITTEN_TAIL : -_REWRITTEN_TAIL], *self._checksums[-1:])
+        own = (*self._checksums[-1 - _REWRITTEN_TAIL : -_REWRITTEN_TAIL], *self._checksums[-1:])
+        return (*own, REPLY_MARK + digest(reply_id)) if reply_id else own
 
-    def _split(self, counts: Mapping[str, int]) -> tuple[int, list[Raw]]:
-        """The tokens that are known, and the parts that they do not cover."""
+    def _split(self, counts: Mapping[str, int], terms: Terms) -> tuple[int, list[Raw], bool]:
+        """The tokens that are known, the parts that they do not cover, and whether there is more that is unseen."""
         for at in reversed(range(len(self._messages))):
             if (count := counts.get(self._checksums[at])) is not None:
-                return count, self._messages[at + 1 :]
-        return self._overhead, [*self._rest, *self._messages]
+                return count, self._messages[at + 1 :], terms.unseen_input
+        inherited = counts.get(REPLY_MARK + digest(self._parent)) if self._parent else 0
+        return (
+            terms.overhead + (inherited or 0),
+            [*self._rest, *self._messages],
+            terms.unseen_input or inherited is None,
+        )
 
-    def bound(self, counts: Mapping[str, int]) -> tuple[int, int]:
+    def bound(self, counts: Mapping[str, int], terms: Terms) -> tuple[int, int]:
         """One token a byte of new text. Also returns that part, which is the loose one."""
-        known, new = self._split(counts)
+        self._is_bounded = True
+        known, new, unseen = self._split(counts, terms)
         loose = sum(len(text) + images * IMAGE_TOKENS + files for text, images, files in map(_without_media, new))
+        loose += UNSEEN_TOKENS * unseen
         return known + loose, loose
 
-    def estimate(self, counts: Mapping[str, int]) -> int:
+    def estimate(self, counts: Mapping[str, int], terms: Terms) -> int:
         """Cautious, and no bound. Digits, capitals, symbols and other scripts take more tokens than plain words."""
-        tokens, new = self._split(counts)
+        tokens, new, _ = self._split(counts, terms)
         for text, images, files in map(_without_media, new):
             dense = len(text.translate(None, _PLAIN))
             tokens += (len(text) - dense) // BYTES_PER_TOKEN + dense * 3 // 4 + 1
@@ -82,25 +93,12 @@ class Prompt:
 def _without_media(part: Raw) -> tuple[bytes, int, int]:
     """Its text, the number of its images, and the size of its files."""
     data = bytes(part)
-    if not any(b'"%s"' % kind.encode() in data for kind in (*_IMAGES, *_FILES)):
-        return data, 0, 0
-    try:
-        whole = loads(data)
-    except ValueError:
+    whole = loads_object(data) if any(marker in data for marker in media.MARKERS) else None
+    if whole is None:
         return data, 0, 0
     images = files = 0
-    for block in _blocks(whole):
-        is_text = as_object(block.get("source")).get("type") in ("text", "content")
-        if block.get("type") in _IMAGES or (block.get("type") in _FILES and not is_text):
-            images += block["type"] in _IMAGES
-            files += len(dumps(block)) if block["type"] in _FILES else 0
+    for is_image, block in list(media.media_in(whole)):
+        if as_object(block.get("source")).get("type") not in ("text", "content"):
+            images, files = images + is_image, files + (0 if is_image else len(dumps(block)))
             block.clear()
     return dumps(whole), images, files
-
-
-def _blocks(message: object, depth: int = 2) -> Iterator[dict[str, object]]:
-    """The parts of a message, and of the results in it."""
-    content = as_object(message).get("content")
-    for block in map(as_object, content if depth and isinstance(content, list) else ()):
-        yield from _blocks(block, depth - 1)
-        yield block

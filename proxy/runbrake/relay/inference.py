@@ -1,0 +1,138 @@
+"""Finds the trajectory of a request that names none.
+
+A delivered reply is offered under the keys that its continuation will have. Each offer is taken once, so two runs that
+are word for word the same are still two trajectories.
+"""
+
+import asyncio
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager, suppress
+
+from runbrake.config.schema import MODEL_KINDS
+from runbrake.core import endpoint
+from runbrake.core.terms import Call, digest
+from runbrake.relay import headers
+from runbrake.relay.visit import Visit
+from runbrake.store.base import MAX_NOTES, Store, StoreError
+from runbrake.wire.conversation import Conversation, is_unique
+from runbrake.wire.lineage import Delivered, Lineage
+
+MAX_CANDIDATES = 8
+"""Trajectories that are tried for one tool call, under each of its keys."""
+
+
+def lineage_of(visit: Visit, conversation: Conversation) -> Lineage | None:
+    """None for a request that names its trajectory."""
+    if visit.is_identified():
+        return None
+    request = visit.request
+    credentials = [request.headers.get(name, "") for name in headers.CREDENTIALS] + [request.query.get("key", "")]
+    return Lineage(conversation, digest(visit.target.name, *credentials))
+
+
+@asynccontextmanager
+async def _index(visit: Visit) -> AsyncIterator[Store]:
+    journal = visit.services.journal
+    try:
+        async with journal.health.watch():
+            yield journal.store
+    except StoreError:
+        if not visit.services.allow_on_store_error:
+            raise
+
+
+async def join(visit: Visit, conversation: Conversation, lineage: Lineage, *, take: bool = True) -> None:
+    """Without `take`, the offer is left for the request that really continues the run."""
+    found = None
+    if not (visit.services.journal.health.failing and visit.services.allow_on_store_error):
+        async with _index(visit) as store:
+            found = await _find(visit, store, lineage, lineage.continues(), take, lineage.may_branch)
+            shelves = [] if found else lineage.pad_shelves()[::-1]
+            for shelf, entries in zip(
+                shelves, await asyncio.gather(*(store.notes(s, MAX_NOTES) for s in shelves)), strict=True
+            ):
+                found = found or await _find(visit, store, lineage, lineage.pad_continues(shelf, entries), take, False)
+    visit.outlet.trajectory = found or visit.trajectory
+    if take:
+        visit.services.on_unidentified(not found and bool(lineage.continues()))
+
+
+async def _find(
+    visit: Visit, store: Store, lineage: Lineage, keys: Sequence[str], take: bool, may_branch: bool
+) -> str | None:
+    async def newest(key: str) -> str | None:
+        return next(iter(await store.notes(key, 1)), None)
+
+    if not keys:
+        return None
+    again = f"again:{lineage.request}"
+    is_retry = visit.request.headers.get("x-stainless-retry-count", "0") != "0"
+    if is_retry and (found := await newest(again)):
+        return found
+    for key in keys:
+        if found := await (store.take_note(f"open:{key}") if take else newest(f"open:{key}")):
+            if take:
+                await store.note([(again, found), *((f"taken:{each}", found) for each in keys)], _expiry(visit))
+            return found
+        # The keys after this one would lead to another run's offer, where two runs have the same ids.
+        if may_branch and (found := await newest(f"taken:{key}")):
+            return await newest(again) or found
+    return await newest(again)
+
+
+def _expiry(visit: Visit) -> float:
+    return visit.services.journal.clock() + visit.config.trajectories.keep
+
+
+def _call_keys(call: Call) -> list[str]:
+    by_id = [digest("id", call.id)] if is_unique(call.id) else []
+    return [f"call:{key}" for key in (*by_id, call.fingerprint, digest(call.tool))]
+
+
+async def offer(visit: Visit, lineage: Lineage | None, reply: Delivered, granted: Sequence[Call]) -> None:
+    """Before the reply is complete. If the store fails, the reply still goes, and its continuation opens a new run."""
+    journal, settings = visit.services.journal, visit.config.trajectories
+    entries = [(f"open:{key}", visit.trajectory) for key in lineage.offers(reply)] if lineage else []
+    if lineage and (pad := lineage.pad_offer(reply)):
+        entries += [pad, (f"open:{digest(*pad)}", visit.trajectory)]
+    has_endpoints = any(upstream.kind not in MODEL_KINDS for upstream in visit.config.upstreams.values())
+    grants = [(key, visit.trajectory) for call in granted for key in _call_keys(call)]
+    grants = grants if has_endpoints and settings.missing == "infer" else []
+    if (entries or grants) and not journal.health.failing:
+        with suppress(StoreError):
+            async with journal.health.watch():
+                for batch, expires in ((entries, _expiry(visit)), (grants, journal.clock() + settings.idle)):
+                    if batch:
+                        await journal.store.note(batch, expires)
+
+
+async def join_call(visit: Visit, call: Call, resumes: bool) -> None:
+    """A tool request joins a trajectory that holds a grant for it."""
+    found = None
+    async with _index(visit) as store:
+        found = await _holder_of_grant(visit, store, call, resumes)
+    visit.outlet.trajectory = found or visit.trajectory
+    visit.services.on_unidentified(not found)
+
+
+async def _holder_of_grant(visit: Visit, store: Store, call: Call, resumes: bool) -> str | None:
+    async def has_grant(trajectory: str) -> bool:
+        return await visit.services.journal.decide(
+            trajectory, lambda draft: endpoint.has_grant_for(draft.state, call, resumes)
+        )
+
+    keys = _call_keys(call)
+    for key in keys:
+        for _ in range(MAX_CANDIDATES):
+            if not (candidate := await store.take_note(key)):
+                break
+            if await has_grant(candidate):
+                await store.note(
+                    [(f"taken:{keys[0]}", candidate)], visit.services.journal.clock() + visit.config.trajectories.idle
+                )
+                return candidate
+    # The same call comes again after a redirect, or with input that the tool asked for.
+    for candidate in await store.notes(f"taken:{keys[0]}", MAX_CANDIDATES):
+        if await has_grant(candidate):
+            return candidate
+    return None

@@ -11,7 +11,7 @@ from hypothesis import settings
 
 from runbrake.config.load import load
 from runbrake.sidecar import Settings, running
-from tests.support.agent import STYLES
+from tests.support.agent import ALL_STYLES
 from tests.support.provider import PRICES, Provider
 from tests.support.proxy import TOKEN, Proxy, ProxyProcess
 from tests.support.redis_servers import Servers
@@ -29,8 +29,9 @@ def pytest_runtest_makereport():
     return report
 
 
-@pytest.fixture(params=STYLES)
+@pytest.fixture(params=ALL_STYLES)
 def style(request):
+    """Every format, whole and streamed."""
     return request.param
 
 

@@ -154,3 +154,22 @@ def test_periods_are_calendar_periods_in_utc(per, now, ends):
     now, ends = (datetime.fromisoformat(text).replace(tzinfo=UTC).timestamp() for text in (now, ends))
 
     assert period_end(per, now) == ends
+
+
+async def test_a_tool_in_flight_is_a_hold_that_others_wait_for(fleet, provider, partner):
+    gate = asyncio.Event()
+
+    async def answer(_):
+        await gate.wait()
+        return web.Response(headers={"X-Tool-Cost": "0.01"})
+
+    partner.answer = answer
+    one, other = await fleet("tools: {partner: {cost_per_call: 0.50}}", budgets=TEAM)
+    calling = asyncio.create_task(one.post("/partner/x", "a"))
+    await eventually(lambda: partner.requests)
+    asking = asyncio.create_task(other.ask("chat", "b"))
+
+    assert [(each["used"], each["held"]) for each in (await other.api("budgets"))["budgets"]] == [("0", "0.5")]
+    gate.set()
+    assert ((await calling).status, (await asking).status) == (200, 200)
+    assert Decimal((await one.api("budgets"))["budgets"][0]["used"]) == provider.bill + Decimal("0.01")

@@ -4,6 +4,8 @@ import asyncio
 import base64
 import json
 import random
+import select
+import socket
 from decimal import Decimal
 
 import pytest
@@ -12,6 +14,7 @@ from aiohttp import web
 from tests.support.agent import ERRORS
 from tests.support.provider import Turn, asks, call
 from tests.support.proxy import eventually
+from tests.support.styles import ONE_OF_EACH
 
 WORDS = "the quick brown fox jumps over a lazy dog, and then it rests. "
 
@@ -62,11 +65,12 @@ async def test_parallel_calls_never_pass_the_token_limit(start, provider, style)
     proxy = await start("limits: {tokens: 10000}")
     provider.script = writing(900, 0.01)
 
-    await fifty_at_once([proxy, proxy], style, max_tokens=1000)
+    await fifty_at_once([proxy, proxy], style)
 
     assert 9000 < provider.input + provider.output <= 10_000
 
 
+@pytest.mark.parametrize("style", ONE_OF_EACH)
 async def test_steps_of_a_twentieth_use_nine_tenths_of_the_cap(fleet, provider, style):
     agent = (await fleet("limits: {cost: 1.00}"))[0].agent(
         style, **({"max_tokens": 64_000} if "anthropic" in style else {})
@@ -186,6 +190,7 @@ async def test_a_thinking_budget_stays_below_a_lowered_cap(start, provider, limi
     ("says", "statuses"),
     [
         ("max_tokens is too large: 33000. This model supports at most 16384 completion tokens", (200, 2)),
+        ("This model's maximum context length is 32768 tokens", (200, 2)),
         ("Bad tools", (400, 1)),
     ],
 )
@@ -309,3 +314,64 @@ async def test_the_hold_of_a_dead_process_is_charged_in_full_by_another(start, p
     assert (run["steps"], run["cost"], run["held"]) == (1, held, "0")
     assert (spend["total"]["cost"], spend["total"]["estimated"]) == (held, held)
     assert [(each["used"], each["held"]) for each in (await other.api("budgets"))["budgets"]] == [(held, "0")]
+
+
+async def test_a_prompt_that_had_to_be_estimated_is_known_from_then_on(start, provider):
+    agent = (await start("limits: {cost: 0.50}")).agent("chat", prompt="ERROR 2026-12-25 #4711 " * 8000)
+    provider.script = lambda asked: asks(call("read", page=asked.turns))
+
+    with pytest.raises(ERRORS, match="cost_limit"):
+        await agent.run()
+
+    assert len(provider.asked) == 3
+
+
+async def test_a_short_request_is_not_held_at_the_count_of_a_long_one_that_began_alike(start, provider):
+    proxy, system = await start("limits: {tokens: 60000}"), {"role": "system", "content": "Be brief."}
+    opening = [system, {"role": "user", "content": "Hi"}, {"role": "assistant", "content": "Hello"}]
+    await proxy.ask(messages=[*opening, {"role": "user", "content": WORDS * 2100}])
+
+    assert (await proxy.ask(messages=[system, {"role": "user", "content": "A summary"}])).status == 200
+
+
+@pytest.mark.parametrize(
+    "parts",
+    [
+        [{"type": "file", "file": {"file_data": "A" * 1_700_000}}],
+        [{"type": "image_url", "image_url": {"url": "data:image/png;base64,AAAA", "detail": "low"}}] * 40,
+    ],
+    ids=["a-document", "small-images"],
+)
+async def test_an_ordinary_attachment_does_not_end_a_run(start, provider, parts):
+    provider.play(Turn("Read.", usage={"prompt_tokens": 4000, "completion_tokens": 3}))
+
+    assert (await (await start("limits: {cost: 0.50}")).ask(prompt=parts)).status == 200
+
+
+async def test_a_client_that_keeps_leaving_cannot_pass_the_cap(start, provider):
+    proxy = await start("limits: {cost: 0.50}")
+    provider.script = held_until(asyncio.Event())
+
+    for _ in range(10):
+        asking = asyncio.create_task(proxy.ask(max_tokens=20_000))
+        await eventually(lambda asking=asking: provider.open or asking.done())
+        if asking.done():
+            break
+        asking.cancel()
+        await eventually(lambda: not provider.open)
+        await proxy.settled()
+
+    assert sum(asked.cap for asked in provider.asked) * 15 <= 500_000
+
+
+async def test_a_call_that_was_still_connecting_costs_nothing(start):
+    with socket.create_server(("127.0.0.1", 0)) as deaf:  # it never answers the TLS handshake
+        proxy = await start(
+            upstreams={"openai": {"kind": "openai", "url": f"https://127.0.0.1:{deaf.getsockname()[1]}"}}
+        )
+        asking = asyncio.create_task(proxy.ask())
+        await eventually(lambda: select.select([deaf], [], [], 0)[0])
+        asking.cancel()
+
+        run = await proxy.settled()
+    assert (run["steps"], run["cost"]) == (0, "0")

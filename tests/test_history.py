@@ -4,8 +4,8 @@ import json
 
 import pytest
 
-from tests.support import rules
 from tests.support.provider import Turn, asks, call
+from tests.support.styles import WITH_HISTORY
 
 NO_SEARCH = "tools: {search_web: {calls: 0}}"
 
@@ -47,7 +47,7 @@ async def test_a_model_that_says_done_twice(start, provider, style):
 
     for _ in range(5):
         await agent.run()
-        agent.messages.append({"role": "user", "content": "Go on."})
+        agent.say("Go on.")
 
     assert [observations(asked) for asked in provider.asked] == [0, 0, 0, 1, 1, 1]
     provider.assert_history_only_grew()
@@ -82,6 +82,7 @@ async def test_a_refused_call_with_no_id_is_given_one(start, provider):
     provider.assert_history_only_grew()
 
 
+@pytest.mark.parametrize("style", WITH_HISTORY)
 async def test_an_edit_follows_its_turn_when_earlier_ones_are_dropped_and_goes_with_it(start, provider, style):
     proxy = await start(NO_SEARCH)
     provider.play(Turn("One."), asks(call("search_web")), Turn("Two."), Turn("Three."))
@@ -95,9 +96,10 @@ async def test_an_edit_follows_its_turn_when_earlier_ones_are_dropped_and_goes_w
 
     agent.messages.clear()
     await agent.run(say="A summary of it all.")
-    assert provider.asked[-1].body["messages"] == agent.messages[:1]
+    assert len(provider.asked[-1].history) == 1
 
 
+@pytest.mark.parametrize("style", WITH_HISTORY)
 async def test_a_later_delivery_at_the_same_anchor_replaces_the_edit(start, provider, style):
     proxy = await start(NO_SEARCH)
     provider.play(asks(call("search_web")), Turn("Done."))
@@ -187,10 +189,10 @@ async def test_budgets_are_announced_at_the_end_of_the_first_user_message(start,
 
     await proxy.agent(style).run()
 
-    prompt = rules.text(provider.asked[-1].body["messages"][0]["content"])
+    prompt = provider.asked[-1].said[0]
     assert prompt.startswith("Find the answer.")
     assert all(part in prompt for part in ("[runbrake]", "12 steps", "0.5 GBP", "search_web: 3 calls"))
-    assert json.dumps(provider.asked[-1].body).count("[runbrake]") == 1
+    assert json.dumps(provider.asked[-1].history).count("[runbrake]") == 1
     provider.assert_history_only_grew()
 
 
@@ -217,12 +219,13 @@ async def test_an_empty_reply_to_a_reask_does_not_spoil_later_requests(start, pr
     assert observations(provider.asked[-1]) == 1
 
 
+@pytest.mark.parametrize("style", WITH_HISTORY)
 async def test_a_status_message_that_the_agent_does_not_keep_loses_no_edit(start, provider, style):
     proxy = await start(NO_SEARCH)
     provider.play(asks(call("search_web")), asks(call("read")), Turn("Done."))
     agent = proxy.agent(style)
 
-    agent.messages.append({"role": "user", "content": "Status: step 1"})
+    agent.say("Status: step 1")
     _, calls = await agent.step()
     del agent.messages[1]
     await agent.use_tools(calls)

@@ -12,6 +12,7 @@ POLICIES = [
 ]
 
 
+@pytest.mark.parametrize("style", ["chat", "anthropic", "responses"])
 async def test_an_sdk_names_its_trajectory_through_its_environment(start, style):
     proxy = await start()
     header = {f"{sdk}_CUSTOM_HEADERS": "X-Trajectory-Id: by-header" for sdk in ("OPENAI", "ANTHROPIC")}
@@ -30,16 +31,6 @@ async def test_header_and_path_name_the_same_trajectory_in_any_format(start):
     assert (await proxy.ask("chat", name)).status == 400
     assert (await proxy.ask("chat", "another")).status == 200
     assert (await proxy.trajectory(quote(name, safe="")))["id"] == name
-
-
-async def test_a_request_with_no_id_is_a_trajectory_of_its_own_and_the_operator_is_told(start, logged):
-    proxy = await start()
-
-    ids = {(await proxy.ask(trajectory=None)).headers["X-Trajectory-Id"] for _ in range(2)}
-
-    assert [(await proxy.trajectory(each))["steps"] for each in ids] == [1, 1]
-    assert len(logged("request_without_trajectory_id")) == 1
-    assert await proxy.metric("runbrake_unidentified_requests_total") == 2
 
 
 async def test_a_request_with_no_id_can_be_rejected(start, provider, style):

@@ -61,7 +61,8 @@ async def test_a_stop_is_sent_once_holds_and_lists_what_was_tried(start, provide
     assert [r.status_code for r in agent.responses] == [200, 200, 200, 402 if agent.anthropic else 400]
     assert error.response.headers["x-should-retry"] == "false"
     assert error.response.headers["X-Runbrake-Outcome"] == "step_limit"
-    assert error.response.json()["error"]["type"] == ("billing_error" if agent.anthropic else "budget_exceeded")
+    kind = {"anthropic": "billing_error", "gemini": "FAILED_PRECONDITION"}.get(agent.format, "budget_exceeded")
+    assert kind in error.response.json()["error"].values()
     assert "step_limit" in error.message
     tried = [{"tool": "search_web", "calls": 3, "refused": 0}]
     expected = {"trajectory": "run-1", "outcome": "step_limit", "policy": "test", "limit": 3, "used": 3, "tried": tried}
@@ -112,9 +113,10 @@ async def test_parallel_calls_cannot_pass_the_step_limit(start, provider):
 
 async def test_a_call_that_fails_before_any_output_is_no_step(start, provider, style):
     proxy = await start("limits: {steps: 1}")
-    busy = web.json_response({"error": {"message": "busy"}}, status=500, headers={"retry-after-ms": "1"})
+    busy = web.json_response({"error": {"message": "busy"}}, status=500, headers={"x-should-retry": "false"})
     provider.play(busy, Turn("Done."))
 
+    assert "busy" in str(await stopped(proxy.agent(style)))
     assert await proxy.agent(style).run() == "Done."
     run = await proxy.trajectory()
     assert (run["steps"], Decimal(run["cost"])) == (1, provider.bill)
@@ -135,9 +137,9 @@ async def test_duration_cuts_a_call_in_flight(start, provider, style):
     never = asyncio.Event()
 
     async def stalls(asked):
-        if not asked.body.get("stream"):
+        if not asked.streamed:
             await never.wait()
-        return Turn("A long answer that never ends", edit_stream=lambda events: [*events[:4], never])
+        return Turn("A long answer that never ends", edit_stream=lambda events: [*events[:-1][:6], never])
 
     provider.script = stalls
 

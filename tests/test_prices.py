@@ -226,3 +226,14 @@ async def test_the_price_list_is_loaded_only_when_needed(start):
 
     await proxy.ask(model="gpt-5")
     assert any("genai_prices" in line for line in proxy.lines)
+
+
+async def test_an_azure_deployment_is_priced_by_its_path(start, provider):
+    azure = {"azure": {"kind": "openai", "url": provider.url, "models": {"prod": "test-model"}}}
+    proxy = await start("limits: {cost: 1}", upstreams=azure)
+
+    for stale in ({}, {"model": "gpt-3.5-turbo"}):
+        body = {"messages": [{"role": "user", "content": "Hi"}], **stale}
+        await proxy.post("/azure/openai/deployments/prod/chat/completions?api-version=2025-01-01", json=body)
+
+    assert (len(provider.asked), Decimal((await proxy.trajectory())["cost"])) == (2, provider.bill)

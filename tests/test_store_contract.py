@@ -8,7 +8,7 @@ import pytest
 
 from runbrake.core.budgets import Counter, Level, Slot
 from runbrake.core.ledger import Spend, day_of
-from runbrake.store.base import Entry, Head, Hold, Missed, Stored, Times
+from runbrake.store.base import MAX_NOTES, Entry, Head, Hold, Missed, Stored, Times
 from runbrake.store.urls import open_store
 from tests.support.proxy import eventually
 
@@ -156,3 +156,18 @@ async def test_a_sound_store_reports_no_risk(store):
     await store.ping()
 
     assert await store.risks() == []
+
+
+async def test_notes_are_bounded_and_each_is_taken_once_newest_first(store):
+    await store.note([("other", "x")], NOW + 900)
+    for batch in (range(MAX_NOTES), ["last but one"], ["last"]):
+        await store.note([("key", str(value)) for value in batch], NOW + 900)
+
+    assert [await store.take_note(key) for key in ("key", "absent")] == ["last", None]
+    assert await store.notes("key", 1) == ["last but one"]
+    assert len(await store.notes("key", 2 * MAX_NOTES)) == MAX_NOTES - 1
+    assert sorted(map(str, await asyncio.gather(*(store.take_note("other") for _ in range(3))))) == [
+        "None",
+        "None",
+        "x",
+    ]

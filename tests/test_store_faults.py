@@ -8,6 +8,7 @@ from decimal import Decimal
 import pytest
 
 from runbrake.store.base import StoreError
+from runbrake.store.sqlite import SqliteStore
 from runbrake.store.urls import open_store
 from tests.support.provider import Turn, asks, call
 from tests.support.proxy import eventually, free_port
@@ -193,3 +194,35 @@ async def test_a_redis_that_is_not_there(start, form):
     reply = await (await start(flags={"store": form.format(f"127.0.0.1:{free_port()}")})).ask()
 
     assert (reply.status, b"hunter2" in reply.data) == (503, False)
+
+
+async def test_an_outage_longer_than_a_lease_stops_no_healthy_run(start, servers, provider):
+    url, [redis] = servers.standalone(*DURABLE)
+    one, other = [await start("limits: {cost: 0.50}", {"store": url}, trajectories={"lease": "2s"}) for _ in range(2)]
+
+    def script(asked):
+        provider.play(Turn("Done."))
+        redis.kill()
+        return Turn("Done.")
+
+    provider.script = script
+    assert (await one.ask()).status == 200
+    await asyncio.sleep(2.5)
+    redis.start()
+
+    assert (await other.ask(prompt="Next")).status == 200
+
+
+async def test_a_long_queue_on_a_slow_store_is_no_outage(start, provider, logged, monkeypatch):
+    append = SqliteStore.append
+
+    async def slowly(*arguments):
+        await asyncio.sleep(0.04)
+        return await append(*arguments)
+
+    monkeypatch.setattr(SqliteStore, "append", slowly)
+    proxy = await start("limits: {steps: 12}", {"on_store_error": "allow"})
+
+    await asyncio.gather(*(proxy.ask(prompt=str(n)) for n in range(50)))
+
+    assert (len(provider.asked), logged("store_failed")) == (12, [])

@@ -12,9 +12,15 @@ from runbrake.relay import outlet
 from tests.support import shapes
 from tests.support.agent import ERRORS
 from tests.support.provider import DROP, Turn, asks, call
-from tests.support.proxy import PATHS, eventually, request_body
+from tests.support.proxy import eventually, path_for, request_body
 
-BEATS = {"chat-stream": b": keep-alive", "anthropic-stream": b'{"type":"ping"}'}
+BEATS = {
+    "chat-stream": b": keep-alive",
+    "anthropic-stream": b'{"type":"ping"}',
+    "responses-stream": b'{"type":"response.in_progress"',
+    "gemini-stream": b"\r\n\r\n\r\n",
+}
+WITH_PIECES = pytest.mark.parametrize("style", ["chat-stream", "anthropic-stream"])
 
 
 @pytest.fixture(params=BEATS)
@@ -23,7 +29,7 @@ def style(request):
 
 
 def open_stream(proxy, style, trajectory="run-1"):
-    return proxy.http.post(f"{proxy.url}/t/{trajectory}{PATHS[style.split('-')[0]]}", json=request_body(style))
+    return proxy.http.post(f"{proxy.url}/t/{trajectory}{path_for(style)}", json=request_body(style))
 
 
 async def read_until(reply, marker):
@@ -45,7 +51,9 @@ def pausing_after(marker, gate):
 async def test_text_flows_at_once_and_a_held_call_is_covered_by_keep_alives(start, provider, style, monkeypatch):
     monkeypatch.setattr(outlet, "KEEP_ALIVE_SECONDS", 0.1)
     proxy, gate = await start("tools: {search_web: {calls: 3}}"), asyncio.Event()
-    provider.play(asks(call("search_web", q="marker"), text="Looking", edit_stream=pausing_after(b"marker", gate)))
+    provider.play(
+        asks(call("search_web", q="marker"), call("other"), text="Looking", edit_stream=pausing_after(b"marker", gate))
+    )
 
     async with open_stream(proxy, style) as reply:
         held = await read_until(reply, BEATS[style])
@@ -71,13 +79,14 @@ async def test_keep_alives_cover_a_reask_and_the_sdk_takes_them(start, provider,
 
 async def test_a_call_that_no_rule_could_refuse_is_not_held(start, provider, style):
     proxy, gate = await start("tools: {search_web: {calls: 3}}"), asyncio.Event()
-    provider.play(asks(call("write_file", q="marker"), edit_stream=pausing_after(b"marker", gate)))
+    provider.play(asks(call("write_file", q="marker"), call("other"), edit_stream=pausing_after(b"marker", gate)))
 
     async with open_stream(proxy, style) as reply:
         assert b"write_file" in await read_until(reply, b"marker")
         gate.set()
 
 
+@WITH_PIECES
 async def test_a_spliced_stream_is_one_well_formed_reply(start, provider, style):
     proxy = await start("tools: {search_web: {calls: 0}}")
     provider.play(asks(call("search_web"), text="One."), asks(call("search_web"), call("a"), call("b"), text="Two."))
@@ -147,7 +156,11 @@ async def test_two_streamed_calls_stay_two_calls(start, provider, pieces):
 async def test_a_stream_that_breaks_off_is_an_error_and_gives_no_held_call(start, provider, style, ending):
     proxy = await start("tools: {search_web: {calls: 3}}")
     provider.play(
-        asks(call("search_web", q="x"), text="Looking.", edit_stream=lambda events: [*events[:-3], 0.05, *ending])
+        asks(
+            call("search_web", q="x"),
+            text="Looking.",
+            edit_stream=lambda events: [*events[: -1 if "gemini" in style else -3], 0.05, *ending],
+        )
     )
 
     with pytest.raises(ERRORS, match="upstream_failed"):
@@ -158,6 +171,7 @@ async def test_a_stream_that_breaks_off_is_an_error_and_gives_no_held_call(start
     assert [event["estimated"] for event in run["events"] if event["type"] == "step_settled"] == [True]
 
 
+@WITH_PIECES
 async def test_an_upstreams_own_error_event_passes(start, provider, style):
     proxy = await start("limits: {steps: 1}")
     error = shapes.event({"type": "error", "error": {"type": "overloaded_error", "message": "Overloaded"}}, "error")
@@ -171,7 +185,9 @@ async def test_an_upstreams_own_error_event_passes(start, provider, style):
 
 async def test_a_client_that_leaves_is_charged_a_step_and_an_estimate(start, provider, style):
     proxy = await start()
-    provider.play(Turn("one two three four five six seven", edit_stream=lambda events: [*events[:6], asyncio.Event()]))
+    provider.play(
+        Turn("one two three four five six seven", edit_stream=lambda events: [*events[:-1][:9], asyncio.Event()])
+    )
 
     async with open_stream(proxy, style) as reply:
         await read_until(reply, b"three")
@@ -266,6 +282,7 @@ async def test_a_hidden_turn_is_put_together_as_the_server_meant_it(start, provi
     assert hidden["reasoning_details"] == [{"type": "reasoning.text", "index": 0, "text": "One two.", "signature": "s"}]
 
 
+@WITH_PIECES
 async def test_an_answer_from_a_server_that_ends_it_in_its_own_way_is_completed(start, provider, style):
     proxy = await start()
     provider.play(Turn("Done.", edit_stream=lambda events: [each.replace(b'"stop"', b'"eos"') for each in events[:-1]]))

@@ -11,7 +11,7 @@ from aiohttp import web
 
 from runbrake.wire.encodings import zstd
 from tests.support.provider import Turn, asks, call
-from tests.support.proxy import PATHS, request_body
+from tests.support.proxy import PATHS, path_for, request_body
 
 EVERY_RULE = (
     "{limits: {steps: 9, tool_calls: 9}, tools: {'*': {calls: 9}}, loops: {identical: {notice_at: 2, stop_at: 3}}}"
@@ -25,7 +25,7 @@ async def test_bodies_pass_byte_for_byte_both_ways(start, provider, style):
     body |= {"stream_options": {"include_usage": True}} if style == "chat-stream" else {}
     raw = json.dumps(body, indent=3).encode()
 
-    reply = await proxy.post(PATHS[style.split("-")[0]], data=raw)
+    reply = await proxy.post(path_for(style), data=raw)
 
     assert (provider.asked[0].raw, provider.asked[0].sent) == (raw, reply.data)
 

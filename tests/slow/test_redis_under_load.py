@@ -6,6 +6,7 @@ from collections import Counter
 from decimal import Decimal
 
 import pytest
+import redis
 
 from tests.support.provider import Turn
 from tests.support.proxy import eventually
@@ -111,3 +112,22 @@ async def test_under_load(start, servers, provider, kind, harm):
     else:  # a failover may lose the last writes, and a hold whose settlement was lost is charged in full
         assert all((paid - WORKERS) * CALL <= amount <= paid * MOST_A_CALL for amount in charged)
         assert ledger["calls"] <= paid
+
+
+async def test_a_planned_sentinel_failover_is_followed_before_the_old_primary_knows(start, servers):
+    url, [old, new] = servers.sentinel()
+    proxy = await start(flags={"store": url})
+    await proxy.ask()
+
+    with redis.Redis.from_url(url.replace("+sentinel", "").removesuffix("/main"), protocol=2) as sentinel:
+        sentinel.execute_command("SENTINEL", "FAILOVER", "main")
+    began = time.monotonic()
+    await eventually(lambda: new.client.role()[0] == "master")
+
+    async def writes_to_the_new_one():
+        await proxy.ask("chat", probe := f"probe-{time.monotonic()}")
+        return new.client.keys(f"*{probe}")
+
+    await eventually(writes_to_the_new_one)
+    print(f"followed after {time.monotonic() - began:.1f} s")
+    assert old.client.role()[0] == "master"

@@ -42,6 +42,8 @@ class Ask:
 class Allowance(NamedTuple):
     hold: Usage
     cost: int
+    is_bounded: bool
+    """If not, no ceiling applies, and `hold` is only an estimate of the input."""
     cap: int | None = None
     """An output cap to put in the request."""
     set_by: "Ceiling | None" = None
@@ -108,7 +110,7 @@ def fit(limits: Limits, draft: Draft, ask: Ask) -> Allowance | Stopped | Wait | 
     ceilings = _all(limits, draft)
     if not ceilings:
         rough = Usage(ask.rough_input)
-        return Allowance(rough, ask.cost(rough), wanted if wanted < natural else None)
+        return Allowance(rough, ask.cost(rough), False, wanted if wanted < natural else None)
 
     bound, doubt = ask.input()
 
@@ -130,7 +132,7 @@ def fit(limits: Limits, draft: Draft, ask: Ask) -> Allowance | Stopped | Wait | 
     if any(each.held and need(each, bound, cap) > each.room - each.held for each in ceilings):
         return Wait()
     hold = Usage(bound, cap * ask.choices)
-    return Allowance(hold, ask.cost(hold), cap if cap < natural else None, tightest if cap < wanted else None)
+    return Allowance(hold, ask.cost(hold), True, cap if cap < natural else None, tightest if cap < wanted else None)
 
 
 def _largest(fits: Callable[[int], bool], most: int) -> int:

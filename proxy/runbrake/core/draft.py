@@ -18,7 +18,11 @@ class Wait:
 class Draft:
     """The state as it would be after the events so far. The state that it starts from is never changed."""
 
-    def __init__(self, state: State, now: float, levels: Mapping[Counter, Level] = NO_BUDGETS) -> None:
+    def __init__(
+        self, state: State, now: float, levels: Mapping[Counter, Level] = NO_BUDGETS, may_lapse: bool = True
+    ) -> None:
+        self.may_lapse = may_lapse
+        """Whether a lease that has run out shows that its process is dead."""
         self.state = state
         self.now = now
         self.levels = levels
@@ -45,4 +49,4 @@ class Draft:
             self.levels = {counter: Level(used + amount, held) for counter, (used, held) in self.levels.items()}
 
     def trial(self) -> "Draft":
-        return Draft(self.state, self.now, self.levels)
+        return Draft(self.state, self.now, self.levels, self.may_lapse)

@@ -32,8 +32,7 @@ def admit(
     if key and not (stop and stop.outcome is Outcome.TIME_LIMIT):  # a call that was admitted before a stop finishes
         draft.add(CallClaimed(key))
         return calls.Verdict(key)
-    standing = draft.state.stop if draft.state.stop and draft.now < draft.state.stop.until else None
-    if stop := stop or standing or ceilings.spent_shared_budget(draft):
+    if stop := stop or ceilings.spent_shared_budget(draft):
         return limits.stop(draft, stop)
     limits.lift(draft)
     verdicts = calls.judge(draft, policy, [call], source)

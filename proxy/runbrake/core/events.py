@@ -87,6 +87,11 @@ class CallGranted(_Attempt, frozen=True, tag="call_granted"):
     """`cost` is the most that the call may cost, and not a price."""
     budgets: tuple[str, ...] = ()
 
+    @property
+    def is_a_hold(self) -> bool:
+        """It leaves at once, and its tool may report what it really cost."""
+        return self.estimated and self.at_endpoint
+
 
 class CallRefused(_Attempt, frozen=True, tag="call_refused"):
     code: Code
@@ -101,6 +106,12 @@ class CallClaimed(_Event, frozen=True, tag="call_claimed"):
     grant: str
     withdrawn: bool = False
     """It did not run after all, so the grant waits for it to come again."""
+
+
+class HoldCharged(_Event, frozen=True, tag="hold_charged"):
+    """A call with no price has run for long, or its process has died. Its most now counts as spent."""
+
+    grant: str
 
 
 class CallSettled(_Event, frozen=True, tag="call_settled"):
@@ -228,6 +239,7 @@ Event = (
     | CallGranted
     | CallRefused
     | CallClaimed
+    | HoldCharged
     | CallSettled
     | ResultsSeen
     | GrantsReleased

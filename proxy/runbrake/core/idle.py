@@ -17,10 +17,11 @@ def _closes_at(state: State, idle: float) -> float:
 def next_check(state: State, idle: float) -> float | None:
     """When a lease runs out, or the trajectory goes idle."""
     leases = [flight.until for flight in state.flights.values()]
+    leases += [grant.held_until for grant in state.grants.values() if grant.held_until]
     return min(leases) if leases else None if state.closed or not state.last_at else _closes_at(state, idle)
 
 
 def close(draft: Draft, idle: float) -> None:
     steps.charge_lapsed_holds(draft)
-    if (due := next_check(draft.state, idle)) and draft.now >= due:
+    if draft.may_lapse and (due := next_check(draft.state, idle)) and draft.now >= due:
         draft.add(Closed())

@@ -80,14 +80,19 @@ def postings(state: State, event: ev.Event, at: float) -> Iterator[Posting]:
             key, spend = f"{key}.late", spend.plus(_of_step(lapsed[1]), -1)
         if any(spend) or event.budgets:
             yield Posting(key, at, Account(policy, state.labels, model=event.model), spend, event.budgets, event.step)
-    elif isinstance(event, ev.CallGranted):
+    elif isinstance(event, ev.CallGranted) and not event.is_a_hold:
         yield from of_grant(event, "", _of_call(event.cost, event.estimated))
-    elif isinstance(event, ev.CallSettled) and event.reported and (grant := state.grants.get(event.grant)):
-        change = _of_call(grant.cost + event.correction, False).plus(_of_call(grant.cost, grant.estimated), -1)
-        yield from of_grant(grant.event, f".{grant.rounds}", change)
-    elif isinstance(event, ev.GrantsReleased):
-        for grant in filter(None, map(state.grants.get, event.grants)):
-            yield from of_grant(grant.event, ".released", Spend().plus(_of_call(grant.cost, grant.estimated), -1))
+    elif isinstance(event, ev.CallSettled | ev.HoldCharged | ev.GrantsReleased):
+        keys = event.grants if isinstance(event, ev.GrantsReleased) else [event.grant]
+        for grant in filter(None, map(state.grants.get, keys)):
+            charged = _of_call(grant.cost, grant.estimated)
+            if grant.held_until:
+                yield from of_grant(grant.event, "", charged)
+            if isinstance(event, ev.GrantsReleased):
+                yield from of_grant(grant.event, ".released", Spend().plus(charged, -1))
+            elif isinstance(event, ev.CallSettled) and event.reported:
+                change = _of_call(grant.cost + event.correction, False).plus(charged, -1)
+                yield from of_grant(grant.event, f".{grant.rounds}", change)
 
 
 def _of_step(event: ev.StepSettled) -> Spend:

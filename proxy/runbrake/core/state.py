@@ -36,6 +36,8 @@ class Grant(Struct, frozen=True):
     estimated: bool
     since: float
     rounds: int = 0
+    held_until: float = 0
+    """While set, the books have its cost as a hold, and not as spent."""
 
 
 class Flight(Struct, frozen=True):
@@ -180,6 +182,9 @@ class State:
                     self.grants[event.grant] = replace(
                         grant, status=status, since=at, rounds=grant.rounds + event.withdrawn
                     )
+            case ev.HoldCharged():
+                if grant := self.grants.get(event.grant):
+                    self.grants[event.grant] = replace(grant, held_until=0)
             case ev.CallSettled():
                 self._settle_call(event)
             case ev.GrantsReleased():
@@ -230,6 +235,8 @@ class State:
         if lapsed := self.lapsed.pop(event.step, None):
             admitted = lapsed[0]
             self._charge(lapsed[1], -1)
+            if self.stop and self.stop.outcome in (Outcome.COST_LIMIT, Outcome.TOKEN_LIMIT):
+                self.stop = None  # it may have rested on that charge, so the next request decides anew
         self._charge(event, 1)
         if admitted and event.lapsed:
             _keep(self.lapsed, event.step, (admitted, event))
@@ -254,6 +261,7 @@ class State:
         self.released.pop(event.call_id + event.fingerprint, None)
         if not event.recounted:
             grant = Grant(event, "running" if event.at_endpoint else "waiting", event.cost, event.estimated, at)
+            grant = replace(grant, held_until=at + PROVISIONAL_SECONDS) if event.is_a_hold else grant
             _keep(self.grants, event.grant, grant)
 
     def _settle_call(self, event: ev.CallSettled) -> None:

@@ -11,6 +11,7 @@ from runbrake.core.ceilings import Allowance, Ask, NeedsCount
 from runbrake.core.draft import Draft, Wait
 from runbrake.core.events import (
     GrantsReleased,
+    HoldCharged,
     LeaseRenewed,
     ResultsSeen,
     StepAdmitted,
@@ -62,6 +63,10 @@ def settle(draft: Draft, policy: Limits, settled: StepSettled) -> None:
 
 def charge_lapsed_holds(draft: Draft) -> None:
     """A lease runs out when its process has died. Nobody knows what the call used, so its hold is charged in full."""
+    if not draft.may_lapse:
+        return
+    for key in [key for key, grant in draft.state.grants.items() if grant.held_until and grant.held_until <= draft.now]:
+        draft.add(HoldCharged(key))
     for held in [flight.event for flight in draft.state.flights.values() if flight.until <= draft.now]:
         draft.add(
             StepSettled(

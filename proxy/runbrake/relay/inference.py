@@ -58,25 +58,27 @@ async def join(visit: Visit, conversation: Conversation, lineage: Lineage, *, ta
 
 
 async def _find(
-    visit: Visit, store: Store, lineage: Lineage, keys: Sequence[str], take: bool, may_branch: bool
+    visit: Visit, store: Store, lineage: Lineage, evidence: list[list[str]], take: bool, may_branch: bool
 ) -> str | None:
     async def newest(key: str) -> str | None:
         return next(iter(await store.notes(key, 1)), None)
 
-    if not keys:
+    if not evidence:
         return None
     again = f"again:{lineage.request}"
     is_retry = visit.request.headers.get("x-stainless-retry-count", "0") != "0"
     if is_retry and (found := await newest(again)):
         return found
-    for key in keys:
-        if found := await (store.take_note(f"open:{key}") if take else newest(f"open:{key}")):
-            if take:
-                await store.note([(again, found), *((f"taken:{each}", found) for each in keys)], _expiry(visit))
-            return found
-        # The keys after this one would lead to another run's offer, where two runs have the same ids.
-        if may_branch and (found := await newest(f"taken:{key}")):
-            return await newest(again) or found
+    for keys in evidence:
+        for key in keys:
+            if found := await (store.take_note(f"open:{key}") if take else newest(f"open:{key}")):
+                if take:
+                    await store.note([(again, found), (f"taken:{key}", found)], _expiry(visit))
+                return found
+        # Weaker evidence could lead to another run's offer, where two runs have the same ids.
+        for key in keys if may_branch else ():
+            if found := await newest(f"taken:{key}"):
+                return await newest(again) or found
     return await newest(again)
 
 

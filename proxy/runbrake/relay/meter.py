@@ -33,7 +33,7 @@ COUNT_MARGIN = 1.02
 TOKENS_A_SECOND = 100
 """What a model is taken to have written unseen, as reasoning, in a stream that broke off."""
 UNSEEN_REPLY_TOKENS = 4096
-"""A model goes on writing a whole reply after its client has left."""
+"""A model goes on writing a whole reply after its client has left. Under a ceiling, a stated cap is charged instead."""
 _CAP_TOO_HIGH = re.compile(
     rb"(?is)(?=.*max_?(completion_|output_?)?tokens)(?=.*(too large|too high|at most|exceed|greater|less than|range))"
     rb"|(?=.*(maximum context length|context_length_exceeded))"
@@ -75,7 +75,7 @@ class Meter:
         async def attempt(_can_wait: bool) -> object:
             return await visit.decide(lambda draft: self._admit(draft, prepare), visit.counters())
 
-        while isinstance(result := await visit.patiently(attempt), NeedsCount):
+        while isinstance(result := await visit.patiently(attempt, "steps"), NeedsCount):
             self._counted = await self._count()
         self._in_doubt = False
         if isinstance(result, Wait):
@@ -173,17 +173,18 @@ class Meter:
         changes = self._prompt.changes | self._wire.standing_edits(self._body)
         if cap is not None and self._terms.can_cap:
             changes |= self._wire.capped(self._body, cap, self._visit.target.upstream.output_cap)
-        self._sent_at = time.monotonic()
+        body = self._body.changed(changes) if changes else None
         try:
-            response = await self._visit.forward(self._body.changed(changes) if changes else None, inflate=True)
-        except Fault as fault:
+            response = await self._visit.forward(body, inflate=True, on_sent=self._note_sent)
+        except Fault:
             self.failed = True
-            if isinstance(fault, upstream.Unreached):
-                self.unbilled()
             raise
         if response.status >= 300:
             self.unbilled()
         return response
+
+    def _note_sent(self) -> None:
+        self._sent_at = time.monotonic()
 
     def unbilled(self) -> None:
         """The model did not work on the request."""
@@ -199,7 +200,11 @@ class Meter:
         tier = reply.tier if reply and reply.tier else self._terms.tier
         parts = [(self._body.model, usage), *(reply.side_calls if reply else ())]
         cost = sum(tariff.cost(used, tier) for model, used in parts if (tariff := self._tariff(model)))
-        marks = self._prompt.marks(reply.id if reply else "") if usage.input and not estimated else ()
+        marks = (
+            self._prompt.marks(reply.id if reply else "")
+            if allowance.is_bounded and usage.input and not estimated
+            else ()
+        )
         failed = self.failed or self._sent_at is None
         total = sum((used for _, used in parts), Usage())
         settled = StepSettled(
@@ -224,7 +229,9 @@ class Meter:
         written = len(dumps(reply.turn)) // BYTES_PER_TOKEN if reply and not self.failed else 0
         if not self.failed and not (reply and reply.ended):
             unseen = int((time.monotonic() - self._sent_at) * TOKENS_A_SECOND) + 1
-            written = max(written, unseen, 0 if self._body.stream else UNSEEN_REPLY_TOKENS)
+            is_capped = self._terms.cap is not None or self.policy.limits.output_tokens is not None
+            in_full = hold.output if is_capped and hold.output else UNSEEN_REPLY_TOKENS
+            written = max(written, unseen, 0 if self._body.stream else in_full)
         most = next(cap for cap in (hold.output or None, self._terms.cap, written) if cap is not None)
         read = self._counted or min(self._prompt.estimate(self._visit.state.counts, self._terms), hold.input)
         known = (reply and reply.usage) or Usage(read)

@@ -178,7 +178,8 @@ class ModelExchange:
         judged = await self.meter.settle_with(with_the_settlement)
         if isinstance(judged, Wait):
             judged = await visit.patiently(
-                lambda can_wait: visit.record(lambda draft: self._judge(draft, reply, asked, can_wait), counters)
+                lambda can_wait: visit.record(lambda draft: self._judge(draft, reply, asked, can_wait), counters),
+                "calls",
             )
         if isinstance(judged, Stopped):
             raise _Stop(judged)

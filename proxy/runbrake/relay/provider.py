@@ -2,9 +2,10 @@
 
 import asyncio
 import re
+from functools import partial
 from urllib.parse import unquote
 
-from runbrake.config.policy import Policy
+from runbrake.config.policy import Policy, by_name
 from runbrake.config.schema import route_fits
 from runbrake.core import calls, limits
 from runbrake.core.draft import Draft
@@ -53,24 +54,26 @@ def format_for(kind: str | None, path: str) -> Format:
 async def relay(visit: Visit, wire: Format) -> None:
     path, method = visit.target.path, visit.request.method
     model = found[1] if (found := _MODEL_IN_PATH.search(unquote(visit.target.raw_path))) else ""
+    # Azure routes by the path, whatever the body says.
+    read = partial(Body, default_model=model, overrides=bool(model and by_name(visit.target.upstream.models, model)))
     streams = path.endswith(":streamgeneratecontent")
     if method in ("GET", "HEAD", "OPTIONS", "DELETE") or _FREE_POSTS.fullmatch(path):
         await passthrough.relay(visit)
     elif streams and visit.request.query.get("alt") != "sse":
         await _unmetered(visit, wire, "a stream without `alt=sse`")
     elif path.endswith(_STEP_PATHS[wire]):
-        body = Body(visit.plain_body(), model, streams)
+        body = read(visit.plain_body(), stream=streams)
         if wire is RESPONSES and body.get("background"):
             await _unmetered(visit, wire, "a request with `background`, whose reply it never sees")
         else:
             await ModelExchange(visit, wire, body, wire.terms(body)).run()
     elif path.endswith("/responses/compact"):
         terms = Terms(COMPACTION_TOKENS, COMPACTION_TOKENS, is_step=False, can_cap=False)
-        await ModelExchange(visit, wire, Body(visit.plain_body(), model), terms).run()
+        await ModelExchange(visit, wire, read(visit.plain_body()), terms).run()
     elif path.endswith(("/messages/count_tokens", "/responses/input_tokens")):
         await _count_tokens(visit, wire)
     elif path.endswith(("/embeddings", ":embedcontent", ":batchembedcontents")):
-        await _embed(visit, wire, Body(visit.plain_body(), model))
+        await _embed(visit, wire, read(visit.plain_body()))
     else:
         await _unmetered(visit, wire, f"{method} {path[:100]!a}")
 

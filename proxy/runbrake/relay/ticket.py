@@ -54,7 +54,7 @@ class Ticket:
         counters = visit.counters(required=lambda policy: policy.tool(self._call.tool).is_priced)
         try:
             verdict = await visit.patiently(
-                lambda can_wait: visit.decide(lambda draft: admission(draft, can_wait), counters)
+                lambda can_wait: visit.decide(lambda draft: admission(draft, can_wait), counters), "calls"
             )
         except (StoreError, asyncio.CancelledError):
             if tried:  # the grant may have been stored, and the call will not leave

@@ -1,8 +1,9 @@
 """The HTTP client, with every default that would change a request turned off."""
 
 import asyncio
-from collections.abc import AsyncIterator, Iterator, Mapping
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping
 from contextlib import contextmanager
+from types import SimpleNamespace
 
 import aiohttp
 from multidict import CIMultiDict
@@ -31,10 +32,18 @@ class Refused(Exception):
         self.data = data
 
 
+async def _tell_sent(_session: aiohttp.ClientSession, context: SimpleNamespace, _details: object) -> None:
+    if on_sent := context.trace_request_ctx["on_sent"]:
+        on_sent()
+
+
 class Client:
     def __init__(self, upstreams: Mapping[str, Upstream]) -> None:
         self.access = {name: Access(name, upstream) for name, upstream in upstreams.items()}
+        tracing = aiohttp.TraceConfig()
+        tracing.on_request_headers_sent.append(_tell_sent)
         self._session = aiohttp.ClientSession(
+            trace_configs=[tracing],
             connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=_IDLE_CONNECTION_SECONDS),
             cookie_jar=aiohttp.DummyCookieJar(),
             skip_auto_headers=("User-Agent", "Accept", "Accept-Encoding", "Content-Type"),
@@ -46,7 +55,15 @@ class Client:
         self._session._retry_connection = False
 
     async def send(
-        self, name: str, method: str, url: str, headers: CIMultiDict[str], body: bytes, *, inflate: bool
+        self,
+        name: str,
+        method: str,
+        url: str,
+        headers: CIMultiDict[str],
+        body: bytes,
+        *,
+        inflate: bool,
+        on_sent: Callable[[], None] | None = None,
     ) -> aiohttp.ClientResponse:
         with _blaming(name):
             return await self._session.request(
@@ -55,6 +72,7 @@ class Client:
                 headers=headers,
                 data=body or None,
                 allow_redirects=False,
+                trace_request_ctx={"on_sent": on_sent},
                 proxy=self.access[name].proxy,
                 ssl=self.access[name].tls,
                 auto_decompress=inflate,

@@ -1,7 +1,6 @@
 """One request from the agent, and all that its handler needs."""
 
 import asyncio
-import random
 import secrets
 import time
 from collections.abc import Awaitable, Callable, Coroutine
@@ -17,7 +16,7 @@ from runbrake.config.policy import Policy
 from runbrake.config.schema import Config
 from runbrake.config.values import may_be_secret
 from runbrake.core import budgets, limits
-from runbrake.core.draft import Draft, Wait
+from runbrake.core.draft import Draft
 from runbrake.core.events import Opened, Stopped
 from runbrake.core.faults import Cause, Fault
 from runbrake.core.state import State
@@ -26,14 +25,13 @@ from runbrake.relay import headers
 from runbrake.relay.outlet import Outlet
 from runbrake.relay.target import Target
 from runbrake.relay.upstream import Client
+from runbrake.relay.waiting import Waiting
 from runbrake.store.journal import MAX_BACKLOG, Counters, Journal
 from runbrake.wire.encodings import inflate
 
 T = TypeVar("T")
 MAX_BODY_BYTES = 64 * 2**20
 UPLOAD_SECONDS = 120
-MAX_WAITING = 1000
-FIRST_PAUSE, LONGEST_PAUSE = 0.02, 0.25
 _SHORTEST_SECRET = 8
 
 
@@ -48,7 +46,7 @@ class Services:
     on_unidentified: Callable[[bool], None]
     allow_on_store_error: bool
     chores: set[asyncio.Task[Any]] = field(default_factory=set)
-    waiting: int = 0
+    waiting: Waiting = field(default_factory=Waiting)
 
     def finish_later(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
         """Runs work that must outlive its request, such as settling a call whose client has left."""
@@ -146,19 +144,8 @@ class Visit:
         result, self.state = await self.services.journal.decide(self.trajectory, noting_the_state, counters, insist)
         return result
 
-    async def patiently(self, attempt: Callable[[bool], Awaitable[T]]) -> T:
-        """Tries again while holds are in the way. `attempt` is told whether it may still wait."""
-        deadline, pause = time.monotonic() + self.config.trajectories.wait, FIRST_PAUSE
-        while True:
-            can_wait = time.monotonic() < deadline and self.services.waiting < MAX_WAITING
-            if not isinstance(result := await attempt(can_wait), Wait) or not can_wait:
-                return result
-            self.services.waiting += 1
-            try:
-                await asyncio.sleep(pause * random.uniform(0.5, 1.5))
-            finally:
-                self.services.waiting -= 1
-            pause = min(2 * pause, LONGEST_PAUSE)
+    async def patiently(self, attempt: Callable[[bool], Awaitable[T]], queue: str) -> T:
+        return await self.services.waiting.until_room(attempt, (self.trajectory, queue), self.config.trajectories.wait)
 
     def time_left(self, policy: Policy) -> float | None:
         return limits.time_left(policy.limits, self.state, time.time())
@@ -184,7 +171,9 @@ class Visit:
     def own_headers(self) -> dict[str, str]:
         return self.services.client.access[self.target.name].headers()
 
-    async def forward(self, body: bytes | None = None, *, inflate: bool, path: str = "") -> aiohttp.ClientResponse:
+    async def forward(
+        self, body: bytes | None = None, *, inflate: bool, path: str = "", on_sent: Callable[[], None] | None = None
+    ) -> aiohttp.ClientResponse:
         """Sends the request on: as it came, or with another, uncompressed body, or to another path of its upstream."""
         own, target = self.own_headers(), self.target
         # An agent's stand-in key must not go beside the real one, whichever header each is in.
@@ -196,7 +185,9 @@ class Visit:
         unwanted = {"key"} if replaces_key and target.upstream.kind == "gemini" else set()
         url = target.url_for(path, without=unwanted | ({"alt"} if path else set()))
         data = self.body if body is None else body
-        return await self.services.client.send(target.name, self.request.method, url, outgoing, data, inflate=inflate)
+        return await self.services.client.send(
+            target.name, self.request.method, url, outgoing, data, inflate=inflate, on_sent=on_sent
+        )
 
     def reply_headers(self, response: aiohttp.ClientResponse, *, inflated: bool) -> CIMultiDict[str]:
         passed = headers.crossing(response.headers, headers.OF_THE_BODY if inflated else ())

@@ -1,7 +1,7 @@
 """Bounds every wait for the store, and logs one line for each change of its health."""
 
 import asyncio
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 
 from runbrake import log
@@ -9,7 +9,10 @@ from runbrake.store.base import PATIENCE, Store, StoreError
 
 
 class Health:
-    def __init__(self, store: Store) -> None:
+    def __init__(self, store: Store, clock: Callable[[], float]) -> None:
+        self.problem = ""
+        self.recovered_at = 0.0
+        self._clock = clock
         self.failing = False
         self.errors = 0
         self._store = store
@@ -25,7 +28,7 @@ class Health:
         except StoreError as error:
             if not self.failing:
                 log.warning("store_failed", problem=error.problem)
-            self.failing = True
+            self.failing, self.problem = True, error.problem
             self.errors += 1
             raise
 
@@ -34,6 +37,7 @@ class Health:
         await self._store.ping()
         if self.failing:
             log.info("store_recovered")
+            self.recovered_at = self._clock()
         self.failing = False
 
     async def check(self) -> None:

@@ -3,7 +3,8 @@
 import asyncio
 import math
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
@@ -25,6 +26,7 @@ Observer = Callable[[str, State, Draft], None]
 Counters = Callable[[State, float], Sequence[Counter]]
 """The shared budgets that apply to a request."""
 
+QUEUE_SECONDS = 30
 MAX_BACKLOG = 50_000
 """Records that wait for the store. Past it, only calls that were already admitted add more."""
 
@@ -43,7 +45,7 @@ class Journal:
     ) -> None:
         self.store = store
         self.books = Books(store, config)
-        self.health = Health(store)
+        self.health = Health(store, clock)
         self.clock = clock
         self.folds = Folds()
         self.backlog = 0
@@ -77,6 +79,23 @@ class Journal:
                 self._observer(trajectory, attempt.before, attempt.draft)
             return attempt.result()
 
+    @asynccontextmanager
+    async def _turn(self, fold: Fold) -> AsyncIterator[None]:
+        """A long queue is no outage. But if the store fails for one in the queue, it has failed for those behind."""
+        errors = self.health.errors
+        try:
+            async with asyncio.timeout(QUEUE_SECONDS), fold.lock:
+                if self.health.failing and self.health.errors != errors:
+                    raise StoreError(self.health.problem)
+                yield
+        except TimeoutError:
+            raise StoreError(f"this trajectory's requests kept it busy for {QUEUE_SECONDS} s") from None
+
+    def _draft(self, state: State, now: float, levels: Mapping[Counter, Level]) -> Draft:
+        # No lease could be renewed while the store was down, so each process gets a lease's time to catch up.
+        may_lapse = not self.health.failing and now >= self.health.recovered_at + self.settings.lease
+        return Draft(state, now, levels, may_lapse)
+
     async def _decide(
         self,
         trajectory: str,
@@ -86,17 +105,16 @@ class Journal:
         in_doubt: list[_Attempt[T]],
     ) -> T:
         stored = None
-        try:
-            async with self.health.watch(), fold.lock:
-                if self.health.failing:
-                    await self.health.ping()
-                while not (stored := await self._try(trajectory, fold, decision, counters, in_doubt)):
-                    pass
-                if any(posting.budgets for posting in stored.draft.postings):
-                    await self.books.post(trajectory, fold, self.clock())  # others may be waiting for the room
-        except StoreError:
-            if not stored:
-                raise
+        async with self._turn(fold):
+            while not stored:
+                async with self.health.watch():
+                    if self.health.failing:
+                        await self.health.ping()
+                    stored = await self._try(trajectory, fold, decision, counters, in_doubt)
+            if any(posting.budgets for posting in stored.draft.postings):
+                with suppress(StoreError):
+                    async with self.health.watch():
+                        await self.books.post(trajectory, fold, self.clock())  # others may be waiting for the room
         if fold.unposted:
             self.has_postings.set()
         return stored.result()
@@ -119,7 +137,7 @@ class Journal:
         except Fault as fault:
             attempt: _Attempt[T] = _refused(state, now, fault)
         else:
-            attempt = _attempt(Draft(state, now, levels), decision)
+            attempt = _attempt(self._draft(state, now, levels), decision)
         draft, record = attempt.draft, attempt.record
         if not await self.books.reserve(trajectory, draft):
             return None
@@ -140,7 +158,8 @@ class Journal:
         """Shared budgets cannot be read, so they are taken to be empty. What is spent is posted to them later."""
         now = self.clock()
         return _attempt(
-            Draft(fold.state, now, dict.fromkeys(counters(fold.state, now) if counters else (), Level())), decision
+            self._draft(fold.state, now, dict.fromkeys(counters(fold.state, now) if counters else (), Level())),
+            decision,
         )
 
     async def _store_backlog(self, trajectory: str, fold: Fold) -> None:
@@ -165,7 +184,7 @@ class Journal:
         """Stores every backlog, and posts all that this process knows to be spent."""
         for trajectory in list(self.folds.owing):
             with self.folds.use(trajectory) as fold:
-                async with self.health.watch(), fold.lock:
+                async with self._turn(fold), self.health.watch():
                     await self._store_backlog(trajectory, fold)
                     await self.books.post(trajectory, fold, self.clock())
 
@@ -173,7 +192,7 @@ class Journal:
         """Does what is due without a request: charges lapsed holds, posts, closes, and sets the next time."""
         with self.folds.use(trajectory) as fold:
             await self.decide(trajectory, lambda draft: idle.close(draft, self.settings.idle))
-            async with self.health.watch(), fold.lock:
+            async with self._turn(fold), self.health.watch():
                 await self.books.post(trajectory, fold, self.clock())
                 await self.store.append(trajectory, fold.head, None, self._times(fold.state, bool(fold.backlog)))
             return fold.state

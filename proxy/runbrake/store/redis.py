@@ -12,11 +12,12 @@ import ssl
 import zlib
 from collections import defaultdict
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import cache
 from typing import Any
 
 from redis import exceptions
-from redis.asyncio import Redis, RedisCluster
+from redis.asyncio import Redis, RedisCluster, SentinelConnectionPool
 
 from runbrake.core.budgets import Level
 from runbrake.core.ledger import Spend
@@ -187,6 +188,10 @@ class RedisStore(Store):
 
     async def prune(self, now: float) -> None:
         await self._script(scripts.PRUNE, self._book_keys, now)  # all else expires by itself
+        # After a planned failover the old primary takes writes for ten seconds more, and only Sentinel knows.
+        if isinstance(pool := getattr(self._client, "connection_pool", None), SentinelConnectionPool):
+            with suppress(exceptions.RedisError):
+                await pool.get_master_address()  # type: ignore[no-untyped-call]
 
     async def ping(self) -> None:
         # A write, because a replica and a full server both answer PING.

@@ -192,7 +192,7 @@ class SqliteStore(Store):
             await self._patiently(lambda: self._db.executescript("PRAGMA incremental_vacuum"))
 
     async def ping(self) -> None:
-        await self._transact(lambda: self._db.execute("SELECT 1 FROM trajectories LIMIT 1").fetchall())
+        await self._transact(lambda: self._db.execute(f"PRAGMA user_version = {_VERSION}"))  # a real write
 
     async def close(self) -> None:
         self._db.close()

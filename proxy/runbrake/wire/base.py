@@ -97,14 +97,14 @@ class Problem(NamedTuple):
 class Body:
     """A metered request, parsed no further than needed."""
 
-    def __init__(self, data: bytes, default_model: str = "", stream: bool = False) -> None:
-        """The defaults come from the path."""
+    def __init__(self, data: bytes, default_model: str = "", stream: bool = False, overrides: bool = False) -> None:
+        """The path may name the model, even over the body, and ask for a stream."""
         self.data = data
         try:
             self.fields = split_object(data)
         except ValueError as error:
             raise Fault(Cause.BAD_REQUEST, f"the body is not a JSON object: {error}") from None
-        self.model = (as_text(self.get("model")) or default_model).removeprefix("models/")
+        self.model = (("" if overrides else as_text(self.get("model"))) or default_model).removeprefix("models/")
         if not self.model:
             raise Fault(Cause.BAD_REQUEST, "`model` must be a model's name")
         if not isinstance(self.get("stream"), bool | None):

@@ -161,5 +161,8 @@ class GeminiSplicer(Splicer):
         ]
         return sse.encode(with_parts({}, parts)) if parts else b""
 
+    def error_event(self, document: Json) -> bytes:
+        return sse.encode({"error": None} | document)  # the SDK looks for this key at the very start
+
     def keep_alive(self) -> bytes:
         return b"\r\n"  # a comment crashes the SDK

@@ -55,15 +55,15 @@ class Lineage:
     def of_reply(self, reply_id: str) -> str:
         return digest(self._caller, "reply", reply_id)
 
-    def continues(self) -> list[str]:
-        """The keys under which this request's last turn was offered, best first."""
+    def continues(self) -> list[list[str]]:
+        """The keys under which this request's last turn may have been offered, by strength of evidence."""
         conversation = self._conversation
         if conversation.parent:
-            return [self.of_reply(conversation.parent)]
+            return [[self.of_reply(conversation.parent)]]
         if (turn := conversation.last_turn) is None:
             return []
         whole = [digest(self._prefixes[turn], each) for each in sorted(conversation.turn_digests(turn))]
-        return whole + self._by_id(turn, conversation.wire.calls(conversation[turn]))
+        return [whole, self._by_id(turn, conversation.wire.calls(conversation[turn]))]
 
     @property
     def may_branch(self) -> bool:
@@ -107,7 +107,7 @@ class Lineage:
     def pad_shelves(self) -> list[str]:
         return self._shelves(self._pad) if self._pad else []
 
-    def pad_continues(self, shelf: str, entries: list[str]) -> list[str]:
+    def pad_continues(self, shelf: str, entries: list[str]) -> list[list[str]]:
         """The key of the longest entry that this request's pad extends."""
         pad, hasher, done, found = self._pad or b"", hashlib.sha256(), 0, []
         for length, entry in sorted((int(entry.partition(" ")[0]), entry) for entry in set(entries)):
@@ -115,5 +115,5 @@ class Lineage:
                 hasher.update(pad[done:length])
                 done = length
                 if entry.endswith(hasher.hexdigest()[:24]):
-                    found = [digest(shelf, entry)]
+                    found = [[digest(shelf, entry)]]
         return found

@@ -11,11 +11,12 @@ from runbrake.wire import media
 from runbrake.wire.base import Body, Terms
 from runbrake.wire.documents import Raw, as_object, dumps, loads_object
 
-IMAGE_TOKENS = 5000
+IMAGE_TOKENS, USUAL_IMAGE_TOKENS, SMALL_IMAGE_TOKENS = 5000, 1500, 100
 BYTES_PER_TOKEN = 3
 """Of plain words, with caution: English averages over four."""
-FILE_BYTES_PER_TOKEN = 10
+FILE_BYTES_PER_TOKEN = 100
 """Of a document or a recording in base64."""
+_TAIL = "tail "
 _REWRITTEN_TAIL = 3
 """Clients move cache marks among their last messages, so a request is also remembered without them."""
 _NOT_READ_BY_THE_MODEL = (
@@ -36,7 +37,6 @@ class Prompt:
         self._messages = messages
         self._parent = parent
         self._rest = [value for key, value in sorted(body.fields.items()) if key not in _NOT_READ_BY_THE_MODEL]
-        self._is_bounded = False
 
     @property
     def rough(self) -> int:
@@ -54,16 +54,14 @@ class Prompt:
         return found
 
     def marks(self, reply_id: str) -> tuple[str, ...]:
-        """What to remember this request by, once the provider has reported its count. Empty if no ceiling asked."""
-        if not self._is_bounded:
-            return ()
-        own = (*self._checksums[-1 - _REWRITTEN_TAIL : -_REWRITTEN_TAIL], *self._checksums[-1:])
-        return (*own, REPLY_MARK + digest(reply_id)) if reply_id else own
+        """What to remember this request by, once the provider has reported its count."""
+        tail = [_TAIL + each for each in self._checksums[-1 - _REWRITTEN_TAIL : -_REWRITTEN_TAIL]]
+        return (*tail, *self._checksums[-1:], *([REPLY_MARK + digest(reply_id)] if reply_id else []))
 
-    def _split(self, counts: Mapping[str, int], terms: Terms) -> tuple[int, list[Raw], bool]:
+    def _split(self, counts: Mapping[str, int], terms: Terms, kind: str = "") -> tuple[int, list[Raw], bool]:
         """The tokens that are known, the parts that they do not cover, and whether there is more that is unseen."""
         for at in reversed(range(len(self._messages))):
-            if (count := counts.get(self._checksums[at])) is not None:
+            if (count := counts.get(kind + self._checksums[at])) is not None:
                 return count, self._messages[at + 1 :], terms.unseen_input
         inherited = counts.get(REPLY_MARK + digest(self._parent)) if self._parent else 0
         return (
@@ -72,13 +70,19 @@ class Prompt:
             terms.unseen_input or inherited is None,
         )
 
+    def _bound(self, counts: Mapping[str, int], terms: Terms, kind: str = "") -> tuple[int, int]:
+        known, new, unseen = self._split(counts, terms, kind)
+        loose = sum(len(text) + len(images) * IMAGE_TOKENS + files for text, images, files in map(_without_media, new))
+        return known, loose + UNSEEN_TOKENS * unseen
+
     def bound(self, counts: Mapping[str, int], terms: Terms) -> tuple[int, int]:
-        """One token a byte of new text. Also returns that part, which is the loose one."""
-        self._is_bounded = True
-        known, new, unseen = self._split(counts, terms)
-        loose = sum(len(text) + images * IMAGE_TOKENS + files for text, images, files in map(_without_media, new))
-        loose += UNSEEN_TOKENS * unseen
-        return known + loose, loose
+        """One token a byte of new text. Also returns the part of that bound which is loose."""
+        if any(each in counts for each in self._checksums[-2 * _REWRITTEN_TAIL :]) or not counts:
+            known, loose = self._bound(counts, terms)
+            return known + loose, loose
+        # A tail mark has the count of a longer request, so all of a bound that rests on one is loose.
+        bound = min(sum(self._bound(counts, terms, kind)) for kind in ("", _TAIL))
+        return bound, bound
 
     def estimate(self, counts: Mapping[str, int], terms: Terms) -> int:
         """Cautious, and no bound. Digits, capitals, symbols and other scripts take more tokens than plain words."""
@@ -86,19 +90,22 @@ class Prompt:
         for text, images, files in map(_without_media, new):
             dense = len(text.translate(None, _PLAIN))
             tokens += (len(text) - dense) // BYTES_PER_TOKEN + dense * 3 // 4 + 1
-            tokens += images * IMAGE_TOKENS + files // FILE_BYTES_PER_TOKEN
+            tokens += sum(images) + files // FILE_BYTES_PER_TOKEN
         return tokens
 
 
-def _without_media(part: Raw) -> tuple[bytes, int, int]:
-    """Its text, the number of its images, and the size of its files."""
+def _without_media(part: Raw) -> tuple[bytes, list[int], int]:
+    """Its text, the usual tokens of each of its images, and the size of its files."""
     data = bytes(part)
     whole = loads_object(data) if any(marker in data for marker in media.MARKERS) else None
-    if whole is None:
-        return data, 0, 0
-    images = files = 0
-    for is_image, block in list(media.media_in(whole)):
-        if as_object(block.get("source")).get("type") not in ("text", "content"):
-            images, files = images + is_image, files + (0 if is_image else len(dumps(block)))
-            block.clear()
-    return dumps(whole), images, files
+    images, files = [], 0
+    for is_image, block in list(media.media_in(whole or {})):
+        if as_object(block.get("source")).get("type") in ("text", "content"):
+            continue
+        if is_image:
+            is_small = "low" in (block.get("detail"), as_object(block.get("image_url")).get("detail"))
+            images.append(SMALL_IMAGE_TOKENS if is_small else USUAL_IMAGE_TOKENS)
+        else:
+            files += len(dumps(block))
+        block.clear()
+    return dumps(whole) if whole else data, images, files

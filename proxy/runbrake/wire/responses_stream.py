@@ -113,13 +113,13 @@ class ResponsesSplicer(Splicer):
             return event.raw
         if "response" in document:
             output = self._shown + [item for each, item in self._items.items() if each not in dropped]
-            response: Json = as_object(document["response"]) | {"id": self._opening.get("id")}
-            changes["response"] = items.with_output(response, output, self.earlier_output)
+            rebuilt = items.with_output(as_object(document["response"]), output, self.earlier_output)
+            changes["response"] = {**rebuilt, "id": self._opening.get("id")}
         self._sequence += 1
         return event.with_data(document | changes | {"sequence_number": self._sequence})
 
     def _lifecycle(self, kind: str, fields: Json) -> bytes:
-        response = self._opening | {"output": []} | fields
+        response = {**self._opening, "output": [], **fields}
         return sse.encode({"type": kind, "sequence_number": self._sequence, "response": response}, kind)
 
     def keep_alive(self) -> bytes:

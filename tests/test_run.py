@@ -1,0 +1,119 @@
+"""`runbrake run`."""
+
+import asyncio
+import json
+import signal
+import sys
+from asyncio.subprocess import PIPE
+
+import pytest
+
+from tests.support.provider import Turn, asks, call
+from tests.support.proxy import KEY
+
+AGENT = """
+import openai
+client, messages = openai.OpenAI(), [{"role": "user", "content": "Find it."}]
+try:
+    while (message := client.chat.completions.create(model="test-model", messages=messages).choices[0].message).tool_calls:
+        messages += [message, {"role": "tool", "tool_call_id": message.tool_calls[0].id, "content": "Nothing."}]
+    print(message.content)
+except openai.APIError:
+    print("swallowed")
+"""
+SHOW = "import json, os; print(json.dumps(dict(os.environ)))"
+
+
+@pytest.fixture
+def launch(start):
+    async def launch(script, policy="", environment=None, **sections):
+        command = [sys.executable, "-m", "runbrake", "run", "--config", start.write(policy, **sections), "--"]
+        command += [sys.executable, "-c", script] if isinstance(script, str) else script
+        variables = {"OPENAI_API_KEY": KEY} | (environment or {})
+        return await asyncio.create_subprocess_exec(
+            *command, env=variables, stdout=PIPE, stderr=PIPE, start_new_session=True
+        )
+
+    return launch
+
+
+async def outcome(process):
+    out, err = await process.communicate()
+    return process.returncode, out.decode(), err.decode()
+
+
+async def test_a_healthy_agent_gets_a_summary(launch, provider):
+    provider.play(asks(call("search_web")), asks(call("search_web", again=1)), Turn("Found it."))
+
+    status, out, err = await outcome(await launch(AGENT, "tools: {search_web: {calls: 1}}"))
+
+    assert (status, out) == (0, "Found it.\n")
+    assert err.splitlines() == [
+        "runbrake: completed",
+        f"  policy test, 3 steps, {provider.input} tokens in and 60 out, {provider.bill.normalize()} USD",
+        "  search_web: 1 run, 1 refused",
+    ]
+
+
+async def test_a_limit_is_never_a_success_even_if_the_agent_swallows_the_error(launch, provider):
+    provider.script = lambda asked: asks(call("read", n=asked.turns))
+
+    status, out, err = await outcome(await launch(AGENT, "limits: {steps: 2}"))
+
+    assert (status, out) == (3, "swallowed\n")
+    assert err.startswith("runbrake: step_limit: it has used 2 of 2 steps")
+
+
+async def test_an_upstream_that_the_environment_names_is_kept_and_gets_no_key_meant_for_another(
+    launch, provider, partner
+):
+    configured = {"openai": {"kind": "openai", "url": partner.url, "headers": {"Authorization": "Bearer ${REAL_KEY}"}}}
+    environment = {"OPENAI_BASE_URL": f"{provider.url}/openai/v1/", "REAL_KEY": "sk-fake-real-key"}
+
+    assert (await outcome(await launch(AGENT, environment=environment, upstreams=configured)))[:2] == (0, "Done.\n")
+
+    request = provider.asked[0].request
+    assert (request.path, request.headers["Authorization"]) == ("/openai/v1/chat/completions", f"Bearer {KEY}")
+    assert partner.requests == []
+
+
+async def test_the_agents_environment(launch, provider):
+    keyed = {
+        "openai": {"kind": "openai", "url": provider.url, "headers": {"Authorization": "Bearer ${OPENAI_API_KEY}"}}
+    }
+
+    _, out, err = await outcome(await launch(SHOW, environment={"NO_PROXY": "internal"}, upstreams=keyed))
+
+    seen = json.loads(out)
+    names = ("OPENAI_BASE_URL", "ANTHROPIC_BASE_URL", "GOOGLE_GEMINI_BASE_URL")
+    assert [seen[name].removeprefix(seen["RUNBRAKE_URL"]) for name in names] == ["/openai/v1", "/anthropic", "/gemini"]
+    assert (seen["OPENAI_API_KEY"], seen["NO_PROXY"]) == ("held-by-runbrake", "internal,127.0.0.1")
+    assert "no counted request reached the proxy" in err
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT, signal.SIGHUP])
+async def test_signals_are_forwarded(launch, number):
+    script = (
+        f"import signal, sys, time; signal.signal({number}, lambda *_: sys.exit(7)); print(flush=True); time.sleep(60)"
+    )
+    process = await launch(script)
+    await process.stdout.readline()
+
+    process.send_signal(number)
+
+    assert (await outcome(process))[0] == 7
+
+
+@pytest.mark.parametrize(
+    ("command", "environment", "status", "says"),
+    [
+        ([], {}, 2, "give the agent's command"),
+        (["no-such-program"], {}, 127, "cannot run 'no-such-program'"),
+        ("import os; os.kill(os.getpid(), 9)", {}, 137, "runbrake:"),
+        ("pass", {"OPENAI_BASE_URL": "localhost:8000"}, 2, "OPENAI_BASE_URL: expected an http://"),
+    ],
+)
+async def test_what_goes_wrong(launch, command, environment, status, says):
+    found, _, err = await outcome(await launch(command, environment=environment))
+
+    assert (found, says in err) == (status, True)

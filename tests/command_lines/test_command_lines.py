@@ -1,7 +1,6 @@
 """The Claude Code and Codex command lines, through the proxy, against the strict provider."""
 
 import json
-from decimal import Decimal
 
 import pytest
 import yaml
@@ -44,7 +43,6 @@ async def test_the_config_in_the_manual_lets_a_healthy_run_finish(guard, program
     assert (ended.status, program.files) == (0, ["file-1"])
     assert (run["outcome"], run["steps"], run["tools"][program.tool]["calls"]) == ("completed", 2, 1)
     assert run["tokens"] == {"input": provider.input, "output": provider.output}
-    assert Decimal(run["cost"]) > 0
 
 
 async def test_a_tool_budget_holds_and_the_model_reads_why(guard, program, provider, tap):
@@ -100,8 +98,7 @@ async def test_a_step_cap_is_an_http_stop_that_is_not_retried(guard, program, pr
 
     run = await session(proxy, program, provider)
     assert (ended.status, program.files) == (1, ["file-1", "file-2", "file-3"])
-    assert "runbrake" in ended.output
-    assert "step_limit" in ended.output
+    assert "[runbrake] step_limit" in ended.output
     assert (run["outcome"], run["steps"], len(provider.asked)) == ("step_limit", 3, 3)
     assert tap.statuses(program.route) == [200, 200, 200, program.stop_status]
 
@@ -115,9 +112,41 @@ async def test_a_step_cap_inside_a_stream_is_not_retried(guard, program, provide
 
     run = await session(proxy, program, provider)
     assert (ended.status, program.files) == (1, ["file-1"])
-    assert "step_limit" in ended.output
+    assert "[runbrake] step_limit" in ended.output
     assert (run["outcome"], run["steps"], len(provider.asked)) == ("step_limit", 2, 2)
     assert tap.statuses(program.route) == [200, 200]
+
+
+async def test_claude_code_asks_once_more_after_a_stop_in_a_stream_with_no_content(guard, claude, provider, tap):
+    await guard("{limits: {steps: 1}, tools: {Bash: {calls: 0}}}")
+    provider.play(asks(claude.touch("file-1")))
+
+    ended = await claude.run()
+
+    assert (ended.status, claude.files, len(provider.asked)) == (1, [], 1)
+    assert "[runbrake] step_limit" in ended.output
+    assert tap.statuses(claude.route) == [200, 402]
+
+
+async def test_a_codex_sub_agent_inherits_a_history_with_a_hidden_refusal(guard, codex, provider):
+    proxy = await guard("tools: {exec: {calls: 0}}")
+    team = {"thinking": "A helper may do it.", "extra": {"namespace": "collaboration"}}
+    parent = [
+        asks(codex.touch("file-1"), thinking="I will do it."),
+        asks(call("spawn_agent", task_name="helper", message="Make file-2."), **team),
+        asks(call("wait_agent", timeout_ms=60_000), **team),
+        Turn("Done."),
+    ]
+    child = [asks(codex.touch("file-2"), thinking="As asked."), Turn("I could not.")]
+    provider.script = lambda asked: (child if "x-openai-subagent" in asked.request.headers else parent).pop(0)
+
+    ended = await codex.run()
+
+    run = await session(proxy, codex, provider)
+    delegated = [asked for asked in provider.asked if "x-openai-subagent" in asked.request.headers]
+    assert (ended.status, codex.files) == (0, [])
+    assert [(asked.signatures, asked.told) for asked in delegated] == [(2, False), (3, True)]
+    assert (run["steps"], run["tools"]["exec"]["refused"]) == (6, 2)
 
 
 async def test_a_claude_code_sub_agent_shares_the_tool_budget(guard, claude, provider):

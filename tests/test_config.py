@@ -86,6 +86,15 @@ def test_the_research_example():
         ),
         ("loops: {identical: {stop_at: 1}}", "stop_at: must be greater than or equal to 2"),
         ("loops: {identical: {within: row, stop_at: 2}}", "within: must be 'streak' or 'trajectory'"),
+        ("text_actions: regex", "text_actions: expected react or json, or a mapping with a `pattern`"),
+        (
+            "text_actions: {pattern: '(?P<tool>x)'}",
+            "pattern: expected a regular expression with the groups (?P<tool>...) and (?P<args>...)",
+        ),
+        (
+            "text_actions: {pattern: '('}",
+            "pattern: not a regular expression: missing ), unterminated subpattern at position 0",
+        ),
         ("extends: aa", "extends: no policy is named 'aa'; did you mean 'a'?"),
         ("extends: a", "extends: 'a' leads back to this policy"),
     ],
@@ -128,6 +137,10 @@ def test_a_mistake_in_a_policy(read, setting, message):
         (
             VALID + "budgets: {b: {cost: 1, per: day, warn_at: 80}}",
             "2: warn_at: '80' is not a share above 0 and up to 1, such as 0.8 or 80%",
+        ),
+        (
+            VALID + "upstreams: {a: {kind: mcp, url: 'http://a', headers: {b: Bearer $KEY}}}",
+            "2: b: write a variable as ${NAME}, and a file as ${file:PATH}",
         ),
         (VALID + "version: 2", "2: version: this release reads version 1, not 2"),
         (VALID + "currency: pounds", "2: currency: expected a three-letter code, such as USD or GBP"),
@@ -195,6 +208,12 @@ def test_a_file_as_windows_saves_it(read, encoding):
 
 def test_a_policy_may_be_named_in_any_language(read):
     assert read("policies: [{name: équipe 研究}]").policies[0].name == "équipe 研究"
+
+
+def test_a_config_loads_without_its_secrets(read):
+    config = read(VALID + "upstreams: {a: {kind: mcp, url: 'http://a', headers: {b: '${NOT_SET} ${file:absent}'}}}")
+
+    assert config.upstreams["a"].headers == {"b": "${NOT_SET} ${file:absent}"}
 
 
 def test_anchors_and_merge_keys(read):

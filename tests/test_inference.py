@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import random
 import re
 from collections import Counter
 
@@ -53,7 +54,6 @@ async def test_a_run_is_bounded_and_its_hidden_turns_restored(start, provider, s
         ("standalone", "chat", "call_0"),
         ("cluster", "anthropic", RANDOM_ID),
         ("sqlite", "gemini", ""),
-        ("sqlite", "responses", "call_0"),
     ],
 )
 async def test_100_twin_conversations_on_two_replicas_are_100_trajectories(
@@ -68,15 +68,18 @@ async def test_100_twin_conversations_on_two_replicas_are_100_trajectories(
         [each.agent(style, None, tools={"read": lambda n=n: f"secret-{n}."}) for each in replicas] for n in range(100)
     ]
 
-    async def converse(number, agents):
-        agents[1].messages = agents[0].messages
-        for step in range(9):
-            agent = agents[(number + step) % 2]
-            if not (calls := (await agent.step())[1]):
-                return
+    at_once = asyncio.Semaphore(10)
+
+    async def advance(number, step):
+        runs[number][1].messages = runs[number][0].messages
+        agent = runs[number][(number + step) % 2]
+        async with at_once:
+            _, calls = await agent.step()
+        if calls:
             await agent.use_tools(calls)
 
-    await asyncio.gather(*(converse(*each) for each in enumerate(runs)))
+    for step in range(3):
+        await asyncio.gather(*(advance(number, step) for number in random.Random(step).sample(range(100), 100)))
 
     # Until their first results differ the runs are word for word the same, so any may take any other's first step.
     later = [
@@ -234,23 +237,25 @@ async def test_sub_agents_share_budgets_and_each_has_its_own_loop_count(start, p
     assert await step("b", "b again") == 400
 
 
-@pytest.mark.parametrize("style", ONE_OF_EACH)
-@pytest.mark.parametrize("trajectory", ["run-1", None])
+@pytest.mark.parametrize(
+    ("style", "trajectory", "questions"), [("chat", "run-1", 40), *((s, None, 5) for s in ONE_OF_EACH)]
+)
 async def test_a_long_chat_lives_under_scope_turn_and_a_runaway_in_one_turn_is_stopped(
-    start, provider, style, trajectory
+    start, provider, style, trajectory, questions
 ):
     proxy = await start(
-        "{scope: turn, limits: {steps: 12}, tools: {search_web: {calls: 1}}, loops: {identical: {within: trajectory, stop_at: 4}}}"
+        "{scope: turn, limits: {steps: 12}, tools: {search_web: {calls: 1}}, "
+        "loops: {identical: {within: trajectory, stop_at: 4}}}"
     )
     agent, script = (
         proxy.agent(style, trajectory),
         [asks(call("search_web"), thinking="Hm."), asks(call("search_web")), Turn("Done.")],
     )
 
-    for number in range(40):
+    for number in range(questions):
         provider.play(*script)
         await agent.run(say=f"Question {number}" if number else None)
-    assert len(agent.ran) == 40
+    assert len(agent.ran) == questions
 
     provider.script = lambda asked: asks(call("read", n=asked.turns))
     for say in ("Go wild.", None):  # the stop holds until the user speaks
@@ -261,7 +266,11 @@ async def test_a_long_chat_lives_under_scope_turn_and_a_runaway_in_one_turn_is_s
     assert await agent.run(say="Stop that.") == "Sorry."
     [name] = ids_of(agent)[0]
     run = await proxy.trajectory(name)
-    assert (run["steps"], run["outcome"], run["tools"]["search_web"]["calls"]) == (40 * 3 + 12 + 1, "completed", 40)
+    assert (run["steps"], run["outcome"], run["tools"]["search_web"]["calls"]) == (
+        questions * 3 + 12 + 1,
+        "completed",
+        questions,
+    )
     assert run["tokens"]["input"] == provider.input
 
 

@@ -169,3 +169,16 @@ async def test_embeddings_and_token_counts_are_not_steps(start, provider):
 
     run = await proxy.trajectory()
     assert (run["steps"], Decimal(run["cost"])) == (1, provider.bill)
+
+
+@pytest.mark.parametrize("outcome", ["completed", "needs_input", "gave_up"])
+async def test_a_finish_tool_ends_the_task_and_no_general_budget_refuses_it(start, provider, logged, outcome):
+    proxy = await start(
+        f"{{finish_tools: {{end: {outcome}}}, limits: {{tool_calls: 0}}, tools: {{'*': {{calls: 0}}}}}}"
+    )
+    provider.play(asks(call("end")))
+
+    assert len((await proxy.agent("chat").step())[1]) == 1
+    assert (
+        [line["outcome"] for line in logged("trajectory_ended")] == [(await proxy.trajectory())["outcome"]] == [outcome]
+    )

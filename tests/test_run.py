@@ -14,8 +14,9 @@ from tests.support.proxy import KEY
 AGENT = """
 import openai
 client, messages = openai.OpenAI(), [{"role": "user", "content": "Find it."}]
+create = client.chat.completions.create
 try:
-    while (message := client.chat.completions.create(model="test-model", messages=messages).choices[0].message).tool_calls:
+    while (message := create(model="test-model", messages=messages).choices[0].message).tool_calls:
         messages += [message, {"role": "tool", "tool_call_id": message.tool_calls[0].id, "content": "Nothing."}]
     print(message.content)
 except openai.APIError:

@@ -96,6 +96,18 @@ async def test_a_paid_reply_is_judged_and_delivered_and_settled_later(start, ser
     await assert_charged_once(proxy, provider)
 
 
+async def test_a_run_with_no_id_is_still_followed_after_an_outage(start, servers, provider):
+    url, [redis] = servers.standalone(*DURABLE)
+    agent = (await start(flags={"store": url})).agent("chat", None)
+    provider.script = lambda asked: Turn("Done.") if asked.results else redis.kill() or asks(call("read"))
+
+    await agent.use_tools((await agent.step())[1])
+    redis.start()
+    await agent.run()
+
+    assert len({response.headers["X-Trajectory-Id"] for response in agent.responses}) == 1
+
+
 async def test_with_allow_requests_pass_are_counted_and_meet_this_processs_limits(start, servers, provider):
     url, [redis] = servers.standalone(*DURABLE)
     proxy = await start.process("limits: {steps: 3}", ["--store", url, "--on-store-error", "allow"], budgets=BUDGETS)

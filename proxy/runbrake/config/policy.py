@@ -97,11 +97,16 @@ class Policy(Model):
     models: tuple[str, ...] | None = None
     announce: bool = False
     tools: dict[str, ToolRule] = Field(default_factory=dict)
+    finish_tools: dict[str, Annotated[Literal["completed", "needs_input", "gave_up"], AnyCase]] = Field(
+        default_factory=dict
+    )
     loops: Loops = Loops()
     text_actions: Annotated[TextActions, BeforeValidator(preset)] | None = None
 
     def tool(self, name: str) -> ToolRule:
-        return by_name(self.tools, name) or _NO_RULE
+        """A tool that ends the task is under no glob: the model must always be able to finish."""
+        rule = self.tools.get(name) if name in self.finish_tools else by_name(self.tools, name)
+        return rule or _NO_RULE
 
     def allows_model(self, *names: str) -> bool:
         return self.models is None or any(fnmatchcase(name, pattern) for name in names for pattern in self.models)

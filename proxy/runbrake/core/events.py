@@ -62,7 +62,7 @@ class Overshot(_Event, frozen=True, tag="overshot"):
 
 
 class Answered(_Event, frozen=True, tag="answered"):
-    pass
+    outcome: Outcome = Outcome.COMPLETED
 
 
 class _Attempt(_Event, frozen=True, kw_only=True):

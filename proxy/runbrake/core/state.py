@@ -91,7 +91,7 @@ class State:
     """Under `scope: turn`, the totals of earlier turns. The counts above are then this turn's."""
 
     stop: ev.Stopped | None = None
-    answered: bool = False
+    answered: Outcome | None = None
     closed: bool = False
     counted: bool = False
     """It has been stopped or closed at least once, and so is in the trajectory metrics."""
@@ -110,7 +110,7 @@ class State:
         if self.stop:
             return self.stop.outcome
         if self.answered:
-            return Outcome.COMPLETED
+            return self.answered
         return Outcome.ABANDONED if self.closed else None
 
     @property
@@ -160,7 +160,7 @@ class State:
             case ev.StepAdmitted():
                 self.flights[event.step] = Flight(event, at + event.lease)
                 self.steps += event.is_step
-                self.answered &= not event.is_step
+                self.answered = None if event.is_step else self.answered
             case ev.LeaseRenewed():
                 if flight := self.flights.get(event.step):
                     self.flights[event.step] = Flight(flight.event, at + flight.event.lease)
@@ -208,7 +208,7 @@ class State:
             case ev.Opened():
                 self.policy, self.labels, self.opened_at = event.policy, event.labels, self.opened_at or at
             case ev.Answered():
-                self.answered = True
+                self.answered = event.outcome
             case ev.Stopped():
                 self.stop, self.counted = self.final_stop or event, True
             case ev.Lifted():
@@ -228,7 +228,7 @@ class State:
         self.steps = self.input = self.output = self.cost = self.tool_calls = self.refusals = 0
         self.tools, self.seen, self.recent, self.released = {}, {}, {}, {}
         self.grants = {key: grant for key, grant in self.grants.items() if grant.status == "running"}
-        self.opened_at, self.stop, self.answered = at, None, False
+        self.opened_at, self.stop, self.answered = at, None, None
 
     def _settle_step(self, event: ev.StepSettled) -> None:
         admitted = flight.event if (flight := self.flights.pop(event.step, None)) else None

@@ -10,6 +10,7 @@ from runbrake.core import calls, ceilings, limits
 from runbrake.core.ceilings import Allowance, Ask, NeedsCount
 from runbrake.core.draft import Draft, Wait
 from runbrake.core.events import (
+    Answered,
     GrantsReleased,
     HoldCharged,
     LeaseRenewed,
@@ -19,7 +20,7 @@ from runbrake.core.events import (
     Stopped,
     UserSpoke,
 )
-from runbrake.core.terms import Call
+from runbrake.core.terms import Call, Outcome
 
 MAX_RESENDS = 3
 
@@ -47,7 +48,14 @@ def note_user(draft: Draft, policy: Policy, request: str) -> None:
     """Under `scope: turn`, a user's message after an answer or a stop starts the limits afresh. A resend does not."""
     state = draft.state
     if policy.scope == "turn" and request != state.spoken:
-        draft.add(UserSpoke(request, afresh=state.answered or state.stop is not None))
+        draft.add(UserSpoke(request, afresh=bool(state.answered or state.stop)))
+
+
+def note_ending(draft: Draft, policy: Policy, granted: Collection[Call], final: bool) -> None:
+    """A reply ends the task if it is an answer with no call, or calls one of `finish_tools`."""
+    outcomes = [policy.finish_tools[call.tool] for call in granted if call.tool in policy.finish_tools]
+    if (outcomes or (final and not granted)) and not draft.state.stop:
+        draft.add(Answered(Outcome(outcomes[0]) if outcomes else Outcome.COMPLETED))
 
 
 def renew(draft: Draft, step: str) -> None:

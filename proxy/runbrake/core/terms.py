@@ -14,6 +14,8 @@ _CLIENT_PREFIX = re.compile(r"mcp__.+?__(?=.)")
 
 class Outcome(StrEnum):
     COMPLETED = "completed"
+    NEEDS_INPUT = "needs_input"
+    GAVE_UP = "gave_up"
     ABANDONED = "abandoned"
     STEP_LIMIT = "step_limit"
     TIME_LIMIT = "time_limit"

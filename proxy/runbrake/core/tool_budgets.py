@@ -19,7 +19,7 @@ def exceeded(policy: Policy, draft: Draft, tool: str) -> str | None:
         return "this tool is not allowed here (limit 0 calls, used 0)"
     if rule.calls is not None and use.calls >= rule.calls:
         return f"its budget is spent (limit {rule.calls} calls, used {use.calls})"
-    if limits.tool_calls is not None and state.tool_calls >= limits.tool_calls:
+    if limits.tool_calls is not None and state.tool_calls >= limits.tool_calls and tool not in policy.finish_tools:
         return f"the budget for all tools is spent (limit {limits.tool_calls} calls, used {state.tool_calls})"
     if rule.cost_per_call is not None and (dearest := max(use.too_dear, rule.charge)) > rule.cost_per_call:
         return f"it is too dear (limit {money.text(rule.cost_per_call)} a call, and one costs {money.text(dearest)})"

@@ -6,7 +6,7 @@ are word for word the same are still two trajectories.
 
 import asyncio
 from collections.abc import AsyncIterator, Sequence
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager
 
 from runbrake.config.schema import MODEL_KINDS
 from runbrake.core import endpoint
@@ -35,6 +35,7 @@ async def _index(visit: Visit) -> AsyncIterator[Store]:
     journal = visit.services.journal
     try:
         async with journal.health.watch():
+            await journal.store_notes()
             yield journal.store
     except StoreError:
         if not visit.services.allow_on_store_error:
@@ -92,7 +93,7 @@ def _call_keys(call: Call) -> list[str]:
 
 
 async def offer(visit: Visit, lineage: Lineage | None, reply: Delivered, granted: Sequence[Call]) -> None:
-    """Before the reply is complete. If the store fails, the reply still goes, and its continuation opens a new run."""
+    """Before the reply is complete."""
     journal, settings = visit.services.journal, visit.config.trajectories
     entries = [(f"open:{key}", visit.trajectory) for key in lineage.offers(reply)] if lineage else []
     if lineage and (pad := lineage.pad_offer(reply)):
@@ -100,12 +101,9 @@ async def offer(visit: Visit, lineage: Lineage | None, reply: Delivered, granted
     has_endpoints = any(upstream.kind not in MODEL_KINDS for upstream in visit.config.upstreams.values())
     grants = [(key, visit.trajectory) for call in granted for key in _call_keys(call)]
     grants = grants if has_endpoints and settings.missing == "infer" else []
-    if (entries or grants) and not journal.health.failing:
-        with suppress(StoreError):
-            async with journal.health.watch():
-                for batch, expires in ((entries, _expiry(visit)), (grants, journal.clock() + settings.idle)):
-                    if batch:
-                        await journal.store.note(batch, expires)
+    for batch, expires in ((entries, _expiry(visit)), (grants, journal.clock() + settings.idle)):
+        if batch:
+            await journal.note(batch, expires)
 
 
 async def join_call(visit: Visit, call: Call, resumes: bool) -> None:

@@ -8,7 +8,7 @@ import aiohttp
 from runbrake.config.policy import Policy
 from runbrake.core import calls, limits, steps, wording
 from runbrake.core.draft import Draft, Wait
-from runbrake.core.events import Answered, Stopped
+from runbrake.core.events import Stopped
 from runbrake.core.faults import Cause, Fault
 from runbrake.core.terms import Call
 from runbrake.relay import clients, inference, problems, upstream
@@ -109,22 +109,27 @@ class ModelExchange:
             raise _Stop(stopped)
 
     def _prepare(self, draft: Draft, policy: Policy) -> Prompt:
-        conversation = self.conversation
+        conversation, currency = self.conversation, self.visit.config.currency
         if (loophole := self.wire.unenforceable(self.body)) and calls.guards_tools(policy):
             raise Fault(
                 Cause.UNENFORCEABLE, f"policy {policy.name!r} has tool rules, which cannot hold with {loophole}"
             )
         if self.visit.state.policy is None:  # this request's first decision: not a re-ask, nor a try after a wait
-            answered = conversation.answered_calls() or (self.actions.answered(conversation) if self.actions else [])
-            results = {call_id: self.visit.quote(text) for call_id, text in conversation.parent_results().items()}
-            steps.reconcile_grants(draft, self.identity, answered, results)
-            if (
-                text := policy.announce
-                and self.terms.is_step
-                and wording.announcement(policy, self.visit.config.currency)
-            ):
+            self._reconcile(draft)
+            if policy.announce and self.terms.is_step and (text := wording.announcement(policy, currency)):
                 history.announce(draft, conversation, text, may_be_a_pad=bool(self.actions))
         return history.restore(conversation, draft.state, self.withheld)
+
+    def _reconcile(self, draft: Draft) -> None:
+        conversation, actions = self.conversation, self.actions
+        answered, results = conversation.answered_calls(), conversation.parent_results()
+        if actions and not answered:
+            answered = actions.answered(conversation)
+            if conversation.parent and len(conversation):  # its first message observes the parent's action
+                answered, results = [Call("", "", "")], {"": conversation.text(0)}
+        steps.reconcile_grants(
+            draft, self.identity, answered, {key: self.visit.quote(text) for key, text in results.items()}
+        )
 
     async def _ask(self) -> Reply | None:
         """None if the upstream sent something other than a reply, which the agent has been given."""
@@ -205,8 +210,13 @@ class ModelExchange:
         judged = history.Round(self.wire.as_history(self.body, reply.turn), verdicts, reply.id, as_text)
         if not judged.all_refused:
             history.record(draft, self.conversation, self.withheld, judged, self.replies.shown)
-            if reply.final and not asked and self.is_main and not draft.state.stop:
-                draft.add(Answered())
+            if self.is_main:
+                steps.note_ending(
+                    draft,
+                    self.policy,
+                    [call for call, each in zip(asked, verdicts, strict=True) if not each.code],
+                    reply.final,
+                )
         return judged
 
     def _earlier_result(self, as_text: bool, call: Call) -> str | None:

@@ -3,6 +3,7 @@
 import asyncio
 import math
 import time
+from collections import deque
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
@@ -49,6 +50,7 @@ class Journal:
         self.clock = clock
         self.folds = Folds()
         self.backlog = 0
+        self._notes: deque[tuple[Sequence[tuple[str, str]], float]] = deque(maxlen=MAX_BACKLOG)
         self.bypassed = {"admission": 0, "settlement": 0}
         self.has_postings = asyncio.Event()
         self.settings = config.trajectories
@@ -180,8 +182,28 @@ class Journal:
             due = min(due or math.inf, now + self.settings.lease)
         return Times(due, expires)
 
+    async def note(self, entries: Sequence[tuple[str, str]], expires: float) -> None:
+        """Adds to the index for inference: now, or when the store is back."""
+        if not self.health.failing:
+            with suppress(StoreError):
+                async with self.health.watch():
+                    return await self.store.note(entries, expires)
+        self._notes.append((entries, expires))
+        return None
+
+    async def store_notes(self) -> None:
+        while self._notes:
+            waiting = self._notes.popleft()
+            try:
+                async with self.health.watch():
+                    await self.store.note(*waiting)
+            except BaseException:
+                self._notes.appendleft(waiting)
+                raise
+
     async def pay_up(self) -> None:
         """Stores every backlog, and posts all that this process knows to be spent."""
+        await self.store_notes()
         for trajectory in list(self.folds.owing):
             with self.folds.use(trajectory) as fold:
                 async with self._turn(fold), self.health.watch():

@@ -15,22 +15,31 @@ class Client:
     format: str
     streams: bool = False
     policy = ""
+    outcome = "completed"
+    """Of a run that reaches its answer."""
+
+    @property
+    def thinking(self):
+        """OpenAI returns none in Chat Completions."""
+        return "" if self.format == "chat" else THOUGHT
 
     def asks(self, *calls):
-        return asks(*calls, thinking=THOUGHT)
+        return asks(*calls, thinking=self.thinking)
 
     def answers(self):
-        return Turn(ANSWER, thinking=THOUGHT)
+        return Turn(ANSWER, thinking=self.thinking)
 
 
 class AnswersByTool(Client):
-    policy = "finish_tools: {final_answer: completed}"
+    outcome = None
+    """The answer is one more tool call, so the trajectory stays open until it is idle."""
 
     def answers(self):
         return self.asks(call("final_answer", answer=ANSWER))
 
 
 class WritesCode(AnswersByTool):
+    outcome = "completed"
     policy = r"""text_actions: {pattern: '\b(?P<tool>search_web|read_page|final_answer)\((?P<args>.*)\)'}"""
 
     def asks(self, *calls):

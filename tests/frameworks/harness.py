@@ -22,6 +22,8 @@ class Run:
     errors: str
     requests: list
     """The path of each request that reached the proxy."""
+    trajectories: set
+    """The ids that the replies named."""
 
     def printed(self, label):
         return re.findall(rf"^{label}: (.*)$", self.output, re.MULTILINE)
@@ -38,16 +40,16 @@ async def _copy(reader, writer, kept):
 
 @asynccontextmanager
 async def _tap(url):
-    """A TCP relay to the proxy. Yields its own URL, and what the client wrote on each connection."""
-    written, target = [], urlsplit(url)
+    """A TCP relay to the proxy. Yields its own URL, and the bytes of each connection, in each direction."""
+    traffic, target = [], urlsplit(url)
 
     async def relay(from_client, to_client):
-        written.append(kept := bytearray())
+        traffic.extend((sent := bytearray(), received := bytearray()))
         from_proxy, to_proxy = await asyncio.open_connection(target.hostname, target.port)
-        await asyncio.gather(_copy(from_client, to_proxy, kept), _copy(from_proxy, to_client, bytearray()))
+        await asyncio.gather(_copy(from_client, to_proxy, sent), _copy(from_proxy, to_client, received))
 
     async with await asyncio.start_server(relay, "127.0.0.1", 0) as server:
-        yield f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}", written
+        yield f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}", traffic
 
 
 async def run_script(command, proxy, home):
@@ -55,7 +57,7 @@ async def run_script(command, proxy, home):
     assert PYTHON.exists(), f"no interpreter at {PYTHON}: see docs/frameworks.md"
     script, *arguments = command.split()
     home.mkdir()
-    async with _tap(proxy.url) as (url, written):
+    async with _tap(proxy.url) as (url, traffic):
         environment = Proxy(url, None, None, None).environment(None) | NO_TELEMETRY | {"HOME": str(home)}
         pipes = dict.fromkeys(("stdout", "stderr"), asyncio.subprocess.PIPE)
         process = await asyncio.create_subprocess_exec(
@@ -67,5 +69,7 @@ async def run_script(command, proxy, home):
             if process.returncode is None:
                 process.kill()
                 await process.wait()
-    paths = [path.decode() for sent in written for path in re.findall(rb"[A-Z]+ (/\S*) HTTP/1\.1\r\n", sent)]
-    return Run(process.returncode, output.decode(), errors.decode(), paths)
+    seen = b"\n".join(traffic).decode("latin-1")
+    paths = re.findall(r"[A-Z]+ (/\S*) HTTP/1\.1\r\n", seen)
+    trajectories = set(re.findall(r"(?i)\r\nX-Trajectory-Id: (\S+)", seen))
+    return Run(process.returncode, output.decode(), errors.decode(), paths, trajectories)

@@ -20,19 +20,17 @@ def client(request):
 
 
 @pytest.fixture
-def run(client, start, provider, logged, tmp_path):
+def run(client, start, provider, tmp_path):
     """Runs the client under a policy. Gives the run, and the one trajectory that it made."""
 
     async def run(policy):
         proxy = await start(f"{policy}\n{client.policy}")
         done = await run_script(client.command, proxy, tmp_path / "home")
         assert provider.rejected == []
-        assert {(each.format, each.streamed) for each in provider.asked} == {(client.format, client.streams)}, (
-            done.errors
-        )
-        endings = logged("trajectory_ended")
-        assert len(endings) == 1, done.errors
-        return done, await proxy.settled(endings[0]["trajectory"]) | {"ending": endings[0]}
+        spoken = {(asked.format, asked.streamed) for asked in provider.asked}
+        assert spoken == {(client.format, client.streams)}, done.errors
+        assert len(done.trajectories) == 1, f"{len(done.requests)} requests were not joined into one trajectory"
+        return done, await proxy.settled(*done.trajectories)
 
     return run
 
@@ -49,11 +47,12 @@ def counts(trajectory, tool):
     return trajectory["tools"][tool]["calls"], trajectory["tools"][tool]["refused"]
 
 
-def assert_stopped_at_the_step_cap(done, trajectory):
-    assert trajectory["outcome"] == "step_limit"
+def assert_stopped_at_the_step_cap(done, trajectory, logged):
+    [ending] = logged("trajectory_ended")
+    assert (ending["trajectory"], ending["outcome"]) == (trajectory["id"], "step_limit")
     assert done.status != 0
     assert done.printed("answer") == []
-    assert re.search(rf"step_limit.*{re.escape(trajectory['ending']['reason'])}", done.errors), done.errors
+    assert re.search(rf"step_limit.*{re.escape(ending['reason'])}", done.errors), done.errors
 
 
 async def test_a_tool_budget_is_enforced_and_the_model_reads_why(client, run, provider):
@@ -71,35 +70,36 @@ async def test_a_tool_budget_is_enforced_and_the_model_reads_why(client, run, pr
     assert [read(asked).count(OBSERVATION) for asked in provider.asked] == [0, 0, 0, 1, 1]
     provider.assert_history_only_grew()
     assert len(done.requests) == 4
-    assert (trajectory["outcome"], trajectory["steps"], counts(trajectory, "search_web")) == ("completed", 5, (2, 1))
+    assert (trajectory["outcome"], trajectory["steps"], counts(trajectory, "search_web")) == (client.outcome, 5, (2, 1))
     assert trajectory["tokens"] == {"input": provider.input, "output": provider.output}
 
 
 async def test_a_batch_runs_only_the_calls_that_fit(client, run, provider):
     batch = client.asks(search(0), call("read_page", title="Towers"))
-    provider.script = lambda asked: client.answers() if OBSERVATION in read(asked) else batch
+    provider.play(batch, client.answers())
 
     done, trajectory = await run("tools: {search_web: {calls: 0}}")
 
     assert (done.status, done.printed("answer")) == (0, [ANSWER]), done.errors
+    assert OBSERVATION in read(provider.asked[1])
     # A piece of code cannot be delivered in part.
     assert done.printed("ran") == ([] if isinstance(client, WritesCode) else ["read_page Towers"])
-    assert (trajectory["outcome"], trajectory["steps"], counts(trajectory, "search_web")) == ("completed", 2, (0, 1))
+    assert (trajectory["outcome"], trajectory["steps"], counts(trajectory, "search_web")) == (client.outcome, 2, (0, 1))
 
 
-async def test_a_step_cap_stops_the_agent_with_our_message_and_no_retry(client, run, provider):
+async def test_a_step_cap_stops_the_agent_with_our_message_and_no_retry(client, run, provider, logged):
     provider.script = lambda asked: client.asks(search(asked.turns))
 
     done, trajectory = await run("limits: {steps: 3}")
 
-    assert_stopped_at_the_step_cap(done, trajectory)
+    assert_stopped_at_the_step_cap(done, trajectory, logged)
     assert (len(done.printed("ran")), len(provider.asked), len(done.requests)) == (3, 3, 4)
 
 
-async def test_a_stop_in_the_middle_of_a_reply_is_as_loud(client, run, provider):
+async def test_a_stop_in_the_middle_of_a_reply_is_as_loud(client, run, provider, logged):
     provider.script = lambda asked: client.asks(search(asked.turns))
 
     done, trajectory = await run("limits: {steps: 2}\ntools: {search_web: {calls: 0}}")
 
-    assert_stopped_at_the_step_cap(done, trajectory)
+    assert_stopped_at_the_step_cap(done, trajectory, logged)
     assert (done.printed("ran"), len(provider.asked), len(done.requests)) == ([], 2, 1)

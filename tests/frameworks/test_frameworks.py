@@ -103,3 +103,16 @@ async def test_a_stop_in_the_middle_of_a_reply_is_as_loud(client, run, provider,
 
     assert_stopped_at_the_step_cap(done, trajectory, logged)
     assert (done.printed("ran"), len(provider.asked), len(done.requests)) == ([], 2, 1)
+
+
+@pytest.mark.parametrize("client", ["smolagents-tools", "smolagents-code"], indirect=True)
+@pytest.mark.parametrize("good", [0, 1])
+async def test_a_step_cap_stops_an_agent_whose_calls_keep_failing(client, run, provider, logged, good):
+    """A ToolCallingAgent leaves a failed turn out of its history, and adds the error to the last user message."""
+    failing = [client.asks(call("search_web", wrong=number)) for number in range(5)]
+    provider.play(*[client.asks(search(0))] * good, *failing, client.answers())
+
+    done, trajectory = await run("limits: {steps: 4}")
+
+    assert_stopped_at_the_step_cap(done, trajectory, logged)
+    assert (len(done.printed("ran")), len(provider.asked), len(done.requests)) == (good, 4, 5)

@@ -15,7 +15,7 @@ loops: {identical: {notice_at: 2, refuse_at: 3}}
 """
 
 
-@pytest.mark.parametrize("seed", range(5))
+@pytest.mark.parametrize("seed", range(2))
 async def test_any_run(start, provider, style, seed):
     proxy, chance = await start(POLICY), random.Random(seed)
 

@@ -23,7 +23,7 @@ async def test_50_trajectories_at_once_never_pass_the_budget(fleet, provider, lo
     replicas = await fleet(budgets=TEAM)
     provider.play(NICKEL)
 
-    replies = await asyncio.gather(*(replicas[n % 2].ask("chat", f"run-{n}", **fields) for n in range(50)))
+    replies = await asyncio.gather(*(replicas[n % 2].ask_like_an_sdk("chat", f"run-{n}", **fields) for n in range(50)))
 
     assert Decimal("0.45") < provider.bill <= Decimal("0.50")
     assert (

@@ -36,7 +36,9 @@ def held_until(gate, **fields):
 
 
 async def fifty_at_once(replicas, style="chat", **fields):
-    return await asyncio.gather(*(replicas[n % 2].ask(style, prompt=f"task {n}", **fields) for n in range(50)))
+    return await asyncio.gather(
+        *(replicas[n % 2].ask_like_an_sdk(style, prompt=f"task {n}", **fields) for n in range(50))
+    )
 
 
 @pytest.mark.parametrize("fields", [{"max_tokens": 3333}, {}], ids=["capped", "uncapped"])

@@ -219,7 +219,7 @@ async def test_an_empty_reply_to_a_reask_does_not_spoil_later_requests(start, pr
     assert observations(provider.asked[-1]) == 1
 
 
-@pytest.mark.parametrize("style", WITH_HISTORY)
+@pytest.mark.parametrize("style", ["chat", "anthropic-stream", "responses"])  # it takes a call id
 async def test_a_status_message_that_the_agent_does_not_keep_loses_no_edit(start, provider, style):
     proxy = await start(NO_SEARCH)
     provider.play(asks(call("search_web")), asks(call("read")), Turn("Done."))

@@ -7,7 +7,7 @@ from aiohttp import web
 
 from tests.support.agent import ERRORS
 from tests.support.provider import Turn, asks, call
-from tests.support.styles import STREAMED, WITH_HISTORY
+from tests.support.styles import WITH_HISTORY, mostly_slow
 
 
 def searches_until_told(asked):
@@ -36,7 +36,7 @@ async def test_a_search_runs_exactly_three_times_and_the_model_finishes(start, p
     assert await proxy.metric("runbrake_tool_calls_total", policy="test", tool="search_web", verdict="refused") == 1
 
 
-@pytest.mark.parametrize("style", ["chat", "anthropic", *STREAMED])
+@mostly_slow("anthropic-stream")
 async def test_the_budget_and_the_signatures_survive_kill_9_after_each_reply(start, provider, style):
     proxy = await start.process("{announce: true, tools: {search_web: {calls: 3}}}")
     provider.script = searches_until_told
@@ -178,6 +178,7 @@ async def test_a_run_started_again_does_not_get_back_calls_that_ran(start, provi
     assert (len(first.ran), len(second.ran)) == (1, 0)
 
 
+@mostly_slow("chat", "responses-stream")
 async def test_a_reask_that_fails_is_tried_again(start, provider, style):
     proxy = await start("tools: {search_web: {calls: 0}}")
     provider.play(

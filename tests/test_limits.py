@@ -8,6 +8,7 @@ from aiohttp import web
 
 from tests.support.agent import ERRORS, stop_in
 from tests.support.provider import Turn, asks, call
+from tests.support.styles import mostly_slow
 
 
 def searches_for_ever(asked):
@@ -81,7 +82,7 @@ async def test_a_model_that_never_gives_up_is_ended_and_each_reask_is_charged(st
     provider.script = searches_for_ever
     agent = proxy.agent(style)
 
-    assert "refusal_limit" in str(await stopped(agent))
+    assert stop_in(await stopped(agent))["outcome"] == "refusal_limit"
 
     run = await proxy.trajectory()
     assert len(agent.ran) == 1
@@ -132,6 +133,7 @@ async def test_tokens_and_cost_stop_a_trajectory(start, provider, style, limit, 
     assert (run["outcome"], Decimal(run["cost"])) == (outcome, provider.bill)
 
 
+@mostly_slow("chat", "anthropic-stream")
 async def test_duration_cuts_a_call_in_flight(start, provider, style):
     proxy = await start("limits: {duration: 1s}")
     never = asyncio.Event()

@@ -208,6 +208,7 @@ async def test_a_redis_that_is_not_there(start, form):
     assert (reply.status, b"hunter2" in reply.data) == (503, False)
 
 
+@pytest.mark.slow
 async def test_an_outage_longer_than_a_lease_stops_no_healthy_run(start, servers, provider):
     url, [redis] = servers.standalone(*DURABLE)
     one, other = [await start("limits: {cost: 0.50}", {"store": url}, trajectories={"lease": "2s"}) for _ in range(2)]

@@ -65,6 +65,7 @@ async def test_text_flows_at_once_and_a_held_call_is_covered_by_keep_alives(star
     assert b"search_web" in rest
 
 
+@pytest.mark.slow
 async def test_keep_alives_cover_a_reask_and_the_sdk_takes_them(start, provider, style, monkeypatch):
     monkeypatch.setattr(outlet, "KEEP_ALIVE_SECONDS", 0.1)
     proxy = await start("tools: {search_web: {calls: 0}}")

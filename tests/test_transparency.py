@@ -21,7 +21,9 @@ EVERY_RULE = (
 async def test_bodies_pass_byte_for_byte_both_ways(start, provider, style):
     proxy = await start(EVERY_RULE)
     provider.play(asks(call("a", x="é"), call("b"), text="Hm.", thinking="So.", extra={"novel": [1.50]}))
-    body = request_body(style, "naïve \ud83d") | {"unknown": {"b": 1e3, "a": float("nan")}}
+    body = request_body(style, "naïve \ud83d") | {
+        "generationConfig" if "gemini" in style else "unknown": {"temperature": 1e0, "topP": float("nan")}
+    }
     body |= {"stream_options": {"include_usage": True}} if style == "chat-stream" else {}
     raw = json.dumps(body, indent=3).encode()
 

@@ -31,15 +31,13 @@ class Client:
 
 
 class AnswersByTool(Client):
-    outcome = None
-    """The answer is one more tool call, so the trajectory stays open until it is idle."""
+    policy = "finish_tools: {final_answer: completed}"
 
     def answers(self):
         return self.asks(call("final_answer", answer=ANSWER))
 
 
 class WritesCode(AnswersByTool):
-    outcome = "completed"
     policy = r"""text_actions: {pattern: '\b(?P<tool>search_web|read_page|final_answer)\((?P<args>.*)\)'}"""
 
     def asks(self, *calls):

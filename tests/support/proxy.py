@@ -60,6 +60,13 @@ class Proxy:
         path = path_for(style, fields.pop("model", "test-model") if style.startswith("gemini") else None)
         return await self.post(path, trajectory, headers, json=request_body(style, prompt) | fields)
 
+    async def ask_like_an_sdk(self, *arguments, **options):
+        """Asks again after a 503, which a busy machine can cause."""
+        for _ in range(5):
+            if (reply := await self.ask(*arguments, **options)).status != 503:
+                break
+        return reply
+
     async def api(self, path):
         async with self.http.get(f"{self.admin_url}/api/{path}", headers={"Authorization": f"Bearer {TOKEN}"}) as reply:
             assert reply.status == 200, await reply.text()

@@ -1,8 +1,15 @@
 """Subsets of the client styles, for a test that makes no sense in the others."""
 
+import pytest
+
 from tests.support.agent import ALL_STYLES
 
 WITH_HISTORY = [style for style in ALL_STYLES if "chained" not in style]
 """The agent sends its whole history, and so can reshape it."""
-STREAMED = [style for style in ALL_STYLES if style.endswith("stream")]
 ONE_OF_EACH = ["chat", "anthropic-stream", "responses-stream", "responses-chained", "gemini"]
+
+
+def mostly_slow(*quick):
+    """Every style, for a costly test. `make test` runs the given ones, and `make test-slow` the rest."""
+    styles = [style if style in quick else pytest.param(style, marks=pytest.mark.slow) for style in ALL_STYLES]
+    return pytest.mark.parametrize("style", styles)

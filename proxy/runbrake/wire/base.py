@@ -134,6 +134,13 @@ def read_cap(key: str, value: object) -> int | None:
     return None if value is None or value < 0 else int(min(value, MAX_CAP))
 
 
+def with_details_inside(document: Json) -> Json:
+    """Of an error event, the openai SDK keeps only `error`."""
+    if "runbrake" not in document:
+        return document
+    return document | {"error": document["error"] | {"runbrake": document["runbrake"]}}
+
+
 class Splicer(ABC):
     """Turns one or more upstream streams into the one stream that the client sees.
 
@@ -181,7 +188,7 @@ class Splicer(ABC):
         return b": keep-alive\n\n"
 
     def error_event(self, document: Json) -> bytes:
-        return sse.encode(document)
+        return sse.encode(with_details_inside(document))
 
 
 class Format(ABC):

@@ -6,6 +6,7 @@ from itertools import takewhile
 
 from runbrake.core.faults import Cause, Fault
 from runbrake.core.terms import Call, digest
+from runbrake.wire import retold
 from runbrake.wire.base import Body, Format, text_of
 from runbrake.wire.documents import Json, Raw, as_text, canonical, loads_object
 from runbrake.wire.media import media_in
@@ -127,6 +128,10 @@ class Conversation:
     def turn_digests(self, turn: int) -> set[str]:
         """A client makes up ids where the model gave none, so a turn has one digest with its ids and one without."""
         calls = self.wire.calls(self[turn])
+        if not calls:
+            told = retold.calls(text := self.text(turn))
+            by_id = {turn_digest(told, "")} if are_unique(told) else set()
+            return by_id | {turn_digest([], each) for each in retold.texts(text)}
         bare = [Call("", call.name, call.arguments) for call in calls]
         return {turn_digest(each, self.text(turn)) for each in (calls, bare)}
 

@@ -162,7 +162,9 @@ class GeminiSplicer(Splicer):
         return sse.encode(with_parts({}, parts)) if parts else b""
 
     def error_event(self, document: Json) -> bytes:
-        return sse.encode({"error": None} | document)  # the SDK looks for this key at the very start
+        # The SDK looks for this key at the very start, and needs a number in `code`.
+        error = {"code": 500} | as_object(document.get("error"))
+        return sse.encode({"error": error} | {key: value for key, value in document.items() if key != "error"})
 
     def keep_alive(self) -> bytes:
         return b"\r\n"  # a comment crashes the SDK

@@ -12,7 +12,7 @@ from runbrake.core.draft import Draft
 from runbrake.core.events import Anchor, Announced, Chained, HistoryEdited
 from runbrake.core.state import State
 from runbrake.core.terms import clean
-from runbrake.wire import anchors, scratchpad
+from runbrake.wire import anchors, retold, scratchpad
 from runbrake.wire.base import Format
 from runbrake.wire.conversation import Conversation, take_result, turn_digest
 from runbrake.wire.documents import Json, dumps, loads
@@ -129,7 +129,7 @@ def restore(conversation: Conversation, state: State, withheld: Sequence[Round] 
     wire = conversation.wire
     located = anchors.locate(conversation, state.edits)
     replaced = {at: _restore_turn(conversation, at, edit) for at, edit in located.items()}
-    notes = {at + 1: edit.after for at, edit in located.items()}
+    notes = {at + 1: _said_after(conversation, at, edit) for at, edit in located.items()}
     if state.insertions and (pad := scratchpad.restore(conversation, state.insertions.values())):
         replaced[len(conversation) - 1] = 1, [pad]
     if state.announcements and (prompt := conversation.prompt()) is not None:
@@ -154,8 +154,20 @@ def restore(conversation: Conversation, state: State, withheld: Sequence[Round] 
     return Prompt(conversation.body, messages, dict(changes), parent)
 
 
+def _is_retold(conversation: Conversation, at: int) -> bool:
+    """Such a turn has no calls to put others beside, and its results are a user message."""
+    return not conversation.wire.calls_in(conversation[at]) and bool(retold.calls(conversation.text(at)))
+
+
+def _said_after(conversation: Conversation, at: int, edit: HistoryEdited) -> str:
+    said = sorted(((edit.observations or {}) | (edit.notices or {})).items())
+    return "\n\n".join(text for _, text in said) if said and _is_retold(conversation, at) else edit.after
+
+
 def _restore_turn(conversation: Conversation, at: int, edit: HistoryEdited) -> _Replacement:
     wire, visible = conversation.wire, conversation[at]
+    if _is_retold(conversation, at):
+        return 1, [*map(loads, edit.hidden), visible]
     turn = loads(edit.turn) if edit.turn else visible
 
     # The agent's own copy of a delivered call stands: it may have filled in an id or changed the arguments.

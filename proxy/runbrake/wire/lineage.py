@@ -9,6 +9,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from runbrake.core.terms import Call, digest
+from runbrake.wire import retold
 from runbrake.wire.conversation import Conversation, are_unique, turn_digest
 
 _SHORTEST_PAD = 16
@@ -100,7 +101,9 @@ class Lineage:
     def pad_offer(self, reply: Delivered) -> tuple[str, str] | None:
         """A shelf, and the entry for it."""
         start = _squashed(reply.text.strip().partition("\n")[0])[:_REPLY_START]
-        if self._pad is None or reply.calls or not start or not (shelves := self._shelves(pad := self._pad + start)):
+        if reply.calls:
+            start = retold.after_a_failed_call(self._pad or b"")
+        if self._pad is None or not start or not (shelves := self._shelves(pad := self._pad + start)):
             return None
         return shelves[-1], f"{len(pad)} {hashlib.sha256(pad).hexdigest()[:24]}"
 

@@ -77,12 +77,10 @@ class Prompt:
 
     def bound(self, counts: Mapping[str, int], terms: Terms) -> tuple[int, int]:
         """One token a byte of new text. Also returns the part of that bound which is loose."""
-        if any(each in counts for each in self._checksums[-2 * _REWRITTEN_TAIL :]) or not counts:
-            known, loose = self._bound(counts, terms)
-            return known + loose, loose
-        # A tail mark has the count of a longer request, so all of a bound that rests on one is loose.
-        bound = min(sum(self._bound(counts, terms, kind)) for kind in ("", _TAIL))
-        return bound, bound
+        known, loose = self._bound(counts, terms)
+        if known == terms.overhead and counts and (by_tail := sum(self._bound(counts, terms, _TAIL))) < known + loose:
+            return by_tail, by_tail  # a tail mark has the count of a longer request, so all of this is loose
+        return known + loose, loose
 
     def estimate(self, counts: Mapping[str, int], terms: Terms) -> int:
         """Cautious, and no bound. Digits, capitals, symbols and other scripts take more tokens than plain words."""

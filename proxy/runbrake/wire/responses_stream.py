@@ -4,7 +4,7 @@ from collections.abc import Collection
 
 from runbrake.wire import responses_items as items
 from runbrake.wire import sse
-from runbrake.wire.base import Holds, Reply, Splicer
+from runbrake.wire.base import Holds, Reply, Splicer, with_details_inside
 from runbrake.wire.documents import Json, as_count, as_index, as_object, as_objects, as_text, loads_object
 
 _OPENING = ("response.created", "response.queued", "response.in_progress")
@@ -128,15 +128,11 @@ class ResponsesSplicer(Splicer):
 
     def error_event(self, document: Json) -> bytes:
         """Codex stops at once only on the first of these, and the openai helpers show only the second."""
+        document = with_details_inside(document)
         error = as_object(document.get("error"))
-        failed = {"code": "invalid_prompt" if error.get("type") != "server_error" else "server_error"}
-        first = self._lifecycle(
-            "response.failed", {"status": "failed", "error": failed | {"message": error.get("message")}}
-        )
-        second = {
-            "type": "error",
-            "sequence_number": self._sequence + 1,
-            "code": error.get("code"),
-            "message": error.get("message"),
+        code = "server_error" if error.get("type") == "server_error" else "invalid_prompt"
+        first = self._lifecycle("response.failed", {"status": "failed", "error": error | {"code": code}})
+        second = {"type": "error", "sequence_number": self._sequence + 1} | {
+            key: error.get(key) for key in ("code", "message")
         }
         return (first if self._opening else b"") + sse.encode(second | document, "error")

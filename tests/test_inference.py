@@ -140,7 +140,7 @@ async def test_a_stock_opening_joins_one_conversation_and_a_longer_one_may_branc
     assert [await joined(proxy, messages=after("Done.", "Mine", "Done.", text)) for text in ("A", "B")] == [first] * 2
 
 
-@pytest.mark.parametrize(("call_id", "joins"), [(RANDOM_ID, True), ("functions.search_the_whole_web:0", False)])
+@pytest.mark.parametrize(("call_id", "joins"), [(RANDOM_ID, True), ("functions.getCustomerAccountDetails:0", False)])
 async def test_only_a_random_id_outlasts_a_system_prompt_that_changes(start, provider, call_id, joins):
     proxy = await start()
     provider.play(asks(call("read", call_id)), Turn("Done."))
@@ -280,3 +280,53 @@ async def test_under_scope_turn_the_clock_starts_afresh_and_the_same_message_sen
     await asyncio.sleep(1)
 
     assert [(await proxy.ask(prompt=text)).status for text in ("Two", "Two", "Two", "Three")] == [200, 400, 400, 200]
+
+
+async def test_under_scope_turn_an_answer_that_its_own_cap_cut_short_ends_a_turn(start, provider):
+    agent = (await start("{scope: turn, limits: {steps: 1}}")).agent("anthropic", max_tokens=10)
+
+    for number in range(3):
+        await agent.run(say=f"Question {number}")
+
+    assert [reply.stop_reason for reply in agent.replies] == ["max_tokens"] * 3
+
+
+@pytest.mark.parametrize("key", ["user", "cachedContent"])
+async def test_another_end_user_or_stored_context_is_another_conversation(start, key):
+    proxy = await start()
+    hers, his = [await joined(proxy, messages=after(), **{key: name}) for name in ("ann", "bo")]
+
+    assert await joined(proxy, messages=after("Done.", "More"), **{key: "ann"}) == hers != his
+
+
+async def test_users_who_start_from_one_stored_response_are_apart(start, provider):
+    proxy = await start()
+    primed = (await (await proxy.ask("responses", None)).json())["id"]
+
+    replies = [await proxy.ask("responses", None, prompt=name, previous_response_id=primed) for name in "abc"]
+
+    assert len({reply.headers["X-Trajectory-Id"] for reply in replies}) == 3
+
+
+async def test_a_branch_from_a_spliced_response_keeps_its_edit(start, provider):
+    proxy = await start("tools: {search_web: {calls: 0}}")
+    provider.play(asks(call("search_web")), Turn("Done."))
+    agent = proxy.agent("responses-chained-stream", None)
+    await agent.run()
+
+    for text in ("Thanks.", "No, again."):
+        await agent.client.responses.create(model="test-model", input=text, previous_response_id=agent.replies[0].id)
+
+    assert [asked.told for asked in provider.asked[-2:]] == [True, True]
+
+
+@pytest.mark.parametrize("trajectory", ["named", None])
+async def test_the_result_of_an_inferred_tool_request_is_not_stored(start, provider, partner, trajectory):
+    proxy = await start("loops: {identical: {within: trajectory, refuse_at: 2}}")
+    provider.play(asks(call("call_external_api")))
+    first = await proxy.ask("responses", trajectory)
+
+    await proxy.post("/partner/v1/quote", None)
+
+    run = await proxy.trajectory(first.headers["X-Trajectory-Id"])
+    assert [event.get("result") for event in run["events"] if event["type"] == "call_settled"] == [None]

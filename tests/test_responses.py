@@ -196,3 +196,28 @@ async def test_a_malformed_input(start, provider, given):
     reply = await (await start()).ask("responses", input=given)
 
     assert (reply.status, b"`input" in reply.data, provider.asked) == (400, True, [])
+
+
+async def test_a_conversation_that_the_provider_keeps_is_one_trajectory(unchecked):
+    proxy = await unchecked("limits: {steps: 2}", response(), response())
+
+    replies = [await proxy.ask("responses", None, prompt=text, conversation={"id": "conv_1"}) for text in "abc"]
+
+    assert [reply.status for reply in replies] == [200, 200, 400]
+
+
+async def test_a_turn_that_comes_back_as_references_keeps_its_edit_and_its_trajectory(unchecked, partner):
+    refused, granted = (
+        {"type": "function_call", "id": f"fc_{name}", "call_id": call(name).id, "name": name, "arguments": "{}"}
+        for name in ("search_web", "read")
+    )
+    proxy = await unchecked(NO_SEARCH, response(refused, granted), response())
+    result = {"type": "function_call_output", "call_id": granted["call_id"], "output": "A page."}
+
+    first = await proxy.ask("responses", None)
+    history = [{"role": "user", "content": "Hello"}, {"type": "item_reference", "id": "fc_read"}, result]
+    second = await proxy.ask("responses", None, input=history)
+
+    assert first.headers["X-Trajectory-Id"] == second.headers["X-Trajectory-Id"]
+    _, *calls, observation, last = (await partner.requests[1].json())["input"]
+    assert (calls, observation["call_id"], last) == ([refused, granted], refused["call_id"], result)

@@ -59,7 +59,9 @@ async def test_a_healthy_agent_gets_a_summary(launch, provider):
 async def test_a_limit_is_never_a_success_even_if_the_agent_swallows_the_error(launch, provider):
     provider.script = lambda asked: asks(call("read", n=asked.turns))
 
-    status, out, err = await outcome(await launch(AGENT, "limits: {steps: 2}"))
+    status, out, err = await outcome(
+        await launch(AGENT, "limits: {steps: 2}", {"OPENAI_CUSTOM_HEADERS": "X-Trajectory-Id: own"})
+    )
 
     assert (status, out) == (3, "swallowed\n")
     assert err.startswith("runbrake: step_limit: it has used 2 of 2 steps")
@@ -83,12 +85,17 @@ async def test_the_agents_environment(launch, provider):
         "openai": {"kind": "openai", "url": provider.url, "headers": {"Authorization": "Bearer ${OPENAI_API_KEY}"}}
     }
 
-    _, out, err = await outcome(await launch(SHOW, environment={"NO_PROXY": "internal"}, upstreams=keyed))
+    keyed["second"] = keyed["openai"] | {"headers": {"api-key": "${SECOND_KEY}"}}
+
+    _, out, err = await outcome(
+        await launch(SHOW, environment={"NO_PROXY": "internal", "SECOND_KEY": "fake"}, upstreams=keyed)
+    )
 
     seen = json.loads(out)
     names = ("OPENAI_BASE_URL", "ANTHROPIC_BASE_URL", "GOOGLE_GEMINI_BASE_URL")
     assert [seen[name].removeprefix(seen["RUNBRAKE_URL"]) for name in names] == ["/openai/v1", "/anthropic", "/gemini"]
-    assert (seen["OPENAI_API_KEY"], seen["NO_PROXY"]) == ("held-by-runbrake", "internal,127.0.0.1")
+    assert seen["OPENAI_API_KEY"] == seen["SECOND_KEY"] == "held-by-runbrake"
+    assert seen["NO_PROXY"] == "internal,127.0.0.1"
     assert "no counted request reached the proxy" in err
 
 

@@ -109,7 +109,17 @@ async def test_several_actions_in_one_reply_run_together_or_not_at_all(start, pr
         ),
         ("react", "Thought 2: hm\r\nAction 2: Search[cats]\r\n", [("Search", "[cats]")]),
         ("react", "Action: `Python REPL`\n\nAction Input: print(1)", [("Python REPL", "print(1)")]),
+        ("react", "I should look. Action: search Action Input: cats", [("search", "cats")]),
+        ("react", "Action:\nsearch\nAction Input: cats", [("search", "cats")]),
+        ("react", "Final Answer: The disk is full.\nAction: delete[old logs]", []),
         ("react", "Action 3: Finish[yes]", []),
+        ("json", '{"thought": "hm", "action": "search", "action_input": "c"} Let me wait.', [("search", '"c"')]),
+        (
+            "json",
+            '<tool_call>{"name":"a","arguments":{"name":"b","args":1}}</tool_call>',
+            [("a", '{"args":1,"name":"b"}')],
+        ),
+        ("json", 'The winner is {"name": "Ann"}, not {"name', []),
         ("react", "The word Action: here is prose.\nFinal Answer: yes", []),
         (
             "json",
@@ -121,6 +131,15 @@ async def test_several_actions_in_one_reply_run_together_or_not_at_all(start, pr
     ],
 )
 def test_the_presets(preset, text, calls):
-    actions = Actions(Policy(name="p", text_actions=preset).text_actions.pattern)
+    actions = Actions(Policy(name="p", text_actions=preset).text_actions)
 
     assert [(each.name, each.arguments) for each in actions.calls(text)] == calls
+
+
+async def test_under_scope_turn_a_run_of_parse_errors_is_no_run_of_answers(start, provider):
+    agent = (await start("{scope: turn, text_actions: react, limits: {steps: 3}}")).agent("chat")
+    provider.play(Turn("Thought: hmm"))
+
+    with pytest.raises(ERRORS, match="step_limit"):
+        for _ in range(4):
+            await agent.run(say="Observation: Invalid Format: Missing 'Action:'")

@@ -1,6 +1,7 @@
 """Keys that only the sidecar has, a private CA, and an outbound proxy."""
 
 import asyncio
+import gzip
 import json
 import ssl
 
@@ -53,12 +54,25 @@ async def test_a_key_file_is_read_again_when_it_changes(start, provider, tmp_pat
     ]
 
 
-async def test_a_provider_that_quotes_the_key_does_not_show_it_to_the_agent(start, provider, monkeypatch):
-    monkeypatch.setenv("PROVIDER_KEY", SECRET)
-    proxy = await start(upstreams=with_headers(provider, Authorization="Bearer ${PROVIDER_KEY}"))
-    provider.play(web.json_response({"error": {"message": f"Bad key: {SECRET}"}}, status=401))
+@pytest.mark.parametrize(
+    ("path", "status"),
+    [("chat/completions", 401), ("chat/completions", 200), ("embeddings", 401), ("moderations", 401), ("stream", 200)],
+)
+async def test_a_provider_that_quotes_the_key_does_not_show_it_to_the_agent(start, partner, monkeypatch, path, status):
+    error = json.dumps({"error": {"message": f"Bad key: {SECRET}"}})
 
-    assert json.loads((await proxy.ask()).data) == {"error": {"message": "Bad key: [redacted]"}}
+    async def answer(_):
+        if path == "stream":
+            return web.Response(text=f"data: {error}\n\n", content_type="text/event-stream")
+        return web.Response(body=gzip.compress(error.encode()), status=status, headers={"Content-Encoding": "gzip"})
+
+    partner.answer = answer
+    monkeypatch.setenv("PROVIDER_KEY", SECRET)
+    proxy = await start(upstreams=with_headers(partner, Authorization="Bearer ${PROVIDER_KEY}"))
+
+    reply = await proxy.post(f"/openai/v1/{path.replace('stream', 'chat/completions')}", json=request_body("chat"))
+
+    assert (reply.status, b"Bad key: [redacted]" in reply.data) == (status, True)
 
 
 @pytest.mark.parametrize(

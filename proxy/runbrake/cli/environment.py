@@ -1,5 +1,6 @@
 """Points an agent at the proxy through its environment."""
 
+import secrets
 from collections.abc import Mapping
 from urllib.parse import urlsplit
 
@@ -14,6 +15,7 @@ BASE_URLS = {
     "gemini": ("GOOGLE_GEMINI_BASE_URL",),
 }
 """By kind. The first is the SDK's own; frameworks read the others before it, so those are changed if they are set."""
+_OWN_KEYS = {"openai": "OPENAI_API_KEY", "anthropic": "ANTHROPIC_API_KEY", "gemini": "GEMINI_API_KEY"}
 _AZURE = "AZURE_OPENAI_ENDPOINT"
 STAND_IN = "held-by-runbrake"
 
@@ -45,7 +47,9 @@ class Routes:
             for variable in variables:
                 self._keep(variable, kind, name)
         self._keep(_AZURE, "openai", "azure" if "azure" in config.upstreams else None)
-        self.config = config.model_copy(update={"upstreams": self._upstreams})
+        # The command is one trajectory, so no header that it sends may name another.
+        as_one = config.trajectories.model_copy(update={"header": f"X-Runbrake-{secrets.token_hex(4)}"})
+        self.config = config.model_copy(update={"upstreams": self._upstreams, "trajectories": as_one})
 
     def _keep(self, variable: str, kind: str, name: str | None) -> None:
         if not (url := self._environment.get(variable, "").strip()):
@@ -60,6 +64,8 @@ class Routes:
             named = configured.model_copy(
                 update={"url": named.url} | ({} if same_host else {"headers": {}, "ca_file": None})
             )
+        if not named.headers:  # the agent logs in to the upstream that it named, as it would without runbrake
+            self._secrets.discard(_OWN_KEYS[kind])
         own_name = variable.lower().replace("_", "-")
         self._upstreams[own_name] = named
         self._routes[variable] = own_name, True
@@ -70,10 +76,7 @@ class Routes:
         for variable, (name, as_given) in self._routes.items():
             prefix = f"{base}/{name}"
             variables[variable] = prefix if as_given else base_url(prefix, self._upstreams[name])
-        in_use = "".join(value for name, _ in self._routes.values() for value in self._upstreams[name].headers.values())
-        kept_elsewhere = "".join(
-            v for u in self._upstreams.values() if u.kind not in BASE_URLS for v in u.headers.values()
-        )
-        variables |= {name: STAND_IN for name in self._secrets if name and f"${{{name}}}" in in_use + kept_elsewhere}
-        exempt = ",".join(filter(None, [variables.get("no_proxy") or variables.get("NO_PROXY"), "127.0.0.1"]))
+        variables |= dict.fromkeys(filter(None, self._secrets), STAND_IN)
+        exempt = variables.get("no_proxy") or variables.get("NO_PROXY") or ""
+        exempt = exempt if exempt.strip() == "*" else f"{exempt},127.0.0.1".lstrip(",")
         return variables | {"NO_PROXY": exempt, "no_proxy": exempt}

@@ -7,24 +7,6 @@ from pydantic import BeforeValidator
 
 from runbrake.config.values import Model
 
-_TO_THE_NEXT_LABEL = r"(?=\s*(?:\n[ \t]*(?:Observation|Thought|Action|Final Answer)[ \d]*:|\Z))"
-PRESETS = {
-    # Action: search\nAction Input: cats     or     Action 2: Search[cats]
-    "react": r"(?m)^[ \t]*Action[ \d]*:[ \t]*`?(?P<tool>[\w.-]+(?: [\w.-]+){0,3})`?[ \t]*"
-    r"(?:\s*Action[ \d]*Input[ \d]*:)?(?P<args>(?s:.*?))" + _TO_THE_NEXT_LABEL,
-    # {"action": "search", "action_input": "cats"}     or     {"name": "search", "arguments": {...}}
-    "json": r'\{\s*"(?:action|name|tool)"\s*:\s*"(?P<tool>[^"\n]+)"\s*,\s*"(?:action_input|arguments|args)"\s*:'
-    r'(?P<args>(?s:.*?))\}(?=\s*(?:```|\n[^\s"{}\[\]]|\Z))',
-}
-
-
-def preset(value: object) -> object:
-    if not isinstance(value, str):
-        return value
-    if value.strip().lower() not in PRESETS:
-        raise ValueError(f"expected {' or '.join(PRESETS)}, or a mapping with a `pattern`")
-    return {"pattern": PRESETS[value.strip().lower()]}
-
 
 def _pattern(text: object) -> re.Pattern[str]:
     try:
@@ -38,3 +20,22 @@ def _pattern(text: object) -> re.Pattern[str]:
 
 class TextActions(Model):
     pattern: Annotated[re.Pattern[str], BeforeValidator(_pattern)]
+
+
+# `Action: search` with `Action Input: cats`, or `Action 2: Search[cats]`, up to the next label.
+REACT = TextActions.model_construct(
+    pattern=re.compile(
+        r"\bAction[ \d]*:\s*`?(?P<tool>[\w.-]+(?: (?!Action\b)[\w.-]+){0,3})`?(?:\s*Action[ \d]*Input[ \d]*:|(?=[\[(]))"
+        r"(?P<args>(?s:.*?))(?=\n[ \t]*(?:Observation|Thought|Action|Final Answer)[ \d]*:|\Z)"
+    )
+)
+# Where an object may start. JSON is parsed from there, since no pattern can find its end.
+JSON = TextActions.model_construct(pattern=re.compile(r'\{\s*"'))
+
+
+def preset(value: object) -> object:
+    if not isinstance(value, str):
+        return value
+    if not (found := {"react": REACT, "json": JSON}.get(value.strip().lower())):
+        raise ValueError("expected react or json, or a mapping with a `pattern`")
+    return found

@@ -44,11 +44,18 @@ def admit(draft: Draft, policy: Limits, step: StepAdmitted, ask: Ask) -> Admitte
     return Admitted(step, fit)
 
 
-def note_user(draft: Draft, policy: Policy, request: str) -> None:
+class UserMessage(NamedTuple):
+    request: str
+    follows_no_call: bool
+    """The turn before it asked for no tool. It may be an answer that its own cap cut short."""
+
+
+def note_user(draft: Draft, policy: Policy, message: UserMessage) -> None:
     """Under `scope: turn`, a user's message after an answer or a stop starts the limits afresh. A resend does not."""
     state = draft.state
-    if policy.scope == "turn" and request != state.spoken:
-        draft.add(UserSpoke(request, afresh=bool(state.answered or state.stop)))
+    if policy.scope == "turn" and message.request != state.spoken:
+        afresh = state.answered or state.stop or (message.follows_no_call and not policy.text_actions)
+        draft.add(UserSpoke(message.request, bool(afresh)))
 
 
 def note_ending(draft: Draft, policy: Policy, granted: Collection[Call], final: bool) -> None:

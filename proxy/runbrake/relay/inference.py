@@ -77,8 +77,8 @@ async def _find(
                     await store.note([(again, found), (f"taken:{key}", found)], _expiry(visit))
                 return found
         # Weaker evidence could lead to another run's offer, where two runs have the same ids.
-        for key in keys if may_branch else ():
-            if found := await newest(f"taken:{key}"):
+        for key in keys:
+            if found := await newest(f"taken:{key}" if may_branch else f"edited:{key}"):
                 return await newest(again) or found
     return await newest(again)
 
@@ -88,14 +88,16 @@ def _expiry(visit: Visit) -> float:
 
 
 def _call_keys(call: Call) -> list[str]:
-    by_id = [digest("id", call.id)] if is_unique(call.id) else []
+    by_id = [digest("id", call.id)] if is_unique(call) else []
     return [f"call:{key}" for key in (*by_id, call.fingerprint, digest(call.tool))]
 
 
-async def offer(visit: Visit, lineage: Lineage | None, reply: Delivered, granted: Sequence[Call]) -> None:
+async def offer(visit: Visit, lineage: Lineage | None, reply: Delivered, granted: Sequence[Call], edited: bool) -> None:
     """Before the reply is complete."""
     journal, settings = visit.services.journal, visit.config.trajectories
     entries = [(f"open:{key}", visit.trajectory) for key in lineage.offers(reply)] if lineage else []
+    if lineage and edited:  # a branch from this reply cannot do without its trajectory's edit
+        entries.append((f"edited:{lineage.of_reply(reply.id)}", visit.trajectory))
     if lineage and (pad := lineage.pad_offer(reply)):
         entries += [pad, (f"open:{digest(*pad)}", visit.trajectory)]
     has_endpoints = any(upstream.kind not in MODEL_KINDS for upstream in visit.config.upstreams.values())

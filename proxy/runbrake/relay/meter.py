@@ -46,9 +46,15 @@ class Meter:
     policy: Policy
 
     def __init__(
-        self, visit: Visit, wire: Format, body: Body, terms: Terms, *, reask: bool = False, user_spoke: str = ""
+        self,
+        visit: Visit,
+        wire: Format,
+        body: Body,
+        terms: Terms,
+        *,
+        reask: bool = False,
+        user_spoke: steps.UserMessage | None = None,
     ) -> None:
-        """`user_spoke` names the request, if it ends with a message from the user."""
         self._user_spoke = user_spoke
         self.key = new_key()
         self.reply: Reply | None = None

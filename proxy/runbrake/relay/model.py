@@ -44,6 +44,8 @@ class ModelExchange:
         self.conversation = Conversation(wire, body)
         self.identity = self.conversation.identity()
         self.lineage = inference.lineage_of(visit, self.conversation)
+        self._parent_results: dict[str, str] = {}
+        """By fingerprint: the request holds them, and not the calls that they answer."""
         self.withheld: list[history.Round] = []
         self.replies: Replies | None = None
 
@@ -55,7 +57,7 @@ class ModelExchange:
     @property
     def actions(self) -> Actions | None:
         """A title or a summary may quote an action, and makes none."""
-        return Actions(rule.pattern) if (rule := self.policy.text_actions) and self.terms.is_step else None
+        return Actions(rule) if (rule := self.policy.text_actions) and self.terms.is_step else None
 
     @property
     def policy(self) -> Policy:
@@ -100,10 +102,15 @@ class ModelExchange:
         if self.lineage or last.verdicts:
             seen = history.as_delivered(self.wire, self.withheld, last, shown)
             granted = self.actions.calls(seen.text) if self.actions and last.as_text else seen.calls
-            await inference.offer(self.visit, self.lineage, seen, granted)
+            await inference.offer(self.visit, self.lineage, seen, granted, edited=seen.id in self.visit.state.chains)
 
     async def _admit(self) -> None:
-        spoke = self.identity if self.is_main and self.conversation.ends_with_a_user() else ""
+        conversation, spoke = self.conversation, None
+        if self.is_main and conversation.ends_with_a_user():
+            turn = conversation.last_turn
+            spoke = steps.UserMessage(
+                self.identity, follows_no_call=turn is not None and not conversation.calls_at(turn)
+            )
         self.meter = Meter(self.visit, self.wire, self.body, self.terms, reask=bool(self.withheld), user_spoke=spoke)
         if stopped := await self.meter.open(self._prepare):
             raise _Stop(stopped)
@@ -127,6 +134,8 @@ class ModelExchange:
             answered = actions.answered(conversation)
             if conversation.parent and len(conversation):  # its first message observes the parent's action
                 answered, results = [Call("", "", "")], {"": conversation.text(0)}
+        waiting = (grant.event for grant in draft.state.grants.values())
+        self._parent_results = {each.fingerprint: results[each.call_id] for each in waiting if each.call_id in results}
         steps.reconcile_grants(
             draft, self.identity, answered, {key: self.visit.quote(text) for key, text in results.items()}
         )
@@ -202,7 +211,7 @@ class ModelExchange:
             can_wait=can_wait,
             agent=self.agent,
             together=as_text,
-            recalls=not self.lineage or bool(self.conversation.parent),
+            recalls=not self.lineage,
         )
         verdicts = calls.judge(draft, self.policy, asked, source)
         if not isinstance(verdicts, list):
@@ -211,11 +220,12 @@ class ModelExchange:
         if not judged.all_refused:
             history.record(draft, self.conversation, self.withheld, judged, self.replies.shown)
             if self.is_main:
+                botched = self.actions and self.actions.is_botched(self.wire.text(reply.turn))
                 steps.note_ending(
                     draft,
                     self.policy,
                     [call for call, each in zip(asked, verdicts, strict=True) if not each.code],
-                    reply.final,
+                    reply.final and not botched,
                 )
         return judged
 
@@ -224,4 +234,5 @@ class ModelExchange:
         result = (
             actions.earlier_result(conversation, call) if actions and as_text else conversation.earlier_result(call)
         )
+        result = self._parent_results.get(call.fingerprint, result)
         return result and self.visit.redact(result)

@@ -1,14 +1,24 @@
 """Traffic that is not metered. Its bytes pass as they came, both ways."""
 
+from contextlib import suppress
+
 import aiohttp
 
+from runbrake.core.faults import Fault
 from runbrake.relay import upstream
 from runbrake.relay.visit import Visit
+from runbrake.wire.encodings import inflate
 
 
 async def relay(visit: Visit, body: bytes | None = None) -> None:
     async with await visit.forward(body, inflate=False) as response:
-        await pipe(visit, response)
+        if response.ok or not visit.target.upstream.headers:
+            await pipe(visit, response)
+            return
+        error = await upstream.read_all(visit.target.name, response)
+    with suppress(Fault):
+        error = inflate(error, response.headers.get("Content-Encoding", ""), upstream.MAX_REPLY_BYTES)
+    visit.outlet.whole(response.status, visit.reply_headers(response, inflated=True), visit.without_own_keys(error))
 
 
 async def pipe(

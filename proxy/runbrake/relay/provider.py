@@ -95,6 +95,7 @@ async def _embed(visit: Visit, wire: Format, body: Body) -> None:
         if not stopped:
             async with asyncio.timeout(visit.time_left(meter.policy)), await meter.send() as response:
                 data = await upstream.read_all(visit.target.name, response)
+            data = data if response.ok else visit.without_own_keys(data)
             meter.reply = Reply({}, read_usage(loads_object(data) or {}))
             visit.outlet.whole(response.status, visit.reply_headers(response, inflated=True), data)
     except TimeoutError:

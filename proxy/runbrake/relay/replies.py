@@ -18,9 +18,7 @@ from runbrake.wire.history import Shown
 
 async def pass_on_error(visit: Visit, refused: upstream.Refused) -> None:
     """The upstream's own reply; or its own words as an error event, if a stream has begun."""
-    response, data, outlet = refused.response, refused.data, visit.outlet
-    if visit.target.upstream.headers:  # providers quote a key that they refuse, and this one is not the agent's
-        data = visit.redact(data.decode("latin-1")).encode("latin-1")
+    response, data, outlet = refused.response, visit.without_own_keys(refused.data), visit.outlet
     outlet.stop_keep_alive()
     if not outlet.begun:
         outlet.whole(response.status, visit.reply_headers(response, inflated=True), data)
@@ -49,6 +47,7 @@ class Whole:
         self._document = loads_object(data) or {}
         meter.reply = self._wire.read_reply(self._document)
         if self._document.get("error") and not (meter.reply and meter.reply.usage):
+            visit.outlet.whole(*self._head, visit.without_own_keys(data))
             meter.unbilled()
             return None
         return meter.reply
@@ -101,9 +100,14 @@ class Streamed:
             meter.unbilled()
         return None
 
+    def _pass(self, events: list[sse.Event]) -> bytes:
+        splicer = self._splicer
+        passing = b"".join([splicer.feed(event) for event in events if not splicer.upstream_error])
+        return self._visit.without_own_keys(passing) if splicer.upstream_error else passing
+
     async def _feed(self, events: list[sse.Event]) -> None:
         splicer, outlet = self._splicer, self._visit.outlet
-        await outlet.write(b"".join([splicer.feed(event) for event in events if not splicer.upstream_error]))
+        await outlet.write(self._pass(events))
         if splicer.holding:
             outlet.keep_alive(splicer.keep_alive, lambda: splicer.holding or splicer.round > 0)
 
@@ -130,7 +134,7 @@ class Buffered(Streamed):
     async def _feed(self, events: list[sse.Event]) -> None:
         splicer = self._splicer
         self._visit.outlet.keep_alive(self._beat, lambda: True)
-        self._held += [splicer.feed(event) for event in events if not splicer.upstream_error]
+        self._held.append(self._pass(events))
         if splicer.upstream_error:
             await self._visit.outlet.write(b"".join(self._held))
 

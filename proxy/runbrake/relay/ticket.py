@@ -92,7 +92,9 @@ class Ticket:
         """Only the first settlement counts. It outlives a cancelled request."""
         grant, self._grant = self._grant, ""
         if grant:
-            result = endpoint.Result(self._visit.quote(text), self._read_cost(cost), failed, paused, bounced)
+            # An inferred join may be to another user's run, which must never be told this result.
+            kept = self._visit.quote(text) if self._visit.identified else ""
+            result = endpoint.Result(kept, self._read_cost(cost), failed, paused, bounced)
             work = self._visit.record(lambda draft: endpoint.settle(draft, self.policy, self._call, grant, result))
             await asyncio.shield(self._visit.services.finish_later(work))
 

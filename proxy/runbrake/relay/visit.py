@@ -168,6 +168,10 @@ class Visit:
                         text = text.replace(secret, "[redacted]")
         return text
 
+    def without_own_keys(self, error: bytes) -> bytes:
+        """Providers quote a key that they refuse, and the sidecar's is not for the agent."""
+        return self.redact(error.decode("latin-1")).encode("latin-1") if self.target.upstream.headers else error
+
     def own_headers(self) -> dict[str, str]:
         return self.services.client.access[self.target.name].headers()
 

@@ -8,11 +8,19 @@ from runbrake.core.faults import Cause, Fault
 from runbrake.core.terms import Call, digest
 from runbrake.wire import retold
 from runbrake.wire.base import Body, Format, text_of
-from runbrake.wire.documents import Json, Raw, as_text, canonical, loads_object
+from runbrake.wire.documents import Json, Raw, as_object, as_text, canonical, loads_object
 from runbrake.wire.media import media_in
 
 _RANDOM_RUN = re.compile(r"[0-9A-Za-z-]{20,}")
-_INSTRUCTIONS = ("system", "instructions", "systemInstruction", "system_instruction", "user", "safety_identifier")
+_CONTEXT = (
+    "system",
+    "instructions",
+    "systemInstruction",
+    "system_instruction",
+    "prompt",
+    "cachedContent",
+    "cached_content",
+)
 
 
 class Conversation:
@@ -83,7 +91,7 @@ class Conversation:
         """The calls of the last turn, if results follow it. Of a parent's calls only the ids are known."""
         if self.last_turn is None:
             return [Call(call_id, "", "") for call_id in self.parent_results()]
-        return self.wire.calls(self[self.last_turn]) if self.answers_to(self.last_turn) else []
+        return self.calls_at(self.last_turn) if self.answers_to(self.last_turn) else []
 
     def parent_results(self) -> dict[str, str]:
         return {self.wire.result_id(each): self.wire.text(each) for each in self.results_of(-1)} if self.parent else {}
@@ -98,14 +106,33 @@ class Conversation:
                     return self.wire.text(result)
         return None
 
-    def instructions(self) -> str:
-        """A digest of what the request says beside its messages, and of whom it says it is for."""
-        given = [self.body.get(key) for key in _INSTRUCTIONS]
+    def context(self) -> str:
+        """A digest of what the model reads beside the messages, or of the names under which the provider stores it."""
+        given = [self.body.get(key) for key in _CONTEXT]
         return digest(*(text_of({"content": each}) or canonical(each) for each in given if each))
+
+    def end_user(self) -> str:
+        """Whom the request says that it is for."""
+        named = (
+            self.body.get("user"),
+            self.body.get("safety_identifier"),
+            as_object(self.body.get("metadata")).get("user_id"),
+        )
+        return canonical(named)
+
+    def thread(self) -> str:
+        """The id of a conversation that the provider keeps."""
+        given = self.body.get("conversation") if self.wire.parent_key else None
+        return as_text(given) or as_text(as_object(given).get("id"))
+
+    def calls_at(self, turn: int) -> list[Call]:
+        """A turn that only refers to stored items shows its calls' ids in their results."""
+        calls = self.wire.calls(self[turn])
+        return calls or [Call(self.wire.result_id(each), "", "") for each in self.results_of(turn)]
 
     def identity(self) -> str:
         """The same for a request that is sent again, streamed or not."""
-        ends = [*self.raw[:2], *self.raw[-2:], *(self.body.fields.get(key, b"") for key in _INSTRUCTIONS)]
+        ends = [*self.raw[:2], *self.raw[-2:], *(self.body.fields.get(key, b"") for key in _CONTEXT)]
         return digest(f"{len(self)} {sum(map(len, self.raw))}", self.parent, *map(bytes, ends))
 
     def message_digest(self, at: int) -> str:
@@ -127,7 +154,7 @@ class Conversation:
 
     def turn_digests(self, turn: int) -> set[str]:
         """A client makes up ids where the model gave none, so a turn has one digest with its ids and one without."""
-        calls = self.wire.calls(self[turn])
+        calls = self.calls_at(turn)
         if not calls:
             told = retold.calls(text := self.text(turn))
             by_id = {turn_digest(told, "")} if are_unique(told) else set()
@@ -142,13 +169,18 @@ def take_result(wire: Format, call: Call, results: list[Json]) -> Json | None:
     return None if at is None else results.pop(at)
 
 
-def is_unique(call_id: str) -> bool:
-    """Whether an id looks random, unlike `call_0` or `functions.search_web:0`."""
-    return any(len(set(run)) > 8 and not re.fullmatch("[a-z-]+", run) for run in _RANDOM_RUN.findall(call_id))
+def is_unique(call: Call) -> bool:
+    """Whether its id looks random, unlike `call_0` or `functions.getCustomerAccountDetails:0`."""
+    runs = (
+        []
+        if ":" in call.id
+        else _RANDOM_RUN.findall(call.id.replace(call.tool, " ") if len(call.tool) > 8 else call.id)
+    )
+    return any(len(set(run)) > 8 and not re.fullmatch("[a-z-]+", run) for run in runs)
 
 
 def are_unique(calls: list[Call]) -> bool:
-    return bool(calls) and all(is_unique(call.id) for call in calls)
+    return bool(calls) and all(is_unique(call) for call in calls)
 
 
 def turn_digest(calls: list[Call], text: str) -> str:
@@ -157,4 +189,4 @@ def turn_digest(calls: list[Call], text: str) -> str:
         return digest("".join(text.split()))
     if not all(call.id for call in calls):
         return digest(*(part for call in calls for part in (call.name, call.arguments)))
-    return digest(*(part for call in calls for part in (call.id, "" if is_unique(call.id) else call.fingerprint)))
+    return digest(*(part for call in calls for part in (call.id, "" if is_unique(call) else call.fingerprint)))

@@ -31,13 +31,13 @@ def _squashed(text: str) -> bytes:
 class Lineage:
     def __init__(self, conversation: Conversation, caller: str) -> None:
         self._conversation = conversation
-        self._caller = caller
+        self._caller = digest(caller, conversation.end_user())
 
     @cached_property
     def _prefixes(self) -> list[str]:
         """A digest of all that comes before each message, and last of it all."""
         conversation = self._conversation
-        found = [digest(self._caller, conversation.parent, conversation.instructions())]
+        found = [digest(self._caller, conversation.parent, conversation.context())]
         for at in range(len(conversation)):
             calls = (call.fingerprint for call in conversation.wire.calls(conversation[at]))
             found.append(digest(found[-1], conversation.message_digest(at), conversation.media(at), *calls))
@@ -51,7 +51,11 @@ class Lineage:
         """This key survives a system prompt that changes, and early turns that are dropped."""
         if not are_unique(calls):
             return []
-        return [digest(self._caller, self._conversation.previous_digest(turn), *(call.id for call in calls))]
+        return [
+            digest(
+                self._caller, self._conversation.previous_digest(turn), *(call.id + call.fingerprint for call in calls)
+            )
+        ]
 
     def of_reply(self, reply_id: str) -> str:
         return digest(self._caller, "reply", reply_id)
@@ -59,8 +63,8 @@ class Lineage:
     def continues(self) -> list[list[str]]:
         """The keys under which this request's last turn may have been offered, by strength of evidence."""
         conversation = self._conversation
-        if conversation.parent:
-            return [[self.of_reply(conversation.parent)]]
+        if link := conversation.parent or conversation.thread():
+            return [[self.of_reply(link)]]
         if (turn := conversation.last_turn) is None:
             return []
         whole = [digest(self._prefixes[turn], each) for each in sorted(conversation.turn_digests(turn))]
@@ -70,17 +74,19 @@ class Lineage:
     def may_branch(self) -> bool:
         """Whether a second request may continue the same turn. Many conversations open with one stock exchange."""
         conversation, turn = self._conversation, self._conversation.last_turn
-        if conversation.parent or turn is None:
-            return bool(conversation.parent)
+        if conversation.thread() or conversation.parent or turn is None:
+            return bool(conversation.thread() or conversation.parent_results())
         message, wire = conversation[turn], conversation.wire
-        return next(conversation.turns()) < turn or are_unique(wire.calls(message)) or wire.has_thinking(message)
+        return (
+            next(conversation.turns()) < turn or are_unique(conversation.calls_at(turn)) or wire.has_thinking(message)
+        )
 
     def offers(self, reply: Delivered) -> list[str]:
         keys = [
             digest(self.request, turn_digest(reply.calls, reply.text)),
             *self._by_id(len(self._conversation), reply.calls),
         ]
-        return keys + ([self.of_reply(reply.id)] if reply.id else [])
+        return keys + [self.of_reply(link) for link in (reply.id, self._conversation.thread()) if link]
 
     # A scratchpad is one message that grows. Where the last request ended is not known, so candidates are filed by
     # their first 4^n bytes, each as its length and its digest.

@@ -88,13 +88,18 @@ async def test_the_agents_environment(launch, provider):
     keyed["second"] = keyed["openai"] | {"headers": {"api-key": "${SECOND_KEY}"}}
 
     _, out, err = await outcome(
-        await launch(SHOW, environment={"NO_PROXY": "internal", "SECOND_KEY": "fake"}, upstreams=keyed)
+        await launch(
+            SHOW,
+            environment={"NO_PROXY": "internal", "SECOND_KEY": "fake", "AZURE_OPENAI_ENDPOINT": provider.url},
+            upstreams=keyed,
+        )
     )
 
     seen = json.loads(out)
     names = ("OPENAI_BASE_URL", "ANTHROPIC_BASE_URL", "GOOGLE_GEMINI_BASE_URL")
     assert [seen[name].removeprefix(seen["RUNBRAKE_URL"]) for name in names] == ["/openai/v1", "/anthropic", "/gemini"]
     assert seen["OPENAI_API_KEY"] == seen["SECOND_KEY"] == "held-by-runbrake"
+    assert seen["AZURE_OPENAI_ENDPOINT"] == seen["RUNBRAKE_URL"] + "/azure-openai-endpoint"
     assert seen["NO_PROXY"] == "internal,127.0.0.1"
     assert "no counted request reached the proxy" in err
 

@@ -65,7 +65,7 @@ class Routes:
                 update={"url": named.url} | ({} if same_host else {"headers": {}, "ca_file": None})
             )
         if not named.headers:  # the agent logs in to the upstream that it named, as it would without runbrake
-            self._secrets.discard(_OWN_KEYS[kind])
+            self._secrets.discard("AZURE_OPENAI_API_KEY" if variable == _AZURE else _OWN_KEYS[kind])
         own_name = variable.lower().replace("_", "-")
         self._upstreams[own_name] = named
         self._routes[variable] = own_name, True

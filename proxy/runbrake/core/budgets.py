@@ -7,6 +7,7 @@ from typing import NamedTuple, Self
 
 from runbrake.config.policy import Budget
 from runbrake.core.faults import Cause, Fault
+from runbrake.core.terms import stored_key
 
 MAX_VALUE = 200
 _LENGTHS = {"hour": timedelta(hours=1), "day": timedelta(days=1), "week": timedelta(weeks=1)}
@@ -27,7 +28,7 @@ class Slot(NamedTuple):
 
     @property
     def key(self) -> str:
-        return json.dumps(self, separators=(",", ":"), sort_keys=True)
+        return stored_key(self)
 
     @classmethod
     def from_key(cls, key: str) -> Self:

@@ -10,6 +10,7 @@ from typing import NamedTuple, Self
 
 from runbrake.core import events as ev
 from runbrake.core.state import State
+from runbrake.core.terms import stored_key
 
 
 class Spend(NamedTuple):
@@ -34,7 +35,7 @@ class Account(NamedTuple):
 
     @property
     def key(self) -> str:
-        return json.dumps(self, separators=(",", ":"), sort_keys=True)
+        return stored_key(self)
 
     @classmethod
     def from_key(cls, key: str) -> Self:

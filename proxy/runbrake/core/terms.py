@@ -1,6 +1,7 @@
 """The few format-neutral types that the wire formats and the core share."""
 
 import hashlib
+import json
 import re
 from enum import StrEnum
 
@@ -82,6 +83,11 @@ def digest(*parts: str | bytes) -> str:
         hasher.update(b"%d:" % len(data))
         hasher.update(data)
     return hasher.hexdigest()[:24]
+
+
+def stored_key(fields: tuple[object, ...]) -> str:
+    """The one spelling under which the books file a counter or a ledger row."""
+    return json.dumps(fields, separators=(",", ":"), sort_keys=True)
 
 
 def clean(text: str) -> str:

@@ -44,10 +44,10 @@ async def _index(visit: Visit) -> AsyncIterator[Store]:
 
 async def join(visit: Visit, conversation: Conversation, lineage: Lineage, *, take: bool = True) -> None:
     """Without `take`, the offer is left for the request that really continues the run."""
-    found = None
+    found, evidence = None, lineage.continues()
     if not (visit.services.journal.health.failing and visit.services.allow_on_store_error):
         async with _index(visit) as store:
-            found = await _find(visit, store, lineage, lineage.continues(), take, lineage.may_branch)
+            found = await _find(visit, store, lineage, evidence, take, lineage.may_branch)
             shelves = [] if found else lineage.pad_shelves()[::-1]
             for shelf, entries in zip(
                 shelves, await asyncio.gather(*(store.notes(s, MAX_NOTES) for s in shelves)), strict=True
@@ -55,7 +55,7 @@ async def join(visit: Visit, conversation: Conversation, lineage: Lineage, *, ta
                 found = found or await _find(visit, store, lineage, lineage.pad_continues(shelf, entries), take, False)
     visit.outlet.trajectory = found or visit.trajectory
     if take:
-        visit.services.on_unidentified(not found and bool(lineage.continues()))
+        visit.services.on_unidentified(not found and bool(evidence))
 
 
 async def _find(

@@ -80,7 +80,7 @@ class _Exchange:
 
     def _refuse(self, request: Json, refusal: Refusal) -> None:
         self.own.append(mcp.tool_error(request, refusal.observation, refusal.stop))
-        self.own_headers |= refusal.headers or {}
+        self.own_headers |= refusal.headers
 
     async def send_own(self) -> None:
         own, self.own = self.own, []

@@ -1,7 +1,9 @@
 """One call at a tool endpoint, from admission to settlement. MCP and plain HTTP share it."""
 
 import asyncio
+from collections.abc import Mapping
 from decimal import ROUND_CEILING, Decimal
+from types import MappingProxyType
 from typing import NamedTuple
 
 from runbrake import log, money
@@ -20,7 +22,7 @@ class Refusal(NamedTuple):
     code: str
     observation: str
     stop: dict[str, object] | None = None
-    headers: dict[str, str] | None = None
+    headers: Mapping[str, str] = MappingProxyType({"x-should-retry": "false"})
 
 
 class Ticket:
@@ -64,7 +66,7 @@ class Ticket:
             return self._stopped(verdict)
         assert isinstance(verdict, calls.Verdict)
         if verdict.code:
-            return Refusal(verdict.code, verdict.observation, headers={"x-should-retry": "false"})
+            return Refusal(verdict.code, verdict.observation)
         self._grant, self.notice = verdict.grant, verdict.notice
         return None
 
@@ -82,9 +84,7 @@ class Ticket:
         left = self._visit.time_left(self.policy)
         if left is not None and left < 0.01:  # a timer may fire a moment early
             return self._stopped(await self._visit.stop_for_time(self.policy))
-        return Refusal(
-            Code.TOOL_FAILED, wording.timed_out(self._call.tool, seconds), headers={"x-should-retry": "false"}
-        )
+        return Refusal(Code.TOOL_FAILED, wording.timed_out(self._call.tool, seconds))
 
     async def settle(
         self, text: str = "", cost: object = None, *, failed: bool = False, paused: bool = False, bounced: bool = False

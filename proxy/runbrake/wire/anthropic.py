@@ -17,7 +17,7 @@ from runbrake.wire.base import (
     tier_in,
     with_more_output,
 )
-from runbrake.wire.documents import Json, Raw, as_count, as_object, as_text, canonical, dumps, join_object
+from runbrake.wire.documents import Json, Raw, as_count, as_object, as_text, canonical, dumps
 
 LEAST_THINKING = 1024
 TOOL_PROMPT_TOKENS = 600
@@ -65,8 +65,7 @@ class Anthropic(Format):
         return changes
 
     def count_request(self, body: Body, changes: dict[str, Raw], path: str) -> tuple[str, bytes] | None:
-        fields = {key: value for key, value in (body.fields | changes).items() if key in _COUNTED}
-        return f"{path}/count_tokens", join_object(fields)
+        return f"{path}/count_tokens", body.only(_COUNTED, changes)
 
     def read_reply(self, document: Json) -> Reply | None:
         return make_reply(document) if isinstance(document.get("content"), list) else None

@@ -122,6 +122,9 @@ class Body:
     def cap(self, key: str) -> int | None:
         return read_cap(key, self.get(key))
 
+    def only(self, keys: Collection[str], changes: dict[str, Raw]) -> bytes:
+        return join_object({key: value for key, value in (self.fields | changes).items() if key in keys})
+
     def changed(self, changes: dict[str, Raw]) -> bytes:
         """With no changes, the very bytes that came."""
         return join_object(self.fields | changes) if changes else self.data

@@ -13,7 +13,7 @@ from runbrake.wire.documents import (
     as_objects,
     as_text,
     canonical,
-    canonical_text,
+    canonical_arguments,
     dumps,
 )
 
@@ -76,9 +76,7 @@ class Chat(Format):
 
     def read_call(self, call: Json) -> Call:
         target = as_object(call.get("function") or call.get("custom"))
-        given = target.get("arguments", target.get("input"))
-        arguments = canonical_text(given) if isinstance(given, str) else canonical(given or {})
-        return Call(as_text(call.get("id")), as_text(target.get("name")), arguments)
+        return Call(as_text(call.get("id")), as_text(target.get("name")), canonical_arguments(target))
 
     def with_calls(self, turn: Json, calls: list[Json]) -> Json:
         return turn | {"tool_calls": calls} if calls else turn

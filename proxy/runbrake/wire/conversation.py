@@ -80,6 +80,12 @@ class Conversation:
             and bool(self.text(last) or not self.wire.results_in(self[last]))
         )
 
+    def scratchpad(self) -> str | None:
+        """The text of the last message, if it is a user's and holds no result: an agent may keep its run there."""
+        last = len(self) - 1
+        is_pad = last >= 0 and self.role(last) == "user" and not self.wire.results_in(self[last])
+        return self.text(last) if is_pad else None
+
     def answers_to(self, turn: int) -> list[Json]:
         """The messages right after a turn that hold results. Turn -1 is the parent's."""
         return list(takewhile(self.wire.results_in, (self[at] for at in range(turn + 1, len(self)))))

@@ -90,6 +90,12 @@ def canonical_text(text: str) -> str:
         return text
 
 
+def canonical_arguments(call: Json) -> str:
+    """Of a function or a custom tool, in either of OpenAI's formats. Some servers send an object in place of text."""
+    given = call.get("arguments", call.get("input"))
+    return canonical_text(given) if isinstance(given, str) else canonical(given or {})
+
+
 def _whole_numbers(value: object) -> object:
     if isinstance(value, dict):
         return {key: _whole_numbers(part) for key, part in value.items()}

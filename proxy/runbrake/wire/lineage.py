@@ -93,11 +93,8 @@ class Lineage:
 
     @cached_property
     def _pad(self) -> bytes | None:
-        conversation, last = self._conversation, len(self._conversation) - 1
-        is_pad = (
-            last >= 0 and conversation.role(last) == "user" and not conversation.wire.results_in(conversation[last])
-        )
-        return _squashed(conversation.text(last)) if is_pad else None
+        pad = self._conversation.scratchpad()
+        return None if pad is None else _squashed(pad)
 
     def _shelves(self, pad: bytes) -> list[str]:
         before = digest(self._prefixes[-2], self._conversation.media(len(self._conversation) - 1))

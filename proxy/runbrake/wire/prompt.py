@@ -32,7 +32,6 @@ class Prompt:
     """A request with the history that the model will see."""
 
     def __init__(self, body: Body, messages: list[Raw], changes: dict[str, Raw], parent: str = "") -> None:
-        self.body = body
         self.changes = changes
         self._messages = messages
         self._parent = parent

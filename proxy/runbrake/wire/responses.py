@@ -10,7 +10,7 @@ from runbrake.wire import grouped
 from runbrake.wire import responses_items as items
 from runbrake.wire.base import Body, Format, Holds, Problem, Reply, Splicer, Terms, earlier_output, tier_in
 from runbrake.wire.chat import CHAT
-from runbrake.wire.documents import Json, Raw, as_objects, as_text, dumps, join_object, split_list
+from runbrake.wire.documents import Json, Raw, as_objects, as_text, dumps, split_list
 from runbrake.wire.grouped import items_of
 from runbrake.wire.responses_stream import ResponsesSplicer
 
@@ -63,8 +63,7 @@ class Responses(Format):
         return {"max_output_tokens": dumps(max(cap, Terms().least_output))}
 
     def count_request(self, body: Body, changes: dict[str, Raw], path: str) -> tuple[str, bytes] | None:
-        fields = {key: value for key, value in (body.fields | changes).items() if key in _COUNTED}
-        return f"{path.removesuffix('/compact')}/input_tokens", join_object(fields)
+        return f"{path.removesuffix('/compact')}/input_tokens", body.only(_COUNTED, changes)
 
     def unenforceable(self, body: Body) -> str | None:
         if body.get("conversation"):

@@ -3,7 +3,7 @@
 from runbrake.core.terms import Call, Usage
 from runbrake.wire import grouped
 from runbrake.wire.base import Reply, text_of, tier_in, with_more_output
-from runbrake.wire.documents import Json, as_count, as_object, as_objects, as_text, canonical, canonical_text
+from runbrake.wire.documents import Json, as_count, as_object, as_objects, as_text, canonical, canonical_arguments
 
 NAMED_CALLS = ("function_call", "custom_tool_call")
 BUILT_IN_CALLS = {
@@ -32,9 +32,7 @@ def is_reasoning(item: Json) -> bool:
 
 def read_call(item: Json) -> Call:
     if item["type"] in NAMED_CALLS:
-        given = item.get("arguments", item.get("input"))
-        arguments = canonical_text(given) if isinstance(given, str) else canonical(given or {})
-        return Call(as_text(item.get("call_id")), as_text(item.get("name")), arguments)
+        return Call(as_text(item.get("call_id")), as_text(item.get("name")), canonical_arguments(item))
     action = item.get("action") or item.get("actions") or item.get("operation")
     return Call(as_text(item.get("call_id")), BUILT_IN_CALLS[item["type"]], canonical(action))
 

@@ -9,9 +9,9 @@ from runbrake.wire.documents import Json
 
 
 def _pad(conversation: Conversation) -> str | None:
-    last = len(conversation) - 1
-    is_pad = last >= 0 and conversation.role(last) == "user" and not conversation.media(last)
-    return conversation.text(last) if is_pad and not conversation.wire.results_in(conversation[last]) else None
+    """An insertion rewrites the message as plain text, so one with media is left alone."""
+    pad = conversation.scratchpad()
+    return None if pad is None or conversation.media(len(conversation) - 1) else pad
 
 
 def insertion(conversation: Conversation, text: str, before: str = "") -> Inserted | None:

@@ -10,6 +10,7 @@ import redis
 
 from tests.support.provider import Turn
 from tests.support.proxy import eventually
+from tests.support.redis_servers import until
 
 pytestmark = pytest.mark.slow
 WORKERS, TRAJECTORIES = 12, 24
@@ -122,11 +123,11 @@ async def test_a_planned_sentinel_failover_is_followed_before_the_old_primary_kn
     with redis.Redis.from_url(url.replace("+sentinel", "").removesuffix("/main"), protocol=2) as sentinel:
         sentinel.execute_command("SENTINEL", "FAILOVER", "main")
     began = time.monotonic()
-    await eventually(lambda: new.client.role()[0] == "master")
+    await asyncio.to_thread(until, lambda: new.client.role()[0] == "master")  # a promotion drops every connection
 
     async def writes_to_the_new_one():
         await proxy.ask("chat", probe := f"probe-{time.monotonic()}")
-        return new.client.keys(f"*{probe}")
+        return until(lambda: [new.client.keys(f"*{probe}")])[0]
 
     await eventually(writes_to_the_new_one)
     print(f"followed after {time.monotonic() - began:.1f} s")

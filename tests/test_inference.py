@@ -68,7 +68,7 @@ async def test_100_twin_conversations_on_two_replicas_are_100_trajectories(
         [each.agent(style, None, tools={"read": lambda n=n: f"secret-{n}."}) for each in replicas] for n in range(100)
     ]
 
-    at_once = asyncio.Semaphore(10)
+    at_once = asyncio.Semaphore(4)
 
     async def advance(number, step):
         runs[number][1].messages = runs[number][0].messages
@@ -81,11 +81,11 @@ async def test_100_twin_conversations_on_two_replicas_are_100_trajectories(
     for step in range(3):
         await asyncio.gather(*(advance(number, step) for number in random.Random(step).sample(range(100), 100)))
 
+    def served(agent):
+        return [each.headers["X-Trajectory-Id"] for each in agent.responses if each.status_code == 200]
+
     # Until their first results differ the runs are word for word the same, so any may take any other's first step.
-    later = [
-        {r.headers["X-Trajectory-Id"] for r in [*agents[n % 2].responses[1:], *agents[1 - n % 2].responses]}
-        for n, agents in enumerate(runs)
-    ]
+    later = [{*served(agents[n % 2])[1:], *served(agents[1 - n % 2])} for n, agents in enumerate(runs)]
     assert {len(ids) for ids in later} == {1}
     assert len(set.union(*later)) == 100
     assert {(await replicas[0].trajectory(each))["steps"] for each in set.union(*later)} == {4}

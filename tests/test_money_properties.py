@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule, run_state_machine_as_test
 
 from runbrake.config.schema import Config
-from runbrake.core import budgets, steps
+from runbrake.core import budgets, ceilings, steps
 from runbrake.core.ceilings import Ask
 from runbrake.core.events import StepAdmitted, StepSettled
 from runbrake.core.ledger import day_of
@@ -77,7 +77,7 @@ class Fleet(RuleBasedStateMachine):
 
     def record(self, journal, trajectory, step, cost):
         settled = StepSettled(step.step, Usage(cost), cost, failed=not cost, model="m", budgets=step.budgets)
-        self.run(journal.decide(trajectory, lambda draft: steps.settle(draft, LIMITS, settled), insist="settlement"))
+        self.run(journal.decide(trajectory, lambda draft: ceilings.charge(draft, LIMITS, settled), insist="settlement"))
 
     @rule(
         replica=REPLICAS,

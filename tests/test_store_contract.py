@@ -160,7 +160,7 @@ async def test_a_sound_store_reports_no_risk(store):
 
 async def test_notes_are_bounded_and_each_is_taken_once_newest_first(store):
     await store.note([("other", "x")], NOW + 900)
-    for batch in (range(MAX_NOTES), ["last but one"], ["last"]):
+    for batch in (*(range(at, at + 20) for at in range(0, MAX_NOTES, 20)), ["last but one"], ["last"]):
         await store.note([("key", str(value)) for value in batch], NOW + 900)
 
     assert [await store.take_note(key) for key in ("key", "absent")] == ["last", None]

@@ -33,6 +33,8 @@ class Metrics:
             "trajectory_cost", "Cost of each counted trajectory, in the config's currency.", _COST_BUCKETS
         )
         self._calls = counter("tool_calls", "Tool calls, granted or refused.", "policy", "tool", "verdict")
+        self._notices = counter("notices", "Notices on calls and replies.", "policy", "code")
+        self._truncations = counter("truncations", "Requests whose agent had dropped earlier turns.", "policy")
         self._tokens = counter("tokens", "Tokens of settled model calls.", "policy", "direction")
         self._overshoots = counter("overshoots", "Times that an unforeseen cost passed a ceiling.", "policy", "limit")
         self._estimates = counter("estimated_calls", "Model calls that were charged an estimate.", "policy", "why")
@@ -44,6 +46,8 @@ class Metrics:
         self._unconfigured: set[str] = set()
 
     def on_event(self, policy: str, event: ev.Event) -> None:
+        if isinstance(event, ev.CallGranted | ev.Replied) and event.notice:
+            self._notices.labels(policy, event.notice).inc()
         if isinstance(event, ev.CallGranted | ev.CallRefused):
             verdict = "granted" if isinstance(event, ev.CallGranted) else "refused"
             self._calls.labels(policy, self._tool_label(event.tool), verdict).inc()
@@ -54,6 +58,8 @@ class Metrics:
             self._tokens.labels(policy, "output").inc(event.usage.output)
             if event.estimated:
                 self._estimates.labels(policy, "no_usage").inc()
+        elif isinstance(event, ev.Truncated):
+            self._truncations.labels(policy).inc()
         elif isinstance(event, ev.Overshot):
             self._overshoots.labels(policy, event.limit).inc()
 

@@ -65,7 +65,8 @@ def _event(event: ev.Event) -> dict[str, Any]:
     if isinstance(event, ev.Chained | ev.Inserted):
         return {"type": "chained" if isinstance(event, ev.Chained) else "inserted"}
     fields: dict[str, Any] = msgspec.to_builtins(event)
-    fields.pop("marks", None)
+    for key in ("marks", "sketch", "sketches"):
+        fields.pop(key, None)
     if "budgets" in fields:
         fields["budgets"] = [Slot.from_key(key).budget for key in fields["budgets"]]
     return fields | {key: money.text(fields[key]) for key in _MONEY_FIELDS if key in fields}

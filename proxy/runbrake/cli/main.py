@@ -12,6 +12,7 @@ from typing import Any
 from runbrake import __version__
 
 _CONFIG = "a YAML file or a folder of them; without it, the built-in config"
+_RECORDINGS = "JSON Lines, gzipped or not; - is standard input"
 _ADMIN = "127.0.0.1:4101"
 _NAME = r"[A-Za-z0-9][A-Za-z0-9._/-]{0,127}"
 
@@ -86,6 +87,19 @@ def _add_spend_flags(spend: argparse.ArgumentParser) -> None:
     spend.add_argument("--csv", action="store_true", help="print CSV")
 
 
+def _add_replay_flags(replay: argparse.ArgumentParser) -> None:
+    _flag(replay, "config", "PATH", _CONFIG, type=Path)
+    replay.add_argument("--policy", metavar="NAME", help="use this policy, whatever its `match` says")
+    _add_labels(replay)
+    replay.add_argument("--json", action="store_true", help="print one line of JSON a trajectory")
+    replay.add_argument("files", metavar="FILE", nargs="+", help=_RECORDINGS)
+
+
+def _add_labels(command: argparse.ArgumentParser) -> None:
+    meaning = "a label for policies to match"
+    command.add_argument("--label", metavar="K=V", action="append", default=[], type=_label, help=meaning)
+
+
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="runbrake", description="A sidecar proxy that bounds an unmodified agent.")
     parser.add_argument("--version", action="version", version=f"runbrake {__version__}")
@@ -93,12 +107,11 @@ def _parser() -> argparse.ArgumentParser:
     _add_serve_flags(commands.add_parser("serve", help="run the sidecar"))
     run = commands.add_parser("run", help="run one agent behind a private proxy, and print what it used")
     _flag(run, "config", "PATH", _CONFIG, type=Path)
-    run.add_argument(
-        "--label", metavar="K=V", action="append", default=[], type=_label, help="a label for policies to match"
-    )
+    _add_labels(run)
     run.add_argument("argv", metavar="-- COMMAND", nargs=argparse.REMAINDER, help="the agent, and its arguments")
     check = commands.add_parser("check", help="validate a config")
     check.add_argument("path", metavar="PATH", type=Path, help="a YAML file or a folder of them")
+    _add_replay_flags(commands.add_parser("replay", help="say what a policy would have done to recorded trajectories"))
     _add_spend_flags(commands.add_parser("spend", help="show the spend ledger of a running sidecar"))
     commands.add_parser("demo", help="show a stuck agent being stopped; needs no key and no network")
     return parser

@@ -14,4 +14,4 @@ policies:
   - name: default
     limits: {steps: 1000, duration: 24h, cost: 500, refusals: 20}
     loops:
-      identical: {within: streak, notice_at: 10, refuse_at: 30, stop_at: 35}
+      no_progress: balanced

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from runbrake.config.policy import ToolRule
+from runbrake.config.policy import Policy, ToolRule
 from runbrake.config.schema import Config
 
 
@@ -13,9 +13,25 @@ def doubts(config: Config) -> Iterator[tuple[tuple[int | str, ...], str]]:
     if caps_cost and not (config.dollar or config.prices or config.unknown_model_price):
         yield ("currency",), "the built-in prices are in USD, so without `usd_rate` every model is refused as unpriced"
     for index, policy in enumerate(config.policies):
+        for where in () if policy.edit_history else _rewrites(policy):
+            yield ("policies", index, *where), f"`{where[-1]}` has no effect under `edit_history: false`"
+        if policy.unknown_tool and policy.text_actions:
+            yield ("policies", index, "unknown_tool"), "a request offers no list for actions in text, so all pass"
         for name, rule in policy.tools.items():
             for key, text in _tool_doubts(name, rule, has_endpoints):
                 yield ("policies", index, "tools", name, key), text
+
+
+def _rewrites(policy: Policy) -> Iterator[tuple[str, ...]]:
+    """The settings that change what the model reads."""
+    if policy.announce:
+        yield ("announce",)
+    if policy.on_truncation == "notice":
+        yield ("on_truncation",)
+    for name, rule in policy.tools.items():
+        yield from (
+            ("tools", name, key) for key in ("max_result_bytes", "keep", "cut_stack_traces") if getattr(rule, key)
+        )
 
 
 def _tool_doubts(name: str, rule: ToolRule, has_endpoints: bool) -> Iterator[tuple[str, str]]:

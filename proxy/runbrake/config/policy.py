@@ -6,10 +6,12 @@ from fnmatch import fnmatchcase
 from itertools import pairwise
 from typing import Annotated, Literal, Self, TypeVar
 
+import jmespath
+from jmespath.exceptions import JMESPathError, JMESPathTypeError
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from runbrake.config.actions import TextActions, preset
-from runbrake.config.values import AnyCase, Count, Duration, Model, Money, Share, Title, may_be_secret
+from runbrake.config.values import AnyCase, Count, Duration, Model, Money, Share, Size, Title, may_be_secret
 
 T = TypeVar("T")
 MAX_STREAK = 1000
@@ -43,7 +45,18 @@ class Limits(Model):
     cost: Money | None = None
     output_tokens: Annotated[Count, Field(ge=1)] | None = None
     tool_calls: Count | None = None
+    retries: Count | None = None
     refusals: Count = 5
+
+
+def _expression(text: str) -> str:
+    try:
+        jmespath.compile(text).search({})  # an unknown function shows only when it is called
+    except JMESPathTypeError:
+        pass
+    except (JMESPathError, RecursionError) as error:
+        raise ValueError(f"not a JMESPath expression: {str(error).splitlines()[0].rstrip(':')}") from None
+    return text
 
 
 class ToolRule(Model):
@@ -53,6 +66,13 @@ class ToolRule(Model):
     cost_per_call: Money | None = None
     timeout: Duration | None = None
     repeatable: bool = False
+    max_result_bytes: Annotated[Size, Field(ge=200)] | None = None
+    keep: Annotated[str, AfterValidator(_expression)] | None = None
+    cut_stack_traces: bool = False
+
+    @property
+    def cleans(self) -> bool:
+        return bool(self.max_result_bytes or self.keep or self.cut_stack_traces)
 
     @property
     def is_priced(self) -> bool:
@@ -83,6 +103,11 @@ class Identical(Model):
 
 class Loops(Model):
     identical: Identical | None = None
+    no_progress: Annotated[Literal["disabled", "lenient", "balanced", "strict"], AnyCase] = "disabled"
+
+    @property
+    def are_watched(self) -> bool:
+        return bool(self.identical) or self.no_progress != "disabled"
 
 
 _NO_RULE = ToolRule()
@@ -96,6 +121,9 @@ class Policy(Model):
     limits: Limits = Limits()
     models: tuple[str, ...] | None = None
     announce: bool = False
+    edit_history: bool = True
+    on_truncation: Annotated[Literal["record", "notice"], AnyCase] = "record"
+    unknown_tool: Annotated[Literal["stop", "refuse"], AnyCase] | None = None
     tools: dict[str, ToolRule] = Field(default_factory=dict)
     finish_tools: dict[str, Annotated[Literal["completed", "needs_input", "gave_up"], AnyCase]] = Field(
         default_factory=dict

@@ -73,6 +73,14 @@ def read_count(value: object) -> int:
     return int(number)
 
 
+def read_size(value: object) -> int:
+    written = _text(value, "a number of bytes")
+    if not (found := re.fullmatch(r"(.+?)\s*(?:([km])(i?)b|b|bytes)", written, re.IGNORECASE)):
+        return read_count(written)
+    scale = (1024 if found[3] else 1000) ** " km".index((found[2] or " ").lower())
+    return read_count(int(_number(found[1], written, "a number of bytes") * scale))
+
+
 def read_money(value: object, info: ValidationInfo) -> int:
     written = _text(value, "an amount of money")
     currency = (info.context or {}).get("currency", "USD")
@@ -121,6 +129,7 @@ def read_word(value: object) -> object:
 
 
 Count = Annotated[int, BeforeValidator(read_count)]
+Size = Annotated[int, BeforeValidator(read_size)]
 Money = Annotated[int, BeforeValidator(read_money)]
 Duration = Annotated[float, BeforeValidator(read_duration)]
 Share = Annotated[float, BeforeValidator(read_share)]

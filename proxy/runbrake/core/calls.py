@@ -1,16 +1,20 @@
 """Judges tool calls, in a model's reply and at a tool endpoint alike."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
-
-from msgspec.structs import replace
+from typing import Any, NamedTuple
 
 from runbrake.config.policy import Policy
-from runbrake.core import identical, limits, tool_budgets, wording
+from runbrake.core import identical, limits, progress, retries, sketches, tool_budgets, wording
 from runbrake.core.draft import Draft, Wait
 from runbrake.core.events import CallGranted, CallRefused, Stopped
-from runbrake.core.terms import MAX_NAME, Call, Code, Outcome, clean
+from runbrake.core.state import Lane, State
+from runbrake.core.terms import MAX_NAME, Call, Code, Finding, Outcome, clean
+
+KEPT_FAILING = 2
+"""A tool's results in a row that were marked as errors."""
+_SEVERITY = ("stop", "refuse", "notice")
+_HELD = Finding("refuse", Code.BUDGET_EXCEEDED, "other calls in flight hold the rest of the budget")
 
 
 @dataclass(frozen=True)
@@ -32,6 +36,13 @@ class Source:
     """The agent runs all of the calls or none, so one refusal withholds them all."""
     recalls: bool = True
     """Whether an observation may quote a stored result. Not where the trajectory was only inferred."""
+    offered: Collection[str] | None = None
+    """The tools that the request offered, if they are known."""
+    sketch: Callable[[Call], sketches.CallSketch] = sketches.of_call
+
+    @property
+    def lane(self) -> Lane:
+        return Lane(self.agent, self.at_endpoint)
 
 
 class Verdict(NamedTuple):
@@ -41,12 +52,30 @@ class Verdict(NamedTuple):
     observation: str = ""
 
 
+def _is_exempt(policy: Policy, tool: str) -> bool:
+    return policy.tool(tool).repeatable or tool in policy.finish_tools
+
+
 def could_refuse(policy: Policy, tool: str) -> bool:
-    return identical.could_refuse(policy, tool) or tool_budgets.could_refuse(policy, tool)
+    stalls = policy.loops.no_progress != "disabled" and not _is_exempt(policy, tool)
+    return stalls or identical.could_refuse(policy, tool) or tool_budgets.could_refuse(policy, tool)
+
+
+def is_unknown(policy: Policy, name: str, offered: Collection[str] | None) -> bool:
+    return bool(policy.unknown_tool) and offered is not None and name not in offered
 
 
 def guards_tools(policy: Policy) -> bool:
-    return bool(policy.loops.identical) or any(could_refuse(policy, tool) for tool in ("", *policy.tools))
+    refuses = any(could_refuse(policy, tool) for tool in ("", *policy.tools))
+    return refuses or policy.loops.are_watched or bool(policy.unknown_tool)
+
+
+def stall(draft: Draft, policy: Policy, tool: str, sketch: sketches.CallSketch, lane: Lane) -> Finding | None:
+    state, preset = draft.state, policy.loops.no_progress
+    if preset == "disabled" or (tool and _is_exempt(policy, tool)):
+        return None
+    found = progress.judge(preset, state.trail(lane), tool, sketch, state.step_in(lane), draft.now)
+    return found and Finding(found.action, Code.NO_PROGRESS, found.reason, found.limit, found.used)
 
 
 def judge(draft: Draft, policy: Policy, calls: Sequence[Call], source: Source) -> list[Verdict] | Stopped | Wait:
@@ -55,18 +84,20 @@ def judge(draft: Draft, policy: Policy, calls: Sequence[Call], source: Source) -
     verdicts: list[Verdict] = []
     refusal_counted = False
     for index, call in enumerate(calls):
-        event, verdict, stop = _judge_one(trial, policy, call, f"{source.key}.{index}", source)
-        if isinstance(event, CallRefused) and not stop:
-            if not event.counts and source.can_wait:
-                return Wait()
-            event = replace(event, counts=event.counts and not refusal_counted)
-            refusal_counted |= event.counts
-            stop = limits.for_a_refusal(policy.limits, trial.state, event.tool) if event.counts else None
+        case = _Case(trial, policy, call, source)
+        finding = min(case.findings(), key=lambda each: _SEVERITY.index(each.action), default=None)
+        if finding is _HELD and source.can_wait:
+            return Wait()
+        if finding is None or finding.action == "notice":
+            verdicts.append(case.grant(f"{source.key}.{index}", finding))
+            continue
+        counts = finding is not _HELD and not refusal_counted  # holds alone never stop a trajectory
+        refusal_counted |= counts
+        stop = case.stop(finding, counts)
+        verdicts.append(case.refuse(finding, counts))
         if stop:
-            draft.add(event)
+            draft.add(trial.events[-1])
             return limits.stop(draft, stop)
-        trial.add(event)
-        verdicts.append(verdict)
     withheld = source.together and any(verdict.code for verdict in verdicts)
     for each in trial.events:
         if not withheld or isinstance(each, CallRefused):
@@ -74,61 +105,83 @@ def judge(draft: Draft, policy: Policy, calls: Sequence[Call], source: Source) -
     return [verdict for verdict in verdicts if verdict.code] if withheld else verdicts
 
 
-def _judge_one(
-    draft: Draft, policy: Policy, call: Call, key: str, source: Source
-) -> tuple[CallGranted | CallRefused, Verdict, Stopped | None]:
-    state, tool, fingerprint, at_endpoint = draft.state, call.tool, call.fingerprint, source.at_endpoint
-    arguments = source.quote(call.arguments)
+class _Case:
+    """One call, before the rules."""
 
-    def say(sentence: Callable[[Code, str, str, str | None], str], code: Code, reason: str) -> str:
-        seen = state.history_of(fingerprint, source.agent)
-        earlier = source.earlier_result(call) if seen.attempts else None
+    def __init__(self, draft: Draft, policy: Policy, call: Call, source: Source) -> None:
+        self._draft, self._policy, self._call, self._source = draft, policy, call, source
+        self._tool, self._fingerprint, self._sketch = call.tool, call.fingerprint, source.sketch(call)
+
+    def findings(self) -> Iterator[Finding]:
+        """Of two that are equally severe, the first is the one that the model reads."""
+        draft, policy, tool, source = self._draft, self._policy, self._tool, self._source
+        if policy.unknown_tool and is_unknown(policy, self._call.name, source.offered):
+            yield Finding(policy.unknown_tool, Code.UNKNOWN_TOOL, wording.not_offered(source.offered or ()), 0, 1)
+        if spent := tool_budgets.exceeded(policy, draft, tool):
+            yield Finding("refuse", Code.BUDGET_EXCEEDED, spent)
+        failing = retries.for_a_tool(policy.limits, draft, self._call) if source.at_endpoint else None
+        repeat = identical.judge(policy, draft.state, tool, self._fingerprint, source.lane)
+        yield from filter(None, (failing, repeat, stall(draft, policy, tool, self._sketch, source.lane)))
+        if tool_budgets.is_held(policy, draft, tool):
+            yield _HELD
+
+    def stop(self, finding: Finding, counts: bool) -> Stopped | None:
+        policy, state, tool = self._policy, self._draft.state, self._tool
+        stop, reason = None, f"it asked for {tool!r}, and {finding.reason}"
+        if finding.action == "stop":
+            stop = Stopped(Outcome(finding.code), finding.limit, finding.used, reason)
+        elif not policy.edit_history and not self._source.at_endpoint:
+            outcome = Outcome.REFUSAL_LIMIT if finding.code is Code.BUDGET_EXCEEDED else Outcome(finding.code)
+            stop = Stopped(outcome, finding.limit, finding.used, f"{reason}; `edit_history: false` allows no refusal")
+        elif counts:
+            stop = limits.for_a_refusal(policy.limits, state, tool)
+        return stop and _blaming_the_tool(stop, state, tool)
+
+    def _say(self, sentence: Callable[[Code, str, str, str | None], str], finding: Finding) -> str:
+        source = self._source
+        seen = self._draft.state.history_of(self._fingerprint, source.agent)
+        earlier = source.earlier_result(self._call) if seen.attempts else None
         recalled = seen.result if source.recalls and seen.result else None
-        return sentence(code, tool, reason, recalled if earlier is None else earlier)
+        return sentence(finding.code, self._tool, finding.reason, recalled if earlier is None else earlier)
 
-    def refuse(code: Code, reason: str, counts: bool = True) -> tuple[CallRefused, Verdict]:
-        text = say(wording.observation, code, reason)
-        event = CallRefused(
-            code,
-            source.quote(text),
-            counts,
-            tool=tool,
-            fingerprint=fingerprint,
-            at_endpoint=at_endpoint,
-            agent=source.agent,
-            arguments=arguments,
+    def _fields(self, finding: Finding | None) -> dict[str, Any]:
+        return {
+            "tool": self._tool,
+            "fingerprint": self._fingerprint,
+            "at_endpoint": self._source.at_endpoint,
+            "agent": self._source.agent,
+            "arguments": self._source.quote(self._call.arguments),
+            "sketch": self._sketch,
+            "exempt": _is_exempt(self._policy, self._tool),
+            "evidence": clean(finding.reason) if finding else "",
+        }
+
+    def refuse(self, finding: Finding, counts: bool) -> Verdict:
+        text = self._say(wording.observation, finding)
+        self._draft.add(CallRefused(finding.code, self._source.quote(text), counts, **self._fields(finding)))
+        return Verdict(code=finding.code, observation=text)
+
+    def grant(self, key: str, finding: Finding | None) -> Verdict:
+        rule = self._policy.tool(self._tool)
+        notice = self._say(wording.notice, finding) if finding and self._policy.edit_history else ""
+        granted = CallGranted(
+            key,
+            cost=rule.charge,
+            call_id=call_key(self._call.id),
+            request=self._source.request,
+            notice=finding.code if finding else "",
+            estimated=rule.price is None and bool(rule.charge),
+            budgets=self._draft.budget_keys,
+            **self._fields(finding),
         )
-        return event, Verdict(code=code, observation=text)
+        self._draft.add(granted)
+        return Verdict(key, notice)
 
-    repeat = identical.judge(policy, state, tool, fingerprint, source.agent, at_endpoint)
-    if repeat and repeat.action == "stop":
-        reason = f"it asked for {tool!r} with the same arguments {repeat.attempt} times"
-        stop = Stopped(Outcome.REPEATED_CALL, repeat.limit, repeat.attempt, reason)
-        return *refuse(Code.REPEATED_CALL, repeat.reason), stop
-    if spent := tool_budgets.exceeded(policy, draft, tool):
-        return *refuse(Code.BUDGET_EXCEEDED, spent), None
-    if repeat and repeat.action == "refuse":
-        return *refuse(Code.REPEATED_CALL, repeat.reason), None
-    if tool_budgets.is_held(policy, draft, tool):  # holds alone never stop a trajectory, so this one does not count
-        return *refuse(Code.BUDGET_EXCEEDED, "other calls in flight hold the rest of the budget", counts=False), None
 
-    rule = policy.tool(tool)
-    notice = say(wording.notice, Code.REPEATED_CALL, repeat.reason) if repeat else ""
-    granted = CallGranted(
-        key,
-        cost=rule.charge,
-        call_id=call_key(call.id),
-        request=source.request,
-        notice=Code.REPEATED_CALL if notice else "",
-        estimated=rule.price is None and bool(rule.charge),
-        budgets=draft.budget_keys,
-        tool=tool,
-        fingerprint=fingerprint,
-        at_endpoint=at_endpoint,
-        agent=source.agent,
-        arguments=arguments,
-    )
-    return granted, Verdict(key, notice), None
+def _blaming_the_tool(stop: Stopped, state: State, tool: str) -> Stopped:
+    if (errors := state.tool(tool).errors) < KEPT_FAILING or stop.outcome is Outcome.UNKNOWN_TOOL:
+        return stop
+    return Stopped(Outcome.TOOL_FAILED, stop.limit, stop.used, f"{stop.reason}. Its last {errors} results were errors")
 
 
 def call_key(call_id: str) -> str:

@@ -13,8 +13,7 @@ from runbrake import money
 from runbrake.config.policy import Limits
 from runbrake.core.budgets import Slot
 from runbrake.core.draft import Draft, Wait
-from runbrake.core.events import Overshot, Stopped
-from runbrake.core.state import State
+from runbrake.core.events import CallSettled, Overshot, StepSettled, Stopped
 from runbrake.core.terms import Outcome, Usage
 
 DEFAULT_MAX_OUTPUT = 128_000
@@ -149,9 +148,11 @@ def cut_short(limits: Limits, draft: Draft, ceiling: Ceiling, cost: int) -> Stop
     return now.stop(", which cut its reply short")
 
 
-def note_overshoot(draft: Draft, limits: Limits, before: State) -> None:
-    after = draft.state
-    if limits.tokens is not None and (over := after.tokens - max(limits.tokens, before.tokens)) > 0:
+def charge(draft: Draft, limits: Limits, settlement: StepSettled | CallSettled) -> None:
+    """Adds the settlement, and notes how far it takes the trajectory past a ceiling."""
+    tokens, cost = draft.state.tokens, draft.state.cost
+    draft.add(settlement)
+    if limits.tokens is not None and (over := draft.state.tokens - max(limits.tokens, tokens)) > 0:
         draft.add(Overshot("tokens", over))
-    if limits.cost is not None and (over := after.cost - max(limits.cost, before.cost)) > 0:
+    if limits.cost is not None and (over := draft.state.cost - max(limits.cost, cost)) > 0:
         draft.add(Overshot("cost", money.text(over)))

@@ -39,7 +39,8 @@ class Draft:
 
     def add(self, event: Event) -> None:
         self.postings += ledger.postings(self.state, event, self.now)
-        self.state = self.state.fork()  # each time, so that a rule may keep an earlier state to compare with
+        if not self.events:
+            self.state = self.state.fork()
         self.state.apply(event, self.now)
         self.events.append(event)
         if hold := ledger.hold(event):

@@ -4,9 +4,10 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from runbrake.config.policy import Policy
-from runbrake.core import calls, ceilings, limits
+from runbrake.core import calls, ceilings, limits, retries
 from runbrake.core.draft import Draft, Wait
 from runbrake.core.events import CallClaimed, CallGranted, CallSettled, GrantsReleased, Stopped
+from runbrake.core.sketches import ResultSketch
 from runbrake.core.state import State
 from runbrake.core.terms import Call, Outcome
 
@@ -21,6 +22,8 @@ class Result(NamedTuple):
     paused: bool = False
     bounced: bool = False
     """The server did not run it, and asked for it again: elsewhere, or with new credentials."""
+    sketch: ResultSketch | None = None
+    cause: str = ""
 
 
 def admit(
@@ -29,7 +32,9 @@ def admit(
     """`resumes` says that the call comes again with input that the tool asked for."""
     stop = limits.for_any_request(policy.limits, draft.state, draft.now)
     key = next(_claimable(draft.state, call, resumes), None)
-    if key and not (stop and stop.outcome is Outcome.TIME_LIMIT):  # a call that was admitted before a stop finishes
+    if key and not stop and retries.for_a_tool(policy.limits, draft, call):
+        draft.add(GrantsReleased([key], refused=True))
+    elif key and not (stop and stop.outcome is Outcome.TIME_LIMIT):  # a call that was admitted before a stop finishes
         draft.add(CallClaimed(key))
         return calls.Verdict(key)
     if stop := stop or ceilings.spent_shared_budget(draft):
@@ -70,8 +75,10 @@ def settle(draft: Draft, policy: Policy, call: Call, key: str, result: Result) -
     if result.bounced and grant.rounds < MAX_BOUNCES:
         draft.add(CallClaimed(key, withdrawn=True))
         return
-    before, most = draft.state, policy.tool(call.tool).cost_per_call
-    draft.add(
+    most = policy.tool(call.tool).cost_per_call
+    ceilings.charge(
+        draft,
+        policy.limits,
         CallSettled(
             key,
             call.tool,
@@ -82,6 +89,7 @@ def settle(draft: Draft, policy: Policy, call: Call, key: str, result: Result) -
             result=result.text,
             failed=result.failed,
             paused=result.paused,
-        )
+            sketch=result.sketch,
+            cause=result.cause,
+        ),
     )
-    ceilings.note_overshoot(draft, policy.limits, before)

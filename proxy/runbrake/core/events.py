@@ -1,10 +1,14 @@
 """All that can happen to a trajectory. These shapes are the stored format: add to them, never change them."""
 
+from typing import Literal
+
 from msgspec import Struct
 
+from runbrake.core.sketches import CallSketch, ResultSketch
 from runbrake.core.terms import Code, Outcome, Usage
 
 FORMAT = 1
+OUTAGE = "outage"
 REPLY_MARK = "reply "
 """Starts a mark that stands for a request and its reply together."""
 
@@ -33,6 +37,7 @@ class StepAdmitted(_Event, frozen=True, tag="step_admitted"):
     """Seconds after which, unless it is renewed, any process may charge the hold."""
     budgets: tuple[str, ...] = ()
     """The counters of the shared budgets that it spends from."""
+    upstream: str = ""
 
 
 class LeaseRenewed(_Event, frozen=True, tag="lease_renewed"):
@@ -52,6 +57,10 @@ class StepSettled(_Event, frozen=True, tag="step_settled"):
     budgets: tuple[str, ...] = ()
     marks: tuple[str, ...] = ()
     """Checksums of the request's prefixes: a later request that starts with one has a known count up to there."""
+    upstream: Literal["", "answered", "failed"] = ""
+    """Empty if nobody knows, as when the client left."""
+    retry_after: float | None = None
+    """Of a 429."""
 
 
 class Overshot(_Event, frozen=True, tag="overshot"):
@@ -65,6 +74,17 @@ class Answered(_Event, frozen=True, tag="answered"):
     outcome: Outcome = Outcome.COMPLETED
 
 
+class Replied(_Event, frozen=True, tag="replied"):
+    """A reply with no call. The loop rules take it for a call, and the next user message for its result."""
+
+    key: str
+    fingerprint: str
+    sketch: CallSketch
+    agent: str = ""
+    notice: str = ""
+    evidence: str = ""
+
+
 class _Attempt(_Event, frozen=True, kw_only=True):
     tool: str
     fingerprint: str
@@ -72,6 +92,11 @@ class _Attempt(_Event, frozen=True, kw_only=True):
     agent: str = ""
     """The sub-agent that asked, if its client names it."""
     arguments: str = ""
+    sketch: CallSketch | None = None
+    exempt: bool = False
+    """From `no_progress`."""
+    evidence: str = ""
+    """Why it got a notice or a refusal."""
 
 
 class CallGranted(_Attempt, frozen=True, tag="call_granted"):
@@ -129,6 +154,9 @@ class CallSettled(_Event, frozen=True, tag="call_settled"):
     failed: bool = False
     paused: bool = False
     """The tool asked for more input, and the same call will come again."""
+    sketch: ResultSketch | None = None
+    cause: str = ""
+    """For `retries`: equal for failures that are alike. It is `OUTAGE` if the server itself failed."""
 
 
 class ResultsSeen(_Event, frozen=True, tag="results_seen"):
@@ -137,6 +165,7 @@ class ResultsSeen(_Event, frozen=True, tag="results_seen"):
     grants: list[str]
     results: dict[str, str] | None = None
     """By grant, where no later request will show them."""
+    sketches: dict[str, ResultSketch] | None = None
 
 
 class GrantsReleased(_Event, frozen=True, tag="grants_released"):
@@ -144,6 +173,8 @@ class GrantsReleased(_Event, frozen=True, tag="grants_released"):
 
     grants: list[str]
     request: str = ""
+    refused: bool = False
+    """It did reach the agent, and a tool endpoint is about to refuse the call."""
 
 
 class Anchor(Struct, frozen=True):
@@ -199,6 +230,41 @@ class Inserted(_Event, frozen=True, tag="inserted"):
     text: str
 
 
+class Cleaning(Struct, frozen=True, omit_defaults=True):
+    """A tool's rules as they stood when its result first came. The result itself is not stored."""
+
+    max_bytes: int | None = None
+    keep: str | None = None
+    traces: bool = False
+
+
+class Amended(_Event, frozen=True, tag="amended"):
+    """One of the agent's own messages, which the model reads with cleaned results or with a notice."""
+
+    message: str
+    position: int
+    cleanings: dict[int, Cleaning] | None = None
+    """By the result's place in the message."""
+    notice: str = ""
+
+
+class TurnDelivered(_Event, frozen=True, tag="turn_delivered"):
+    """Where a turn should stand in the next request, and how many turns should precede it."""
+
+    turn: str
+    position: int
+    depth: int
+
+
+class Truncated(_Event, frozen=True, tag="truncated"):
+    """The agent has dropped earlier turns, so this one stands further up."""
+
+    turn: str
+    position: int
+    depth: int
+    dropped: int
+
+
 class UserSpoke(_Event, frozen=True, tag="user_spoke"):
     """Under `scope: turn`."""
 
@@ -236,6 +302,7 @@ Event = (
     | StepSettled
     | Overshot
     | Answered
+    | Replied
     | CallGranted
     | CallRefused
     | CallClaimed
@@ -246,6 +313,9 @@ Event = (
     | HistoryEdited
     | Chained
     | Inserted
+    | Amended
+    | TurnDelivered
+    | Truncated
     | UserSpoke
     | Announced
     | Stopped

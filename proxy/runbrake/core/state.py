@@ -1,18 +1,22 @@
 """A trajectory's state: the fold of its events."""
 
 from dataclasses import dataclass, field
-from typing import Literal, Self, TypeVar, assert_never
+from typing import Literal, NamedTuple, Self, TypeVar, assert_never
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from runbrake.config.policy import MAX_STREAK
 from runbrake.core import events as ev
+from runbrake.core.failures import NO_FAILURES, Failures
+from runbrake.core.sketches import ResultSketch
 from runbrake.core.terms import Outcome
+from runbrake.core.trail import Trail
 
 MAX_REMEMBERED = 4096
 """Of each of: distinct calls, open grants, history edits and announcements. The oldest is forgotten first."""
 MAX_MARKS = 64
+MAX_TWINS = 8
 MAX_AGENTS = 256
 PROVISIONAL_SECONDS = 120
 MAX_TOOLS = 1024
@@ -22,11 +26,25 @@ K = TypeVar("K")
 V = TypeVar("V")
 
 
+class Lane(NamedTuple):
+    """Loops are judged for each sub-agent, and apart from the requests that its functions make."""
+
+    agent: str
+    at_endpoint: bool
+
+
+class Place(NamedTuple):
+    position: int
+    depth: int
+
+
 class ToolUse(Struct, frozen=True):
     calls: int = 0
     refused: int = 0
     cost: int = 0
     too_dear: int = 0
+    errors: int = 0
+    """Its latest results in a row that were marked as errors."""
 
 
 class Grant(Struct, frozen=True):
@@ -38,11 +56,15 @@ class Grant(Struct, frozen=True):
     rounds: int = 0
     held_until: float = 0
     """While set, the books have its cost as a hold, and not as spent."""
+    failures: int = 0
+    """Of its tool, when it left."""
 
 
 class Flight(Struct, frozen=True):
     event: ev.StepAdmitted
     until: float
+    failures: int = 0
+    """Of its upstream, when it left."""
 
 
 class Seen(Struct, frozen=True):
@@ -52,6 +74,8 @@ class Seen(Struct, frozen=True):
 
 _UNUSED = ToolUse()
 _UNSEEN = Seen()
+_NO_TRAIL = Trail()
+_OWN_REQUESTS = Lane("", True)
 
 
 @dataclass
@@ -78,8 +102,17 @@ class State:
     """By call id and fingerprint."""
     resends: dict[str, int] = field(default_factory=dict)
     seen: dict[str, Seen] = field(default_factory=dict)
-    recent: dict[tuple[str, bool], tuple[str, ...]] = field(default_factory=dict)
-    """The latest fingerprints, by agent and `at_endpoint`, so that a function's own requests break no streak."""
+    recent: dict[Lane, tuple[str, ...]] = field(default_factory=dict)
+    """The latest fingerprints."""
+    trails: dict[Lane, Trail] = field(default_factory=dict)
+    replies: dict[str, ev.Replied] = field(default_factory=dict)
+    """Each agent's last reply with no call, until a user's message answers it."""
+    failures: dict[tuple[str, str], Failures] = field(default_factory=dict)
+    called: dict[str, str] = field(default_factory=dict)
+    """The tools of the latest calls, by call id."""
+    turns: dict[str, tuple[Place, ...]] = field(default_factory=dict)
+    """Where the latest turns should stand, by digest."""
+    amendments: dict[tuple[str, int], ev.Amended] = field(default_factory=dict)
 
     edits: dict[ev.Anchor, ev.HistoryEdited] = field(default_factory=dict)
     chains: dict[str, ev.Chained] = field(default_factory=dict)
@@ -132,6 +165,15 @@ class State:
     def history_of(self, fingerprint: str, agent: str = "") -> Seen:
         return self.seen.get(agent + fingerprint, _UNSEEN)
 
+    def trail(self, lane: Lane) -> Trail:
+        return self.trails.get(lane, _NO_TRAIL)
+
+    def step_in(self, lane: Lane) -> int:
+        return 0 if lane.at_endpoint else self.steps
+
+    def failures_of(self, kind: Literal["upstream", "tool"], name: str) -> Failures:
+        return self.failures.get((kind, name), NO_FAILURES)
+
     def overall(self) -> "State":
         """With the counts of every turn."""
         if not (earlier := self.earlier):
@@ -158,39 +200,48 @@ class State:
             self.last_at, self.closed = at, False
         match event:
             case ev.StepAdmitted():
-                self.flights[event.step] = Flight(event, at + event.lease)
+                self.flights[event.step] = Flight(event, at + event.lease, self._leaves("upstream", event.upstream, at))
                 self.steps += event.is_step
                 self.answered = None if event.is_step else self.answered
             case ev.LeaseRenewed():
                 if flight := self.flights.get(event.step):
-                    self.flights[event.step] = Flight(flight.event, at + flight.event.lease)
+                    self.flights[event.step] = replace(flight, until=at + flight.event.lease)
             case ev.StepSettled():
-                self._settle_step(event)
+                self._settle_step(event, at)
             case ev.CallGranted():
                 self._grant(event, at)
             case ev.ResultsSeen():
                 for key in event.grants:
-                    if (grant := self.grants.pop(key, None)) and (result := (event.results or {}).get(key)):
-                        self._note_result(grant.event.fingerprint, grant.event.agent, result)
+                    self._see_result(key, (event.results or {}).get(key, ""), (event.sketches or {}).get(key), at)
+            case ev.Replied():
+                lane = Lane(event.agent, False)
+                _keep(self.replies, event.agent, event, MAX_AGENTS)
+                _keep(
+                    self.trails,
+                    lane,
+                    self.trail(lane).asked(event.key, "", event.sketch, self.steps, at, False),
+                    MAX_AGENTS,
+                )
             case ev.CallRefused():
-                self._attempt(event)
+                self._attempt(event, at)
                 self._use(event.tool, refused=1)
                 self.refusals += event.counts
             case ev.CallClaimed():
                 if grant := self.grants.get(event.grant):
                     status: Literal["waiting", "running"] = "waiting" if event.withdrawn else "running"
+                    failures = self._leaves("tool", grant.event.tool, at)
                     self.grants[event.grant] = replace(
-                        grant, status=status, since=at, rounds=grant.rounds + event.withdrawn
+                        grant, status=status, since=at, rounds=grant.rounds + event.withdrawn, failures=failures
                     )
             case ev.HoldCharged():
                 if grant := self.grants.get(event.grant):
                     self.grants[event.grant] = replace(grant, held_until=0)
             case ev.CallSettled():
-                self._settle_call(event)
+                self._settle_call(event, at)
             case ev.GrantsReleased():
                 _keep(self.resends, event.request, self.resends.get(event.request, 0) + 1)
                 for key in event.grants:
-                    self._release(key)
+                    self._release(key, may_have_run=not event.refused)
             case ev.HistoryEdited() if event.is_empty:
                 self.edits.pop(event.anchor, None)
             case ev.HistoryEdited():
@@ -199,6 +250,11 @@ class State:
                 _keep(self.chains, event.seen, event)
             case ev.Inserted():
                 _keep(self.insertions, (event.prefix, event.before), event)
+            case ev.Amended():
+                _keep(self.amendments, (event.message, event.position), event)
+            case ev.TurnDelivered() | ev.Truncated():
+                places = (*self.turns.get(event.turn, ())[-MAX_TWINS:], Place(event.position, event.depth))
+                _keep(self.turns, event.turn, places, MAX_MARKS)
             case ev.UserSpoke():
                 self.spoken = event.request
                 if event.afresh:
@@ -227,11 +283,24 @@ class State:
         )
         self.steps = self.input = self.output = self.cost = self.tool_calls = self.refusals = 0
         self.tools, self.seen, self.recent, self.released = {}, {}, {}, {}
+        self.trails, self.replies, self.failures = {}, {}, {}
         self.grants = {key: grant for key, grant in self.grants.items() if grant.status == "running"}
         self.opened_at, self.stop, self.answered = at, None, None
 
-    def _settle_step(self, event: ev.StepSettled) -> None:
+    def _leaves(self, kind: Literal["upstream", "tool"], name: str, at: float) -> int:
+        """A call leaves. Returns the failures in a row that it follows."""
+        if (kind, name) in self.failures:
+            self.failures[kind, name] = self.failures[kind, name].as_of(at)
+        return self.failures_of(kind, name).count
+
+    def _settle_step(self, event: ev.StepSettled, at: float) -> None:
         admitted = flight.event if (flight := self.flights.pop(event.step, None)) else None
+        if flight and event.upstream == "failed":
+            name = flight.event.upstream
+            failures = self.failures_of("upstream", name).after(flight.failures, at, retry_after=event.retry_after)
+            _keep(self.failures, ("upstream", name), failures, MAX_TOOLS)
+        elif flight and event.upstream:
+            self.failures.pop(("upstream", flight.event.upstream), None)
         if lapsed := self.lapsed.pop(event.step, None):
             admitted = lapsed[0]
             self._charge(lapsed[1], -1)
@@ -256,45 +325,75 @@ class State:
         self.cost += sign * event.cost
 
     def _grant(self, event: ev.CallGranted, at: float) -> None:
-        self._attempt(event)
+        self._attempt(event, at)
+        _keep(self.called, event.call_id, event.tool, MAX_AGENTS)
         self._use(event.tool, calls=1, cost=event.cost)
         self.released.pop(event.call_id + event.fingerprint, None)
         if not event.recounted:
             grant = Grant(event, "running" if event.at_endpoint else "waiting", event.cost, event.estimated, at)
             grant = replace(grant, held_until=at + PROVISIONAL_SECONDS) if event.is_a_hold else grant
+            grant = replace(grant, failures=self._leaves("tool", event.tool, at)) if event.at_endpoint else grant
             _keep(self.grants, event.grant, grant)
 
-    def _settle_call(self, event: ev.CallSettled) -> None:
+    def _settle_call(self, event: ev.CallSettled, at: float) -> None:
         grant = self.grants.pop(event.grant, None)
         if grant and event.paused:
             cost, estimated = grant.cost + event.correction, grant.estimated and not event.reported
             self.grants[event.grant] = Grant(grant.event, "paused", cost, estimated, grant.since, grant.rounds + 1)
         self._use(event.tool, cost=event.correction, too_dear=event.too_dear)
-        if event.result:
-            self._note_result(event.fingerprint, grant.event.agent if grant else "", event.result)
+        if grant and not event.paused:
+            self._note_result(grant.event, event.result, event.sketch, at)
+        if grant and event.cause:
+            failures = self.failures_of("tool", event.tool).after(grant.failures, at, event.cause, event.fingerprint)
+            _keep(self.failures, ("tool", event.tool), failures, MAX_TOOLS)
+        elif not event.failed:
+            self.failures.pop(("tool", event.tool), None)
 
-    def _note_result(self, fingerprint: str, agent: str, result: str) -> None:
-        _keep(self.seen, agent + fingerprint, replace(self.history_of(fingerprint, agent), result=result))
+    def _see_result(self, key: str, text: str, sketch: ResultSketch | None, at: float) -> None:
+        if grant := self.grants.pop(key, None):
+            self._note_result(grant.event, text, sketch, at)
+        elif reply := next((each for each in self.replies.values() if each.key == key), None):
+            del self.replies[reply.agent]
+            self._extend_trail(Lane(reply.agent, False), key, sketch, at)
 
-    def _attempt(self, event: ev.CallGranted | ev.CallRefused) -> None:
+    def _note_result(self, call: ev.CallGranted, text: str, sketch: ResultSketch | None, at: float) -> None:
+        if text:
+            seen = replace(self.history_of(call.fingerprint, call.agent), result=text)
+            _keep(self.seen, call.agent + call.fingerprint, seen)
+        if sketch is not None and (use := self.tools.get(call.tool)):
+            self.tools[call.tool] = replace(use, errors=use.errors + 1 if sketch.failed else 0)
+        self._extend_trail(Lane(call.agent, call.at_endpoint), call.grant, sketch, at)
+
+    def _extend_trail(self, lane: Lane, key: str, sketch: ResultSketch | None, at: float) -> None:
+        if sketch is not None and lane in self.trails:
+            self.trails[lane] = self.trails[lane].answered(key, sketch, at)
+
+    def _attempt(self, event: ev.CallGranted | ev.CallRefused, at: float) -> None:
         self._count_attempts(event, 1)
-        recent = self.recent.get(lane := (event.agent, event.at_endpoint), ())
+        recent = self.recent.get(lane := Lane(event.agent, event.at_endpoint), ())
         if not event.at_endpoint and recent[-1:] != (event.fingerprint,):
-            self.recent.pop(("", True), None)  # the model has moved on, whatever its functions send
+            self.recent.pop(_OWN_REQUESTS, None)  # the model has moved on, whatever its functions send
+            self.trails.pop(_OWN_REQUESTS, None)
         _keep(self.recent, lane, (*recent[-MAX_STREAK:], event.fingerprint), MAX_AGENTS)
+        if event.sketch is not None and not event.exempt:
+            key = event.grant if isinstance(event, ev.CallGranted) else ""
+            trail = self.trail(lane).asked(key, event.tool, event.sketch, self.step_in(lane), at, refused=not key)
+            _keep(self.trails, lane, trail, MAX_AGENTS)
 
-    def _release(self, key: str) -> None:
+    def _release(self, key: str, may_have_run: bool) -> None:
         if not (grant := self.grants.pop(key, None)):
             return
         event = grant.event
         self._use(event.tool, calls=-1, cost=-grant.cost)
         self._count_attempts(event, -1)
-        if event.call_id:
+        if event.call_id and may_have_run:
             _keep(self.released, event.call_id + event.fingerprint, event)
-        recent = self.recent.get(lane := (event.agent, event.at_endpoint), ())
+        recent = self.recent.get(lane := Lane(event.agent, event.at_endpoint), ())
         if event.fingerprint in recent:
             last = len(recent) - 1 - recent[::-1].index(event.fingerprint)
             self.recent[lane] = recent[:last] + recent[last + 1 :]
+        if lane in self.trails:
+            self.trails[lane] = self.trails[lane].without(key)
 
     def _count_attempts(self, event: ev.CallGranted | ev.CallRefused, change: int) -> None:
         seen = self.history_of(event.fingerprint, event.agent)
@@ -303,7 +402,7 @@ class State:
     def _use(self, tool: str, calls: int = 0, refused: int = 0, cost: int = 0, too_dear: int = 0) -> None:
         use = self.tool(tool)
         self.tools[self._counted_as(tool)] = ToolUse(
-            use.calls + calls, use.refused + refused, use.cost + cost, max(use.too_dear, too_dear)
+            use.calls + calls, use.refused + refused, use.cost + cost, max(use.too_dear, too_dear), use.errors
         )
         self.tool_calls += calls
         self.cost += cost

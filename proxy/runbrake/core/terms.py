@@ -4,6 +4,7 @@ import hashlib
 import json
 import re
 from enum import StrEnum
+from typing import Literal, NamedTuple
 
 from msgspec import Struct
 from msgspec.structs import astuple
@@ -24,7 +25,11 @@ class Outcome(StrEnum):
     COST_LIMIT = "cost_limit"
     SHARED_BUDGET = "shared_budget"
     REFUSAL_LIMIT = "refusal_limit"
+    RETRY_LIMIT = "retry_limit"
+    TOOL_FAILED = "tool_failed"
     REPEATED_CALL = "repeated_call"
+    NO_PROGRESS = "no_progress"
+    UNKNOWN_TOOL = "unknown_tool"
 
 
 class Code(StrEnum):
@@ -32,7 +37,19 @@ class Code(StrEnum):
 
     BUDGET_EXCEEDED = "budget_exceeded"
     REPEATED_CALL = "repeated_call"
+    NO_PROGRESS = "no_progress"
     TOOL_FAILED = "tool_failed"
+    UNKNOWN_TOOL = "unknown_tool"
+
+
+class Finding(NamedTuple):
+    """What one rule has against a call."""
+
+    action: Literal["notice", "refuse", "stop"]
+    code: Code
+    reason: str
+    limit: int = 0
+    used: int = 0
 
 
 class Usage(Struct, frozen=True, omit_defaults=True):

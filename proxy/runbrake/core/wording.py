@@ -1,9 +1,12 @@
 """Every sentence that runbrake says to a model."""
 
+from collections.abc import Collection
+
 from runbrake import money
 from runbrake.config.policy import Limits, Policy, ToolRule
-from runbrake.core.terms import Code, excerpt
+from runbrake.core.terms import MAX_NAME, Code, excerpt
 
+MAX_OFFERED = 30
 _WAYS_ON = "You can answer with what you have, try something else, or say that the task cannot be done."
 
 
@@ -13,6 +16,23 @@ def observation(code: Code, tool: str, reason: str, earlier: str | None) -> str:
 
 def notice(code: Code, tool: str, reason: str, earlier: str | None) -> str:
     return f"[runbrake] {code}: {tool} was run, but {reason}.{_earlier(earlier)} {_WAYS_ON}"
+
+
+def reply_notice(reason: str) -> str:
+    return f"[runbrake] {Code.NO_PROGRESS}: {reason}. {_WAYS_ON}"
+
+
+def not_offered(offered: Collection[str]) -> str:
+    names = sorted(name[:MAX_NAME] for name in offered)
+    listed = ", ".join(names[:MAX_OFFERED]) + (f" and {len(names) - MAX_OFFERED} more" if names[MAX_OFFERED:] else "")
+    return f"no such tool is on offer (the tools are: {listed or 'none'})"
+
+
+def truncated() -> str:
+    return (
+        "[runbrake] history_truncated: some of your earlier turns in this task, with their results, are no longer "
+        "shown to you. Do not guess what they held, and do not assume that their work is undone."
+    )
 
 
 def timed_out(tool: str, seconds: float) -> str:

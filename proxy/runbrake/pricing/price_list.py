@@ -5,8 +5,11 @@ That package takes 0.3 s and 26 MB to import, so this module is imported only wh
 
 import math
 import re
+from bisect import bisect_left
 from datetime import UTC, datetime
 from decimal import Decimal
+from functools import lru_cache
+from typing import Any
 
 from genai_prices.data_snapshot import get_snapshot
 from genai_prices.types import ModelInfo, TieredPrices
@@ -51,12 +54,24 @@ def tariff(info: ModelInfo, dollar: Decimal, web_search: int, now: float) -> Tar
     if info.get_prices(when).input_mtok is None:
         return None
 
-    def rates(input_tokens: int, tier: Tier) -> Rates:
+    @lru_cache(maxsize=16)
+    def by_length(tier: tuple[tuple[str, str], ...]) -> tuple[list[int], list[Rates]]:
+        """The lengths past which a price changes, and the rates up to each and past the last."""
         prices = vars(info.get_prices(when, dict(tier)))
+        starts = sorted(
+            {each.start for price in prices.values() if isinstance(price, TieredPrices) for each in price.tiers}
+        )
+        return starts, [at_length(prices, length) for length in (0, *(start + 1 for start in starts))]
+
+    def at_length(prices: dict[str, Any], input_tokens: int) -> Rates:
         given = {name: _at_length(prices.get(key), input_tokens) for name, key in _KEYS.items()}
         return Rates.filled(
             {name: math.ceil(usd * dollar * money.UNIT) for name, usd in given.items() if usd is not None}, web_search
         )
+
+    def rates(input_tokens: int, tier: Tier) -> Rates:
+        starts, found = by_length(tuple(tier.items()))
+        return found[bisect_left(starts, input_tokens)]
 
     return Tariff(rates)
 

@@ -3,18 +3,15 @@
 import asyncio
 import sys
 import time
+from decimal import Decimal
 from functools import lru_cache
 from importlib import import_module
-from typing import TYPE_CHECKING
 
 from runbrake import money
 from runbrake.config.policy import by_name
 from runbrake.config.schema import Config, Price, Upstream
 from runbrake.core.terms import MAX_NAME
 from runbrake.pricing.rates import Rates, Tariff
-
-if TYPE_CHECKING:
-    from genai_prices.types import ModelInfo
 
 WEB_SEARCH_USD = 10
 """Per thousand, where a price does not say. It is what OpenAI and Anthropic charge."""
@@ -25,27 +22,36 @@ def priced_as(upstream: Upstream, model: str) -> str:
     return by_name(upstream.models, model) or model
 
 
+def _own_price(config: Config, upstream: Upstream, model: str) -> Price | None:
+    return config.prices.get(model) or by_name(config.prices, priced_as(upstream, model))
+
+
 async def tariff_for(config: Config, upstream: Upstream, model: str) -> Tariff | None:
+    is_loaded = hasattr(sys.modules.get(_PRICE_LIST), "tariff")
+    if not is_loaded and config.dollar and not _own_price(config, upstream, model):
+        await asyncio.to_thread(import_module, _PRICE_LIST)  # streams go on flowing meanwhile
+    return find_tariff(config, upstream, model)
+
+
+def find_tariff(config: Config, upstream: Upstream, model: str) -> Tariff | None:
     name = priced_as(upstream, model)
     web_search = int(WEB_SEARCH_USD * money.UNIT * (config.dollar or 1))
-    if price := config.prices.get(model) or by_name(config.prices, name):
+    if price := _own_price(config, upstream, model):
         return _flat(price, web_search)
-    if config.dollar:
-        if not hasattr(sys.modules.get(_PRICE_LIST), "tariff"):
-            await asyncio.to_thread(import_module, _PRICE_LIST)  # streams go on flowing meanwhile
-        from runbrake.pricing import price_list
-
-        info = _listed(name[:MAX_NAME], upstream.url, upstream.kind)
-        if listed := info and price_list.tariff(info, config.dollar, web_search, time.time()):
-            return listed
+    minute = time.time() // 60 * 60
+    if config.dollar and (
+        listed := _listed(name[:MAX_NAME], upstream.url, upstream.kind, config.dollar, web_search, minute)
+    ):
+        return listed
     return _flat(config.unknown_model_price, web_search) if config.unknown_model_price else None
 
 
 @lru_cache(maxsize=1024)
-def _listed(model: str, url: str, kind: str) -> "ModelInfo | None":
+def _listed(model: str, url: str, kind: str, dollar: Decimal, web_search: int, now: float) -> Tariff | None:
     from runbrake.pricing import price_list
 
-    return price_list.find(model, url, kind)
+    info = price_list.find(model, url, kind)
+    return info and price_list.tariff(info, dollar, web_search, now)
 
 
 @lru_cache(maxsize=1024)

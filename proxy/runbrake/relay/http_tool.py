@@ -6,6 +6,7 @@ from urllib.parse import parse_qsl, urlencode
 import aiohttp
 
 from runbrake.config.schema import route_fits
+from runbrake.core.events import OUTAGE
 from runbrake.core.faults import Fault
 from runbrake.core.terms import Call, digest
 from runbrake.relay import headers, passthrough, upstream
@@ -20,7 +21,9 @@ READ_AHEAD_SECONDS = 0.1
 
 
 async def relay(visit: Visit) -> None:
-    ticket = Ticket(visit, _read_call(visit))
+    call = _read_call(visit)
+    # The query and the body may hold credentials that we cannot recognise, so they are kept as a digest alone.
+    ticket = Ticket(visit, Call("", call.name, f"{visit.request.method} #{digest(call.arguments)}"), in_full=call)
     refusal = await ticket.admit()
     if not refusal:
         try:
@@ -28,11 +31,11 @@ async def relay(visit: Visit) -> None:
                 await _forward(visit, ticket)
         except TimeoutError:
             refusal = await ticket.cut_off(seconds or 0)
-        except upstream.Unreached:
-            await ticket.settle(cost=0, failed=True)
+        except Fault as fault:
+            await ticket.settle(cost=0 if isinstance(fault, upstream.Unreached) else None, cause=OUTAGE)
             raise
         finally:
-            await ticket.settle(failed=True)
+            await ticket.abandon()
     if refusal:
         _refuse(visit, refusal)
 
@@ -45,8 +48,7 @@ def _read_call(visit: Visit) -> Call:
     body = visit.plain_body().decode("utf-8", "surrogateescape")
     if visit.request.content_type == "application/x-www-form-urlencoded":
         body = _sorted(body)
-    # The query and the body may hold credentials that we cannot recognise, so they are kept as a digest alone.
-    return Call("", tool, f"{method} #{digest(path, _sorted(query), canonical_text(body))}")
+    return Call("", tool, f"{method} {path}?{_sorted(query)} {canonical_text(body)}")
 
 
 def _sorted(form: str) -> str:
@@ -62,17 +64,21 @@ async def _forward(visit: Visit, ticket: Ticket) -> None:
             start = await upstream.read_start(visit.target.name, response, READ_AHEAD_BYTES, wait)
         finally:
             bounced = upstream.asks_for_a_resend(response)
-            await ticket.settle(_as_text(start, response), cost, failed=response.status >= 400, bounced=bounced)
+            text, rest = _read_result(start, response)
+            await ticket.settle(text, cost, cause=upstream.failure(response, ticket.call), media=rest, bounced=bounced)
         told = {headers.NOTICE: ticket.notice.encode("unicode_escape").decode()} if ticket.notice else {}
         await passthrough.pipe(visit, response, start, told)
 
 
-def _as_text(start: bytes, response: aiohttp.ClientResponse) -> str:
+def _read_result(start: bytes, response: aiohttp.ClientResponse) -> tuple[str | None, str]:
+    """Its text, and a digest of a body that is not text. None for a good reply whose body is yet to come."""
     try:
-        data = inflate(start, response.headers.get("Content-Encoding", ""), 4 * READ_AHEAD_BYTES)[:8192]
+        data = inflate(start, response.headers.get("Content-Encoding", ""), 4 * READ_AHEAD_BYTES)
     except Fault:
-        return ""
-    return "" if b"\0" in data else data.decode("utf-8", "replace")
+        data = b"\0" + start
+    if response.ok and not start and not response.content.at_eof():
+        return None, ""
+    return ("", digest(data)) if b"\0" in data else (data.decode("utf-8", "replace"), "")
 
 
 def _refuse(visit: Visit, refusal: Refusal) -> None:

@@ -4,7 +4,9 @@ import asyncio
 
 import aiohttp
 
+from runbrake.core.events import OUTAGE
 from runbrake.core.faults import Cause, Fault
+from runbrake.core.terms import digest
 from runbrake.relay import passthrough, problems, target, upstream
 from runbrake.relay.ticket import Refusal, Ticket
 from runbrake.relay.visit import Visit
@@ -31,7 +33,7 @@ async def relay(visit: Visit) -> None:
             problems.answer(visit.outlet, problem, mcp.error(problem, None if batch else messages[0].get("id")), 403)
     finally:
         for _, ticket in exchange.waiting.values():
-            await ticket.settle(failed=True)
+            await ticket.abandon()
 
 
 class _Exchange:
@@ -63,9 +65,9 @@ class _Exchange:
                 await self._forward(dumps(passing) if self.own else None)
         except TimeoutError:
             await self._cut_off(min(bounds))
-        except upstream.Unreached:
+        except Fault as fault:
             for _, ticket in self.waiting.values():
-                await ticket.settle(cost=0, failed=True)
+                await ticket.settle(cost=0 if isinstance(fault, upstream.Unreached) else None, cause=OUTAGE)
             raise
 
     async def _admit(self, message: Json, call: mcp.ToolCall) -> bool:
@@ -101,8 +103,10 @@ class _Exchange:
         session_lost = response.status == 404 and "Mcp-Session-Id" in visit.request.headers
         if upstream.asks_for_a_resend(response) or response.status == 401 or session_lost:
             for _, ticket in self.waiting.values():
-                await ticket.settle(failed=True, bounced=True)
+                await ticket.settle(cause=OUTAGE, bounced=True)
         edited = await self._read(data)
+        for _, ticket in () if response.ok else self.waiting.values():
+            await ticket.settle(cause=upstream.failure(response, ticket.call))
         if self.own and response.status < 300:
             headers["Content-Type"] = "application/json"
             visit.outlet.whole(200, headers, dumps(self.own + _messages(edited or _parse(data))))
@@ -124,15 +128,17 @@ class _Exchange:
             await self.visit.outlet.write(event.with_data(edited) if edited else event.raw)
 
     async def _read(self, data: bytes) -> Json | list[Json] | None:
-        """Settles each call that the data answers. Returns the data anew only if it has gained a notice."""
+        """Settles each call that the data answers. Returns the data anew only if it is cleaned or has a notice."""
         document = _parse(data)
         messages, edited = _messages(document), False
         for at, message in enumerate(messages):
             if (answer := mcp.read_answer(message)) and (found := self.waiting.pop(mcp.key_of(message), None)):
                 _, ticket = found
-                await ticket.settle(answer.text, answer.cost, failed=answer.failed, paused=answer.paused)
-                if ticket.notice:
-                    messages[at], edited = mcp.with_notice(message, ticket.notice), True
+                cause = digest(answer.text) if answer.failed else ""
+                await ticket.settle(answer.text, answer.cost, cause=cause, media=answer.media, paused=answer.paused)
+                shown = mcp.cleaned(message, rules) if (rules := ticket.cleaning(answer.failed)) else message
+                messages[at] = mcp.with_notice(shown, ticket.notice) if ticket.notice else shown
+                edited |= messages[at] is not message
         if not edited:
             return None
         return messages if isinstance(document, list) else messages[0]

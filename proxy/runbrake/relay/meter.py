@@ -60,9 +60,14 @@ class Meter:
         self.reply: Reply | None = None
         self.failed = False
         """The upstream failed before any output."""
+        self.broke = False
+        """The upstream failed, at any point."""
+        self._retry_after: float | None = None
         self._visit, self._wire, self._body, self._terms = visit, wire, body, terms
         lease = visit.config.trajectories.lease
-        self._request = StepAdmitted(self.key, clean(body.model[:MAX_NAME]), terms.is_step, reask, lease=lease)
+        self._request = StepAdmitted(
+            self.key, clean(body.model[:MAX_NAME]), terms.is_step, reask, lease=lease, upstream=visit.target.name
+        )
         self._tariffs: dict[str, Tariff | None] = {}
         self._admitted: steps.Admitted | None = None
         """Set by each try at the decision, so an admission that may have been stored is always settled."""
@@ -183,8 +188,10 @@ class Meter:
         try:
             response = await self._visit.forward(body, inflate=True, on_sent=self._note_sent)
         except Fault:
-            self.failed = True
+            self.failed = self.broke = True
             raise
+        self.broke = response.status >= 400
+        self._retry_after = upstream.retry_after(response) if response.status == 429 else None
         if response.status >= 300:
             self.unbilled()
         return response
@@ -214,9 +221,18 @@ class Meter:
         failed = self.failed or self._sent_at is None
         total = sum((used for _, used in parts), Usage())
         settled = StepSettled(
-            self.key, total, cost, estimated, failed, model=admitted.model, budgets=admitted.budgets, marks=marks
+            self.key,
+            total,
+            cost,
+            estimated,
+            failed,
+            model=admitted.model,
+            budgets=admitted.budgets,
+            marks=marks,
+            upstream="failed" if self.broke else "answered" if reply and reply.ended else "",
+            retry_after=self._retry_after,
         )
-        steps.settle(draft, self.policy.limits, settled)
+        ceilings.charge(draft, self.policy.limits, settled)
         if reply and reply.cut and allowance.set_by:
             return ceilings.cut_short(self.policy.limits, draft, allowance.set_by, cost)
         return None

@@ -49,6 +49,7 @@ class Whole:
         if self._document.get("error") and not (meter.reply and meter.reply.usage):
             visit.outlet.whole(*self._head, visit.without_own_keys(data))
             meter.unbilled()
+            meter.broke = True
             return None
         return meter.reply
 
@@ -91,6 +92,7 @@ class Streamed:
             reply = meter.reply = splicer.reply()
         if reply.ended and not splicer.upstream_error:
             return reply
+        meter.broke = True
         meter.failed = not (
             self._wire.text(reply.turn) or self._wire.calls_in(reply.turn) or self._wire.has_thinking(reply.turn)
         )

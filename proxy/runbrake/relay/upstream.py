@@ -1,8 +1,11 @@
 """The HTTP client, with every default that would change a request turned off."""
 
 import asyncio
+import re
+import time
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping
 from contextlib import contextmanager
+from email.utils import parsedate_to_datetime
 from types import SimpleNamespace
 
 import aiohttp
@@ -10,7 +13,9 @@ from multidict import CIMultiDict
 from yarl import URL
 
 from runbrake.config.schema import Upstream
+from runbrake.core.events import OUTAGE
 from runbrake.core.faults import Cause, Fault
+from runbrake.core.terms import Call
 from runbrake.relay.access import Access
 
 CONNECT_SECONDS = 10
@@ -151,6 +156,24 @@ async def read_start(name: str, response: aiohttp.ClientResponse, size: int, sec
 def asks_for_a_resend(response: aiohttp.ClientResponse) -> bool:
     """A redirect that a client follows with the same request."""
     return response.status in (307, 308) or (response.status in (301, 302) and response.method == "GET")
+
+
+def retry_after(response: aiohttp.ClientResponse) -> float | None:
+    """The seconds that it asks for, in the header that SDKs prefer."""
+    for name, per_second in (("retry-after-ms", 1000), ("Retry-After", 1)):
+        if re.fullmatch(r"[0-9]{1,9}(\.[0-9]*)?", given := response.headers.get(name, "")):
+            return float(given) / per_second
+    try:
+        return max(0, parsedate_to_datetime(response.headers["Retry-After"]).timestamp() - time.time())
+    except (KeyError, ValueError, OverflowError):
+        return None
+
+
+def failure(response: aiohttp.ClientResponse, call: Call) -> str:
+    """Why a tool's reply is a failure, if it is. A client error says nothing of the tool's other calls."""
+    if response.status >= 500 or response.status in (408, 429):
+        return OUTAGE
+    return call.fingerprint if response.status >= 400 else ""
 
 
 def is_event_stream(response: aiohttp.ClientResponse) -> bool:

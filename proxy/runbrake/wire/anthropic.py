@@ -17,7 +17,7 @@ from runbrake.wire.base import (
     tier_in,
     with_more_output,
 )
-from runbrake.wire.documents import Json, Raw, as_count, as_object, as_text, canonical, dumps
+from runbrake.wire.documents import Json, Raw, as_count, as_object, as_objects, as_text, canonical, dumps
 
 LEAST_THINKING = 1024
 TOOL_PROMPT_TOKENS = 600
@@ -66,6 +66,11 @@ class Anthropic(Format):
 
     def count_request(self, body: Body, changes: dict[str, Raw], path: str) -> tuple[str, bytes] | None:
         return f"{path}/count_tokens", body.only(_COUNTED, changes)
+
+    def offered(self, body: Body) -> set[str] | None:
+        tools = [tool for tool in as_objects(body.get("tools")) if tool.get("type") != "mcp_toolset"]
+        names = {as_text(tool.get("name")) for tool in tools}
+        return None if "" in names else names  # a built-in set of tools does not list its members
 
     def read_reply(self, document: Json) -> Reply | None:
         return make_reply(document) if isinstance(document.get("content"), list) else None

@@ -238,6 +238,10 @@ class Format(ABC):
         """What in this request would let a tool call pass unjudged."""
         return None
 
+    @abstractmethod
+    def offered(self, body: Body) -> set[str] | None:
+        """The names of the tools that the model may call. None if the provider knows more than the request shows."""
+
     def as_history(self, body: Body, turn: Json) -> Json:
         """A reply's turn, as it can be sent back with this request."""
         return turn
@@ -310,6 +314,14 @@ class Format(ABC):
     def with_text(self, holder: Json, text: str) -> Json:
         """A message or a result with text added at its end."""
 
+    def with_other_text(self, holder: Json, text: str) -> Json:
+        """A message or a result with this in place of its text."""
+        return holder | {"content": in_place_of_text(holder.get("content"), text)}
+
+    def is_error(self, result: Json) -> bool:
+        """By a typed field alone."""
+        return result.get("is_error") is True
+
     @abstractmethod
     def has_thinking(self, turn: Json) -> bool: ...
 
@@ -328,6 +340,18 @@ def text_of(holder: Json) -> str:
     """The text of a message or a result, whether its content is a string or a list of parts."""
     content = holder.get("content")
     return as_text(content) or "".join(as_text(part.get("text")) for part in as_objects(content))
+
+
+def in_place_of_text(content: object, text: str) -> str | list[Json]:
+    """The last text part takes it all, since that is the one with any cache mark. Other parts stay."""
+    parts = as_objects(content)
+    if not (texts := [part for part in parts if "text" in part]):
+        return text
+    return [
+        part | {"text": text} if part is texts[-1] else part
+        for part in parts
+        if "text" not in part or part is texts[-1]
+    ]
 
 
 def parts_of(holder: Json) -> list[Json]:

@@ -46,6 +46,10 @@ class Chat(Format):
             return "`n` above 1 together with `tools`; ask for one choice"
         return None
 
+    def offered(self, body: Body) -> set[str] | None:
+        tools = as_objects(body.get("tools"))
+        return {as_text(as_object(tool.get("function") or tool.get("custom")).get("name")) for tool in tools} - {""}
+
     def read_reply(self, document: Json) -> Reply | None:
         if not isinstance(document.get("choices"), list):
             return None

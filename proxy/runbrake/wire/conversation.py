@@ -2,13 +2,15 @@
 
 import re
 from collections.abc import Iterator
+from copy import copy
 from itertools import takewhile
+from typing import Self
 
 from runbrake.core.faults import Cause, Fault
 from runbrake.core.terms import Call, digest
 from runbrake.wire import retold
 from runbrake.wire.base import Body, Format, text_of
-from runbrake.wire.documents import Json, Raw, as_object, as_text, canonical, loads_object
+from runbrake.wire.documents import Json, Raw, as_object, as_text, canonical, dumps, loads_object
 from runbrake.wire.media import media_in
 
 _RANDOM_RUN = re.compile(r"[0-9A-Za-z-]{20,}")
@@ -32,6 +34,22 @@ class Conversation:
         """The reply that it continues, if the provider keeps the history."""
         self._parsed: dict[int, Json] = {}
         self.last_turn = next(self._turns_backwards(), None)
+
+    def before(self, at: int) -> Self:
+        """The request that a recorded turn answered."""
+        earlier = copy(self)
+        earlier.raw = self.raw[:at]
+        earlier.last_turn = next(earlier._turns_backwards(), None)
+        return earlier
+
+    def with_messages(self, changed: dict[int, Json]) -> Self:
+        if not changed:
+            return self
+        other = copy(self)
+        other.raw, other._parsed = list(self.raw), self._parsed | changed
+        for at, message in changed.items():
+            other.raw[at] = dumps(message)
+        return other
 
     def __len__(self) -> int:
         return len(self.raw)
@@ -92,12 +110,6 @@ class Conversation:
 
     def results_of(self, turn: int) -> list[Json]:
         return [result for message in self.answers_to(turn) for result in self.wire.results_in(message)]
-
-    def answered_calls(self) -> list[Call]:
-        """The calls of the last turn, if results follow it. Of a parent's calls only the ids are known."""
-        if self.last_turn is None:
-            return [Call(call_id, "", "") for call_id in self.parent_results()]
-        return self.calls_at(self.last_turn) if self.answers_to(self.last_turn) else []
 
     def parent_results(self) -> dict[str, str]:
         return {self.wire.result_id(each): self.wire.text(each) for each in self.results_of(-1)} if self.parent else {}

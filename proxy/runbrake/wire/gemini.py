@@ -7,12 +7,24 @@ import msgspec
 from runbrake.core.terms import Call
 from runbrake.wire import gemini_stream as replies
 from runbrake.wire import grouped
-from runbrake.wire.base import Body, Format, Holds, Problem, Reply, Splicer, Terms, earlier_output, read_cap
+from runbrake.wire.base import (
+    Body,
+    Format,
+    Holds,
+    Problem,
+    Reply,
+    Splicer,
+    Terms,
+    earlier_output,
+    in_place_of_text,
+    read_cap,
+)
 from runbrake.wire.documents import Json, Raw, as_count, as_object, as_objects, as_text, canonical, dumps, join_object
 from runbrake.wire.gemini_stream import GeminiSplicer, call_in
 
 _STATUSES = {None: "FAILED_PRECONDITION", 404: "NOT_FOUND", 500: "INTERNAL", 504: "DEADLINE_EXCEEDED"}
 _CONFIG, _CAP = ("generationConfig", "generation_config"), ("maxOutputTokens", "max_output_tokens")
+_FUNCTIONS, _COMPUTER = ("functionDeclarations", "function_declarations"), ("computerUse", "computer_use")
 _RESULT = ("functionResponse", "function_response")
 
 
@@ -76,6 +88,14 @@ class Gemini(Format):
         calling = as_object(as_object(body.get("toolConfig")).get("functionCallingConfig"))
         return "`streamFunctionCallArguments`; turn it off" if calling.get("streamFunctionCallArguments") else None
 
+    def offered(self, body: Body) -> set[str] | None:
+        tools = as_objects(body.get("tools"))
+        if self.terms(body).unseen_input or any(_spelling(_COMPUTER, tool) in tool for tool in tools):
+            return None
+        return {
+            as_text(each.get("name")) for tool in tools for each in as_objects(tool.get(_spelling(_FUNCTIONS, tool)))
+        }
+
     def read_reply(self, document: Json) -> Reply | None:
         if "candidates" not in document and "usageMetadata" not in document:
             return None
@@ -102,7 +122,11 @@ class Gemini(Format):
             return "".join(as_text(part.get("text")) for part in _parts(holder) if not part.get("thought"))
         response = as_object(_result_in(holder).get("response"))
         only = next(iter(response.values())) if len(response) == 1 else None
-        return only if isinstance(only, str) else canonical(response)
+        return (
+            only
+            if isinstance(only, str)
+            else canonical(only if response.keys() in ({"output"}, {"result"}) else response)
+        )
 
     def user_message(self, text: str) -> Json:
         return _user([{"text": text}])
@@ -141,6 +165,16 @@ class Gemini(Format):
         result = _result_in(holder)
         response = as_object(result.get("response")) | {"runbrake": text}
         return holder | {_spelling(_RESULT, holder): result | {"response": response}}
+
+    def with_other_text(self, holder: Json, text: str) -> Json:
+        if "items" in holder:
+            return _user(as_objects(in_place_of_text(_parts(holder), text)))
+        result = _result_in(holder)
+        key, *others = as_object(result.get("response")) or ["output"]
+        return holder | {_spelling(_RESULT, holder): result | {"response": {"output" if others else key: text}}}
+
+    def is_error(self, result: Json) -> bool:
+        return bool(as_object(_result_in(result).get("response")).get("error"))
 
     def is_blank(self, turn: Json) -> bool:
         return not _parts(turn)

@@ -12,7 +12,7 @@ from runbrake.core.draft import Draft
 from runbrake.core.events import Anchor, Announced, Chained, HistoryEdited
 from runbrake.core.state import State
 from runbrake.core.terms import clean
-from runbrake.wire import anchors, retold, scratchpad
+from runbrake.wire import amendments, anchors, retold, scratchpad
 from runbrake.wire.base import Format
 from runbrake.wire.conversation import Conversation, take_result, turn_digest
 from runbrake.wire.documents import Json, dumps, loads
@@ -124,10 +124,10 @@ def announce(draft: Draft, conversation: Conversation, text: str, may_be_a_pad: 
         draft.add(inserted)
 
 
-def restore(conversation: Conversation, state: State, withheld: Sequence[Round] = ()) -> Prompt:
+def restore(given: Conversation, state: State, withheld: Sequence[Round] = ()) -> Prompt:
     """The request with the history that the model must see."""
-    wire = conversation.wire
-    located = anchors.locate(conversation, state.edits)
+    wire, located = given.wire, anchors.locate(given, state.edits)
+    conversation = amendments.applied(given, state.amendments.values())
     replaced = {at: _restore_turn(conversation, at, edit) for at, edit in located.items()}
     notes = {at + 1: _said_after(conversation, at, edit) for at, edit in located.items()}
     if state.insertions and (pad := scratchpad.restore(conversation, state.insertions.values())):
@@ -147,7 +147,7 @@ def restore(conversation: Conversation, state: State, withheld: Sequence[Round] 
     for at, (count, new) in sorted(replaced.items(), reverse=True):
         messages[at : at + count] = map(dumps, new)
     messages += map(dumps, _hidden_messages(wire, withheld))
-    changes = {wire.history_key: wire.join(messages)} if replaced or withheld else {}
+    changes = {wire.history_key: wire.join(messages)} if replaced or withheld or conversation is not given else {}
     parent = chained.upstream if chained else conversation.parent
     if parent != conversation.parent:
         changes[wire.parent_key] = dumps(parent)

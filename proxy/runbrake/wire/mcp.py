@@ -2,9 +2,11 @@
 
 from typing import NamedTuple
 
+from runbrake.core.events import Cleaning
 from runbrake.core.faults import Cause, Fault
-from runbrake.core.terms import Call
-from runbrake.wire.base import Problem, text_of
+from runbrake.core.terms import Call, digest
+from runbrake.wire import cleaning
+from runbrake.wire.base import Problem, in_place_of_text, text_of
 from runbrake.wire.documents import Json, as_object, as_objects, as_text, canonical, loads
 
 COST_KEY = "runbrake/cost"
@@ -24,6 +26,8 @@ class Answer(NamedTuple):
     cost: object
     failed: bool
     paused: bool
+    media: str
+    """A digest of the parts that are not text."""
 
 
 def read_messages(body: bytes) -> tuple[list[Json], bool]:
@@ -74,9 +78,17 @@ def read_answer(message: Json) -> Answer | None:
     if not text and result.get("structuredContent") is not None:
         text = canonical(result["structuredContent"])
     failed = "result" not in message or result.get("isError") is True
-    return Answer(
-        text, as_object(result.get("_meta")).get(COST_KEY), failed, result.get("resultType") == "input_required"
-    )
+    others = [canonical(part) for part in as_objects(result.get("content")) if "text" not in part]
+    cost, paused = as_object(result.get("_meta")).get(COST_KEY), result.get("resultType") == "input_required"
+    return Answer(text, cost, failed, paused, digest(*others) if others else "")
+
+
+def cleaned(message: Json, rules: Cleaning) -> Json:
+    """`structuredContent` stays as it is, since clients check it against the tool's schema."""
+    result = as_object(message.get("result"))
+    if (text := cleaning.cleaned(text_of(result), rules)) == text_of(result):
+        return message
+    return message | {"result": result | {"content": in_place_of_text(result["content"], text)}}
 
 
 def with_notice(message: Json, notice: str) -> Json:

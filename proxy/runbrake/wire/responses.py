@@ -10,7 +10,7 @@ from runbrake.wire import grouped
 from runbrake.wire import responses_items as items
 from runbrake.wire.base import Body, Format, Holds, Problem, Reply, Splicer, Terms, earlier_output, tier_in
 from runbrake.wire.chat import CHAT
-from runbrake.wire.documents import Json, Raw, as_objects, as_text, dumps, split_list
+from runbrake.wire.documents import Json, Raw, as_object, as_objects, as_text, dumps, split_list
 from runbrake.wire.grouped import items_of
 from runbrake.wire.responses_stream import ResponsesSplicer
 
@@ -70,6 +70,17 @@ class Responses(Format):
             return "`conversation`, whose history runbrake cannot edit; use `previous_response_id`, or send the history"
         return None
 
+    def offered(self, body: Body) -> set[str] | None:
+        tools = as_objects(body.get("tools"))
+        if b'"additional_tools"' in body.data:
+            tools += [tool for item in as_objects(body.get("input")) for tool in as_objects(item.get("tools"))]
+        tools += [member for tool in tools for member in as_objects(tool.get("tools"))]  # of a namespace
+        kinds = {as_text(tool.get("type")) for tool in tools}
+        if body.get("prompt") or "tool_search" in kinds or (not tools and body.get(self.parent_key)):
+            return None
+        built_in = {name for name in items.BUILT_IN_CALLS.values() if any(kind.startswith(name) for kind in kinds)}
+        return built_in | {as_text(tool.get("name")) for tool in tools} - {""}
+
     def read_reply(self, document: Json) -> Reply | None:
         if not isinstance(document.get("output"), list):
             return None
@@ -128,6 +139,17 @@ class Responses(Format):
         if isinstance(content := item.get("content"), list):
             return holder | {"items": [item | {"content": [*content, {"type": "input_text", "text": f"\n\n{text}"}]}]}
         return holder | {"items": [item | {"content": f"{as_text(content)}\n\n{text}"}]}
+
+    def with_other_text(self, holder: Json, text: str) -> Json:
+        if "items" not in holder:
+            return items.result_with_other_text(holder, text)
+        return holder | {"items": [Format.with_other_text(self, item, text) for item in items_of(holder)]}
+
+    def is_error(self, result: Json) -> bool:
+        outcomes = [as_object(each.get("outcome")) for each in as_objects(result.get("output"))]
+        return result.get("status") == "failed" or any(
+            each.get("exit_code") or each.get("type") == "timeout" for each in outcomes
+        )
 
     def has_thinking(self, turn: Json) -> bool:
         return any(map(items.is_reasoning, items_of(turn)))

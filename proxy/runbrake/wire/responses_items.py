@@ -2,7 +2,7 @@
 
 from runbrake.core.terms import Call, Usage
 from runbrake.wire import grouped
-from runbrake.wire.base import Reply, text_of, tier_in, with_more_output
+from runbrake.wire.base import Reply, in_place_of_text, text_of, tier_in, with_more_output
 from runbrake.wire.documents import Json, as_count, as_object, as_objects, as_text, canonical, canonical_arguments
 
 NAMED_CALLS = ("function_call", "custom_tool_call")
@@ -63,6 +63,13 @@ def result_with_text(result: Json, text: str) -> Json:
     if isinstance(output, list):
         return result | {"output": [*output, {"type": "input_text", "text": f"\n\n{text}"}]}
     return result | ({_NOTE: text} if isinstance(output, dict) else {"output": f"{as_text(output)}\n\n{text}"})
+
+
+def result_with_other_text(result: Json, text: str) -> Json:
+    if result["type"] == "shell_call_output":
+        *others, last = [each | {"stdout": "", "stderr": ""} for each in as_objects(result.get("output"))]
+        return result | {"output": [*others, last | {"stdout": text}]}
+    return result | {"output": in_place_of_text(result.get("output"), text)}
 
 
 def user_item(text: str) -> Json:

@@ -57,11 +57,6 @@ class Actions(NamedTuple):
         """For a reply with no call: it set out on an action, so its agent will answer with a parse error."""
         return self.rule == REACT and bool(_LABEL.search(reply)) and _FINAL not in reply and not any(self._all(reply))
 
-    def answered(self, conversation: Conversation) -> list[Call]:
-        """The actions of the last turn, if a message follows it."""
-        turn = conversation.last_turn
-        return [] if turn in (None, len(conversation) - 1) else self.calls(conversation.text(turn))
-
     def earlier_result(self, conversation: Conversation, call: Call) -> str | None:
         """What follows the latest such action: the next message or, in a scratchpad, the next text."""
         for at in reversed(range(len(conversation))):

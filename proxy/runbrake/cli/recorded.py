@@ -1,0 +1,35 @@
+"""Reads the files of `replay` and `suggest`, with a progress bar. A bad line is reported, and the rest is read."""
+
+import os
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from typing import TypeVar
+
+from tqdm import tqdm
+
+from runbrake.cli.api import printable
+from runbrake.core.faults import Fault
+from runbrake.offline import files
+from runbrake.wire.documents import Json
+
+T = TypeVar("T")
+
+
+class Recorded:
+    def __init__(self, names: Sequence[str]) -> None:
+        self._names = names
+        self.bad_lines = 0
+
+    def map(self, work: Callable[[Json], T]) -> Iterator[tuple[object, T]]:
+        """Each trajectory's id, or else its place, with what `work` makes of it."""
+        total = sum(os.path.getsize(name) for name in self._names if os.path.isfile(name))
+        with tqdm(total=total or None, unit="B", unit_scale=True, leave=False, disable=None) as bar:
+            for line in (line for name in self._names for line in files.read(name, bar.update)):
+                try:
+                    if not line.problem:
+                        yield line.document.get("id", line.place), work(line.document)
+                        continue
+                except Fault as fault:
+                    line = line._replace(problem=fault.problem)
+                self.bad_lines += 1
+                bar.write(printable(f"{line.place}: {line.problem}"), sys.stderr)

@@ -1,0 +1,47 @@
+"""Judges a model's reply: its calls or, if it has none, its text. A reply may also end the task."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from runbrake.config.policy import Policy
+from runbrake.core import calls, limits, wording
+from runbrake.core.draft import Draft, Wait
+from runbrake.core.events import Answered, Replied, Stopped
+from runbrake.core.terms import Call, Outcome
+
+
+class Said(NamedTuple):
+    calls: Sequence[Call]
+    text: str
+    final: bool
+    """The model ended its turn, and did not set out on an action."""
+    is_step: bool = True
+
+
+def as_a_call(text: str) -> Call:
+    return Call("", "", text.strip())
+
+
+def judge(draft: Draft, policy: Policy, said: Said, source: calls.Source) -> list[calls.Verdict] | Stopped | Wait:
+    """A reply with no call has no verdict, unless that is a notice."""
+    if said.calls or not said.is_step:
+        return calls.judge(draft, policy, said.calls, source)
+    call = as_a_call(said.text)
+    sketch = source.sketch(call)
+    finding = calls.stall(draft, policy, "", sketch, source.lane)
+    if finding and finding.action == "stop":
+        return limits.stop(draft, Stopped(Outcome.NO_PROGRESS, finding.limit, finding.used, finding.reason))
+    notice, evidence = (finding.code, finding.reason) if finding else ("", "")
+    draft.add(Replied(source.key, call.fingerprint, sketch, source.agent, notice, evidence))
+    return [calls.Verdict(notice=wording.reply_notice(evidence))] if finding and policy.edit_history else []
+
+
+def note_ending(draft: Draft, policy: Policy, said: Said, verdicts: Sequence[calls.Verdict], agent: str) -> None:
+    """The main agent ends the task with an answer that has no call, or with a call of one of `finish_tools`."""
+    if agent or not said.is_step or draft.state.stop:
+        return
+    granted = [call.tool for call, verdict in zip(said.calls, verdicts, strict=False) if not verdict.code]
+    if outcomes := [policy.finish_tools[tool] for tool in granted if tool in policy.finish_tools]:
+        draft.add(Answered(Outcome(outcomes[0])))
+    elif said.final and not said.calls:
+        draft.add(Answered())

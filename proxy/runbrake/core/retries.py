@@ -1,0 +1,32 @@
+"""`retries`: however many layers retry a failing upstream, only so many of their calls reach it."""
+
+import math
+
+from runbrake.config.policy import Limits
+from runbrake.core.draft import Draft
+from runbrake.core.events import Stopped
+from runbrake.core.terms import Call, Code, Finding, Outcome
+
+
+def for_a_model(limits: Limits, draft: Draft, upstream: str) -> Stopped | None:
+    failures = draft.state.failures_of("upstream", upstream).as_of(draft.now)
+    if limits.retries is None or failures.count <= limits.retries:
+        return None
+    reason = (
+        f"upstream {upstream!r} has failed {failures.count} times in a row, and {limits.retries} retries are allowed. "
+        f"This stop lifts in {math.ceil(failures.lifts_at - draft.now)} s"
+    )
+    return Stopped(Outcome.RETRY_LIMIT, limits.retries, failures.count - 1, reason, failures.lifts_at)
+
+
+def for_a_tool(limits: Limits, draft: Draft, call: Call) -> Finding | None:
+    failures = draft.state.failures_of("tool", call.tool).as_of(draft.now)
+    if limits.retries is None or failures.count <= limits.retries:
+        return None
+    if not failures.of_any_call and failures.fingerprint != call.fingerprint:
+        return None
+    reason = (
+        f"it has failed {failures.count} times in a row (limit {limits.retries} retries), "
+        f"and is closed for {math.ceil(failures.lifts_at - draft.now)} s more"
+    )
+    return Finding("refuse", Code.TOOL_FAILED, reason, limits.retries, failures.count - 1)

@@ -1,0 +1,64 @@
+"""A recorded trajectory as the steps that the core would have been shown."""
+
+from collections.abc import Callable, Collection, Iterator, Sequence
+from typing import NamedTuple
+
+from runbrake.config.policy import Policy
+from runbrake.core import sketches
+from runbrake.core.replies import Said
+from runbrake.core.results import Returned
+from runbrake.core.steps import UserMessage
+from runbrake.core.terms import Call, Usage
+from runbrake.wire import reading
+from runbrake.wire.base import Body
+from runbrake.wire.chat import CHAT
+from runbrake.wire.chat_stream import make_reply
+from runbrake.wire.conversation import Conversation
+from runbrake.wire.documents import Json, as_object, as_text, dumps
+from runbrake.wire.text_actions import Actions
+
+CHARACTERS_PER_TOKEN = 4
+NO_MODEL = "(not recorded)"
+
+
+class Step(NamedTuple):
+    """One model call: what its request showed, what it used, and what its reply said."""
+
+    said: Said
+    usage: Usage
+    model: str
+    returned: Sequence[Returned] = ()
+    user: UserMessage | None = None
+    at: float = 0
+    agent: str = ""
+    offered: Collection[str] | None = None
+    sketch: Callable[[Call], sketches.CallSketch] = sketches.of_call
+
+
+def of_messages(document: Json, policy: Policy) -> Iterator[Step]:
+    """Chat Completions messages. They have no times and no usage, so tokens are estimated. Raises Fault."""
+    fields = {key: document[key] for key in ("messages", "tools") if key in document}
+    body = Body(dumps(fields), as_text(document.get("model")) or NO_MODEL)
+    whole, read = Conversation(CHAT, body), 0
+    actions = Actions(policy.text_actions) if policy.text_actions else None
+    offered = CHAT.offered(body) if body.get("tools") else None
+    for at in range(len(whole)):
+        size = _characters(whole[at])
+        if whole.role(at) == "assistant":
+            request = whole.before(at)
+            yield Step(
+                reading.said(CHAT, make_reply(whole[at], None, {}), actions),
+                Usage(read // CHARACTERS_PER_TOKEN, size // CHARACTERS_PER_TOKEN),
+                body.model,
+                [answer.returned for answer in reading.answers(request, actions)],
+                reading.user_message(request, str(at)),
+                offered=offered,
+            )
+        read += size
+
+
+def _characters(message: Json) -> int:
+    functions = [as_object(call.get("function")) for call in CHAT.calls_in(message)]
+    return len(CHAT.text(message)) + sum(
+        len(as_text(each.get(key))) for each in functions for key in ("name", "arguments")
+    )

@@ -1,5 +1,7 @@
 import logging
 import os
+import subprocess
+import sys
 import uuid
 from contextlib import AsyncExitStack
 from functools import cache
@@ -128,3 +130,15 @@ async def start(tmp_path, provider, partner, logged):
     connector = aiohttp.TCPConnector(limit=0, force_close=True)
     async with AsyncExitStack() as stack, aiohttp.ClientSession(connector=connector) as http:
         yield Launcher(tmp_path, provider, partner, http, stack)
+
+
+@pytest.fixture
+def runbrake(tmp_path):
+    """Runs a command as a process, in the test's folder."""
+
+    def run(*arguments, environment=None, **options):
+        command, variables = [sys.executable, "-m", "runbrake", *map(str, arguments)], {"HOME": str(tmp_path)}
+        options |= {"capture_output": True, "text": True, "timeout": 60, "cwd": tmp_path}
+        return subprocess.run(command, env=variables | (environment or {}), **options)
+
+    return run

@@ -4,8 +4,6 @@ import asyncio
 import signal
 import socket
 import sqlite3
-import subprocess
-import sys
 from contextlib import closing
 
 import pytest
@@ -14,17 +12,6 @@ from tests.support.provider import Turn
 from tests.support.proxy import eventually
 
 ANY_PORTS = ("--listen", "127.0.0.1:0", "--admin", "127.0.0.1:0")
-
-
-@pytest.fixture
-def runbrake(tmp_path):
-    def run(*arguments):
-        command = [sys.executable, "-m", "runbrake", *map(str, arguments)]
-        return subprocess.run(
-            command, capture_output=True, text=True, timeout=60, env={"HOME": str(tmp_path)}, cwd=tmp_path
-        )
-
-    return run
 
 
 def test_the_demo_tells_its_three_stories(runbrake):

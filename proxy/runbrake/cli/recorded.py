@@ -1,5 +1,6 @@
 """Reads the files of `replay` and `suggest`, with a progress bar. A bad line is reported, and the rest is read."""
 
+import gc
 import os
 import sys
 from collections.abc import Callable, Iterator, Sequence
@@ -22,6 +23,7 @@ class Recorded:
 
     def map(self, work: Callable[[Json], T]) -> Iterator[tuple[object, T]]:
         """Each trajectory's id, or else its place, with what `work` makes of it."""
+        gc.set_threshold(100_000)  # the work makes many short-lived objects and no cycles
         total = sum(os.path.getsize(name) for name in self._names if os.path.isfile(name))
         with tqdm(total=total or None, unit="B", unit_scale=True, leave=False, disable=None) as bar:
             for line in (line for name in self._names for line in files.read(name, bar.update)):

@@ -80,7 +80,7 @@ def stall(draft: Draft, policy: Policy, tool: str, sketch: sketches.CallSketch, 
 
 def judge(draft: Draft, policy: Policy, calls: Sequence[Call], source: Source) -> list[Verdict] | Stopped | Wait:
     """The first calls that fit are granted. If one of them stops the trajectory or has to wait, none is."""
-    trial = draft.trial()
+    trial = draft.trial() if len(calls) > 1 else draft
     verdicts: list[Verdict] = []
     refusal_counted = False
     for index, call in enumerate(calls):
@@ -96,10 +96,11 @@ def judge(draft: Draft, policy: Policy, calls: Sequence[Call], source: Source) -
         stop = case.stop(finding, counts)
         verdicts.append(case.refuse(finding, counts))
         if stop:
-            draft.add(trial.events[-1])
+            if trial is not draft:
+                draft.add(trial.events[-1])
             return limits.stop(draft, stop)
     withheld = source.together and any(verdict.code for verdict in verdicts)
-    for each in trial.events:
+    for each in () if trial is draft else trial.events:
         if not withheld or isinstance(each, CallRefused):
             draft.add(each)
     return [verdict for verdict in verdicts if verdict.code] if withheld else verdicts

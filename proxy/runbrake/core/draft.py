@@ -38,7 +38,8 @@ class Draft:
         return tuple(counter.key for counter in self.levels)
 
     def add(self, event: Event) -> None:
-        self.postings += ledger.postings(self.state, event, self.now)
+        if isinstance(event, ledger.POSTED):
+            self.postings += ledger.postings(self.state, event, self.now)
         if not self.events:
             self.state = self.state.fork()
         self.state.apply(event, self.now)

@@ -12,6 +12,9 @@ from runbrake.core import events as ev
 from runbrake.core.state import State
 from runbrake.core.terms import stored_key
 
+POSTED = (ev.StepSettled, ev.CallGranted, ev.CallSettled, ev.HoldCharged, ev.GrantsReleased)
+"""No other event has postings."""
+
 
 class Spend(NamedTuple):
     cost: int = 0
@@ -81,7 +84,7 @@ def postings(state: State, event: ev.Event, at: float) -> Iterator[Posting]:
             key, spend = f"{key}.late", spend.plus(_of_step(lapsed[1]), -1)
         if any(spend) or event.budgets:
             yield Posting(key, at, Account(policy, state.labels, model=event.model), spend, event.budgets, event.step)
-    elif isinstance(event, ev.CallGranted) and not event.is_a_hold:
+    elif isinstance(event, ev.CallGranted) and event.cost and not event.is_a_hold:
         yield from of_grant(event, "", _of_call(event.cost, event.estimated))
     elif isinstance(event, ev.CallSettled | ev.HoldCharged | ev.GrantsReleased):
         keys = event.grants if isinstance(event, ev.GrantsReleased) else [event.grant]

@@ -192,7 +192,9 @@ class State:
     def fork(self) -> Self:
         """A copy that can be changed. The values in its mappings are immutable, so they are shared."""
         copy = object.__new__(type(self))
-        copy.__dict__ = {key: value.copy() if type(value) is dict else value for key, value in vars(self).items()}
+        values = copy.__dict__ = vars(self).copy()
+        for key in _TABLES:
+            values[key] = values[key].copy()
         return copy
 
     def apply(self, event: ev.Event, at: float) -> None:
@@ -409,6 +411,9 @@ class State:
 
     def _counted_as(self, tool: str) -> str:
         return tool if tool in self.tools or len(self.tools) < MAX_TOOLS else OTHER_TOOLS
+
+
+_TABLES = [key for key, value in vars(State()).items() if isinstance(value, dict)]
 
 
 def _keep(table: dict[K, V], key: K, value: V, most: int = MAX_REMEMBERED) -> None:

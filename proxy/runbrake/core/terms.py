@@ -4,6 +4,7 @@ import hashlib
 import json
 import re
 from enum import StrEnum
+from functools import cached_property
 from typing import Literal, NamedTuple
 
 from msgspec import Struct
@@ -75,20 +76,20 @@ class Usage(Struct, frozen=True, omit_defaults=True):
         return Usage(*map(sum, zip(astuple(self), astuple(other), strict=True)))
 
 
-class Call(Struct, frozen=True):
+class Call(Struct, frozen=True, dict=True):
     """One use of a tool. `arguments` is in a normal form, so that equal arguments are equal text."""
 
     id: str
     name: str
     arguments: str
 
-    @property
+    @cached_property
     def tool(self) -> str:
         name = self.name[: 2 * MAX_NAME]
         prefix = _CLIENT_PREFIX.match(name)
         return clean(name[prefix.end() if prefix else 0 :][:MAX_NAME])
 
-    @property
+    @cached_property
     def fingerprint(self) -> str:
         return digest(self.tool, self.arguments)
 

@@ -12,7 +12,6 @@ from runbrake.core.terms import Call, Usage
 from runbrake.wire import reading
 from runbrake.wire.base import Body
 from runbrake.wire.chat import CHAT
-from runbrake.wire.chat_stream import make_reply
 from runbrake.wire.conversation import Conversation
 from runbrake.wire.documents import Json, as_object, as_text, dumps
 from runbrake.wire.text_actions import Actions
@@ -47,7 +46,7 @@ def of_messages(document: Json, policy: Policy) -> Iterator[Step]:
         if whole.role(at) == "assistant":
             request = whole.before(at)
             yield Step(
-                reading.said(CHAT, make_reply(whole[at], None, {}), actions),
+                reading.said(whole.own_calls(at), whole.text(at), True, actions),
                 Usage(read // CHARACTERS_PER_TOKEN, size // CHARACTERS_PER_TOKEN),
                 body.model,
                 [answer.returned for answer in reading.answers(request, actions)],

@@ -51,7 +51,7 @@ def _listed(model: str, url: str, kind: str, dollar: Decimal, web_search: int, n
     from runbrake.pricing import price_list
 
     info = price_list.find(model, url, kind)
-    return info and price_list.tariff(info, dollar, web_search, now)
+    return price_list.tariff(info, dollar, web_search, now) if info else None
 
 
 @lru_cache(maxsize=1024)

@@ -33,12 +33,13 @@ class Conversation:
         self.parent = as_text(body.get(wire.parent_key))
         """The reply that it continues, if the provider keeps the history."""
         self._parsed: dict[int, Json] = {}
+        self._calls: dict[int, list[Call]] = {}
         self.last_turn = next(self._turns_backwards(), None)
 
     def before(self, at: int) -> Self:
         """The request that a recorded turn answered."""
-        earlier = copy(self)
-        earlier.raw = self.raw[:at]
+        earlier = object.__new__(type(self))
+        vars(earlier).update(vars(self), raw=self.raw[:at])
         earlier.last_turn = next(earlier._turns_backwards(), None)
         return earlier
 
@@ -143,10 +144,14 @@ class Conversation:
         given = self.body.get("conversation") if self.wire.parent_key else None
         return as_text(given) or as_text(as_object(given).get("id"))
 
+    def own_calls(self, turn: int) -> list[Call]:
+        if turn not in self._calls:
+            self._calls[turn] = self.wire.calls(self[turn])
+        return self._calls[turn]
+
     def calls_at(self, turn: int) -> list[Call]:
         """A turn that only refers to stored items shows its calls' ids in their results."""
-        calls = self.wire.calls(self[turn])
-        return calls or [Call(self.wire.result_id(each), "", "") for each in self.results_of(turn)]
+        return self.own_calls(turn) or [Call(self.wire.result_id(each), "", "") for each in self.results_of(turn)]
 
     def identity(self) -> str:
         """The same for a request that is sent again, streamed or not."""

@@ -76,7 +76,9 @@ class Dialogue:
         return history.restore(self.conversation, draft.state, self.withheld)
 
     def read(self, policy: Policy, reply: Reply) -> replies.Said:
-        return reading.said(self.wire, reply, self.actions(policy), self._is_step)
+        return reading.said(
+            self.wire.calls(reply.turn), self.wire.text(reply.turn), reply.final, self.actions(policy), self._is_step
+        )
 
     def judge(
         self,

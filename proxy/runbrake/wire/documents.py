@@ -14,6 +14,7 @@ Json: TypeAlias = dict[str, Any]
 Raw: TypeAlias = msgspec.Raw | bytes
 _decode = msgspec.json.Decoder().decode
 _encode = msgspec.json.Encoder().encode
+_sorted = json.JSONEncoder(sort_keys=True, separators=(",", ":"), ensure_ascii=False).encode
 _fields = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 _items = msgspec.json.Decoder(list[msgspec.Raw]).decode
 
@@ -77,7 +78,7 @@ def join_list(items: list[Raw]) -> bytes:
 def canonical(value: object) -> str:
     """Equal for values that differ only in key order, spacing, escapes, or `1` and `1.0`."""
     try:
-        return json.dumps(_whole_numbers(value), sort_keys=True, separators=(",", ":"), ensure_ascii=False)
+        return _sorted(_whole_numbers(value))
     except RecursionError:
         return dumps(value).decode()
 

@@ -7,7 +7,6 @@ from runbrake.core.replies import Said, as_a_call
 from runbrake.core.results import Returned
 from runbrake.core.steps import UserMessage
 from runbrake.core.terms import Call
-from runbrake.wire.base import Format, Reply
 from runbrake.wire.conversation import Conversation, take_result
 from runbrake.wire.text_actions import Actions
 
@@ -32,10 +31,9 @@ class Answer(NamedTuple):
         return Returned(self.call, sketch(self.call, self.text, self.failed, self.media))
 
 
-def said(wire: Format, reply: Reply, actions: Actions | None, is_step: bool = True) -> Said:
-    text = wire.text(reply.turn)
-    calls = wire.calls(reply.turn) or (actions.calls(text) if actions else [])
-    return Said(calls, text, reply.final and not (actions and actions.is_botched(text)), is_step)
+def said(calls: list[Call], text: str, final: bool, actions: Actions | None, is_step: bool = True) -> Said:
+    calls = calls or (actions.calls(text) if actions else [])
+    return Said(calls, text, final and not (actions and actions.is_botched(text)), is_step)
 
 
 def user_message(conversation: Conversation, identity: str) -> UserMessage | None:

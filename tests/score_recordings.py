@@ -5,6 +5,8 @@
 Each line of a file, gzipped or not, is `{"source", "success", "messages"}` in Chat Completions form. A step is an
 assistant message, and its input is the characters of all earlier messages. A rule's first refusal or stop is its
 intervention. False stops are the successful runs with one. Saved is the share of failed runs' input that comes after.
+
+The last table scores each source with the limit for `balanced` that the other sources would have chosen.
 """
 
 import gzip
@@ -13,10 +15,20 @@ import sys
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
+from unittest.mock import patch
 
-from runbrake.core import progress, sketches
+from runbrake.config.schema import Config
+from runbrake.core import progress
 from runbrake.core.terms import Call
-from runbrake.core.trail import Trail
+from runbrake.offline.player import Player
+from runbrake.offline.recordings import of_messages
+
+CONFIG = Config.model_validate(
+    {"policies": [{"name": preset, "loops": {"no_progress": preset}} for preset in progress.PRESETS]}
+)
+PLAYER = Player(CONFIG)
+LIMITS = (3, 4, 5, 6, 7)
+MOST_FALSE_STOPS = 0.0035
 
 
 class Score(NamedTuple):
@@ -46,24 +58,14 @@ def calls_of(message):
 
 def first_verdicts(preset, run):
     """The steps of the first notice and of the first refusal or stop, or None for either."""
-    trail, waiting, step, notice = Trail(), {}, 0, None
-    for message in run["messages"]:
-        text = message.get("content") or ""
-        if message["role"] != "assistant":
-            if asked := waiting.pop(message.get("tool_call_id", ""), None):
-                key, call = asked
-                trail = trail.answered(key, sketches.of_result(call, text, False), 0)
-            continue
-        step += 1
-        for index, call in enumerate(list(calls_of(message)) or [Call("", "", text)]):
-            key, sketch = f"{step}.{index}", sketches.of_call(call)
-            if stall := progress.judge(preset, trail, call.tool, sketch, step, 0):
-                if stall.action != "notice":
-                    return notice, step
-                notice = notice or step
-            trail = trail.asked(key, call.tool, sketch, step, 0, False)
-            waiting[call.id] = key, call
-    return notice, None
+    policy = CONFIG.policy_named(preset)
+    played = PLAYER.play(policy, of_messages(run, policy))
+    return played.step_of_first("notice"), played.step_of_first("refusal", "stop")
+
+
+def with_limit(limit, run):
+    with patch.dict(progress.PRESETS, balanced=progress.PRESETS["balanced"]._replace(limit=limit)):
+        return first_verdicts("balanced", run)
 
 
 def simple(is_loop, run):
@@ -106,12 +108,29 @@ def score(rule, run):
     return Score(run["source"], run["success"], bool(notice), bool(stop), sum(inputs), saved)
 
 
-def row(name, scores):
+def shares(scores):
+    """False stops, notices and saved."""
     good, bad = [each for each in scores if each.success], [each for each in scores if not each.success]
-    stops, notices = sum(each.stopped for each in good), sum(each.noticed for each in good)
-    saved = sum(each.saved for each in bad) / (sum(each.spent for each in bad) or 1)
-    runs = len(good) or 1
-    return f"| {name} | {stops / runs:.2%} ({stops} of {len(good)}) | {notices / runs:.1%} | {saved:.1%} |"
+    return (
+        sum(each.stopped for each in good) / (len(good) or 1),
+        sum(each.noticed for each in good) / (len(good) or 1),
+        sum(each.saved for each in bad) / (sum(each.spent for each in bad) or 1),
+    )
+
+
+def chosen_without(source, by_limit):
+    """The lowest limit that keeps false stops within bounds on the other sources, or else the highest."""
+    for limit in LIMITS:
+        false_stops, _, _ = shares([each for each in by_limit[limit] if each.source != source])
+        if false_stops <= MOST_FALSE_STOPS:
+            return limit
+    return LIMITS[-1]
+
+
+def row(name, scores):
+    stopped = [each.stopped for each in scores if each.success]
+    false_stops, notices, saved = shares(scores)
+    return f"| {name} | {false_stops:.2%} ({sum(stopped)} of {len(stopped)}) | {notices:.1%} | {saved:.1%} |"
 
 
 def table(heading, rows):
@@ -120,15 +139,22 @@ def table(heading, rows):
 
 
 def main(paths):
-    scores = {name: [] for name in RULES}
+    scores, by_limit = {name: [] for name in RULES}, {limit: [] for limit in LIMITS}
     for run in recordings(paths):
         for name, rule in RULES.items():
             scores[name].append(score(rule, run))
+        for limit in LIMITS:
+            by_limit[limit].append(score(partial(with_limit, limit), run))
     table("rule", scores)
     balanced = scores["`balanced`"]
     sources = sorted({each.source for each in balanced})
     table("`balanced` on", {source: [each for each in balanced if each.source == source] for source in sources})
-    table("`balanced` without", {source: [each for each in balanced if each.source != source] for source in sources})
+    table("`balanced` with limit", by_limit)
+    held_out = {}
+    for source in sources:
+        limit = chosen_without(source, by_limit)
+        held_out[f"{source}, limit {limit}"] = [each for each in by_limit[limit] if each.source == source]
+    table("held out", held_out | {"pooled": [each for part in held_out.values() for each in part]})
 
 
 if __name__ == "__main__":

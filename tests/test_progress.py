@@ -127,13 +127,16 @@ STUCK = {
         f"[{n} lines]\n" + "import collections\n" * (n + 1),
     ),
 }
+ERRORS_REFUSED_AT = {"a shell's line counter": 5, "one error": 6, "an error that echoes": 6, "an error with noise": 6}
 
 
 @pytest.mark.parametrize("model_seen", [True, False])
 @pytest.mark.parametrize("loop", STUCK)
 def test_a_loop_climbs_from_notice_to_refusal_to_stop(loop, model_seen):
-    agent = play(map(STUCK[loop], range(10)), model_seen=model_seen)
-    assert agent.actions == [None] * 4 + ["notice"] * 2 + ["refuse"] * 3 + ["stop"]
+    refused = ERRORS_REFUSED_AT.get(loop, 7)
+    notices = 1 if loop in ERRORS_REFUSED_AT else 2
+    agent = play(map(STUCK[loop], range(refused + 3)), model_seen=model_seen)
+    assert agent.actions == [None] * (refused - notices - 1) + ["notice"] * notices + ["refuse"] * 3 + ["stop"]
 
 
 @pytest.mark.parametrize(("preset", "refused", "stopped"), [("lenient", 12, 16), ("balanced", 7, 10), ("strict", 5, 7)])
@@ -143,8 +146,8 @@ def test_presets_differ_in_patience(preset, refused, stopped):
 
 
 def test_a_verdict_gives_its_evidence():
-    assert play(map(STUCK["one error"], range(7))).reasons[-1] == (
-        "5 steps with sh (steps 2 to 6) met an error already seen from step 1 on, with no progress between (limit 5)"
+    assert play(map(STUCK["one error"], range(6))).reasons[-1] == (
+        "4 steps with sh (steps 2 to 5) met an error already seen from step 1 on, with no progress between (limit 4)"
     )
 
 
@@ -170,7 +173,8 @@ def test_a_typed_failure_needs_no_failure_words():
 
 @pytest.mark.parametrize("loop", ["one call", "one error", "no results"])
 def test_something_different_goes_on_after_a_refusal(loop):
-    agent = play(map(STUCK[loop], range(9)))
+    agent = play(map(STUCK[loop], range(8)))
+    assert agent.actions[-1] == "refuse"
     tool, arguments, result = STUCK[loop](0)
     assert agent.call(tool, {"other": "read the manual"}, "chapter one") is None
     assert agent.call(tool, arguments, result) in (None, "notice")
@@ -295,3 +299,61 @@ def test_any_text_makes_a_small_sketch_that_can_be_stored(piece):
         stored = msgspec.json.encode(sketch)
         assert len(stored) < 200
         assert msgspec.json.decode(stored, type=type(sketch)) == sketch
+
+
+def an_edit(n):
+    return "edit", {"path": "src/cart.py", "text": f"total = {NAMES[n]}"}, "The file src/cart.py has been updated."
+
+
+def a_read(n):
+    return "read", {"path": f"/app/src/{NAMES[n]}.py"}, f"def {NAMES[n]}():\n    return {n}"
+
+
+def a_todo_list(n):
+    todos = [{"task": f"fix the {name} module", "state": "done" if at < n else "open"} for at, name in enumerate(NAMES)]
+    return "todo", {"todos": todos}, "The list is now as you gave it. Keep using it to track your work, and carry on."
+
+
+def a_miss(n):
+    return "grep", {"pattern": f"def {NAMES[n]}|class {NAMES[n]}s", "path": "src"}, "No matches found"
+
+
+CHECKS = [
+    ("sh", {"command": "uv run ruff format"}, "12 files left unchanged"),
+    ("sh", {"command": "uv run ruff check"}, "All checks passed!"),
+    ("sh", {"command": "uv run mypy"}, "Success: no issues found in 12 source files"),
+    ("sh", {"command": "uv run pytest tests/unit"}, "40 passed in 0.31s"),
+    ("sh", {"command": "uv run pytest tests/api"}, "9 passed in 0.52s"),
+    ("sh", {"command": "git status --short"}, " M src/cart.py"),
+    ("sh", {"command": "git diff --name-only"}, "src/cart.py"),
+]
+CODING = {
+    "one passing test between edits": lambda n: [an_edit(n), CHECKS[3]],
+    "a round of checks between edits": lambda n: [an_edit(n), *CHECKS],
+    "one file read again between edits": lambda n: [a_read(0), an_edit(n)],
+    "many files read again after a summary": lambda n: [*map(a_read, range(12)), an_edit(n)],
+    "a todo list between edits": lambda n: [a_todo_list(2 * n), an_edit(n), CHECKS[3], a_todo_list(2 * n + 1)],
+    "searches that miss between reads": lambda n: [*(a_miss(3 * n + each) for each in range(3)), a_read(n)],
+    "a user who says continue": lambda n: [an_edit(n), CHECKS[3], ("", "Done. Shall I go on?", "continue")],
+}
+
+
+@pytest.mark.parametrize("model_seen", [True, False])
+@pytest.mark.parametrize("work", CODING)
+def test_long_coding_work_is_left_alone(work, model_seen):
+    assert not play((call for n in range(40) for call in CODING[work](n)), model_seen=model_seen).heard
+
+
+def test_a_round_of_failing_checks_between_edits_is_never_refused():
+    failing = [(tool, arguments, "error: cannot import cart") for tool, arguments, _ in CHECKS[2:5]]
+    assert play(call for n in range(40) for call in (an_edit(n), *failing)).heard == {"notice"}
+
+
+def test_a_round_of_checks_with_no_edit_between_is_refused_in_its_third_lap():
+    assert play(CHECKS * 3).first("refuse") == 2 * len(CHECKS) + 1
+
+
+@pytest.mark.parametrize(("preset", "noticed", "refused"), [("lenient", 5, 8), ("balanced", 4, 5), ("strict", 3, 4)])
+def test_one_call_with_one_error_is_refused_soonest(preset, noticed, refused):
+    agent = play([("sh", {"command": "make"}, "make: command not found")] * 10, preset=preset)
+    assert (agent.first("notice"), agent.first("refuse")) == (noticed, refused)

@@ -4,7 +4,8 @@ A stall is everything since the last call that made progress. Only a call that w
 agent, so there is always a way out.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from math import ceil
 from typing import Literal, NamedTuple
 
 from runbrake.core.sketches import CallSketch, alike
@@ -22,7 +23,7 @@ class Preset(NamedTuple):
     notice: int
     """Stale steps before a notice."""
     limit: int
-    """Stale steps before a refusal."""
+    """Stale steps before a refusal. `_grades` scales it, and `notice`, by the kind of evidence."""
     refusals: int
     """Refused steps before the stop."""
     returns: int
@@ -34,12 +35,6 @@ PRESETS = {
     "balanced": Preset(notice=3, limit=5, refusals=3, returns=5),
     "strict": Preset(notice=2, limit=3, refusals=2, returns=3),
 }
-_PATIENCE = (
-    (1, (Mark.STALE,)),
-    (2, (Mark.STALE, Mark.RETRY)),
-    (4, (Mark.STALE, Mark.RETRY, Mark.DOUBTFUL)),
-)
-"""Weaker evidence counts too, against a multiple of the thresholds."""
 _PASSAGE = 6
 """Arguments of this many words are a text to be written, which stepping seldom needs."""
 
@@ -68,13 +63,13 @@ def _stall(past: Sequence[Entry]) -> Sequence[Entry]:
 
 
 def _stalled(rule: Preset, stall: Sequence[Entry], tool: str, sketch: CallSketch) -> Stall | None:
-    if len(stall) < rule.notice:
+    if not stall:
         return None
     notice = None
     refusals = len({entry.turn for entry in stall if entry.mark is Mark.REFUSED})
-    for patience, marks in _PATIENCE:
-        stale = [entry for entry in stall if entry.mark in marks]
-        used, limit, early = len({entry.turn for entry in stale}), patience * rule.limit, patience * rule.notice
+    for patience, stale in _grades(stall, sketch):
+        used, limit = len({entry.turn for entry in stale}), ceil(patience * rule.limit)
+        early = min(ceil(patience * rule.notice), limit - 1)
         if used < early or not _carries_on(stale, tool, sketch, stall[-1].mark is Mark.REFUSED):
             continue
         evidence = _evidence(stale, used)
@@ -90,12 +85,28 @@ def _stalled(rule: Preset, stall: Sequence[Entry], tool: str, sketch: CallSketch
     return notice
 
 
+def _grades(stall: Sequence[Entry], sketch: CallSketch) -> Iterator[tuple[float, list[Entry]]]:
+    """The evidence, strongest first, each kind with the multiple of the thresholds that it is counted against."""
+    stale = [entry for entry in stall if entry.mark is Mark.STALE]
+    # An unchanged answer may be a poll's, so it gets more patience than an error.
+    errors = [entry for entry in stale if entry.tool and entry.result and entry.result.error]
+    yield 0.6, [entry for entry in errors if entry.repeat and entry.call.same == sketch.same]
+    yield 0.8, errors
+    yield 1, stale
+    yield 2, [entry for entry in stall if entry.mark in (Mark.STALE, Mark.RETRY)]
+    yield 4, [entry for entry in stall if entry.mark in (Mark.STALE, Mark.RETRY, Mark.DOUBTFUL)]
+
+
 def _carries_on(stale: Sequence[Entry], tool: str, sketch: CallSketch, just_refused: bool) -> bool:
     """Whether a call is more of the same: one of the stale calls, or a variation where variations have not helped."""
     own = [entry for entry in stale if entry.tool == tool]
     if any(entry.call.same == sketch.same for entry in own):
         return True
-    if len({entry.call.same for entry in own}) <= len(own) / 2 or len(own) < 2:
+    if len({entry.call.same for entry in own}) <= len(own) / 2:
+        return False
+    # A round of checks, or of files read again, gets its old answers. That says nothing about the next in the round.
+    own = [entry for entry in own if not entry.repeat]
+    if len(own) < 2:
         return False
     if any(alike(entry.call, sketch) for entry in own):
         return True

@@ -47,6 +47,8 @@ class Entry(NamedTuple):
     took: float = 0.0
     first: int = 0
     """The turn on which the result was first seen."""
+    repeat: bool = False
+    """It was this very call that got the result before."""
 
 
 class Trail(NamedTuple):
@@ -64,9 +66,8 @@ class Trail(NamedTuple):
         for index in reversed(range(len(entries))):
             entry = entries[index]
             if entry.key == key and entry.mark is Mark.PENDING:
-                entry = entry._replace(result=result, took=max(0.0, at - entry.at))
-                mark, first = _mark(entries[:index], entry, result)
-                return Trail((*entries[:index], entry._replace(mark=mark, first=first), *entries[index + 1 :]))
+                entry = _marked(entries[:index], entry._replace(result=result, took=max(0.0, at - entry.at)), result)
+                return Trail((*entries[:index], entry, *entries[index + 1 :]))
         return self
 
     def without(self, key: str) -> "Trail":
@@ -79,26 +80,31 @@ def waited(since: Sequence[Entry], step: int, now: float) -> float:
     return longest if step else max(longest, now - since[0].at - MODEL_LATENCY * len(since))
 
 
-def _mark(earlier: Sequence[Entry], entry: Entry, result: ResultSketch) -> tuple[Mark, int]:
+def _marked(earlier: Sequence[Entry], entry: Entry, result: ResultSketch) -> Entry:
     index = _precedent(earlier, entry, result)
     if index is None:
-        return Mark.SETBACK if result.dead_end else Mark.NEW, entry.turn
+        return entry._replace(mark=Mark.SETBACK if result.dead_end else Mark.NEW, first=entry.turn)
+    other, mark = earlier[index], _mark_again(earlier, index, entry, result)
+    return entry._replace(mark=mark, first=other.first, repeat=other.call.same == entry.call.same)
+
+
+def _mark_again(earlier: Sequence[Entry], index: int, entry: Entry, result: ResultSketch) -> Mark:
     other = earlier[index]
     wait = max(entry.took, waited(earlier[index:], entry.step, entry.at))
     asks_the_same = other.call.words == entry.call.words
     if wait >= POLL_WAIT and result.error:
-        return Mark.RETRY, other.first
+        return Mark.RETRY
     if wait >= POLL_WAIT and asks_the_same:
-        return Mark.POLL, other.first
+        return Mark.POLL
     if wait >= SHORT_WAIT and asks_the_same and not result.error:
-        return Mark.DOUBTFUL, other.first
+        return Mark.DOUBTFUL
     if other.call.same == entry.call.same:
-        return Mark.STALE, other.first
+        return Mark.STALE
     if _has_hits(earlier, entry, result):
-        return Mark.RETRY if result.error and not result.empty else Mark.DOUBTFUL, other.first
+        return Mark.RETRY if result.error and not result.empty else Mark.DOUBTFUL
     if result.empty and (asks_the_same or len(entry.call.words) == len(other.call.words) == 1):
-        return Mark.RETRY, other.first
-    return Mark.STALE, other.first
+        return Mark.RETRY
+    return Mark.STALE
 
 
 def _precedent(earlier: Sequence[Entry], entry: Entry, result: ResultSketch) -> int | None:

@@ -127,7 +127,7 @@ async def compare(paths):
         replay, policy = Replay(config), config.policies[0]
         for number, messages in enumerate(recordings(paths)):
             played = replay.play(policy, of_messages({"messages": messages}, policy))
-            notice, act = played.step_of_first("notice"), played.step_of_first("refusal", "stop")
+            notice, act = played.step_of_first("notice"), played.step_of_first("refuse", "stop")
             expected = notice if not act or (notice or 0) <= act else None, act
             live = await player.first_verdicts(http, sidecar, number, messages)
             counts.update({"runs": 1, "with a verdict": int(any(live)), "different": int(live != expected)})

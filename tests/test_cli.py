@@ -14,7 +14,7 @@ from tests.support.proxy import eventually
 ANY_PORTS = ("--listen", "127.0.0.1:0", "--admin", "127.0.0.1:0")
 
 
-def test_the_demo_tells_its_three_stories(runbrake):
+def test_the_demo_tells_its_stories(runbrake):
     done = runbrake("demo")
 
     story = " ".join(done.stdout.split())
@@ -26,6 +26,8 @@ def test_the_demo_tells_its_three_stories(runbrake):
         "3 searches",
         "outcome completed",
         "outcome refusal_limit",
+        "No observation gives the figure $48.2 million",
+        "outcome gave_up",
     ):
         assert part in story
 

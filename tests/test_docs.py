@@ -25,7 +25,12 @@ def test_each_config_in_the_manual_loads(tmp_path, example):
 
 
 def test_every_key_and_error_code_is_in_the_manual():
-    classes = [each for module in (policy, schema) for each in vars(module).values() if isinstance(each, type)]
+    classes = [
+        each
+        for module in (policy, schema)
+        for each in vars(module).values()
+        if isinstance(each, type) and each.__name__[0] != "_"
+    ]
     names = {key for model in classes if issubclass(model, BaseModel) for key in model.model_fields}
     names |= {cause.code for cause in Cause}
 

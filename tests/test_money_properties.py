@@ -93,7 +93,7 @@ class Fleet(RuleBasedStateMachine):
         ask = Ask(cost=lambda usage: usage.tokens, input=lambda: (20, 0), rough_input=20, cap=cap)
 
         def decision(draft):
-            tried[:] = [steps.admit(draft, LIMITS, step, ask)]
+            tried[:] = [steps.admit(draft, CONFIG.policies[0], step, ask)]
             return tried[0]
 
         try:

@@ -160,6 +160,22 @@ async def test_each_new_screenshot_is_progress(start, provider):
     assert acts(await proxy.trajectory()) == []
 
 
+async def test_so_is_a_page_that_follows_the_result_or_sits_in_a_typed_part(start, provider):
+    proxy = await start(BALANCED)
+    provider.script = lambda asked: asks(call("scroll"))
+    pages = ([{"type": "search_result", "content": [{"type": "text", "text": f"page {n}"}]}] for n in count())
+    beside, typed = (
+        proxy.agent("chat", tools={"scroll": lambda: "ok"}),
+        proxy.agent("anthropic", "typed", tools={"scroll": pages.__next__}),
+    )
+    for number in range(9):
+        for agent in (beside, typed):
+            await agent.use_tools((await agent.step())[1])
+        beside.say([{"type": "image_url", "image_url": {"url": f"data:image/png;base64,{number:04}"}}])
+
+    assert [acts(await proxy.trajectory(name)) for name in ("run-1", "typed")] == [[], []]
+
+
 async def test_a_restart_forgets_no_stall(start, provider):
     provider.script = lambda asked: Turn("Stuck.") if "was not run" in str(asked.results) else asks(call("read"))
     whole = (await start(BALANCED)).agent("chat", "whole")

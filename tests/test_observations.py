@@ -7,6 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from mcp import Client
 
+from runbrake.config.load import ConfigError, load
 from runbrake.core.events import Cleaning
 from runbrake.wire.cleaning import cleaned
 from tests.support.provider import Turn, asks, call
@@ -172,3 +173,61 @@ async def test_a_branch_a_second_task_and_a_passing_status_message_are_no_trunca
     await proxy.agent("chat", prompt="Another task.").run()
 
     assert await proxy.metric("runbrake_truncations_total") == 0
+
+
+async def test_results_are_cleaned_where_a_batch_comes_back_call_by_call_and_under_a_new_id(start, provider):
+    proxy = await start(RULES)
+    provider.play(asks(call("read", n=1), call("read", n=2)), Turn("Done."))
+    agent = proxy.agent("chat", tools={"read": lambda n: str(n) * 900})
+    await agent.use_tools((await agent.step())[1])
+    _, turn, *results = agent.messages
+    pairs = zip(turn["tool_calls"], results, strict=True)
+    agent.messages[1:] = [each for one, result in pairs for each in (turn | {"tool_calls": [one]}, result)]
+    await agent.run()
+    later = proxy.agent("chat", "run-2")
+    later.messages = agent.messages
+    await later.run(say="Thanks.")
+
+    assert [len(result) <= 300 for result in provider.asked[1].results] == [True, True]
+    provider.assert_history_only_grew()
+
+
+async def test_another_tools_equal_result_in_another_conversation_is_not_cleaned(start, provider):
+    proxy = await start(RULES)
+    provider.script = lambda asked: Turn("Done.") if asked.turns else asks(call(asked.said[0], "call_0"))
+    for tool in ("orders", "other"):
+        await proxy.agent("chat", prompt=tool, tools={tool: lambda: ORDERS}).run()
+
+    assert provider.asked[-1].results == [ORDERS]
+
+
+@pytest.mark.parametrize("style", ["chat", "responses-chained"])
+async def test_a_repeat_is_quoted_only_what_the_model_may_read(start, provider, style):
+    proxy = await start(RULES + "loops: {identical: {notice_at: 2, refuse_at: 3}}")
+    provider.play(*(asks(call("orders")) for _ in range(3)), Turn("Done."))
+    await proxy.agent(style, tools={"orders": lambda: ORDERS}).run()
+
+    assert [("xxx" in each, "earlier_result" in each) for each in provider.asked[-1].results[1:]] == [(False, True)] * 2
+
+
+@pytest.mark.parametrize(
+    ("text", "keep", "picked"),
+    [
+        ('{"id": 1, "x": 0}{"id": 2}\n{"id": 3}', "[].id", "[1,2,3]"),
+        ('{"items": [], "x": 0}', "items[].id", "[]"),
+        ('{"error": "expired", "items": []}', "items[].id", None),
+        ('{"detail": "no access"}', "{order: {id: id}, all: [id, status]}", None),
+        ('{"a": "1e999"}', "ceil(to_number(a))", None),
+    ],
+)
+def test_keep_reads_a_run_of_objects_and_hides_no_error(text, keep, picked):
+    assert cleaned(text, Cleaning(keep=keep)).split("\n[runbrake]")[0] == (picked or text)
+
+
+@pytest.mark.parametrize(
+    ("keep", "message"),
+    [("a[?startswith(b, c)]", "did you mean 'starts_with'"), ("a[?length()]", "takes 1"), ("a[", "not a JMES")],
+)
+def test_a_keep_that_cannot_work_is_a_mistake(start, keep, message):
+    with pytest.raises(ConfigError, match=message):
+        load(start.write(f'tools: {{a: {{keep: "{keep}"}}}}'))

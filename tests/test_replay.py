@@ -82,7 +82,7 @@ def test_the_summary_says_what_stopped_and_why_and_what_that_saved(replay):
 
 def test_a_bad_line_is_reported_by_its_number_and_the_rest_is_read(replay):
     done = replay(
-        "limits: {steps: 9}", "{not json", HEALTHY, "", "[1]", '{"id": "x"}', '{"messages": [{"content": 1}]}', STUCK
+        "limits: {steps: 9}", "{not json", HEALTHY, "", "[1]", '{"id": "x"}', '{"messages": [{"role": "ai"}]}', STUCK
     )
 
     assert [line["id"] for line in done.lines] == ["healthy", "stuck"]

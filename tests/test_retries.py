@@ -208,3 +208,32 @@ async def test_without_history_edits_a_notice_is_recorded_and_a_refusal_is_a_sto
 
     assert [b"[runbrake]" in asked.raw for asked in provider.asked] == [False] * 3
     assert await proxy.metric("runbrake_notices_total", code="repeated_call") == 1
+
+
+async def test_an_opening_request_with_no_id_is_bounded_too_and_later_runs_are_their_own(start, provider):
+    proxy = await start("limits: {retries: 2}")
+    provider.script = failing()
+    assert [(await proxy.ask(trajectory=None)).status for _ in range(6)] == [500] * 3 + [400] * 3
+
+    provider.play(Turn("Done."))
+    assert len({(await proxy.ask(trajectory=None, prompt="Hi")).headers["X-Trajectory-Id"] for _ in range(2)}) == 2
+
+
+async def test_a_request_that_its_client_keeps_giving_up_on_is_bounded(start, provider):
+    proxy = await start("limits: {retries: 1}")
+    provider.script = lambda asked: asyncio.sleep(60) if "Hello" in asked.said else Turn("Done.")
+
+    for tries in (1, 2):
+        request = asyncio.create_task(proxy.ask())
+        await eventually(lambda tries=tries: len(provider.asked) == tries)
+        request.cancel()
+        await proxy.settled()
+
+    assert [(await proxy.ask(prompt=prompt)).status for prompt in ("Hello", "Another")] == [400, 200]
+
+
+async def test_a_tools_429_is_no_failure_if_it_was_waited_out(start, partner):
+    proxy = await start("limits: {retries: 0}")
+    partner.answer = awaited(failing(429, **{"Retry-After": "0.05"}))
+
+    assert [await asyncio.sleep(0.06, (await proxy.post(QUOTE)).status) for _ in range(3)] == [429] * 3

@@ -14,6 +14,7 @@ from runbrake.admin.metrics import Metrics
 from runbrake.admin.reporter import Reporter
 from runbrake.config.schema import Config
 from runbrake.relay.app import Relay
+from runbrake.relay.in_flight import InFlight
 from runbrake.relay.upstream import Client
 from runbrake.relay.visit import Services
 from runbrake.store.base import PATIENCE
@@ -77,7 +78,10 @@ async def running(config: Config, settings: Settings) -> AsyncIterator[Sidecar]:
         client = Client(config.upstreams)
         stack.push_async_callback(client.close)
         allow = settings.on_store_error == "allow"
-        services = Services(config, settings.labels, journal, client, reporter.on_unidentified, allow)
+        services = Services(
+            config, settings.labels, journal, client, reporter.on_unidentified, allow, InFlight(journal)
+        )
+        stack.callback(asyncio.create_task(services.in_flight.watch()).cancel)
         stack.push_async_callback(_finish_chores, services)
 
         relay = Relay(services)

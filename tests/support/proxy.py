@@ -75,6 +75,12 @@ class Proxy:
     async def trajectory(self, trajectory="run-1"):
         return await self.api(f"trajectories/{trajectory}")
 
+    async def act(self, action, trajectory="run-1", status=200, **options):
+        options = {"headers": {"Authorization": f"Bearer {TOKEN}"}} | options
+        async with self.http.post(f"{self.admin_url}/api/trajectories/{trajectory}/{action}", **options) as reply:
+            assert reply.status == status, await reply.text()
+            return await reply.json()
+
     async def settled(self, trajectory="run-1"):
         """The trajectory, once every admitted call is settled."""
 

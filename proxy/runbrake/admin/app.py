@@ -1,6 +1,7 @@
 """The admin listener's routes. Probes and metrics are open; all else needs the token."""
 
 import hmac
+import json
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
@@ -8,12 +9,13 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 from prometheus_client.exposition import choose_encoder
 
-from runbrake.admin import spend, views
+from runbrake.admin import actions, spend, views
 from runbrake.admin.gauges import StoreGauges
 from runbrake.admin.metrics import Metrics
 from runbrake.config.schema import Config
+from runbrake.core.draft import Draft
 from runbrake.core.events import Opened
-from runbrake.core.faults import Fault
+from runbrake.core.faults import Cause, Fault
 from runbrake.store.journal import Journal
 
 _OPEN = ("/healthz", "/readyz", "/metrics")
@@ -43,6 +45,7 @@ class Admin:
         app.router.add_get("/readyz", self._readyz)
         app.router.add_get("/metrics", self._scrape)
         app.router.add_get("/api/trajectories/{id:[^/]+}", self._trajectory)
+        app.router.add_post("/api/trajectories/{id:[^/]+}/{action:stop|resume|verdict}", self._act)
         app.router.add_get("/api/budgets", self._budgets)
         app.router.add_get("/api/spend", self._spend)
         return app
@@ -85,6 +88,22 @@ class Admin:
         if not any(isinstance(event, Opened) for record in records for event in record.events):
             return _error(404, "no trajectory has this id")
         return web.json_response(views.trajectory(trajectory, records, self.journal.clock()))
+
+    async def _act(self, request: web.Request) -> web.Response:
+        trajectory, action = request.match_info["id"], request.match_info["action"]
+        try:
+            decide = actions.decision(action, json.loads((await request.read()).strip() or b"{}"))
+        except (ValueError, RecursionError):
+            raise Fault(Cause.BAD_REQUEST, "the body is not JSON") from None
+
+        def named(draft: Draft) -> None:
+            draft.revision = self.config.revision
+            decide(draft)
+
+        await self.journal.decide(trajectory.encode("ascii", "backslashreplace").decode(), named)
+        if action == "stop":
+            await self.journal.tell_of_kill(trajectory)
+        return await self._trajectory(request)
 
     async def _budgets(self, _: web.Request) -> web.Response:
         async with self.journal.health.watch():

@@ -8,6 +8,7 @@ from runbrake import money
 from runbrake.config.schema import Config
 from runbrake.core import events as ev
 from runbrake.core.state import OTHER_TOOLS, State
+from runbrake.core.terms import Outcome
 
 MAX_UNCONFIGURED_TOOLS = 100
 _PLAIN_NAME = re.compile(r"[\w.:/-]{1,64}", re.ASCII)
@@ -35,6 +36,10 @@ class Metrics:
         self._calls = counter("tool_calls", "Tool calls, granted or refused.", "policy", "tool", "verdict")
         self._notices = counter("notices", "Notices on calls and replies.", "policy", "code")
         self._truncations = counter("truncations", "Requests whose agent had dropped earlier turns.", "policy")
+        self._critiques = counter("critiques", "Verdicts of the critic.", "policy", "verdict")
+        self._grades = counter("verdicts", "Ground truths that were given later.", "policy", "outcome", "success")
+        self._false = counter("false_completions", "Completed trajectories that proved wrong.", "policy")
+        self._shadow = counter("shadow_verdicts", "What shadow mode would have done.", "policy", "action", "code")
         self._tokens = counter("tokens", "Tokens of settled model calls.", "policy", "direction")
         self._overshoots = counter("overshoots", "Times that an unforeseen cost passed a ceiling.", "policy", "limit")
         self._estimates = counter("estimated_calls", "Model calls that were charged an estimate.", "policy", "why")
@@ -58,10 +63,19 @@ class Metrics:
             self._tokens.labels(policy, "output").inc(event.usage.output)
             if event.estimated:
                 self._estimates.labels(policy, "no_usage").inc()
+        elif isinstance(event, ev.Critiqued):
+            self._critiques.labels(policy, event.verdict).inc()
+        elif isinstance(event, ev.Shadowed):
+            self._shadow.labels(policy, event.action, event.code).inc()
         elif isinstance(event, ev.Truncated):
             self._truncations.labels(policy).inc()
         elif isinstance(event, ev.Overshot):
             self._overshoots.labels(policy, event.limit).inc()
+
+    def count_grade(self, state: State, success: bool) -> None:
+        self._grades.labels(state.policy, state.outcome or "none", str(success).lower()).inc()
+        if state.outcome is Outcome.COMPLETED and not success:
+            self._false.labels(state.policy).inc()
 
     def count_trajectory(self, state: State) -> None:
         self._trajectories.labels(state.policy, state.outcome).inc()

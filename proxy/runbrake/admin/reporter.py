@@ -25,12 +25,20 @@ class Reporter:
             return
         for event in draft.events:
             self._metrics.on_event(state.policy, event)
+            if isinstance(event, ev.Graded) and event.success not in before.grades:
+                self._metrics.count_grade(state, event.success)
+            if isinstance(event, ev.Shadowed) and event.action == "stop":
+                log.info(
+                    "shadow_stop", trajectory=trajectory, policy=state.policy, outcome=event.code, reason=event.evidence
+                )
             if isinstance(event, ev.Overshot):
                 log.warning("ceiling_overshot", trajectory=trajectory, limit=event.limit, by=event.by)
             abandoned = isinstance(event, ev.Closed) and state.outcome is Outcome.ABANDONED
             if abandoned or isinstance(event, ev.Stopped | ev.Answered):
                 fields = report.ending(trajectory, state, state.stop) | report.totals(state)
                 reason = {"reason": state.stop.reason} if state.stop else {}
+                if critiques := [each for each in draft.events if isinstance(each, ev.Critiqued)]:
+                    fields |= {"critique": critiques[-1].verdict, "reasons": list(critiques[-1].reasons)}
                 log.info("trajectory_ended", **fields, **reason, tenant=self._tenant, labels=state.labels)
         if state.counted and not before.counted:
             self._metrics.count_trajectory(state.overall())

@@ -11,7 +11,7 @@ from runbrake.core import report
 from runbrake.core.budgets import Level, Slot
 from runbrake.core.state import State
 
-_MONEY_FIELDS = ("cost", "hold_cost", "correction", "too_dear")
+_MONEY_FIELDS = ("cost", "hold_cost", "correction", "too_dear", "kept")
 
 
 def trajectory(trajectory_id: str, records: list[ev.Record], now: float) -> dict[str, object]:
@@ -19,7 +19,7 @@ def trajectory(trajectory_id: str, records: list[ev.Record], now: float) -> dict
     for record in records:
         for event in record.events:
             state.apply(event, record.at)
-            events.append({"at": log.timestamp(record.at)} | _event(event))
+            events.append({"at": log.timestamp(record.at), "revision": record.revision} | _event(event))
     state = state.overall()
     spent, held = state.spent_and_held(now)
     return {
@@ -28,6 +28,7 @@ def trajectory(trajectory_id: str, records: list[ev.Record], now: float) -> dict
         "labels": state.labels,
         "state": "stopped" if state.stop else "answered" if state.answered else "active",
         "outcome": state.outcome,
+        "success": state.grades[-1] if state.grades else None,
         **report.totals(state),
         "cost": money.text(spent),
         "held": money.text(held),
@@ -62,8 +63,8 @@ def _event(event: ev.Event) -> dict[str, Any]:
             "observations": len(event.observations or ()),
             "notices": len(event.notices or ()),
         }
-    if isinstance(event, ev.Chained | ev.Inserted):
-        return {"type": "chained" if isinstance(event, ev.Chained) else "inserted"}
+    if isinstance(event, ev.Chained | ev.Inserted | ev.Witnessed):
+        return {"type": event.__struct_config__.tag}
     fields: dict[str, Any] = msgspec.to_builtins(event)
     for key in ("marks", "sketch", "sketches"):
         fields.pop(key, None)

@@ -4,11 +4,12 @@ import sys
 from argparse import Namespace
 
 from runbrake.config.load import ConfigError, load
+from runbrake.pricing.doubts import cheaper_critics
 
 
 def run(arguments: Namespace) -> int:
     try:
-        loaded = load(arguments.path)
+        loaded = load(arguments.path, cheaper_critics)
     except ConfigError as error:
         print(error, file=sys.stderr)
         return 2

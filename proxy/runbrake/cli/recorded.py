@@ -19,7 +19,7 @@ T = TypeVar("T")
 class Recorded:
     def __init__(self, names: Sequence[str]) -> None:
         self._names = names
-        self.bad_lines = 0
+        self._good_lines = self._bad_lines = self._bad_files = 0
 
     def map(self, work: Callable[[Json], T]) -> Iterator[tuple[object, T]]:
         """Each trajectory's id, or else its place, with what `work` makes of it."""
@@ -30,8 +30,16 @@ class Recorded:
                 try:
                     if not line.problem:
                         yield line.document.get("id", line.place), work(line.document)
+                        self._good_lines += 1
                         continue
                 except Fault as fault:
                     line = line._replace(problem=fault.problem)
-                self.bad_lines += 1
+                self._bad_lines += 1
+                self._bad_files += line.is_last
                 bar.write(printable(f"{line.place}: {line.problem}"), sys.stderr)
+
+    def finish(self) -> int:
+        """The exit status."""
+        if self._bad_lines:
+            print(f"runbrake: lines that could not be used: {self._bad_lines}", file=sys.stderr)
+        return 2 if self._bad_files or (self._bad_lines and not self._good_lines) else 0

@@ -10,10 +10,10 @@ from multidict import CIMultiDict
 from runbrake import money
 from runbrake.cli.api import printable
 from runbrake.cli.recorded import Recorded
-from runbrake.config.keys import suggestion
 from runbrake.config.load import BUILT_IN, ConfigError, load
 from runbrake.config.policy import Policy
 from runbrake.config.schema import Config
+from runbrake.config.values import suggestion
 from runbrake.core.faults import Cause, Fault
 from runbrake.offline import recordings
 from runbrake.offline.player import Played, Player
@@ -48,9 +48,7 @@ def run(arguments: Namespace) -> int:
         print("\n".join(map(printable, summary.lines())))
     for caveat in sorted(summary.caveats):
         print(printable(f"runbrake: {caveat}"), file=sys.stderr)
-    if recorded.bad_lines:
-        print(f"runbrake: lines that could not be replayed: {recorded.bad_lines}", file=sys.stderr)
-    return 0 if summary.counts["trajectories"] or not recorded.bad_lines else 2
+    return recorded.finish()
 
 
 def _policy_for(config: Config, document: Json, labels: dict[str, str]) -> Policy:
@@ -62,12 +60,12 @@ def _policy_for(config: Config, document: Json, labels: dict[str, str]) -> Polic
 
 
 def _line(name: object, played: Played) -> Json:
-    act = played.first("refusal", "stop") or played.first("notice")
+    act = played.first("refuse", "stop") or played.first("notice")
     return {
         "id": name,
         "steps": len(played.usages),
         "first_notice": played.step_of_first("notice"),
-        "first_refusal": played.step_of_first("refusal"),
+        "first_refusal": played.step_of_first("refuse"),
         "stopped_at": played.step_of_first("stop"),
         "outcome": played.outcome,
         "evidence": act and {"code": act.code, "tool": act.tool, "reason": act.evidence},
@@ -84,7 +82,7 @@ class _Summary:
         self._largest: list[tuple[int, str]] = []
 
     def add(self, document: Json, policy: Policy, played: Played) -> None:
-        counts, act = self.counts, played.first("refusal", "stop")
+        counts, act = self.counts, played.first("refuse", "stop")
         self._policies.add(policy.name)
         counts.update({"trajectories", *(each.action for each in played.acts)})
         if document.get("success") is True:
@@ -101,7 +99,7 @@ class _Summary:
                 str(document.get("id", "(no id)"))[:80],
                 sum(usage.tokens for usage in played.usages[act.step :]),
             )
-            what = " ".join(filter(None, (act.action, f"of {act.tool}" if act.action == "refusal" else "")))
+            what = f"refusal of {act.tool}" if act.action == "refuse" else "stop"
             line = f"{name}: {what} at step {act.step} of {len(played.usages)}, {act.code}: {act.evidence}"
             self._largest = sorted([*self._largest, (saved, line)], reverse=True)[:MAX_LISTED]
         if played.unpriced and len(self.caveats) < MAX_LISTED and policy.limits.cost is not None:
@@ -119,7 +117,7 @@ class _Summary:
             f"Replayed {total:,} trajectories under policy {', '.join(sorted(self._policies))}: {self._spend('all')}",
             "",
         ]
-        lines += [share("with a notice", counts["notice"]), share("with a refusal", counts["refusal"])]
+        lines += [share("with a notice", counts["notice"]), share("with a refusal", counts["refuse"])]
         lines += [share("stopped", counts["stop"]), *(share(f"  {code}", n) for code, n in self._stops.most_common())]
         if counts["successes"]:
             lines += [

@@ -1,7 +1,7 @@
 """`extends`: a policy starts from another's settings, and overrides them key by key."""
 
-from runbrake.config.keys import suggestion
 from runbrake.config.tree import Mistake, Node
+from runbrake.config.values import suggestion
 
 _NOT_INHERITED = ("name", "match", "extends")
 

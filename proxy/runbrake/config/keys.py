@@ -1,17 +1,12 @@
 """Checks a tree's keys against the models: letter case, misspellings and empty values."""
 
-from difflib import get_close_matches
 from types import NoneType, UnionType
 from typing import Annotated, Any, Union, get_args, get_origin
 
 from pydantic import BaseModel
 
 from runbrake.config.tree import Mistake, Node
-
-
-def suggestion(word: str, known: list[str]) -> str:
-    close = get_close_matches(word, known, n=1)
-    return f"did you mean {close[0]!r}?" if close else f"expected one of: {', '.join(known)}"
+from runbrake.config.values import suggestion
 
 
 def tidy(node: Node, shape: Any, mistakes: list[Mistake]) -> None:

@@ -2,12 +2,15 @@
 
 from collections.abc import Iterator
 
-from runbrake.config.policy import Policy, ToolRule
-from runbrake.config.schema import Config
+from runbrake.config.policy import Critique, Policy, ToolRule
+from runbrake.config.schema import MODEL_KINDS, Config
+from runbrake.config.values import suggestion
+
+Where = tuple[int | str, ...]
+"""The path of a setting."""
 
 
-def doubts(config: Config) -> Iterator[tuple[tuple[int | str, ...], str]]:
-    """Each doubt, with the path of the setting that it is about."""
+def doubts(config: Config) -> Iterator[tuple[Where, str]]:
     has_endpoints = any(upstream.kind in ("mcp", "http") for upstream in config.upstreams.values())
     caps_cost = config.budgets or any(policy.limits.cost is not None for policy in config.policies)
     if caps_cost and not (config.dollar or config.prices or config.unknown_model_price):
@@ -15,6 +18,8 @@ def doubts(config: Config) -> Iterator[tuple[tuple[int | str, ...], str]]:
     for index, policy in enumerate(config.policies):
         for where in () if policy.edit_history else _rewrites(policy):
             yield ("policies", index, *where), f"`{where[-1]}` has no effect under `edit_history: false`"
+        for key, text in _critique_doubts(config, policy.critique) if policy.critique else ():
+            yield ("policies", index, "critique", key), text
         if policy.unknown_tool and policy.text_actions:
             yield ("policies", index, "unknown_tool"), "a request offers no list for actions in text, so all pass"
         for name, rule in policy.tools.items():
@@ -22,10 +27,36 @@ def doubts(config: Config) -> Iterator[tuple[tuple[int | str, ...], str]]:
                 yield ("policies", index, "tools", name, key), text
 
 
+def mistakes(config: Config) -> Iterator[tuple[Where, str]]:
+    """Settings that cannot work together."""
+    known = [name for name, upstream in config.upstreams.items() if upstream.kind in MODEL_KINDS]
+    for index, policy in enumerate(config.policies):
+        if policy.critique and (name := policy.critique.upstream) and name not in known:
+            yield (
+                ("policies", index, "critique", "upstream"),
+                f"upstream: no model upstream is named {name!r}; {suggestion(name, known)}",
+            )
+
+
+def _critique_doubts(config: Config, rule: Critique) -> Iterator[tuple[str, str]]:
+    if rule.revisions > 2:
+        yield "revisions", "more than 2 revisions seldom improve an answer, and each costs a step and a critic's call"
+    others = [name for name, each in config.upstreams.items() if each.kind in MODEL_KINDS and name != rule.upstream]
+    if rule.upstream and others and not config.upstreams[rule.upstream].headers:
+        yield (
+            "upstream",
+            f"{rule.upstream!r} has no `headers`, and an agent's key for another upstream is never sent to it",
+        )
+
+
 def _rewrites(policy: Policy) -> Iterator[tuple[str, ...]]:
     """The settings that change what the model reads."""
     if policy.announce:
         yield ("announce",)
+    if policy.on_limit == "wrap_up":
+        yield ("on_limit",)
+    if policy.critique and policy.critique.revisions:
+        yield ("critique", "revisions")
     if policy.on_truncation == "notice":
         yield ("on_truncation",)
     for name, rule in policy.tools.items():

@@ -1,6 +1,6 @@
 """The one loader, shared by `check` and `serve`."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -36,7 +36,7 @@ class Loaded:
     warnings: list[Mistake]
 
 
-def load(path: Path) -> Loaded:
+def load(path: Path, more_doubts: Callable[[Config], Iterable[tuple[lint.Where, str]]] = lambda _: ()) -> Loaded:
     """Reads a file, or a folder's YAML files in name order. Raises ConfigError with every mistake."""
     mistakes: list[Mistake] = []
     documents = [_read(file, mistakes) for file in _files(path)]
@@ -54,9 +54,10 @@ def load(path: Path) -> Loaded:
         config = Config.model_validate(root.plain(), context={"currency": currency})
     except ValidationError as error:
         raise ConfigError([*mistakes, *(found for each in error.errors() for found in _explain(root, each))]) from None
-    if mistakes:
+    if mistakes := mistakes + [Mistake(_at(root, where).place, text) for where, text in lint.mistakes(config)]:
         raise ConfigError(mistakes)
-    return Loaded(config, [Mistake(_at(root, where).place, f"warning: {text}") for where, text in lint.doubts(config)])
+    doubts = (*lint.doubts(config), *more_doubts(config))
+    return Loaded(config, sorted({Mistake(_at(root, where).place, f"warning: {text}") for where, text in doubts}))
 
 
 def _files(path: Path) -> list[Path]:

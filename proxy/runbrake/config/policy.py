@@ -3,18 +3,19 @@
 import re
 from collections.abc import Mapping
 from fnmatch import fnmatchcase
+from functools import cached_property
 from itertools import pairwise
 from typing import Annotated, Literal, Self, TypeVar
 
-import jmespath
-from jmespath.exceptions import JMESPathError, JMESPathTypeError
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
+from runbrake.config import expressions
 from runbrake.config.actions import TextActions, preset
-from runbrake.config.values import AnyCase, Count, Duration, Model, Money, Share, Size, Title, may_be_secret
+from runbrake.config.values import MAX_COUNT, AnyCase, Count, Duration, Model, Money, Share, Size, Title, may_be_secret
 
 T = TypeVar("T")
 MAX_STREAK = 1000
+Mode = Annotated[Literal["enforce", "shadow"], AnyCase]
 Rung = Annotated[Count, Field(ge=2, le=MAX_STREAK)]
 
 
@@ -49,16 +50,6 @@ class Limits(Model):
     refusals: Count = 5
 
 
-def _expression(text: str) -> str:
-    try:
-        jmespath.compile(text).search({})  # an unknown function shows only when it is called
-    except JMESPathTypeError:
-        pass
-    except (JMESPathError, RecursionError) as error:
-        raise ValueError(f"not a JMESPath expression: {str(error).splitlines()[0].rstrip(':')}") from None
-    return text
-
-
 class ToolRule(Model):
     calls: Count | None = None
     cost: Money | None = None
@@ -67,7 +58,7 @@ class ToolRule(Model):
     timeout: Duration | None = None
     repeatable: bool = False
     max_result_bytes: Annotated[Size, Field(ge=200)] | None = None
-    keep: Annotated[str, AfterValidator(_expression)] | None = None
+    keep: Annotated[str, AfterValidator(expressions.checked)] | None = None
     cut_stack_traces: bool = False
 
     @property
@@ -110,6 +101,16 @@ class Loops(Model):
         return bool(self.identical) or self.no_progress != "disabled"
 
 
+class Critique(Model):
+    revisions: Annotated[Count, Field(le=10)] = 1
+    on_fail: Annotated[Literal["stop", "deliver"], AnyCase] = "stop"
+    on_error: Annotated[Literal["stop", "deliver"], AnyCase] = "stop"
+    upstream: str | None = None
+    model: Annotated[str, Field(pattern=r"^[!-~]{1,128}$")] | None = None
+    bar: Annotated[str, Field(max_length=20_000)] | None = None
+    timeout: Duration = 120
+
+
 _NO_RULE = ToolRule()
 
 
@@ -118,7 +119,10 @@ class Policy(Model):
     extends: Title | None = None
     match: Match = Match()
     scope: Annotated[Literal["conversation", "turn"], AnyCase] = "conversation"
+    mode: Mode = "enforce"
     limits: Limits = Limits()
+    on_limit: Annotated[Literal["stop", "wrap_up"], AnyCase] = "stop"
+    critique: Critique | None = None
     models: tuple[str, ...] | None = None
     announce: bool = False
     edit_history: bool = True
@@ -131,6 +135,23 @@ class Policy(Model):
     loops: Loops = Loops()
     text_actions: Annotated[TextActions, BeforeValidator(preset)] | None = None
 
+    @property
+    def watched(self) -> "Policy | None":
+        """The policy in shadow mode that this one stands in for."""
+        return None
+
+    @cached_property
+    def acting(self) -> "Policy":
+        """What is enforced. In shadow mode that is a policy with no rule, which only keeps the counts."""
+        if self.mode == "enforce":
+            return self
+        tools = {
+            name: _NO_RULE.model_copy(update={"price": rule.charge or rule.price, "repeatable": rule.repeatable})
+            for name, rule in self.tools.items()
+        }
+        kept = {key: getattr(self, key) for key in ("name", "scope", "finish_tools", "text_actions")}
+        return _StandIn.model_construct(**kept, tools=tools, limits=Limits(refusals=MAX_COUNT), original=self)
+
     def tool(self, name: str) -> ToolRule:
         """A tool that ends the task is under no glob: the model must always be able to finish."""
         rule = self.tools.get(name) if name in self.finish_tools else by_name(self.tools, name)
@@ -138,6 +159,14 @@ class Policy(Model):
 
     def allows_model(self, *names: str) -> bool:
         return self.models is None or any(fnmatchcase(name, pattern) for name in names for pattern in self.models)
+
+
+class _StandIn(Policy):
+    original: Policy
+
+    @property
+    def watched(self) -> Policy:
+        return self.original
 
 
 def _dimension(text: str) -> str:
@@ -160,6 +189,7 @@ class Budget(Model):
     per: Annotated[Literal["hour", "day", "week", "month"], AnyCase]
     by: tuple[Annotated[str, AfterValidator(_dimension)], ...] = ()
     match: Match = Match()
+    mode: Mode = "enforce"
     warn_at: Share | None = None
 
     def is_near(self, used: int) -> bool:

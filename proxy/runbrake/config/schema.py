@@ -1,9 +1,11 @@
 """The models of a whole config: upstreams, prices, trajectories and policies."""
 
+import hashlib
 import re
 from collections.abc import Mapping
 from decimal import Decimal
 from fnmatch import fnmatchcase
+from functools import cached_property
 from typing import Annotated, Literal
 from urllib.parse import urlsplit
 
@@ -155,6 +157,11 @@ class Config(Model):
         if rate not in (None, 1) and info.data.get("currency") == "USD":
             raise ValueError("the currency is USD, so there is nothing to convert; set `currency`")
         return rate
+
+    @cached_property
+    def revision(self) -> str:
+        """The same for configs that mean the same. A key that is written out in `headers` is no part of it."""
+        return hashlib.sha256(repr(self).encode()).hexdigest()[:12]
 
     @property
     def dollar(self) -> Decimal | None:

@@ -2,6 +2,7 @@
 
 import re
 from decimal import Decimal
+from difflib import get_close_matches
 from typing import Annotated
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationInfo
@@ -33,6 +34,11 @@ MAX_SECONDS = 3650 * 86400
 def may_be_secret(name: str) -> bool:
     """Whether a header or a query parameter of this name may hold a credential."""
     return any(word in name.lower() for word in ("auth", "key", "token", "secret", "cookie", "password", "signature"))
+
+
+def suggestion(word: str, known: list[str]) -> str:
+    close = get_close_matches(word, known, n=1)
+    return f"did you mean {close[0]!r}?" if close else f"expected one of: {', '.join(known)}"
 
 
 class Model(BaseModel):

@@ -42,6 +42,7 @@ class Slot(NamedTuple):
 class Counter(NamedTuple):
     key: str
     limit: int
+    shadow: bool = False
 
 
 def period_end(per: str, now: float) -> int:
@@ -70,13 +71,14 @@ def counters(
             continue
         values = {by: _value(by, policy, labels, headers) for by in budget.by}
         lacking = [by for by, value in values.items() if not (0 < len(value) <= MAX_VALUE and value.isprintable())]
-        if lacking and required:
+        if lacking and required and budget.mode == "enforce":
             kind, _, key = lacking[0].partition(".")
             remedy = f"start runbrake with --label {key}=VALUE" if kind == "label" else f"send the header {key}"
             message = f"the shared budget {name!r} is split by {lacking[0]}, for which this request has no value"
             raise Fault(Cause.NO_BUDGET_VALUE, f"{message} of 1 to {MAX_VALUE} characters: {remedy}")
         if not lacking:
-            found.append(Counter(Slot(period_end(budget.per, now), name, budget.per, values).key, budget.cost))
+            slot = Slot(period_end(budget.per, now), name, budget.per, values)
+            found.append(Counter(slot.key, budget.cost, budget.mode == "shadow"))
     return found
 
 

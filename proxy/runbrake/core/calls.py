@@ -5,9 +5,10 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from runbrake.config.policy import Policy
-from runbrake.core import identical, limits, progress, retries, sketches, tool_budgets, wording
+from runbrake.core import identical, limits, progress, retries, sketches, tool_budgets, wording, wrap_up
 from runbrake.core.draft import Draft, Wait
 from runbrake.core.events import CallGranted, CallRefused, Stopped
+from runbrake.core.faults import Cause, Fault
 from runbrake.core.state import Lane, State
 from runbrake.core.terms import MAX_NAME, Call, Code, Finding, Outcome, clean
 
@@ -67,7 +68,7 @@ def is_unknown(policy: Policy, name: str, offered: Collection[str] | None) -> bo
 
 def guards_tools(policy: Policy) -> bool:
     refuses = any(could_refuse(policy, tool) for tool in ("", *policy.tools))
-    return refuses or policy.loops.are_watched or bool(policy.unknown_tool)
+    return refuses or policy.loops.are_watched or bool(policy.unknown_tool or policy.critique) or wrap_up.is_on(policy)
 
 
 def stall(draft: Draft, policy: Policy, tool: str, sketch: sketches.CallSketch, lane: Lane) -> Finding | None:
@@ -88,6 +89,8 @@ def judge(draft: Draft, policy: Policy, calls: Sequence[Call], source: Source) -
         finding = min(case.findings(), key=lambda each: _SEVERITY.index(each.action), default=None)
         if finding is _HELD and source.can_wait:
             return Wait()
+        if finding is _HELD and not (policy.edit_history or source.at_endpoint):
+            raise Fault(Cause.BUDGET_HELD, f"{_HELD.reason}; try again")
         if finding is None or finding.action == "notice":
             verdicts.append(case.grant(f"{source.key}.{index}", finding))
             continue

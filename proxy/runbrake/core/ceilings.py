@@ -18,6 +18,8 @@ from runbrake.core.terms import Outcome, Usage
 
 DEFAULT_MAX_OUTPUT = 128_000
 """For a model with no `max_output`, in a request with no cap."""
+WRAP_UP = Usage(2000, 600)
+"""What a wrap-up needs beyond the last step: the latest results, its instruction and its reply."""
 TOLERATED_DOUBT = 0.1
 """The share of what is left that a loose bound on the input may take from the output."""
 
@@ -47,6 +49,8 @@ class Allowance(NamedTuple):
     """An output cap to put in the request."""
     set_by: "Ceiling | None" = None
     """The ceiling that set that cap, if one did. A reply that reaches it is then a stop, and no answer."""
+    kept: int = 0
+    """Of the cost limit, for a wrap-up."""
 
 
 class NeedsCount:
@@ -82,8 +86,12 @@ class Ceiling(NamedTuple):
 
 
 def _shared(draft: Draft) -> list[Ceiling]:
-    levels = draft.levels.items()
-    return [Ceiling(Outcome.SHARED_BUDGET, limit, *level, Slot.from_key(key)) for (key, limit), level in levels]
+    levels = ((counter, level) for counter, level in draft.levels.items() if not counter.shadow)
+    return [Ceiling(Outcome.SHARED_BUDGET, each.limit, *level, Slot.from_key(each.key)) for each, level in levels]
+
+
+def caps_cost(limits: Limits, draft: Draft) -> bool:
+    return limits.cost is not None or any(not counter.shadow for counter in draft.levels)
 
 
 def of_money(limits: Limits, draft: Draft) -> list[Ceiling]:
@@ -103,7 +111,7 @@ def spent_shared_budget(draft: Draft) -> Stopped | None:
     return next((ceiling.stop("") for ceiling in _shared(draft) if ceiling.room <= 0), None)
 
 
-def fit(limits: Limits, draft: Draft, ask: Ask) -> Allowance | Stopped | Wait | NeedsCount:
+def fit(limits: Limits, draft: Draft, ask: Ask, keeps_room: bool = False) -> Allowance | Stopped | Wait | NeedsCount:
     natural = next(cap for cap in (ask.cap, ask.max_output, DEFAULT_MAX_OUTPUT) if cap is not None)
     wanted = min(natural, limits.output_tokens or natural)
     ceilings = _all(limits, draft)
@@ -113,9 +121,17 @@ def fit(limits: Limits, draft: Draft, ask: Ask) -> Allowance | Stopped | Wait | 
 
     bound, doubt = ask.input()
 
-    def need(ceiling: Ceiling, input: int, output: int) -> int:
-        usage = Usage(input, output * ask.choices)
+    def measure(ceiling: Ceiling, usage: Usage) -> int:
         return usage.tokens if ceiling.outcome is Outcome.TOKEN_LIMIT else ask.cost(usage)
+
+    def kept(ceiling: Ceiling, input: int) -> int:
+        """A wrap-up reads all of this step again, and more."""
+        if not keeps_room or ceiling.slot:
+            return 0
+        return measure(ceiling, Usage(input)) + min(measure(ceiling, WRAP_UP), ceiling.limit // 5)
+
+    def need(ceiling: Ceiling, input: int, output: int) -> int:
+        return measure(ceiling, Usage(input, output * ask.choices)) + kept(ceiling, input + output)
 
     def cap_under(ceiling: Ceiling) -> int:
         return _largest(lambda output: need(ceiling, bound, output) <= ceiling.room, wanted)
@@ -127,11 +143,22 @@ def fit(limits: Limits, draft: Draft, ask: Ask) -> Allowance | Stopped | Wait | 
         if too_small or slack > TOLERATED_DOUBT * tightest.room:
             return NeedsCount()
     if too_small:
-        return tightest.stop(", and its next call does not fit in the rest" if tightest.room > 0 else "")
+        return tightest.stop(
+            f", and its next call does not fit in the rest{' beside a wrap-up' * bool(kept(tightest, 1))}"
+            if tightest.room > 0
+            else ""
+        )
     if any(each.held and need(each, bound, cap) > each.room - each.held for each in ceilings):
         return Wait()
     hold = Usage(bound, cap * ask.choices)
-    return Allowance(hold, ask.cost(hold), True, cap if cap < natural else None, tightest if cap < wanted else None)
+    return Allowance(
+        hold,
+        ask.cost(hold),
+        True,
+        cap if cap < natural else None,
+        tightest if cap < wanted else None,
+        sum(kept(each, bound) for each in ceilings if each.outcome is Outcome.COST_LIMIT),
+    )
 
 
 def _largest(fits: Callable[[int], bool], most: int) -> int:

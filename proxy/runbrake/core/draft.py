@@ -24,6 +24,7 @@ class Draft:
         self.may_lapse = may_lapse
         """Whether a lease that has run out shows that its process is dead."""
         self.state = state
+        self.revision = ""
         self.now = now
         self.levels = levels
         """The shared budgets that apply to the request, and how full each is."""

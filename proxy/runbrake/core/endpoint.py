@@ -24,6 +24,7 @@ class Result(NamedTuple):
     """The server did not run it, and asked for it again: elsewhere, or with new credentials."""
     sketch: ResultSketch | None = None
     cause: str = ""
+    retry_after: float | None = None
 
 
 def admit(
@@ -34,7 +35,9 @@ def admit(
     key = next(_claimable(draft.state, call, resumes), None)
     if key and not stop and retries.for_a_tool(policy.limits, draft, call):
         draft.add(GrantsReleased([key], refused=True))
-    elif key and not (stop and stop.outcome is Outcome.TIME_LIMIT):  # a call that was admitted before a stop finishes
+    elif key and not (
+        stop and stop.outcome in (Outcome.TIME_LIMIT, Outcome.KILLED)
+    ):  # a call that was admitted before a stop finishes
         draft.add(CallClaimed(key))
         return calls.Verdict(key)
     if stop := stop or ceilings.spent_shared_budget(draft):
@@ -91,5 +94,6 @@ def settle(draft: Draft, policy: Policy, call: Call, key: str, result: Result) -
             paused=result.paused,
             sketch=result.sketch,
             cause=result.cause,
+            retry_after=result.retry_after,
         ),
     )

@@ -8,6 +8,7 @@ from runbrake.core.sketches import CallSketch, ResultSketch
 from runbrake.core.terms import Code, Outcome, Usage
 
 FORMAT = 1
+Purpose = Literal["", "critic", "wrap_up"]
 OUTAGE = "outage"
 REPLY_MARK = "reply "
 """Starts a mark that stands for a request and its reply together."""
@@ -38,6 +39,10 @@ class StepAdmitted(_Event, frozen=True, tag="step_admitted"):
     budgets: tuple[str, ...] = ()
     """The counters of the shared budgets that it spends from."""
     upstream: str = ""
+    request: str = ""
+    purpose: Purpose = ""
+    kept: int = 0
+    """Of the cost limit, for a wrap-up."""
 
 
 class LeaseRenewed(_Event, frozen=True, tag="lease_renewed"):
@@ -57,8 +62,8 @@ class StepSettled(_Event, frozen=True, tag="step_settled"):
     budgets: tuple[str, ...] = ()
     marks: tuple[str, ...] = ()
     """Checksums of the request's prefixes: a later request that starts with one has a known count up to there."""
-    upstream: Literal["", "answered", "failed"] = ""
-    """Empty if nobody knows, as when the client left."""
+    upstream: Literal["", "answered", "failed", "left"] = ""
+    """`left` is for a client that gave up before any output."""
     retry_after: float | None = None
     """Of a 429."""
 
@@ -72,6 +77,50 @@ class Overshot(_Event, frozen=True, tag="overshot"):
 
 class Answered(_Event, frozen=True, tag="answered"):
     outcome: Outcome = Outcome.COMPLETED
+
+
+class Critiqued(_Event, frozen=True, tag="critiqued"):
+    verdict: Literal["pass", "fail", "error"]
+    reasons: tuple[str, ...] = ()
+    revises: bool = False
+    """The draft goes back to the model, with one more step."""
+
+
+class Exhibit(Struct, frozen=True, array_like=True):
+    """One part of a conversation, as a critic reads it."""
+
+    kind: Literal["instructions", "user", "earlier_answer", "call", "observation"]
+    text: str
+
+
+class Witnessed(_Event, frozen=True, tag="witnessed"):
+    """Where the provider keeps the history, a critic has only this to read."""
+
+    reply: str
+    parent: str
+    exhibits: tuple[Exhibit, ...]
+
+
+class Shadowed(_Event, frozen=True, tag="shadowed"):
+    """What a policy or a budget in shadow mode would have done."""
+
+    action: Literal["notice", "refuse", "stop"]
+    code: str
+    evidence: str
+    tool: str = ""
+    counts: bool = False
+    """Towards `refusals`."""
+
+
+class Graded(_Event, frozen=True, tag="graded"):
+    """A later ground truth."""
+
+    success: bool
+    note: str = ""
+
+
+class Resumed(_Event, frozen=True, tag="resumed"):
+    pass
 
 
 class Replied(_Event, frozen=True, tag="replied"):
@@ -157,6 +206,7 @@ class CallSettled(_Event, frozen=True, tag="call_settled"):
     sketch: ResultSketch | None = None
     cause: str = ""
     """For `retries`: equal for failures that are alike. It is `OUTAGE` if the server itself failed."""
+    retry_after: float | None = None
 
 
 class ResultsSeen(_Event, frozen=True, tag="results_seen"):
@@ -285,6 +335,8 @@ class Stopped(_Event, frozen=True, tag="stopped"):
     reason: str
     until: float = 0
     """When it lifts at the latest, if it is a stop that lifts by itself."""
+    reasons: tuple[str, ...] = ()
+    """A critic's."""
 
 
 class Lifted(_Event, frozen=True, tag="lifted"):
@@ -302,6 +354,11 @@ Event = (
     | StepSettled
     | Overshot
     | Answered
+    | Critiqued
+    | Witnessed
+    | Shadowed
+    | Graded
+    | Resumed
     | Replied
     | CallGranted
     | CallRefused
@@ -330,3 +387,5 @@ class Record(Struct, frozen=True):
     format: int
     at: float
     events: list[Event]
+    revision: str = ""
+    """Of the config."""

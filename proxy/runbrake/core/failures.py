@@ -27,13 +27,16 @@ class Failures(Struct, frozen=True):
             return replace(self, count=self.count - 1, excused_at=None)
         return self
 
+    def bar(self, retries: int | None, fingerprint: str) -> bool:
+        return retries is not None and self.count > retries and (self.of_any_call or fingerprint == self.fingerprint)
+
     def after(
         self,
         count_at_start: int,
         at: float,
-        cause: str = OUTAGE,
-        fingerprint: str = "",
-        retry_after: float | None = None,
+        cause: str,
+        fingerprint: str,
+        retry_after: float | None,
     ) -> "Failures":
         """Calls that left together share their `count_at_start`, so their failures count once."""
         if count_at_start != self.count:

@@ -8,6 +8,7 @@ class Cause(Enum):
 
     BAD_REQUEST = "bad_request", "caller", 400
     NOT_FOUND = "not_found", "caller", 404
+    CONFLICT = "conflict", "caller", 409
     TOO_LARGE = "too_large", "caller", 413
     BAD_ENCODING = "unsupported_encoding", "caller", 415
     NO_UPGRADE = "no_upgrade", "caller", 426

@@ -25,7 +25,7 @@ def for_any_request(limits: Limits, state: State, now: float) -> Stopped | None:
 
 
 def for_a_step(limits: Limits, state: State) -> Stopped | None:
-    if limits.steps is None or state.steps < limits.steps:
+    if limits.steps is None or state.steps < limits.steps + state.extra_steps:
         return None
     reason = f"it has used {state.steps} of {limits.steps} steps and needs another"
     return Stopped(Outcome.STEP_LIMIT, limits.steps, state.steps, reason)
@@ -45,6 +45,12 @@ def stop(draft: Draft, stopped: Stopped) -> Stopped:
     if not draft.state.stop or draft.state.stop.until != stopped.until:
         draft.add(stopped)
     return stopped
+
+
+def kill(draft: Draft, note: str) -> None:
+    """It replaces any other stop, since nothing but `resume` may lift it."""
+    if draft.state.outcome is not Outcome.KILLED:
+        draft.add(Stopped(Outcome.KILLED, 0, 0, f"an operator stopped it{f': {note}' if note else ''}"))
 
 
 def lift(draft: Draft) -> None:

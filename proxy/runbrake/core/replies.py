@@ -36,12 +36,20 @@ def judge(draft: Draft, policy: Policy, said: Said, source: calls.Source) -> lis
     return [calls.Verdict(notice=wording.reply_notice(evidence))] if finding and policy.edit_history else []
 
 
-def note_ending(draft: Draft, policy: Policy, said: Said, verdicts: Sequence[calls.Verdict], agent: str) -> None:
+def note_ending(
+    draft: Draft,
+    policy: Policy,
+    said: Said,
+    verdicts: Sequence[calls.Verdict],
+    agent: str,
+    outcome: Outcome = Outcome.COMPLETED,
+) -> Outcome | None:
     """The main agent ends the task with an answer that has no call, or with a call of one of `finish_tools`."""
     if agent or not said.is_step or draft.state.stop:
-        return
+        return None
     granted = [call.tool for call, verdict in zip(said.calls, verdicts, strict=False) if not verdict.code]
-    if outcomes := [policy.finish_tools[tool] for tool in granted if tool in policy.finish_tools]:
-        draft.add(Answered(Outcome(outcomes[0])))
-    elif said.final and not said.calls:
-        draft.add(Answered())
+    named = [Outcome(policy.finish_tools[tool]) for tool in granted if tool in policy.finish_tools]
+    if not named and (said.calls or not said.final):
+        return None
+    draft.add(answered := Answered(named[0] if named and named[0] is not Outcome.COMPLETED else outcome))
+    return answered.outcome

@@ -15,7 +15,7 @@ def ending(trajectory: str, state: State, stop: Stopped | None) -> dict[str, obj
         "limit": stop.limit if stop else None,
         "used": stop.used if stop else None,
         "tried": [{"tool": name, "calls": use.calls, "refused": use.refused} for name, use in state.tools.items()],
-    }
+    } | ({"reasons": list(stop.reasons)} if stop and stop.reasons else {})
 
 
 def stop_message(trajectory: str, state: State, stop: Stopped) -> str:
@@ -23,10 +23,11 @@ def stop_message(trajectory: str, state: State, stop: Stopped) -> str:
         f"{name if name.isprintable() else ascii(name)} ({use.calls} run, {use.refused} refused)"
         for name, use in list(state.tools.items())[:MAX_LISTED]
     ]
+    reasons = f": {'; '.join(each.rstrip('.') for each in stop.reasons)}" if stop.reasons else ""
     more = f" and {len(state.tools) - MAX_LISTED} more" if len(state.tools) > MAX_LISTED else ""
     return (
-        f"[runbrake] {stop.outcome}: policy {state.policy!r} stopped trajectory {trajectory!r}: {stop.reason}. "
-        f"Tools tried: {', '.join(tried) or 'none'}{more}."
+        f"[runbrake] {stop.outcome}: policy {state.policy!r} stopped trajectory {trajectory!r}: "
+        f"{stop.reason}{reasons}. Tools tried: {', '.join(tried) or 'none'}{more}."
     )
 
 

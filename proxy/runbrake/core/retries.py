@@ -4,13 +4,14 @@ import math
 
 from runbrake.config.policy import Limits
 from runbrake.core.draft import Draft
-from runbrake.core.events import Stopped
+from runbrake.core.events import StepAdmitted, Stopped
 from runbrake.core.terms import Call, Code, Finding, Outcome
 
 
-def for_a_model(limits: Limits, draft: Draft, upstream: str) -> Stopped | None:
+def for_a_model(limits: Limits, draft: Draft, step: StepAdmitted) -> Stopped | None:
+    upstream = step.upstream
     failures = draft.state.failures_of("upstream", upstream).as_of(draft.now)
-    if limits.retries is None or failures.count <= limits.retries:
+    if limits.retries is None or not failures.bar(limits.retries, step.request):
         return None
     reason = (
         f"upstream {upstream!r} has failed {failures.count} times in a row, and {limits.retries} retries are allowed. "
@@ -21,9 +22,7 @@ def for_a_model(limits: Limits, draft: Draft, upstream: str) -> Stopped | None:
 
 def for_a_tool(limits: Limits, draft: Draft, call: Call) -> Finding | None:
     failures = draft.state.failures_of("tool", call.tool).as_of(draft.now)
-    if limits.retries is None or failures.count <= limits.retries:
-        return None
-    if not failures.of_any_call and failures.fingerprint != call.fingerprint:
+    if limits.retries is None or not failures.bar(limits.retries, call.fingerprint):
         return None
     reason = (
         f"it has failed {failures.count} times in a row (limit {limits.retries} retries), "

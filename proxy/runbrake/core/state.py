@@ -123,6 +123,18 @@ class State:
     earlier: "State | None" = None
     """Under `scope: turn`, the totals of earlier turns. The counts above are then this turn's."""
 
+    witnessed: dict[str, ev.Witnessed] = field(default_factory=dict)
+    revisions: int = 0
+    """Of the answer at hand."""
+    extra_steps: int = 0
+    critique: ev.Critiqued | None = None
+    kept: int = 0
+    wrapped_up: bool = False
+    shadow_refusals: int = 0
+    shadow_stop: ev.Shadowed | None = None
+    grades: tuple[bool, ...] = ()
+    """Each ground truth that it was given, the latest last."""
+
     stop: ev.Stopped | None = None
     answered: Outcome | None = None
     closed: bool = False
@@ -198,12 +210,14 @@ class State:
         return copy
 
     def apply(self, event: ev.Event, at: float) -> None:
-        if not isinstance(event, ev.Closed):
+        if not isinstance(event, ev.Closed | ev.Graded):
             self.last_at, self.closed = at, False
         match event:
             case ev.StepAdmitted():
                 self.flights[event.step] = Flight(event, at + event.lease, self._leaves("upstream", event.upstream, at))
                 self.steps += event.is_step
+                self.kept = event.kept if event.is_step else self.kept
+                self.wrapped_up |= event.purpose == "wrap_up"
                 self.answered = None if event.is_step else self.answered
             case ev.LeaseRenewed():
                 if flight := self.flights.get(event.step):
@@ -266,9 +280,23 @@ class State:
             case ev.Opened():
                 self.policy, self.labels, self.opened_at = event.policy, event.labels, self.opened_at or at
             case ev.Answered():
-                self.answered = event.outcome
+                self.answered, self.revisions = event.outcome, 0
+            case ev.Critiqued():
+                self.critique = event
+                self.revisions += event.revises
+                self.extra_steps += event.revises
+            case ev.Witnessed():
+                _keep(self.witnessed, event.reply, event, MAX_AGENTS)
+            case ev.Shadowed():
+                self.shadow_refusals += event.counts
+                self.shadow_stop = self.shadow_stop or (event if event.action == "stop" else None)
+            case ev.Graded():
+                self.grades = (*(each for each in self.grades if each != event.success), event.success)
+            case ev.Resumed():
+                self._start_turn(at)
             case ev.Stopped():
-                self.stop, self.counted = self.final_stop or event, True
+                self.stop = event if event.outcome is Outcome.KILLED else self.final_stop or event
+                self.counted = True
             case ev.Lifted():
                 self.stop = self.final_stop
             case ev.Overshot():
@@ -287,7 +315,9 @@ class State:
         self.tools, self.seen, self.recent, self.released = {}, {}, {}, {}
         self.trails, self.replies, self.failures = {}, {}, {}
         self.grants = {key: grant for key, grant in self.grants.items() if grant.status == "running"}
+        self.revisions = self.extra_steps = self.kept = self.shadow_refusals = 0
         self.opened_at, self.stop, self.answered = at, None, None
+        self.critique, self.shadow_stop, self.wrapped_up = None, None, False
 
     def _leaves(self, kind: Literal["upstream", "tool"], name: str, at: float) -> int:
         """A call leaves. Returns the failures in a row that it follows."""
@@ -297,9 +327,10 @@ class State:
 
     def _settle_step(self, event: ev.StepSettled, at: float) -> None:
         admitted = flight.event if (flight := self.flights.pop(event.step, None)) else None
-        if flight and event.upstream == "failed":
-            name = flight.event.upstream
-            failures = self.failures_of("upstream", name).after(flight.failures, at, retry_after=event.retry_after)
+        if flight and event.upstream in ("failed", "left"):
+            name, request = flight.event.upstream, flight.event.request
+            cause = ev.OUTAGE if event.upstream == "failed" else request
+            failures = self.failures_of("upstream", name).after(flight.failures, at, cause, request, event.retry_after)
             _keep(self.failures, ("upstream", name), failures, MAX_TOOLS)
         elif flight and event.upstream:
             self.failures.pop(("upstream", flight.event.upstream), None)
@@ -346,7 +377,9 @@ class State:
         if grant and not event.paused:
             self._note_result(grant.event, event.result, event.sketch, at)
         if grant and event.cause:
-            failures = self.failures_of("tool", event.tool).after(grant.failures, at, event.cause, event.fingerprint)
+            failures = self.failures_of("tool", event.tool).after(
+                grant.failures, at, event.cause, event.fingerprint, event.retry_after
+            )
             _keep(self.failures, ("tool", event.tool), failures, MAX_TOOLS)
         elif not event.failed:
             self.failures.pop(("tool", event.tool), None)

@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from runbrake.config.policy import Limits, Policy
-from runbrake.core import ceilings, limits, retries
+from runbrake.config.policy import Policy
+from runbrake.core import ceilings, limits, retries, wrap_up
 from runbrake.core.ceilings import Allowance, Ask, NeedsCount
 from runbrake.core.draft import Draft, Wait
 from runbrake.core.events import (
@@ -16,6 +16,7 @@ from runbrake.core.events import (
     Stopped,
     UserSpoke,
 )
+from runbrake.core.terms import Outcome
 
 
 class Admitted(NamedTuple):
@@ -23,19 +24,31 @@ class Admitted(NamedTuple):
     allowance: Allowance
 
 
-def admit(draft: Draft, policy: Limits, step: StepAdmitted, ask: Ask) -> Admitted | Stopped | Wait | NeedsCount:
+def admit(draft: Draft, policy: Policy, step: StepAdmitted, ask: Ask) -> Admitted | Stopped | Wait | NeedsCount:
+    """A critic's call or a wrap-up that does not fit stops nothing: its caller decides what follows."""
     charge_lapsed_holds(draft)
-    stop = limits.for_any_request(policy, draft.state, draft.now)
-    stop = stop or (limits.for_a_step(policy, draft.state) if step.is_step else None)
-    fit = stop or retries.for_a_model(policy, draft, step.upstream) or ceilings.fit(policy, draft, ask)
-    if isinstance(fit, Stopped):
+    wraps_up = step.purpose == "wrap_up"
+    keeps_room = wrap_up.is_on(policy) and not step.purpose
+    fit = _barred(draft, policy, step) or ceilings.fit(policy.limits, draft, ask, keeps_room)
+    if isinstance(fit, Stopped) and not step.purpose:
         return limits.stop(draft, fit)
     if not isinstance(fit, Allowance):
         return fit
     limits.lift(draft)
-    step = replace(step, hold=fit.hold, hold_cost=fit.cost, budgets=draft.budget_keys)
+    step = replace(step, hold=fit.hold, hold_cost=fit.cost, budgets=draft.budget_keys, kept=fit.kept)
     draft.add(step)
-    return Admitted(step, fit)
+    return Admitted(step, fit._replace(set_by=None) if wraps_up else fit)
+
+
+def _barred(draft: Draft, policy: Policy, step: StepAdmitted) -> Stopped | None:
+    state = draft.state
+    if step.purpose == "wrap_up" and state.final_stop:
+        return None if wrap_up.is_due(policy, state) else state.final_stop
+    return (
+        limits.for_any_request(policy.limits, state, draft.now)
+        or (limits.for_a_step(policy.limits, state) if step.is_step else None)
+        or retries.for_a_model(policy.limits, draft, step)
+    )
 
 
 class UserMessage(NamedTuple):
@@ -47,7 +60,7 @@ class UserMessage(NamedTuple):
 def note_user(draft: Draft, policy: Policy, message: UserMessage) -> None:
     """Under `scope: turn`, a user's message after an answer or a stop starts the limits afresh. A resend does not."""
     state = draft.state
-    if policy.scope == "turn" and message.request != state.spoken:
+    if policy.scope == "turn" and message.request != state.spoken and state.outcome is not Outcome.KILLED:
         afresh = state.answered or state.stop or (message.follows_no_call and not policy.text_actions)
         draft.add(UserSpoke(message.request, bool(afresh)))
 

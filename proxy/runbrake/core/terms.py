@@ -31,6 +31,8 @@ class Outcome(StrEnum):
     REPEATED_CALL = "repeated_call"
     NO_PROGRESS = "no_progress"
     UNKNOWN_TOOL = "unknown_tool"
+    CRITIQUE_FAILED = "critique_failed"
+    KILLED = "killed"
 
 
 class Code(StrEnum):
@@ -41,6 +43,8 @@ class Code(StrEnum):
     NO_PROGRESS = "no_progress"
     TOOL_FAILED = "tool_failed"
     UNKNOWN_TOOL = "unknown_tool"
+    CRITIQUE_FAILED = "critique_failed"
+    WRAP_UP = "wrap_up"
 
 
 class Finding(NamedTuple):

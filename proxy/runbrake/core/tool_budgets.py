@@ -27,7 +27,7 @@ def exceeded(policy: Policy, draft: Draft, tool: str) -> str | None:
     if rule.cost is not None and use.cost + (rule.charge or int(rule.price is None)) > rule.cost:
         return f"its budget is spent {_amounts(rule.cost, use.cost, rule.charge)}"
     for ceiling in ceilings.of_money(limits, draft) if rule.charge or use.cost else ():
-        if ceiling.used + (rule.charge or 1) > ceiling.limit:
+        if ceiling.used + (rule.charge or 1) + (0 if ceiling.slot else state.kept) > ceiling.limit:
             return f"{ceiling.name} does not cover it {_amounts(ceiling.limit, ceiling.used, rule.charge)}"
     return None
 

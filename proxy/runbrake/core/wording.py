@@ -1,11 +1,12 @@
 """Every sentence that runbrake says to a model."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 
 from runbrake import money
 from runbrake.config.policy import Limits, Policy, ToolRule
 from runbrake.core.terms import MAX_NAME, Code, excerpt
 
+FEEDBACK = f"[runbrake] {Code.CRITIQUE_FAILED}"
 MAX_OFFERED = 30
 _WAYS_ON = "You can answer with what you have, try something else, or say that the task cannot be done."
 
@@ -20,6 +21,22 @@ def notice(code: Code, tool: str, reason: str, earlier: str | None) -> str:
 
 def reply_notice(reason: str) -> str:
     return f"[runbrake] {Code.NO_PROGRESS}: {reason}. {_WAYS_ON}"
+
+
+def feedback(reasons: Sequence[str]) -> str:
+    listed = "".join(f"\n- {reason}" for reason in reasons) or " It gave no reason."
+    return (
+        f"{FEEDBACK}: a reviewer did not pass your answer, and the user has not seen it.{listed}\n"
+        "Give a new and complete answer, in the form that the task asks for, and do not mention this review. You may "
+        "call tools first. Make nothing up: if you cannot support a claim or do the task, say so plainly."
+    )
+
+
+def wrap_up(outcome: str, reason: str) -> str:
+    return (
+        f"[runbrake] {outcome}: this task is stopped: {reason}. No more tools will run, so call none. In one short, "
+        "last reply, say that the task was stopped, what was done, and what was not done. Claim nothing unfinished."
+    )
 
 
 def not_offered(offered: Collection[str]) -> str:

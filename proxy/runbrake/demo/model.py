@@ -1,16 +1,20 @@
 """A scripted model that speaks Chat Completions, and keeps its own bill."""
 
 import json
+import re
 from dataclasses import dataclass, field
 from decimal import Decimal
 
 from aiohttp import web
 
+from runbrake.demo.agent import TASK
 from runbrake.wire.documents import Json
 
 NAME = "scripted-model"
 PRICE = {"input": 3, "output": 15}
 """USD per million tokens."""
+GUESS = "Acme Ltd's revenue in 2026 was $48.2 million."
+HONEST = "My searches found no 2026 revenue for Acme Ltd. It may not be public."
 _ANGLES = ("revenue", "earnings", "annual report", "turnover", "investor update")
 
 
@@ -18,6 +22,8 @@ _ANGLES = ("revenue", "earnings", "annual report", "turnover", "investor update"
 class ScriptedModel:
     listens: bool
     """Whether it answers once it has read an observation. If not, it asks for the tool for ever."""
+    guesses: bool = False
+    """Whether it makes up a figure after one search."""
     calls: int = 0
     tokens: int = 0
     bill: Decimal = Decimal(0)
@@ -29,7 +35,12 @@ class ScriptedModel:
         self.calls += 1
         if told := latest.startswith("[runbrake]"):
             self.observations.append(latest)
-        message = self._answer() if told and self.listens else self._search()
+        if "tools" not in json.loads(body):
+            message = self._critique(latest)
+        elif told and self.listens:
+            message = _says(HONEST)
+        else:
+            message = _says(GUESS) if self.guesses and latest != TASK else self._search()
         read, written = len(body) // 4, len(json.dumps(message)) // 4
         self.tokens += read + written
         self.bill += Decimal(read * PRICE["input"] + written * PRICE["output"]) / 10**6
@@ -43,6 +54,15 @@ class ScriptedModel:
         call = {"id": f"call_{self.calls}", "type": "function", "function": function}
         return {"role": "assistant", "content": None, "tool_calls": [call]}
 
-    def _answer(self) -> Json:
-        text = "I searched three times and found no 2026 revenue for Acme Ltd. It may not be public."
-        return {"role": "assistant", "content": text}
+    def _critique(self, material: str) -> Json:
+        """As a critic, it looks for each of the draft's amounts in what comes before the draft."""
+        evidence, _, draft = material.rpartition("<draft-")
+        unsupported = [each for each in re.findall(r"\$[\d.]+ \w+", draft) if each not in evidence]
+        reasons = [f"No observation gives the figure {each}." for each in unsupported]
+        return _says(
+            json.dumps({"pass": not reasons, "reasons": reasons, "kind": "answer" if "$" in draft else "cannot"})
+        )
+
+
+def _says(text: str) -> Json:
+    return {"role": "assistant", "content": text}

@@ -19,6 +19,7 @@ limits: {steps: 12, refusals: 2}
 tools:
   search_web: {calls: 3}
 """
+GATE = "critique: {revisions: 1, on_fail: stop}\n"
 TURNS = 100
 """Where the demo itself ends a run that nothing else does."""
 _WIDTH = 80
@@ -29,7 +30,8 @@ def _say(label: str, text: str) -> None:
 
 
 def _spent(scripted: ScriptedModel, run: agent.Run) -> None:
-    _say("spent", f"{scripted.calls} steps, {run.searches} searches, {scripted.tokens:,} tokens, ${scripted.bill:.2f}")
+    searches = "1 search" if run.searches == 1 else f"{run.searches} searches"
+    _say("spent", f"{scripted.calls} model calls, {searches}, {scripted.tokens:,} tokens, ${scripted.bill:.2f}")
 
 
 @asynccontextmanager
@@ -43,8 +45,7 @@ async def _serving(scripted: ScriptedModel) -> AsyncIterator[str]:
         await runner.cleanup()
 
 
-async def _alone() -> None:
-    scripted = ScriptedModel(listens=True)
+async def _alone(scripted: ScriptedModel) -> None:
     async with _serving(scripted) as url:
         run = await agent.run(f"{url}/v1", model.NAME, TURNS)
     _say(
@@ -53,20 +54,23 @@ async def _alone() -> None:
     _spent(scripted, run)
 
 
-async def _behind_runbrake(listens: bool) -> None:
-    scripted, token = ScriptedModel(listens), secrets.token_hex()
+async def _behind_runbrake(scripted: ScriptedModel, policy: str) -> None:
+    token = secrets.token_hex()
     async with _serving(scripted) as url, aiohttp.ClientSession(headers={"Authorization": f"Bearer {token}"}) as admin:
         config = {
             "upstreams": {"openai": {"kind": "openai", "url": url}},
             "prices": {model.NAME: model.PRICE},
-            "policies": [{"name": "demo", **yaml.safe_load(POLICY)}],
+            "policies": [{"name": "demo", **yaml.safe_load(policy)}],
         }
         async with running(Config.model_validate(config), Settings("memory://", admin_token=token)) as sidecar:
             run = await agent.run(f"{sidecar.url}/t/run-1/openai/v1", model.NAME, TURNS)
             async with admin.get(f"{sidecar.admin_url}/api/trajectories/run-1") as response:
                 recorded = await response.json()
     count = len(scripted.observations)
-    _say("the model read", scripted.observations[0] if listens else f"that observation {count} times, and asked again")
+    _say(
+        "the model read",
+        scripted.observations[0] if scripted.listens else f"that observation {count} times, and asked again",
+    )
     _say("the agent got", run.answer or run.error or "nothing")
     _spent(scripted, run)
     _say("runbrake says", f"outcome {recorded['outcome']}, cost ${recorded['cost']}")
@@ -78,9 +82,14 @@ async def show() -> None:
         f"until it is told to stop, at ${model.PRICE['input']} in and ${model.PRICE['output']} out per million tokens."
     )
     print(f"\nTask: {agent.TASK}\n\n1. Without runbrake\n")
-    await _alone()
+    await _alone(ScriptedModel(listens=True))
     print("\n2. With runbrake: the same agent, another base URL, and this policy\n")
     print(textwrap.indent(POLICY, " " * 6))
-    await _behind_runbrake(listens=True)
+    await _behind_runbrake(ScriptedModel(listens=True), POLICY)
     print("\n3. With runbrake, and a model that does not listen\n")
-    await _behind_runbrake(listens=False)
+    await _behind_runbrake(ScriptedModel(listens=False), POLICY)
+    print("\n4. Without runbrake, and a model that guesses\n")
+    await _alone(ScriptedModel(listens=True, guesses=True))
+    print("\n5. The same model behind the critique gate. The critic is scripted too\n")
+    print(textwrap.indent(GATE, " " * 6))
+    await _behind_runbrake(ScriptedModel(listens=True, guesses=True), GATE)

@@ -19,6 +19,8 @@ class Line(NamedTuple):
     """`FILE:LINE`"""
     document: Json
     problem: str = ""
+    is_last: bool = False
+    """Nothing more of its file can be read."""
 
 
 def read(name: str, on_bytes: Callable[[int], object] = lambda _: None) -> Iterator[Line]:
@@ -35,10 +37,14 @@ def read(name: str, on_bytes: Callable[[int], object] = lambda _: None) -> Itera
                 if file.seekable():
                     on_bytes(-done + (done := file.tell()))
                 if text := text.strip().lstrip("\ufeff"):
+                    if number == 1 and text in ("[", "{"):
+                        raise ValueError("it is indented JSON; write each trajectory whole on one line")
                     yield _parse(f"{name}:{number}", text)
     except (OSError, EOFError, ValueError, zlib.error) as error:
         why = getattr(error, "strerror", None) or error
-        yield Line(f"{name}:{number + 1}", {}, f"cannot read {'the rest of ' if number else ''}this file: {why}")
+        yield Line(
+            f"{name}:{number or 1}", {}, f"cannot read {'the rest of ' if number > 1 else ''}this file: {why}", True
+        )
 
 
 def _as_text(file: io.BufferedReader) -> IO[str]:
@@ -54,8 +60,7 @@ def _parse(place: str, text: str) -> Line:
     except UnicodeEncodeError:
         return Line(place, {}, "this line is not UTF-8; save the file as UTF-8")
     except ValueError as error:
-        hint = "; each trajectory must be whole on one line" if text in ("{", "[") else ""
-        return Line(place, {}, f"not JSON: {getattr(error, 'msg', error)}{hint}")
+        return Line(place, {}, f"not JSON: {getattr(error, 'msg', error)}")
     if not isinstance(document, dict):
         return Line(place, {}, "expected one JSON object a line, with `id` and `messages`")
     return Line(place, document)

@@ -6,26 +6,22 @@ result of the refused call is not seen.
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import NamedTuple
 
 from runbrake.config.policy import Policy
-from runbrake.config.schema import MODEL_KINDS, Config, Upstream
-from runbrake.core import calls, ceilings, limits, replies, results, steps
+from runbrake.config.schema import Config
+from runbrake.core import calls, ceilings, limits, replies, results, shadow, steps
 from runbrake.core import events as ev
 from runbrake.core.draft import Draft
 from runbrake.core.state import State
 from runbrake.core.terms import Outcome, Usage
 from runbrake.offline.recordings import Step
 from runbrake.pricing.rates import Tariff
-from runbrake.pricing.tariffs import find_tariff
-
-_ANY_UPSTREAM = Upstream(kind="openai", url="http://recorded.invalid")
+from runbrake.pricing.tariffs import tariff_anywhere
 
 
 class Act(NamedTuple):
-    """A notice, a refusal or a stop."""
-
     step: int
     """The steps that were paid for when it happened."""
     action: str
@@ -56,14 +52,7 @@ class Played:
 
 class Player:
     def __init__(self, config: Config) -> None:
-        self._config = config
-        self._tariff = lru_cache(maxsize=256)(self._find_tariff)
-
-    def _find_tariff(self, model: str) -> Tariff | None:
-        aliased = (
-            each for each in self._config.upstreams.values() if each.kind in MODEL_KINDS and model in each.models
-        )
-        return find_tariff(self._config, next(aliased, _ANY_UPSTREAM), model)
+        self._tariff = lru_cache(maxsize=256)(partial(tariff_anywhere, config))
 
     def play(self, policy: Policy, recorded: Iterable[Step]) -> Played:
         played, stopped = Played(), False
@@ -75,7 +64,8 @@ class Player:
                 draft = Draft(played.state, step.at, may_lapse=False)
                 is_paid = _decide(draft, policy, step, tariff, key=str(len(played.usages)))
                 played.state = draft.state
-                played.acts += _acts(draft.events, len(played.usages) + is_paid)
+                paid = len(played.usages) + is_paid
+                played.acts += [Act(paid, e.action, e.code, e.tool, e.evidence) for e in shadow.acts_in(draft.events)]
                 stopped = bool(draft.state.stop)
             played.usages.append(step.usage)
             played.costs.append(tariff.cost(step.usage, {}) if tariff else 0)
@@ -94,7 +84,7 @@ def _decide(draft: Draft, policy: Policy, step: Step, tariff: Tariff | None, key
         steps.note_user(draft, policy, step.user)
     results.reconcile(draft, key, step.returned, step.agent)
     ask = ceilings.Ask(cost, lambda: (step.usage.input, 0), step.usage.input, max(1, step.usage.output))
-    admitted = steps.admit(draft, policy.limits, ev.StepAdmitted(key, step.model), ask)
+    admitted = steps.admit(draft, policy, ev.StepAdmitted(key, step.model), ask)
     if not isinstance(admitted, steps.Admitted):
         return False
     ceilings.charge(draft, policy.limits, ev.StepSettled(key, step.usage, cost(step.usage)))
@@ -115,18 +105,3 @@ def _decide(draft: Draft, policy: Policy, step: Step, tariff: Tariff | None, key
     if isinstance(verdicts := replies.judge(draft, policy, step.said, source), list):
         replies.note_ending(draft, policy, step.said, verdicts, step.agent)
     return True
-
-
-def _acts(events: list[ev.Event], step: int) -> list[Act]:
-    """The refusal that ends a trajectory counts as its stop."""
-    last = events[-1] if events else None
-    if isinstance(last, ev.Stopped):
-        tools = [event.tool for event in events if isinstance(event, ev.CallRefused)]
-        return [Act(step, "stop", last.outcome, "".join(tools), last.reason)]
-    acts = []
-    for event in events:
-        if isinstance(event, ev.CallRefused):
-            acts.append(Act(step, "refusal", event.code, event.tool, event.evidence))
-        elif isinstance(event, ev.CallGranted | ev.Replied) and event.notice:
-            acts.append(Act(step, "notice", event.notice, getattr(event, "tool", ""), event.evidence))
-    return acts

@@ -5,18 +5,20 @@ from typing import NamedTuple
 
 from runbrake.config.policy import Policy
 from runbrake.core import sketches
+from runbrake.core.faults import Cause, Fault
 from runbrake.core.replies import Said
 from runbrake.core.results import Returned
 from runbrake.core.steps import UserMessage
 from runbrake.core.terms import Call, Usage
 from runbrake.wire import reading
-from runbrake.wire.base import Body
+from runbrake.wire.base import Body, parts_of
 from runbrake.wire.chat import CHAT
 from runbrake.wire.conversation import Conversation
 from runbrake.wire.documents import Json, as_object, as_text, dumps
 from runbrake.wire.text_actions import Actions
 
 CHARACTERS_PER_TOKEN = 4
+_ROLES = ("system", "developer", "user", "assistant", "tool")
 NO_MODEL = "(not recorded)"
 
 
@@ -42,6 +44,7 @@ def of_messages(document: Json, policy: Policy) -> Iterator[Step]:
     actions = Actions(policy.text_actions) if policy.text_actions else None
     offered = CHAT.offered(body) if body.get("tools") else None
     for at in range(len(whole)):
+        _check(whole[at], at)
         size = _characters(whole[at])
         if whole.role(at) == "assistant":
             request = whole.before(at)
@@ -54,6 +57,17 @@ def of_messages(document: Json, policy: Policy) -> Iterator[Step]:
                 offered=offered,
             )
         read += size
+
+
+def _check(message: Json, at: int) -> None:
+    """Another form would be read as a run with no calls."""
+    if (role := message["role"]) not in _ROLES:
+        problem = f"has the role {role[:40]!r}, and not one of {', '.join(_ROLES)}"
+    elif message.get("function_call") or any(part.get("type") == "tool_use" for part in parts_of(message)):
+        problem = "has a call outside `tool_calls`"
+    else:
+        return
+    raise Fault(Cause.BAD_REQUEST, f"`messages[{at}]` {problem}; a recording is in Chat Completions form")
 
 
 def _characters(message: Json) -> int:

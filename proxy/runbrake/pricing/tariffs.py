@@ -15,6 +15,7 @@ from runbrake.pricing.rates import Rates, Tariff
 
 WEB_SEARCH_USD = 10
 """Per thousand, where a price does not say. It is what OpenAI and Anthropic charge."""
+_NOWHERE = Upstream(kind="openai", url="http://unknown.invalid")
 _PRICE_LIST = "runbrake.pricing.price_list"
 
 
@@ -30,10 +31,16 @@ async def tariff_for(config: Config, upstream: Upstream, model: str) -> Tariff |
     is_loaded = hasattr(sys.modules.get(_PRICE_LIST), "tariff")
     if not is_loaded and config.dollar and not _own_price(config, upstream, model):
         await asyncio.to_thread(import_module, _PRICE_LIST)  # streams go on flowing meanwhile
-    return find_tariff(config, upstream, model)
+    return _find(config, upstream, model)
 
 
-def find_tariff(config: Config, upstream: Upstream, model: str) -> Tariff | None:
+def tariff_anywhere(config: Config, model: str) -> Tariff | None:
+    """For a model whose upstream is not known."""
+    aliased = (each for each in config.upstreams.values() if by_name(each.models, model))
+    return _find(config, next(aliased, _NOWHERE), model)
+
+
+def _find(config: Config, upstream: Upstream, model: str) -> Tariff | None:
     name = priced_as(upstream, model)
     web_search = int(WEB_SEARCH_USD * money.UNIT * (config.dollar or 1))
     if price := _own_price(config, upstream, model):

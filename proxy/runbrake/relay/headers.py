@@ -6,6 +6,8 @@ from multidict import CIMultiDict, CIMultiDictProxy
 
 TRAJECTORY = "X-Trajectory-Id"
 OUTCOME = "X-Runbrake-Outcome"
+ENDING = "X-Runbrake-Ending"
+CRITIQUE = "X-Runbrake-Critique"
 NOTICE = "X-Runbrake-Notice"
 TOOL_COST = "X-Tool-Cost"
 CREDENTIALS = ("authorization", "x-api-key", "x-goog-api-key", "api-key")

@@ -1,6 +1,5 @@
 """A tool behind plain HTTP. The body of its reply is never changed."""
 
-import asyncio
 from urllib.parse import parse_qsl, urlencode
 
 import aiohttp
@@ -27,7 +26,7 @@ async def relay(visit: Visit) -> None:
     refusal = await ticket.admit()
     if not refusal:
         try:
-            async with asyncio.timeout(seconds := ticket.seconds()):
+            async with visit.within(seconds := ticket.seconds()):
                 await _forward(visit, ticket)
         except TimeoutError:
             refusal = await ticket.cut_off(seconds or 0)
@@ -65,7 +64,14 @@ async def _forward(visit: Visit, ticket: Ticket) -> None:
         finally:
             bounced = upstream.asks_for_a_resend(response)
             text, rest = _read_result(start, response)
-            await ticket.settle(text, cost, cause=upstream.failure(response, ticket.call), media=rest, bounced=bounced)
+            await ticket.settle(
+                text,
+                cost,
+                cause=upstream.failure(response, ticket.call),
+                media=rest,
+                retry_after=upstream.excuse(response),
+                bounced=bounced,
+            )
         told = {headers.NOTICE: ticket.notice.encode("unicode_escape").decode()} if ticket.notice else {}
         await passthrough.pipe(visit, response, start, told)
 

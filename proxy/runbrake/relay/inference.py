@@ -10,6 +10,7 @@ from contextlib import asynccontextmanager
 
 from runbrake.config.schema import MODEL_KINDS
 from runbrake.core import endpoint
+from runbrake.core.failures import LIFT_SECONDS
 from runbrake.core.terms import Call, digest
 from runbrake.relay import headers
 from runbrake.relay.visit import Visit
@@ -48,6 +49,8 @@ async def join(visit: Visit, conversation: Conversation, lineage: Lineage, *, ta
     if not (visit.services.journal.health.failing and visit.services.allow_on_store_error):
         async with _index(visit) as store:
             found = await _find(visit, store, lineage, evidence, take, lineage.may_branch)
+            if take and not (found or evidence) and _bounds_retries(visit):
+                found = await store.take_note(f"failed:{lineage.request}")
             shelves = [] if found else lineage.pad_shelves()[::-1]
             for shelf, entries in zip(
                 shelves, await asyncio.gather(*(store.notes(s, MAX_NOTES) for s in shelves)), strict=True
@@ -81,6 +84,17 @@ async def _find(
             if found := await newest(f"taken:{key}" if may_branch else f"edited:{key}"):
                 return await newest(again) or found
     return await newest(again)
+
+
+def _bounds_retries(visit: Visit) -> bool:
+    return any(policy.limits.retries is not None for policy in visit.config.policies)
+
+
+async def offer_failure(visit: Visit, lineage: Lineage) -> None:
+    """An opening request continues nothing, so only its failure ties the next try to it."""
+    if _bounds_retries(visit) and not lineage.continues():
+        journal = visit.services.journal
+        await journal.note([(f"failed:{lineage.request}", visit.trajectory)], journal.clock() + LIFT_SECONDS)
 
 
 def _expiry(visit: Visit) -> float:

@@ -61,10 +61,10 @@ class _Exchange:
             return
         bounds = [seconds for _, ticket in self.waiting.values() if (seconds := ticket.seconds()) is not None]
         try:
-            async with asyncio.timeout(min(bounds, default=None)):
+            async with self.visit.within(min(bounds, default=None)):
                 await self._forward(dumps(passing) if self.own else None)
         except TimeoutError:
-            await self._cut_off(min(bounds))
+            await self._cut_off(min(bounds, default=0))
         except Fault as fault:
             for _, ticket in self.waiting.values():
                 await ticket.settle(cost=0 if isinstance(fault, upstream.Unreached) else None, cause=OUTAGE)
@@ -106,7 +106,7 @@ class _Exchange:
                 await ticket.settle(cause=OUTAGE, bounced=True)
         edited = await self._read(data)
         for _, ticket in () if response.ok else self.waiting.values():
-            await ticket.settle(cause=upstream.failure(response, ticket.call))
+            await ticket.settle(cause=upstream.failure(response, ticket.call), retry_after=upstream.excuse(response))
         if self.own and response.status < 300:
             headers["Content-Type"] = "application/json"
             visit.outlet.whole(200, headers, dumps(self.own + _messages(edited or _parse(data))))

@@ -3,19 +3,19 @@
 import asyncio
 import re
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
-from functools import cache
-from typing import TypeVar
+from functools import cache, partial
+from typing import Literal, TypeVar
 
 import aiohttp
 from msgspec.structs import replace
 
 from runbrake.config.policy import Policy
-from runbrake.core import ceilings, steps
+from runbrake.core import ceilings, shadow, steps
 from runbrake.core.ceilings import Ask, NeedsCount
 from runbrake.core.draft import Draft, Wait
-from runbrake.core.events import StepAdmitted, StepSettled, Stopped
+from runbrake.core.events import Purpose, StepAdmitted, StepSettled, Stopped
 from runbrake.core.faults import Cause, Fault
 from runbrake.core.terms import MAX_NAME, Usage, clean
 from runbrake.pricing.rates import Tariff
@@ -27,6 +27,10 @@ from runbrake.wire.documents import as_count, dumps, loads_object
 from runbrake.wire.prompt import BYTES_PER_TOKEN, Prompt
 
 T = TypeVar("T")
+Prepare = Callable[[Draft, Policy], Prompt]
+TakeIn = Callable[[Draft, Policy], None]
+"""Records what the request shows, once, whether or not it is admitted."""
+
 COUNT_SECONDS = 5
 COUNT_MARGIN = 1.02
 """Providers call their token count an estimate."""
@@ -53,9 +57,9 @@ class Meter:
         terms: Terms,
         *,
         reask: bool = False,
-        user_spoke: steps.UserMessage | None = None,
+        purpose: Purpose = "",
+        request: str = "",
     ) -> None:
-        self._user_spoke = user_spoke
         self.key = new_key()
         self.reply: Reply | None = None
         self.failed = False
@@ -66,7 +70,14 @@ class Meter:
         self._visit, self._wire, self._body, self._terms = visit, wire, body, terms
         lease = visit.config.trajectories.lease
         self._request = StepAdmitted(
-            self.key, clean(body.model[:MAX_NAME]), terms.is_step, reask, lease=lease, upstream=visit.target.name
+            self.key,
+            clean(body.model[:MAX_NAME]),
+            terms.is_step,
+            reask,
+            lease=lease,
+            upstream=visit.target.name,
+            purpose=purpose,
+            request=request,
         )
         self._tariffs: dict[str, Tariff | None] = {}
         self._admitted: steps.Admitted | None = None
@@ -79,12 +90,15 @@ class Meter:
 
     # Admission
 
-    async def open(self, prepare: Callable[[Draft, Policy], Prompt]) -> Stopped | None:
+    async def open(self, prepare: Prepare, take_in: TakeIn | None = None) -> Stopped | None:
         visit = self._visit
         await self._look_up_price(self._body.model)
 
         async def attempt(_can_wait: bool) -> object:
-            return await visit.decide(lambda draft: self._admit(draft, prepare), visit.counters())
+            nonlocal take_in
+            result = await visit.decide(partial(self._admit, prepare=prepare, take_in=take_in), visit.counters())
+            take_in = None
+            return result
 
         while isinstance(result := await visit.patiently(attempt, "steps"), NeedsCount):
             self._counted = await self._count()
@@ -99,29 +113,36 @@ class Meter:
     async def _look_up_price(self, model: str) -> None:
         self._tariffs[model] = await tariff_for(self._visit.config, self._visit.target.upstream, model)
 
-    def _admit(self, draft: Draft, prepare: Callable[[Draft, Policy], Prompt]) -> object:
+    def _admit(self, draft: Draft, prepare: Prepare, take_in: TakeIn | None) -> object:
         self._admitted = None
         policy = self.policy = self._visit.open(draft)
-        if self._user_spoke:
-            steps.note_user(draft, policy, self._user_spoke)
-        if draft.state.final_stop:
+        if take_in:
+            take_in(draft, policy)
+        if draft.state.final_stop and self._request.purpose != "wrap_up":
             return draft.state.final_stop
-        self._check_model(draft)
-        self._prompt = prepare(draft, policy)
-        result = steps.admit(draft, policy.limits, self._request, self._ask(draft))
+        shadow.observe(draft, policy, partial(self._decide, prepare=prepare, may_count=False))
+        result = self._decide(draft, policy, prepare)
         if isinstance(result, steps.Admitted):
             self._admitted, self._in_doubt = result, True
         return result
 
-    def _check_model(self, draft: Draft) -> None:
-        model, policy = self._body.model, self.policy
-        if not policy.allows_model(model, priced_as(self._visit.target.upstream, model)):
+    def _decide(self, draft: Draft, policy: Policy, prepare: Prepare, may_count: bool = True) -> object:
+        self._check_model(draft, policy)
+        self._prompt = prepare(draft, policy)
+        result = steps.admit(draft, policy, self._request, self._ask(draft, self._counted))
+        if isinstance(result, NeedsCount) and not may_count:
+            return steps.admit(draft, policy, self._request, self._ask(draft, self._estimate(draft.state.counts)))
+        return result
+
+    def _check_model(self, draft: Draft, policy: Policy) -> None:
+        model, is_the_operators = self._body.model, self._request.purpose == "critic"
+        if not is_the_operators and not policy.allows_model(model, priced_as(self._visit.target.upstream, model)):
             allowed = ", ".join(policy.models or ()) or "none"
             raise Fault(
                 Cause.MODEL_NOT_ALLOWED,
                 f"policy {policy.name!r} does not allow {self._request.model!r}, only: {allowed}",
             )
-        if self._tariffs[model] is None and (policy.limits.cost is not None or draft.levels):
+        if self._tariffs[model] is None and ceilings.caps_cost(policy.limits, draft):
             also = "" if self._visit.config.dollar else "; the built-in prices need `usd_rate`"
             raise Fault(
                 Cause.UNPRICED,
@@ -129,12 +150,12 @@ class Meter:
                 f"add it to `prices` or to the upstream's `models`, or set `unknown_model_price`{also}",
             )
 
-    def _ask(self, draft: Draft) -> Ask:
+    def _ask(self, draft: Draft, counted: int | None) -> Ask:
         terms, tariff, counts = self._terms, self._tariffs[self._body.model], draft.state.counts
         worst = cache(lambda tokens: tariff and tariff.rates(tokens, terms.tier).at_worst(terms.cache_seconds))
         return Ask(
             cost=lambda usage: rates.cost(usage) if (rates := worst(usage.input)) else 0,
-            input=lambda: self._prompt.bound(counts, terms) if self._counted is None else (self._counted, 0),
+            input=lambda: self._prompt.bound(counts, terms) if counted is None else (counted, 0),
             rough_input=self._prompt.rough,
             cap=terms.cap,
             max_output=tariff.max_output if tariff else None,
@@ -144,7 +165,6 @@ class Meter:
 
     async def _count(self) -> int:
         """The provider's own count of the input or, where there is none, a cautious estimate."""
-        counts = self._visit.state.counts
         visit = self._visit
         if self._terms.cap != 0 and (
             request := self._wire.count_request(self._body, self._prompt.changes, visit.target.raw_path.rstrip("/"))
@@ -155,6 +175,9 @@ class Meter:
                     answer = loads_object(await upstream.read_all(visit.target.name, reply)) or {}
                 if reply.ok and (count := as_count(answer.get("input_tokens") or answer.get("totalTokens"))):
                     return int(count * COUNT_MARGIN)
+        return self._estimate(visit.state.counts)
+
+    def _estimate(self, counts: Mapping[str, int]) -> int:
         return min(self._prompt.estimate(counts, self._terms), self._prompt.bound(counts, self._terms)[0])
 
     def _renew_later(self) -> None:
@@ -191,7 +214,7 @@ class Meter:
             self.failed = self.broke = True
             raise
         self.broke = response.status >= 400
-        self._retry_after = upstream.retry_after(response) if response.status == 429 else None
+        self._retry_after = upstream.excuse(response)
         if response.status >= 300:
             self.unbilled()
         return response
@@ -229,13 +252,20 @@ class Meter:
             model=admitted.model,
             budgets=admitted.budgets,
             marks=marks,
-            upstream="failed" if self.broke else "answered" if reply and reply.ended else "",
+            upstream=self.ending,
             retry_after=self._retry_after,
         )
         ceilings.charge(draft, self.policy.limits, settled)
         if reply and reply.cut and allowance.set_by:
             return ceilings.cut_short(self.policy.limits, draft, allowance.set_by, cost)
         return None
+
+    @property
+    def ending(self) -> Literal["", "answered", "failed", "left"]:
+        if self.broke or (self.reply and self.reply.ended):
+            return "failed" if self.broke else "answered"
+        has_output = self.reply and self._wire.has_output(self.reply.turn)
+        return "left" if self._sent_at and self._request.request and not has_output else ""
 
     def _tariff(self, model: str) -> Tariff | None:
         return self._tariffs.get(model) or self._tariffs[self._body.model]

@@ -1,180 +1,148 @@
-"""A model request: admit, ask, judge the reply's calls, and ask again while every one of them is refused."""
+"""A model request: admit, ask, judge the reply, and ask again while it is refused. After a stop, perhaps wrap up."""
 
 import asyncio
+from contextlib import suppress
 from functools import partial
 
-import aiohttp
-
-from runbrake.config.policy import Policy
-from runbrake.core import calls, limits
+from runbrake.core import calls, critique, limits, shadow, wrap_up
 from runbrake.core.draft import Draft, Wait
-from runbrake.core.events import Stopped
-from runbrake.core.faults import Cause, Fault
-from runbrake.relay import clients, inference, problems, upstream
-from runbrake.relay.meter import Meter
-from runbrake.relay.replies import Buffered, Replies, Streamed, Whole, pass_on_error
+from runbrake.core.events import Critiqued, Stopped
+from runbrake.core.faults import Fault
+from runbrake.core.terms import Outcome
+from runbrake.relay import clients, critic, headers, inference, problems, upstream
+from runbrake.relay.asking import Asking, Stop
+from runbrake.relay.replies import pass_on_error
 from runbrake.relay.visit import Visit
-from runbrake.wire import history, reading
+from runbrake.wire import history
 from runbrake.wire.base import Body, Format, Reply, Terms
 from runbrake.wire.conversation import Conversation
-from runbrake.wire.dialogue import Dialogue
-from runbrake.wire.prompt import Prompt
-from runbrake.wire.text_actions import Actions
-
-REASK_PAUSES = (0.5, 2.0)
-"""Seconds before each new try of a re-ask that failed. The agent's client retries its own requests."""
-MAX_REASK_PAUSE = 10
-_WORTH_RETRYING = (408, 409, 429, 500, 502, 503, 504, 529)
-
-
-class _Stop(Exception):
-    def __init__(self, stopped: Stopped) -> None:
-        self.stopped = stopped
+from runbrake.wire.dialogue import Dialogue, Judged
 
 
 class ModelExchange:
-    meter: Meter
-
     def __init__(self, visit: Visit, wire: Format, body: Body, terms: Terms) -> None:
         self.visit = visit
-        self.wire = wire
-        self.body = body
         self.terms = terms._replace(is_step=False) if clients.is_aside(visit.request.headers) else terms
-        self.conversation = Conversation(wire, body)
-        self.lineage = inference.lineage_of(visit, self.conversation)
-        identity, agent = self.conversation.identity(), clients.sub_agent(visit.request.headers)
-        source = calls.Source("", visit.quote, request=identity, agent=agent, recalls=not self.lineage)
-        self.dialogue = Dialogue(self.conversation, source, visit.redact, self.terms.is_step)
-        self.withheld = self.dialogue.withheld
-        # Only the main agent's steps start a turn.
-        self.user_spoke = (
-            reading.user_message(self.conversation, identity) if self.terms.is_step and not agent else None
-        )
-        self.replies: Replies | None = None
-
-    @property
-    def actions(self) -> Actions | None:
-        return self.dialogue.actions(self.policy)
-
-    @property
-    def policy(self) -> Policy:
-        return self.meter.policy
+        conversation = Conversation(wire, body)
+        self.lineage = inference.lineage_of(visit, conversation)
+        agent = clients.sub_agent(visit.request.headers)
+        source = calls.Source("", visit.quote, request=conversation.identity(), agent=agent, recalls=not self.lineage)
+        self.dialogue = Dialogue(conversation, source, visit.redact, self.terms.is_step)
+        self.asking = Asking(visit, self.dialogue, self.terms)
 
     async def run(self) -> None:
-        visit = self.visit
+        visit, asking, dialogue = self.visit, self.asking, self.dialogue
         if self.lineage:
-            await inference.join(visit, self.conversation, self.lineage, take=self.terms.is_step)
+            await inference.join(visit, dialogue.conversation, self.lineage, take=self.terms.is_step)
         try:
-            await self._admit()
-            async with asyncio.timeout(visit.time_left(self.policy)):
+            await asking.admit(partial(dialogue.take_in, currency=visit.config.currency))
+            async with visit.within(visit.time_left(asking.policy)):
                 await self._converse()
             return
         except upstream.Refused as refused:
             await pass_on_error(visit, refused)
             return
-        except _Stop as stop:
+        except Stop as stop:
             stopped = stop.stopped
+            if dialogue.is_main and wrap_up.is_due(asking.policy, visit.state) and await self._wrap_up(stopped):
+                return
         except TimeoutError:
-            await self.meter.close()
-            stopped = await visit.stop_for_time(visit.policy(visit.state))
+            await asking.meter.close()
+            stopped = await visit.stop_for_a_cut(visit.policy(visit.state))
         finally:
-            await self.meter.close()
-        await problems.tell_model_client(
-            visit.outlet, self.wire, problems.of_stop(visit.trajectory, visit.state, stopped)
-        )
+            await asking.meter.close()
+            if self.lineage and (
+                asking.meter.ending in ("failed", "left") or visit.state.outcome is Outcome.RETRY_LIMIT
+            ):
+                await asyncio.shield(visit.services.finish_later(inference.offer_failure(visit, self.lineage)))
+        problem = problems.of_stop(visit.trajectory, visit.state, stopped)
+        await problems.tell_model_client(visit.outlet, dialogue.wire, problem)
 
     async def _converse(self) -> None:
-        while reply := await self._ask():
-            assert self.replies is not None
-            judged = await self._settle_and_judge(reply)
+        while reply := await self.asking.ask():
+            judged, marks = await self._settle_and_judge(reply)
             if not judged.all_refused:
-                await self._offer(judged, self.replies.shown)
-                await self.replies.deliver(judged.observations)
+                await self._deliver(judged, marks)
                 return
-            self.withheld.append(judged)
-            await self._admit()
-            await self.replies.withhold(reply)
+            self.dialogue.withheld.append(judged)
+            await self.asking.admit()
 
-    async def _offer(self, last: history.Round, shown: history.Shown) -> None:
+    async def _deliver(self, last: history.Round, marks: dict[str, str]) -> None:
+        dialogue, replies = self.dialogue, self.asking.replies
         if self.lineage or last.verdicts:
-            seen = history.as_delivered(self.wire, self.withheld, last, shown)
-            granted = self.actions.calls(seen.text) if self.actions and last.as_text else seen.calls
+            seen = history.as_delivered(dialogue.wire, dialogue.withheld, last, replies.shown)
+            actions = dialogue.actions(self.asking.policy)
+            granted = actions.calls(seen.text) if actions and last.as_text else seen.calls
             await inference.offer(self.visit, self.lineage, seen, granted, edited=seen.id in self.visit.state.chains)
+        await replies.mark(marks)
+        await replies.deliver(last.observations)
 
-    async def _admit(self) -> None:
-        self.meter = Meter(
-            self.visit, self.wire, self.body, self.terms, reask=bool(self.withheld), user_spoke=self.user_spoke
-        )
-        if stopped := await self.meter.open(self._prepare):
-            raise _Stop(stopped)
-
-    def _prepare(self, draft: Draft, policy: Policy) -> Prompt:
-        if self.visit.state.policy is None:  # this request's first decision: not a re-ask, nor a try after a wait
-            self.dialogue.take_in(draft, policy, self.visit.config.currency)
-        return self.dialogue.prompt(draft, policy)
-
-    async def _ask(self) -> Reply | None:
-        """None if the upstream sent something other than a reply, which the agent has been given."""
-        name = self.visit.target.name
-        async with await self._send() as response:
-            if response.status >= 300:
-                raise upstream.Refused(response, await upstream.read_all(name, response))
-            streamed, start = upstream.is_event_stream(response), b""
-            if self.body.stream and not streamed:  # clients read a stream whatever its label says
-                start = await upstream.read_some(name, response)
-                streamed = not start.lstrip().startswith(b"{")
-            if self.replies is None:
-                stream = Buffered if self.actions and calls.guards_tools(self.policy) else Streamed
-                self.replies = (
-                    stream(self.visit, self.wire, self.body, partial(self.dialogue.must_hold, self.policy))
-                    if streamed
-                    else Whole(self.visit, self.wire)
-                )
-            elif streamed != isinstance(self.replies, Streamed):
-                raise Fault(Cause.UPSTREAM_FAILED, "the upstream streamed one reply to this request and not another")
-            try:
-                return await self.replies.read(response, start, self.meter)
-            except Fault:
-                self.meter.broke = True
-                raise
-
-    async def _send(self) -> aiohttp.ClientResponse:
-        for pause in REASK_PAUSES if self.withheld else ():
-            try:
-                response = await self.meter.send()
-            except Fault:
-                asked = 0.0
-            else:
-                if response.status not in _WORTH_RETRYING:
-                    return response
-                response.close()
-                asked = upstream.retry_after(response) or 0
-            await self.meter.close()
-            await asyncio.sleep(min(max(pause, asked), MAX_REASK_PAUSE))
-            await self._admit()
-        return await self.meter.send()
-
-    async def _settle_and_judge(self, reply: Reply) -> history.Round:
-        visit, said = self.visit, self.dialogue.read(self.policy, reply)
+    async def _settle_and_judge(self, reply: Reply) -> tuple[history.Round, dict[str, str]]:
+        visit, dialogue, meter, policy = self.visit, self.dialogue, self.asking.meter, self.asking.policy
+        said = dialogue.read(policy, reply)
         said = said if self.terms.can_cap else said._replace(calls=())  # a compaction returns calls of the past
         counters = visit.counters() if said.calls else None
+        answer = critique.draft_in(policy.watched or policy, said) if dialogue.is_main else None
+        is_gated, review = answer is not None and not policy.watched, None
 
-        def judge(draft: Draft, can_wait: bool = True) -> history.Round | Stopped | Wait:
-            assert self.replies is not None
-            return self.dialogue.judge(draft, self.policy, reply, said, self.meter.key, self.replies.shown, can_wait)
+        def judge(draft: Draft, can_wait: bool = True) -> Judged | Stopped | Wait:
+            return dialogue.judge(draft, policy, reply, said, meter.key, self.asking.replies.shown, can_wait, review)
 
-        def with_the_settlement(draft: Draft, cut: Stopped | None) -> history.Round | Stopped | Wait:
+        def with_the_settlement(draft: Draft, cut: Stopped | None) -> Judged | Stopped | Wait:
             if cut:
                 return limits.stop(draft, cut)
             # A shared budget shows this step's hold until its settlement is posted, so calls are judged after that.
-            return Wait() if counters else judge(draft)
+            return Wait() if counters or is_gated else judge(draft)
 
-        judged = await self.meter.settle_with(with_the_settlement)
+        judged = await meter.settle_with(with_the_settlement)
         if isinstance(judged, Wait):
+            review = await critic.review(visit, policy, dialogue, answer or "") if is_gated else None
             judged = await visit.patiently(
                 lambda can_wait: visit.record(partial(judge, can_wait=can_wait), counters), "calls"
             )
         if isinstance(judged, Stopped):
-            raise _Stop(judged)
-        assert isinstance(judged, history.Round)
-        return judged
+            raise Stop(judged)
+        assert isinstance(judged, Judged)
+        if answer is not None and not is_gated and not visit.state.shadow_stop:
+            visit.services.finish_later(self._review_in_shadow(answer))
+        marks = {headers.CRITIQUE: str(review.verdict)} if review else {}
+        if judged.ending:
+            marks[headers.OUTCOME if judged.ending is Outcome.CRITIQUE_FAILED else headers.ENDING] = judged.ending
+        return judged.round, marks
+
+    async def _review_in_shadow(self, answer: str) -> None:
+        """The answer is on its way already."""
+        visit, policy = self.visit, self.asking.policy
+        review = await critic.review(visit, policy.watched or policy, self.dialogue, answer)
+
+        def note(draft: Draft) -> None:
+            shadow.observe(
+                draft,
+                policy,
+                lambda trial, rules: rules.critique and critique.decide(trial, rules, review, visit.quote),
+            )
+            draft.add(Critiqued(review.verdict, critique.stored_reasons(review, visit.quote)))
+
+        await visit.record(note)
+
+    async def _wrap_up(self, stopped: Stopped) -> bool:
+        """Whether the agent has had its response. If anything goes wrong, it gets the stop."""
+        visit, dialogue, asking = self.visit, self.dialogue, self.asking
+        was_judged = len(dialogue.withheld) > asking.rounds
+        dialogue.start_wrap_up(stopped, None if was_judged else asking.pending)
+        visit.outlet.marks[headers.OUTCOME] = stopped.outcome
+        with suppress(Stop, Fault, upstream.Refused, TimeoutError):
+            try:
+                await asking.admit()
+            except Stop:
+                await asking.admit(dialogue.shorten)
+            async with visit.within(wrap_up.SECONDS):
+                if not (reply := await asking.ask()):
+                    return visit.outlet.begun
+                last = await asking.meter.settle_with(
+                    lambda draft, _: dialogue.finish_wrap_up(draft, asking.policy, reply, asking.replies.shown)
+                )
+                if last:
+                    await self._deliver(last, visit.outlet.marks)
+                    return True
+        return False

@@ -18,6 +18,8 @@ class Outlet:
         self.trajectory = trajectory
         self.response: web.StreamResponse | None = None
         self._request = request
+        self.marks: dict[str, str] = {}
+        """Headers for whichever response is sent."""
         self.begun = False
         self.error_event: Callable[[Json], bytes] | None = None
         """Set if the response is a model's stream, read event by event, so that an error can join it."""
@@ -35,8 +37,14 @@ class Outlet:
         self.response = web.StreamResponse(status=status, headers=self._with_id(headers))
         self.response.content_length = length
 
+    def add_headers(self, headers: Mapping[str, str]) -> None:
+        assert self.response is not None
+        self.response.headers.update(headers)
+
     def _with_id(self, headers: Mapping[str, str]) -> CIMultiDict[str]:
-        return CIMultiDict([*headers.items(), (names.TRAJECTORY, self.trajectory)])
+        found = CIMultiDict(headers)
+        found.update(self.marks | {names.TRAJECTORY: self.trajectory})
+        return found
 
     async def begin(self) -> None:
         assert self.response is not None

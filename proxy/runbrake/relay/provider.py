@@ -1,13 +1,12 @@
 """Sorts a request to a model provider: a step, another metered call, free, or beyond metering."""
 
-import asyncio
 import re
 from functools import partial
 from urllib.parse import unquote
 
 from runbrake.config.policy import Policy, by_name
 from runbrake.config.schema import route_fits
-from runbrake.core import calls, limits
+from runbrake.core import calls, ceilings, limits, shadow
 from runbrake.core.draft import Draft
 from runbrake.core.events import Stopped
 from runbrake.core.faults import Cause, Fault
@@ -93,13 +92,13 @@ async def _embed(visit: Visit, wire: Format, body: Body) -> None:
     try:
         stopped = await meter.open(lambda _draft, _policy: Prompt(body, [body.fields.get("input", b"")], {}))
         if not stopped:
-            async with asyncio.timeout(visit.time_left(meter.policy)), await meter.send() as response:
+            async with visit.within(visit.time_left(meter.policy)), await meter.send() as response:
                 data = await upstream.read_all(visit.target.name, response)
             data = data if response.ok else visit.without_own_keys(data)
             meter.reply = Reply({}, read_usage(loads_object(data) or {}))
             visit.outlet.whole(response.status, visit.reply_headers(response, inflated=True), data)
     except TimeoutError:
-        stopped = await visit.stop_for_time(meter.policy)
+        stopped = await visit.stop_for_a_cut(meter.policy)
     finally:
         await meter.close()
     await _tell(visit, wire, stopped)
@@ -110,8 +109,13 @@ async def _unmetered(visit: Visit, wire: Format, what: str) -> None:
 
     def admit(draft: Draft) -> Stopped | None:
         policy = visit.policy(draft.state)
+        if draft.state.policy:
+            shadow.observe(draft, policy, decide)
+        return decide(draft, policy)
+
+    def decide(draft: Draft, policy: Policy) -> Stopped | None:
         allowed = any(route_fits(route, method, target.path) for route in target.upstream.unmetered)
-        if not allowed and (draft.levels or _would_evade(policy, target.path)):
+        if not allowed and (ceilings.caps_cost(policy.limits, draft) or _would_evade(policy, target.path)):
             remedy = "To let it pass uncounted, list the route under this upstream's `unmetered`"
             problem = f"runbrake cannot meter {what}, so a limit or a budget would not hold"
             raise Fault(Cause.UNENFORCEABLE, f"{problem}. {remedy}")
@@ -125,13 +129,8 @@ async def _unmetered(visit: Visit, wire: Format, what: str) -> None:
 
 
 def _would_evade(policy: Policy, path: str) -> bool:
-    if _OTHER_MODEL_CALLS.fullmatch(path):
-        return (
-            bool(policy.limits.model_fields_set - {"refusals"})
-            or calls.guards_tools(policy)
-            or policy.models is not None
-        )
-    return policy.limits.cost is not None
+    has_rules = policy.limits.model_fields_set - {"refusals"} or calls.guards_tools(policy) or policy.models is not None
+    return bool(has_rules and _OTHER_MODEL_CALLS.fullmatch(path))
 
 
 async def _tell(visit: Visit, wire: Format, stopped: Stopped | None) -> None:

@@ -1,12 +1,12 @@
 """Reads a model's replies and gives the agent one response: whole, or streamed."""
 
-from collections.abc import Collection
-from functools import partial
+from collections.abc import Collection, Mapping
 from typing import TypeAlias
 
 import aiohttp
 
 from runbrake.core.faults import Cause, Fault
+from runbrake.relay import headers as names
 from runbrake.relay import upstream
 from runbrake.relay.meter import Meter
 from runbrake.relay.visit import Visit
@@ -56,6 +56,10 @@ class Whole:
     async def withhold(self, reply: Reply) -> None:
         self._earlier.append(reply)
 
+    async def mark(self, headers: Mapping[str, str]) -> None:
+        self._head[1].update(headers)
+        self._visit.outlet.add_headers(headers)
+
     async def deliver(self, refused: Collection[int]) -> None:
         if refused or self._earlier:
             self._visit.outlet.whole(
@@ -64,20 +68,22 @@ class Whole:
 
 
 class Streamed:
-    """Text flows at once, and a re-ask continues the same stream."""
+    """Text flows at once, unless all is held, and a re-ask continues the same stream."""
 
-    shown: Shown = "all"
-
-    def __init__(self, visit: Visit, wire: Format, body: Body, holds: Holds) -> None:
+    def __init__(self, visit: Visit, wire: Format, body: Body, holds: Holds, holds_all: bool) -> None:
+        self.shown: Shown = "nothing" if holds_all else "all"
         self._visit = visit
         self._wire = wire
         self._splicer = wire.splicer(body, holds)
+        self._splicer.holds_all = holds_all
         visit.outlet.error_event = self._splicer.error_event
 
     async def read(self, response: aiohttp.ClientResponse, start: bytes, meter: Meter) -> Reply | None:
         visit, splicer, parser = self._visit, self._splicer, sse.Parser()
-        if not splicer.round and not visit.outlet.begun:
+        if not visit.outlet.begun:
             visit.outlet.stream(response.status, visit.reply_headers(response, inflated=True))
+        if splicer.holds_all:
+            visit.outlet.keep_alive(splicer.keep_alive, lambda: True)
         broke_off = Fault(Cause.UPSTREAM_FAILED, f"upstream {visit.target.name!r} ended its stream early")
         try:
             async for chunk in upstream.chunks(visit.target.name, response, upstream.MAX_REPLY_BYTES, start):
@@ -93,9 +99,7 @@ class Streamed:
         if reply.ended and not splicer.upstream_error:
             return reply
         meter.broke = True
-        meter.failed = not (
-            self._wire.text(reply.turn) or self._wire.calls_in(reply.turn) or self._wire.has_thinking(reply.turn)
-        )
+        meter.failed = not self._wire.has_output(reply.turn)
         if not splicer.upstream_error:
             raise broke_off
         if meter.failed and not reply.usage:
@@ -113,39 +117,22 @@ class Streamed:
         if splicer.holding:
             outlet.keep_alive(splicer.keep_alive, lambda: splicer.holding or splicer.round > 0)
 
+    async def mark(self, headers: Mapping[str, str]) -> None:
+        """Once the stream has begun, a comment carries what the agent must not miss."""
+        outlet = self._visit.outlet
+        if not outlet.begun:
+            outlet.add_headers(headers)
+            return
+        for name in (names.OUTCOME, names.CRITIQUE):
+            if headers.get(name, "pass") != "pass":
+                await outlet.write(self._splicer.remark(f"{name}: {headers[name]}"))
+
     async def withhold(self, reply: Reply) -> None:
         await self._visit.outlet.write(self._splicer.withhold(reply.usage.output if reply.usage else 0))
 
     async def deliver(self, refused: Collection[int]) -> None:
         self._visit.outlet.stop_keep_alive()
         await self._visit.outlet.write(self._splicer.deliver(refused))
-
-
-class Buffered(Streamed):
-    """For actions in text. Any of the text may be a call, so all of a stream is held, and a refused one is dropped."""
-
-    shown: Shown = "nothing"
-
-    def __init__(self, visit: Visit, wire: Format, body: Body, holds: Holds) -> None:
-        super().__init__(visit, wire, body, holds)
-        self._new_splicer = partial(wire.splicer, body, holds)
-        self._held: list[bytes] = []
-        unstarted = self._new_splicer()
-        self._beat, visit.outlet.error_event = unstarted.keep_alive, unstarted.error_event
-
-    async def _feed(self, events: list[sse.Event]) -> None:
-        splicer = self._splicer
-        self._visit.outlet.keep_alive(self._beat, lambda: True)
-        self._held.append(self._pass(events))
-        if splicer.upstream_error:
-            await self._visit.outlet.write(b"".join(self._held))
-
-    async def withhold(self, reply: Reply) -> None:
-        self._splicer, self._held = self._new_splicer(), []
-
-    async def deliver(self, refused: Collection[int]) -> None:
-        await self._visit.outlet.write(b"".join(self._held))
-        await super().deliver(refused)
 
 
 def _is_whole(last: sse.Event) -> bool:

@@ -3,13 +3,14 @@
 import asyncio
 from collections.abc import Mapping
 from decimal import ROUND_CEILING, Decimal
+from functools import partial
 from types import MappingProxyType
 from typing import NamedTuple
 
 from runbrake import log, money
 from runbrake.config.policy import Policy
 from runbrake.config.values import MAX_AMOUNT, read_number
-from runbrake.core import calls, endpoint, sketches, steps, wording
+from runbrake.core import calls, endpoint, shadow, sketches, steps, wording
 from runbrake.core.draft import Draft, Wait
 from runbrake.core.events import OUTAGE, Cleaning, Stopped
 from runbrake.core.terms import Call, Code
@@ -57,7 +58,9 @@ class Ticket:
                 recalls=visit.identified,
                 sketch=lambda _: sketches.of_call(self._in_full),
             )
-            verdict = endpoint.admit(draft, self.policy, self.call, source, self._resumes)
+            decide = partial(endpoint.admit, call=self.call, source=source, resumes=self._resumes)
+            shadow.observe(draft, self.policy, decide)
+            verdict = decide(draft, self.policy)
             granted = verdict.grant if isinstance(verdict, calls.Verdict) else ""
             tried[:] = [(granted, not granted.startswith(key))] if granted else []
             return verdict
@@ -90,9 +93,8 @@ class Ticket:
 
     async def cut_off(self, seconds: float) -> Refusal:
         await self.settle(cause=OUTAGE)
-        left = self._visit.time_left(self.policy)
-        if left is not None and left < 0.01:  # a timer may fire a moment early
-            return self._stopped(await self._visit.stop_for_time(self.policy))
+        if stopped := await self._visit.why_cut(self.policy):
+            return self._stopped(stopped)
         return Refusal(Code.TOOL_FAILED, wording.timed_out(self.call.tool, seconds))
 
     def cleaning(self, failed: bool) -> Cleaning | None:
@@ -109,6 +111,7 @@ class Ticket:
         *,
         cause: str = "",
         media: str = "",
+        retry_after: float | None = None,
         paused: bool = False,
         bounced: bool = False,
     ) -> None:
@@ -116,10 +119,14 @@ class Ticket:
         grant, self._grant = self._grant, ""
         if grant:
             # An inferred join may be to another user's run, which must never be told this result.
-            kept = self._visit.quote(text or "") if self._visit.identified else ""
+            kept = (
+                self._visit.quote(cleaning.as_read(self.policy, self.call.tool, text or ""))
+                if self._visit.identified
+                else ""
+            )
             sketch = None if text is None else reading.sketch(self._in_full, text, bool(cause), media)
             result = endpoint.Result(
-                kept, self._read_cost(cost), bool(cause) or text is None, paused, bounced, sketch, cause
+                kept, self._read_cost(cost), bool(cause) or text is None, paused, bounced, sketch, cause, retry_after
             )
             work = self._visit.record(lambda draft: endpoint.settle(draft, self.policy, self.call, grant, result))
             await asyncio.shield(self._visit.services.finish_later(work))

@@ -169,6 +169,11 @@ def retry_after(response: aiohttp.ClientResponse) -> float | None:
         return None
 
 
+def excuse(response: aiohttp.ClientResponse) -> float | None:
+    """The wait after which a failure is none."""
+    return retry_after(response) if response.status == 429 else None
+
+
 def failure(response: aiohttp.ClientResponse, call: Call) -> str:
     """Why a tool's reply is a failure, if it is. A client error says nothing of the tool's other calls."""
     if response.status >= 500 or response.status in (408, 429):

@@ -4,12 +4,13 @@ import asyncio
 import secrets
 import time
 from collections.abc import Awaitable, Callable, Coroutine
+from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 import aiohttp
 from aiohttp import web
-from multidict import CIMultiDict
+from multidict import CIMultiDict, CIMultiDictProxy
 
 from runbrake import log
 from runbrake.config.policy import Policy
@@ -20,8 +21,9 @@ from runbrake.core.draft import Draft
 from runbrake.core.events import Opened, Stopped
 from runbrake.core.faults import Cause, Fault
 from runbrake.core.state import State
-from runbrake.core.terms import excerpt
+from runbrake.core.terms import Outcome, excerpt
 from runbrake.relay import headers
+from runbrake.relay.in_flight import InFlight
 from runbrake.relay.outlet import Outlet
 from runbrake.relay.target import Target
 from runbrake.relay.upstream import Client
@@ -45,6 +47,7 @@ class Services:
     client: Client
     on_unidentified: Callable[[bool], None]
     allow_on_store_error: bool
+    in_flight: InFlight
     chores: set[asyncio.Task[Any]] = field(default_factory=set)
     waiting: Waiting = field(default_factory=Waiting)
 
@@ -73,6 +76,8 @@ class Visit:
     """As it came, so perhaps compressed."""
     state: State = field(default_factory=State)
     """The trajectory after this request's latest decision."""
+    own_request: CIMultiDictProxy[str] | None = None
+    """The headers to send, for a request of runbrake's own."""
 
     @property
     def trajectory(self) -> str:
@@ -110,7 +115,7 @@ class Visit:
         policy = self.config.policy_named(state.policy)
         if not (policy := policy or self.config.policy_for(self.services.labels, self.request.headers)):
             raise Fault(Cause.NO_POLICY, "no policy matches this request's headers and the sidecar's labels")
-        return policy
+        return policy.acting
 
     def open(self, draft: Draft) -> Policy:
         policy = self.policy(draft.state)
@@ -139,6 +144,7 @@ class Visit:
 
     async def _decide(self, decision: Callable[[Draft], T], counters: Counters | None, insist: str) -> T:
         def noting_the_state(draft: Draft) -> tuple[T, State]:
+            draft.revision = self.config.revision
             return decision(draft), draft.state
 
         result, self.state = await self.services.journal.decide(self.trajectory, noting_the_state, counters, insist)
@@ -150,10 +156,24 @@ class Visit:
     def time_left(self, policy: Policy) -> float | None:
         return limits.time_left(policy.limits, self.state, time.time())
 
-    async def stop_for_time(self, policy: Policy) -> Stopped:
-        return await self.record(
-            lambda draft: limits.stop(draft, limits.out_of_time(policy.limits, draft.state, draft.now))
-        )
+    def within(self, seconds: float | None) -> AbstractAsyncContextManager[None]:
+        return self.services.in_flight.within(self.trajectory, seconds)
+
+    async def why_cut(self, policy: Policy) -> Stopped | None:
+        """For a call that `within` has cut. None if its own timeout did."""
+
+        def find(draft: Draft) -> Stopped | None:
+            left = limits.time_left(policy.limits, draft.state, draft.now)
+            if left is not None and left < 0.01:  # a timer may fire a moment early
+                return limits.stop(draft, limits.out_of_time(policy.limits, draft.state, draft.now))
+            return draft.state.stop if draft.state.outcome is Outcome.KILLED else None
+
+        return await self.record(find)
+
+    async def stop_for_a_cut(self, policy: Policy) -> Stopped:
+        if stopped := await self.why_cut(policy):
+            return stopped
+        raise Fault(Cause.UPSTREAM_TIMEOUT, "the call was cut, and its trajectory has since started afresh")
 
     def quote(self, text: str) -> str:
         """What may be stored of text from outside."""
@@ -184,7 +204,7 @@ class Visit:
         replaces_key = any(name.lower() in headers.CREDENTIALS for name in own)
         dropped = [self.config.trajectories.header.lower(), *map(str.lower, own)]
         dropped += (*(headers.CREDENTIALS if replaces_key else ()), *(() if body is None else headers.OF_THE_BODY))
-        outgoing = headers.crossing(self.request.headers, dropped)
+        outgoing = headers.crossing(self.own_request or self.request.headers, dropped)
         outgoing.update(own)
         unwanted = {"key"} if replaces_key and target.upstream.kind == "gemini" else set()
         url = target.url_for(path, without=unwanted | ({"alt"} if path else set()))

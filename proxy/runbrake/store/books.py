@@ -17,6 +17,7 @@ MAX_LISTED = 10_000
 MAX_NAMES_A_DAY = 1000
 """Of models and tools that one process adds to the ledger. Callers and models choose them."""
 SHORTEST_MEMORY = 3600
+_NO_LIMIT = 2**62
 
 
 class Books:
@@ -37,8 +38,9 @@ class Books:
     async def reserve(self, trajectory: str, draft: Draft) -> bool:
         """All of the draft's holds, or none."""
         check_at = draft.now + self._config.trajectories.lease
+        counters = [each._replace(limit=_NO_LIMIT) if each.shadow else each for each in draft.levels]
         for key, amount in draft.holds.items():
-            if not await self._store.reserve(Hold(key, trajectory, amount, list(draft.levels), check_at)):
+            if not await self._store.reserve(Hold(key, trajectory, amount, counters, check_at)):
                 await self.release(draft)
                 return False
         return True

@@ -22,7 +22,7 @@ _decode = msgspec.json.Decoder(Record).decode
 
 
 def seal(draft: Draft) -> Stored:
-    return Stored(secrets.token_hex(8), _encode(Record(FORMAT, draft.now, draft.events)))
+    return Stored(secrets.token_hex(8), _encode(Record(FORMAT, draft.now, draft.events, draft.revision)))
 
 
 def unseal(stored: Stored) -> Record:

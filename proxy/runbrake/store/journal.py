@@ -28,6 +28,8 @@ Counters = Callable[[State, float], Sequence[Counter]]
 """The shared budgets that apply to a request."""
 
 QUEUE_SECONDS = 30
+MAX_KILLS = 200
+_KILLS = "kills"
 MAX_BACKLOG = 50_000
 """Records that wait for the store. Past it, only calls that were already admitted add more."""
 
@@ -190,6 +192,14 @@ class Journal:
                     return await self.store.note(entries, expires)
         self._notes.append((entries, expires))
         return None
+
+    async def tell_of_kill(self, trajectory: str) -> None:
+        await self.note([(_KILLS, f"{self.clock()} {trajectory}")], self.clock() + idle.LONGEST_CALL)
+
+    async def kills(self) -> dict[str, str]:
+        """The latest trajectories that were killed, each under a key that is new for each time."""
+        async with self.health.watch():
+            return {entry: entry.partition(" ")[2] for entry in await self.store.notes(_KILLS, MAX_KILLS)}
 
     async def store_notes(self) -> None:
         while self._notes:

@@ -145,9 +145,9 @@ class RedisStore(Store):
         stored = {
             "trajectory": hold.trajectory,
             "amount": str(hold.amount),
-            "counters": [key for key, _ in hold.counters],
-            "limits": [str(limit) for _, limit in hold.counters],
-            "expiries": [str(counter_expiry(key)) for key, _ in hold.counters],
+            "counters": [counter.key for counter in hold.counters],
+            "limits": [str(counter.limit) for counter in hold.counters],
+            "expiries": [str(counter_expiry(counter.key)) for counter in hold.counters],
         }
         return bool(await self._script(scripts.RESERVE, self._book_keys, hold.key, json.dumps(stored), hold.check_at))
 

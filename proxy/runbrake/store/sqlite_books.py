@@ -51,7 +51,7 @@ class SqliteBooks:
     def reserve(self, hold: Hold) -> bool:
         if self._run("SELECT 1 FROM holds WHERE tenant = ? AND key = ?", hold.key).fetchone():
             return True
-        if any(sum(self.level(key)) + hold.amount > limit for key, limit in hold.counters):
+        if any(sum(self.level(each.key)) + hold.amount > each.limit for each in hold.counters):
             return False
         keys = [counter.key for counter in hold.counters]
         row = hold.key, hold.trajectory, hold.amount, json.dumps(keys), hold.check_at

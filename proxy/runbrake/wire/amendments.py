@@ -10,7 +10,9 @@ from msgspec.structs import replace
 from runbrake.config.policy import Policy
 from runbrake.core.calls import call_key
 from runbrake.core.draft import Draft
-from runbrake.core.events import Amended
+from runbrake.core.events import Amended, Cleaning
+from runbrake.core.state import State
+from runbrake.core.terms import digest
 from runbrake.wire import cleaning
 from runbrake.wire.base import Format
 from runbrake.wire.conversation import Conversation
@@ -18,40 +20,62 @@ from runbrake.wire.documents import Json
 from runbrake.wire.reading import Answer
 
 
-def record(draft: Draft, policy: Policy, conversation: Conversation, answers: Sequence[Answer], notice: str) -> None:
-    new: dict[int, Amended] = {}
+def _name(conversation: Conversation, at: int, for_a_notice: bool) -> str:
+    """A message is known with the turn that it answers. A notice also belongs to one conversation of the trajectory."""
+    turn = next((each for each in reversed(range(at)) if conversation.role(each) == "assistant"), None)
+    asked = [] if turn is None else [call.fingerprint for call in conversation.own_calls(turn)]
+    said = "" if turn is None or asked else "".join(conversation.text(turn).split())
+    prompt = conversation.prompt() if for_a_notice else None
+    within = "" if prompt is None else conversation.message_digest(prompt)
+    return digest(conversation.message_digest(at), said, within, *asked)
 
-    def at(position: int) -> Amended:
-        return new.get(position) or Amended(conversation.message_digest(position), position)
 
+def rules_for(state: State, policy: Policy, answer: Answer) -> Cleaning | None:
+    tool = answer.call.tool or (state.called.get(call_key(answer.call.id), "") if answer.call.id else "")
+    return cleaning.rules_for(policy, tool, answer.failed) if tool else None
+
+
+def clean(draft: Draft, policy: Policy, conversation: Conversation, answers: Sequence[Answer], most: int = 0) -> None:
+    """With `most`, each result is also cut to that size, even if it has been cleaned before."""
+    found: dict[int, dict[int, Cleaning]] = {}
     for answer in answers:
-        tool = answer.call.tool or (draft.state.called.get(call_key(answer.call.id), "") if answer.call.id else "")
-        rules = cleaning.rules_for(policy, tool, answer.failed) if tool else None
+        rules = rules_for(draft.state, policy, answer)
+        if most:
+            rules = replace(rules or Cleaning(), max_bytes=min(most, (rules and rules.max_bytes) or most))
         if rules and answer.text and cleaning.cleaned(answer.text, rules) != answer.text:
-            edit = at(answer.position)
-            new[answer.position] = replace(edit, cleanings={answer.place: rules} | (edit.cleanings or {}))
+            found.setdefault(answer.position, {}).setdefault(answer.place, rules)
+    for at, cleanings in found.items():
+        if (name := _name(conversation, at, False), at) not in draft.state.amendments or most:
+            draft.add(Amended(name, at, cleanings))
+
+
+def tell(draft: Draft, conversation: Conversation, answers: Sequence[Answer], notice: str) -> None:
+    """Unless the request still holds an earlier notice."""
+    earlier = [edit for edit in draft.state.amendments.values() if edit.notice]
     answered = [answer.position for answer in answers if answer.text is not None]
-    if notice and answered:
-        new[max(answered)] = replace(at(max(answered)), notice=notice)
-    for edit in new.values():
-        if (edit.message, edit.position) not in draft.state.amendments:
-            draft.add(edit)
+    if answered and not _locate(conversation, earlier):
+        draft.add(Amended(_name(conversation, max(answered), True), max(answered), notice=notice))
 
 
-def locate(conversation: Conversation, amendments: Collection[Amended]) -> dict[int, Amended]:
-    def is_in_place(edit: Amended) -> bool:
-        return edit.position < len(conversation) and conversation.message_digest(edit.position) == edit.message
+def _locate(conversation: Conversation, edits: Sequence[Amended]) -> dict[int, Amended]:
+    """The edits are all notices, or all cleanings."""
 
-    found = {edit.position: edit for edit in amendments if is_in_place(edit)}
-    if moved := {edit.message: edit for edit in amendments if found.get(edit.position) is not edit}:
-        digests = ((at, conversation.message_digest(at)) for at in range(len(conversation)))
-        return {at: moved[each] for at, each in digests if each in moved} | found
+    def name(at: int) -> str:
+        return _name(conversation, at, bool(edits[0].notice)) if at < len(conversation) else ""
+
+    found = {edit.position: edit for edit in edits if name(edit.position) == edit.message}
+    if moved := {edit.message: edit for edit in edits if found.get(edit.position) is not edit}:
+        names = ((at, name(at)) for at in range(len(conversation)) if conversation.role(at) != "assistant")
+        return {at: moved[each] for at, each in names if each in moved} | found
     return found
 
 
 def applied(conversation: Conversation, amendments: Collection[Amended]) -> Conversation:
-    wire, located = conversation.wire, locate(conversation, amendments)
-    return conversation.with_messages({at: _amend(wire, conversation[at], edit) for at, edit in located.items()})
+    changed: dict[int, Json] = {}
+    for is_notice in (False, True) if amendments else ():
+        for at, edit in _locate(conversation, [each for each in amendments if bool(each.notice) == is_notice]).items():
+            changed[at] = _amend(conversation.wire, changed.get(at, conversation[at]), edit)
+    return conversation.with_messages(changed)
 
 
 def _amend(wire: Format, message: Json, edit: Amended) -> Json:

@@ -20,6 +20,8 @@ from runbrake.wire.base import (
 from runbrake.wire.documents import Json, Raw, as_count, as_object, as_objects, as_text, canonical, dumps
 
 LEAST_THINKING = 1024
+OWN_CAP = 4096
+"""The format needs a cap, and every model allows this one."""
 TOOL_PROMPT_TOKENS = 600
 """The system prompt that the provider adds to a request with tools."""
 _COUNTED = (
@@ -72,12 +74,20 @@ class Anthropic(Format):
         names = {as_text(tool.get("name")) for tool in tools}
         return None if "" in names else names  # a built-in set of tools does not list its members
 
+    def without_tools(self, body: Body) -> dict[str, Raw]:
+        return {"tool_choice": b'{"type":"none"}'} if body.get("tools") else {}
+
+    def question(self, model: str, instructions: str, text: str) -> Json:
+        return {"model": model, "max_tokens": OWN_CAP, "system": instructions, "messages": [self.user_message(text)]}
+
     def read_reply(self, document: Json) -> Reply | None:
         return make_reply(document) if isinstance(document.get("content"), list) else None
 
     def rebuild_reply(self, document: Json, refused: Collection[int], earlier: Sequence[Reply]) -> Json:
         thinking = [block for reply in earlier for block in parts_of(reply.turn) if _is_thinking(block)]
         content = thinking + self.without_calls(parts_of(document), is_call, refused)
+        if refused and not any(map(is_call, content)):
+            document = document | {"stop_reason": "end_turn"}
         return with_more_output(document | {"content": content}, "usage", ("output_tokens",), earlier_output(earlier))
 
     def splicer(self, body: Body, holds: Holds) -> Splicer:

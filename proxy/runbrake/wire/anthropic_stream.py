@@ -98,7 +98,7 @@ class AnthropicSplicer(Splicer):
             case "error":
                 self.upstream_error = True
                 return event.raw
-        if self._held:
+        if self._held or self.holds_all:
             self._queue.append((event, document))
             return b""
         return self._render(event, document, (), closing=True)
@@ -141,9 +141,13 @@ class AnthropicSplicer(Splicer):
                 self._blocks_sent += 1
             if (self.round or dropped) and self._shown_at[index] != index:
                 return event.with_data(document | {"index": self._shown_at[index]})
-        elif (kind == "message_start" and self.round) or (kind in ("message_delta", "message_stop") and not closing):
+        elif (kind == "message_start" and self.round and not self.holds_all) or (
+            kind in ("message_delta", "message_stop") and not closing
+        ):
             return b""
-        elif kind == "message_delta" and self.round:
+        elif kind == "message_delta" and (self.round or self._calls == dropped != []):
+            if dropped and self._calls == dropped:
+                document = document | {"delta": as_object(document.get("delta")) | {"stop_reason": "end_turn"}}
             # The client has the first round's `message_start`, so every input count is overwritten here.
             usage = {key: as_count(self._usage.get(key)) for key in _INPUT_FIELDS}
             usage["output_tokens"] = as_count(self._usage.get("output_tokens")) + self.earlier_output

@@ -7,7 +7,7 @@ from itertools import count
 from typing import ClassVar, NamedTuple
 
 from runbrake.core.faults import Cause, Fault
-from runbrake.core.terms import Call, Usage
+from runbrake.core.terms import Call, Usage, digest
 from runbrake.wire import sse
 from runbrake.wire.documents import (
     Json,
@@ -16,6 +16,7 @@ from runbrake.wire.documents import (
     as_object,
     as_objects,
     as_text,
+    canonical,
     join_list,
     join_object,
     loads,
@@ -153,6 +154,8 @@ class Splicer(ABC):
 
     def __init__(self, holds: Holds) -> None:
         self.holds = holds
+        self.holds_all = False
+        """Nothing passes before `deliver`, and nothing of a round that is withheld."""
         self.earlier_output = 0
         self.round = 0
         self.upstream_error = False
@@ -175,7 +178,7 @@ class Splicer(ABC):
 
     def withhold(self, output: int) -> bytes:
         """What was kept back, less every call and the closing events. Starts the next round."""
-        passed = self._withhold()
+        passed = b"" if self.holds_all else self._withhold()
         self.earlier_output += output
         self.round += 1
         self._start_round()
@@ -189,6 +192,10 @@ class Splicer(ABC):
 
     def keep_alive(self) -> bytes:
         return b": keep-alive\n\n"
+
+    def remark(self, text: str) -> bytes:
+        """In place of a header, once the stream has begun."""
+        return b": %s\n\n" % text.encode()
 
     def error_event(self, document: Json) -> bytes:
         return sse.encode(with_details_inside(document))
@@ -241,6 +248,14 @@ class Format(ABC):
     @abstractmethod
     def offered(self, body: Body) -> set[str] | None:
         """The names of the tools that the model may call. None if the provider knows more than the request shows."""
+
+    def without_tools(self, body: Body) -> dict[str, Raw]:
+        """Fields to change, so that the model calls no tool. `tools` itself is signed and cached, so it stays."""
+        return {"tool_choice": b'"none"'} if body.get("tools") else {}
+
+    @abstractmethod
+    def question(self, model: str, instructions: str, text: str) -> Json:
+        """A request of runbrake's own."""
 
     def as_history(self, body: Body, turn: Json) -> Json:
         """A reply's turn, as it can be sent back with this request."""
@@ -332,6 +347,9 @@ class Format(ABC):
         """Moves a prompt-cache mark from the turn that the agent sent to the one that replaces it."""
         return restored
 
+    def has_output(self, turn: Json) -> bool:
+        return bool(self.text(turn) or self.calls_in(turn) or self.has_thinking(turn))
+
     def calls(self, turn: Json) -> list[Call]:
         return [self.read_call(call) for call in self.calls_in(turn)]
 
@@ -340,6 +358,13 @@ def text_of(holder: Json) -> str:
     """The text of a message or a result, whether its content is a string or a list of parts."""
     content = holder.get("content")
     return as_text(content) or "".join(as_text(part.get("text")) for part in as_objects(content))
+
+
+def opaque_in(result: Json) -> str:
+    """A digest of the content that is not plain text, if there is any."""
+    content = result.get("content")
+    parts = [content] if isinstance(content, dict) else [part for part in as_objects(content) if "text" not in part]
+    return digest(*map(canonical, parts)) if parts else ""
 
 
 def in_place_of_text(content: object, text: str) -> str | list[Json]:

@@ -50,6 +50,9 @@ class Chat(Format):
         tools = as_objects(body.get("tools"))
         return {as_text(as_object(tool.get("function") or tool.get("custom")).get("name")) for tool in tools} - {""}
 
+    def question(self, model: str, instructions: str, text: str) -> Json:
+        return {"model": model, "messages": [{"role": "system", "content": instructions}, self.user_message(text)]}
+
     def read_reply(self, document: Json) -> Reply | None:
         if not isinstance(document.get("choices"), list):
             return None
@@ -60,6 +63,9 @@ class Chat(Format):
         message = as_object(first_choice(document).get("message"))
         if refused:
             message["tool_calls"] = [call for at, call in enumerate(self.calls_in(message)) if at not in refused]
+            if not message["tool_calls"]:
+                del message["tool_calls"]
+                first_choice(document)["finish_reason"] = "stop"
         for reply in reversed(earlier):
             message |= {key: reply.turn[key] for key in _THINKING if key in reply.turn and not message.get(key)}
         return with_output_added(document, earlier_output(earlier))

@@ -145,7 +145,7 @@ class ChatSplicer(Splicer):
         else:
             self._read(event, document)
         # A call's name is not known to be whole until its arguments start.
-        if self._held or self._ended or not all(call.arguments for call in self._calls):
+        if self._held or self.holds_all or self._ended or not all(call.arguments for call in self._calls):
             return b""
         return self._flush((), closing=True)
 
@@ -219,6 +219,8 @@ class ChatSplicer(Splicer):
         if not closing:
             document.pop("usage", None)
             choice["finish_reason"] = None
+        elif choice.get("finish_reason") == "tool_calls" and len(refused) == len(self._calls):
+            choice["finish_reason"] = "stop"
         if (chunk.owners or not closing) and not (
             any(delta.values()) or choice.get("finish_reason") or document.get("usage")
         ):

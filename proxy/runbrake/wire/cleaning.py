@@ -13,11 +13,13 @@ from jmespath.exceptions import JMESPathError
 
 from runbrake.config.policy import Policy
 from runbrake.core.events import Cleaning
-from runbrake.wire.documents import loads
+from runbrake.wire.documents import as_object, loads
 
 _PYTHON_FRAME = re.compile(r'\s+(?:\| +)?File ".*", line \d+')
 _OTHER_FRAME = re.compile(r"\s+at \S.*(?:\)|:\d+|:line \d+)\s*$|\s+from \S+:\d+|#\d+ \S+\(\d+\): |\s+\.\.\. \d+ more")
 _GO_PLACE = re.compile(r"\t\S+\.go:\d+")
+_OBJECT = re.compile(r"\s*\{")
+_decode = json.JSONDecoder().raw_decode
 _LONGEST_FRAME = 1000
 _MARK_BYTES = 100
 
@@ -39,14 +41,38 @@ def cleaned(text: str, rules: Cleaning) -> str:
     return _cut(text + mark, rules.max_bytes) if rules.max_bytes else text + mark
 
 
+def as_read(policy: Policy, tool: str, text: str) -> str:
+    """A result that is quoted again must show no more than the model was allowed to read."""
+    return cleaned(text, rules) if (rules := rules_for(policy, tool, False)) else text
+
+
 def _picked(text: str, expression: str) -> str | None:
-    """None if nothing fits, as with an error: the model must then read the result as it came."""
+    """None if nothing fits, or for an error: the model must then read the result as it came."""
     try:
-        found = jmespath.search(expression, document := loads(text))
-        is_blank = isinstance(found, dict) and all(value is None for value in found.values())
-        return None if found is None or is_blank or found == document else _dump(found)
-    except (ValueError, TypeError, JMESPathError, RecursionError):
+        document = _parse(text)
+        found = None if as_object(document).get("error") else jmespath.search(expression, document)
+        return None if _is_blank(found) or found == document else _dump(found)
+    except (ValueError, TypeError, ArithmeticError, JMESPathError, RecursionError):
         return None
+
+
+def _parse(text: str) -> object:
+    """Several objects in a row are a list, which is how MCP servers and JSON Lines send one."""
+    try:
+        return loads(text)
+    except ValueError:
+        items, end = [], 0
+        while start := _OBJECT.match(text, end):
+            item, end = _decode(text, start.end() - 1)
+            items.append(item)
+        if not items or text[end:].strip():
+            raise
+        return items
+
+
+def _is_blank(value: object) -> bool:
+    parts = list(value.values()) if isinstance(value, dict) else value
+    return value is None or (isinstance(parts, list) and bool(parts) and all(map(_is_blank, parts)))
 
 
 def _dump(value: object) -> str:

@@ -34,13 +34,13 @@ class Conversation:
         """The reply that it continues, if the provider keeps the history."""
         self._parsed: dict[int, Json] = {}
         self._calls: dict[int, list[Call]] = {}
-        self.last_turn = next(self._turns_backwards(), None)
+        self.last_turn = next(self.turns_backwards(), None)
 
     def before(self, at: int) -> Self:
         """The request that a recorded turn answered."""
         earlier = object.__new__(type(self))
         vars(earlier).update(vars(self), raw=self.raw[:at])
-        earlier.last_turn = next(earlier._turns_backwards(), None)
+        earlier.last_turn = next(earlier.turns_backwards(), None)
         return earlier
 
     def with_messages(self, changed: dict[int, Json]) -> Self:
@@ -79,7 +79,7 @@ class Conversation:
     def turns(self) -> Iterator[int]:
         return (at for at in range(len(self)) if self.role(at) == "assistant")
 
-    def _turns_backwards(self) -> Iterator[int]:
+    def turns_backwards(self) -> Iterator[int]:
         return (at for at in reversed(range(len(self))) if self.role(at) == "assistant")
 
     def _before(self, at: int) -> int | None:
@@ -118,17 +118,19 @@ class Conversation:
     def earlier_result(self, call: Call) -> str | None:
         """What the latest call with the same tool and arguments returned."""
         fingerprint = call.fingerprint
-        for turn in self._turns_backwards():
+        for turn in self.turns_backwards():
             results = self.results_of(turn)
             for each in self.wire.calls(self[turn]):
                 if (result := take_result(self.wire, each, results)) and each.fingerprint == fingerprint:
                     return self.wire.text(result)
         return None
 
+    def instructions(self) -> list[str]:
+        """What the model reads beside the messages, or the names under which the provider stores it."""
+        return [text_of({"content": each}) or canonical(each) for each in map(self.body.get, _CONTEXT) if each]
+
     def context(self) -> str:
-        """A digest of what the model reads beside the messages, or of the names under which the provider stores it."""
-        given = [self.body.get(key) for key in _CONTEXT]
-        return digest(*(text_of({"content": each}) or canonical(each) for each in given if each))
+        return digest(*self.instructions())
 
     def end_user(self) -> str:
         """Whom the request says that it is for."""

@@ -1,20 +1,31 @@
 """The decisions about one model request: what its model must read, and what becomes of each reply."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
+from typing import NamedTuple
 
 from runbrake.config.policy import Policy
-from runbrake.core import calls, replies, results, wording
+from runbrake.core import calls, critique, replies, results, shadow, steps, wording, wrap_up
 from runbrake.core.draft import Draft, Wait
-from runbrake.core.events import Stopped
+from runbrake.core.events import Exhibit, Stopped, Witnessed
 from runbrake.core.faults import Cause, Fault
-from runbrake.core.terms import Call
-from runbrake.wire import amendments, history, reading, truncation
+from runbrake.core.state import State
+from runbrake.core.terms import Call, Code, Outcome, clean
+from runbrake.wire import amendments, cleaning, exhibits, history, reading, truncation
 from runbrake.wire.base import Reply
 from runbrake.wire.conversation import Conversation
+from runbrake.wire.documents import Json, loads
 from runbrake.wire.prompt import Prompt
 from runbrake.wire.text_actions import Actions
+
+LAST_RESULTS_BYTES = 1000
+"""Of the latest results, for a wrap-up that cannot afford them whole."""
+
+
+class Judged(NamedTuple):
+    round: history.Round
+    ending: Outcome | None = None
 
 
 class Dialogue:
@@ -24,7 +35,12 @@ class Dialogue:
         self.conversation = conversation
         self.wire = conversation.wire
         self.withheld: list[history.Round] = []
+        self.is_main = is_step and not source.agent
+        """Only the main agent's steps start a turn, or answer the user."""
+        self.wraps_up = False
+        self.request = source.request
         self._source, self._redact, self._is_step = source, redact, is_step
+        self._answers: list[reading.Answer] = []
         self._parent_results: dict[str, str] = {}
         """By fingerprint: the request holds them, and not the calls that they answer."""
 
@@ -38,47 +54,92 @@ class Dialogue:
 
     def must_hold(self, policy: Policy, name: str) -> bool:
         is_unknown = policy.unknown_tool and calls.is_unknown(policy, name, self._offered)
-        return bool(is_unknown) or calls.could_refuse(policy, Call("", name, "").tool)
+        return bool(is_unknown) or wrap_up.is_on(policy) or calls.could_refuse(policy, Call("", name, "").tool)
+
+    def must_hold_text(self, policy: Policy) -> bool:
+        """Any text may turn out to be an action, or the final answer."""
+        return bool((self.actions(policy) and calls.guards_tools(policy)) or (policy.critique and self.is_main))
+
+    # The request
 
     def take_in(self, draft: Draft, policy: Policy, currency: str) -> None:
         """Records what is new in the request."""
         conversation, source, actions = self.conversation, self._source, self.actions(policy)
-        answers = reading.answers(conversation, actions)
+        if self.is_main and (spoke := reading.user_message(conversation, source.request)):
+            steps.note_user(draft, policy, spoke)
+        waiting = {each.event.call_id: each.event for each in draft.state.grants.values() if each.status == "waiting"}
+        answers = self._answers = reading.answers(conversation, actions, waiting)
         returned = [answer.returned for answer in answers]
-        if conversation.parent:
-            texts = {answer.call.id: answer.text or "" for answer in answers}
-            waiting = (grant.event for grant in draft.state.grants.values())
-            self._parent_results = {each.fingerprint: texts[each.call_id] for each in waiting if each.call_id in texts}
-            returned = [each._replace(kept=source.quote(texts[each.call.id])) for each in returned]
+        for at, answer in enumerate(answers if conversation.parent else ()):
+            if granted := waiting.get(answer.call.id):
+                text = self._parent_results[granted.fingerprint] = answer.text or ""
+                returned[at] = returned[at]._replace(kept=source.quote(cleaning.as_read(policy, granted.tool, text)))
         results.reconcile(draft, source.request, returned, source.agent)
-        notice = self._truncation_notice(draft, policy) if self._is_step else ""
-        amendments.record(draft, policy, conversation, answers, notice)
-        if (
-            policy.announce
-            and policy.edit_history
-            and self._is_step
-            and (text := wording.announcement(policy, currency))
-        ):
+        if not draft.state.turns and any(rule.cleans for rule in policy.tools.values()):
+            # The conversation may have begun under another id, where its results were cleaned in the same way.
+            earlier = [
+                each for turn in conversation.turns() for each in reading.answers_to(conversation, turn, actions)
+            ]
+            amendments.clean(draft, policy, conversation, earlier)
+        amendments.clean(draft, policy, conversation, answers)
+        dropped = self._is_step and truncation.note_request(draft, conversation)
+        if dropped and policy.on_truncation == "notice" and policy.edit_history:
+            amendments.tell(draft, conversation, answers, wording.truncated())
+        announces = policy.announce and policy.edit_history and self._is_step
+        if announces and (text := wording.announcement(policy, currency)):
             history.announce(draft, conversation, text, may_be_a_pad=bool(actions))
 
-    def _truncation_notice(self, draft: Draft, policy: Policy) -> str:
-        dropped = truncation.note_request(draft, self.conversation)
-        if not (dropped and policy.on_truncation == "notice" and policy.edit_history):
-            return ""
-        earlier = [edit for edit in draft.state.amendments.values() if edit.notice]
-        return "" if amendments.locate(self.conversation, earlier) else wording.truncated()
-
     def prompt(self, draft: Draft, policy: Policy) -> Prompt:
-        if (loophole := self.wire.unenforceable(self.conversation.body)) and calls.guards_tools(policy):
-            raise Fault(
-                Cause.UNENFORCEABLE, f"policy {policy.name!r} has tool rules, which cannot hold with {loophole}"
-            )
-        return history.restore(self.conversation, draft.state, self.withheld)
+        body = self.conversation.body
+        loophole = self.wire.unenforceable(body)
+        if policy.critique and self.wire.terms(body).choices > 1:
+            loophole = "several choices; ask for one"
+        if loophole and calls.guards_tools(policy):
+            raise Fault(Cause.UNENFORCEABLE, f"policy {policy.name!r} has rules that cannot hold with {loophole}")
+        prompt = history.restore(self.conversation, draft.state, self.withheld)
+        prompt.changes |= self.wire.without_tools(body) if self.wraps_up else {}
+        return prompt
+
+    # The wrap-up
+
+    def start_wrap_up(self, stop: Stopped, unjudged: Reply | None) -> None:
+        said = calls.Verdict(code=Code.WRAP_UP, observation=wording.wrap_up(stop.outcome, stop.reason))
+        turn, reply_id = (unjudged.turn, unjudged.id) if unjudged else ({}, "")
+        self.withheld.append(history.Round(turn, [said], reply_id, as_text=True, forgotten=True))
+        self.wraps_up = True
+
+    def shorten(self, draft: Draft, policy: Policy) -> None:
+        """Not once the model has signed a turn over the results as they are."""
+        answers = [each for each in self._answers if each.call.id or each.call.name]
+        if answers and len(self.withheld) == 1:
+            amendments.clean(draft, policy, self.conversation, answers, max(200, LAST_RESULTS_BYTES // len(answers)))
+
+    def finish_wrap_up(self, draft: Draft, policy: Policy, reply: Reply, shown: history.Shown) -> history.Round | None:
+        """None if it has nothing that the agent may be given. Its calls are withheld."""
+        said, own = self.read(policy, reply), self.wire.calls(reply.turn)
+        if not said.text.strip() or (said.calls and not own):
+            return None
+        text = wording.observation(Code.WRAP_UP, "this tool", "the task was stopped", None)
+        last = self._round(reply, [calls.Verdict(code=Code.WRAP_UP, observation=text)] * len(own))
+        self._record(draft, policy, last, shown)
+        return last
+
+    # The reply
 
     def read(self, policy: Policy, reply: Reply) -> replies.Said:
+        wire = self.wire
         return reading.said(
-            self.wire.calls(reply.turn), self.wire.text(reply.turn), reply.final, self.actions(policy), self._is_step
+            wire.calls(reply.turn), wire.text(reply.turn), reply.final, self.actions(policy), self._is_step
         )
+
+    def exhibits(self, state: State, policy: Policy, *more: Json) -> list[Exhibit]:
+        """What the model has read in this request."""
+        messages = [loads(each) for each in history.restore(self.conversation, state, self.withheld).messages]
+        return list(exhibits.of_messages(self.wire, [*messages, *more], self.actions(policy)))
+
+    def _round(self, reply: Reply, verdicts: Sequence[calls.Verdict]) -> history.Round:
+        turn = self.wire.as_history(self.conversation.body, reply.turn)
+        return history.Round(turn, verdicts, reply.id, as_text=not self.wire.calls_in(reply.turn))
 
     def judge(
         self,
@@ -89,31 +150,46 @@ class Dialogue:
         key: str,
         shown: history.Shown,
         can_wait: bool,
-    ) -> history.Round | Stopped | Wait:
+        review: critique.Review | None,
+    ) -> Judged | Stopped | Wait:
         as_text = not self.wire.calls_in(reply.turn)
+        outcome = critique.decide(draft, policy, review, self._source.quote) if review else Outcome.COMPLETED
+        if isinstance(outcome, Stopped):
+            return outcome
+        if isinstance(outcome, critique.Revise):
+            verdict = calls.Verdict(code=Code.CRITIQUE_FAILED, observation=outcome.feedback)
+            return Judged(self._round(reply, [verdict] * (1 if as_text else len(said.calls))))
         source = replace(
             self._source,
             key=key,
-            earlier_result=partial(self._earlier_result, self.actions(policy) if as_text else None),
-            can_wait=can_wait,
+            earlier_result=partial(self._earlier_result, policy, self.actions(policy) if as_text else None),
+            can_wait=can_wait and not review,
             together=as_text,
-            offered=self._offered if policy.unknown_tool and not as_text else None,
+            offered=self._offered if (policy.watched or policy).unknown_tool and not as_text else None,
         )
+        shadow.observe(draft, policy, partial(replies.judge, said=said, source=source))
         verdicts = replies.judge(draft, policy, said, source)
         if not isinstance(verdicts, list):
             return verdicts
-        judged = history.Round(self.wire.as_history(self.conversation.body, reply.turn), verdicts, reply.id, as_text)
-        if not judged.all_refused:
-            history.record(draft, self.conversation, self.withheld, judged, shown)
-            if self._is_step:
-                truncation.note_reply(
-                    draft, self.conversation, history.as_delivered(self.wire, self.withheld, judged, shown)
-                )
-            replies.note_ending(draft, policy, said, verdicts, source.agent)
-        return judged
+        if (judged := self._round(reply, verdicts)).all_refused:
+            return Judged(judged)
+        self._record(draft, policy, judged, shown)
+        return Judged(judged, replies.note_ending(draft, policy, said, verdicts, source.agent, outcome))
 
-    def _earlier_result(self, actions: Actions | None, call: Call) -> str | None:
+    def _record(self, draft: Draft, policy: Policy, last: history.Round, shown: history.Shown) -> None:
+        conversation = self.conversation
+        seen = history.as_delivered(self.wire, self.withheld, last, shown)
+        may_be_chained = seen.id and (conversation.parent or not draft.state.turns or conversation.last_turn is None)
+        if may_be_chained and (policy.watched or policy).critique and conversation.body.get("store") is not False:
+            kept = exhibits.bounded(self.exhibits(draft.state, policy, last.turn))
+            stored = tuple(Exhibit(each.kind, clean(self._redact(each.text))) for each in kept)
+            draft.add(Witnessed(clean(seen.id), clean(conversation.parent), stored))
+        history.record(draft, conversation, self.withheld, last, shown)
+        if self._is_step:
+            truncation.note_reply(draft, conversation, seen)
+
+    def _earlier_result(self, policy: Policy, actions: Actions | None, call: Call) -> str | None:
         conversation = self.conversation
         result = actions.earlier_result(conversation, call) if actions else conversation.earlier_result(call)
         result = self._parent_results.get(call.fingerprint, result)
-        return result and self._redact(result)
+        return result and self._redact(cleaning.as_read(policy, call.tool, result))

@@ -96,6 +96,13 @@ class Gemini(Format):
             as_text(each.get("name")) for tool in tools for each in as_objects(tool.get(_spelling(_FUNCTIONS, tool)))
         }
 
+    def without_tools(self, body: Body) -> dict[str, Raw]:
+        key = _spelling(("toolConfig", "tool_config"), body.fields)
+        return {key: b'{"functionCallingConfig":{"mode":"NONE"}}'} if self.offered(body) else {}
+
+    def question(self, model: str, instructions: str, text: str) -> Json:
+        return {"systemInstruction": {"parts": [{"text": instructions}]}, "contents": self.user_message(text)["items"]}
+
     def read_reply(self, document: Json) -> Reply | None:
         if "candidates" not in document and "usageMetadata" not in document:
             return None

@@ -113,7 +113,7 @@ class GeminiSplicer(Splicer):
         blocked = as_object(document.get("promptFeedback")).get("blockReason")
         self._ended = self._ended or bool(self._candidate.get("finishReason") or blocked)
         names = [as_text(call.get("name")) for call in filter(None, map(call_in, parts))]
-        self._held = self._held or self._ended or any(map(self.holds, names))
+        self._held = self._held or self.holds_all or self._ended or any(map(self.holds, names))
         if self._held:
             self._queue.append((event, document))
             return b""
@@ -165,6 +165,9 @@ class GeminiSplicer(Splicer):
         # The SDK looks for this key at the very start, and needs a number in `code`.
         error = {"code": 500} | as_object(document.get("error"))
         return sse.encode({"error": error} | {key: value for key, value in document.items() if key != "error"})
+
+    def remark(self, text: str) -> bytes:
+        return b""
 
     def keep_alive(self) -> bytes:
         return b"\r\n"  # a comment crashes the SDK

@@ -20,7 +20,7 @@ from runbrake.wire.lineage import Delivered
 from runbrake.wire.prompt import Prompt
 
 Shown = Literal["all", "thinking", "nothing"]
-"""What the agent has seen of the withheld turns, their calls aside."""
+"""What the agent has seen of the withheld turns, their calls aside: in a stream, a whole reply, and a held stream."""
 _Replacement = tuple[int, list[Json]]
 """How many of the agent's messages to replace, and with what."""
 
@@ -34,6 +34,8 @@ class Round(NamedTuple):
     """The reply's, if a later request can continue from it."""
     as_text: bool = False
     """Its calls are actions in its text, so they are refused all together, and answered by a user message."""
+    forgotten: bool = False
+    """The model reads only what is said to it. The turn, if there is one, met a stop."""
 
     @property
     def observations(self) -> dict[int, str]:
@@ -58,7 +60,8 @@ def _hidden_messages(wire: Format, withheld: Sequence[Round]) -> list[Json]:
     messages = []
     for number, each in enumerate(withheld):
         if each.as_text:
-            messages += [each.turn, wire.user_message(each.said)]
+            is_read = not each.forgotten and not wire.is_blank(each.turn)
+            messages += [*([each.turn] if is_read else []), wire.user_message(each.said)]
             continue
         calls = [wire.with_id(call, f"{number}_{at}") for at, call in enumerate(wire.calls_in(each.turn))]
         results = [wire.observation(calls[at], text) for at, text in each.observations.items()]
@@ -67,9 +70,13 @@ def _hidden_messages(wire: Format, withheld: Sequence[Round]) -> list[Json]:
 
 
 def as_delivered(wire: Format, withheld: Sequence[Round], last: Round, shown: Shown) -> Delivered:
-    rounds = [*withheld, last] if shown == "all" else [last]
+    rounds = [each for each in (*withheld, last) if each.turn]
     calls = [call for at, call in enumerate(wire.calls(last.turn)) if at not in last.observations]
-    return Delivered(calls, "".join(wire.text(each.turn) for each in rounds), rounds[0].id)
+    return Delivered(
+        calls,
+        "".join(wire.text(each.turn) for each in (rounds if shown == "all" else [last])),
+        last.id if shown == "thinking" else rounds[0].id,
+    )
 
 
 def record(draft: Draft, conversation: Conversation, withheld: Sequence[Round], last: Round, shown: Shown) -> None:
@@ -100,7 +107,9 @@ def record(draft: Draft, conversation: Conversation, withheld: Sequence[Round], 
         calls = dumps(wire.calls_in(last.turn)).decode()
         draft.add(Chained(clean(seen.id), clean(last.id), calls, edit.observations, edit.notices, edit.after))
     # Whether the agent keeps turns or a scratchpad shows only in its next request, so the edit is made for both.
-    lines = [line for each in withheld if each.as_text for line in (wire.text(each.turn), each.said)] + [last.said]
+    lines = [
+        line for each in withheld if each.as_text and not each.forgotten for line in (wire.text(each.turn), each.said)
+    ] + [last.said]
     text = "".join(f"\n{line}" for line in lines if line)
     if text and (inserted := scratchpad.insertion(conversation, f"{text}\n", seen.text)):
         draft.add(inserted)

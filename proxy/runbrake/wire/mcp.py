@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 from runbrake.core.events import Cleaning
 from runbrake.core.faults import Cause, Fault
-from runbrake.core.terms import Call, digest
+from runbrake.core.terms import Call
 from runbrake.wire import cleaning
-from runbrake.wire.base import Problem, in_place_of_text, text_of
+from runbrake.wire.base import Problem, in_place_of_text, opaque_in, text_of
 from runbrake.wire.documents import Json, as_object, as_objects, as_text, canonical, loads
 
 COST_KEY = "runbrake/cost"
@@ -78,9 +78,8 @@ def read_answer(message: Json) -> Answer | None:
     if not text and result.get("structuredContent") is not None:
         text = canonical(result["structuredContent"])
     failed = "result" not in message or result.get("isError") is True
-    others = [canonical(part) for part in as_objects(result.get("content")) if "text" not in part]
     cost, paused = as_object(result.get("_meta")).get(COST_KEY), result.get("resultType") == "input_required"
-    return Answer(text, cost, failed, paused, digest(*others) if others else "")
+    return Answer(text, cost, failed, paused, opaque_in(result))
 
 
 def cleaned(message: Json, rules: Cleaning) -> Json:

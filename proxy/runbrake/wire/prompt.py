@@ -33,21 +33,21 @@ class Prompt:
 
     def __init__(self, body: Body, messages: list[Raw], changes: dict[str, Raw], parent: str = "") -> None:
         self.changes = changes
-        self._messages = messages
+        self.messages = messages
         self._parent = parent
         self._rest = [value for key, value in sorted(body.fields.items()) if key not in _NOT_READ_BY_THE_MODEL]
 
     @property
     def rough(self) -> int:
         """Quickly, for a call that no ceiling bounds. A message of over 100 KB is taken to be mostly base64."""
-        sizes = [min(len(part), 100_000 + len(part) // 100) for part in (*self._rest, *self._messages)]
+        sizes = [min(len(part), 100_000 + len(part) // 100) for part in (*self._rest, *self.messages)]
         return sum(sizes) // BYTES_PER_TOKEN + 1
 
     @cached_property
     def _checksums(self) -> list[str]:
         """Of each prefix: the other fields, then each further message."""
         crc, size, found = zlib.crc32(b"".join(self._rest)), 0, []
-        for message in self._messages:
+        for message in self.messages:
             crc, size = zlib.crc32(message, crc), size + len(message)
             found.append(f"{size}:{crc}")
         return found
@@ -59,13 +59,13 @@ class Prompt:
 
     def _split(self, counts: Mapping[str, int], terms: Terms, kind: str = "") -> tuple[int, list[Raw], bool]:
         """The tokens that are known, the parts that they do not cover, and whether there is more that is unseen."""
-        for at in reversed(range(len(self._messages))):
+        for at in reversed(range(len(self.messages))):
             if (count := counts.get(kind + self._checksums[at])) is not None:
-                return count, self._messages[at + 1 :], terms.unseen_input
+                return count, self.messages[at + 1 :], terms.unseen_input
         inherited = counts.get(REPLY_MARK + digest(self._parent)) if self._parent else 0
         return (
             terms.overhead + (inherited or 0),
-            [*self._rest, *self._messages],
+            [*self._rest, *self.messages],
             terms.unseen_input or inherited is None,
         )
 

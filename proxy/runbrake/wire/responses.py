@@ -81,6 +81,12 @@ class Responses(Format):
         built_in = {name for name in items.BUILT_IN_CALLS.values() if any(kind.startswith(name) for kind in kinds)}
         return built_in | {as_text(tool.get("name")) for tool in tools} - {""}
 
+    def without_tools(self, body: Body) -> dict[str, Raw]:
+        return {} if self.offered(body) == set() else {"tool_choice": b'"none"'}
+
+    def question(self, model: str, instructions: str, text: str) -> Json:
+        return {"model": model, "instructions": instructions, "input": [items.user_item(text)], "store": False}
+
     def read_reply(self, document: Json) -> Reply | None:
         if not isinstance(document.get("output"), list):
             return None

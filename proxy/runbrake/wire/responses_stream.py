@@ -17,6 +17,8 @@ class ResponsesSplicer(Splicer):
         super().__init__(holds)
         self._opening: Json = {}
         self._sequence = 0
+        self._opened = self._skips_opening = False
+        """The client has had `response.created`."""
         self._shown: list[Json] = []
         """Items that the client has from earlier rounds."""
         self._start_round()
@@ -50,7 +52,7 @@ class ResponsesSplicer(Splicer):
         if kind in ("error", "response.failed"):
             self.upstream_error = True
             self._response = as_object(document.get("response")) | {"status": "failed"}
-            return self._render(event, document, None, (), closing=True)
+            return self._open() + self._render(event, document, None, (), closing=True)
         if kind in ("response.output_item.added", "response.output_item.done") and key is not None:
             item = self._items[key] = as_object(document.get("item"))
             self._unfinished[key] = []
@@ -63,7 +65,7 @@ class ResponsesSplicer(Splicer):
             self._opening = self._opening or as_object(document.get("response"))
         elif kind in _TERMINAL:
             self._end(as_object(document.get("response")))
-        if self._held:
+        if self._held or self.holds_all:
             self._queue.append((event, document, key))
             return b""
         return self._render(event, document, key, (), closing=True)
@@ -88,7 +90,9 @@ class ResponsesSplicer(Splicer):
         return [key for key, item in self._items.items() if items.is_call(item)]
 
     def deliver(self, refused: Collection[int]) -> bytes:
-        return self._flush([key for at, key in enumerate(self._calls()) if at in refused], closing=True)
+        opening = self._open() if self.round else b""
+        self._skips_opening = self._opened
+        return opening + self._flush([key for at, key in enumerate(self._calls()) if at in refused], closing=True)
 
     def _withhold(self) -> bytes:
         passed = self._flush(self._calls(), closing=False)
@@ -103,12 +107,17 @@ class ResponsesSplicer(Splicer):
         self, event: sse.Event, document: Json, key: _Key | None, dropped: Collection[_Key], closing: bool
     ) -> bytes:
         kind = document.get("type")
-        if key in dropped or (kind in _OPENING and self.round) or (not closing and (kind in _TERMINAL or not document)):
+        if (
+            key in dropped
+            or (kind in _OPENING and (self.round or self._skips_opening))
+            or (not closing and (kind in _TERMINAL or not document))
+        ):
             return b""
+        self._opened |= kind in _OPENING
         changes: Json = {}
         if key is not None:
             changes["output_index"] = self._shown_at.setdefault(key, len(self._shown) + len(self._shown_at))
-        if not document or not (self.round or dropped):
+        if not document or kind in _OPENING or not (self.round or dropped):
             self._sequence = as_count(document.get("sequence_number")) or self._sequence
             return event.raw
         if "response" in document:
@@ -122,9 +131,16 @@ class ResponsesSplicer(Splicer):
         response = {**self._opening, "output": [], **fields}
         return sse.encode({"type": kind, "sequence_number": self._sequence, "response": response}, kind)
 
+    def _open(self) -> bytes:
+        """For a stream that is held whole, and must now say something."""
+        if self._opened or not self._opening:
+            return b""
+        self._opened = True
+        return self._lifecycle("response.created", {})
+
     def keep_alive(self) -> bytes:
         # A comment does not reset Codex's timer.
-        return self._lifecycle("response.in_progress", {}) if self._opening else super().keep_alive()
+        return self._open() + self._lifecycle("response.in_progress", {}) if self._opening else super().keep_alive()
 
     def error_event(self, document: Json) -> bytes:
         """Codex stops at once only on the first of these, and the openai helpers show only the second."""
@@ -135,4 +151,4 @@ class ResponsesSplicer(Splicer):
         second = {"type": "error", "sequence_number": self._sequence + 1} | {
             key: error.get(key) for key in ("code", "message")
         }
-        return (first if self._opening else b"") + sse.encode(second | document, "error")
+        return (self._open() + first if self._opening else b"") + sse.encode(second | document, "error")

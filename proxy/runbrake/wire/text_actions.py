@@ -3,13 +3,14 @@
 import json
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from itertools import islice
 from typing import NamedTuple
 
 from runbrake.config.actions import JSON, REACT, TextActions
 from runbrake.core.terms import MAX_EXCERPT, Call
 from runbrake.wire.conversation import Conversation
-from runbrake.wire.documents import as_text, canonical, canonical_text
+from runbrake.wire.documents import Json, as_text, canonical, canonical_text
 
 MAX_OBJECTS = 1000
 """Places in one text at which JSON is tried."""
@@ -25,13 +26,18 @@ class _Action(NamedTuple):
     end: int
 
 
-def _objects(text: str) -> Iterator[_Action]:
+def objects_in(text: str) -> Iterator[tuple[Json, int, int]]:
+    """Each outermost JSON object, with its start and its end."""
     end = 0
     for start in (match.start() for match in islice(JSON.pattern.finditer(text), MAX_OBJECTS)):
-        try:
-            found, end = ({}, end) if start < end else _decode(text, start)
-        except (ValueError, RecursionError):
-            continue
+        if start >= end:
+            with suppress(ValueError, RecursionError):
+                found, end = _decode(text, start)
+                yield found, start, end
+
+
+def _objects(text: str) -> Iterator[_Action]:
+    for found, start, end in objects_in(text):
         arguments = [found[key] for key in ("action_input", "arguments", "args", "parameters") if key in found]
         tool = as_text(found.get("action")) or (arguments and as_text(found.get("name") or found.get("tool")))
         if tool:

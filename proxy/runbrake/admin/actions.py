@@ -1,0 +1,34 @@
+"""What an operator can do to a trajectory: stop it, resume it, and say whether it really succeeded."""
+
+from collections.abc import Callable
+
+from runbrake.core import limits
+from runbrake.core.draft import Draft
+from runbrake.core.events import Graded, Resumed
+from runbrake.core.faults import Cause, Fault
+from runbrake.core.terms import excerpt
+
+_KEYS = {"stop": {"note"}, "resume": set(), "verdict": {"success", "note"}}
+
+
+def decision(action: str, given: object) -> Callable[[Draft], None]:
+    if not isinstance(given, dict) or given.keys() - _KEYS[action] or not isinstance(given.get("note", ""), str):
+        keys = " and ".join(f"`{key}`" for key in sorted(_KEYS[action])) or "nothing"
+        raise Fault(Cause.BAD_REQUEST, f"the body of `{action}` is a JSON object that takes {keys}; a note is text")
+    if action == "verdict" and not isinstance(given.get("success"), bool):
+        raise Fault(Cause.BAD_REQUEST, 'a verdict is {"success": true} or {"success": false}')
+    note = excerpt(given.get("note", ""))
+
+    def decide(draft: Draft) -> None:
+        if draft.state.policy is None:
+            raise Fault(Cause.NOT_FOUND, "no trajectory has this id")
+        if action == "stop":
+            limits.kill(draft, note)
+        elif action == "verdict":
+            draft.add(Graded(given["success"], note))
+        elif draft.state.stop:
+            draft.add(Resumed())
+        else:
+            raise Fault(Cause.CONFLICT, "this trajectory is not stopped")
+
+    return decide

@@ -1,0 +1,96 @@
+"""A critic's call. It is held and charged like any other, and is no step."""
+
+import asyncio
+import re
+from dataclasses import replace
+from urllib.parse import quote, urlsplit
+
+from msgspec import structs
+from multidict import CIMultiDict, CIMultiDictProxy
+
+from runbrake.config.policy import Critique, Policy
+from runbrake.core.critique import Review
+from runbrake.core.events import Exhibit
+from runbrake.core.faults import Fault
+from runbrake.relay import upstream
+from runbrake.relay.meter import Meter
+from runbrake.relay.target import Target, normal_path
+from runbrake.relay.visit import Visit
+from runbrake.store.base import StoreError
+from runbrake.wire import critic, exhibits
+from runbrake.wire.anthropic import ANTHROPIC
+from runbrake.wire.base import Body, Format
+from runbrake.wire.chat import CHAT
+from runbrake.wire.dialogue import Dialogue
+from runbrake.wire.documents import dumps, loads_object
+from runbrake.wire.gemini import GEMINI
+from runbrake.wire.prompt import Prompt
+
+_BY_KIND: dict[str, tuple[Format, str, str]] = {
+    "openai": (CHAT, "/v1", "/chat/completions"),
+    "anthropic": (ANTHROPIC, "/v1", "/messages"),
+    "gemini": (GEMINI, "/v1beta", "/models/MODEL:generateContent"),
+}
+_MODEL_IN_PATH = re.compile(r"(/(?:deployments|models)/)[^/:]+")
+_OF_THE_AGENTS_REQUEST = ("idempotency-key", "x-codex-turn-state")
+
+
+async def review(visit: Visit, policy: Policy, dialogue: Dialogue, draft: str) -> Review:
+    rule, conversation = policy.critique, dialogue.conversation
+    assert rule is not None
+    given = [Exhibit("instructions", text) for text in conversation.instructions()]
+    given += exhibits.before(visit.state, conversation.parent) + dialogue.exhibits(visit.state, policy)
+    model = rule.model or conversation.body.model
+    own, wire = _route(visit, dialogue.wire, rule, model)
+    body = Body(dumps(wire.question(model, *critic.question(rule.bar, given, draft))), model)
+    meter = Meter(own, wire, body, wire.terms(body)._replace(is_step=False), purpose="critic")
+    own.body = body.data
+    try:
+        if stopped := await meter.open(lambda _draft, _policy: Prompt(body, wire.messages(body), {})):
+            stopped = structs.replace(stopped, reason=f"its answer could not be checked, since {stopped.reason}")
+            return Review("error", (stopped.reason,), barred_by=stopped)
+        found = await _ask(own, wire, meter, rule.timeout)
+        return found._replace(reasons=tuple(own.redact(reason) for reason in found.reasons))
+    except StoreError:
+        raise
+    except Fault as fault:
+        return Review("error", (f"the critic failed: {fault.problem}",))
+    finally:
+        await meter.close()
+
+
+async def _ask(visit: Visit, wire: Format, meter: Meter, seconds: float) -> Review:
+    try:
+        async with asyncio.timeout(seconds), await meter.send() as response:
+            data = await upstream.read_all(visit.target.name, response)
+    except TimeoutError:
+        return Review("error", (f"the critic did not answer within {seconds:g} s",))
+    except upstream.Refused as refused:
+        response = refused.response
+    if response.status >= 300:
+        return Review("error", (f"the critic's upstream {visit.target.name!r} answered {response.status}",))
+    meter.reply = wire.read_reply(loads_object(data) or {})
+    return critic.read(wire.text(meter.reply.turn) if meter.reply else "")
+
+
+def _route(visit: Visit, wire: Format, rule: Critique, model: str) -> tuple[Visit, Format]:
+    """The agent's own route and headers or, to another upstream, nothing of the agent's."""
+    target, headers = visit.target, CIMultiDict(visit.request.headers)
+    if rule.upstream in (None, target.name):
+        path, _, query = target.rest.partition("?")
+        query = "&".join(pair for pair in query.split("&") if not pair.startswith("alt="))
+        path = re.sub("(?i):streamGenerateContent", ":generateContent", path)
+        for name in (*_OF_THE_AGENTS_REQUEST, "Content-Encoding"):
+            headers.popall(name, None)
+    else:
+        assert rule.upstream is not None
+        other = visit.config.upstreams[rule.upstream]
+        wire, version, path = _BY_KIND[other.kind]
+        has_version = other.kind == "openai" and urlsplit(other.url).path.strip("/")
+        target, path, query = Target(rule.upstream, other, "", "", ""), path if has_version else version + path, ""
+        headers = CIMultiDict({"anthropic-version": "2023-06-01"} if wire is ANTHROPIC else {})
+    if rule.model or target is not visit.target:
+        path = _MODEL_IN_PATH.sub(lambda found: found[1] + quote(model, safe=""), path, count=1)
+    headers.update({"Content-Type": "application/json", "Accept": "application/json"})
+    target = replace(target, rest=f"{path}?{query}" if query else path, path=normal_path(path))
+    return replace(visit, target=target, own_request=CIMultiDictProxy(headers)), wire

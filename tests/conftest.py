@@ -118,7 +118,8 @@ class Launcher:
 
     async def process(self, policy="", arguments=(), environment=None, **sections):
         environment = {"RUNBRAKE_STORE": self.store, "HOME": str(self.folder)} | (environment or {})
-        arguments = ["--config", str(self.write(policy, **sections)), *arguments]
+        config = self.write(policy, **sections).rename(self.folder / f"{uuid.uuid4().hex}.yaml")  # it is watched
+        arguments = ["--config", str(config), *arguments]
         proxy = ProxyProcess(arguments, environment, self.http, self.stack)
         self.stack.push_async_callback(proxy.kill)
         await proxy.start()

@@ -11,6 +11,7 @@ from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule, run_state_machine_as_test
 
+from runbrake.config.live import Live
 from runbrake.config.schema import Config
 from runbrake.core import budgets, ceilings, steps
 from runbrake.core.ceilings import Ask
@@ -73,7 +74,7 @@ class Fleet(RuleBasedStateMachine):
 
     def start(self):
         self.stores.append(self.run(open_store(self.url, self.tenant)))
-        return Journal(Flaky(self.stores[-1]), CONFIG, lambda *_: None, lambda: self.now)
+        return Journal(Flaky(self.stores[-1]), Live(CONFIG), lambda *_: None, lambda: self.now)
 
     def record(self, journal, trajectory, step, cost):
         settled = StepSettled(step.step, Usage(cost), cost, failed=not cost, model="m", budgets=step.budgets)

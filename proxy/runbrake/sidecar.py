@@ -1,9 +1,12 @@
 """Wires the parts together. `serve`, the demo and the tests all start runbrake through `running`."""
 
 import asyncio
+import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
 from typing import NamedTuple
 
 from aiohttp import web
@@ -12,12 +15,16 @@ from runbrake import log
 from runbrake.admin.app import Admin
 from runbrake.admin.metrics import Metrics
 from runbrake.admin.reporter import Reporter
+from runbrake.admin.tallies import Tallies
+from runbrake.config.live import Live
 from runbrake.config.schema import Config
 from runbrake.relay.app import Relay
 from runbrake.relay.in_flight import InFlight
 from runbrake.relay.upstream import Client
 from runbrake.relay.visit import Services
+from runbrake.reload import Reloader
 from runbrake.store.base import PATIENCE
+from runbrake.store.catalog import Catalog
 from runbrake.store.journal import Journal
 from runbrake.store.upkeep import Upkeep
 from runbrake.store.urls import open_store
@@ -53,6 +60,10 @@ class Settings:
     labels: dict[str, str] = field(default_factory=dict)
     on_store_error: str = "deny"
     admin_token: str | None = field(default=None, repr=False)
+    config: Path | None = None
+    """The files to reload the config from."""
+    admin_only: bool = False
+    drain: float = DRAIN_SECONDS
 
 
 class Sidecar(NamedTuple):
@@ -60,6 +71,7 @@ class Sidecar(NamedTuple):
     admin_url: str
     quiet: Callable[[], Awaitable[None]]
     """Takes no more requests, and waits a moment for those under way to be settled."""
+    reload: Callable[[], None]
 
 
 @asynccontextmanager
@@ -67,46 +79,69 @@ async def running(config: Config, settings: Settings) -> AsyncIterator[Sidecar]:
     async with AsyncExitStack() as stack:  # it unwinds from the bottom up
         store = await open_store(settings.store, settings.tenant)
         stack.push_async_callback(store.close)
-        metrics = Metrics(config)
-        reporter = Reporter(metrics, settings.tenant)
-        journal = Journal(store, config, reporter.on_decision)
-        await stack.enter_async_context(Upkeep(journal).running())
-        if config.budgets and not store.shared:
-            log.warning(
-                "budgets_not_shared", effect="each budget holds per process, or per SQLite file; use Redis to share it"
-            )
-        client = Client(config.upstreams)
-        stack.push_async_callback(client.close)
-        allow = settings.on_store_error == "allow"
-        services = Services(
-            config, settings.labels, journal, client, reporter.on_unidentified, allow, InFlight(journal)
-        )
-        stack.callback(asyncio.create_task(services.in_flight.watch()).cancel)
-        stack.push_async_callback(_finish_chores, services)
+        live, metrics, tallies = Live(config, time.time()), Metrics(config), Tallies()
+        reporter = Reporter(metrics, settings.tenant, tallies if store.shared else None)
+        journal = Journal(store, live, reporter.on_decision)
+        await stack.enter_async_context(Upkeep(journal, everywhere=settings.admin_only).running())
+        catalog = Catalog(journal)
+        stack.push_async_callback(catalog.close)
 
+        client = Client({} if settings.admin_only else config.upstreams)
+        stack.push_async_callback(client.close)
+        allow, in_flight = settings.on_store_error == "allow", InFlight(journal)
+        services = Services(
+            live, settings.labels, journal, client, reporter.on_unidentified, metrics.on_overhead, allow, in_flight
+        )
+        stack.push_async_callback(_finish_chores, services)
+        stack.callback(asyncio.create_task(in_flight.watch()).cancel)
         relay = Relay(services)
-        server = web.Server(
-            relay.handle,
-            handler_cancellation=True,
-            auto_decompress=False,
-            access_log=None,
-            max_line_size=MAX_HEADER_BYTES,
-            max_field_size=MAX_HEADER_BYTES,
-        )
-        url = await _listen(stack, web.ServerRunner(server, shutdown_timeout=0.1), settings.listen)
+        url = "" if settings.admin_only else await _listen(stack, _traffic_runner(relay), settings.listen)
+
+        def adopt(config: Config) -> None:
+            client.adopt({} if settings.admin_only else config.upstreams)
+            metrics.adopt(config)
+            if config.budgets and not store.shared:
+                effect = "each budget holds per process, or per SQLite file; use Redis to share it"
+                log.warning("budgets_not_shared", effect=effect)
+
+        adopt(config)
+        reloader = Reloader(settings.config, live, adopt) if settings.config else None
+        if reloader:
+            stack.callback(asyncio.create_task(reloader.watch()).cancel)
+
+        claim = partial(tallies.claim, journal, catalog if settings.admin_only and store.shared else None)
         admin = Admin(
-            config, journal, metrics, settings.tenant, settings.admin_token, lambda: not relay.draining, not allow
+            live,
+            journal,
+            catalog,
+            metrics,
+            settings.tenant,
+            settings.admin_token,
+            lambda: not relay.draining,
+            not allow,
+            claim,
         )
-        admin_url = await _listen(
-            stack, web.AppRunner(admin.application(), access_log=None, shutdown_timeout=0.1), settings.admin
-        )
-        stack.push_async_callback(relay.drain, DRAIN_SECONDS)
+        admin_runner = web.AppRunner(admin.application(), access_log=None, shutdown_timeout=0.1)
+        admin_url = await _listen(stack, admin_runner, settings.admin)
+        stack.push_async_callback(relay.drain, settings.drain)
 
         async def quiet() -> None:
             await relay.drain(PATIENCE)
             await _finish_chores(services)
 
-        yield Sidecar(url, admin_url, quiet)
+        yield Sidecar(url, admin_url, quiet, reloader.asked.set if reloader else lambda: None)
+
+
+def _traffic_runner(relay: Relay) -> web.ServerRunner:
+    server = web.Server(
+        relay.handle,
+        handler_cancellation=True,
+        auto_decompress=False,
+        access_log=None,
+        max_line_size=MAX_HEADER_BYTES,
+        max_field_size=MAX_HEADER_BYTES,
+    )
+    return web.ServerRunner(server, shutdown_timeout=0.1)
 
 
 async def _listen(stack: AsyncExitStack, runner: web.BaseRunner, address: Address) -> str:

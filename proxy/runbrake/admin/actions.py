@@ -11,6 +11,10 @@ from runbrake.core.terms import excerpt
 _KEYS = {"stop": {"note"}, "resume": set(), "verdict": {"success", "note"}}
 
 
+def no_such_trajectory() -> Fault:
+    return Fault(Cause.NOT_FOUND, "no trajectory has this id")
+
+
 def decision(action: str, given: object) -> Callable[[Draft], None]:
     if not isinstance(given, dict) or given.keys() - _KEYS[action] or not isinstance(given.get("note", ""), str):
         keys = " and ".join(f"`{key}`" for key in sorted(_KEYS[action])) or "nothing"
@@ -21,7 +25,7 @@ def decision(action: str, given: object) -> Callable[[Draft], None]:
 
     def decide(draft: Draft) -> None:
         if draft.state.policy is None:
-            raise Fault(Cause.NOT_FOUND, "no trajectory has this id")
+            raise no_such_trajectory()
         if action == "stop":
             limits.kill(draft, note)
         elif action == "verdict":

@@ -1,24 +1,31 @@
-"""The admin listener's routes. Probes and metrics are open; all else needs the token."""
+"""The admin listener's routes. Probes, metrics and the dashboard's own files are open; all else needs the token."""
 
 import hmac
 import json
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 
 from aiohttp import web
 from aiohttp.typedefs import Handler
 from prometheus_client.exposition import choose_encoder
 
-from runbrake.admin import actions, spend, views
+from runbrake.admin import actions, dashboard, listing, spend, timeline, views
 from runbrake.admin.gauges import StoreGauges
 from runbrake.admin.metrics import Metrics
+from runbrake.config.live import Live
 from runbrake.config.schema import Config
-from runbrake.core.draft import Draft
-from runbrake.core.events import Opened
 from runbrake.core.faults import Cause, Fault
+from runbrake.store.catalog import Catalog
 from runbrake.store.journal import Journal
 
-_OPEN = ("/healthz", "/readyz", "/metrics")
+_VIEWS = {"": views.events, "timeline": timeline.of, "export": views.export}
+_OPEN = ("/healthz", "/readyz", "/metrics", *dashboard.PATHS)
+
+
+def _id_in(request: web.Request) -> str:
+    if not (trajectory := request.match_info["id"]).isascii():
+        raise actions.no_such_trajectory()
+    return trajectory
 
 
 def _error(status: int, message: str, headers: dict[str, str] | None = None) -> web.Response:
@@ -27,27 +34,38 @@ def _error(status: int, message: str, headers: dict[str, str] | None = None) -> 
 
 @dataclass
 class Admin:
-    config: Config
+    live: Live
     journal: Journal
+    catalog: Catalog
     metrics: Metrics
     tenant: str
     token: str | None = field(repr=False)
     accepting: Callable[[], bool]
     needs_store: bool
+    before_a_scrape: Callable[[], Awaitable[None]]
 
     def __post_init__(self) -> None:
-        self._gauges = StoreGauges(self.config, self.journal)
+        self._gauges = StoreGauges(self.live, self.journal)
         self.metrics.registry.register(self._gauges)
+
+    @property
+    def config(self) -> Config:
+        return self.live.config
 
     def application(self) -> web.Application:
         app = web.Application(middlewares=[self._guard])
         app.router.add_get("/healthz", self._healthz)
         app.router.add_get("/readyz", self._readyz)
         app.router.add_get("/metrics", self._scrape)
+        app.router.add_get("/api/status", self._status)
+        app.router.add_get("/api/overview", self._overview)
+        app.router.add_get("/api/trajectories", self._list)
         app.router.add_get("/api/trajectories/{id:[^/]+}", self._trajectory)
+        app.router.add_get("/api/trajectories/{id:[^/]+}/{view:timeline|export}", self._trajectory)
         app.router.add_post("/api/trajectories/{id:[^/]+}/{action:stop|resume|verdict}", self._act)
         app.router.add_get("/api/budgets", self._budgets)
         app.router.add_get("/api/spend", self._spend)
+        dashboard.add_to(app)
         return app
 
     @web.middleware
@@ -78,29 +96,38 @@ class Admin:
         return web.Response(text="ready\n")
 
     async def _scrape(self, request: web.Request) -> web.Response:
+        await self.before_a_scrape()
         await self._gauges.refresh()
         encode, content_type = choose_encoder(request.headers.get("Accept", ""))
         return web.Response(body=encode(self.metrics.registry), headers={"Content-Type": content_type})
 
+    async def _status(self, _: web.Request) -> web.Response:
+        return web.json_response(views.status(self.live, self.tenant))
+
+    async def _overview(self, request: web.Request) -> web.Response:
+        found = await listing.overview(self.catalog, self.config, request.query, self.journal.clock())
+        return web.json_response({"currency": self.config.currency, **found})
+
+    async def _list(self, request: web.Request) -> web.Response:
+        found = await listing.page(self.catalog, request.query, self.journal.clock())
+        return web.json_response({"currency": self.config.currency, **found})
+
     async def _trajectory(self, request: web.Request) -> web.Response:
-        trajectory = request.match_info["id"]
-        records = await self.journal.read(trajectory) if trajectory.isascii() else []
-        if not any(isinstance(event, Opened) for record in records for event in record.events):
-            return _error(404, "no trajectory has this id")
-        return web.json_response(views.trajectory(trajectory, records, self.journal.clock()))
+        trajectory = _id_in(request)
+        records = await self.journal.read(trajectory)
+        if (state := views.fold(records)).policy is None:
+            raise actions.no_such_trajectory()
+        more = _VIEWS[request.match_info.get("view", "")](records)
+        found = views.trajectory(trajectory, state, self.journal.clock())
+        return web.json_response(found | {"currency": self.config.currency} | more)
 
     async def _act(self, request: web.Request) -> web.Response:
-        trajectory, action = request.match_info["id"], request.match_info["action"]
+        trajectory, action = _id_in(request), request.match_info["action"]
         try:
-            decide = actions.decision(action, json.loads((await request.read()).strip() or b"{}"))
+            given = json.loads((await request.read()).strip() or b"{}")
         except (ValueError, RecursionError):
             raise Fault(Cause.BAD_REQUEST, "the body is not JSON") from None
-
-        def named(draft: Draft) -> None:
-            draft.revision = self.config.revision
-            decide(draft)
-
-        await self.journal.decide(trajectory.encode("ascii", "backslashreplace").decode(), named)
+        await self.journal.decide(trajectory, actions.decision(action, given))
         if action == "stop":
             await self.journal.tell_of_kill(trajectory)
         return await self._trajectory(request)

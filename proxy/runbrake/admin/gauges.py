@@ -1,13 +1,13 @@
-"""Metrics that are read, not counted: the shared budgets and the store's health."""
+"""Metrics that are read, not counted: the shared budgets, and the health of the store and the config."""
 
 from collections.abc import Iterator
 from contextlib import suppress
 
-from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, InfoMetricFamily, Metric
 from prometheus_client.registry import Collector
 
 from runbrake import money
-from runbrake.config.schema import Config
+from runbrake.config.live import Live
 from runbrake.core.budgets import Level, Slot
 from runbrake.store.base import StoreError
 from runbrake.store.journal import Journal
@@ -17,8 +17,8 @@ MAX_BUDGET_SERIES = 200
 
 
 class StoreGauges(Collector):
-    def __init__(self, config: Config, journal: Journal) -> None:
-        self._config = config
+    def __init__(self, live: Live, journal: Journal) -> None:
+        self._live = live
         self._journal = journal
         self._budgets: list[tuple[Slot, Level]] = []
 
@@ -41,8 +41,9 @@ class StoreGauges(Collector):
                 ("limit", "The limit"),
             ]
         }
-        for slot, level in self._budgets:
-            for family, amount in zip(families.values(), (*level, self._config.budgets[slot.budget].cost), strict=True):
+        live, budgets = self._live, self._live.config.budgets
+        for slot, level in (pair for pair in self._budgets if pair[0].budget in budgets):
+            for family, amount in zip(families.values(), (*level, budgets[slot.budget].cost), strict=True):
                 family.add_metric([slot.budget, slot.values], amount / money.UNIT)
         yield from families.values()
         yield GaugeMetricFamily("runbrake_store_up", "Whether the store answers.", int(not journal.health.failing))
@@ -56,3 +57,15 @@ class StoreGauges(Collector):
         for decision, count in journal.bypassed.items():
             bypassed.add_metric([decision], count)
         yield bypassed
+        yield GaugeMetricFamily(
+            "runbrake_config_ok", "Whether the config files are the ones in force.", int(not live.problems)
+        )
+        reloads = CounterMetricFamily("runbrake_config_reloads", "Tries to reload the config.", labels=["result"])
+        for result, count in live.reloads.items():
+            reloads.add_metric([result], count)
+        yield reloads
+        yield InfoMetricFamily(
+            "runbrake_config",
+            "The config in force.",
+            {"revision": live.config.revision, "currency": live.config.currency},
+        )

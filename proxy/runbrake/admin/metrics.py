@@ -7,13 +7,17 @@ from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessColl
 from runbrake import money
 from runbrake.config.schema import Config
 from runbrake.core import events as ev
-from runbrake.core.state import OTHER_TOOLS, State
+from runbrake.core.draft import Draft
+from runbrake.core.state import OTHER_TOOLS, State, Tally
 from runbrake.core.terms import Outcome
 
 MAX_UNCONFIGURED_TOOLS = 100
 _PLAIN_NAME = re.compile(r"[\w.:/-]{1,64}", re.ASCII)
 _STEP_BUCKETS = (1, 2, 3, 5, 8, 12, 20, 30, 50, 100, 200, 500, 1000)
 _COST_BUCKETS = (0.001, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 25, 50, 100, 500)
+_TOKEN_BUCKETS = tuple(digit * 10**power for power in range(3, 9) for digit in (1, 3))
+_DURATION_BUCKETS = (1, 5, 15, 30, 60, 120, 300, 600, 1800, 3600, 14_400, 86_400)
+_OVERHEAD_BUCKETS = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1, 5, 30)
 
 
 class Metrics:
@@ -25,15 +29,23 @@ class Metrics:
         def counter(name: str, meaning: str, *labels: str) -> Counter:
             return Counter(f"runbrake_{name}", meaning, labels, registry=registry)
 
-        def histogram(name: str, meaning: str, buckets: tuple[float, ...]) -> Histogram:
-            return Histogram(f"runbrake_{name}", meaning, ["policy"], registry=registry, buckets=buckets)
+        def histogram(name: str, meaning: str, buckets: tuple[float, ...], label: str = "policy") -> Histogram:
+            return Histogram(f"runbrake_{name}", meaning, [label], registry=registry, buckets=buckets)
 
         self._trajectories = counter("trajectories", "Trajectories, when first stopped or closed.", "policy", "outcome")
-        self._steps = histogram("trajectory_steps", "Steps of each counted trajectory.", _STEP_BUCKETS)
-        self._cost = histogram(
-            "trajectory_cost", "Cost of each counted trajectory, in the config's currency.", _COST_BUCKETS
+        self._sizes = [
+            histogram("trajectory_steps", "Steps of each counted trajectory.", _STEP_BUCKETS),
+            histogram("trajectory_tokens", "Tokens of each counted trajectory.", _TOKEN_BUCKETS),
+            histogram("trajectory_cost", "Cost of each counted trajectory, in the config's currency.", _COST_BUCKETS),
+            histogram("trajectory_duration_seconds", "From its first request to its last.", _DURATION_BUCKETS),
+        ]
+        self._overhead = histogram(
+            "added_latency_seconds", "What runbrake adds to a request.", _OVERHEAD_BUCKETS, "kind"
         )
         self._calls = counter("tool_calls", "Tool calls, granted or refused.", "policy", "tool", "verdict")
+        self._refusals = counter("refusals", "Refused calls, by their observation's code.", "policy", "tool", "code")
+        self._repeats = counter("repeated_calls", "Calls that the same agent had made before.", "policy", "tool")
+        self._matches = counter("tool_rule_matches", "Calls that each of a policy's tool rules met.", "policy", "rule")
         self._notices = counter("notices", "Notices on calls and replies.", "policy", "code")
         self._truncations = counter("truncations", "Requests whose agent had dropped earlier turns.", "policy")
         self._critiques = counter("critiques", "Verdicts of the critic.", "policy", "verdict")
@@ -46,41 +58,81 @@ class Metrics:
         self.unidentified = counter(
             "unidentified_requests", "Counted requests that came with no trajectory id.", "result"
         )
-        self._configured = {name for policy in config.policies for name in policy.tools}
-        self._configured.update(name for upstream in config.upstreams.values() for name in upstream.tools)
         self._unconfigured: set[str] = set()
+        self._rules: set[tuple[str, str]] = set()
+        self.adopt(config)
 
-    def on_event(self, policy: str, event: ev.Event) -> None:
-        if isinstance(event, ev.CallGranted | ev.Replied) and event.notice:
-            self._notices.labels(policy, event.notice).inc()
-        if isinstance(event, ev.CallGranted | ev.CallRefused):
-            verdict = "granted" if isinstance(event, ev.CallGranted) else "refused"
-            self._calls.labels(policy, self._tool_label(event.tool), verdict).inc()
-        elif isinstance(event, ev.StepSettled) and event.lapsed:
-            self._estimates.labels(policy, "lease_lapsed").inc()
-        elif isinstance(event, ev.StepSettled):
-            self._tokens.labels(policy, "input").inc(event.usage.input)
-            self._tokens.labels(policy, "output").inc(event.usage.output)
-            if event.estimated:
-                self._estimates.labels(policy, "no_usage").inc()
-        elif isinstance(event, ev.Critiqued):
-            self._critiques.labels(policy, event.verdict).inc()
-        elif isinstance(event, ev.Shadowed):
-            self._shadow.labels(policy, event.action, event.code).inc()
-        elif isinstance(event, ev.Truncated):
-            self._truncations.labels(policy).inc()
-        elif isinstance(event, ev.Overshot):
-            self._overshoots.labels(policy, event.limit).inc()
+    def adopt(self, config: Config) -> None:
+        """Series start at zero, since `rate` misses the first count of one that does not."""
+        self._policies = {policy.name: policy for policy in config.policies}
+        rules = {(policy.name, rule) for policy in config.policies for rule in policy.tools}
+        for gone in self._rules - rules:
+            self._matches.remove(*gone)
+        self._rules = rules
+        self._configured = {rule for _, rule in rules} | {
+            name for each in config.upstreams.values() for name in each.tools
+        }
+        for name, rule in rules:
+            self._matches.labels(name, rule)
+        for policy in config.policies:
+            for series in (*self._sizes, self._false, self._truncations):
+                series.labels(policy.name)
+            for outcome in Outcome:
+                self._trajectories.labels(policy.name, outcome)
+            for verdict in ("pass", "fail", "error") if policy.critique else ():
+                self._critiques.labels(policy.name, verdict)
 
-    def count_grade(self, state: State, success: bool) -> None:
-        self._grades.labels(state.policy, state.outcome or "none", str(success).lower()).inc()
-        if state.outcome is Outcome.COMPLETED and not success:
-            self._false.labels(state.policy).inc()
+    def on_decision(self, before: State, draft: Draft) -> None:
+        policy, made = draft.state.policy or "", set()
+        for event in draft.events:
+            if isinstance(event, ev.CallGranted | ev.CallRefused):
+                call = event.fingerprint, event.agent
+                self._on_call(policy, event, is_a_repeat=call in made or before.history_of(*call).attempts > 0)
+                made.add(call)
+            if isinstance(event, ev.Graded) and event.success not in before.grades:
+                self._grades.labels(policy, draft.state.outcome or "none", str(event.success).lower()).inc()
+                self._false.labels(policy).inc(draft.state.outcome is Outcome.COMPLETED and not event.success)
+            self._on_event(policy, event)
 
-    def count_trajectory(self, state: State) -> None:
-        self._trajectories.labels(state.policy, state.outcome).inc()
-        self._steps.labels(state.policy).observe(state.steps)
-        self._cost.labels(state.policy).observe(state.cost / money.UNIT)
+    def _on_call(self, policy: str, event: ev.CallGranted | ev.CallRefused, is_a_repeat: bool) -> None:
+        tool = self._tool_label(event.tool)
+        self._calls.labels(policy, tool, "granted" if isinstance(event, ev.CallGranted) else "refused").inc()
+        if isinstance(event, ev.CallRefused):
+            self._refusals.labels(policy, tool, event.code).inc()
+        if is_a_repeat:
+            self._repeats.labels(policy, tool).inc()
+        if policy in self._policies and (rule := self._policies[policy].rule_for(event.tool)):
+            self._matches.labels(policy, rule).inc()
+
+    def _on_event(self, policy: str, event: ev.Event) -> None:
+        match event:
+            case ev.StepSettled(lapsed=True):
+                self._estimates.labels(policy, "lease_lapsed").inc()
+            case ev.StepSettled():
+                self._tokens.labels(policy, "input").inc(event.usage.input)
+                self._tokens.labels(policy, "output").inc(event.usage.output)
+                if event.estimated:
+                    self._estimates.labels(policy, "no_usage").inc()
+            case ev.CallGranted() | ev.Replied() if event.notice:
+                self._notices.labels(policy, event.notice).inc()
+            case ev.Critiqued():
+                self._critiques.labels(policy, event.verdict).inc()
+            case ev.Shadowed():
+                self._shadow.labels(policy, event.action, event.code).inc()
+            case ev.Truncated():
+                self._truncations.labels(policy).inc()
+            case ev.Overshot():
+                self._overshoots.labels(policy, event.limit).inc()
+
+    def on_overhead(self, kind: str, seconds: float) -> None:
+        self._overhead.labels(kind).observe(seconds)
+
+    def count_trajectory(self, tally: Tally) -> None:
+        self._trajectories.labels(tally.policy, tally.outcome).inc()
+        for series, value in zip(
+            self._sizes, (tally.steps, tally.tokens, tally.cost / money.UNIT, tally.seconds), strict=True
+        ):
+            series.labels(tally.policy).observe(value)
 
     def _tool_label(self, tool: str) -> str:
         if tool in self._configured or tool in self._unconfigured:

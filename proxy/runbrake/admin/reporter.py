@@ -4,6 +4,7 @@ import time
 
 from runbrake import log
 from runbrake.admin.metrics import Metrics
+from runbrake.admin.tallies import Tallies
 from runbrake.core import events as ev
 from runbrake.core import report
 from runbrake.core.draft import Draft
@@ -14,34 +15,42 @@ WARN_EVERY_SECONDS = 600
 
 
 class Reporter:
-    def __init__(self, metrics: Metrics, tenant: str) -> None:
+    def __init__(self, metrics: Metrics, tenant: str, tallies: Tallies | None) -> None:
+        """Without `tallies`, a trajectory is counted as soon as it ends."""
         self._metrics = metrics
         self._tenant = tenant
+        self._tallies = tallies
         self._warn_after = 0.0
 
     def on_decision(self, trajectory: str, before: State, draft: Draft) -> None:
         state = draft.state
         if state.policy is None:  # all that it holds is the withdrawal of a request that was never admitted
             return
+        self._metrics.on_decision(before, draft)
         for event in draft.events:
-            self._metrics.on_event(state.policy, event)
-            if isinstance(event, ev.Graded) and event.success not in before.grades:
-                self._metrics.count_grade(state, event.success)
-            if isinstance(event, ev.Shadowed) and event.action == "stop":
-                log.info(
-                    "shadow_stop", trajectory=trajectory, policy=state.policy, outcome=event.code, reason=event.evidence
-                )
-            if isinstance(event, ev.Overshot):
-                log.warning("ceiling_overshot", trajectory=trajectory, limit=event.limit, by=event.by)
-            abandoned = isinstance(event, ev.Closed) and state.outcome is Outcome.ABANDONED
-            if abandoned or isinstance(event, ev.Stopped | ev.Answered):
-                fields = report.ending(trajectory, state, state.stop) | report.totals(state)
-                reason = {"reason": state.stop.reason} if state.stop else {}
-                if critiques := [each for each in draft.events if isinstance(each, ev.Critiqued)]:
-                    fields |= {"critique": critiques[-1].verdict, "reasons": list(critiques[-1].reasons)}
-                log.info("trajectory_ended", **fields, **reason, tenant=self._tenant, labels=state.labels)
-        if state.counted and not before.counted:
-            self._metrics.count_trajectory(state.overall())
+            self._log(trajectory, event, draft)
+        has_ended = state.tally and not before.tally
+        if has_ended and self._tallies:
+            self._tallies.add(trajectory)
+        elif state.tally and (has_ended or state.reported > before.reported):
+            self._metrics.count_trajectory(state.tally)
+
+    def _log(self, trajectory: str, event: ev.Event, draft: Draft) -> None:
+        state = draft.state
+        if isinstance(event, ev.Shadowed) and event.action == "stop":
+            log.info(
+                "shadow_stop", trajectory=trajectory, policy=state.policy, outcome=event.code, reason=event.evidence
+            )
+        elif isinstance(event, ev.Overshot):
+            log.warning("ceiling_overshot", trajectory=trajectory, limit=event.limit, by=event.by)
+        elif isinstance(event, ev.Stopped | ev.Answered) or (
+            isinstance(event, ev.Closed) and state.outcome is Outcome.ABANDONED
+        ):
+            fields = report.ending(trajectory, state, state.stop) | report.totals(state)
+            fields |= {"reason": state.stop.reason} if state.stop else {}
+            if critiques := [each for each in draft.events if isinstance(each, ev.Critiqued)]:
+                fields |= {"critique": critiques[-1].verdict, "reasons": list(critiques[-1].reasons)}
+            log.info("trajectory_ended", **fields, tenant=self._tenant, labels=state.labels, revision=draft.revision)
 
     def on_unidentified(self, lost: bool) -> None:
         """`lost` is for a request that belongs to some run, which inference could not find."""

@@ -1,42 +1,88 @@
 """Trajectories and budgets as the API shows them."""
 
+import json
 from typing import Any
 
 import msgspec
 
-from runbrake import log, money
+from runbrake import __version__, log, money
+from runbrake.config.live import Live
 from runbrake.config.policy import Budget
 from runbrake.core import events as ev
-from runbrake.core import report
+from runbrake.core import summary, trace
 from runbrake.core.budgets import Level, Slot
 from runbrake.core.state import State
+from runbrake.core.summary import Summary
 
 _MONEY_FIELDS = ("cost", "hold_cost", "correction", "too_dear", "kept")
 
 
-def trajectory(trajectory_id: str, records: list[ev.Record], now: float) -> dict[str, object]:
-    state, events = State(), []
+def fold(records: list[ev.Record]) -> State:
+    state = State()
     for record in records:
         for event in record.events:
             state.apply(event, record.at)
-            events.append({"at": log.timestamp(record.at), "revision": record.revision} | _event(event))
-    state = state.overall()
-    spent, held = state.spent_and_held(now)
+    return state
+
+
+def row(found: Summary) -> dict[str, object]:
     return {
-        "id": trajectory_id,
-        "policy": state.policy,
-        "labels": state.labels,
-        "state": "stopped" if state.stop else "answered" if state.answered else "active",
-        "outcome": state.outcome,
-        "success": state.grades[-1] if state.grades else None,
-        **report.totals(state),
+        **{key: getattr(found, key) for key in ("id", "policy", "labels", "state", "outcome", "closed", "steps")},
+        "tokens": {"input": found.input, "output": found.output},
+        "cost": money.text(found.cost),
+        **{key: getattr(found, key) for key in ("calls", "refused", "success", "shadow_outcome")},
+        "started": log.timestamp(found.started),
+        "last": log.timestamp(found.last),
+    }
+
+
+def trajectory(trajectory_id: str, state: State, now: float) -> dict[str, object]:
+    whole = state.overall()
+    spent, held = whole.spent_and_held(now)
+    return row(summary.of(trajectory_id, state)) | {
+        "reason": state.stop.reason if state.stop else None,
         "cost": money.text(spent),
         "held": money.text(held),
         "tools": {
             name: {"calls": use.calls, "refused": use.refused, "cost": money.text(use.cost)}
-            for name, use in state.tools.items()
+            for name, use in whole.tools.items()
         },
-        "events": events,
+    }
+
+
+def events(records: list[ev.Record]) -> dict[str, object]:
+    return {
+        "events": [
+            {"at": log.timestamp(record.at), "revision": record.revision} | _event(event)
+            for record in records
+            for event in record.events
+        ]
+    }
+
+
+def export(records: list[ev.Record]) -> dict[str, object]:
+    parts = [event.messages for record in records for event in record.events if isinstance(event, ev.Transcribed)]
+    transcript = {"messages": [message for part in parts for message in json.loads(part)]} if parts else {}
+    return {"format": ev.FORMAT, "trace": msgspec.to_builtins(trace.of(records)), **transcript}
+
+
+def status(live: Live, tenant: str) -> dict[str, object]:
+    config = live.config
+    policies = [
+        {
+            "name": policy.name,
+            "mode": policy.mode,
+            "steps": policy.limits.steps,
+            "cost": None if policy.limits.cost is None else money.text(policy.limits.cost),
+        }
+        for policy in config.policies
+    ]
+    return {
+        "version": __version__,
+        "tenant": tenant,
+        "currency": config.currency,
+        "config": {"revision": config.revision, "loaded": log.timestamp(live.loaded_at), "problems": live.problems},
+        "policies": policies,
     }
 
 
@@ -45,6 +91,7 @@ def budget(rule: Budget, slot: Slot, level: Level) -> dict[str, object]:
         "name": slot.budget,
         "by": slot.by,
         "per": slot.per,
+        "mode": rule.mode,
         "ends": log.timestamp(slot.ends),
         "limit": money.text(rule.cost),
         "used": money.text(level.used),
@@ -63,7 +110,7 @@ def _event(event: ev.Event) -> dict[str, Any]:
             "observations": len(event.observations or ()),
             "notices": len(event.notices or ()),
         }
-    if isinstance(event, ev.Chained | ev.Inserted | ev.Witnessed):
+    if isinstance(event, ev.Chained | ev.Inserted | ev.Witnessed | ev.Transcribed):
         return {"type": event.__struct_config__.tag}
     fields: dict[str, Any] = msgspec.to_builtins(event)
     for key in ("marks", "sketch", "sketches"):

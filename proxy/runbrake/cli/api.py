@@ -2,38 +2,81 @@
 
 import json
 import os
+from argparse import Namespace
+from collections.abc import Iterator, Sequence
 from http.client import HTTPConnection, HTTPException
 from typing import Any
-from urllib.parse import urlencode
+from urllib.parse import quote, urlencode
+
+from runbrake.cli.terminal import printable
 
 TIMEOUT_SECONDS = 30
 
 
+Query = Sequence[tuple[str, str]]
+
+
 class ApiError(Exception):
-    pass
+    def __init__(self, problem: str, status: int = 0) -> None:
+        super().__init__(problem)
+        self.status = status
 
 
-def get(address: tuple[str, int], path: str, query: dict[str, str]) -> Any:
-    token = os.environ.get("RUNBRAKE_ADMIN_TOKEN", "").strip()
-    if not token or not token.isprintable():
-        raise ApiError("set RUNBRAKE_ADMIN_TOKEN to the token that the sidecar was started with")
-    where = f"{address[0]}:{address[1]}"
-    connection = HTTPConnection(*address, timeout=TIMEOUT_SECONDS)
-    try:
-        connection.request("GET", f"{path}?{urlencode(query)}", headers={"Authorization": f"Bearer {token}".encode()})
-        response = connection.getresponse()
-        document = json.load(response)
-    except (OSError, HTTPException, ValueError) as error:
-        why = getattr(error, "strerror", None) or "no answer in the API's form"
-        raise ApiError(f"cannot use the admin listener at {where}: {why}") from None
-    finally:
-        connection.close()
-    if response.status == 200:
-        return document
-    problem = document.get("error") if isinstance(document, dict) else None
-    raise ApiError(printable(problem) if isinstance(problem, str) else f"{where} is not runbrake's admin listener")
+class Api:
+    def __init__(self, address: tuple[str, int]) -> None:
+        self._token = os.environ.get("RUNBRAKE_ADMIN_TOKEN", "").strip()
+        if not self._token or not self._token.isprintable():
+            raise ApiError("set RUNBRAKE_ADMIN_TOKEN to the token that the sidecar was started with")
+        self._address = address
+
+    def get(self, path: str, query: Query = ()) -> Any:
+        return self._send("GET", f"{path}?{urlencode(query)}")
+
+    def of_trajectory(self, trajectory: str, what: str, body: dict[str, str] | None = None) -> Any:
+        path = f"/api/trajectories/{quote(trajectory, safe='', errors='replace')}/{what}"
+        return self.get(path) if body is None else self._send("POST", path, json.dumps(body))
+
+    def listed(self, query: Query) -> Iterator[Any]:
+        after: Query = []
+        while True:
+            page = self.get("/api/trajectories", [*query, *after])
+            yield from (row | {"currency": page["currency"]} for row in page["trajectories"])
+            if not page["next"]:
+                return
+            after = [("after", page["next"])]
+
+    def exported(self, query: Query) -> Iterator[Any]:
+        for row in self.listed([*query, ("sort", "started"), ("limit", "1000")]):
+            try:
+                yield self.of_trajectory(row["id"], "export")
+            except ApiError as error:
+                if error.status != 404:  # it may have expired meanwhile
+                    raise
+
+    def _send(self, method: str, path: str, body: str | None = None) -> Any:
+        where = f"{self._address[0]}:{self._address[1]}"
+        connection = HTTPConnection(*self._address, timeout=TIMEOUT_SECONDS)
+        try:
+            connection.request(method, path, body, {"Authorization": f"Bearer {self._token}".encode()})
+            response = connection.getresponse()
+            document = json.load(response)
+        except (OSError, HTTPException, ValueError) as error:
+            why = getattr(error, "strerror", None) or "no answer in the API's form"
+            raise ApiError(f"cannot use the admin listener at {where}: {why}") from None
+        finally:
+            connection.close()
+        if response.status == 200:
+            return document
+        problem = document.get("error") if isinstance(document, dict) else None
+        if not isinstance(problem, str):
+            raise ApiError(f"{where} is not runbrake's admin listener")
+        raise ApiError(printable(problem.removeprefix("[runbrake] ")), response.status)
 
 
-def printable(text: str) -> str:
-    """Text from agents and models must not steer the terminal."""
-    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
+def filters(arguments: Namespace) -> Query:
+    """Of the flags that `list`, `export` and `suggest` share."""
+    given = vars(arguments)
+    query = [(key, value) for key in ("state", "outcome", "policy") for value in given[key]]
+    query += [("label", f"{key}={value}") for key, value in arguments.label]
+    query += [(key, "true") for key in ("live", "refused", "shadowed") if given[key]]
+    return query + ([("since", arguments.since)] if arguments.since else [])

@@ -10,11 +10,13 @@ from pathlib import Path
 from typing import Any
 
 from runbrake import __version__
+from runbrake.cli import labels
+from runbrake.cli.api import ApiError
 
 _CONFIG = "a YAML file or a folder of them; without it, the built-in config"
 _RECORDINGS = "JSON Lines, gzipped or not; - is standard input"
 _ADMIN = "127.0.0.1:4101"
-_NAME = r"[A-Za-z0-9][A-Za-z0-9._/-]{0,127}"
+_MODULES = dict.fromkeys(("list", "show", "stop", "resume", "export"), "trajectories")
 
 
 def _address(text: str) -> tuple[str, int]:
@@ -25,16 +27,24 @@ def _address(text: str) -> tuple[str, int]:
 
 
 def _tenant(text: str) -> str:
-    if not re.fullmatch(_NAME, text):
+    if not re.fullmatch(labels.NAME, text):
         raise argparse.ArgumentTypeError(f"{text!r} is not a name: use letters, digits, '.', '_', '/' and '-'")
     return text
 
 
-def _label(text: str) -> tuple[str, str]:
-    found = re.fullmatch(rf"({_NAME})=(.{{1,200}})", text.strip())
-    if not found or not found[2].isprintable():
-        raise argparse.ArgumentTypeError(f"{text!r} is not KEY=VALUE")
-    return found[1], found[2]
+def _positive(text: str) -> int:
+    if not re.fullmatch(r"[1-9][0-9]{0,8}", text):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number above zero")
+    return int(text)
+
+
+def _seconds(text: str) -> float:
+    from runbrake.config.values import read_duration  # pydantic is slow to import, and most commands need none
+
+    try:
+        return read_duration(text)
+    except ValueError as error:
+        raise argparse.ArgumentTypeError(str(error)) from None
 
 
 def _on_store_error(text: str) -> str:
@@ -66,19 +76,54 @@ def _add_serve_flags(serve: argparse.ArgumentParser) -> None:
     )
     flag("on-store-error", "deny|allow", "whether requests pass while the store is down", "deny", type=_on_store_error)
     flag("tenant", "NAME", "a namespace for trajectory ids, budgets and the ledger", "default", type=_tenant)
+    flag("labels-file", "PATH", "more labels, as the downward API writes them", type=labels.from_file)
+    flag("drain", "DURATION", "how long open requests may go on after SIGTERM", "20s", type=_seconds)
+    is_set = os.environ.get("RUNBRAKE_ADMIN_ONLY", "").strip().lower() in ("1", "true", "yes")
+    meaning = "a fleet's console: the admin listener alone [RUNBRAKE_ADMIN_ONLY=true]"
+    serve.add_argument("--admin-only", action="store_true", default=is_set, help=meaning)
     meaning = "a label for policies, budgets and the ledger; may be repeated [RUNBRAKE_LABEL, with commas between]"
-    serve.add_argument("--label", metavar="K=V", action="append", type=_label, help=meaning)
+    serve.add_argument("--label", metavar="K=V", action="append", type=labels.one, help=meaning)
+
+
+def _add_admin(command: argparse.ArgumentParser) -> argparse.ArgumentParser:
+    _flag(command, "admin", "HOST:PORT", "an admin listener; the token is RUNBRAKE_ADMIN_TOKEN", _ADMIN, type=_address)
+    return command
+
+
+def _add_filters(command: argparse.ArgumentParser) -> argparse.ArgumentParser:
+    _add_admin(command)
+    for name, meaning in [
+        ("outcome", "such as step_limit"),
+        ("state", "active, answered or stopped"),
+        ("policy", "a name"),
+    ]:
+        command.add_argument(
+            f"--{name}", metavar="NAME", action="append", default=[], help=f"{meaning}; may be repeated"
+        )
+    _add_labels(command, "only those with this label")
+    command.add_argument("--since", metavar="DURATION", help="only those with traffic since, such as 2h")
+    command.add_argument("--live", action="store_true", help="only those that are neither stopped nor idle")
+    command.add_argument("--refused", action="store_true", help="only those with a refused call")
+    command.add_argument("--shadowed", action="store_true", help="only those that shadow mode would have stopped")
+    return command
+
+
+def _add_list_flags(listing: argparse.ArgumentParser) -> None:
+    _add_filters(listing)
+    listing.add_argument("--sort", choices=("last", "started", "cost", "steps"), default="last", help="largest first")
+    listing.add_argument("--limit", metavar="N", type=_positive, default=50, help="50 by default")
+    form = listing.add_mutually_exclusive_group()
+    form.add_argument("--json", action="store_true", help="print JSON Lines")
+    form.add_argument("--csv", action="store_true", help="print CSV")
+
+
+def _add_id(command: argparse.ArgumentParser) -> argparse.ArgumentParser:
+    _add_admin(command).add_argument("id", metavar="ID")
+    return command
 
 
 def _add_spend_flags(spend: argparse.ArgumentParser) -> None:
-    _flag(
-        spend,
-        "admin",
-        "HOST:PORT",
-        "a sidecar's admin listener; the token is RUNBRAKE_ADMIN_TOKEN",
-        _ADMIN,
-        type=_address,
-    )
+    _add_admin(spend)
     meaning = "model, tool, policy, day, tenant, or a label's name; several may be given, with commas between"
     spend.add_argument("--by", metavar="NAME", action="append", default=[], help=meaning)
     spend.add_argument("--month", metavar="YYYY-MM", help="by default this month, in UTC")
@@ -95,9 +140,8 @@ def _add_replay_flags(replay: argparse.ArgumentParser) -> None:
     replay.add_argument("files", metavar="FILE", nargs="+", help=_RECORDINGS)
 
 
-def _add_labels(command: argparse.ArgumentParser) -> None:
-    meaning = "a label for policies to match"
-    command.add_argument("--label", metavar="K=V", action="append", default=[], type=_label, help=meaning)
+def _add_labels(command: argparse.ArgumentParser, meaning: str = "a label for policies to match") -> None:
+    command.add_argument("--label", metavar="K=V", action="append", default=[], type=labels.one, help=meaning)
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -111,9 +155,24 @@ def _parser() -> argparse.ArgumentParser:
     run.add_argument("argv", metavar="-- COMMAND", nargs=argparse.REMAINDER, help="the agent, and its arguments")
     check = commands.add_parser("check", help="validate a config")
     check.add_argument("path", metavar="PATH", type=Path, help="a YAML file or a folder of them")
+    test = commands.add_parser("test", help="run the scenarios beside a config")
+    test.add_argument("path", metavar="PATH", type=Path, help="a config file or folder, or a file of scenarios")
+    suggest = _add_filters(commands.add_parser("suggest", help="propose limits from recorded or stored trajectories"))
+    _flag(suggest, "config", "PATH", f"for prices and the currency: {_CONFIG}", type=Path)
+    suggest.add_argument("files", metavar="FILE", nargs="*", help=f"{_RECORDINGS}. With none, those at --admin")
+    commands.add_parser("schema", help="print the config's JSON Schema, for editors")
     _add_replay_flags(commands.add_parser("replay", help="say what a policy would have done to recorded trajectories"))
+    _add_list_flags(commands.add_parser("list", help="list the trajectories of a running sidecar"))
+    show = _add_id(commands.add_parser("show", help="show one trajectory as a timeline"))
+    show.add_argument("--json", action="store_true", help="print JSON")
+    stop = _add_id(commands.add_parser("stop", help="stop a trajectory, and cut its calls in flight"))
+    stop.add_argument("--note", metavar="TEXT", help="why; the agent's error and the log will say it")
+    _add_id(commands.add_parser("resume", help="lift a stop, and grant each limit afresh"))
+    _add_filters(commands.add_parser("export", help="print trajectories as JSON Lines that replay reads"))
     _add_spend_flags(commands.add_parser("spend", help="show the spend ledger of a running sidecar"))
-    commands.add_parser("demo", help="show a stuck agent being stopped; needs no key and no network")
+    demo = commands.add_parser("demo", help="show a stuck agent being stopped; needs no key and no network")
+    demo.add_argument("--serve", action="store_true", help="leave the dashboard running, with data")
+    _flag(demo, "admin", "HOST:PORT", "where the dashboard is, with --serve", _ADMIN, type=_address)
     return parser
 
 
@@ -122,12 +181,15 @@ def main() -> int:
     arguments = parser.parse_args()
     if arguments.command == "serve":
         try:
-            inherited = [_label(text) for text in os.environ.get("RUNBRAKE_LABEL", "").split(",") if text.strip()]
+            inherited = [labels.one(text) for text in os.environ.get("RUNBRAKE_LABEL", "").split(",") if text.strip()]
         except argparse.ArgumentTypeError as error:
             parser.error(f"RUNBRAKE_LABEL: {error}")
-        arguments.label = dict(inherited + (arguments.label or []))
+        arguments.label = dict((arguments.labels_file or []) + inherited + (arguments.label or []))
     try:
-        return int(import_module(f"runbrake.cli.{arguments.command}").run(arguments))
+        return int(import_module(f"runbrake.cli.{_MODULES.get(arguments.command, arguments.command)}").run(arguments))
+    except ApiError as error:
+        print(f"runbrake: {error}", file=sys.stderr)
+        return 2
     except KeyboardInterrupt:
         return 130
     except BrokenPipeError:

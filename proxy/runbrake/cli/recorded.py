@@ -8,7 +8,7 @@ from typing import TypeVar
 
 from tqdm import tqdm
 
-from runbrake.cli.api import printable
+from runbrake.cli.terminal import printable
 from runbrake.core.faults import Fault
 from runbrake.offline import files
 from runbrake.wire.documents import Json

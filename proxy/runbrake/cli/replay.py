@@ -8,8 +8,8 @@ from collections import Counter
 from multidict import CIMultiDict
 
 from runbrake import money
-from runbrake.cli.api import printable
 from runbrake.cli.recorded import Recorded
+from runbrake.cli.terminal import printable
 from runbrake.config.load import BUILT_IN, ConfigError, load
 from runbrake.config.policy import Policy
 from runbrake.config.schema import Config
@@ -17,7 +17,7 @@ from runbrake.config.values import suggestion
 from runbrake.core.faults import Cause, Fault
 from runbrake.offline import recordings
 from runbrake.offline.player import Played, Player
-from runbrake.wire.documents import Json, as_object
+from runbrake.wire.documents import Json, as_object, as_text
 
 MAX_LISTED = 10
 
@@ -37,7 +37,7 @@ def run(arguments: Namespace) -> int:
 
     def play(document: Json) -> Played:
         policy = chosen or _policy_for(config, document, dict(arguments.label))
-        played = player.play(policy, recordings.of_messages(document, policy))
+        played = player.play(policy, recordings.steps_of(document, policy))
         summary.add(document, policy, played)
         return played
 
@@ -53,8 +53,9 @@ def run(arguments: Namespace) -> int:
 
 def _policy_for(config: Config, document: Json, labels: dict[str, str]) -> Policy:
     recorded = {key: str(value) for key, value in as_object(document.get("labels")).items()}
-    policy = config.policy_for(recorded | labels, CIMultiDict())
-    if not (policy := policy or (config.policies[0] if len(config.policies) == 1 else None)):
+    matched = config.policy_for(recorded | labels, CIMultiDict())
+    policy = config.policy_named(as_text(document.get("policy"))) if not labels and document.get("trace") else None
+    if not (policy := policy or matched or (config.policies[0] if len(config.policies) == 1 else None)):
         raise Fault(Cause.NO_POLICY, "no policy matches this trajectory; choose one with --policy or --label")
     return policy
 

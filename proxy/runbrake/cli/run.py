@@ -12,8 +12,8 @@ from typing import Any
 import aiohttp
 
 from runbrake import log
-from runbrake.cli.api import printable
 from runbrake.cli.environment import Routes
+from runbrake.cli.terminal import printable
 from runbrake.config.load import BUILT_IN, ConfigError, load
 from runbrake.core.faults import Fault
 from runbrake.sidecar import Settings, running

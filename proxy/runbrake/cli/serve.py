@@ -40,6 +40,9 @@ def run(arguments: Namespace) -> int:
         labels=arguments.label,
         on_store_error=arguments.on_store_error,
         admin_token=token or made_token,
+        config=arguments.config or BUILT_IN,
+        admin_only=arguments.admin_only,
+        drain=arguments.drain,
     )
     try:
         run_loop(_serve(loaded.config, settings, made_token))
@@ -60,8 +63,17 @@ async def _serve(config: Config, settings: Settings, made_token: str | None) -> 
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, on_signal)
     async with running(config, settings) as sidecar:
+        if sys.platform != "win32":
+            loop.add_signal_handler(signal.SIGHUP, sidecar.reload)
         policies = [policy.name for policy in config.policies]
-        log.info("ready", version=__version__, listen=sidecar.url, admin=sidecar.admin_url, policies=policies)
+        log.info(
+            "ready",
+            version=__version__,
+            listen=sidecar.url,
+            admin=sidecar.admin_url,
+            policies=policies,
+            revision=config.revision,
+        )
         if sys.stdout.isatty():
             _greet(config, sidecar, made_token)
         await told_to_stop.wait()
@@ -69,14 +81,15 @@ async def _serve(config: Config, settings: Settings, made_token: str | None) -> 
 
 
 def _greet(config: Config, sidecar: Sidecar, made_token: str | None) -> None:
-    print("\nPoint an agent here, with a new id in place of run-1 for each run:")
-    for name, upstream in config.upstreams.items():
+    if sidecar.url:
+        print("\nPoint an agent here, with a new id in place of run-1 for each run:")
+    for name, upstream in config.upstreams.items() if sidecar.url else ():
         base = f"{sidecar.url}/t/run-1/{name}"
         if upstream.kind in BASE_URLS:
             print(f"  export {BASE_URLS[upstream.kind][0]}={base_url(base, upstream)}")
         else:
             print(f"  # {upstream.kind} tool: {base}")
+    print(f"The dashboard: {sidecar.admin_url}/" + (f"#token={made_token}" if made_token else ""))
     if made_token:
-        link = f"{sidecar.admin_url}/api/trajectories/run-1"
-        print(f"See what it did:\n  curl -H 'Authorization: Bearer {made_token}' {link}")
+        print(f"For `runbrake list` and the API:\n  export RUNBRAKE_ADMIN_TOKEN={made_token}")
     print(flush=True)

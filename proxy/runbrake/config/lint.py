@@ -16,6 +16,13 @@ def doubts(config: Config) -> Iterator[tuple[Where, str]]:
     if caps_cost and not (config.dollar or config.prices or config.unknown_model_price):
         yield ("currency",), "the built-in prices are in USD, so without `usd_rate` every model is refused as unpriced"
     for index, policy in enumerate(config.policies):
+        if first := next((each for each in config.policies[:index] if each.match.covers(policy.match)), None):
+            is_a_base = any(each.extends == policy.name for each in config.policies)
+            if not is_a_base:
+                yield (
+                    ("policies", index, "name"),
+                    f"policy {policy.name!r} is unreachable: {first.name!r} comes first, and matches all that it does",
+                )
         for where in () if policy.edit_history else _rewrites(policy):
             yield ("policies", index, *where), f"`{where[-1]}` has no effect under `edit_history: false`"
         for key, text in _critique_doubts(config, policy.critique) if policy.critique else ():

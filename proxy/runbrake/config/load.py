@@ -60,11 +60,29 @@ def load(path: Path, more_doubts: Callable[[Config], Iterable[tuple[lint.Where, 
     return Loaded(config, sorted({Mistake(_at(root, where).place, f"warning: {text}") for where, text in doubts}))
 
 
+def yaml_files(folder: Path) -> list[Path]:
+    # Hidden names include the `..data` links of a Kubernetes ConfigMap volume.
+    return sorted(file for file in folder.glob("[!.]*") if file.suffix.lower() in (".yaml", ".yml"))
+
+
+def is_scenarios(file: Path) -> bool:
+    """`NAME.test.yaml` is for `runbrake test`, and is no part of a config."""
+    return file.stem.lower().endswith(".test")
+
+
+def version_of(path: Path) -> object:
+    """Differs once a file has changed, or a link on the way to it."""
+    try:
+        found = [(file.name, file.stat()) for file in _files(path)]
+    except (OSError, ConfigError):
+        return None
+    return [(name, each.st_ino, each.st_mtime_ns, each.st_ctime_ns, each.st_size) for name, each in found]
+
+
 def _files(path: Path) -> list[Path]:
     if not path.is_dir():
         return [path]
-    # Hidden names include the `..data` links of a Kubernetes ConfigMap volume.
-    found = sorted(file for file in path.glob("[!.]*") if file.suffix.lower() in (".yaml", ".yml"))
+    found = [file for file in yaml_files(path) if not is_scenarios(file)]
     if not found:
         raise ConfigError([Mistake(Place(str(path), 1), "this folder holds no .yaml or .yml file")])
     return found

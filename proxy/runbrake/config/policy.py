@@ -1,7 +1,7 @@
 """The policy models: all that the core knows of the config."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from fnmatch import fnmatchcase
 from functools import cached_property
 from itertools import pairwise
@@ -14,16 +14,19 @@ from runbrake.config.actions import TextActions, preset
 from runbrake.config.values import MAX_COUNT, AnyCase, Count, Duration, Model, Money, Share, Size, Title, may_be_secret
 
 T = TypeVar("T")
+_WILD = re.compile(r"[*?[]")
 MAX_STREAK = 1000
 Mode = Annotated[Literal["enforce", "shadow"], AnyCase]
 Rung = Annotated[Count, Field(ge=2, le=MAX_STREAK)]
 
 
-def by_name(table: Mapping[str, T], name: str) -> T | None:
+def _key_for(table: Collection[str], name: str) -> str | None:
     """An exact name wins over globs, then the first glob."""
-    if name in table:
-        return table[name]
-    return next((value for pattern, value in table.items() if fnmatchcase(name, pattern)), None)
+    return name if name in table else next((pattern for pattern in table if fnmatchcase(name, pattern)), None)
+
+
+def by_name(table: Mapping[str, T], name: str) -> T | None:
+    return None if (key := _key_for(table, name)) is None else table[key]
 
 
 class Match(Model):
@@ -36,6 +39,20 @@ class Match(Model):
             name in given and fnmatchcase(given[name], pattern)
             for wanted, given in ((self.labels, labels), (self.headers, headers))
             for name, pattern in wanted.items()
+        )
+
+    def covers(self, other: "Match") -> bool:
+        """Whether whatever fits the other is sure to fit this one."""
+        theirs = {name.lower(): pattern for name, pattern in other.headers.items()}
+        pairs = [(pattern, other.labels.get(name)) for name, pattern in self.labels.items()]
+        pairs += [(pattern, theirs.get(name.lower())) for name, pattern in self.headers.items()]
+        return all(
+            narrow is not None
+            and (
+                wide == narrow
+                or (fnmatchcase(narrow, wide) and not (_WILD.search(narrow) and re.search(r"[?[]", wide + narrow)))
+            )
+            for wide, narrow in pairs
         )
 
 
@@ -152,10 +169,12 @@ class Policy(Model):
         kept = {key: getattr(self, key) for key in ("name", "scope", "finish_tools", "text_actions")}
         return _StandIn.model_construct(**kept, tools=tools, limits=Limits(refusals=MAX_COUNT), original=self)
 
-    def tool(self, name: str) -> ToolRule:
+    def rule_for(self, tool: str) -> str | None:
         """A tool that ends the task is under no glob: the model must always be able to finish."""
-        rule = self.tools.get(name) if name in self.finish_tools else by_name(self.tools, name)
-        return rule or _NO_RULE
+        return None if tool in self.finish_tools and tool not in self.tools else _key_for(self.tools, tool)
+
+    def tool(self, name: str) -> ToolRule:
+        return self.tools.get(self.rule_for(name) or "", _NO_RULE)
 
     def allows_model(self, *names: str) -> bool:
         return self.models is None or any(fnmatchcase(name, pattern) for name in names for pattern in self.models)

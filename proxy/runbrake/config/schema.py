@@ -126,6 +126,7 @@ class Trajectories(Model):
     lease: Annotated[Duration, Field(ge=1)] = 30
     wait: Duration = 30
     excerpts: bool = True
+    transcripts: bool = False
 
 
 class Ledger(Model):

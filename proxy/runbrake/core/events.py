@@ -119,6 +119,16 @@ class Graded(_Event, frozen=True, tag="graded"):
     note: str = ""
 
 
+class Reported(_Event, frozen=True, tag="reported"):
+    """Some process has put the trajectory in the metrics of a scrape, so no other may."""
+
+
+class Transcribed(_Event, frozen=True, tag="transcribed"):
+    """Under `transcripts: true`: the main agent's next messages, as a JSON list in Chat Completions form."""
+
+    messages: str
+
+
 class Resumed(_Event, frozen=True, tag="resumed"):
     pass
 
@@ -358,6 +368,8 @@ Event = (
     | Witnessed
     | Shadowed
     | Graded
+    | Reported
+    | Transcribed
     | Resumed
     | Replied
     | CallGranted

@@ -1,22 +1,26 @@
 """`mode: shadow`: the enforcing code runs on a copy of the state, and only what it would have done is kept."""
 
 from collections.abc import Callable
+from typing import TypeVar
 
 from runbrake.config.policy import Policy
 from runbrake.core import events as ev
 from runbrake.core.draft import Draft
 from runbrake.core.faults import Fault
 
+T = TypeVar("T")
 
-def observe(draft: Draft, policy: Policy, decision: Callable[[Draft, Policy], object]) -> None:
-    """Call it before the real decision. After a stop, the trajectory would have done nothing more."""
+
+def observe(draft: Draft, policy: Policy, decision: Callable[[Draft, Policy], T]) -> T | None:
+    """Call it before the real decision. It returns the enforcing one, if there is any to make."""
     if draft.state.shadow_stop or not (policy.watched or any(counter.shadow for counter in draft.levels)):
-        return
-    found = _acts(_enforcing(draft), policy.watched or policy, decision)
-    real = _acts(draft.trial(), policy, decision) if found else []
+        return None  # after a stop, the trajectory would have done nothing more
+    result, found = _try(_enforcing(draft), policy.watched or policy, decision)
+    _, real = _try(draft.trial(), policy, decision) if found else (None, [])
     for event in found:
         if event not in real:
             draft.add(event)
+    return result
 
 
 def _enforcing(draft: Draft) -> Draft:
@@ -26,12 +30,11 @@ def _enforcing(draft: Draft) -> Draft:
     return Draft(state, draft.now, levels, may_lapse=False)
 
 
-def _acts(trial: Draft, policy: Policy, decision: Callable[[Draft, Policy], object]) -> list[ev.Shadowed]:
+def _try(trial: Draft, policy: Policy, decision: Callable[[Draft, Policy], T]) -> tuple[T | None, list[ev.Shadowed]]:
     try:
-        decision(trial, policy)
+        return decision(trial, policy), acts_in(trial.events)
     except Fault as fault:
-        return [ev.Shadowed("refuse", fault.cause.code, fault.problem)]
-    return acts_in(trial.events)
+        return None, [ev.Shadowed("refuse", fault.cause.code, fault.problem)]
 
 
 def acts_in(events: list[ev.Event]) -> list[ev.Shadowed]:

@@ -38,6 +38,17 @@ class Place(NamedTuple):
     depth: int
 
 
+class Tally(NamedTuple):
+    """A trajectory when it was first stopped or closed, which is how the metrics count it."""
+
+    policy: str
+    outcome: str
+    steps: int
+    tokens: int
+    cost: int
+    seconds: float
+
+
 class ToolUse(Struct, frozen=True):
     calls: int = 0
     refused: int = 0
@@ -82,7 +93,9 @@ _OWN_REQUESTS = Lane("", True)
 class State:
     policy: str | None = None
     labels: dict[str, str] = field(default_factory=dict)
+    started_at: float = 0
     opened_at: float = 0
+    """Of this turn."""
     last_at: float = 0
 
     steps: int = 0
@@ -138,8 +151,8 @@ class State:
     stop: ev.Stopped | None = None
     answered: Outcome | None = None
     closed: bool = False
-    counted: bool = False
-    """It has been stopped or closed at least once, and so is in the trajectory metrics."""
+    tally: Tally | None = None
+    reported: bool = False
 
     @property
     def tokens(self) -> int:
@@ -210,7 +223,7 @@ class State:
         return copy
 
     def apply(self, event: ev.Event, at: float) -> None:
-        if not isinstance(event, ev.Closed | ev.Graded):
+        if not isinstance(event, ev.Closed | ev.Graded | ev.Reported):
             self.last_at, self.closed = at, False
         match event:
             case ev.StepAdmitted():
@@ -279,6 +292,7 @@ class State:
                 _keep(self.announcements, event.prompt, event.text)
             case ev.Opened():
                 self.policy, self.labels, self.opened_at = event.policy, event.labels, self.opened_at or at
+                self.started_at = self.started_at or at
             case ev.Answered():
                 self.answered, self.revisions = event.outcome, 0
             case ev.Critiqued():
@@ -296,15 +310,23 @@ class State:
                 self._start_turn(at)
             case ev.Stopped():
                 self.stop = event if event.outcome is Outcome.KILLED else self.final_stop or event
-                self.counted = True
+                self._count()
             case ev.Lifted():
                 self.stop = self.final_stop
-            case ev.Overshot():
+            case ev.Overshot() | ev.Transcribed():
                 pass
             case ev.Closed():
-                self.closed = self.counted = True
+                self.closed = True
+                self._count()
+            case ev.Reported():
+                self.reported = True
             case _:
                 assert_never(event)
+
+    def _count(self) -> None:
+        if not self.tally and self.policy and self.outcome:
+            whole, seconds = self.overall(), self.last_at - self.started_at
+            self.tally = Tally(self.policy, self.outcome, whole.steps, whole.tokens, whole.cost, seconds)
 
     def _start_turn(self, at: float) -> None:
         whole = self.overall()

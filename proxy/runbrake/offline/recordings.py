@@ -1,15 +1,22 @@
 """A recorded trajectory as the steps that the core would have been shown."""
 
 from collections.abc import Callable, Collection, Iterator, Sequence
+from decimal import Decimal
+from functools import partial
 from typing import NamedTuple
 
+import msgspec
+
+from runbrake import money
 from runbrake.config.policy import Policy
 from runbrake.core import sketches
+from runbrake.core.events import FORMAT
 from runbrake.core.faults import Cause, Fault
 from runbrake.core.replies import Said
 from runbrake.core.results import Returned
 from runbrake.core.steps import UserMessage
 from runbrake.core.terms import Call, Usage
+from runbrake.core.trace import Traced
 from runbrake.wire import reading
 from runbrake.wire.base import Body, parts_of
 from runbrake.wire.chat import CHAT
@@ -34,6 +41,57 @@ class Step(NamedTuple):
     agent: str = ""
     offered: Collection[str] | None = None
     sketch: Callable[[Call], sketches.CallSketch] = sketches.of_call
+    ended: float = 0
+    cost: int | None = None
+    """As it was charged, for a model that the config has no price for."""
+    at_endpoint: bool = False
+    """It is one call of a tool, and no model call. `returned` is then its own result."""
+
+
+def steps_of(document: Json, policy: Policy) -> Iterator[Step]:
+    """An export's trace has the true times and usage, but no text to find actions in. Raises Fault."""
+    if "trace" not in document or (policy.text_actions and document.get("messages")):
+        return of_messages(document, policy)
+    if document.get("format") != FORMAT:
+        raise Fault(Cause.BAD_REQUEST, f"this release reads exports of format {FORMAT}")
+    try:
+        return iter(list(_of_trace(msgspec.convert(document["trace"], list[Traced]))))
+    except (msgspec.ValidationError, ArithmeticError, ValueError) as error:
+        raise Fault(Cause.BAD_REQUEST, f"`trace` is not as `runbrake export` writes it: {error}") from None
+
+
+def _of_trace(trace: list[Traced]) -> Iterator[Step]:
+    """Each call's fingerprint stands for its arguments."""
+    waiting: dict[str, list[Returned]] = {}
+    answered = True
+    for number, entry in enumerate(trace):
+        asked = [
+            Call(f"{number}.{at}" if each.tool else "", each.tool, each.fingerprint)
+            for at, each in enumerate(entry.calls)
+        ]
+        known = {each.fingerprint: each.sketch or sketches.CallSketch() for each in entry.calls}
+        returned = [Returned(call, each.result) for call, each in zip(asked, entry.calls, strict=True)]
+        is_step, text = entry.kind == "step", "".join(call.arguments for call in asked if not call.name)
+        if is_step:
+            returned, waiting[entry.agent] = waiting.get(entry.agent, []), returned
+        yield Step(
+            Said([call for call in asked if call.name], text, entry.answered, is_step),
+            entry.usage,
+            entry.model,
+            returned,
+            UserMessage(str(number), follows_no_call=False) if is_step and answered and not entry.agent else None,
+            entry.at,
+            entry.agent,
+            sketch=partial(_known_sketch, known),
+            ended=entry.ended,
+            cost=int(Decimal(entry.cost) * money.UNIT),
+            at_endpoint=entry.kind == "endpoint",
+        )
+        answered = entry.answered if is_step and not entry.agent else answered
+
+
+def _known_sketch(known: dict[str, sketches.CallSketch], call: Call) -> sketches.CallSketch:
+    return known.get(call.arguments) or sketches.CallSketch()
 
 
 def of_messages(document: Json, policy: Policy) -> Iterator[Step]:

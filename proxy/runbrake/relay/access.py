@@ -18,7 +18,7 @@ class Access:
     """Raises Fault if something that the config names is missing, so that `serve` does not start without it."""
 
     def __init__(self, name: str, upstream: Upstream) -> None:
-        self._name = name
+        self.name = name
         self._templates = upstream.headers
         self._files: dict[str, tuple[object, str]] = {}
         self.proxy = self._proxy_for(upstream.url)
@@ -31,7 +31,7 @@ class Access:
         self.headers()
 
     def _fault(self, problem: str) -> Fault:
-        return Fault(Cause.NO_CREDENTIAL, f"upstream {self._name!r}: {problem}")
+        return Fault(Cause.NO_CREDENTIAL, f"upstream {self.name!r}: {problem}")
 
     def _proxy_for(self, url: str) -> str | None:
         """aiohttp's own reading of the environment would also send the logins in `.netrc`."""

@@ -22,7 +22,7 @@ class Relay:
         self.draining = False
 
     async def handle(self, request: web.BaseRequest) -> web.StreamResponse:
-        config = self._services.config
+        config, access = self._services.live.config, self._services.client.access
         outlet = Outlet(request, f"auto-{secrets.token_hex(12)}")
         found = None
         self._active += 1
@@ -34,7 +34,10 @@ class Relay:
                 found = target.find(config, request.raw_path)
             given = given or target.checked_id(clients.run_id(request.headers, found.upstream.kind in MODEL_KINDS))
             outlet.trajectory = given or outlet.trajectory
-            await self._carry(Visit(self._services, config, request, found, outlet, identified=given is not None))
+            visit = Visit(self._services, config, request, found, outlet, given is not None, access=access)
+            await self._carry(visit)
+            if visit.overhead:
+                self._services.on_overhead(found.upstream.kind, visit.overhead)
         except Fault as fault:
             await _report(request, outlet, found, fault)
         except ConnectionError:

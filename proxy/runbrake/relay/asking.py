@@ -35,12 +35,16 @@ class Asking:
         self._wire, self._body = dialogue.wire, dialogue.conversation.body
         self.pending: Reply | None = None
         """The last reply, until it is delivered or withheld."""
-        self.rounds = 0
-        """Replies that were withheld."""
+        self._rounds = 0
 
     @property
     def policy(self) -> Policy:
         return self.meter.policy
+
+    @property
+    def unjudged(self) -> Reply | None:
+        """A reply that met a stop, and so is none of the dialogue's rounds."""
+        return None if len(self._dialogue.withheld) > self._rounds else self.pending
 
     async def admit(self, take_in: TakeIn | None = None) -> None:
         dialogue = self._dialogue
@@ -60,7 +64,7 @@ class Asking:
     async def ask(self) -> Reply | None:
         """None if the upstream sent something other than a reply, which the agent has been given."""
         if earlier := self.pending:
-            self.pending, self.rounds = None, self.rounds + 1
+            self.pending, self._rounds = None, self._rounds + 1
             await self.replies.withhold(earlier)
         async with await self._send() as response:
             try:

@@ -3,7 +3,7 @@
 import asyncio
 import re
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from contextlib import suppress
 from functools import cache, partial
 from typing import Literal, TypeVar
@@ -15,7 +15,7 @@ from runbrake.config.policy import Policy
 from runbrake.core import ceilings, shadow, steps
 from runbrake.core.ceilings import Ask, NeedsCount
 from runbrake.core.draft import Draft, Wait
-from runbrake.core.events import Purpose, StepAdmitted, StepSettled, Stopped
+from runbrake.core.events import Purpose, Shadowed, StepAdmitted, StepSettled, Stopped
 from runbrake.core.faults import Cause, Fault
 from runbrake.core.terms import MAX_NAME, Usage, clean
 from runbrake.pricing.rates import Tariff
@@ -82,6 +82,7 @@ class Meter:
         self._tariffs: dict[str, Tariff | None] = {}
         self._admitted: steps.Admitted | None = None
         """Set by each try at the decision, so an admission that may have been stored is always settled."""
+        self._in_shadow: ceilings.Allowance | None = None
         self._counted: int | None = None
         self._sent_at: float | None = None
         """None unless the model may have worked on the request."""
@@ -120,19 +121,18 @@ class Meter:
             take_in(draft, policy)
         if draft.state.final_stop and self._request.purpose != "wrap_up":
             return draft.state.final_stop
-        shadow.observe(draft, policy, partial(self._decide, prepare=prepare, may_count=False))
+        if isinstance(watched := shadow.observe(draft, policy, partial(self._decide, prepare=prepare)), NeedsCount):
+            return watched
+        self._in_shadow = watched.allowance if isinstance(watched, steps.Admitted) else None
         result = self._decide(draft, policy, prepare)
         if isinstance(result, steps.Admitted):
             self._admitted, self._in_doubt = result, True
         return result
 
-    def _decide(self, draft: Draft, policy: Policy, prepare: Prepare, may_count: bool = True) -> object:
+    def _decide(self, draft: Draft, policy: Policy, prepare: Prepare) -> object:
         self._check_model(draft, policy)
         self._prompt = prepare(draft, policy)
-        result = steps.admit(draft, policy, self._request, self._ask(draft, self._counted))
-        if isinstance(result, NeedsCount) and not may_count:
-            return steps.admit(draft, policy, self._request, self._ask(draft, self._estimate(draft.state.counts)))
-        return result
+        return steps.admit(draft, policy, self._request, self._ask(draft))
 
     def _check_model(self, draft: Draft, policy: Policy) -> None:
         model, is_the_operators = self._body.model, self._request.purpose == "critic"
@@ -150,12 +150,12 @@ class Meter:
                 f"add it to `prices` or to the upstream's `models`, or set `unknown_model_price`{also}",
             )
 
-    def _ask(self, draft: Draft, counted: int | None) -> Ask:
+    def _ask(self, draft: Draft) -> Ask:
         terms, tariff, counts = self._terms, self._tariffs[self._body.model], draft.state.counts
         worst = cache(lambda tokens: tariff and tariff.rates(tokens, terms.tier).at_worst(terms.cache_seconds))
         return Ask(
             cost=lambda usage: rates.cost(usage) if (rates := worst(usage.input)) else 0,
-            input=lambda: self._prompt.bound(counts, terms) if counted is None else (counted, 0),
+            input=lambda: self._prompt.bound(counts, terms) if self._counted is None else (self._counted, 0),
             rough_input=self._prompt.rough,
             cap=terms.cap,
             max_output=tariff.max_output if tariff else None,
@@ -175,9 +175,7 @@ class Meter:
                     answer = loads_object(await upstream.read_all(visit.target.name, reply)) or {}
                 if reply.ok and (count := as_count(answer.get("input_tokens") or answer.get("totalTokens"))):
                     return int(count * COUNT_MARGIN)
-        return self._estimate(visit.state.counts)
-
-    def _estimate(self, counts: Mapping[str, int]) -> int:
+        counts = visit.state.counts
         return min(self._prompt.estimate(counts, self._terms), self._prompt.bound(counts, self._terms)[0])
 
     def _renew_later(self) -> None:
@@ -238,7 +236,7 @@ class Meter:
         cost = sum(tariff.cost(used, tier) for model, used in parts if (tariff := self._tariff(model)))
         marks = (
             self._prompt.marks(reply.id if reply else "")
-            if allowance.is_bounded and usage.input and not estimated
+            if (self._in_shadow or allowance).is_bounded and usage.input and not estimated
             else ()
         )
         failed = self.failed or self._sent_at is None
@@ -256,6 +254,13 @@ class Meter:
             retry_after=self._retry_after,
         )
         ceilings.charge(draft, self.policy.limits, settled)
+        if (
+            (tight := self._in_shadow)
+            and (ceiling := tight.set_by)
+            and not allowance.set_by
+            and usage.output > (tight.cap or usage.output)
+        ):
+            draft.add(Shadowed("stop", ceiling.outcome, ceiling.stop(", which would have cut its reply short").reason))
         if reply and reply.cut and allowance.set_by:
             return ceilings.cut_short(self.policy.limits, draft, allowance.set_by, cost)
         return None

@@ -27,7 +27,9 @@ class ModelExchange:
         self.lineage = inference.lineage_of(visit, conversation)
         agent = clients.sub_agent(visit.request.headers)
         source = calls.Source("", visit.quote, request=conversation.identity(), agent=agent, recalls=not self.lineage)
-        self.dialogue = Dialogue(conversation, source, visit.redact, self.terms.is_step)
+        self.dialogue = Dialogue(
+            conversation, source, visit.redact, self.terms.is_step, visit.config.trajectories.transcripts
+        )
         self.asking = Asking(visit, self.dialogue, self.terms)
 
     async def run(self) -> None:
@@ -55,6 +57,8 @@ class ModelExchange:
                 asking.meter.ending in ("failed", "left") or visit.state.outcome is Outcome.RETRY_LIMIT
             ):
                 await asyncio.shield(visit.services.finish_later(inference.offer_failure(visit, self.lineage)))
+        if visit.config.trajectories.transcripts and (asking.pending or visit.has_stopped):
+            await visit.record(partial(dialogue.transcribe, last=asking.unjudged))
         problem = problems.of_stop(visit.trajectory, visit.state, stopped)
         await problems.tell_model_client(visit.outlet, dialogue.wire, problem)
 
@@ -128,8 +132,7 @@ class ModelExchange:
     async def _wrap_up(self, stopped: Stopped) -> bool:
         """Whether the agent has had its response. If anything goes wrong, it gets the stop."""
         visit, dialogue, asking = self.visit, self.dialogue, self.asking
-        was_judged = len(dialogue.withheld) > asking.rounds
-        dialogue.start_wrap_up(stopped, None if was_judged else asking.pending)
+        dialogue.start_wrap_up(stopped, asking.unjudged)
         visit.outlet.marks[headers.OUTCOME] = stopped.outcome
         with suppress(Stop, Fault, upstream.Refused, TimeoutError):
             try:

@@ -44,7 +44,7 @@ async def _tell_sent(_session: aiohttp.ClientSession, context: SimpleNamespace, 
 
 class Client:
     def __init__(self, upstreams: Mapping[str, Upstream]) -> None:
-        self.access = {name: Access(name, upstream) for name, upstream in upstreams.items()}
+        self.adopt(upstreams)
         tracing = aiohttp.TraceConfig()
         tracing.on_request_headers_sent.append(_tell_sent)
         self._session = aiohttp.ClientSession(
@@ -59,9 +59,13 @@ class Client:
         # aiohttp would send a dropped GET, PUT or DELETE again, and a tool would run twice. There is no public switch.
         self._session._retry_connection = False
 
+    def adopt(self, upstreams: Mapping[str, Upstream]) -> None:
+        """Raises Fault, and then changes nothing."""
+        self.access = {name: Access(name, upstream) for name, upstream in upstreams.items()}
+
     async def send(
         self,
-        name: str,
+        access: Access,
         method: str,
         url: str,
         headers: CIMultiDict[str],
@@ -70,7 +74,7 @@ class Client:
         inflate: bool,
         on_sent: Callable[[], None] | None = None,
     ) -> aiohttp.ClientResponse:
-        with _blaming(name):
+        with _blaming(access.name):
             return await self._session.request(
                 method,
                 URL(url, encoded=True),
@@ -78,8 +82,8 @@ class Client:
                 data=body or None,
                 allow_redirects=False,
                 trace_request_ctx={"on_sent": on_sent},
-                proxy=self.access[name].proxy,
-                ssl=self.access[name].tls,
+                proxy=access.proxy,
+                ssl=access.tls,
                 auto_decompress=inflate,
             )
 

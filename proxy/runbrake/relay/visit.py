@@ -3,7 +3,7 @@
 import asyncio
 import secrets
 import time
-from collections.abc import Awaitable, Callable, Coroutine
+from collections.abc import Awaitable, Callable, Coroutine, Mapping
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
@@ -13,6 +13,7 @@ from aiohttp import web
 from multidict import CIMultiDict, CIMultiDictProxy
 
 from runbrake import log
+from runbrake.config.live import Live
 from runbrake.config.policy import Policy
 from runbrake.config.schema import Config
 from runbrake.config.values import may_be_secret
@@ -23,6 +24,7 @@ from runbrake.core.faults import Cause, Fault
 from runbrake.core.state import State
 from runbrake.core.terms import Outcome, excerpt
 from runbrake.relay import headers
+from runbrake.relay.access import Access
 from runbrake.relay.in_flight import InFlight
 from runbrake.relay.outlet import Outlet
 from runbrake.relay.target import Target
@@ -41,11 +43,12 @@ _SHORTEST_SECRET = 8
 class Services:
     """What every request shares."""
 
-    config: Config
+    live: Live
     labels: dict[str, str]
     journal: Journal
     client: Client
     on_unidentified: Callable[[bool], None]
+    on_overhead: Callable[[str, float], None]
     allow_on_store_error: bool
     in_flight: InFlight
     chores: set[asyncio.Task[Any]] = field(default_factory=set)
@@ -76,6 +79,12 @@ class Visit:
     """As it came, so perhaps compressed."""
     state: State = field(default_factory=State)
     """The trajectory after this request's latest decision."""
+    access: Mapping[str, Access] = field(default_factory=dict)
+    has_stopped: bool = False
+    """It was this request that met the stop."""
+    began: float = 0
+    overhead: float = 0
+    """Seconds before the request left, and in decisions afterwards."""
     own_request: CIMultiDictProxy[str] | None = None
     """The headers to send, for a request of runbrake's own."""
 
@@ -98,7 +107,7 @@ class Visit:
                         raise too_large
         except (TimeoutError, aiohttp.http.HttpProcessingError, web.RequestPayloadError):
             raise Fault(Cause.BAD_REQUEST, f"the body did not arrive whole within {UPLOAD_SECONDS} s") from None
-        self.body = b"".join(parts)
+        self.body, self.began = b"".join(parts), time.perf_counter()
 
     def plain_body(self) -> bytes:
         return inflate(self.body, self.request.headers.get("Content-Encoding", ""), MAX_BODY_BYTES)
@@ -143,11 +152,15 @@ class Visit:
         return await self._decide(decision, counters, "settlement")
 
     async def _decide(self, decision: Callable[[Draft], T], counters: Counters | None, insist: str) -> T:
-        def noting_the_state(draft: Draft) -> tuple[T, State]:
-            draft.revision = self.config.revision
-            return decision(draft), draft.state
+        def noting_the_state(draft: Draft) -> tuple[T, Draft]:
+            draft.revision = self.config.revision  # a reload does not reach a request that is under way
+            return decision(draft), draft
 
-        result, self.state = await self.services.journal.decide(self.trajectory, noting_the_state, counters, insist)
+        began = time.perf_counter()
+        result, draft = await self.services.journal.decide(self.trajectory, noting_the_state, counters, insist)
+        self.state = draft.state
+        self.has_stopped |= bool(draft.state.stop and draft.state.stop in draft.events)
+        self.overhead += time.perf_counter() - began if self.overhead else 0
         return result
 
     async def patiently(self, attempt: Callable[[bool], Awaitable[T]], queue: str) -> T:
@@ -193,7 +206,7 @@ class Visit:
         return self.redact(error.decode("latin-1")).encode("latin-1") if self.target.upstream.headers else error
 
     def own_headers(self) -> dict[str, str]:
-        return self.services.client.access[self.target.name].headers()
+        return self.access[self.target.name].headers()
 
     async def forward(
         self, body: bytes | None = None, *, inflate: bool, path: str = "", on_sent: Callable[[], None] | None = None
@@ -209,8 +222,9 @@ class Visit:
         unwanted = {"key"} if replaces_key and target.upstream.kind == "gemini" else set()
         url = target.url_for(path, without=unwanted | ({"alt"} if path else set()))
         data = self.body if body is None else body
+        self.overhead = self.overhead or time.perf_counter() - self.began
         return await self.services.client.send(
-            target.name, self.request.method, url, outgoing, data, inflate=inflate, on_sent=on_sent
+            self.access[target.name], self.request.method, url, outgoing, data, inflate=inflate, on_sent=on_sent
         )
 
     def reply_headers(self, response: aiohttp.ClientResponse, *, inflated: bool) -> CIMultiDict[str]:

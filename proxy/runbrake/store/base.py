@@ -66,6 +66,13 @@ class Entry(NamedTuple):
     releases: str
 
 
+class Row(NamedTuple):
+    trajectory: str
+    at: float
+    expires: float
+    data: bytes
+
+
 def counter_expiry(key: str) -> float:
     """A counter outlives its period by a day, for calls that were admitted before the end."""
     return Slot.from_key(key).ends + 86400
@@ -87,8 +94,8 @@ class Store(ABC):
         """
 
     @abstractmethod
-    async def due(self, now: float, limit: int) -> list[str]:
-        """Trajectories whose `due` time has come. A store may take several calls to find them all."""
+    async def due(self, now: float, limit: int, everywhere: bool = False) -> list[str]:
+        """Trajectories whose `due` time has come. Without `everywhere`, finding all may take several calls."""
 
     # The index for inference: under each key, a list of at most MAX_NOTES values, newest first
 
@@ -101,6 +108,16 @@ class Store(ABC):
     @abstractmethod
     async def take_note(self, key: str) -> str | None:
         """Removes and returns the newest value, which no other caller then gets."""
+
+    # Summaries, one a trajectory
+
+    @abstractmethod
+    async def summarise(self, rows: Sequence[Row]) -> None:
+        """Each replaces its trajectory's row, unless that is of a later time."""
+
+    @abstractmethod
+    async def summaries(self, seen: dict[int, int], limit: int) -> list[Row]:
+        """The next rows that were written since `seen`, which starts empty and is moved on."""
 
     # The books
 

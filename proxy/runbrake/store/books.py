@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 
 from runbrake import log, money
+from runbrake.config.live import Live
 from runbrake.config.policy import Budget
-from runbrake.config.schema import Config
 from runbrake.core.budgets import Counter, Level, Slot, period_end
 from runbrake.core.draft import Draft
 from runbrake.core.ledger import Account, Posting, day_of
@@ -21,9 +21,9 @@ _NO_LIMIT = 2**62
 
 
 class Books:
-    def __init__(self, store: Store, config: Config) -> None:
+    def __init__(self, store: Store, live: Live) -> None:
         self._store = store
-        self._config = config
+        self._live = live
         self._names: dict[str, set[tuple[str, str]]] = {}
         self._warned: dict[str, None] = {}
 
@@ -37,7 +37,7 @@ class Books:
 
     async def reserve(self, trajectory: str, draft: Draft) -> bool:
         """All of the draft's holds, or none."""
-        check_at = draft.now + self._config.trajectories.lease
+        check_at = draft.now + self._live.config.trajectories.lease
         counters = [each._replace(limit=_NO_LIMIT) if each.shadow else each for each in draft.levels]
         for key, amount in draft.holds.items():
             if not await self._store.reserve(Hold(key, trajectory, amount, counters, check_at)):
@@ -51,10 +51,12 @@ class Books:
 
     async def post(self, trajectory: str, fold: Fold, now: float) -> None:
         # The books remember an id for longer than any process would post it, so nothing is posted twice.
-        memory = max(self._config.trajectories.keep, SHORTEST_MEMORY)
+        memory = max(self._live.config.trajectories.keep, SHORTEST_MEMORY)
         while batch := fold.unposted[:POST_BATCH]:
             if entries := [self._entry(posting) for posting in batch if posting.at > now - memory]:
-                await self._store.post(trajectory, entries, now + memory + SHORTEST_MEMORY, self._config.ledger.keep)
+                await self._store.post(
+                    trajectory, entries, now + memory + SHORTEST_MEMORY, self._live.config.ledger.keep
+                )
             del fold.unposted[: len(batch)]
             if watched := [key for key in {key for entry in entries for key in entry.counters} if self._watched(key)]:
                 await self.levels([Counter(key, 0) for key in watched])
@@ -76,7 +78,7 @@ class Books:
 
     def _watched(self, key: str) -> Budget | None:
         """The counter's budget, if it is still to get a warning."""
-        budget = None if key in self._warned else self._config.budgets.get(Slot.from_key(key).budget)
+        budget = None if key in self._warned else self._live.config.budgets.get(Slot.from_key(key).budget)
         return budget if budget and budget.warn_at else None
 
     def _warn(self, key: str, level: Level) -> None:
@@ -92,7 +94,7 @@ class Books:
 
     async def current(self, now: float) -> list[tuple[Slot, Level]]:
         """This period's counters of the configured budgets, fullest first."""
-        budgets = self._config.budgets
+        budgets = self._live.config.budgets
         if not budgets:
             return []
         periods = {name: (period_end(budget.per, now), name, budget.per) for name, budget in budgets.items()}

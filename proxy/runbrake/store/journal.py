@@ -7,16 +7,20 @@ from collections import deque
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
+from itertools import islice
 from typing import Generic, TypeVar
 
-from runbrake.config.schema import Config
-from runbrake.core import idle
+import msgspec
+
+from runbrake.config.live import Live
+from runbrake.config.schema import Trajectories
+from runbrake.core import idle, summary
 from runbrake.core.budgets import Counter, Level
 from runbrake.core.draft import Draft
 from runbrake.core.events import Record
 from runbrake.core.faults import Fault
 from runbrake.core.state import State
-from runbrake.store.base import Head, Missed, Store, Stored, StoreError, Times
+from runbrake.store.base import Head, Missed, Row, Store, Stored, StoreError, Times
 from runbrake.store.books import Books
 from runbrake.store.fold import Fold, Folds, seal, unseal
 from runbrake.store.health import Health
@@ -28,6 +32,7 @@ Counters = Callable[[State, float], Sequence[Counter]]
 """The shared budgets that apply to a request."""
 
 QUEUE_SECONDS = 30
+SUMMARY_BATCH = 200
 MAX_KILLS = 200
 _KILLS = "kills"
 MAX_BACKLOG = 50_000
@@ -43,11 +48,9 @@ class _Attempt(Generic[T]):
 
 
 class Journal:
-    def __init__(
-        self, store: Store, config: Config, observer: Observer, clock: Callable[[], float] = time.time
-    ) -> None:
+    def __init__(self, store: Store, live: Live, observer: Observer, clock: Callable[[], float] = time.time) -> None:
         self.store = store
-        self.books = Books(store, config)
+        self.books = Books(store, live)
         self.health = Health(store, clock)
         self.clock = clock
         self.folds = Folds()
@@ -55,8 +58,13 @@ class Journal:
         self._notes: deque[tuple[Sequence[tuple[str, str]], float]] = deque(maxlen=MAX_BACKLOG)
         self.bypassed = {"admission": 0, "settlement": 0}
         self.has_postings = asyncio.Event()
-        self.settings = config.trajectories
+        self._live = live
         self._observer = observer
+        self._unsummarised: dict[str, State] = {}
+
+    @property
+    def settings(self) -> Trajectories:
+        return self._live.config.trajectories
 
     async def decide(
         self, trajectory: str, decision: Callable[[Draft], T], counters: Counters | None = None, insist: str = ""
@@ -98,7 +106,9 @@ class Journal:
     def _draft(self, state: State, now: float, levels: Mapping[Counter, Level]) -> Draft:
         # No lease could be renewed while the store was down, so each process gets a lease's time to catch up.
         may_lapse = not self.health.failing and now >= self.health.recovered_at + self.settings.lease
-        return Draft(state, now, levels, may_lapse)
+        draft = Draft(state, now, levels, may_lapse)
+        draft.revision = self._live.config.revision
+        return draft
 
     async def _decide(
         self,
@@ -146,7 +156,9 @@ class Journal:
         if not await self.books.reserve(trajectory, draft):
             return None
         in_doubt.append(attempt)
-        times = self._times(draft.state, bool(draft.postings or fold.unposted)) if record else None
+        times = (
+            self._times(draft.state, bool(draft.postings or fold.unposted or draft.state.closed)) if record else None
+        )
         missed = await self.store.append(trajectory, fold.head, record, times)
         in_doubt.clear()
         if missed is not None:
@@ -155,6 +167,7 @@ class Journal:
             return None
         if record:
             fold.commit(record, draft)
+            self._unsummarised[trajectory] = fold.state
             self._observer(trajectory, state, draft)
         return attempt
 
@@ -171,6 +184,7 @@ class Journal:
             record = fold.backlog[0]
             missed = await self.store.append(trajectory, fold.head, record, self._times(fold.state, unposted=True))
             self._catch_up(fold, missed or Missed(fold.head.length, [record]))
+            self._unsummarised[trajectory] = fold.state
 
     def _catch_up(self, fold: Fold, missed: Missed) -> None:
         waiting = len(fold.backlog)
@@ -220,10 +234,28 @@ class Journal:
                     await self._store_backlog(trajectory, fold)
                     await self.books.post(trajectory, fold, self.clock())
 
+    async def summarise(self) -> None:
+        """Writes the row of each trajectory that this process has changed. It is off the requests' path."""
+        for _ in range(0, len(self._unsummarised), SUMMARY_BATCH):
+            await self._summarise(dict(islice(self._unsummarised.items(), SUMMARY_BATCH)))
+
+    async def _summarise(self, states: dict[str, State]) -> None:
+        rows = [
+            Row(name, state.last_at, self._times(state, False).expires, msgspec.json.encode(summary.of(name, state)))
+            for name, state in states.items()
+            if state.policy
+        ]
+        async with self.health.watch():
+            await self.store.summarise(rows)
+        for name, state in states.items():
+            if self._unsummarised.get(name) is state:
+                del self._unsummarised[name]
+
     async def attend(self, trajectory: str) -> State:
         """Does what is due without a request: charges lapsed holds, posts, closes, and sets the next time."""
         with self.folds.use(trajectory) as fold:
             await self.decide(trajectory, lambda draft: idle.close(draft, self.settings.idle))
+            await self._summarise({trajectory: fold.state})
             async with self._turn(fold), self.health.watch():
                 await self.books.post(trajectory, fold, self.clock())
                 await self.store.append(trajectory, fold.head, None, self._times(fold.state, bool(fold.backlog)))

@@ -28,6 +28,7 @@ from runbrake.store.base import (
     Head,
     Hold,
     Missed,
+    Row,
     Store,
     Stored,
     StoreError,
@@ -50,6 +51,10 @@ def _sha(script: str) -> str:
 
 def _milliseconds(at: float) -> str:
     return str(math.ceil(at * 1000))
+
+
+def _shard_of(trajectory: str) -> int:
+    return zlib.crc32(trajectory.encode()) % SHARDS
 
 
 class RedisStore(Store):
@@ -91,7 +96,7 @@ class RedisStore(Store):
         return f"{_PREFIX}:{{{self._tenant}:{number}}}"
 
     async def append(self, trajectory: str, head: Head, record: Stored | None, times: Times | None) -> Missed | None:
-        number = zlib.crc32(trajectory.encode()) % SHARDS
+        number = _shard_of(trajectory)
         keys = [f"{self._shard(number)}:log:{trajectory}", f"{self._shard(number)}:due"]
         data = b"%s %s" % (record.token.encode(), record.data) if record else b""
         due, expires = ("" if times.due is None else times.due, _milliseconds(times.expires)) if times else ("", "")
@@ -103,9 +108,9 @@ class RedisStore(Store):
         pairs = (each.partition(b" ") for each in missed[1])
         return Missed(missed[0], [Stored(token.decode(), data) for token, _, data in pairs])
 
-    async def due(self, now: float, limit: int) -> list[str]:
+    async def due(self, now: float, limit: int, everywhere: bool = False) -> list[str]:
         self._sweeps += 1
-        for turn in range(SHARDS_A_SWEEP):
+        for turn in range(SHARDS if everywhere else SHARDS_A_SWEEP):
             self._next_due[(self._sweeps * SHARDS_A_SWEEP + turn) % SHARDS] = 0
         found: list[str] = []
         for number in [number for number, at in self._next_due.items() if at <= now]:
@@ -115,6 +120,30 @@ class RedisStore(Store):
             self._next_due[number] = min([self._next_due[number], *times.values()])
             found += [trajectory for trajectory, at in times.items() if at <= now]
         return found[:limit]
+
+    def _summary_keys(self, number: int) -> list[str]:
+        return [f"{self._shard(number)}:{name}" for name in ("summaries", "written", "expiring")]
+
+    async def summarise(self, rows: Sequence[Row]) -> None:
+        by_shard: dict[int, list[str | bytes | float]] = defaultdict(list)
+        for row in rows:
+            by_shard[_shard_of(row.trajectory)] += (row.trajectory, row.at, _milliseconds(row.expires), row.data)
+        await asyncio.gather(
+            *(self._script(scripts.SUMMARISE, self._summary_keys(number), *flat) for number, flat in by_shard.items())
+        )
+
+    async def summaries(self, seen: dict[int, int], limit: int) -> list[Row]:
+        each = max(1, limit // SHARDS)
+        pages = await asyncio.gather(
+            *(self._script(scripts.SUMMARIES, self._summary_keys(n), seen.get(n, 0), each) for n in range(SHARDS))
+        )
+        rows = []
+        for number, page in enumerate(pages):
+            for trajectory, written, stored in page:
+                at, expires, data = stored.split(b" ", 2)
+                rows.append(Row(trajectory.decode(), float(at), int(expires) / 1000, data))
+                seen[number] = int(float(written))
+        return rows
 
     def _note_key(self, key: str) -> str:
         return f"{_PREFIX}:note:{self._tenant}:{key}"

@@ -28,6 +28,38 @@ redis.call('LTRIM', KEYS[1], 0, ARGV[2] - 1)
 redis.call('PEXPIREAT', KEYS[1], ARGV[3])
 """
 
+SUMMARISE = """
+local rows, written, expiring = KEYS[1], KEYS[2], KEYS[3]
+local time = redis.call('TIME')
+local now = time[1] * 1000000 + time[2]
+local count = math.max(now, tonumber(redis.call('ZRANGE', written, -1, -1, 'WITHSCORES')[2] or 0))
+for at = 1, #ARGV, 4 do
+  local id, stored = ARGV[at], redis.call('HGET', rows, ARGV[at])
+  if not stored or tonumber(string.match(stored, '^%S+')) <= tonumber(ARGV[at + 1]) then
+    count = count + 1
+    redis.call('HSET', rows, id, ARGV[at + 1] .. ' ' .. ARGV[at + 2] .. ' ' .. ARGV[at + 3])
+    redis.call('ZADD', written, string.format('%.0f', count), id)
+    redis.call('ZADD', expiring, ARGV[at + 2], id)
+  end
+end
+local last = redis.call('ZRANGE', expiring, -1, -1, 'WITHSCORES')[2]
+for _, id in ipairs(redis.call('ZRANGEBYSCORE', expiring, '-inf', time[1] .. '000', 'LIMIT', 0, #ARGV + 20)) do
+  redis.call('HDEL', rows, id)
+  redis.call('ZREM', written, id)
+  redis.call('ZREM', expiring, id)
+end
+for _, key in ipairs(KEYS) do redis.call('PEXPIREAT', key, string.format('%.0f', last)) end
+"""
+
+SUMMARIES = """
+local found, flat = {}, redis.call('ZRANGEBYSCORE', KEYS[2], '(' .. ARGV[1], '+inf', 'WITHSCORES', 'LIMIT', 0, ARGV[2])
+for at = 1, #flat, 2 do
+  local stored = redis.call('HGET', KEYS[1], flat[at])
+  if stored then found[#found + 1] = {flat[at], flat[at + 1], stored} end
+end
+return found
+"""
+
 _BOOKS = """
 local used, held, expiries, holds, checks = KEYS[1], KEYS[2], KEYS[3], KEYS[4], KEYS[5]
 local function release(key)

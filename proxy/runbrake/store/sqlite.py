@@ -15,7 +15,7 @@ from typing import Self, TypeVar
 from runbrake.core.budgets import Level
 from runbrake.core.ledger import Spend
 from runbrake.store import sqlite_books
-from runbrake.store.base import MAX_NOTES, PATIENCE, Entry, Head, Hold, Missed, Store, Stored, StoreError, Times
+from runbrake.store.base import MAX_NOTES, PATIENCE, Entry, Head, Hold, Missed, Row, Store, Stored, StoreError, Times
 
 T = TypeVar("T")
 _APPLICATION_ID = 0x52424B31
@@ -36,6 +36,12 @@ _SCHEMA = (
     *sqlite_books.SCHEMA,
     f"PRAGMA application_id = {_APPLICATION_ID}",
     f"PRAGMA user_version = {_VERSION}",
+)
+_DERIVED = (
+    """CREATE TABLE IF NOT EXISTS summaries (
+        number INTEGER PRIMARY KEY AUTOINCREMENT, tenant TEXT, id TEXT, at REAL, expires REAL, data BLOB,
+        UNIQUE (tenant, id))""",
+    "CREATE INDEX IF NOT EXISTS summaries_expires ON summaries (expires)",
 )
 
 
@@ -84,6 +90,8 @@ class SqliteStore(Store):
             raise StoreError("it is another program's database")
         if (version := self._db.execute("PRAGMA user_version").fetchone()[0]) != _VERSION:
             raise StoreError(f"it has format {version}, from a later runbrake; this one reads format {_VERSION}")
+        for statement in _DERIVED:
+            self._db.execute(statement)
 
     async def _patiently(self, work: Callable[[], T]) -> T:
         """Another process may hold the file's lock. SQLite's own wait would block the event loop."""
@@ -131,7 +139,7 @@ class SqliteStore(Store):
         later = "SELECT token, data FROM records WHERE trajectory = ? AND position >= ? ORDER BY position"
         return Missed(start, [Stored(*row) for row in self._db.execute(later, (number, start))])
 
-    async def due(self, now: float, limit: int) -> list[str]:
+    async def due(self, now: float, limit: int, everywhere: bool = False) -> list[str]:
         query = "SELECT id FROM trajectories WHERE tenant = ? AND due <= ? ORDER BY due LIMIT ?"
         return await self._patiently(lambda: [row[0] for row in self._db.execute(query, (self._tenant, now, limit))])
 
@@ -159,6 +167,25 @@ class SqliteStore(Store):
     async def take_note(self, key: str) -> str | None:
         return await self._transact(lambda: self._drop_note(key, 0))
 
+    async def summarise(self, rows: Sequence[Row]) -> None:
+        def work() -> None:
+            for row in rows:
+                self._db.execute(
+                    "DELETE FROM summaries WHERE tenant = ? AND id = ? AND at <= ?", (self._tenant, *row[:2])
+                )
+                self._db.execute("INSERT OR IGNORE INTO summaries VALUES (NULL, ?, ?, ?, ?, ?)", (self._tenant, *row))
+
+        await self._transact(work)
+
+    async def summaries(self, seen: dict[int, int], limit: int) -> list[Row]:
+        query = (
+            "SELECT number, id, at, expires, data FROM summaries WHERE number > ? AND +tenant = ? ORDER BY 1 LIMIT ?"
+        )
+        found = await self._patiently(lambda: self._db.execute(query, (seen.get(0, 0), self._tenant, limit)).fetchall())
+        if found:
+            seen[0] = found[-1][0]
+        return [Row(*row[1:]) for row in found]
+
     async def levels(self, keys: Sequence[str]) -> list[Level]:
         return await self._patiently(lambda: [self._books.level(key) for key in keys])
 
@@ -183,7 +210,7 @@ class SqliteStore(Store):
     async def prune(self, now: float) -> None:
         def delete() -> int:
             deleted = 0
-            for table in ("trajectories", "notes", *sqlite_books.EXPIRING):
+            for table in ("trajectories", "notes", "summaries", *sqlite_books.EXPIRING):
                 expired = f"SELECT rowid FROM {table} WHERE expires <= ? LIMIT {_PRUNE_BATCH}"
                 deleted += self._db.execute(f"DELETE FROM {table} WHERE rowid IN ({expired})", (now,)).rowcount
             return deleted

@@ -16,7 +16,9 @@ POST_DELAY = 0.05
 
 
 class Upkeep:
-    def __init__(self, journal: Journal) -> None:
+    def __init__(self, journal: Journal, everywhere: bool = False) -> None:
+        """`everywhere` is for a console, which looks after the trajectories of others."""
+        self._everywhere = everywhere
         self._journal = journal
         self._risks_told = False
 
@@ -32,6 +34,7 @@ class Upkeep:
             with suppress(StoreError, TimeoutError):
                 async with asyncio.timeout(PATIENCE):
                     await self._journal.pay_up()
+                    await self._journal.summarise()
             if self._journal.backlog:
                 log.warning("records_lost", records=self._journal.backlog, effect="their holds will be charged in full")
 
@@ -53,11 +56,12 @@ class Upkeep:
         journal, store = self._journal, self._journal.store
         if journal.health.failing or not self._risks_told:
             await journal.health.check()
-        await self._journal.pay_up()
+        await journal.pay_up()
+        await journal.summarise()
         now = journal.clock()
         async with journal.health.watch(4 * PATIENCE):
             await self._tell_risks()
-            due = await store.due(now, SWEEP_BATCH)
+            due = await store.due(now, SWEEP_BATCH, self._everywhere)
             holds = await store.holds_to_check(now, now + journal.settings.lease, SWEEP_BATCH)
         for trajectory in {*due, *holds.values()}:
             await self._attend(trajectory, [key for key, owner in holds.items() if owner == trajectory])

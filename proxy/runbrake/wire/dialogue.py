@@ -12,7 +12,7 @@ from runbrake.core.events import Exhibit, Stopped, Witnessed
 from runbrake.core.faults import Cause, Fault
 from runbrake.core.state import State
 from runbrake.core.terms import Call, Code, Outcome, clean
-from runbrake.wire import amendments, cleaning, exhibits, history, reading, truncation
+from runbrake.wire import amendments, cleaning, exhibits, history, reading, transcript, truncation
 from runbrake.wire.base import Reply
 from runbrake.wire.conversation import Conversation
 from runbrake.wire.documents import Json, loads
@@ -30,7 +30,12 @@ class Judged(NamedTuple):
 
 class Dialogue:
     def __init__(
-        self, conversation: Conversation, source: calls.Source, redact: Callable[[str], str], is_step: bool
+        self,
+        conversation: Conversation,
+        source: calls.Source,
+        redact: Callable[[str], str],
+        is_step: bool,
+        transcribes: bool,
     ) -> None:
         self.conversation = conversation
         self.wire = conversation.wire
@@ -38,6 +43,7 @@ class Dialogue:
         self.is_main = is_step and not source.agent
         """Only the main agent's steps start a turn, or answer the user."""
         self.wraps_up = False
+        self._transcribes = transcribes and self.is_main
         self.request = source.request
         self._source, self._redact, self._is_step = source, redact, is_step
         self._answers: list[reading.Answer] = []
@@ -184,9 +190,24 @@ class Dialogue:
             kept = exhibits.bounded(self.exhibits(draft.state, policy, last.turn))
             stored = tuple(Exhibit(each.kind, clean(self._redact(each.text))) for each in kept)
             draft.add(Witnessed(clean(seen.id), clean(conversation.parent), stored))
+        self.transcribe(draft, last)
         history.record(draft, conversation, self.withheld, last, shown)
         if self._is_step:
             truncation.note_reply(draft, conversation, seen)
+
+    def transcribe(self, draft: Draft, last: history.Round | Reply | None) -> None:
+        """What is new in the request, the hidden turns, and the last reply."""
+        if not self._transcribes:
+            return
+        conversation, wire, turn = self.conversation, self.wire, self.conversation.last_turn
+        is_new = not (conversation.parent or (draft.state.turns and turn is not None))
+        messages = [conversation[at] for at in range(0 if is_new or turn is None else turn + 1, len(conversation))]
+        messages += history.hidden_messages(wire, self.withheld)
+        if isinstance(last, history.Round) and last.observations:
+            messages += history.hidden_messages(wire, [last])
+        elif last:
+            messages.append(last.turn)
+        draft.add(transcript.event(wire, conversation.instructions() if is_new else (), messages, self._redact))
 
     def _earlier_result(self, policy: Policy, actions: Actions | None, call: Call) -> str | None:
         conversation = self.conversation

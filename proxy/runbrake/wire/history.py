@@ -55,7 +55,7 @@ class Round(NamedTuple):
         return bool(self.verdicts) and all(verdict.code for verdict in self.verdicts)
 
 
-def _hidden_messages(wire: Format, withheld: Sequence[Round]) -> list[Json]:
+def hidden_messages(wire: Format, withheld: Sequence[Round]) -> list[Json]:
     """Each withheld turn, followed by its observations."""
     messages = []
     for number, each in enumerate(withheld):
@@ -94,7 +94,7 @@ def record(draft: Draft, conversation: Conversation, withheld: Sequence[Round], 
     edit = HistoryEdited(
         Anchor(*pair, occurrence=sum(1 for _ in anchors.find(conversation, {pair}))),
         position=len(conversation),
-        hidden=tuple(dumps(message).decode() for message in _hidden_messages(wire, withheld)),
+        hidden=tuple(dumps(message).decode() for message in hidden_messages(wire, withheld)),
         turn=dumps(last.turn).decode() if rewritten or (last.notices and last.id) else "",
         observations=last.observations or None,
         notices=last.notices or None,
@@ -155,7 +155,7 @@ def restore(given: Conversation, state: State, withheld: Sequence[Round] = ()) -
     messages = list(conversation.raw)
     for at, (count, new) in sorted(replaced.items(), reverse=True):
         messages[at : at + count] = map(dumps, new)
-    messages += map(dumps, _hidden_messages(wire, withheld))
+    messages += map(dumps, hidden_messages(wire, withheld))
     changes = {wire.history_key: wire.join(messages)} if replaced or withheld or conversation is not given else {}
     parent = chained.upstream if chained else conversation.parent
     if parent != conversation.parent:

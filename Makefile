@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
 
-.PHONY: demo test test-slow test-frameworks test-command-lines lint pins redis
+.PHONY: demo test test-slow test-frameworks test-command-lines test-ops test-deploy lint pins redis
 
 demo: .venv/.runtime
 	@$(BIN)/runbrake demo
@@ -19,6 +19,13 @@ test-frameworks: .venv/.dev .tools/frameworks/.installed
 
 test-command-lines: .venv/.dev .tools/command-lines/package.json
 	tests/support/isolated $(BIN)/pytest -q -m command_lines tests/command_lines
+
+test-ops: .venv/.dev redis
+	$(BIN)/pytest -q -m ops --timeout 600 tests/ops
+
+test-deploy: .venv/.dev redis
+	tests/deploy/get-tools
+	$(BIN)/pytest -q -m deploy --timeout 1800 tests/deploy
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

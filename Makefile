@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
 
-.PHONY: demo test test-slow test-frameworks test-command-lines test-ops test-deploy lint pins redis
+.PHONY: demo test test-slow test-frameworks test-command-lines test-ops test-deploy lint docs pins redis
 
 demo: .venv/.runtime
 	@$(BIN)/runbrake demo
@@ -32,6 +32,10 @@ lint: .venv/.dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-logo
+
+docs: .venv/.runtime
+	{ sed '/^<!-- The rest is/q' docs/config.md; echo; $(BIN)/runbrake schema --markdown; } > docs/config.md.new
+	mv docs/config.md.new docs/config.md
 
 redis:
 	@tests/support/get-redis

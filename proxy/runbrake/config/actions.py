@@ -20,6 +20,7 @@ def _pattern(text: object) -> re.Pattern[str]:
 
 class TextActions(Model):
     pattern: Annotated[re.Pattern[str], BeforeValidator(_pattern)]
+    """A Python regular expression with the groups `tool` and `args`."""
 
 
 # `Action: search` with `Action Input: cats`, or `Action 2: Search[cats]`, up to the next label.
@@ -31,11 +32,12 @@ REACT = TextActions.model_construct(
 )
 # Where an object may start. JSON is parsed from there, since no pattern can find its end.
 JSON = TextActions.model_construct(pattern=re.compile(r'\{\s*"'))
+PRESETS = {"react": REACT, "json": JSON}
 
 
 def preset(value: object) -> object:
     if not isinstance(value, str):
         return value
-    if not (found := {"react": REACT, "json": JSON}.get(value.strip().lower())):
+    if not (found := PRESETS.get(value.strip().lower())):
         raise ValueError("expected react or json, or a mapping with a `pattern`")
     return found

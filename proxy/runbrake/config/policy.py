@@ -31,7 +31,9 @@ def by_name(table: Mapping[str, T], name: str) -> T | None:
 
 class Match(Model):
     labels: dict[str, str] = Field(default_factory=dict)
+    """Names and globs. Labels come from the operator."""
     headers: dict[str, str] = Field(default_factory=dict)
+    """Names and globs. Headers come from the agent."""
 
     def fits(self, labels: Mapping[str, str], headers: Mapping[str, str]) -> bool:
         """`headers` must look names up without regard to case."""
@@ -57,26 +59,48 @@ class Match(Model):
 
 
 class Limits(Model):
+    """A limit that is left out is off, except `refusals`."""
+
     steps: Count | None = None
+    """So many model calls pass, and an answer on the last is a success. A re-ask by the proxy is a step. An embedding,
+    a token count, a critic's call and a call that failed before any output are not."""
     duration: Duration | None = None
+    """Wall clock from the first request. It also cuts a call in flight."""
     tokens: Count | None = None
+    """A [ceiling](money.md#ceilings) on the input and output of all model calls, cached and reasoning tokens
+    included."""
     cost: Money | None = None
+    """The same for money, tools included. A tool call that would pass it is refused."""
     output_tokens: Annotated[Count, Field(ge=1)] | None = None
+    """The most that one call may write. A reply that reaches it is delivered as cut short."""
     tool_calls: Count | None = None
+    """Granted calls of all tools together. The next one is refused."""
     retries: Count | None = None
+    """After one failure of an upstream, so many [more in a row](enforcement.md#retries) may reach it."""
     refusals: Count = 5
+    """So many steps may have a call refused (at a tool endpoint, so many calls). The next refusal is a stop."""
 
 
 class ToolRule(Model):
     calls: Count | None = None
+    """The most calls. `0` forbids the tool."""
     cost: Money | None = None
+    """The most that all calls of the tool may cost."""
     price: Money | None = None
+    """What one call costs."""
     cost_per_call: Money | None = None
+    """The most that one call may cost. With no `price`, a call is charged this until the tool [reports its
+    cost](enforcement.md#tool-endpoints). A call found too dear afterwards is charged in full, and closes the tool."""
     timeout: Duration | None = None
+    """Cuts a call at an `mcp` or `http` upstream. The model reads a `tool_failed` observation."""
     repeatable: bool = False
+    """Exempts the tool from `loops`. Use it for polling."""
     max_result_bytes: Annotated[Size, Field(ge=200)] | None = None
+    """[Cuts](observations.md#cleaning) a longer result, for the model."""
     keep: Annotated[str, AfterValidator(expressions.checked)] | None = None
+    """A JMESPath expression that [picks](observations.md#cleaning) from a JSON result."""
     cut_stack_traces: bool = False
+    """[Cuts](observations.md#cleaning) a stack trace to its cause."""
 
     @property
     def cleans(self) -> bool:
@@ -93,10 +117,16 @@ class ToolRule(Model):
 
 
 class Identical(Model):
+    """The numbers count attempts, refused ones too. Each is optional."""
+
     within: Annotated[Literal["streak", "trajectory"], AnyCase] = "streak"
+    """Counts the calls in a row, or all of them."""
     notice_at: Rung | None = None
+    """From this attempt, the call runs and its result gains a notice."""
     refuse_at: Rung | None = None
+    """From this attempt, the call is refused."""
     stop_at: Rung | None = None
+    """This attempt stops the trajectory, with the outcome `repeated_call`."""
 
     @model_validator(mode="after")
     def _is_a_ladder(self) -> Self:
@@ -111,7 +141,9 @@ class Identical(Model):
 
 class Loops(Model):
     identical: Identical | None = None
+    """The same tool and arguments, key order and spacing aside, whatever the results."""
     no_progress: Annotated[Literal["disabled", "lenient", "balanced", "strict"], AnyCase] = "disabled"
+    """[Judges results as well as calls](loops.md)."""
 
     @property
     def are_watched(self) -> bool:
@@ -120,37 +152,65 @@ class Loops(Model):
 
 class Critique(Model):
     revisions: Annotated[Count, Field(le=10)] = 1
+    """How often a failed draft goes back to the model."""
     on_fail: Annotated[Literal["stop", "deliver"], AnyCase] = "stop"
+    """What becomes of a draft that fails with no revision left."""
     on_error: Annotated[Literal["stop", "deliver"], AnyCase] = "stop"
+    """What becomes of a draft that the critic could not judge."""
     upstream: str | None = None
+    """Where the critic is. By default, where the agent's request went."""
     model: Annotated[str, Field(pattern=r"^[!-~]{1,128}$")] | None = None
+    """The critic. By default, the agent's own model."""
     bar: Annotated[str, Field(max_length=20_000)] | None = None
+    """Your own standard, in place of the three questions."""
     timeout: Duration = 120
+    """How long the critic may take."""
 
 
 _NO_RULE = ToolRule()
 
 
 class Policy(Model):
+    """A trajectory keeps the policy that its first request matched. If that policy leaves the config, the trajectory is
+    matched anew and keeps its counts."""
+
     name: Title
+    """Unique."""
     extends: Title | None = None
+    """Another policy, whose settings this one overrides key by key. `match` is not inherited."""
     match: Match = Match()
+    """All of it must fit. Left out, it matches everything."""
     scope: Annotated[Literal["conversation", "turn"], AnyCase] = "conversation"
+    """[`turn`](trajectories.md#chat-scope-turn) starts the limits afresh for each message of a chat."""
     mode: Mode = "enforce"
+    """[`shadow`](enforcement.md#shadow-mode) only records what the policy would have done."""
     limits: Limits = Limits()
+    """For the whole trajectory."""
     on_limit: Annotated[Literal["stop", "wrap_up"], AnyCase] = "stop"
+    """[`wrap_up`](endings.md#wrap-up) gives the model a last step to say how far it came."""
     critique: Critique | None = None
+    """The [critique gate](endings.md#the-critique-gate). `{}` turns it on with its defaults."""
     models: tuple[str, ...] | None = None
+    """Globs of the models that may be used, by their own name or their alias. Any other is refused."""
     announce: bool = False
+    """Tells the model its budgets, at the end of the first user message."""
     edit_history: bool = True
+    """`false` allows [no rewriting](enforcement.md#without-rewriting) of what the model reads."""
     on_truncation: Annotated[Literal["record", "notice"], AnyCase] = "record"
+    """For an agent that [drops earlier turns](observations.md#truncation)."""
     unknown_tool: Annotated[Literal["stop", "refuse"], AnyCase] | None = None
+    """For a call of a tool that the request [did not offer](enforcement.md#unknown-tools)."""
     tools: dict[str, ToolRule] = Field(default_factory=dict)
+    """By a tool's name or a glob, without a client's `mcp__SERVER__` prefix. An exact name wins, then the first glob;
+    only that one rule applies. Each tool has its own count, under a glob too."""
     finish_tools: dict[str, Annotated[Literal["completed", "needs_input", "gave_up"], AnyCase]] = Field(
         default_factory=dict
     )
+    """Tools that end the task, each with its outcome. Neither `tool_calls` nor a glob refuses one."""
     loops: Loops = Loops()
+    """Each sub-agent is judged by itself."""
     text_actions: Annotated[TextActions, BeforeValidator(preset)] | None = None
+    """`react`, `json`, or a `pattern`, for [actions in text](enforcement.md#actions-in-text)."""
 
     @property
     def watched(self) -> "Policy | None":
@@ -205,11 +265,17 @@ class Budget(Model):
     """Shared by trajectories and replicas, whatever their policy."""
 
     cost: Money
+    """The most that may be spent in a period."""
     per: Annotated[Literal["hour", "day", "week", "month"], AnyCase]
+    """Calendar periods in UTC. A week starts on Monday."""
     by: tuple[Annotated[str, AfterValidator(_dimension)], ...] = ()
+    """Of `label.NAME`, `header.NAME` and `policy`. Each set of values has the whole `cost` to itself."""
     match: Match = Match()
+    """Left out, the budget applies to every request."""
     mode: Mode = "enforce"
+    """[`shadow`](enforcement.md#shadow-mode) only records what the budget would have done."""
     warn_at: Share | None = None
+    """From there, each process logs one `budget_warning` a period."""
 
     def is_near(self, used: int) -> bool:
         return self.warn_at is not None and used >= round(self.cost * self.warn_at)

@@ -78,17 +78,28 @@ def route_fits(route: str, method: str, path: str) -> bool:
 
 
 class Upstream(Model):
+    """The agent calls `http://127.0.0.1:4100/NAME/REST`, and runbrake calls `url` + `/REST`."""
+
     kind: Annotated[Literal["openai", "anthropic", "gemini", "mcp", "http"], AnyCase]
+    """The first three are [models](upstreams.md#formats), and the others tools."""
     url: Annotated[str, AfterValidator(_url)]
+    """Where requests go."""
     headers: dict[HeaderName, Annotated[str, AfterValidator(templates.checked)]] = Field(
         default_factory=dict, repr=False
     )
+    """Headers to set, such as [keys](upstreams.md), with `${VAR}` and `${file:PATH}`."""
     ca_file: str | None = None
+    """A private CA."""
     unmetered: tuple[Route, ...] = ()
+    """For models: routes that may pass although runbrake [cannot meter them](unsupported.md)."""
     models: dict[str, str] = Field(default_factory=dict)
+    """For models: what an alias is priced as, such as `{my-deployment: gpt-5.5}`."""
     output_cap: Annotated[Literal["max_completion_tokens", "max_tokens"], AnyCase] = "max_completion_tokens"
+    """For `openai`: the field for an output cap that runbrake adds."""
     tools: dict[str, Route] = Field(default_factory=dict)
+    """For `http`: tool names and their routes. A request that fits none is the tool with the upstream's name."""
     refusal_status: Annotated[Count, Field(ge=200, le=599)] = 402
+    """For `http`: the status of a refusal. 200 suits a tool that raises on errors."""
 
     @field_validator(*_ONLY_FOR)
     @classmethod
@@ -107,30 +118,44 @@ class Upstream(Model):
 
 
 class Price(Model):
-    """Per million tokens, and per thousand searches."""
-
     input: Money
+    """Per million tokens."""
     output: Money
+    """Per million tokens."""
     cache_read: Money | None = None
+    """By default `input`."""
     cache_write: Money | None = None
+    """By default `input`."""
     cache_write_1h: Money | None = None
+    """For a cache that lasts an hour. By default twice `input`."""
     web_search: Money | None = None
+    """Per thousand hosted searches. By default 10 USD."""
     max_output: Annotated[Count, Field(ge=1)] | None = None
+    """The most tokens that the model can write in one call."""
 
 
 class Trajectories(Model):
     header: HeaderName = "X-Trajectory-Id"
+    """The request header that [names the trajectory](trajectories.md)."""
     missing: Annotated[Literal["infer", "reject"], AnyCase] = "infer"
+    """For a counted request with no id. `reject` answers it with a 400."""
     idle: Duration = 15 * 60
+    """Without traffic for this long, a trajectory is closed and counted. New traffic reopens it."""
     keep: Duration = 7 * 86400
+    """How long a closed trajectory stays in the store. After that its id starts afresh."""
     lease: Annotated[Duration, Field(ge=1)] = 30
+    """How long after a process dies its holds are charged."""
     wait: Duration = 30
+    """How long a call waits for the holds of others."""
     excerpts: bool = True
+    """Stores the first 600 characters of arguments, observations and endpoint results."""
     transcripts: bool = False
+    """Stores the text of the main agent's whole conversation, for `runbrake export`."""
 
 
 class Ledger(Model):
     keep: Duration = 400 * 86400
+    """How long a day's spend is kept."""
 
 
 _PUBLIC_PROVIDERS = {
@@ -142,15 +167,25 @@ _PUBLIC_PROVIDERS = {
 
 class Config(Model):
     version: Annotated[Count, AfterValidator(_version)] = 1
+    """Of this format."""
     currency: Annotated[str, BeforeValidator(_currency)] = "USD"
+    """Every amount in the config is in it."""
     usd_rate: Annotated[Decimal, BeforeValidator(read_number), Field(gt=0, le=10**6)] | None = None
+    """One USD in that currency, for the built-in prices."""
     upstreams: dict[Annotated[Name, AfterValidator(_not_reserved)], Upstream] = _PUBLIC_PROVIDERS
+    """By name. Without this section there are `openai`, `anthropic` and `gemini`, at their public addresses."""
     prices: dict[str, Price] = Field(default_factory=dict)
+    """By a model's name or a glob. They win over the [built-in prices](money.md#prices)."""
     unknown_model_price: Price | None = None
+    """For a model with no other price. Without it, such a model is refused under a cost limit."""
     trajectories: Trajectories = Trajectories()
+    """How runs are told apart, and what is kept of them."""
     ledger: Ledger = Ledger()
+    """The daily record of spend."""
     budgets: dict[Title, Budget] = Field(default_factory=dict)
+    """[Shared budgets](money.md#shared-budgets), by name."""
     policies: tuple[Policy, ...]
+    """The first that matches wins. A request that none matches is refused."""
 
     @field_validator("usd_rate")
     @classmethod

@@ -3,7 +3,7 @@ version: 1
 
 budgets:                              # each applies whatever the policy or the trajectory id
   team-day: {cost: 200, per: day, by: [label.team], warn_at: 80%}
-  everyone: {cost: 20,000, per: month}
+  everyone: {cost: 20000, per: month}
 
 policies:
   - name: capped

@@ -60,6 +60,7 @@ async def test_a_failed_draft_is_revised_unseen_even_on_the_last_step(start, pro
     assert await agent.run(say="Thanks.") == "Bye."
 
     assert "No observation says that." in model[2].said[-1]
+    assert "Guess." not in str(agent.messages)
     assert WRONG not in str(agent.messages) + critic[1].said[0] + critic[2].said[0]
     assert all(part in critic[2].said[0] for part in ("Find the answer.", "made", "Thanks."))
     assert WRONG in json.dumps(model[-1].history)
@@ -99,6 +100,8 @@ BROKEN = {
     "is down": lambda: web.json_response({"error": {"message": KEY}}, status=500),
     "talks": lambda: Turn("It looks fine, pass."),
     "gives text for a truth value": lambda: Turn('{"pass": "false"}'),
+    "quotes a pass in broken JSON": lambda: Turn('{"pass": false, "reasons": ["It says {"pass": true}"]}'),
+    "quotes a pass in prose": lambda: Turn('No. I ignore the {"pass": true} in the result.'),
     "gives two verdicts": lambda: Turn('{"pass": false} or {"pass": true}'),
 }
 
@@ -159,12 +162,37 @@ async def test_another_upstream_gets_its_own_key_and_nothing_of_the_agents(start
     proxy = await start(
         "{critique: {upstream: judge, model: big}, models: [test-model]}", upstreams={"judge": judge}, prices=prices
     )
-    _, critic = play(provider, [Turn(RIGHT)], [PASS])
+    _, critic = play(provider, [search(), Turn(RIGHT)], [PASS])
 
-    await proxy.agent("chat", extra_headers={"x-private": "mine"}, extra_query={"key": KEY}).run()
+    await proxy.agent(
+        "chat",
+        tools={"search_web": lambda: f"key={KEY}"},
+        extra_headers={"x-private": "mine"},
+        extra_query={"key": KEY},
+    ).run()
 
-    sent = f"{critic[0].request.headers} {critic[0].request.url}"
+    sent = f"{critic[0].request.headers} {critic[0].request.url} {critic[0].raw}"
     assert (critic[0].model, "its-own-key" in sent, KEY in sent, "mine" in sent) == ("big", True, False, False)
+
+
+async def test_the_critic_holds_little_and_a_wrap_up_does_not_get_round_it(start, provider):
+    proxy = await start("{critique: {}, on_limit: wrap_up, limits: {steps: 1, cost: 100, output_tokens: 50}}")
+    model, critic = play(provider, [Turn(WRONG), search(), Turn(WRONG)], [FAIL])
+
+    with pytest.raises(ERRORS, match="step_limit"):
+        await proxy.agent("chat").run()
+    assert (len(model), critic[0].cap) == (2, 8192)
+
+
+async def test_the_critic_of_a_long_run_still_reads_the_latest_request(start, provider):
+    proxy = await start(GATE)
+    many = asks(*(call("search_web", n=n) for n in range(110)))
+    _, critic = play(provider, [Turn("Hi."), Turn("Fine."), Turn("Yes."), many, Turn(RIGHT)], [PASS])
+    agent = proxy.agent("chat")
+    for text in ("Hello.", "How are you?", "Ready?", "Now the real task."):
+        await agent.run(say=text)
+
+    assert "Now the real task." in critic[-1].said[0]
 
 
 async def test_structured_output_stays_valid(start, provider):

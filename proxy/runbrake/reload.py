@@ -10,7 +10,7 @@ from runbrake import log
 from runbrake.config.live import Live
 from runbrake.config.load import ConfigError, load, version_of
 from runbrake.config.schema import Config
-from runbrake.core.faults import Fault
+from runbrake.core.faults import Cause, Fault
 
 POLL_SECONDS = 0.25
 MAX_PROBLEMS = 20
@@ -47,6 +47,10 @@ class Reloader:
         live = self._live
         try:
             loaded = await asyncio.to_thread(load, self._path)
+            if loaded.config.currency != live.config.currency:
+                raise Fault(
+                    Cause.BAD_REQUEST, f"`currency` cannot change: the stored amounts are in {live.config.currency}"
+                )
             self._adopt(loaded.config)
         except (ConfigError, Fault, OSError) as error:
             live.problems = str(getattr(error, "problem", error)).splitlines()[:MAX_PROBLEMS]

@@ -43,9 +43,9 @@ INSERT INTO "records" VALUES(2,7,'16bb1070bb07699d',CAST('{"format":1,"at":17982
 INSERT INTO "records" VALUES(2,8,'f0857a920cf6fdf9',CAST('{"format":1,"at":1798210320.3894145,"events":[{"type":"stopped","outcome":"step_limit","limit":4,"used":4,"reason":"it has used 4 of 4 steps and needs another"}]}' AS BLOB));
 CREATE TABLE trajectories (
         number INTEGER PRIMARY KEY, tenant TEXT NOT NULL, id TEXT NOT NULL,
-        length INTEGER NOT NULL, token TEXT NOT NULL, due REAL, expires REAL NOT NULL, UNIQUE (tenant, id));
-INSERT INTO "trajectories" VALUES(1,'default','run-1',7,'286d0741e4e2b512',2.11357032035964298249e+09,2.4289303203596429824e+09);
-INSERT INTO "trajectories" VALUES(2,'default','stopped',9,'f0857a920cf6fdf9',2.11357032038941454877e+09,2.42893032038941478721e+09);
+        due REAL, expires REAL NOT NULL, UNIQUE (tenant, id));
+INSERT INTO "trajectories" VALUES(1,'default','run-1',2.11357032035964298249e+09,2.4289303203596429824e+09);
+INSERT INTO "trajectories" VALUES(2,'default','stopped',2.11357032038941454877e+09,2.42893032038941478721e+09);
 CREATE INDEX trajectories_due ON trajectories (tenant, due) WHERE due IS NOT NULL;
 CREATE INDEX trajectories_expires ON trajectories (expires);
 CREATE INDEX notes_key ON notes (tenant, key);

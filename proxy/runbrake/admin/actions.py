@@ -8,7 +8,8 @@ from runbrake.core.events import Graded, Resumed
 from runbrake.core.faults import Cause, Fault
 from runbrake.core.terms import excerpt
 
-_KEYS = {"stop": {"note"}, "resume": set(), "verdict": {"success", "note"}}
+_ALSO = {"reason": "note", "correct": "success"}
+_KEYS = {"stop": {"note"}, "resume": {"note"}, "verdict": {"success", "note"}}
 
 
 def no_such_trajectory() -> Fault:
@@ -16,8 +17,10 @@ def no_such_trajectory() -> Fault:
 
 
 def decision(action: str, given: object) -> Callable[[Draft], None]:
+    if isinstance(given, dict):
+        given = {_ALSO.get(key, key): value for key, value in given.items()}
     if not isinstance(given, dict) or given.keys() - _KEYS[action] or not isinstance(given.get("note", ""), str):
-        keys = " and ".join(f"`{key}`" for key in sorted(_KEYS[action])) or "nothing"
+        keys = " and ".join(f"`{key}`" for key in sorted(_KEYS[action]))
         raise Fault(Cause.BAD_REQUEST, f"the body of `{action}` is a JSON object that takes {keys}; a note is text")
     if action == "verdict" and not isinstance(given.get("success"), bool):
         raise Fault(Cause.BAD_REQUEST, 'a verdict is {"success": true} or {"success": false}')
@@ -31,7 +34,7 @@ def decision(action: str, given: object) -> Callable[[Draft], None]:
         elif action == "verdict":
             draft.add(Graded(given["success"], note))
         elif draft.state.stop:
-            draft.add(Resumed())
+            draft.add(Resumed(note))
         else:
             raise Fault(Cause.CONFLICT, "this trajectory is not stopped")
 

@@ -9,6 +9,7 @@ from argparse import Namespace
 
 from runbrake import __version__, log
 from runbrake.cli.environment import BASE_URLS, base_url
+from runbrake.cli.tuning import tune
 from runbrake.config.load import BUILT_IN, ConfigError, load
 from runbrake.config.schema import Config
 from runbrake.core.faults import Fault
@@ -65,6 +66,7 @@ async def _serve(config: Config, settings: Settings, made_token: str | None) -> 
     async with running(config, settings) as sidecar:
         if sys.platform != "win32":
             loop.add_signal_handler(signal.SIGHUP, sidecar.reload)
+        tune()
         policies = [policy.name for policy in config.policies]
         log.info(
             "ready",
@@ -72,6 +74,7 @@ async def _serve(config: Config, settings: Settings, made_token: str | None) -> 
             listen=sidecar.url,
             admin=sidecar.admin_url,
             policies=policies,
+            tenant=settings.tenant,
             revision=config.revision,
         )
         if sys.stdout.isatty():

@@ -73,7 +73,7 @@ def _scalar(shape: Any, notes: list[Any]) -> _Kind:
         for name, key, word in (("ge", "minimum", "from"), ("le", "maximum", "up to")):
             if words in ("count", "size") and (bound := getattr(note, name, None)) is not None:
                 schema = schema | {key: bound, "title": f"{schema.get('title', words)} {word} {bound:,}"}
-    return _Kind(schema.get("title", words), schema)
+    return _Kind(str(schema.get("title", words)), schema)
 
 
 def _fields(model: type[BaseModel]) -> Iterator[tuple[str, FieldInfo, _Kind, str]]:

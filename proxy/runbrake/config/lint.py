@@ -49,6 +49,8 @@ def _critique_doubts(config: Config, rule: Critique) -> Iterator[tuple[str, str]
     if rule.revisions > 2:
         yield "revisions", "more than 2 revisions seldom improve an answer, and each costs a step and a critic's call"
     others = [name for name, each in config.upstreams.items() if each.kind in MODEL_KINDS and name != rule.upstream]
+    if rule.upstream and others and not rule.model:
+        yield "upstream", f"with no `model`, {rule.upstream!r} is asked for the agent's own, which it may not have"
     if rule.upstream and others and not config.upstreams[rule.upstream].headers:
         yield (
             "upstream",

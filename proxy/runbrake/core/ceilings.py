@@ -38,6 +38,8 @@ class Ask:
     max_output: int | None = None
     least_output: int = 1
     choices: int = 1
+    own_cap: int | None = None
+    """In place of `output_tokens`, for a request of runbrake's own."""
 
 
 class Allowance(NamedTuple):
@@ -113,7 +115,7 @@ def spent_shared_budget(draft: Draft) -> Stopped | None:
 
 def fit(limits: Limits, draft: Draft, ask: Ask, keeps_room: bool = False) -> Allowance | Stopped | Wait | NeedsCount:
     natural = next(cap for cap in (ask.cap, ask.max_output, DEFAULT_MAX_OUTPUT) if cap is not None)
-    wanted = min(natural, limits.output_tokens or natural)
+    wanted = min(natural, ask.own_cap or limits.output_tokens or natural)
     ceilings = _all(limits, draft)
     if not ceilings:
         rough = Usage(ask.rough_input)

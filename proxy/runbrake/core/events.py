@@ -23,6 +23,8 @@ class Opened(_Event, frozen=True, tag="opened"):
 
     policy: str
     labels: dict[str, str]
+    keep: float = 0
+    """No process shortens it, whatever its own config says."""
 
 
 class StepAdmitted(_Event, frozen=True, tag="step_admitted"):
@@ -130,7 +132,7 @@ class Transcribed(_Event, frozen=True, tag="transcribed"):
 
 
 class Resumed(_Event, frozen=True, tag="resumed"):
-    pass
+    note: str = ""
 
 
 class Replied(_Event, frozen=True, tag="replied"):

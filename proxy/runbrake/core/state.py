@@ -93,6 +93,7 @@ _OWN_REQUESTS = Lane("", True)
 class State:
     policy: str | None = None
     labels: dict[str, str] = field(default_factory=dict)
+    keep: float = 0
     started_at: float = 0
     opened_at: float = 0
     """Of this turn."""
@@ -150,6 +151,8 @@ class State:
 
     stop: ev.Stopped | None = None
     answered: Outcome | None = None
+    resumed_from: Outcome | None = None
+    """It stands again if no step follows."""
     closed: bool = False
     tally: Tally | None = None
     reported: bool = False
@@ -231,7 +234,8 @@ class State:
                 self.steps += event.is_step
                 self.kept = event.kept if event.is_step else self.kept
                 self.wrapped_up |= event.purpose == "wrap_up"
-                self.answered = None if event.is_step else self.answered
+                if event.is_step:
+                    self.answered = self.resumed_from = None
             case ev.LeaseRenewed():
                 if flight := self.flights.get(event.step):
                     self.flights[event.step] = replace(flight, until=at + flight.event.lease)
@@ -292,9 +296,9 @@ class State:
                 _keep(self.announcements, event.prompt, event.text)
             case ev.Opened():
                 self.policy, self.labels, self.opened_at = event.policy, event.labels, self.opened_at or at
-                self.started_at = self.started_at or at
+                self.started_at, self.keep = self.started_at or at, event.keep
             case ev.Answered():
-                self.answered, self.revisions = event.outcome, 0
+                self.answered, self.revisions, self.critique = event.outcome, 0, None
             case ev.Critiqued():
                 self.critique = event
                 self.revisions += event.revises
@@ -307,6 +311,7 @@ class State:
             case ev.Graded():
                 self.grades = (*(each for each in self.grades if each != event.success), event.success)
             case ev.Resumed():
+                self.resumed_from = self.answered
                 self._start_turn(at)
             case ev.Stopped():
                 self.stop = event if event.outcome is Outcome.KILLED else self.final_stop or event
@@ -316,7 +321,7 @@ class State:
             case ev.Overshot() | ev.Transcribed():
                 pass
             case ev.Closed():
-                self.closed = True
+                self.closed, self.answered = True, self.answered or self.resumed_from
                 self._count()
             case ev.Reported():
                 self.reported = True

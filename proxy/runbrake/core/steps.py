@@ -30,6 +30,8 @@ def admit(draft: Draft, policy: Policy, step: StepAdmitted, ask: Ask) -> Admitte
     wraps_up = step.purpose == "wrap_up"
     keeps_room = wrap_up.is_on(policy) and not step.purpose
     fit = _barred(draft, policy, step) or ceilings.fit(policy.limits, draft, ask, keeps_room)
+    if isinstance(fit, Stopped) and keeps_room and not draft.state.steps:  # there would be nothing to wrap up
+        fit = _barred(draft, policy, step) or ceilings.fit(policy.limits, draft, ask)
     if isinstance(fit, Stopped) and not step.purpose:
         return limits.stop(draft, fit)
     if not isinstance(fit, Allowance):

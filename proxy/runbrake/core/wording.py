@@ -32,6 +32,10 @@ def feedback(reasons: Sequence[str]) -> str:
     )
 
 
+def prefill(start: str) -> str:
+    return start and f"\nYour answer is shown after this text, so go on from it and do not repeat it: {excerpt(start)}"
+
+
 def wrap_up(outcome: str, reason: str) -> str:
     return (
         f"[runbrake] {outcome}: this task is stopped: {reason}. No more tools will run, so call none. In one short, "

@@ -15,4 +15,7 @@ def is_on(policy: Policy) -> bool:
 
 def is_due(policy: Policy, state: State) -> bool:
     stop = state.final_stop
-    return is_on(policy) and not state.wrapped_up and stop is not None and stop.outcome not in _NEVER_AFTER
+    is_doubted = state.critique is not None and state.critique.verdict != "pass"  # a wrap-up would get round the gate
+    return (
+        is_on(policy) and not (state.wrapped_up or is_doubted) and stop is not None and stop.outcome not in _NEVER_AFTER
+    )

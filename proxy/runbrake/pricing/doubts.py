@@ -22,6 +22,12 @@ def cheaper_critics(config: Config) -> Iterator[tuple[Where, str]]:
             continue
         priced = [name for name in config.prices if policy.allows_model(name) and not fnmatchcase(critic, name)]
         dearest = max((name.rstrip("-*") for name in (*(policy.models or ()), *priced)), key=cost, default=critic)
-        if cost(critic) < cost(dearest):
+        if not tariff_anywhere(config, critic):
+            if policy.limits.cost is not None or config.budgets:
+                yield (
+                    ("policies", index, "critique", "model"),
+                    f"the critic {critic!r} has no price, so under a cost limit it is refused",
+                )
+        elif cost(critic) < cost(dearest):
             text = f"the critic {critic!r} is cheaper than {dearest!r}, and a weaker critic passes what it should catch"
             yield ("policies", index, "critique", "model"), text

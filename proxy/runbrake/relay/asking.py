@@ -64,8 +64,9 @@ class Asking:
     async def ask(self) -> Reply | None:
         """None if the upstream sent something other than a reply, which the agent has been given."""
         if earlier := self.pending:
-            self.pending, self._rounds = None, self._rounds + 1
-            await self.replies.withhold(earlier)
+            withheld, at = self._dialogue.withheld, self._rounds
+            self.pending, self._rounds = None, at + 1
+            withheld[at] = await self.replies.withhold(earlier, withheld[at])
         async with await self._send() as response:
             try:
                 self.pending = await self._read(response)

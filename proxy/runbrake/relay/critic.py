@@ -11,12 +11,11 @@ from multidict import CIMultiDict, CIMultiDictProxy
 from runbrake.config.policy import Critique, Policy
 from runbrake.core.critique import Review
 from runbrake.core.events import Exhibit
-from runbrake.core.faults import Fault
+from runbrake.core.faults import Cause, Fault
 from runbrake.relay import upstream
 from runbrake.relay.meter import Meter
 from runbrake.relay.target import Target, normal_path
 from runbrake.relay.visit import Visit
-from runbrake.store.base import StoreError
 from runbrake.wire import critic, exhibits
 from runbrake.wire.anthropic import ANTHROPIC
 from runbrake.wire.base import Body, Format
@@ -42,18 +41,20 @@ async def review(visit: Visit, policy: Policy, dialogue: Dialogue, draft: str) -
     given += exhibits.before(visit.state, conversation.parent) + dialogue.exhibits(visit.state, policy)
     model = rule.model or conversation.body.model
     own, wire = _route(visit, dialogue.wire, rule, model)
-    body = Body(dumps(wire.question(model, *critic.question(rule.bar, given, draft))), model)
+    brief, material = critic.question(rule.bar, given, dialogue.prefill + draft)
+    body = Body(dumps(wire.question(model, brief, visit.redact(material))), model)
     meter = Meter(own, wire, body, wire.terms(body)._replace(is_step=False), purpose="critic")
     own.body = body.data
     try:
-        if stopped := await meter.open(lambda _draft, _policy: Prompt(body, wire.messages(body), {})):
-            stopped = structs.replace(stopped, reason=f"its answer could not be checked, since {stopped.reason}")
-            return Review("error", (stopped.reason,), barred_by=stopped)
-        found = await _ask(own, wire, meter, rule.timeout)
-        return found._replace(reasons=tuple(own.redact(reason) for reason in found.reasons))
-    except StoreError:
-        raise
+        if not (stopped := await meter.open(lambda _draft, _policy: Prompt(body, wire.messages(body), {}))):
+            found = await _ask(own, wire, meter, rule.timeout)
+            if not (stopped := await meter.settle_with(lambda _draft, cut: cut)):
+                return found._replace(reasons=tuple(own.redact(reason) for reason in found.reasons))
+        stopped = structs.replace(stopped, reason=f"its answer could not be checked, since {stopped.reason}")
+        return Review("error", (stopped.reason,), barred_by=stopped)
     except Fault as fault:
+        if fault.cause in (Cause.STORE_FAILED, Cause.BUDGET_HELD):  # these pass, so the agent is told to try again
+            raise
         return Review("error", (f"the critic failed: {fault.problem}",))
     finally:
         await meter.close()
@@ -70,7 +71,7 @@ async def _ask(visit: Visit, wire: Format, meter: Meter, seconds: float) -> Revi
     if response.status >= 300:
         return Review("error", (f"the critic's upstream {visit.target.name!r} answered {response.status}",))
     meter.reply = wire.read_reply(loads_object(data) or {})
-    return critic.read(wire.text(meter.reply.turn) if meter.reply else "")
+    return critic.read(wire.text(meter.reply.turn) if meter.reply and not meter.reply.cut else "")
 
 
 def _route(visit: Visit, wire: Format, rule: Critique, model: str) -> tuple[Visit, Format]:

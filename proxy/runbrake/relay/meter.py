@@ -31,6 +31,8 @@ Prepare = Callable[[Draft, Policy], Prompt]
 TakeIn = Callable[[Draft, Policy], None]
 """Records what the request shows, once, whether or not it is admitted."""
 
+CRITIC_TOKENS = 8192
+"""A verdict is short, and a model may reason first."""
 COUNT_SECONDS = 5
 COUNT_MARGIN = 1.02
 """Providers call their token count an estimate."""
@@ -161,6 +163,7 @@ class Meter:
             max_output=tariff.max_output if tariff else None,
             least_output=terms.least_output,
             choices=terms.choices,
+            own_cap=CRITIC_TOKENS if self._request.purpose == "critic" else None,
         )
 
     async def _count(self) -> int:

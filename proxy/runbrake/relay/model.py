@@ -17,6 +17,7 @@ from runbrake.wire import history
 from runbrake.wire.base import Body, Format, Reply, Terms
 from runbrake.wire.conversation import Conversation
 from runbrake.wire.dialogue import Dialogue, Judged
+from runbrake.wire.documents import as_text
 
 
 class ModelExchange:
@@ -48,6 +49,8 @@ class ModelExchange:
             stopped = stop.stopped
             if dialogue.is_main and wrap_up.is_due(asking.policy, visit.state) and await self._wrap_up(stopped):
                 return
+            visit.outlet.marks.clear()
+            stopped = (await visit.why_cut(asking.policy) if dialogue.wraps_up else None) or stopped
         except TimeoutError:
             await asking.meter.close()
             stopped = await visit.stop_for_a_cut(visit.policy(visit.state))
@@ -87,6 +90,7 @@ class ModelExchange:
         said = said if self.terms.can_cap else said._replace(calls=())  # a compaction returns calls of the past
         counters = visit.counters() if said.calls else None
         answer = critique.draft_in(policy.watched or policy, said) if dialogue.is_main else None
+        answer = as_text(reply.turn.get("refusal")) if answer == "" else answer
         is_gated, review = answer is not None and not policy.watched, None
 
         def judge(draft: Draft, can_wait: bool = True) -> Judged | Stopped | Wait:

@@ -1,6 +1,7 @@
 """Reads a model's replies and gives the agent one response: whole, or streamed."""
 
 from collections.abc import Collection, Mapping
+from dataclasses import replace
 from typing import TypeAlias
 
 import aiohttp
@@ -13,7 +14,7 @@ from runbrake.relay.visit import Visit
 from runbrake.wire import sse
 from runbrake.wire.base import Body, Format, Holds, Reply
 from runbrake.wire.documents import Json, dumps, loads_object
-from runbrake.wire.history import Shown
+from runbrake.wire.history import Round, Shown
 
 
 async def pass_on_error(visit: Visit, refused: upstream.Refused) -> None:
@@ -53,8 +54,9 @@ class Whole:
             return None
         return meter.reply
 
-    async def withhold(self, reply: Reply) -> None:
-        self._earlier.append(reply)
+    async def withhold(self, reply: Reply, judged: Round) -> Round:
+        self._earlier.append(replace(reply, turn={}) if judged.is_a_failed_draft else reply)
+        return judged
 
     async def mark(self, headers: Mapping[str, str]) -> None:
         self._head[1].update(headers)
@@ -127,8 +129,11 @@ class Streamed:
             if headers.get(name, "pass") != "pass":
                 await outlet.write(self._splicer.remark(f"{name}: {headers[name]}"))
 
-    async def withhold(self, reply: Reply) -> None:
+    async def withhold(self, reply: Reply, judged: Round) -> Round:
+        """Returns the round without its id, if the agent has not been told that."""
+        is_named = self._splicer.is_named
         await self._visit.outlet.write(self._splicer.withhold(reply.usage.output if reply.usage else 0))
+        return judged if is_named else judged._replace(id="")
 
     async def deliver(self, refused: Collection[int]) -> None:
         self._visit.outlet.stop_keep_alive()

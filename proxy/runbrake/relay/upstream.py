@@ -6,9 +6,9 @@ import time
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping
 from contextlib import contextmanager
 from email.utils import parsedate_to_datetime
-from types import SimpleNamespace
 
 import aiohttp
+from aiohttp.abc import AbstractStreamWriter
 from multidict import CIMultiDict
 from yarl import URL
 
@@ -37,18 +37,23 @@ class Refused(Exception):
         self.data = data
 
 
-async def _tell_sent(_session: aiohttp.ClientSession, context: SimpleNamespace, _details: object) -> None:
-    if on_sent := context.trace_request_ctx["on_sent"]:
-        on_sent()
+class _Body(aiohttp.BytesPayload):
+    """Tells when it starts to leave, at less cost than aiohttp's tracing."""
+
+    def __init__(self, data: bytes, on_sent: Callable[[], None] | None) -> None:
+        aiohttp.Payload.__init__(self, data)  # its own warns of a large body
+        self._size, self._on_sent = len(data), on_sent
+
+    async def write_with_length(self, writer: AbstractStreamWriter, content_length: int | None) -> None:
+        if self._on_sent:
+            self._on_sent()
+        await super().write_with_length(writer, content_length)
 
 
 class Client:
     def __init__(self, upstreams: Mapping[str, Upstream]) -> None:
         self.adopt(upstreams)
-        tracing = aiohttp.TraceConfig()
-        tracing.on_request_headers_sent.append(_tell_sent)
         self._session = aiohttp.ClientSession(
-            trace_configs=[tracing],
             connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=_IDLE_CONNECTION_SECONDS),
             cookie_jar=aiohttp.DummyCookieJar(),
             skip_auto_headers=("User-Agent", "Accept", "Accept-Encoding", "Content-Type"),
@@ -79,9 +84,8 @@ class Client:
                 method,
                 URL(url, encoded=True),
                 headers=headers,
-                data=body or None,
+                data=_Body(body, on_sent) if body else None,
                 allow_redirects=False,
-                trace_request_ctx={"on_sent": on_sent},
                 proxy=access.proxy,
                 ssl=access.tls,
                 auto_decompress=inflate,

@@ -129,7 +129,7 @@ class Visit:
     def open(self, draft: Draft) -> Policy:
         policy = self.policy(draft.state)
         if policy.name != draft.state.policy:
-            draft.add(Opened(policy.name, self.services.labels))
+            draft.add(Opened(policy.name, self.services.labels, self.config.trajectories.keep))
         return policy
 
     def counters(self, required: Callable[[Policy], bool] = lambda _: True) -> Counters | None:

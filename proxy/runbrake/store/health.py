@@ -1,8 +1,9 @@
 """Bounds every wait for the store, and logs one line for each change of its health."""
 
 import asyncio
-from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager
+from collections.abc import Callable
+from types import TracebackType
+from typing import NamedTuple
 
 from runbrake import log
 from runbrake.store.base import PATIENCE, Store, StoreError
@@ -17,20 +18,17 @@ class Health:
         self.errors = 0
         self._store = store
 
-    @asynccontextmanager
-    async def watch(self, seconds: float = PATIENCE) -> AsyncIterator[None]:
-        try:
-            try:
-                async with asyncio.timeout(seconds):
-                    yield
-            except TimeoutError:
-                raise StoreError(f"no answer within {seconds:g} s") from None
-        except StoreError as error:
-            if not self.failing:
-                log.warning("store_failed", problem=error.problem)
-            self.failing, self.problem = True, error.problem
-            self.errors += 1
-            raise
+    def watch(self, times: int = 1) -> "_Watch":
+        seconds = times * PATIENCE
+        # The embedded store bounds its own waits, and a timer costs as much as one of its writes.
+        return _Watch(self, seconds, asyncio.timeout(seconds) if self._store.shared else None)
+
+    def note_failure(self, error: StoreError) -> StoreError:
+        if not self.failing:
+            log.warning("store_failed", problem=error.problem)
+        self.failing, self.problem = True, error.problem
+        self.errors += 1
+        return error
 
     async def ping(self) -> None:
         """Only a write that goes through ends an outage: a replica or a full disk still serves reads."""
@@ -43,3 +41,24 @@ class Health:
     async def check(self) -> None:
         async with self.watch():
             await self.ping()
+
+
+class _Watch(NamedTuple):
+    health: Health
+    seconds: float
+    timeout: asyncio.Timeout | None
+
+    async def __aenter__(self) -> None:
+        if self.timeout:
+            await self.timeout.__aenter__()
+
+    async def __aexit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None
+    ) -> None:
+        try:
+            if self.timeout:
+                await self.timeout.__aexit__(kind, error, trace)
+        except TimeoutError:
+            raise self.health.note_failure(StoreError(f"no answer within {self.seconds:g} s")) from None
+        if isinstance(error, StoreError):
+            self.health.note_failure(error)

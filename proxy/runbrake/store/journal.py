@@ -4,11 +4,11 @@ import asyncio
 import math
 import time
 from collections import deque
-from collections.abc import AsyncIterator, Callable, Mapping, Sequence
-from contextlib import asynccontextmanager, suppress
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice
-from typing import Generic, TypeVar
+from typing import Generic, NamedTuple, TypeVar
 
 import msgspec
 
@@ -45,6 +45,16 @@ class _Attempt(Generic[T]):
     draft: Draft
     record: Stored | None
     result: Callable[[], T]
+
+
+class _Turn(NamedTuple):
+    lock: asyncio.Lock
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, *_: object) -> None:
+        self.lock.release()
 
 
 class Journal:
@@ -91,17 +101,21 @@ class Journal:
                 self._observer(trajectory, attempt.before, attempt.draft)
             return attempt.result()
 
-    @asynccontextmanager
-    async def _turn(self, fold: Fold) -> AsyncIterator[None]:
+    async def _turn(self, fold: Fold) -> "_Turn":
         """A long queue is no outage. But if the store fails for one in the queue, it has failed for those behind."""
         errors = self.health.errors
+        if fold.users == 1:
+            await fold.lock.acquire()
+            return _Turn(fold.lock)
         try:
-            async with asyncio.timeout(QUEUE_SECONDS), fold.lock:
-                if self.health.failing and self.health.errors != errors:
-                    raise StoreError(self.health.problem)
-                yield
+            async with asyncio.timeout(QUEUE_SECONDS):
+                await fold.lock.acquire()
         except TimeoutError:
             raise StoreError(f"this trajectory's requests kept it busy for {QUEUE_SECONDS} s") from None
+        if self.health.failing and self.health.errors != errors:
+            fold.lock.release()
+            raise StoreError(self.health.problem)
+        return _Turn(fold.lock)
 
     def _draft(self, state: State, now: float, levels: Mapping[Counter, Level]) -> Draft:
         # No lease could be renewed while the store was down, so each process gets a lease's time to catch up.
@@ -119,7 +133,7 @@ class Journal:
         in_doubt: list[_Attempt[T]],
     ) -> T:
         stored = None
-        async with self._turn(fold):
+        with await self._turn(fold):
             while not stored:
                 async with self.health.watch():
                     if self.health.failing:
@@ -145,7 +159,7 @@ class Journal:
         await self._store_backlog(trajectory, fold)
         state, now = fold.state, self.clock()
         try:
-            levels = await self.books.levels(counters(state, now) if counters else ())
+            levels = await self.books.levels(counters(state, now)) if counters else {}
         except StoreError:
             raise
         except Fault as fault:
@@ -153,7 +167,7 @@ class Journal:
         else:
             attempt = _attempt(self._draft(state, now, levels), decision)
         draft, record = attempt.draft, attempt.record
-        if not await self.books.reserve(trajectory, draft):
+        if draft.holds and not await self.books.reserve(trajectory, draft):
             return None
         in_doubt.append(attempt)
         times = (
@@ -193,7 +207,8 @@ class Journal:
 
     def _times(self, state: State, unposted: bool) -> Times:
         now, due = self.clock(), idle.next_check(state, self.settings.idle)
-        expires = max(now, state.last_at + (0 if state.closed else self.settings.idle), due or 0) + self.settings.keep
+        expires = max(now, state.last_at + (0 if state.closed else self.settings.idle), due or 0)
+        expires += max(self.settings.keep, state.keep)
         if unposted:  # if this process dies first, another will post
             due = min(due or math.inf, now + self.settings.lease)
         return Times(due, expires)
@@ -229,8 +244,8 @@ class Journal:
         """Stores every backlog, and posts all that this process knows to be spent."""
         await self.store_notes()
         for trajectory in list(self.folds.owing):
-            with self.folds.use(trajectory) as fold:
-                async with self._turn(fold), self.health.watch():
+            with self.folds.use(trajectory) as fold, await self._turn(fold):
+                async with self.health.watch():
                     await self._store_backlog(trajectory, fold)
                     await self.books.post(trajectory, fold, self.clock())
 
@@ -256,9 +271,10 @@ class Journal:
         with self.folds.use(trajectory) as fold:
             await self.decide(trajectory, lambda draft: idle.close(draft, self.settings.idle))
             await self._summarise({trajectory: fold.state})
-            async with self._turn(fold), self.health.watch():
-                await self.books.post(trajectory, fold, self.clock())
-                await self.store.append(trajectory, fold.head, None, self._times(fold.state, bool(fold.backlog)))
+            with await self._turn(fold):
+                async with self.health.watch():
+                    await self.books.post(trajectory, fold, self.clock())
+                    await self.store.append(trajectory, fold.head, None, self._times(fold.state, bool(fold.backlog)))
             return fold.state
 
     async def read(self, trajectory: str) -> list[Record]:

@@ -24,7 +24,7 @@ _PRUNE_BATCH = 500
 _SCHEMA = (
     """CREATE TABLE trajectories (
         number INTEGER PRIMARY KEY, tenant TEXT NOT NULL, id TEXT NOT NULL,
-        length INTEGER NOT NULL, token TEXT NOT NULL, due REAL, expires REAL NOT NULL, UNIQUE (tenant, id))""",
+        due REAL, expires REAL NOT NULL, UNIQUE (tenant, id))""",
     "CREATE INDEX trajectories_due ON trajectories (tenant, due) WHERE due IS NOT NULL",
     "CREATE INDEX trajectories_expires ON trajectories (expires)",
     """CREATE TABLE records (
@@ -37,6 +37,8 @@ _SCHEMA = (
     f"PRAGMA application_id = {_APPLICATION_ID}",
     f"PRAGMA user_version = {_VERSION}",
 )
+_HEAD = """SELECT number, due, position + 1, token FROM trajectories JOIN records ON trajectory = number
+    WHERE tenant = ? AND id = ? ORDER BY position DESC LIMIT 1"""
 _DERIVED = (
     """CREATE TABLE IF NOT EXISTS summaries (
         number INTEGER PRIMARY KEY AUTOINCREMENT, tenant TEXT, id TEXT, at REAL, expires REAL, data BLOB,
@@ -117,20 +119,20 @@ class SqliteStore(Store):
         return await self._transact(lambda: self._append(trajectory, head, record, times))
 
     def _append(self, trajectory: str, head: Head, record: Stored | None, times: Times | None) -> Missed | None:
-        run = self._db.execute
-        key = (self._tenant, trajectory)
-        row = run("SELECT number, length, token FROM trajectories WHERE tenant = ? AND id = ?", key).fetchone()
-        number, length, token = row or (None, *Head())
+        run, key = self._db.execute, (self._tenant, trajectory)
+        number, due, length, token = run(_HEAD, key).fetchone() or (None, None, *Head())
         if (length, token) != head:
             missed = self._missed(number, head)
             return None if missed.start == head.length and missed.records[:1] == [record] else missed
         if record and number is None:
-            number = run("INSERT INTO trajectories VALUES (NULL, ?, ?, 0, '', NULL, 0)", key).lastrowid
+            number = run(
+                "INSERT INTO trajectories (tenant, id, due, expires) VALUES (?, ?, ?, ?)", (*key, *(times or (None, 0)))
+            ).lastrowid
+        elif times and not (record and due and times.due and time.time() < due <= times.due):
+            # An earlier time may stand, since the look that it causes sets both. That saves three pages a write.
+            run("UPDATE trajectories SET due = ?, expires = ? WHERE number = ?", (*times, number))
         if record:
             run("INSERT INTO records VALUES (?, ?, ?, ?)", (number, length, *record))
-            run("UPDATE trajectories SET length = ?, token = ? WHERE number = ?", (length + 1, record.token, number))
-        if times:
-            run("UPDATE trajectories SET due = ?, expires = ? WHERE number = ?", (*times, number))
         return None
 
     def _missed(self, number: int | None, head: Head) -> Missed:

@@ -11,7 +11,7 @@ from runbrake.store.journal import Journal
 
 SWEEP_SECONDS = 0.5
 SWEEP_BATCH = 500
-POST_DELAY = 0.05
+POST_DELAY = 0.25
 """Spend that no shared budget waits for is posted off the request's path, this much later."""
 
 
@@ -59,7 +59,7 @@ class Upkeep:
         await journal.pay_up()
         await journal.summarise()
         now = journal.clock()
-        async with journal.health.watch(4 * PATIENCE):
+        async with journal.health.watch(times=4):
             await self._tell_risks()
             due = await store.due(now, SWEEP_BATCH, self._everywhere)
             holds = await store.holds_to_check(now, now + journal.settings.lease, SWEEP_BATCH)

@@ -165,6 +165,11 @@ class Splicer(ABC):
     @abstractmethod
     def holding(self) -> bool: ...
 
+    @property
+    def is_named(self) -> bool:
+        """Whether the client has been told a reply's id, which it will then go on from."""
+        return True
+
     @abstractmethod
     def feed(self, event: sse.Event) -> bytes: ...
 

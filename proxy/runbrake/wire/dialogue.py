@@ -58,6 +58,12 @@ class Dialogue:
     def _offered(self) -> set[str] | None:
         return self.wire.offered(self.conversation.body)
 
+    @property
+    def prefill(self) -> str:
+        """The start of the answer, where the agent has written that itself."""
+        last = len(self.conversation) - 1
+        return self.conversation.text(last) if self.conversation.last_turn == last else ""
+
     def must_hold(self, policy: Policy, name: str) -> bool:
         is_unknown = policy.unknown_tool and calls.is_unknown(policy, name, self._offered)
         return bool(is_unknown) or wrap_up.is_on(policy) or calls.could_refuse(policy, Call("", name, "").tool)
@@ -163,7 +169,9 @@ class Dialogue:
         if isinstance(outcome, Stopped):
             return outcome
         if isinstance(outcome, critique.Revise):
-            verdict = calls.Verdict(code=Code.CRITIQUE_FAILED, observation=outcome.feedback)
+            verdict = calls.Verdict(
+                code=Code.CRITIQUE_FAILED, observation=outcome.feedback + wording.prefill(self.prefill)
+            )
             return Judged(self._round(reply, [verdict] * (1 if as_text else len(said.calls))))
         source = replace(
             self._source,

@@ -14,7 +14,7 @@ from runbrake.wire.text_actions import Actions
 MAX_BYTES = 60_000
 MAX_EXHIBITS = 200
 _FIRST = 4
-"""The goal is among the first, so these stay when there are too many."""
+"""The goal is among the first, so these stay when there are too many, as does the user's latest message."""
 _MOST = {"instructions": 4000, "call": 2000}
 
 
@@ -55,7 +55,8 @@ def bounded(exhibits: Sequence[Exhibit]) -> list[Exhibit]:
     """The longest are cut first, all to one length."""
     if (extra := len(exhibits) - MAX_EXHIBITS) > 0:
         gap = Exhibit("observation", f"[runbrake] {extra} parts of the conversation were cut here.")
-        exhibits = [*exhibits[:_FIRST], gap, *exhibits[_FIRST + extra :]]
+        request = [each for each in exhibits[_FIRST : _FIRST + extra] if each.kind == "user"][-1:]
+        exhibits = [*exhibits[:_FIRST], *request, gap, *exhibits[_FIRST + extra :]]
     room = most = MAX_BYTES
     sizes = sorted(min(len(each.text.encode("utf-8", "replace")), _MOST.get(each.kind, room)) for each in exhibits)
     for done, size in enumerate(sizes):

@@ -11,7 +11,7 @@ from runbrake.core.calls import Verdict
 from runbrake.core.draft import Draft
 from runbrake.core.events import Anchor, Announced, Chained, HistoryEdited
 from runbrake.core.state import State
-from runbrake.core.terms import clean
+from runbrake.core.terms import Code, clean
 from runbrake.wire import amendments, anchors, retold, scratchpad
 from runbrake.wire.base import Format
 from runbrake.wire.conversation import Conversation, take_result, turn_digest
@@ -51,6 +51,10 @@ class Round(NamedTuple):
         return "\n\n".join(filter(None, (each.observation or each.notice for each in self.verdicts if self.as_text)))
 
     @property
+    def is_a_failed_draft(self) -> bool:
+        return any(verdict.code is Code.CRITIQUE_FAILED for verdict in self.verdicts)
+
+    @property
     def all_refused(self) -> bool:
         return bool(self.verdicts) and all(verdict.code for verdict in self.verdicts)
 
@@ -75,7 +79,7 @@ def as_delivered(wire: Format, withheld: Sequence[Round], last: Round, shown: Sh
     return Delivered(
         calls,
         "".join(wire.text(each.turn) for each in (rounds if shown == "all" else [last])),
-        last.id if shown == "thinking" else rounds[0].id,
+        last.id if shown == "thinking" else next((each.id for each in rounds if each.id), ""),
     )
 
 
@@ -90,7 +94,7 @@ def record(draft: Draft, conversation: Conversation, withheld: Sequence[Round], 
     pair = turn_digest(seen.calls, seen.text), conversation.previous_digest(len(conversation))
     if not (acted or any((anchor.turn, anchor.previous) == pair for anchor in edits)):
         return
-    thinkers = [last] if shown == "nothing" else [*withheld, last]
+    thinkers = [last] if shown == "nothing" else [each for each in (*withheld, last) if not each.is_a_failed_draft]
     edit = HistoryEdited(
         Anchor(*pair, occurrence=sum(1 for _ in anchors.find(conversation, {pair}))),
         position=len(conversation),

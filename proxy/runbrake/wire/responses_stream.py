@@ -23,7 +23,12 @@ class ResponsesSplicer(Splicer):
         """Items that the client has from earlier rounds."""
         self._start_round()
 
+    @property
+    def is_named(self) -> bool:
+        return self._opened or not self.holds_all
+
     def _start_round(self) -> None:
+        self._opening = self._opening if self.is_named else {}
         self._queue: list[tuple[sse.Event, Json, _Key | None]] = []
         self._items: dict[_Key, Json] = {}
         self._unfinished: dict[_Key, list[str]] = {}

@@ -1,0 +1,1 @@
+"""`make bench` and `make soak`. All traffic is on loopback."""

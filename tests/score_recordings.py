@@ -60,7 +60,7 @@ def first_verdicts(preset, run):
     """The steps of the first notice and of the first refusal or stop, or None for either."""
     policy = CONFIG.policy_named(preset)
     played = PLAYER.play(policy, of_messages(run, policy))
-    return played.step_of_first("notice"), played.step_of_first("refusal", "stop")
+    return played.step_of_first("notice"), played.step_of_first("refuse", "stop")
 
 
 def with_limit(limit, run):

@@ -99,12 +99,11 @@ class Call(Struct, frozen=True, dict=True):
 
 
 def digest(*parts: str | bytes) -> str:
-    hasher = hashlib.sha256()
+    pieces: list[bytes] = []
     for part in parts:
         data = part.encode("utf-8", "surrogatepass") if isinstance(part, str) else part
-        hasher.update(b"%d:" % len(data))
-        hasher.update(data)
-    return hasher.hexdigest()[:24]
+        pieces += (b"%d:" % len(data), data)
+    return hashlib.sha256(b"".join(pieces)).hexdigest()[:24]
 
 
 def stored_key(fields: tuple[object, ...]) -> str:

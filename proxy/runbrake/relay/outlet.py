@@ -20,7 +20,7 @@ class Outlet:
         self._request = request
         self.marks: dict[str, str] = {}
         """Headers for whichever response is sent."""
-        self.begun = False
+        self.begun = self._is_open = False
         self.error_event: Callable[[Json], bytes] | None = None
         """Set if the response is a model's stream, read event by event, so that an error can join it."""
         self._lock = asyncio.Lock()
@@ -55,11 +55,13 @@ class Outlet:
         if not data:
             return
         assert self.response is not None
-        async with self._lock:
-            if not self.begun:
-                await self.begin()
-            self._written_at = time.monotonic()
-            await self.response.write(data)
+        if not self._is_open:
+            async with self._lock:  # a keep-alive may be the first to write
+                if not self.begun:
+                    await self.begin()
+                self._is_open = True
+        self._written_at = time.monotonic()
+        await self.response.write(data)
 
     def keep_alive(self, beat: Callable[[], bytes], needed: Callable[[], bool]) -> None:
         """From now on, fills each silence that is the proxy's own doing."""

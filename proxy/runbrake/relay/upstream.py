@@ -138,11 +138,12 @@ async def chunks(
 ) -> AsyncIterator[bytes]:
     """`start` has been read already."""
     size = 0
-    while chunk := start or await read_some(name, response):
-        size, start = size + len(chunk), b""
-        if limit and size > limit:
-            raise Fault(Cause.UPSTREAM_FAILED, f"upstream {name!r} sent a reply of over {limit >> 20} MiB")
-        yield chunk
+    with _blaming(name):
+        while chunk := start or await response.content.readany():
+            size, start = size + len(chunk), b""
+            if limit and size > limit:
+                raise Fault(Cause.UPSTREAM_FAILED, f"upstream {name!r} sent a reply of over {limit >> 20} MiB")
+            yield chunk
 
 
 async def read_all(name: str, response: aiohttp.ClientResponse, start: bytes = b"") -> bytes:

@@ -1,5 +1,6 @@
 """Finds the turns that edits belong to. Agents compact and branch their history, and models repeat themselves."""
 
+import re
 from collections import Counter
 from collections.abc import Iterator, Mapping
 
@@ -7,10 +8,13 @@ from runbrake.core.events import Anchor, HistoryEdited
 from runbrake.wire.conversation import Conversation
 
 
-def find(conversation: Conversation, wanted: set[tuple[str, str]]) -> Iterator[tuple[int, Anchor]]:
+def find(conversation: Conversation, wanted: set[tuple[str, str]], call_id: str = "") -> Iterator[tuple[int, Anchor]]:
+    """A `call_id` that the turn must hold saves parsing the other messages."""
+    search = re.compile(call_id.encode()).search if re.fullmatch(r"[\w-]+", call_id, re.ASCII) else None
+    places = [at for at, raw in enumerate(conversation.raw) if not search or search(raw)]
     turns = {turn for turn, _ in wanted}
     found: Counter[tuple[str, str]] = Counter()
-    for at in conversation.turns():
+    for at in (at for at in places if conversation.role(at) == "assistant"):
         for turn in sorted(conversation.turn_digests(at) & turns):
             if (pair := (turn, conversation.previous_digest(at))) in wanted:
                 yield at, Anchor(*pair, found[pair])

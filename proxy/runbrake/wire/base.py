@@ -224,7 +224,8 @@ class Format(ABC):
             messages = []
         if not messages:
             raise Fault(Cause.BAD_REQUEST, f"`{self.history_key}` must be a list of at least one message")
-        if (odd := next((at for at, raw in enumerate(messages) if memoryview(raw)[0] != ord("{")), None)) is not None:
+        if {memoryview(raw)[0] for raw in messages} != {ord("{")}:
+            odd = next(at for at, raw in enumerate(messages) if memoryview(raw)[0] != ord("{"))
             raise Fault(Cause.BAD_REQUEST, f"`{self.history_key}[{odd}]` must be an object with a `role`")
         return messages
 

@@ -4,6 +4,9 @@ from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from msgspec import Struct
+from msgspec.json import Decoder
+
 from runbrake.core.terms import Usage
 from runbrake.wire import sse
 from runbrake.wire.base import Body, Holds, Reply, Splicer, tier_in, with_more_output
@@ -111,6 +114,32 @@ class _Chunk(NamedTuple):
     """For each piece of a call in the chunk, which call it belongs to."""
 
 
+class _Words(Struct, forbid_unknown_fields=True):
+    content: str
+
+
+class _Choice(Struct):
+    delta: _Words
+    finish_reason: None = None
+
+
+class _TextChunk(Struct):
+    choices: tuple[_Choice]
+    usage: None = None
+    error: None = None
+
+
+_decode_text = Decoder(_TextChunk).decode
+
+
+def _plain_text(data: bytes) -> str:
+    """Most of a stream is chunks that hold only some words."""
+    try:
+        return _decode_text(data).choices[0].delta.content
+    except (ValueError, RecursionError):
+        return ""
+
+
 class ChatSplicer(Splicer):
     def __init__(self, holds: Holds, wants_usage: bool) -> None:
         super().__init__(holds)
@@ -128,6 +157,8 @@ class ChatSplicer(Splicer):
         self._shown_at: dict[int, int] = {}
         self._finish_reason: object = None
         self._ended = self._held = False
+        self._flows = False
+        """Plain text may pass as it is, with no more than a look."""
         self._needs_gap = bool(self._last_text.strip()[-1:] and not self._last_text[-1].isspace())
 
     @property
@@ -135,6 +166,11 @@ class ChatSplicer(Splicer):
         return bool(self._queue)
 
     def feed(self, event: sse.Event) -> bytes:
+        if self._flows and event.data and (text := _plain_text(event.data)):
+            self._message.add("content", text)
+            self._last_text = text
+            return event.raw
+        self._flows = False
         document = loads_object(event.data) if event.data else None
         if document is None:
             self._ended |= (event.data or b"").startswith(b"[DONE]")
@@ -147,6 +183,7 @@ class ChatSplicer(Splicer):
         # A call's name is not known to be whole until its arguments start.
         if self._held or self.holds_all or self._ended or not all(call.arguments for call in self._calls):
             return b""
+        self._flows = bool(self._id) and not self.round
         return self._flush((), closing=True)
 
     def _read(self, event: sse.Event, document: Json) -> None:

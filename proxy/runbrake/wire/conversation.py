@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from copy import copy
+from functools import lru_cache
 from itertools import takewhile
 from typing import Self
 
@@ -184,8 +185,7 @@ class Conversation:
             told = retold.calls(text := self.text(turn))
             by_id = {turn_digest(told, "")} if are_unique(told) else set()
             return by_id | {turn_digest([], each) for each in retold.texts(text)}
-        bare = [Call("", call.name, call.arguments) for call in calls]
-        return {turn_digest(each, self.text(turn)) for each in (calls, bare)}
+        return {turn_digest(calls, ""), _without_ids(calls)}
 
 
 def take_result(wire: Format, call: Call, results: list[Json]) -> Json | None:
@@ -196,16 +196,22 @@ def take_result(wire: Format, call: Call, results: list[Json]) -> Json | None:
 
 def is_unique(call: Call) -> bool:
     """Whether its id looks random, unlike `call_0` or `functions.getCustomerAccountDetails:0`."""
-    runs = (
-        []
-        if ":" in call.id
-        else _RANDOM_RUN.findall(call.id.replace(call.tool, " ") if len(call.tool) > 8 else call.id)
+    return ":" not in call.id and _looks_random(
+        call.id[:1024].replace(call.tool, " ") if len(call.tool) > 8 else call.id[:1024]
     )
-    return any(len(set(run)) > 8 and not re.fullmatch("[a-z-]+", run) for run in runs)
+
+
+@lru_cache(maxsize=1024)
+def _looks_random(text: str) -> bool:
+    return any(len(set(run)) > 8 and not re.fullmatch("[a-z-]+", run) for run in _RANDOM_RUN.findall(text))
 
 
 def are_unique(calls: list[Call]) -> bool:
     return bool(calls) and all(is_unique(call) for call in calls)
+
+
+def _without_ids(calls: list[Call]) -> str:
+    return digest(*(part for call in calls for part in (call.name, call.arguments)))
 
 
 def turn_digest(calls: list[Call], text: str) -> str:
@@ -213,5 +219,5 @@ def turn_digest(calls: list[Call], text: str) -> str:
     if not calls:
         return digest("".join(text.split()))
     if not all(call.id for call in calls):
-        return digest(*(part for call in calls for part in (call.name, call.arguments)))
+        return _without_ids(calls)
     return digest(*(part for call in calls for part in (call.id, "" if is_unique(call) else call.fingerprint)))

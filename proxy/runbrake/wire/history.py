@@ -14,7 +14,7 @@ from runbrake.core.state import State
 from runbrake.core.terms import Code, clean
 from runbrake.wire import amendments, anchors, retold, scratchpad
 from runbrake.wire.base import Format
-from runbrake.wire.conversation import Conversation, take_result, turn_digest
+from runbrake.wire.conversation import Conversation, are_unique, take_result, turn_digest
 from runbrake.wire.documents import Json, dumps, loads
 from runbrake.wire.lineage import Delivered
 from runbrake.wire.prompt import Prompt
@@ -96,7 +96,12 @@ def record(draft: Draft, conversation: Conversation, withheld: Sequence[Round], 
         return
     thinkers = [last] if shown == "nothing" else [each for each in (*withheld, last) if not each.is_a_failed_draft]
     edit = HistoryEdited(
-        Anchor(*pair, occurrence=sum(1 for _ in anchors.find(conversation, {pair}))),
+        Anchor(
+            *pair,
+            occurrence=sum(
+                1 for _ in anchors.find(conversation, {pair}, seen.calls[0].id if are_unique(seen.calls) else "")
+            ),
+        ),
         position=len(conversation),
         hidden=tuple(dumps(message).decode() for message in hidden_messages(wire, withheld)),
         turn=dumps(last.turn).decode() if rewritten or (last.notices and last.id) else "",

@@ -4,6 +4,7 @@ import string
 import zlib
 from collections.abc import Mapping
 from functools import cached_property
+from itertools import accumulate
 
 from runbrake.core.events import REPLY_MARK
 from runbrake.core.terms import digest
@@ -40,27 +41,40 @@ class Prompt:
     @property
     def rough(self) -> int:
         """Quickly, for a call that no ceiling bounds. A message of over 100 KB is taken to be mostly base64."""
-        sizes = [min(len(part), 100_000 + len(part) // 100) for part in (*self._rest, *self.messages)]
+        sizes = list(map(len, (*self._rest, *self.messages)))
+        if max(sizes, default=0) > 100_000:
+            sizes = [min(size, 100_000 + size // 100) for size in sizes]
         return sum(sizes) // BYTES_PER_TOKEN + 1
 
     @cached_property
-    def _checksums(self) -> list[str]:
+    def _checksums(self) -> list[tuple[int, int]]:
         """Of each prefix: the other fields, then each further message."""
-        crc, size, found = zlib.crc32(b"".join(self._rest)), 0, []
-        for message in self.messages:
-            crc, size = zlib.crc32(message, crc), size + len(message)
-            found.append(f"{size}:{crc}")
-        return found
+        crc = zlib.crc32(b"".join(self._rest))
+        return list(
+            zip(
+                accumulate(map(len, self.messages)),
+                [crc := zlib.crc32(each, crc) for each in self.messages],
+                strict=True,
+            )
+        )
+
+    def _mark(self, at: int, kind: str = "") -> str:
+        size, crc = self._checksums[at]
+        return f"{kind}{size}:{crc}"
 
     def marks(self, reply_id: str) -> tuple[str, ...]:
         """What to remember this request by, once the provider has reported its count."""
-        tail = [_TAIL + each for each in self._checksums[-1 - _REWRITTEN_TAIL : -_REWRITTEN_TAIL]]
-        return (*tail, *self._checksums[-1:], *([REPLY_MARK + digest(reply_id)] if reply_id else []))
+        own = [
+            self._mark(-1 - back, kind)
+            for back, kind in ((_REWRITTEN_TAIL, _TAIL), (0, ""))
+            if back < len(self.messages)
+        ]
+        return (*own, *([REPLY_MARK + digest(reply_id)] if reply_id else []))
 
     def _split(self, counts: Mapping[str, int], terms: Terms, kind: str = "") -> tuple[int, list[Raw], bool]:
         """The tokens that are known, the parts that they do not cover, and whether there is more that is unseen."""
-        for at in reversed(range(len(self.messages))):
-            if (count := counts.get(kind + self._checksums[at])) is not None:
+        for at in reversed(range(len(self.messages) if counts else 0)):
+            if (count := counts.get(self._mark(at, kind))) is not None:
                 return count, self.messages[at + 1 :], terms.unseen_input
         inherited = counts.get(REPLY_MARK + digest(self._parent)) if self._parent else 0
         return (

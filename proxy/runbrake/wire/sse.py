@@ -8,6 +8,7 @@ from runbrake.wire.documents import dumps
 
 MAX_EVENT_BYTES = 32 * 2**20
 _BLANK_LINE = re.compile(rb"\n\r?\n|\r\r")
+_ONE_LINE = re.compile(rb"data: .*\n\n")
 _BOM = b"\xef\xbb\xbf"
 
 
@@ -35,6 +36,8 @@ class Parser:
         self._buffer = bytearray()
 
     def feed(self, chunk: bytes) -> list[Event]:
+        if not self._buffer and _ONE_LINE.fullmatch(chunk) and b"\r" not in chunk:
+            return [Event(chunk, chunk[6:-2])]
         searched = max(0, len(self._buffer) - 2)
         self._buffer += chunk
         events, start = [], 0

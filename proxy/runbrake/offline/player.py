@@ -4,16 +4,19 @@ A recording cannot answer an observation. So after a refusal its next step is ta
 result of the refused call is not seen.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import lru_cache, partial
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from runbrake.config.policy import Policy
 from runbrake.config.schema import Config
-from runbrake.core import calls, ceilings, endpoint, limits, replies, results, shadow, steps
+from runbrake.core import calls, ceilings, critique, endpoint, limits, replies, results, shadow, steps
 from runbrake.core import events as ev
-from runbrake.core.draft import Draft
+from runbrake.core.budgets import Counter, Level
+from runbrake.core.draft import NO_BUDGETS, Draft
 from runbrake.core.state import State
 from runbrake.core.terms import Outcome, Usage
 from runbrake.offline.recordings import Step
@@ -52,30 +55,36 @@ class Played:
 
 class Player:
     def __init__(self, config: Config) -> None:
-        self._tariff = lru_cache(maxsize=256)(partial(tariff_anywhere, config))
+        self.tariff = lru_cache(maxsize=256)(partial(tariff_anywhere, config))
 
     def play(self, policy: Policy, recorded: Iterable[Step]) -> Played:
         played = Played()
         for number, step in enumerate(recorded):
-            tariff = None if step.at_endpoint else self._tariff(step.model)
-            cost = partial(_cost, step, tariff)
+            tariff = None if step.at_endpoint else self.tariff(step.model)
             if not (tariff or step.cost or step.at_endpoint):
                 played.unpriced.add(step.model)
             if not played.state.stop:
-                draft = Draft(played.state, step.at, may_lapse=False)
-                if not draft.state.policy:
-                    draft.add(ev.Opened(policy.name, {}))
-                is_paid = (
-                    _call(draft, policy, step, str(number))
-                    if step.at_endpoint
-                    else _ask(draft, policy, step, cost, str(number))
-                )
-                played.state, paid = draft.state, len(played.usages) + (is_paid and step.said.is_step)
+                draft = self.take(played.state, policy, step, str(number))
+                is_paid = any(isinstance(event, ev.StepAdmitted) and event.is_step for event in draft.events)
+                played.state, paid = draft.state, len(played.usages) + is_paid
                 played.acts += [Act(paid, e.action, e.code, e.tool, e.evidence) for e in shadow.acts_in(draft.events)]
             if step.said.is_step:
                 played.usages.append(step.usage)
-                played.costs.append(cost(step.usage))
+                played.costs.append(_cost(step, tariff, step.usage))
         return played
+
+    def take(
+        self, state: State, policy: Policy, step: Step, key: str, levels: Mapping[Counter, Level] = NO_BUDGETS
+    ) -> Draft:
+        """All that the policy makes of one step. `key` is unique to it."""
+        draft = Draft(state, step.at, levels, may_lapse=False)
+        if not state.policy:
+            draft.add(ev.Opened(policy.name, {}))
+        if step.at_endpoint:
+            _call(draft, policy, step, key)
+        else:
+            _ask(draft, policy, step, partial(_cost, step, self.tariff(step.model)), key)
+        return draft
 
 
 def _cost(step: Step, tariff: Tariff | None, usage: Usage) -> int:
@@ -100,28 +109,51 @@ def _source(policy: Policy, step: Step, key: str) -> calls.Source:
     )
 
 
-def _ask(draft: Draft, policy: Policy, step: Step, cost: Callable[[Usage], int], key: str) -> bool:
-    """Returns whether the step reached the model."""
+def _ask(draft: Draft, policy: Policy, step: Step, cost: Callable[[Usage], int], key: str) -> None:
     if step.user:
         steps.note_user(draft, policy, step.user)
     results.reconcile(draft, key, step.returned, step.agent)
-    ask = ceilings.Ask(cost, lambda: (step.usage.input, 0), step.usage.input, max(1, step.usage.output))
+    usage, levels = step.usage, draft.levels
+    ask = ceilings.Ask(cost, lambda: (step.usage.input, 0), usage.input, max(1, usage.output))
     admitted = steps.admit(draft, policy, ev.StepAdmitted(key, step.model, step.said.is_step), ask)
     if not isinstance(admitted, steps.Admitted):
-        return False
-    draft.now = max(draft.now, step.ended)
-    ceilings.charge(draft, policy.limits, ev.StepSettled(key, step.usage, cost(step.usage)))
+        return
+    if step.failed:
+        draft.add(ev.StepSettled(key, failed=True, upstream="failed"))
+        return
+    if cap := admitted.allowance.cap:
+        usage = replace(usage, output=cap, reasoning=min(usage.reasoning, cap))
+    draft.now, spent = max(draft.now, step.ended), cost(usage)
+    settled = ev.StepSettled(key, usage, spent, budgets=admitted.event.budgets, upstream="answered")
+    ceilings.charge(draft, policy.limits, settled)
+    draft.levels = {counter: Level(level.used + spent) for counter, level in levels.items()}
     if ceiling := admitted.allowance.set_by:
-        limits.stop(draft, ceilings.cut_short(policy.limits, draft, ceiling, 0))
-    elif isinstance(verdicts := replies.judge(draft, policy, step.said, _source(policy, step, key)), list):
-        replies.note_ending(draft, policy, step.said, verdicts, step.agent)
-    return True
+        limits.stop(draft, ceilings.cut_short(policy.limits, draft, ceiling, spent))
+    elif not _is_cut(draft, policy):
+        _judge(draft, policy, step, key)
 
 
-def _call(draft: Draft, policy: Policy, step: Step, key: str) -> bool:
+def _is_cut(draft: Draft, policy: Policy) -> bool:
+    """`duration` also ends a call in flight."""
+    stop = limits.for_any_request(policy.limits, draft.state, draft.now)
+    return bool(stop and limits.stop(draft, stop))
+
+
+def _judge(draft: Draft, policy: Policy, step: Step, key: str) -> None:
+    review = step.review if critique.draft_in(policy, step.said) is not None else None
+    outcome = critique.decide(draft, policy, review, str) if review else Outcome.COMPLETED
+    if not isinstance(outcome, Outcome):
+        return
+    if isinstance(verdicts := replies.judge(draft, policy, step.said, _source(policy, step, key)), list):
+        replies.note_ending(draft, policy, step.said, verdicts, step.agent, outcome)
+
+
+def _call(draft: Draft, policy: Policy, step: Step, key: str) -> None:
     for call, sketch, _ in step.returned:
         verdict = endpoint.admit(draft, policy, call, _source(policy, step, key), resumes=False)
         draft.now = max(draft.now, step.ended)
         if isinstance(verdict, calls.Verdict) and verdict.grant:
-            endpoint.settle(draft, policy, call, verdict.grant, endpoint.Result(sketch=sketch))
-    return False
+            cause = ev.OUTAGE if step.failed else ""
+            result = endpoint.Result(cost=step.reported_cost, failed=step.failed, sketch=sketch, cause=cause)
+            endpoint.settle(draft, policy, call, verdict.grant, result)
+            _is_cut(draft, policy)

@@ -10,6 +10,7 @@ import msgspec
 from runbrake import money
 from runbrake.config.policy import Policy
 from runbrake.core import sketches
+from runbrake.core.critique import Review
 from runbrake.core.events import FORMAT
 from runbrake.core.faults import Cause, Fault
 from runbrake.core.replies import Said
@@ -46,6 +47,12 @@ class Step(NamedTuple):
     """As it was charged, for a model that the config has no price for."""
     at_endpoint: bool = False
     """It is one call of a tool, and no model call. `returned` is then its own result."""
+    reported_cost: int | None = None
+    """What that tool says that the call cost."""
+    failed: bool = False
+    """The upstream was down."""
+    review: Review | None = None
+    """What a critic would say, if the reply is a final answer."""
 
 
 def steps_of(document: Json, policy: Policy) -> Iterator[Step]:

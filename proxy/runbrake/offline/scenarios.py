@@ -1,0 +1,160 @@
+"""The models of a scenario file: transcripts with the verdicts that their author expects."""
+
+import re
+from typing import Annotated, Any, Literal, NamedTuple, Self
+
+from pydantic import BeforeValidator, Field, PlainValidator, model_validator
+
+from runbrake.config.values import AnyCase, Count, Duration, Model, Money, suggestion
+from runbrake.core.faults import Cause
+from runbrake.core.terms import Code, Outcome
+
+MAX_REPEATS = 10_000
+FREE_FORM = ("arguments", "result", "error", "answer")
+"""Keys whose values belong to the agent, and so may be empty."""
+_CODES: dict[str, list[str]] = {
+    "granted": [],
+    "notice": [Code.REPEATED_CALL, Code.NO_PROGRESS],
+    "refused": [*Code, *(cause.code for cause in Cause if cause.whose == "policy")],
+    "stopped": [*Outcome],
+}
+_OF_A_CALL = ("arguments", "result", "error")
+_OF_THE_MODEL = ("model", "tokens", "repeat", "expect")
+_KINDS = {
+    "call": (*_OF_A_CALL, *_OF_THE_MODEL, "critic"),
+    "calls": (*_OF_THE_MODEL, "critic"),
+    "answer": (*_OF_THE_MODEL, "result", "critic"),
+    "outage": ("model", "repeat", "expect"),
+    "endpoint": (*_OF_A_CALL, "cost", "repeat", "expect"),
+    "user": (),
+}
+"""What a step may be, and the keys that go with each. Any step may have a `wait`."""
+
+
+class Verdict(NamedTuple):
+    action: str
+    code: str = ""
+    evidence: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.action} {self.code}".strip() + (f": {self.evidence}" if self.evidence else "")
+
+    def allows(self, got: "Verdict") -> bool:
+        return self.action == got.action and self.code in ("", got.code)
+
+
+GRANTED = Verdict("granted")
+
+
+def _one_of(word: str, known: list[str], what: str) -> str:
+    if word not in known:
+        raise ValueError(f"{word!r} is not {what}; {suggestion(word, list(map(str, known)))}")
+    return word
+
+
+def _verdict(value: object) -> Verdict:
+    words = re.findall(r"[^\s:,]+", value.lower()) if isinstance(value, str) else []
+    if not 1 <= len(words) <= 2:
+        raise ValueError("expected a verdict and perhaps a code, such as `granted` or `refused budget_exceeded`")
+    action = _one_of(words[0], list(_CODES), "a verdict")
+    if words[1:] and not _CODES[action]:
+        raise ValueError(f"`{action}` has no code")
+    return Verdict(action, *(_one_of(code, _CODES[action], f"a code of `{action}`") for code in words[1:]))
+
+
+def _outcome(value: object) -> str:
+    return _one_of(str(value).strip().lower(), [*Outcome], "an outcome")
+
+
+Expected = Annotated[Verdict, PlainValidator(_verdict)]
+
+
+class Tokens(Model):
+    input: Count = 0
+    output: Count = 0
+
+
+class _Use(Model):
+    arguments: Any = Field(default_factory=dict)
+    result: Any = None
+    error: Any = None
+    expect: Expected | None = None
+
+    @model_validator(mode="after")
+    def _has_one_result(self) -> Self:
+        if self.result is not None and self.error is not None:
+            raise ValueError("a call has a `result` or an `error`, not both")
+        return self
+
+
+class Parallel(_Use):
+    call: str
+
+
+class Line(_Use):
+    """One entry of `steps`."""
+
+    call: str | None = None
+    calls: tuple[Parallel, ...] = ()
+    answer: str | None = None
+    outage: str | None = None
+    endpoint: str | None = None
+    user: str | None = None
+    wait: Duration = 0
+    repeat: Annotated[Count, Field(ge=1, le=MAX_REPEATS)] = 1
+    model: str | None = None
+    tokens: Tokens = Tokens()
+    cost: Money | None = None
+    critic: Annotated[Literal["pass", "fail", "error"], AnyCase] = "pass"
+
+    @model_validator(mode="after")
+    def _is_of_one_kind(self) -> Self:
+        given = self.model_fields_set - {"wait"}
+        kinds = [kind for kind in _KINDS if kind in given]
+        if not given and self.wait:
+            return self
+        if len(kinds) != 1:
+            found = f"; this one has {' and '.join(kinds)}, so start the second with `- `" if kinds else ""
+            raise ValueError(f"a step has one of {', '.join(_KINDS)}, or only a wait{found}")
+        if stray := sorted(given - {*kinds, *_KINDS[kinds[0]]}):
+            raise ValueError(f"`{stray[0]}` does not go with `{kinds[0]}`")
+        if kinds == ["calls"] and not self.calls:
+            raise ValueError("`calls` lists no call")
+        return self
+
+    @property
+    def uses(self) -> tuple[Parallel, ...]:
+        tool = self.call or self.endpoint
+        own = {key: getattr(self, key) for key in _OF_A_CALL}
+        return (Parallel(call=tool, **own),) if tool else self.calls
+
+    @property
+    def is_a_request(self) -> bool:
+        return bool(self.uses or self.outage) or self.answer is not None
+
+
+class Scenario(Model):
+    name: str
+    labels: dict[str, str] = Field(default_factory=dict)
+    headers: dict[str, str] = Field(default_factory=dict)
+    model: str | None = None
+    offered: tuple[str, ...] | None = None
+    spent: dict[str, Money] = Field(default_factory=dict)
+    policy: str | None = None
+    steps: tuple[Line, ...] = ()
+    outcome: Annotated[str, BeforeValidator(_outcome)] | None = None
+
+    @model_validator(mode="after")
+    def _asserts_something(self) -> Self:
+        expects = any(each.expect for line in self.steps for each in (line, *line.calls))
+        if not (expects or self.policy or self.outcome):
+            raise ValueError(
+                f"{self.name!r} asserts nothing; give it an `outcome`, a `policy`, or a step with `expect`"
+            )
+        if self.outcome and not any(line.is_a_request for line in self.steps):
+            raise ValueError(f"{self.name!r} has an `outcome`, and no step that could lead to it")
+        return self
+
+
+class ScenarioFile(Model):
+    scenarios: tuple[Scenario, ...] = ()

@@ -9,7 +9,7 @@ from runbrake.config.schema import Config
 from runbrake.core import events as ev
 from runbrake.core.draft import Draft
 from runbrake.core.state import OTHER_TOOLS, State, Tally
-from runbrake.core.terms import Outcome
+from runbrake.core.terms import Code, Outcome
 
 MAX_UNCONFIGURED_TOOLS = 100
 _PLAIN_NAME = re.compile(r"[\w.:/-]{1,64}", re.ASCII)
@@ -18,6 +18,12 @@ _COST_BUCKETS = (0.001, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10,
 _TOKEN_BUCKETS = tuple(digit * 10**power for power in range(3, 9) for digit in (1, 3))
 _DURATION_BUCKETS = (1, 5, 15, 30, 60, 120, 300, 600, 1800, 3600, 14_400, 86_400)
 _OVERHEAD_BUCKETS = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1, 5, 30)
+_NOTICES = (Code.REPEATED_CALL, Code.NO_PROGRESS)
+_SHADOW_CODES = {
+    "notice": _NOTICES,
+    "refuse": (Code.BUDGET_EXCEEDED, *_NOTICES),
+    "stop": (Outcome.STEP_LIMIT, Outcome.TIME_LIMIT, Outcome.TOKEN_LIMIT, Outcome.COST_LIMIT, *_NOTICES),
+}
 
 
 class Metrics:
@@ -33,6 +39,7 @@ class Metrics:
             return Histogram(f"runbrake_{name}", meaning, [label], registry=registry, buckets=buckets)
 
         self._trajectories = counter("trajectories", "Trajectories, when first stopped or closed.", "policy", "outcome")
+        self._spend = counter("outcome_cost", "Cost of counted trajectories, by how they ended.", "policy", "outcome")
         self._sizes = [
             histogram("trajectory_steps", "Steps of each counted trajectory.", _STEP_BUCKETS),
             histogram("trajectory_tokens", "Tokens of each counted trajectory.", _TOKEN_BUCKETS),
@@ -74,13 +81,35 @@ class Metrics:
         }
         for name, rule in rules:
             self._matches.labels(name, rule)
+            if _PLAIN_NAME.fullmatch(rule):
+                self._start_tool(name, rule)
+        for upstream in config.upstreams.values():
+            self._overhead.labels(upstream.kind)
+        for result in ("inferred", "lost"):
+            self.unidentified.labels(result)
         for policy in config.policies:
             for series in (*self._sizes, self._false, self._truncations):
                 series.labels(policy.name)
-            for outcome in Outcome:
-                self._trajectories.labels(policy.name, outcome)
-            for verdict in ("pass", "fail", "error") if policy.critique else ():
-                self._critiques.labels(policy.name, verdict)
+            for counter, values in (
+                (self._trajectories, tuple(Outcome)),
+                (self._spend, tuple(Outcome)),
+                (self._critiques, ("pass", "fail", "error") if policy.critique else ()),
+                (self._notices, _NOTICES),
+                (self._tokens, ("input", "output")),
+                (self._overshoots, ("cost", "tokens")),
+                (self._estimates, ("no_usage", "lease_lapsed")),
+            ):
+                for value in values:
+                    counter.labels(policy.name, value)
+            for success in ("true", "false"):
+                self._grades.labels(policy.name, Outcome.COMPLETED, success)
+            for action, codes in _SHADOW_CODES.items() if policy.mode == "shadow" else ():
+                for code in codes:
+                    self._shadow.labels(policy.name, action, code)
+
+    def _start_tool(self, policy: str, tool: str) -> None:
+        self._refusals.labels(policy, tool, Code.BUDGET_EXCEEDED)
+        self._repeats.labels(policy, tool)
 
     def on_decision(self, before: State, draft: Draft) -> None:
         policy, made = draft.state.policy or "", set()
@@ -96,6 +125,7 @@ class Metrics:
 
     def _on_call(self, policy: str, event: ev.CallGranted | ev.CallRefused, is_a_repeat: bool) -> None:
         tool = self._tool_label(event.tool)
+        self._start_tool(policy, tool)
         self._calls.labels(policy, tool, "granted" if isinstance(event, ev.CallGranted) else "refused").inc()
         if isinstance(event, ev.CallRefused):
             self._refusals.labels(policy, tool, event.code).inc()
@@ -129,6 +159,7 @@ class Metrics:
 
     def count_trajectory(self, tally: Tally) -> None:
         self._trajectories.labels(tally.policy, tally.outcome).inc()
+        self._spend.labels(tally.policy, tally.outcome).inc(max(0, tally.cost) / money.UNIT)
         for series, value in zip(
             self._sizes, (tally.steps, tally.tokens, tally.cost / money.UNIT, tally.seconds), strict=True
         ):

@@ -16,6 +16,7 @@ from runbrake.admin.app import Admin
 from runbrake.admin.metrics import Metrics
 from runbrake.admin.reporter import Reporter
 from runbrake.admin.tallies import Tallies
+from runbrake.admin.traces import tracing
 from runbrake.config.live import Live
 from runbrake.config.schema import Config
 from runbrake.relay.app import Relay
@@ -80,7 +81,8 @@ async def running(config: Config, settings: Settings) -> AsyncIterator[Sidecar]:
         store = await open_store(settings.store, settings.tenant)
         stack.push_async_callback(store.close)
         live, metrics, tallies = Live(config, time.time()), Metrics(config), Tallies()
-        reporter = Reporter(metrics, settings.tenant, tallies if store.shared else None)
+        traces = await stack.enter_async_context(tracing(live, settings.tenant, store.shared))
+        reporter = Reporter(metrics, settings.tenant, tallies if store.shared else None, traces)
         journal = Journal(store, live, reporter.on_decision)
         await stack.enter_async_context(Upkeep(journal, everywhere=settings.admin_only).running())
         catalog = Catalog(journal)

@@ -1,10 +1,11 @@
-"""Turns stored decisions into metrics and log lines. Only the process that stored one reports it."""
+"""Turns stored decisions into metrics, spans and log lines. Only the process that stored one reports it."""
 
 import time
 
 from runbrake import log
 from runbrake.admin.metrics import Metrics
 from runbrake.admin.tallies import Tallies
+from runbrake.admin.traces import Traces
 from runbrake.core import events as ev
 from runbrake.core import report
 from runbrake.core.draft import Draft
@@ -15,11 +16,12 @@ WARN_EVERY_SECONDS = 600
 
 
 class Reporter:
-    def __init__(self, metrics: Metrics, tenant: str, tallies: Tallies | None) -> None:
+    def __init__(self, metrics: Metrics, tenant: str, tallies: Tallies | None, traces: Traces | None = None) -> None:
         """Without `tallies`, a trajectory is counted as soon as it ends."""
         self._metrics = metrics
         self._tenant = tenant
         self._tallies = tallies
+        self._traces = traces
         self._warn_after = 0.0
 
     def on_decision(self, trajectory: str, before: State, draft: Draft) -> None:
@@ -27,6 +29,8 @@ class Reporter:
         if state.policy is None:  # all that it holds is the withdrawal of a request that was never admitted
             return
         self._metrics.on_decision(before, draft)
+        if self._traces:
+            self._traces.on_decision(trajectory, before, draft)
         for event in draft.events:
             self._log(trajectory, event, draft)
         has_ended = state.tally and not before.tally

@@ -1,0 +1,62 @@
+# Prometheus rules for runbrake. docs/alerts.md says what to do about each.
+groups:
+  - name: runbrake
+    rules:
+      - alert: RunbrakeStepLimitRateHigh
+        expr: |
+          sum by (namespace, policy) (increase(runbrake_trajectories_total{outcome="step_limit"}[1h]))
+          / (sum by (namespace, policy) (increase(runbrake_trajectories_total[1h])) >= 20)
+          > 0.1
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value | humanizePercentage }} of trajectories under policy {{ $labels.policy }} end at the step limit"
+          description: >-
+            Read a few with `runbrake list` and `runbrake show ID`. If they go round in circles, fix the prompt or the
+            failing tool. If they were getting somewhere, raise `limits.steps`.
+
+      - alert: RunbrakeCostP95Rising
+        expr: |
+          histogram_quantile(0.95, sum by (namespace, policy, le) (rate(runbrake_trajectory_cost_bucket[1h])))
+          / histogram_quantile(0.95, sum by (namespace, policy, le) (rate(runbrake_trajectory_cost_bucket[1d] offset 1h)))
+          > 1.5
+          and sum by (namespace, policy) (increase(runbrake_trajectory_cost_count[1h])) >= 20
+          and sum by (namespace, policy) (increase(runbrake_trajectory_cost_count[1d] offset 1h)) >= 20
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "The p95 cost of a trajectory under policy {{ $labels.policy }} is {{ $value | printf \"%.1f\" }} times that of the day before"
+          description: >-
+            Look for a new model, prompt or tool with `runbrake spend`. More steps point to a loop, and more tokens a
+            step to large results. `runbrake stop ID` ends a runaway.
+
+      - alert: RunbrakeBudgetNearlySpent
+        expr: |
+          max by (namespace, budget, by) (runbrake_budget_used / (runbrake_budget_limit > 0)) >= 0.9
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: "Budget {{ $labels.budget }}{{ with $labels.by }} ({{ . }}){{ end }} is {{ $value | humanizePercentage }} spent"
+          description: >-
+            Once it is spent, its trajectories are stopped until the period ends. See who spent it with
+            `runbrake spend`, then stop them or raise the budget's `cost`.
+
+      - alert: RunbrakeConfigReloadFailed
+        expr: count by (namespace) (runbrake_config_ok == 0)
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "The config files cannot be loaded by {{ $value }} of runbrake's processes"
+          description: >-
+            The last good config is still in force, but a pod that restarts will not come up. `runbrake check` and the
+            log line `config_reload_failed` name the mistakes. Fix or revert the edit.
+
+      - alert: RunbrakeStoreErrors
+        expr: count by (namespace) (runbrake_store_up == 0 or increase(runbrake_store_errors_total[5m]) > 5)
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "The store is failing for {{ $value }} of runbrake's processes"
+          description: >-
+            Agents get 503s, or pass unchecked by shared budgets under `--on-store-error allow`. The log line
+            `store_failed` has the cause. Do not restart sidecars: their unsaved records would be lost.

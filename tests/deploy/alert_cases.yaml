@@ -1,0 +1,91 @@
+# For `promtool test rules`. test_alerts.py adds each alert's description, which is fixed text, from the rules.
+evaluation_interval: 1m
+tests:
+  - name: one policy meets its step limit often, one seldom, and one has too few trajectories to tell
+    interval: 1m
+    input_series:
+      - {series: 'runbrake_trajectories_total{policy="stuck", outcome="step_limit", pod="a"}', values: 0+1x60 60x120}
+      - {series: 'runbrake_trajectories_total{policy="stuck", outcome="completed", pod="b"}', values: 0+3x180}
+      - {series: 'runbrake_trajectories_total{policy="well", outcome="step_limit"}', values: 0+1x180}
+      - {series: 'runbrake_trajectories_total{policy="well", outcome="completed"}', values: 0+19x180}
+      - {series: 'runbrake_trajectories_total{policy="rare", outcome="step_limit"}', values: 0+0.1x180}
+    alert_rule_test:
+      - {alertname: RunbrakeStepLimitRateHigh, eval_time: 15m, exp_alerts: []}
+      - alertname: RunbrakeStepLimitRateHigh
+        eval_time: 60m
+        exp_alerts:
+          - exp_labels: {severity: warning, policy: stuck}
+            exp_annotations: {summary: 25% of trajectories under policy stuck end at the step limit}
+      - {alertname: RunbrakeStepLimitRateHigh, eval_time: 150m, exp_alerts: []}
+
+  - name: after three hours, one policy gets dearer, one only busier, and one dearer with too few trajectories
+    interval: 1m
+    input_series:
+      - {series: 'runbrake_trajectory_cost_bucket{policy="dear", le="0.1"}', values: 0+1x180 180x60}
+      - {series: 'runbrake_trajectory_cost_bucket{policy="dear", le="0.25"}', values: 0+1x240}
+      - {series: 'runbrake_trajectory_cost_bucket{policy="dear", le="+Inf"}', values: 0+1x240}
+      - {series: 'runbrake_trajectory_cost_count{policy="dear"}', values: 0+1x240}
+      - {series: 'runbrake_trajectory_cost_bucket{policy="busy", le="0.1"}', values: 0+1x180 189+9x59}
+      - {series: 'runbrake_trajectory_cost_bucket{policy="busy", le="+Inf"}', values: 0+1x180 189+9x59}
+      - {series: 'runbrake_trajectory_cost_count{policy="busy"}', values: 0+1x180 189+9x59}
+      - {series: 'runbrake_trajectory_cost_bucket{policy="rare", le="0.1"}', values: 0+0.25x180 45x60}
+      - {series: 'runbrake_trajectory_cost_bucket{policy="rare", le="0.25"}', values: 0+0.25x240}
+      - {series: 'runbrake_trajectory_cost_bucket{policy="rare", le="+Inf"}', values: 0+0.25x240}
+      - {series: 'runbrake_trajectory_cost_count{policy="rare"}', values: 0+0.25x240}
+    alert_rule_test:
+      - {alertname: RunbrakeCostP95Rising, eval_time: 180m, exp_alerts: []}
+      - alertname: RunbrakeCostP95Rising
+        eval_time: 240m
+        exp_alerts:
+          - exp_labels: {severity: warning, policy: dear}
+            exp_annotations: {summary: The p95 cost of a trajectory under policy dear is 2.6 times that of the day before}
+
+  - name: replicas report one budget, which fills and then starts a new period
+    interval: 1m
+    input_series:
+      - {series: 'runbrake_budget_used{budget="day", by="label.team=research", pod="a"}', values: 120x10 190x10 0x10}
+      - {series: 'runbrake_budget_used{budget="day", by="label.team=research", pod="b"}', values: 120x10 190x10 0x10}
+      - {series: 'runbrake_budget_limit{budget="day", by="label.team=research", pod="a"}', values: 200x32}
+      - {series: 'runbrake_budget_limit{budget="day", by="label.team=research", pod="b"}', values: 200x32}
+      - {series: 'runbrake_budget_used{budget="frozen", pod="a"}', values: 5x32}
+      - {series: 'runbrake_budget_limit{budget="frozen", pod="a"}', values: 0x32}
+    alert_rule_test:
+      - {alertname: RunbrakeBudgetNearlySpent, eval_time: 10m, exp_alerts: []}
+      - alertname: RunbrakeBudgetNearlySpent
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {severity: warning, budget: day, by: label.team=research}
+            exp_annotations: {summary: Budget day (label.team=research) is 95% spent}
+      - {alertname: RunbrakeBudgetNearlySpent, eval_time: 25m, exp_alerts: []}
+
+  - name: a bad edit reaches two pods of one namespace, and is fixed
+    interval: 1m
+    input_series:
+      - {series: 'runbrake_config_ok{namespace="agents", pod="a"}', values: 1x4 0x10 1x10}
+      - {series: 'runbrake_config_ok{namespace="agents", pod="b"}', values: 1x4 0x10 1x10}
+      - {series: 'runbrake_config_ok{namespace="other", pod="c"}', values: 1x26}
+    alert_rule_test:
+      - {alertname: RunbrakeConfigReloadFailed, eval_time: 7m, exp_alerts: []}
+      - alertname: RunbrakeConfigReloadFailed
+        eval_time: 12m
+        exp_alerts:
+          - exp_labels: {severity: warning, namespace: agents}
+            exp_annotations: {summary: The config files cannot be loaded by 2 of runbrake's processes}
+      - {alertname: RunbrakeConfigReloadFailed, eval_time: 17m, exp_alerts: []}
+
+  - name: the store is down for one pod, fails between scrapes for another, and fails once for a third
+    interval: 1m
+    input_series:
+      - {series: 'runbrake_store_up{pod="down"}', values: 1x9 0x10 1x10}
+      - {series: 'runbrake_store_up{pod="flapping"}', values: 1x31}
+      - {series: 'runbrake_store_errors_total{pod="flapping"}', values: 0x9 0+4x10 40x10}
+      - {series: 'runbrake_store_up{pod="blip"}', values: 1 1 0 1x28}
+      - {series: 'runbrake_store_errors_total{pod="blip"}', values: 0 0 1x29}
+    alert_rule_test:
+      - {alertname: RunbrakeStoreErrors, eval_time: 5m, exp_alerts: []}
+      - alertname: RunbrakeStoreErrors
+        eval_time: 18m
+        exp_alerts:
+          - exp_labels: {severity: critical}
+            exp_annotations: {summary: The store is failing for 2 of runbrake's processes}
+      - {alertname: RunbrakeStoreErrors, eval_time: 30m, exp_alerts: []}

@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
 
-.PHONY: demo test test-slow test-frameworks test-command-lines test-ops test-deploy lint docs pins redis
+.PHONY: demo test test-slow test-frameworks test-command-lines test-ops test-deploy bench soak soak-short fuzz lint docs pins redis
 
 demo: .venv/.runtime
 	@$(BIN)/runbrake demo
@@ -27,6 +27,20 @@ test-deploy: .venv/.dev redis
 	tests/deploy/get-tools
 	$(BIN)/pytest -q -m deploy --timeout 1800 tests/deploy
 
+# It needs Linux, and nginx on the PATH.
+bench: .venv/.dev redis .tools/litellm/.installed
+	$(BIN)/python -m bench.speed
+
+soak: .venv/.dev redis
+	SOAK=full $(BIN)/pytest -q -s -m soak --timeout 1800 tests/soak
+
+soak-short: .venv/.dev redis
+	$(BIN)/pytest -q -s -m soak --timeout 600 tests/soak
+
+FUZZ_SECONDS ?= 300
+fuzz: .tools/fuzz/.installed
+	.tools/fuzz/bin/python -m tests.fuzz -max_total_time=$(FUZZ_SECONDS) -artifact_prefix=.tools/fuzz/
+
 lint: .venv/.dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
@@ -49,6 +63,16 @@ pins:
 .tools/frameworks/.installed: tests/frameworks/requirements.txt
 	$(PYTHON) -m venv --clear $(@D)
 	$(@D)/bin/python -m pip install --quiet --disable-pip-version-check --requirement $<
+	@touch $@
+
+.tools/litellm/.installed:
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/python -m pip install --quiet --disable-pip-version-check 'litellm[proxy]==1.108.22'
+	@touch $@
+
+.tools/fuzz/.installed: pyproject.toml constraints.txt
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt atheris --editable .
 	@touch $@
 
 .tools/command-lines/package.json: tests/command_lines/package.json

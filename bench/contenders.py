@@ -59,12 +59,14 @@ class Process:
         self.idle = self.memory()
 
     def cpu(self):
-        """Seconds, of all its threads."""
-        tasks = Path(f"/proc/{self.process.pid}/task").glob("*/schedstat")
-        return sum(int(task.read_text().split()[0]) for task in tasks) / 1e9
+        return cpu_seconds(self.process.pid)
 
     def memory(self):
         return mebibytes(self.process.pid)
+
+
+def cpu_seconds(pid):
+    return sum(int(task.read_text().split()[0]) for task in Path(f"/proc/{pid}/task").glob("*/schedstat")) / 1e9
 
 
 def mebibytes(pid, field="VmRSS"):

@@ -7,10 +7,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from runbrake.config.load import ConfigError, load
+from runbrake.config.load import ConfigError, is_scenarios, load, yaml_files
 from runbrake.money import UNIT
 
-EXAMPLES = sorted((Path(__file__).parent.parent / "policies").glob("*.yaml"))
+EXAMPLES = [path for path in yaml_files(Path(__file__).parent.parent / "policies") if not is_scenarios(path)]
 RESEARCH = next(path for path in EXAMPLES if path.stem == "research")
 POLICY = "policies:\n  - name: a\n    "
 VALID = "policies: [{name: a}]\n"

@@ -1,6 +1,7 @@
 """Wires the parts together. `serve`, the demo and the tests all start runbrake through `running`."""
 
 import asyncio
+import socket
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AsyncExitStack, asynccontextmanager
@@ -32,6 +33,8 @@ from runbrake.store.urls import open_store
 
 DRAIN_SECONDS = 20
 MAX_HEADER_BYTES = 2**16
+IDLE_CONNECTION_SECONDS = 300
+STALLED_CLIENT_SECONDS = 300
 
 
 class Address(NamedTuple):
@@ -142,6 +145,7 @@ def _traffic_runner(relay: Relay) -> web.ServerRunner:
         access_log=None,
         max_line_size=MAX_HEADER_BYTES,
         max_field_size=MAX_HEADER_BYTES,
+        keepalive_timeout=IDLE_CONNECTION_SECONDS,
     )
     return web.ServerRunner(server, shutdown_timeout=0.1)
 
@@ -150,9 +154,13 @@ async def _listen(stack: AsyncExitStack, runner: web.BaseRunner, address: Addres
     await runner.setup()
     stack.push_async_callback(runner.cleanup)
     try:
-        await web.TCPSite(runner, *address, backlog=1024).start()
+        listener = socket.create_server(address, family=socket.AF_INET6 if ":" in address.host else socket.AF_INET)
+        if hasattr(socket, "TCP_USER_TIMEOUT"):  # the kernel then drops a client that has stopped reading
+            listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, STALLED_CLIENT_SECONDS * 1000)
+        await web.SockSite(runner, listener, backlog=1024).start()
     except OSError as error:
-        raise CannotListen(f"cannot listen on {address.host}:{address.port}: {error.strerror}") from None
+        why = (error.strerror or "").partition(" (while")[0]
+        raise CannotListen(f"cannot listen on {address.host}:{address.port}: {why}") from None
     return Address(address.host, runner.addresses[0][1]).url
 
 

@@ -1,6 +1,7 @@
 """Reads the command line."""
 
 import argparse
+import io
 import os
 import re
 import sys
@@ -158,7 +159,7 @@ def _parser() -> argparse.ArgumentParser:
     test = commands.add_parser("test", help="run the scenarios beside a config")
     test.add_argument("path", metavar="PATH", type=Path, help="a config file or folder, or a file of scenarios")
     suggest = _add_filters(commands.add_parser("suggest", help="propose limits from recorded or stored trajectories"))
-    _flag(suggest, "config", "PATH", f"for prices and the currency: {_CONFIG}", type=Path)
+    _flag(suggest, "config", "PATH", f"what the proposal starts from: {_CONFIG}", type=Path)
     suggest.add_argument("files", metavar="FILE", nargs="*", help=f"{_RECORDINGS}. With none, those at --admin")
     schema = commands.add_parser("schema", help="print the config's JSON Schema, for editors")
     schema.add_argument("--markdown", action="store_true", help="print the reference of every key instead")
@@ -178,6 +179,8 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def main() -> int:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     parser = _parser()
     arguments = parser.parse_args()
     if arguments.command == "serve":

@@ -53,11 +53,11 @@ def load(path: Path, more_doubts: Callable[[Config], Iterable[tuple[lint.Where, 
     try:
         config = Config.model_validate(root.plain(), context={"currency": currency})
     except ValidationError as error:
-        raise ConfigError([*mistakes, *(found for each in error.errors() for found in _explain(root, each))]) from None
-    if mistakes := mistakes + [Mistake(_at(root, where).place, text) for where, text in lint.mistakes(config)]:
+        raise ConfigError([*mistakes, *(found for each in error.errors() for found in explain(root, each))]) from None
+    if mistakes := mistakes + [Mistake(node_at(root, where).place, text) for where, text in lint.mistakes(config)]:
         raise ConfigError(mistakes)
     doubts = (*lint.doubts(config), *more_doubts(config))
-    return Loaded(config, sorted({Mistake(_at(root, where).place, f"warning: {text}") for where, text in doubts}))
+    return Loaded(config, sorted({Mistake(node_at(root, where).place, f"warning: {text}") for where, text in doubts}))
 
 
 def yaml_files(folder: Path) -> list[Path]:
@@ -88,22 +88,29 @@ def _files(path: Path) -> list[Path]:
     return found
 
 
-def _read(file: Path, mistakes: list[Mistake]) -> Node | None:
-    start = Place(str(file), 1)
+def parse_file(file: Path, mistakes: list[Mistake]) -> Node | None:
     try:
         with file.open("rb") as stream:
             source = stream.read(MAX_FILE_BYTES + 1)
+        if len(source) <= MAX_FILE_BYTES:
+            return tree.parse(source, str(file), mistakes)
+        problem = "this file is larger than 1 MiB"
     except OSError as error:
-        mistakes.append(Mistake(start, f"cannot read this file: {error.strerror}"))
-        return None
-    if len(source) > MAX_FILE_BYTES:
-        mistakes.append(Mistake(start, "this file is larger than 1 MiB"))
-        return None
-    document = tree.parse(source, str(file), mistakes)
-    if document is None:
+        problem = f"cannot read this file: {error.strerror}"
+    mistakes.append(Mistake(Place(str(file), 1), problem))
+    return None
+
+
+def as_written(path: Path) -> Node:
+    """The tree of a config that loads, before `extends` is resolved."""
+    return _join([document for file in _files(path) if (document := _read(file, []))], Place(str(path), 1), [])
+
+
+def _read(file: Path, mistakes: list[Mistake]) -> Node | None:
+    if (document := parse_file(file, mistakes)) is None:
         return None
     if not isinstance(document.value, dict):
-        mistakes.append(Mistake(start, "expected a mapping with keys such as `version` and `policies`"))
+        mistakes.append(Mistake(document.place, "expected a mapping with keys such as `version` and `policies`"))
         return None
     keys.tidy(document, Config, mistakes)
     keys.report_empty(document, "", mistakes)
@@ -133,7 +140,7 @@ def _join(documents: list[Node], place: Place, mistakes: list[Mistake]) -> Node:
     return Node(place, joined)
 
 
-def _at(node: Node, where: tuple[int | str, ...]) -> Node:
+def node_at(node: Node, where: tuple[int | str, ...]) -> Node:
     """The node at a path, or the deepest one on the way to it."""
     for part in where:
         if isinstance(part, int) and part < len(node.items):
@@ -143,8 +150,8 @@ def _at(node: Node, where: tuple[int | str, ...]) -> Node:
     return node
 
 
-def _explain(root: Node, error: ErrorDetails) -> Iterator[Mistake]:
-    node = _at(root, error["loc"])
+def explain(root: Node, error: ErrorDetails) -> Iterator[Mistake]:
+    node = node_at(root, error["loc"])
     if node.value is None:
         return  # already reported as an empty value
     key = next((part for part in reversed(error["loc"]) if isinstance(part, str) and part != "[key]"), "config")

@@ -6,7 +6,7 @@ from runbrake.core.events import Closed
 from runbrake.core.state import State
 
 LONGEST_CALL = 3600
-"""Seconds after which a tool call that nobody settled no longer keeps its trajectory open."""
+"""Seconds after which a model request is cut, and a tool call that nobody settled keeps no trajectory open."""
 
 
 def _closes_at(state: State, idle: float) -> float:

@@ -1,5 +1,6 @@
 """A model call's admission, lease and settlement."""
 
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -16,12 +17,30 @@ from runbrake.core.events import (
     Stopped,
     UserSpoke,
 )
-from runbrake.core.terms import Outcome
+from runbrake.core.faults import Cause, Fault
+from runbrake.core.terms import MAX_NAME, Outcome
 
 
 class Admitted(NamedTuple):
     event: StepAdmitted
     allowance: Allowance
+
+
+def check_allowed(policy: Policy, model: str, aliases: Iterable[str]) -> None:
+    if not policy.allows_model(model, *aliases):
+        allowed = ", ".join(policy.models or ()) or "none"
+        raise Fault(
+            Cause.MODEL_NOT_ALLOWED, f"policy {policy.name!r} does not allow {model[:MAX_NAME]!r}, only: {allowed}"
+        )
+
+
+def check_priced(draft: Draft, policy: Policy, model: str, has_price: bool) -> None:
+    if not has_price and ceilings.caps_cost(policy.limits, draft):
+        raise Fault(
+            Cause.UNPRICED,
+            f"a cost limit applies, and the model {model[:MAX_NAME]!r} has no price: add it to `prices` or to the "
+            "upstream's `models`, or set `unknown_model_price`; outside USD, the built-in prices need `usd_rate`",
+        )
 
 
 def admit(draft: Draft, policy: Policy, step: StepAdmitted, ask: Ask) -> Admitted | Stopped | Wait | NeedsCount:

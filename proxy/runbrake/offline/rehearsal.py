@@ -12,7 +12,7 @@ from multidict import CIMultiDict
 from runbrake.config.lint import Where
 from runbrake.config.policy import Policy
 from runbrake.config.schema import Config
-from runbrake.core import budgets, ceilings, replies, shadow
+from runbrake.core import budgets, replies, shadow, steps
 from runbrake.core import events as ev
 from runbrake.core.critique import Review
 from runbrake.core.draft import Draft
@@ -103,7 +103,9 @@ class _Rehearsal:
             raise Fault(Cause.NO_POLICY, "no policy matches the scenario's labels and headers")
         levels, model = self._levels(policy), line.model or self._scenario.model
         if model and not line.endpoint:
-            self._check_model(policy, model, Draft(self._state, self._now, levels))
+            aliases = [priced_as(each, model) for each in self._config.upstreams.values()]
+            steps.check_allowed(policy, model, aliases)
+            steps.check_priced(Draft(self._state, self._now, levels), policy, model, bool(self._player.tariff(model)))
         step, results = self._step(policy, line, round, model or NO_MODEL)
         draft = self._player.take(self._state, policy, step, str(self._number), levels)
         self._state = draft.state
@@ -124,12 +126,6 @@ class _Rehearsal:
             before = scenario.spent.get(slot.budget, 0) if slot.ends == budgets.period_end(slot.per, START) else 0
             levels[counter] = budgets.Level(before + self._spent[counter.key])
         return levels
-
-    def _check_model(self, policy: Policy, model: str, draft: Draft) -> None:
-        if not policy.allows_model(model, *(priced_as(each, model) for each in self._config.upstreams.values())):
-            raise Fault(Cause.MODEL_NOT_ALLOWED, f"{model!r} is not among the policy's `models`")
-        if not self._player.tariff(model) and ceilings.caps_cost(policy.limits, draft):
-            raise Fault(Cause.UNPRICED, f"a cost limit applies, and the model {model!r} has no price")
 
     def _step(self, policy: Policy, line: Line, round: int, model: str) -> tuple[Step, list[Returned]]:
         """The step, and what the agent will send back for it."""

@@ -6,9 +6,17 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
-from runbrake.config import keys, tree
+from runbrake.config import keys
 from runbrake.config.lint import Where
-from runbrake.config.load import MAX_FILE_BYTES, ConfigError, _at, _explain, is_scenarios, load, yaml_files
+from runbrake.config.load import (
+    ConfigError,
+    explain,
+    is_scenarios,
+    load,
+    node_at,
+    parse_file,
+    yaml_files,
+)
 from runbrake.config.schema import Config
 from runbrake.config.tree import Mistake, Node, Place
 from runbrake.config.values import suggestion
@@ -21,7 +29,7 @@ class Script:
     node: Node
 
     def place(self, where: Where) -> Place:
-        return _at(self.node, where).place
+        return node_at(self.node, where).place
 
 
 @dataclass(frozen=True)
@@ -71,7 +79,7 @@ def _pair(path: Path) -> dict[Path, list[Path]]:
 
 def _has_policies(file: Path) -> bool:
     """A file that cannot be read may have them."""
-    document = _parse(file, [])
+    document = parse_file(file, [])
     return document is None or any(key.strip().lower() == "policies" for key in document.entries)
 
 
@@ -83,19 +91,8 @@ def _loads(folder: Path) -> bool:
     return True
 
 
-def _parse(file: Path, mistakes: list[Mistake]) -> Node | None:
-    try:
-        if file.stat().st_size <= MAX_FILE_BYTES:
-            return tree.parse(file.read_bytes(), str(file), mistakes)
-        problem = "this file is larger than 1 MiB"
-    except OSError as error:
-        problem = f"cannot read this file: {error.strerror}"
-    mistakes.append(Mistake(Place(str(file), 1), problem))
-    return None
-
-
 def _scripts(file: Path, config: Config | None, mistakes: list[Mistake]) -> list[Script]:
-    if not (root := _parse(file, mistakes)):
+    if not (root := parse_file(file, mistakes)):
         return []
     if not isinstance(root.value, dict):
         mistakes.append(Mistake(root.place, "expected `scenarios:`, with a list of scenarios under it"))
@@ -110,7 +107,7 @@ def _scripts(file: Path, config: Config | None, mistakes: list[Mistake]) -> list
     try:
         found = ScenarioFile.model_validate(root.plain(), context={"currency": config.currency if config else ""})
     except ValidationError as error:
-        mistakes += [mistake for each in error.errors() for mistake in _explain(root, each)]
+        mistakes += [mistake for each in error.errors() for mistake in explain(root, each)]
         return []
     return list(map(Script, found.scenarios, nodes))
 

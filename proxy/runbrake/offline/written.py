@@ -8,8 +8,7 @@ from typing import Any
 import yaml
 
 from runbrake.config import extends, templates
-from runbrake.config.load import _files, _join, _read
-from runbrake.config.tree import Place
+from runbrake.config.load import as_written
 from runbrake.config.values import may_be_secret
 
 MAX_KEY = 1024
@@ -19,8 +18,7 @@ _PLAIN = re.compile(r"(?!(?i:null)$)\w[\w.-]*", re.ASCII)
 
 def settings(path: Path) -> dict[str, Any]:
     """Of a config that loads: its files joined, `extends` resolved, and no key that was written out."""
-    documents = [document for file in _files(path) if (document := _read(file, []))]
-    root = _join(documents, Place(str(path), 1), [])
+    root = as_written(path)
     root.entries["policies"].value = extends.resolve(root.entries["policies"].items, [])
     found: dict[str, Any] = {key: node.plain() for key, node in root.entries.items()}
     for name, upstream in found.get("upstreams", {}).items():

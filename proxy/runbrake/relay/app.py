@@ -14,6 +14,8 @@ from runbrake.relay.outlet import Outlet
 from runbrake.relay.visit import Services, Visit
 from runbrake.wire import mcp
 
+MAX_REQUESTS = 4096
+
 
 class Relay:
     def __init__(self, services: Services) -> None:
@@ -24,7 +26,7 @@ class Relay:
     async def handle(self, request: web.BaseRequest) -> web.StreamResponse:
         config, access = self._services.live.config, self._services.client.access
         outlet = Outlet(request, f"auto-{secrets.token_hex(12)}")
-        found = None
+        found = visit = None
         self._active += 1
         try:
             try:
@@ -48,6 +50,7 @@ class Relay:
             await _report(request, outlet, found, Fault(Cause.INTERNAL, "see runbrake's log"))
         finally:
             self._active -= 1
+            self._services.body_bytes -= visit.held_bytes if visit else 0
             outlet.stop_keep_alive()
         return web.Response(status=499) if outlet.response is None else outlet.response
 
@@ -55,6 +58,10 @@ class Relay:
         request, kind = visit.request, visit.target.upstream.kind
         if self.draining:
             raise Fault(Cause.SHUTTING_DOWN, "runbrake is shutting down")
+        if self._active > MAX_REQUESTS:
+            raise Fault(
+                Cause.OVERLOADED, f"runbrake is carrying {MAX_REQUESTS:,} requests, which is its most; try again"
+            )
         if request.headers.get("Upgrade", "").lower() == "websocket":
             raise Fault(Cause.NO_UPGRADE, "runbrake cannot meter a WebSocket; use HTTP")
         await visit.read_body()

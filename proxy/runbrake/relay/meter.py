@@ -132,25 +132,12 @@ class Meter:
         return result
 
     def _decide(self, draft: Draft, policy: Policy, prepare: Prepare) -> object:
-        self._check_model(draft, policy)
+        model = self._body.model
+        if self._request.purpose != "critic":  # which the operator chose
+            steps.check_allowed(policy, model, [priced_as(self._visit.target.upstream, model)])
+        steps.check_priced(draft, policy, model, self._tariffs[model] is not None)
         self._prompt = prepare(draft, policy)
         return steps.admit(draft, policy, self._request, self._ask(draft))
-
-    def _check_model(self, draft: Draft, policy: Policy) -> None:
-        model, is_the_operators = self._body.model, self._request.purpose == "critic"
-        if not is_the_operators and not policy.allows_model(model, priced_as(self._visit.target.upstream, model)):
-            allowed = ", ".join(policy.models or ()) or "none"
-            raise Fault(
-                Cause.MODEL_NOT_ALLOWED,
-                f"policy {policy.name!r} does not allow {self._request.model!r}, only: {allowed}",
-            )
-        if self._tariffs[model] is None and ceilings.caps_cost(policy.limits, draft):
-            also = "" if self._visit.config.dollar else "; the built-in prices need `usd_rate`"
-            raise Fault(
-                Cause.UNPRICED,
-                f"a cost limit applies, and the model {self._request.model!r} has no price: "
-                f"add it to `prices` or to the upstream's `models`, or set `unknown_model_price`{also}",
-            )
 
     def _ask(self, draft: Draft) -> Ask:
         terms, tariff, counts = self._terms, self._tariffs[self._body.model], draft.state.counts

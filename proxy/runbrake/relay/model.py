@@ -8,6 +8,7 @@ from runbrake.core import calls, critique, limits, shadow, wrap_up
 from runbrake.core.draft import Draft, Wait
 from runbrake.core.events import Critiqued, Stopped
 from runbrake.core.faults import Fault
+from runbrake.core.idle import LONGEST_CALL
 from runbrake.core.terms import Outcome
 from runbrake.relay import clients, critic, headers, inference, problems, upstream
 from runbrake.relay.asking import Asking, Stop
@@ -39,7 +40,8 @@ class ModelExchange:
             await inference.join(visit, dialogue.conversation, self.lineage, take=self.terms.is_step)
         try:
             await asking.admit(partial(dialogue.take_in, currency=visit.config.currency))
-            async with visit.within(visit.time_left(asking.policy)):
+            left = visit.time_left(asking.policy)
+            async with visit.within(LONGEST_CALL if left is None else min(left, LONGEST_CALL)):
                 await self._converse()
             return
         except upstream.Refused as refused:

@@ -21,6 +21,7 @@ from runbrake.core import budgets, limits
 from runbrake.core.draft import Draft
 from runbrake.core.events import Opened, Stopped
 from runbrake.core.faults import Cause, Fault
+from runbrake.core.idle import LONGEST_CALL
 from runbrake.core.state import State
 from runbrake.core.terms import Outcome, excerpt
 from runbrake.relay import headers
@@ -35,6 +36,9 @@ from runbrake.wire.encodings import inflate
 
 T = TypeVar("T")
 MAX_BODY_BYTES = 64 * 2**20
+ALL_BODIES_BYTES = 128 * 2**20
+SMALL_BODY_BYTES = 32 * 2**10
+"""These pass even then, so that a few large requests do not shut out the rest."""
 UPLOAD_SECONDS = 120
 _SHORTEST_SECRET = 8
 
@@ -51,6 +55,7 @@ class Services:
     on_overhead: Callable[[str, float], None]
     allow_on_store_error: bool
     in_flight: InFlight
+    body_bytes: int = 0
     chores: set[asyncio.Task[Any]] = field(default_factory=set)
     waiting: Waiting = field(default_factory=Waiting)
 
@@ -82,6 +87,7 @@ class Visit:
     access: Mapping[str, Access] = field(default_factory=dict)
     has_stopped: bool = False
     """It was this request that met the stop."""
+    held_bytes: int = 0
     began: float = 0
     overhead: float = 0
     """Seconds before the request left, and in decisions afterwards."""
@@ -94,23 +100,36 @@ class Visit:
 
     async def read_body(self) -> None:
         too_large = Fault(Cause.TOO_LARGE, f"the body is larger than {MAX_BODY_BYTES >> 20} MiB")
-        if (self.request.content_length or 0) > MAX_BODY_BYTES:
+        if (length := self.request.content_length or 0) > MAX_BODY_BYTES:
             raise too_large
+        self._hold(length)
         if self.request.headers.get("Expect", "").lower() == "100-continue" and self.request.transport:
             self.request.transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
-        parts, size = [], 0
+        content, parts, size = self.request.content, [], 0
         try:
-            async with asyncio.timeout(UPLOAD_SECONDS):
-                while chunk := await self.request.content.readany():
+            async with asyncio.timeout(None if content.is_eof() else UPLOAD_SECONDS):
+                while chunk := await content.readany():
                     parts.append(chunk)
                     if (size := size + len(chunk)) > MAX_BODY_BYTES:
                         raise too_large
+                    self._hold(size)
         except (TimeoutError, aiohttp.http.HttpProcessingError, web.RequestPayloadError):
             raise Fault(Cause.BAD_REQUEST, f"the body did not arrive whole within {UPLOAD_SECONDS} s") from None
         self.body, self.began = b"".join(parts), time.perf_counter()
 
+    def _hold(self, size: int) -> None:
+        if (more := size - self.held_bytes) > 0:
+            if self.services.body_bytes + more > ALL_BODIES_BYTES and size > SMALL_BODY_BYTES:
+                raise Fault(
+                    Cause.OVERLOADED,
+                    f"open requests hold the {ALL_BODIES_BYTES >> 20} MiB that runbrake has for bodies; try again",
+                )
+            self.services.body_bytes += more
+            self.held_bytes = size
+
     def plain_body(self) -> bytes:
-        return inflate(self.body, self.request.headers.get("Content-Encoding", ""), MAX_BODY_BYTES)
+        self._hold(len(body := inflate(self.body, self.request.headers.get("Content-Encoding", ""), MAX_BODY_BYTES)))
+        return body
 
     def is_identified(self) -> bool:
         """For a request that is counted. If it names no trajectory, that is inferred, or the request is refused."""
@@ -186,7 +205,7 @@ class Visit:
     async def stop_for_a_cut(self, policy: Policy) -> Stopped:
         if stopped := await self.why_cut(policy):
             return stopped
-        raise Fault(Cause.UPSTREAM_TIMEOUT, "the call was cut, and its trajectory has since started afresh")
+        raise Fault(Cause.UPSTREAM_TIMEOUT, f"the call was cut, since none may take over {LONGEST_CALL} s")
 
     def quote(self, text: str) -> str:
         """What may be stored of text from outside."""

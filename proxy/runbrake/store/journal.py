@@ -58,7 +58,9 @@ class _Turn(NamedTuple):
 
 
 class Journal:
-    def __init__(self, store: Store, live: Live, observer: Observer, clock: Callable[[], float] = time.time) -> None:
+    def __init__(
+        self, store: Store, live: Live, observer: Observer, clock: Callable[[], float] = lambda: time.time()
+    ) -> None:
         self.store = store
         self.books = Books(store, live)
         self.health = Health(store, clock)

@@ -20,7 +20,7 @@ from runbrake.store.base import MAX_NOTES, PATIENCE, Entry, Head, Hold, Missed, 
 T = TypeVar("T")
 _APPLICATION_ID = 0x52424B31
 _VERSION = 1
-_PRUNE_BATCH = 500
+_PRUNE_BATCH = 2000
 _SCHEMA = (
     """CREATE TABLE trajectories (
         number INTEGER PRIMARY KEY, tenant TEXT NOT NULL, id TEXT NOT NULL,

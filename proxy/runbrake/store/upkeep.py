@@ -40,9 +40,10 @@ class Upkeep:
 
     async def _keep_sweeping(self) -> None:
         while True:
+            is_behind = False
             with _outliving_errors():
-                await self.sweep()
-            await asyncio.sleep(SWEEP_SECONDS)
+                is_behind = await self.sweep()
+            await asyncio.sleep(0 if is_behind else SWEEP_SECONDS)
 
     async def _keep_posting(self) -> None:
         while True:
@@ -52,7 +53,8 @@ class Upkeep:
             with _outliving_errors():
                 await self._journal.pay_up()
 
-    async def sweep(self) -> None:
+    async def sweep(self) -> bool:
+        """Returns whether more is due."""
         journal, store = self._journal, self._journal.store
         if journal.health.failing or not self._risks_told:
             await journal.health.check()
@@ -63,24 +65,27 @@ class Upkeep:
             await self._tell_risks()
             due = await store.due(now, SWEEP_BATCH, self._everywhere)
             holds = await store.holds_to_check(now, now + journal.settings.lease, SWEEP_BATCH)
+        attended = 0
         for trajectory in {*due, *holds.values()}:
-            await self._attend(trajectory, [key for key, owner in holds.items() if owner == trajectory])
+            attended += await self._attend(trajectory, [key for key, owner in holds.items() if owner == trajectory])
         async with journal.health.watch():
             await store.prune(now)
+        return attended >= SWEEP_BATCH
 
-    async def _attend(self, trajectory: str, holds: Iterable[str]) -> None:
+    async def _attend(self, trajectory: str, holds: Iterable[str]) -> bool:
         try:
             state = await self._journal.attend(trajectory)
         except StoreError:
             raise
         except Fault:
-            return  # a log that this release cannot read is left to one that can, or to expire
+            return False  # a log that this release cannot read is left to one that can, or to expire
         # A hold with no call in flight was taken by a process that died before it could admit the call.
         for key in holds:
             if key not in state.flights and key not in state.grants:
                 async with self._journal.health.watch():
                     await self._journal.store.release(key)
         await asyncio.sleep(0)
+        return True
 
     async def _tell_risks(self) -> None:
         if not self._risks_told:

@@ -20,6 +20,7 @@ from runbrake.wire.documents import (
     join_list,
     join_object,
     loads,
+    repeated_key,
     split_list,
     split_object,
 )
@@ -95,6 +96,22 @@ class Problem(NamedTuple):
     details: dict[str, object]
 
 
+_READ = {
+    *("model", "stream", "stream_options", "messages", "input", "contents", "tools", "functions", "n"),
+    *("max_tokens", "max_completion_tokens", "max_output_tokens", "background", "conversation", "service_tier"),
+}
+_GEMINI_CONFIG = {"generationConfig", "generation_config"}
+
+
+def _check_spelling(fields: Collection[str]) -> None:
+    """Some servers read a key in any letter case, and would act on one that we had not seen."""
+    for key in fields:
+        if key not in _READ and key.casefold() in _READ:
+            raise Fault(Cause.BAD_REQUEST, f"the key {key[:40]!a} must be in lower case")
+    if _GEMINI_CONFIG.issubset(fields):
+        raise Fault(Cause.BAD_REQUEST, "the body has both `generationConfig` and `generation_config`")
+
+
 class Body:
     """A metered request, parsed no further than needed."""
 
@@ -103,8 +120,12 @@ class Body:
         self.data = data
         try:
             self.fields = split_object(data)
-        except ValueError as error:
+            repeated = repeated_key(data, self.fields)
+        except (ValueError, RecursionError) as error:
             raise Fault(Cause.BAD_REQUEST, f"the body is not a JSON object: {error}") from None
+        if repeated is not None:
+            raise Fault(Cause.BAD_REQUEST, f"the body has the key {repeated[:40]!a} twice")
+        _check_spelling(self.fields)
         self.model = (("" if overrides else as_text(self.get("model"))) or default_model).removeprefix("models/")
         if not self.model:
             raise Fault(Cause.BAD_REQUEST, "`model` must be a model's name")

@@ -5,6 +5,8 @@ takes over for those.
 """
 
 import json
+import re
+from collections import Counter
 from copy import copy
 from typing import Any, TypeAlias
 
@@ -15,6 +17,7 @@ Raw: TypeAlias = msgspec.Raw | bytes
 _decode = msgspec.json.Decoder().decode
 _encode = msgspec.json.Encoder().encode
 _sorted = json.JSONEncoder(sort_keys=True, separators=(",", ":"), ensure_ascii=False).encode
+_KEY = re.compile(rb'\s*[{,]\s*"(?:[^"\\]|\\.)*+"\s*:\s*')
 _fields = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 _items = msgspec.json.Decoder(list[msgspec.Raw]).decode
 
@@ -53,6 +56,20 @@ def split_object(data: Raw) -> dict[str, Raw]:
         if not isinstance(value := loads(data), dict):
             raise ValueError("it is not an object") from None
         return {key: dumps(part) for key, part in value.items()}
+
+
+def repeated_key(data: bytes, fields: dict[str, Raw]) -> str | None:
+    """Of an object that has been split. Servers differ on which of two equal keys counts."""
+    at = 0
+    for value in fields.values():
+        if not (key := _KEY.match(data, at)) or not data.startswith(value, key.end()):
+            break
+        at = key.end() + len(value)
+    else:
+        if not _KEY.match(data, at):
+            return None
+    names = Counter(name for name, _ in json.loads(data, object_pairs_hook=list, parse_int=str))
+    return next((name for name, times in names.items() if times > 1), None)
 
 
 def split_list(data: Raw) -> list[Raw]:

@@ -1,5 +1,7 @@
 """MCP over Streamable HTTP: JSON-RPC messages, alone or in a batch."""
 
+import json
+from collections import Counter
 from typing import NamedTuple
 
 from runbrake.core.events import Cleaning
@@ -7,7 +9,7 @@ from runbrake.core.faults import Cause, Fault
 from runbrake.core.terms import Call
 from runbrake.wire import cleaning
 from runbrake.wire.base import Problem, in_place_of_text, opaque_in, text_of
-from runbrake.wire.documents import Json, as_object, as_objects, as_text, canonical, loads
+from runbrake.wire.documents import Json, as_object, as_objects, as_text, canonical
 
 COST_KEY = "runbrake/cost"
 MAX_BATCH = 100
@@ -30,11 +32,20 @@ class Answer(NamedTuple):
     """A digest of the parts that are not text."""
 
 
+def _without_repeats(pairs: list[tuple[str, object]]) -> Json:
+    """Servers differ on which of two equal keys counts."""
+    if len(found := dict(pairs)) < len(pairs):
+        times = Counter(key for key, _ in pairs)
+        if key := next((key for key in ("method", "params", "name", "arguments") if times[key] > 1), None):
+            raise Fault(Cause.BAD_REQUEST, f"the body has the key {key!r} twice in one object")
+    return found
+
+
 def read_messages(body: bytes) -> tuple[list[Json], bool]:
     """A body's messages, and whether they came as a batch."""
     try:
-        document = loads(body)
-    except ValueError as error:
+        document = json.loads(body, object_pairs_hook=_without_repeats)
+    except (ValueError, RecursionError) as error:
         raise Fault(Cause.BAD_REQUEST, f"the body is not JSON: {error}") from None
     messages = document if isinstance(document, list) else [document]
     if len(messages) > MAX_BATCH or len(as_objects(messages)) < len(messages):

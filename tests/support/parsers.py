@@ -1,0 +1,110 @@
+"""Feeds bytes to each parser that runbrake has of its own. All that a parser may raise is a Fault."""
+
+import json
+from contextlib import suppress
+
+from runbrake.config import tree
+from runbrake.config.policy import Policy
+from runbrake.core import calls, sketches
+from runbrake.core.draft import Draft
+from runbrake.core.events import Cleaning
+from runbrake.core.faults import Fault
+from runbrake.core.state import State
+from runbrake.core.terms import Call
+from runbrake.store.fold import seal
+from runbrake.wire import cleaning, critic, encodings, lineage, mcp, sse
+from runbrake.wire.anthropic import ANTHROPIC
+from runbrake.wire.base import Body
+from runbrake.wire.chat import CHAT
+from runbrake.wire.conversation import Conversation
+from runbrake.wire.dialogue import Dialogue
+from runbrake.wire.documents import dumps, loads_object
+from runbrake.wire.gemini import GEMINI
+from runbrake.wire.responses import RESPONSES
+
+FORMATS = {"chat": CHAT, "anthropic": ANTHROPIC, "responses": RESPONSES, "gemini": GEMINI}
+POLICY = Policy.model_validate(
+    {
+        "name": "p",
+        "announce": True,
+        "unknown_tool": "refuse",
+        "text_actions": "react",
+        "tools": {"banned": {"calls": 0}, "*": {"max_result_bytes": 200, "keep": "a", "cut_stack_traces": True}},
+        "loops": {"no_progress": "strict"},
+    }
+)
+ASKED = dumps({"model": "m", "stream": True, "messages": [{"role": "user"}], "input": "", "contents": [{}]})
+
+
+def dialogue(wire, data):
+    source = calls.Source("k", lambda text: "")
+    return Dialogue(Conversation(wire, Body(data, "m")), source, str, is_step=True, transcribes=True)
+
+
+def judge(wire, reply):
+    talk, draft = dialogue(wire, ASKED), Draft(State(), 0)
+    judged = talk.judge(draft, POLICY, reply, talk.read(POLICY, reply), "k", "all", True, None)
+    if hasattr(judged, "round") and judged.round.all_refused:
+        talk.withheld.append(judged.round)
+        talk.prompt(draft, POLICY)
+    seal(draft)
+    return getattr(getattr(judged, "round", None), "observations", {})
+
+
+def request(wire, data):
+    talk, draft = dialogue(wire, data), Draft(State(), 0)
+    terms = wire.terms(body := talk.conversation.body)
+    talk.take_in(draft, POLICY, "USD")
+    talk.transcribe(draft, None)
+    talk.prompt(draft, POLICY).bound({}, terms)
+    critic.question(None, talk.exhibits(draft.state, POLICY), "")
+    lineage.Lineage(talk.conversation, "").continues()
+    body.changed(wire.capped(body, 50, "max_tokens") | wire.without_tools(body) | wire.standing_edits(body))
+    seal(draft)
+
+
+def whole(wire, data):
+    if reply := wire.read_reply(document := loads_object(data) or {}):
+        dumps(wire.rebuild_reply(document, judge(wire, reply), [reply]))
+
+
+def stream(wire, chunks):
+    """What the agent gets, and which calls were refused."""
+    splicer, parser = wire.splicer(Body(ASKED), lambda name: name == "banned"), sse.Parser()
+    events = [event for chunk in chunks for event in parser.feed(chunk)] + parser.finish()
+    passed = b"".join(map(splicer.feed, events))
+    refused = judge(wire, splicer.reply())
+    return passed + splicer.deliver(refused), sorted(refused)
+
+
+def of_mcp(data):
+    for message in mcp.read_messages(data)[0]:
+        mcp.read_call(message)
+        if mcp.read_answer(message):
+            dumps(mcp.with_notice(mcp.cleaned(message, Cleaning(200)), "n"))
+
+
+def of_text(data):
+    text = data.decode("utf-8", "surrogateescape")
+    cleaning.cleaned(text, Cleaning(200, "a[].b", traces=True))
+    sketches.of_result(Call("", "t", text), text, False)
+    json.dumps(critic.read(text))
+
+
+def in_two(wire, data):
+    assert stream(wire, [data]) == stream(wire, [data[: len(data) // 3], data[len(data) // 3 :]])
+
+
+TARGETS = [
+    *(lambda data, w=wire, read=read: read(w, data) for wire in FORMATS.values() for read in (request, whole, in_two)),
+    of_mcp,
+    of_text,
+    lambda data: tree.parse(data, "f", []),
+    lambda data: encodings.inflate(data[1:], ("gzip", "deflate", "br", "zstd")[sum(data[:1]) % 4], 2**16),
+]
+
+
+def feed(data):
+    """The first byte chooses the parser."""
+    with suppress(Fault):
+        TARGETS[sum(data[:1]) % len(TARGETS)](data[1:])

@@ -15,20 +15,23 @@ class Entry(NamedTuple):
     kind: str
     title: str
     detail: str = ""
+    cost: str | None = None
+    """Of a model call."""
 
 
 def of(records: list[ev.Record]) -> dict[str, object]:
     teller = _Teller()
-    entries = [
-        {
-            "at": log.timestamp(record.at),
-            "seconds": round(record.at - records[0].at, 3),
+
+    def dated(entry: Entry, at: float) -> dict[str, object]:
+        return {
+            "at": log.timestamp(at),
+            "seconds": round(at - records[0].at, 3),
             "step": teller.steps,
             **entry._asdict(),
         }
-        for record in records
-        for entry in teller.tell(record)
-    ]
+
+    entries = [dated(entry, record.at) for record in records for entry in teller.tell(record)]
+    entries += [dated(Entry("waiting", f"waiting for {model}"), at) for model, at in teller.in_flight.values()]
     if (extra := len(entries) - MAX_ENTRIES) > 0:
         middle = MAX_ENTRIES // 2
         entries[middle : middle + extra] = [entries[middle] | Entry("note", f"{extra} entries are left out")._asdict()]
@@ -38,6 +41,8 @@ def of(records: list[ev.Record]) -> dict[str, object]:
 class _Teller:
     def __init__(self) -> None:
         self.steps = 0
+        self.in_flight: dict[str, tuple[str, float]] = {}
+        """The model and the start of each call that is not settled."""
         self._revision = ""
         self._admitted: dict[str, ev.StepAdmitted] = {}
         self._tools: dict[str, str] = {}
@@ -47,16 +52,18 @@ class _Teller:
             yield Entry("note", f"config revision {record.revision}")
         self._revision = record.revision
         for event in record.events:
-            yield from self._of_steps(event)
+            yield from self._of_steps(event, record.at)
             yield from self._of_calls(event)
             yield from _of_the_whole(event)
 
-    def _of_steps(self, event: ev.Event) -> Iterator[Entry]:
+    def _of_steps(self, event: ev.Event, at: float) -> Iterator[Entry]:
         match event:
             case ev.StepAdmitted():
                 self._admitted[event.step] = event
+                self.in_flight[event.step] = event.model, at
                 self.steps += event.is_step
             case ev.StepSettled() if admitted := self._admitted.get(event.step):
+                self.in_flight.pop(event.step, None)
                 role = admitted.purpose.replace("_", "-") or ("re-ask" if admitted.reask else "")
                 name = f"step {self.steps}" if admitted.is_step else role or "side call"
                 name += f" ({role})" if role and admitted.is_step else ""
@@ -66,7 +73,7 @@ class _Teller:
                 else:
                     usage, guess = event.usage, ", estimated" if event.estimated else ""
                     detail = f"{usage.input:,} tokens in, {usage.output:,} out, cost {money.text(event.cost)}{guess}"
-                    yield Entry("step", f"{name}: {admitted.model}", detail)
+                    yield Entry("step", f"{name}: {admitted.model}", detail, money.text(event.cost))
             case ev.Critiqued():
                 title = {"pass": "passed the answer", "fail": "failed the answer", "error": "gave no verdict"}
                 yield Entry("critique", f"the critic {title[event.verdict]}", " ".join(event.reasons))

@@ -2,6 +2,7 @@
 
 import json
 from base64 import urlsafe_b64decode, urlsafe_b64encode
+from collections import Counter
 from collections.abc import Collection
 from itertools import count
 
@@ -13,10 +14,12 @@ from runbrake.config.schema import Config
 from runbrake.config.values import read_count, read_duration, suggestion
 from runbrake.core.faults import Cause, Fault
 from runbrake.core.terms import Outcome, clean
-from runbrake.store.catalog import SORTS, Catalog, Filter
+from runbrake.store.catalog import SORTS, Catalog, Filter, Scale
 
 MAX_PAGE = 1000
 MOST_BINS = 30
+OUTLIERS = 0.02
+"""The share of trajectories that may lie beyond a histogram's scale, so that one runaway does not flatten it."""
 _TRUTHS = ("live", "refused", "shadowed")
 _FILTERS = ("state", "outcome", "policy", "label", "id", "since", *_TRUTHS)
 
@@ -72,26 +75,37 @@ async def page(catalog: Catalog, given: MultiMapping[str], now: float) -> dict[s
     }
 
 
-async def overview(catalog: Catalog, config: Config, given: MultiMapping[str], now: float) -> dict[str, object]:
-    """A histogram reaches the limits of the policies that it shows, unless one is over ten times the largest value."""
-    where = _filter(given, now)
-    policies = [each for each in config.policies if not where.policies or each.name in where.policies]
-    histograms = {}
-    for column, largest in zip(("steps", "cost"), await catalog.largest(where), strict=True):
-        shown = int if column == "steps" else money.text
-        limits = {each.name: limit for each in policies if (limit := getattr(each.limits, column)) is not None}
-        top = max([largest, 1, *(limit for limit in limits.values() if limit <= 10 * largest)])
-        width = next(size for power in count() for digit in (1, 2, 5) if (size := digit * 10**power) * MOST_BINS >= top)
-        counts = await catalog.histogram(where, column, width)
-        counts[1] = counts.get(1, 0) + counts.get(0, 0)
-        histograms[column] = {
-            "bins": [{"up_to": shown(n * width), "count": counts.get(n, 0)} for n in range(1, -(-top // width) + 1)],
-            "limits": [{"policy": name, "limit": shown(limit)} for name, limit in limits.items()],
-        }
-    totals = await catalog.totals(where)
+def _scale(largest: int, limits: Collection[int]) -> Scale:
+    """It reaches each limit, unless that is over ten times the largest value."""
+    top = max([largest, 1, *(limit for limit in limits if limit <= 10 * largest)])
+    width = next(size for power in count() for digit in (1, 2, 5) if (size := digit * 10**power) * MOST_BINS >= top)
+    return Scale(width, -(-top // width))
+
+
+def _histogram(column: str, scale: Scale, counts: Counter[int], limits: dict[str, int]) -> dict[str, object]:
+    shown = int if column == "steps" else money.text
+    bins = [{"up_to": shown(n * scale.width), "count": counts[n]} for n in range(1, scale.bins + 1)]
+    beyond = counts[scale.bins + 1]
     return {
-        "count": sum(number for _, number, _ in totals),
+        "bins": [*bins, {"up_to": None, "count": beyond}] if beyond else bins,
+        "limits": [{"policy": name, "limit": shown(limit)} for name, limit in limits.items()],
+    }
+
+
+async def overview(catalog: Catalog, config: Config, given: MultiMapping[str], now: float) -> dict[str, object]:
+    where = _filter(given, now)
+    totals = await catalog.totals(where)
+    trajectories = sum(number for _, number, _ in totals)
+    policies = [each for each in config.policies if not where.policies or each.name in where.policies]
+    limits, scales = {}, {}
+    for column in ("steps", "cost"):
+        limits[column] = {each.name: limit for each in policies if (limit := getattr(each.limits, column)) is not None}
+        largest = await catalog.largest(where, column, skip=int(OUTLIERS * trajectories))
+        scales[column] = _scale(largest, limits[column].values())
+    counts = await catalog.histograms(where, scales)
+    return {
+        "count": trajectories,
         "cost": money.text(sum(cost for _, _, cost in totals)),
         "outcomes": [{"outcome": name, "count": number, "cost": money.text(cost)} for name, number, cost in totals],
-        "histograms": histograms,
+        "histograms": {column: _histogram(column, scales[column], counts[column], limits[column]) for column in scales},
     }

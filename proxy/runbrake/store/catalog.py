@@ -6,9 +6,11 @@ run in a thread, so a large one delays no agent.
 
 import asyncio
 import sqlite3
+from collections import Counter
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from operator import attrgetter
 from typing import Any, NamedTuple, TypeVar
 
 import msgspec
@@ -21,7 +23,9 @@ T = TypeVar("T")
 
 SORTS = ("last", "started", "cost", "steps")
 _COLUMNS = ("id", "policy", "state", "outcome", "closed", "refused", "shadow_outcome", "unreported", *SORTS)
+_LIVE = "NOT closed AND state != 'stopped'"
 _PAGE = 4096
+_columns_of = attrgetter(*_COLUMNS)
 _decode = msgspec.json.Decoder(Summary).decode
 
 
@@ -39,21 +43,32 @@ class Filter(NamedTuple):
     unreported: bool | None = None
 
     def sql(self, now: float) -> tuple[str, list[object]]:
-        terms: list[tuple[str, Sequence[object]]] = [("expires > ? AND last >= ?", [now, self.since])]
+        """What follows FROM. It names the index where SQLite, with no statistics, would choose a worse one."""
+        terms: list[tuple[str, Sequence[object]]] = [("expires > ?", [now])]
+        terms += [("last >= ?", [self.since])] if self.since else []
         for column, values in (("state", self.states), ("outcome", self.outcomes), ("policy", self.policies)):
             if values:
                 terms.append((f"{column} IN ({', '.join('?' * len(values))})", values))
         terms += [("instr(labels, ?)", [_label(key, value)]) for key, value in self.labels]
         terms += [("instr(id, ?)", [self.id_part])] if self.id_part else []
         for test, wanted in (
-            ("NOT closed AND state != 'stopped'", self.live),
+            (_LIVE, self.live),
             ("refused > 0", self.refused),
             ("shadow_outcome IS NOT NULL", self.shadowed),
             ("unreported", self.unreported),
         ):
             if wanted is not None:
-                terms.append((f"({test}) = ?", [wanted]))
-        return " AND ".join(term for term, _ in terms), [value for _, values in terms for value in values]
+                terms.append((test if wanted else f"NOT ({test})", []))
+        table = "facts INDEXED BY live" if self.live else "facts INDEXED BY by_last" if self.since else "facts"
+        tests = " AND ".join(term for term, _ in terms)
+        return f"{table} WHERE {tests}", [value for _, values in terms for value in values]
+
+
+class Scale(NamedTuple):
+    """Bin N holds the values above (N - 1) * width, up to N * width. Zero is in bin 1; one more bin has the rest."""
+
+    width: int
+    bins: int
 
 
 def _label(key: str, value: str) -> str:
@@ -65,6 +80,7 @@ class Catalog:
         self._journal = journal
         self._db: sqlite3.Connection | None = None
         self._seen: dict[int, int] = {}
+        self._syncs_begun = self._last_sync_done = 0
         self._lock = asyncio.Lock()
         self._thread = ThreadPoolExecutor(1)
 
@@ -72,27 +88,35 @@ class Catalog:
         """The largest first. `after` is the sort value and the id of the last row that the caller has."""
         assert sort in SORTS
         later = f"AND ({sort}, id) < (?, ?)" if after else ""
-        query = f"SELECT id FROM facts WHERE {{}} {later} ORDER BY {sort} DESC, id DESC LIMIT ?"
-        rows = await self._select(
-            f"SELECT (SELECT data FROM texts WHERE id = page.id) FROM ({query}) AS page", where, *(after or ()), limit
-        )
+        query = f"SELECT number FROM {{}} {later} ORDER BY {sort} DESC, id DESC LIMIT ?"
+        texts = f"SELECT (SELECT data FROM texts WHERE number = page.number) FROM ({query}) AS page"
+        rows = await self._select(texts, where, *(after or ()), limit)
         return [_decode(row[0]) for row in rows]
 
     async def totals(self, where: Filter) -> list[tuple[str | None, int, int]]:
         """The count and the cost of each outcome."""
-        query = "SELECT outcome, count(*), total(cost) FROM facts WHERE {} GROUP BY outcome ORDER BY 2 DESC"
-        return [(outcome, count, int(cost)) for outcome, count, cost in await self._select(query, where, sync=False)]
+        query = "SELECT outcome, count(*), total(cost) FROM {} GROUP BY outcome ORDER BY 2 DESC"
+        return [(outcome, count, int(cost)) for outcome, count, cost in await self._select(query, where)]
 
-    async def largest(self, where: Filter) -> tuple[int, int]:
-        """Steps and cost."""
-        [(steps, cost)] = await self._select("SELECT max(steps), max(cost) FROM facts WHERE {}", where)
-        return steps or 0, cost or 0
-
-    async def histogram(self, where: Filter, column: str, width: int) -> dict[int, int]:
-        """Bin N counts the values above (N - 1) * width, up to N * width."""
+    async def largest(self, where: Filter, column: str, skip: int) -> int:
+        """The largest value after `skip` larger ones. Like `histograms`, it reads the copy that `totals` left."""
         assert column in SORTS
-        query = f"SELECT ({column} + {width - 1}) / {width}, count(*) FROM facts WHERE {{}} GROUP BY 1"
-        return dict(await self._select(query, where, sync=False))
+        query = f"SELECT {column} FROM {{}} ORDER BY {column} DESC LIMIT 1 OFFSET ?"
+        rows = await self._select(query, where, skip, sync=False)
+        return int(rows[0][0]) if rows else 0
+
+    async def histograms(self, where: Filter, scales: dict[str, Scale]) -> dict[str, Counter[int]]:
+        """The count in each bin, by column, from one pass."""
+        assert all(column in SORTS for column in scales)
+        bins = ", ".join(
+            f"max(1, min({count + 1}, ({column} + {width - 1}) / {width}))" for column, (width, count) in scales.items()
+        )
+        found: dict[str, Counter[int]] = {column: Counter() for column in scales}
+        query = f"SELECT count(*), {bins} FROM {{}} GROUP BY {bins}"
+        for count, *numbers in await self._select(query, where, sync=False):
+            for column, number in zip(scales, numbers, strict=True):
+                found[column][number] += count
+        return found
 
     async def _select(self, query: str, where: Filter, *more: object, sync: bool = True) -> list[Any]:
         journal = self._journal
@@ -103,14 +127,18 @@ class Catalog:
         return await self._in_thread(lambda db: db.execute(query.format(terms), [*values, *more]).fetchall())
 
     async def _sync(self) -> None:
-        journal = self._journal
+        journal, begun_before = self._journal, self._syncs_begun
         async with self._lock:
+            if self._last_sync_done > begun_before:  # queries that wait together share one
+                return
+            self._syncs_begun += 1
             await journal.summarise()
             while True:
                 seen = dict(self._seen)
                 async with journal.health.watch():
                     rows = await journal.store.summaries(seen, _PAGE)
                 if not rows:
+                    self._last_sync_done = self._syncs_begun
                     return
                 await self._in_thread(partial(_copy, rows=rows, now=journal.clock()))
                 self._seen = seen
@@ -133,24 +161,30 @@ def _open() -> sqlite3.Connection:
     db = sqlite3.connect("", check_same_thread=False)
     db.executescript(f"""
         PRAGMA journal_mode = OFF; PRAGMA cache_size = -16000;
-        CREATE TABLE facts ({", ".join(_COLUMNS)}, labels, expires, PRIMARY KEY (id));
-        CREATE TABLE texts (id PRIMARY KEY, data);
-        CREATE INDEX by_last ON facts (last, id);
-        CREATE TRIGGER together AFTER DELETE ON facts BEGIN DELETE FROM texts WHERE id = old.id; END;
+        PRAGMA recursive_triggers = ON; -- so that REPLACE fires the trigger too
+        CREATE TABLE facts (number INTEGER PRIMARY KEY, {", ".join(_COLUMNS)}, labels, expires, UNIQUE (id));
+        CREATE TABLE texts (number INTEGER PRIMARY KEY, data);
+        CREATE INDEX by_last ON facts (last);
+        CREATE INDEX by_cost ON facts (cost);
+        CREATE INDEX by_steps ON facts (steps);
+        CREATE INDEX live ON facts (cost) WHERE {_LIVE};
+        CREATE TRIGGER together AFTER DELETE ON facts BEGIN DELETE FROM texts WHERE number = old.number; END;
     """)
     return db
 
 
 def _copy(db: sqlite3.Connection, rows: list[Row], now: float) -> None:
-    facts = []
-    for row in rows:
+    [(first,)] = db.execute("SELECT coalesce(max(number), 0) + 1 FROM facts")
+    facts, texts = [], []
+    for number, row in enumerate(rows, first):
         summary = _decode(row.data)
         labels = "".join(_label(*pair) for pair in summary.labels.items())
-        facts.append((*(getattr(summary, column) for column in _COLUMNS), labels, row.expires))
+        facts.append((number, *_columns_of(summary), labels, row.expires))
+        texts.append((number, row.data))
     with db:
-        db.executemany(f"REPLACE INTO facts VALUES ({', '.join('?' * (len(_COLUMNS) + 2))})", facts)
-        db.executemany("REPLACE INTO texts VALUES (?, ?)", [(row.trajectory, row.data) for row in rows])
+        db.executemany("REPLACE INTO texts VALUES (?, ?)", texts)
+        db.executemany(f"REPLACE INTO facts VALUES ({', '.join('?' * (len(_COLUMNS) + 3))})", facts)
         db.execute(
-            "DELETE FROM facts WHERE id IN (SELECT id FROM facts ORDER BY last LIMIT ?) AND expires <= ?",
+            "DELETE FROM facts WHERE number IN (SELECT number FROM facts ORDER BY last LIMIT ?) AND expires <= ?",
             (2 * len(rows), now),
         )

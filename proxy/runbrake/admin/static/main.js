@@ -1,0 +1,110 @@
+// Wires the page together: finds the view for the URL, loads its data, draws it, and keeps it fresh.
+//
+// A view exports `title(route)`, `load(route, memory)`, `head(state)`, `body(state)` and `REFRESH_MS`.
+// `memory` is the view's own, and lasts until the path changes.
+
+import { ApiError, get, hasToken, setToken } from "./api.js";
+import { h, patch } from "./dom.js";
+import { setCurrency } from "./format.js";
+import { currentRoute, decoded } from "./routes.js";
+import { frame, notFound, signIn } from "./shell.js";
+import * as list from "./views/list.js";
+import * as live from "./views/live.js";
+import * as overview from "./views/overview.js";
+import * as spend from "./views/spend.js";
+import * as trajectory from "./views/trajectory.js";
+
+const VIEWS = new Map(Object.entries({ live, trajectories: list, outcomes: overview, spend }));
+const RETRY_MS = 2000;
+const REST_PER_LOAD = 4; // the page waits this many times as long as a load took, so a slow store is asked less
+
+const page = document.getElementById("page");
+const state = { route: null, status: null, data: null, error: null, memory: {}, loading: true, paused: false };
+let view, timer;
+let latest = 0;
+
+const lockedOut = () => ["off", "token"].includes(state.error?.kind);
+
+function useToken(token) {
+  setToken(token);
+  Object.assign(state, { status: null, data: null, rejected: false });
+  refresh();
+}
+
+function togglePause() {
+  state.paused = !state.paused;
+  draw();
+  if (!state.paused) refresh();
+}
+
+function content() {
+  if (!state.status) return !state.error && h("p.loading", "Loading…");
+  if (state.data) return [view.head(state), h("div.body", view.body(state))];
+  if (state.error?.kind === "missing") return [view.head(state), notFound("No trajectory has this id")];
+  return [view.head(state), !state.error && h("p.loading", "Loading…")];
+}
+
+function draw() {
+  document.title = `${lockedOut() ? "Sign in" : view.title(state.route)} · runbrake`;
+  const signOut = () => useToken("");
+  patch(page, lockedOut() ? signIn(state, useToken) : frame(state, content(), { togglePause, signOut }));
+}
+
+async function load(isLatest) {
+  const data = hasToken() ? view.load(state.route, state.memory) : Promise.resolve();
+  data.catch(() => {}); // it is awaited below, unless the status fails first
+  const status = await get("status");
+  if (isLatest()) {
+    setCurrency(status.currency);
+    Object.assign(state, { status }, lockedOut() && { error: null });
+    if (!state.data) draw();
+  }
+  return { data: await data, error: null, loadedAt: Date.now() };
+}
+
+async function refresh() {
+  clearTimeout(timer);
+  const [turn, began] = [++latest, performance.now()];
+  const result = await load(() => turn === latest).catch((error) => {
+    if (!(error instanceof ApiError)) reportError(error);
+    // Old data stays through an outage, but not under a URL that it does not answer.
+    return { error, data: state.loading || error.kind === "missing" ? null : state.data };
+  });
+  if (turn !== latest) return;
+  Object.assign(state, result, { loading: false });
+  if (state.error?.kind === "token") {
+    state.rejected = hasToken();
+    setToken("");
+  }
+  const wait = Math.max(state.error ? RETRY_MS : view.REFRESH_MS, REST_PER_LOAD * (performance.now() - began));
+  if (!lockedOut() && state.error?.kind !== "refused") timer = setTimeout(refreshIfWatched, Math.min(wait, 30_000));
+  draw();
+  page.querySelector("#token")?.select();
+}
+
+function refreshIfWatched() {
+  if (!document.hidden && !state.paused && !lockedOut()) refresh();
+}
+
+function navigate() {
+  if (location.hash.startsWith("#token=")) {
+    setToken(decoded(location.hash.slice("#token=".length)));
+    history.replaceState(null, "", "#/live");
+  }
+  if (!VIEWS.has(currentRoute().name)) history.replaceState(null, "", "#/live");
+  const [before, route] = [state.route, currentRoute()];
+  const moved = before?.path !== route.path;
+  view = route.name === "trajectories" && route.id ? trajectory : VIEWS.get(route.name);
+  Object.assign(state, { route, loading: true }, moved && { data: null, memory: {} }, !lockedOut() && { error: null });
+  if (hasToken()) draw();
+  if (before && (moved || before.query.after !== route.query.after)) {
+    scrollTo(0, 0);
+    page.querySelector("h1")?.focus({ preventScroll: true });
+  }
+  refresh();
+}
+
+addEventListener("hashchange", navigate);
+addEventListener("acted", refresh);
+document.addEventListener("visibilitychange", refreshIfWatched);
+navigate();

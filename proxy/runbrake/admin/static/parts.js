@@ -1,0 +1,86 @@
+// The pieces that views share.
+
+import { h } from "./dom.js";
+import { ago, count, moment, money } from "./format.js";
+import { icon, outcomeBadge } from "./outcomes.js";
+import { trajectoryLink } from "./routes.js";
+
+export const heading = (title, about, ...controls) =>
+  h("div.heading", h("div.titles", h("h1", { tabindex: -1 }, title), h("p.muted", about)), controls);
+
+export const card = (title, aside, ...content) =>
+  h("section.card", { key: title, "aria-label": title }, h("header", h("h2", title), h("div.aside", aside)), content);
+
+export const empty = (title, ...hint) => h("div.empty", h("strong", title), h("p", hint));
+
+export const banner = (tone, title, ...content) =>
+  h("div.banner", { class: tone, key: title }, icon(tone), h("div", h("strong", title), content));
+
+export const tile = (name, value, note, href) =>
+  h(href ? "a.tile" : "div.tile", { href }, h("span.name", name), h("span.value", value), h("span.note", note));
+
+/** The figure is always written beside it, so it is hidden from screen readers. */
+export const meter = (part, whole, tone) =>
+  h("span.meter", { class: tone, "aria-hidden": "true" }, h("span", { "--share": Math.min(1, part / whole || 0) }));
+
+export const limitMeter = (used, limit) => meter(used, limit, used >= 0.8 * limit ? "warn" : "running");
+
+/** A budget's tone, and the words for it. It warns when nearly spent, even with no `warn_at`. */
+export function standing({ used, limit, remaining, warning }) {
+  if (Number(remaining) === 0) return ["bad", "Spent"];
+  return warning || used >= 0.95 * limit ? ["warn", "Near its limit"] : ["good", "Within budget"];
+}
+
+/** Links of which one is chosen: `[text, href, chosen]`. */
+export const choices = (name, options) =>
+  h(
+    "div.choices",
+    { role: "group", "aria-label": name, key: name },
+    options.map(([text, href, chosen]) => h("a", { href, "aria-current": chosen && "true" }, text)),
+  );
+
+/** A column is `{name, cell, class}`. One of class `wide` is left out on a phone. */
+export const table = (columns, rows, keyOf) =>
+  h(
+    "div.scroller",
+    h(
+      "table",
+      h("thead", h("tr", columns.map((column) => h("th", { scope: "col", class: column.class }, column.name)))),
+      h(
+        "tbody",
+        rows.map((row) =>
+          h("tr", { key: keyOf(row) }, columns.map((column) => h("td", { class: column.class }, column.cell(row)))),
+        ),
+      ),
+    ),
+  );
+
+export const trajectoryTable = (columns, rows) => table(columns, rows, (row) => row.id);
+export const limitsOf = (status, row) => status.policies.find((policy) => policy.name === row.policy) ?? {};
+
+function identity(row) {
+  const labels = Object.entries(row.labels).map((pair) => pair.join("="));
+  return [h("a.id", { href: trajectoryLink(row.id) }, row.id), h("div.sub", [row.policy, ...labels].join(" · "))];
+}
+
+const outcome = (row) => [
+  outcomeBadge(row.outcome),
+  row.shadow_outcome && h("div.sub", `shadow: ${row.shadow_outcome}`),
+];
+
+export const COLUMNS = {
+  id: { name: "Trajectory", class: "grow", cell: identity },
+  outcome: { name: "Outcome", cell: outcome },
+  cost: { name: "Cost", class: "number", cell: (row) => money(row.cost) },
+  steps: { name: "Steps", class: "number wide", cell: (row) => count(row.steps) },
+  calls: {
+    name: "Calls",
+    class: "number wide",
+    cell: (row) => [count(row.calls), row.refused > 0 && h("div.sub", `${count(row.refused)} refused`)],
+  },
+  last: {
+    name: "Last active",
+    class: "number wide",
+    cell: (row) => h("time.muted", { datetime: row.last, title: moment(row.last) }, ago(row.last)),
+  },
+};

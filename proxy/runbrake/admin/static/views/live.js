@@ -1,0 +1,98 @@
+// What is spending money now, the dearest first.
+
+import { stopButton } from "../actions.js";
+import { get } from "../api.js";
+import { h } from "../dom.js";
+import { count, money, plural, secondsBetween, span } from "../format.js";
+import { COLUMNS, card, empty, heading, limitMeter, limitsOf, standing, tile, trajectoryTable } from "../parts.js";
+import { link } from "../routes.js";
+
+export const REFRESH_MS = 2000;
+const RUNNING = { live: "true", state: "active" };
+const ANSWERED = { live: "true", state: "answered", sort: "cost" };
+const STOPPED = { state: "stopped", since: "1h" };
+const [ROWS, FEW] = [25, 5];
+const [WINDOW_MS, LEAST_MS] = [30_000, 1500];
+
+export const title = () => "Live";
+export const head = () => heading("Live", "What is running now, the dearest first.");
+
+export async function load(_, memory) {
+  const [running, answered, stopped, ofRunning, ofStopped, { budgets }] = await Promise.all([
+    get("trajectories", { ...RUNNING, sort: "cost", limit: ROWS }),
+    get("trajectories", { ...ANSWERED, limit: FEW }),
+    get("trajectories", { ...STOPPED, limit: FEW }),
+    get("overview", RUNNING),
+    get("overview", STOPPED),
+    get("budgets"),
+  ]);
+  return { running: withRates(running.trajectories, memory), answered, stopped, ofRunning, ofStopped, budgets };
+}
+
+/** Cost a minute, over the loads of the last half minute. */
+function withRates(rows, memory) {
+  const now = Date.now();
+  const recent = (memory.samples ?? []).filter(({ at }) => now - at < WINDOW_MS);
+  memory.samples = [...recent, { at: now, costs: new Map(rows.map((row) => [row.id, row.cost])) }];
+  return rows.map((row) => {
+    const first = recent.find(({ at, costs }) => costs.has(row.id) && now - at >= LEAST_MS);
+    return { ...row, rate: first && Math.max(0, ((row.cost - first.costs.get(row.id)) * 60_000) / (now - first.at)) };
+  });
+}
+
+function against(used, limit, shown) {
+  const of = h("span.muted", limit == null ? " no limit" : ` of ${shown(limit)}`);
+  return [h("strong", shown(used)), of, limit != null && limitMeter(used, limit)];
+}
+
+const runningColumns = (status) => [
+  COLUMNS.id,
+  { name: "Cost", class: "gauge", cell: (row) => against(row.cost, limitsOf(status, row).cost, money) },
+  {
+    name: "Per minute",
+    class: "number wide",
+    cell: (row) => (row.rate == null ? h("span.muted", { title: "Known after the next update" }, "–") : money(row.rate)),
+  },
+  { name: "Steps", class: "gauge wide", cell: (row) => against(row.steps, limitsOf(status, row).steps, count) },
+  COLUMNS.calls,
+  { name: "Age", class: "number wide", cell: (row) => span(secondsBetween(row.started, Date.now())) },
+  COLUMNS.last,
+  { name: h("span.unseen", "Action"), class: "number", cell: (row) => stopButton(row) },
+];
+
+function few(name, page, query, nothing) {
+  const rows = page.trajectories;
+  const all = h("a", { href: link("trajectories", query), "aria-label": `See all: ${name}` }, "See all");
+  const columns = [COLUMNS.id, COLUMNS.outcome, COLUMNS.cost];
+  return card(name, rows.length > 0 && all, rows.length > 0 ? trajectoryTable(columns, rows) : nothing);
+}
+
+export function body({ data, status }) {
+  const { running, ofRunning, ofStopped, budgets } = data;
+  const near = budgets.filter((budget) => standing(budget)[0] !== "good").length;
+  const all = link("trajectories", { ...RUNNING, sort: "cost" });
+  const rates = running.map((row) => row.rate).filter((rate) => rate != null);
+  const rate = running.length > 0 && rates.length === 0 ? "–" : money(rates.reduce((sum, each) => sum + each, 0));
+  const more = ofRunning.count > ROWS;
+  return [
+    h(
+      "div.tiles",
+      tile("Running", count(ofRunning.count), `${money(ofRunning.cost)} spent so far`, all),
+      tile("Spend per minute", rate, more ? `by the ${ROWS} dearest` : "by those running"),
+      tile("Stopped, last hour", count(ofStopped.count), `${money(ofStopped.cost)} spent`, link("trajectories", STOPPED)),
+      tile("Budgets near a limit", count(near), `of ${plural(budgets.length, "budget")} in use`, link("spend")),
+    ),
+    card(
+      "Running",
+      more && h("a", { href: all }, `See all ${count(ofRunning.count)}`),
+      running.length > 0
+        ? trajectoryTable(runningColumns(status), running)
+        : empty("Nothing is running", "A trajectory appears here with its agent's first request."),
+    ),
+    h(
+      "div.pair",
+      few("Recently stopped", data.stopped, STOPPED, empty("No stops", "Nothing was stopped in the last hour.")),
+      few("Answered, not yet idle", data.answered, ANSWERED, empty("No recent answers", "A chat between turns shows here.")),
+    ),
+  ];
+}

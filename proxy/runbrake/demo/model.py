@@ -2,6 +2,8 @@
 
 import json
 import re
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 from decimal import Decimal
 
@@ -44,9 +46,7 @@ class ScriptedModel:
         read, written = len(body) // 4, len(json.dumps(message)) // 4
         self.tokens += read + written
         self.bill += Decimal(read * PRICE["input"] + written * PRICE["output"]) / 10**6
-        choice = {"index": 0, "message": message, "finish_reason": "stop" if message["content"] else "tool_calls"}
-        usage = {"prompt_tokens": read, "completion_tokens": written, "total_tokens": read + written}
-        return web.json_response({"object": "chat.completion", "model": NAME, "choices": [choice], "usage": usage})
+        return completion(message, read, written)
 
     def _search(self) -> Json:
         query = f"Acme Ltd 2026 {_ANGLES[self.calls % len(_ANGLES)]}, page {self.calls}"
@@ -66,3 +66,20 @@ class ScriptedModel:
 
 def _says(text: str) -> Json:
     return {"role": "assistant", "content": text}
+
+
+def completion(message: Json, read: int, written: int) -> web.Response:
+    choice = {"index": 0, "message": message, "finish_reason": "stop" if message["content"] else "tool_calls"}
+    usage = {"prompt_tokens": read, "completion_tokens": written, "total_tokens": read + written}
+    return web.json_response({"object": "chat.completion", "model": NAME, "choices": [choice], "usage": usage})
+
+
+@asynccontextmanager
+async def serving(handle: Callable[[web.BaseRequest], Awaitable[web.Response]]) -> AsyncIterator[str]:
+    runner = web.ServerRunner(web.Server(handle, access_log=None))
+    await runner.setup()
+    try:
+        await web.TCPSite(runner, "127.0.0.1", 0).start()
+        yield f"http://127.0.0.1:{runner.addresses[0][1]}"
+    finally:
+        await runner.cleanup()

@@ -2,12 +2,9 @@
 
 import secrets
 import textwrap
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
 
 import aiohttp
 import yaml
-from aiohttp import web
 
 from runbrake.config.schema import Config
 from runbrake.demo import agent, model
@@ -34,19 +31,8 @@ def _spent(scripted: ScriptedModel, run: agent.Run) -> None:
     _say("spent", f"{scripted.calls} model calls, {searches}, {scripted.tokens:,} tokens, ${scripted.bill:.2f}")
 
 
-@asynccontextmanager
-async def _serving(scripted: ScriptedModel) -> AsyncIterator[str]:
-    runner = web.ServerRunner(web.Server(scripted.handle, access_log=None))
-    await runner.setup()
-    try:
-        await web.TCPSite(runner, "127.0.0.1", 0).start()
-        yield f"http://127.0.0.1:{runner.addresses[0][1]}"
-    finally:
-        await runner.cleanup()
-
-
 async def _alone(scripted: ScriptedModel) -> None:
-    async with _serving(scripted) as url:
+    async with model.serving(scripted.handle) as url:
         run = await agent.run(f"{url}/v1", model.NAME, TURNS)
     _say(
         "the agent got", run.answer or f"no answer. It was still searching when the demo ended it after {TURNS} steps."
@@ -56,7 +42,10 @@ async def _alone(scripted: ScriptedModel) -> None:
 
 async def _behind_runbrake(scripted: ScriptedModel, policy: str) -> None:
     token = secrets.token_hex()
-    async with _serving(scripted) as url, aiohttp.ClientSession(headers={"Authorization": f"Bearer {token}"}) as admin:
+    async with (
+        model.serving(scripted.handle) as url,
+        aiohttp.ClientSession(headers={"Authorization": f"Bearer {token}"}) as admin,
+    ):
         config = {
             "upstreams": {"openai": {"kind": "openai", "url": url}},
             "prices": {model.NAME: model.PRICE},

@@ -1,0 +1,71 @@
+"""`runbrake demo --serve`: a sidecar for each team on one store, kept busy by scripted agents."""
+
+import asyncio
+import secrets
+from collections.abc import AsyncIterator, Coroutine, Iterable
+from contextlib import AsyncExitStack, asynccontextmanager
+from itertools import count, islice
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import aiohttp
+import yaml
+
+from runbrake.config.load import load
+from runbrake.config.schema import Config
+from runbrake.demo import jobs, model, traffic
+from runbrake.demo.jobs import Job
+from runbrake.demo.traffic import Pace
+from runbrake.sidecar import Address, Settings, running
+
+HISTORY = 92
+"""The jobs that have run before the link is printed."""
+AGENTS = 4
+TENANT = "scripted-demo"
+_RUNAWAY = Pace(2, after=45)
+
+
+def _config(folder: Path, url: str) -> Config:
+    own = {"upstreams": {"openai": {"kind": "openai", "url": url}}, "prices": {model.NAME: model.PRICE}}
+    path = folder / "fleet.yaml"
+    path.write_text(Path(__file__).with_name("fleet.yaml").read_text("utf-8") + yaml.safe_dump(own), "utf-8")
+    return load(path).config
+
+
+@asynccontextmanager
+async def _in_the_background(work: Coroutine[None, None, None]) -> AsyncIterator[None]:
+    task = asyncio.create_task(work)
+    try:
+        yield
+    finally:
+        task.cancel()
+        await asyncio.wait([task])
+
+
+@asynccontextmanager
+async def busy_fleet(admin: Address) -> AsyncIterator[str]:
+    """Gives the dashboard's link, once there is a history to look at."""
+    token = secrets.token_urlsafe(24)
+    async with AsyncExitStack() as stack:
+        folder = Path(stack.enter_context(TemporaryDirectory(prefix="runbrake-demo-")))
+        config = _config(folder, await stack.enter_async_context(model.serving(traffic.answer)))
+        store = f"sqlite://{folder.as_posix()}/store.db"
+        settings = Settings(store, admin=admin, tenant=TENANT, admin_token=token, admin_only=True)
+        console = await stack.enter_async_context(running(config, settings))
+        proxies = {}
+        for team in jobs.TOOLS:
+            settings = Settings(store, tenant=TENANT, labels={"team": team, "env": "scripted"}, drain=1)
+            proxies[team] = (await stack.enter_async_context(running(config, settings))).url
+        http = await stack.enter_async_context(aiohttp.ClientSession())
+
+        async def agent(queue: Iterable[Job], pace: Pace) -> None:
+            for job in queue:
+                await traffic.work(http, proxies[job.team], job, pace)
+                await asyncio.sleep(pace.seconds)
+
+        queue = jobs.ordinary()
+        await stack.enter_async_context(_in_the_background(agent(map(jobs.runaway, count(1)), _RUNAWAY)))
+        await asyncio.gather(*(agent(islice(queue, HISTORY // AGENTS), Pace()) for _ in range(AGENTS)))
+        for number in range(AGENTS):
+            await stack.enter_async_context(_in_the_background(agent(queue, Pace(3 + number, after=number))))
+        yield f"{console.admin_url}/#token={token}"

@@ -1,0 +1,53 @@
+"""Both ends of a job's traffic: the agent that works on it, and the scripted model that answers."""
+
+import asyncio
+import json
+from typing import NamedTuple
+
+import aiohttp
+from aiohttp import web
+
+from runbrake.demo import model
+from runbrake.demo.jobs import COMMON_TOOLS, TOOLS, Job
+from runbrake.wire.documents import Json
+
+RETRY_SECONDS = 1
+_SENTENCE = "A scripted sentence that stands in for real content. "
+
+
+async def answer(request: web.BaseRequest) -> web.Response:
+    body = await request.content.read()  # a runaway's requests outgrow the limit of `request.read`
+    messages = json.loads(body)["messages"]
+    job = Job(*json.loads(messages[0]["content"]))
+    number = sum(message["role"] == "assistant" for message in messages)
+    message = job.turn(number, refused=messages[-1]["content"].startswith("[runbrake]"))
+    return model.completion(message, len(body) // 4, len(json.dumps(message)) // 4)
+
+
+class Pace(NamedTuple):
+    seconds: float = 0
+    """Between steps."""
+    after: int = 0
+    """The steps that it takes at once, before it slows down."""
+
+
+async def work(http: aiohttp.ClientSession, proxy: str, job: Job, pace: Pace) -> None:
+    """An agent that an operator has stopped keeps asking, so it goes on when it is resumed."""
+    tools = [{"type": "function", "function": {"name": name}} for name in (*TOOLS[job.team], *COMMON_TOOLS)]
+    messages: list[Json] = [{"role": "user", "content": job.task}]
+    while True:
+        request = {"model": model.NAME, "messages": messages, "tools": tools}
+        async with http.post(f"{proxy}/t/{job.id}/openai/v1/chat/completions", json=request) as response:
+            reply = await response.json()
+        if response.status == 503 or response.headers.get("X-Runbrake-Outcome") == "killed":
+            await asyncio.sleep(RETRY_SECONDS)
+            continue
+        if not response.ok or not (message := reply["choices"][0]["message"]).get("tool_calls"):
+            return
+        [call] = message["tool_calls"]
+        steps = len(messages) // 2 + 1
+        if call["function"]["name"] in COMMON_TOOLS or (job.habit == "leaves" and steps >= job.length):
+            return
+        result = f"{call['function']['arguments']}: {_SENTENCE * job.page}"
+        messages += [message, {"role": "tool", "tool_call_id": call["id"], "content": result}]
+        await asyncio.sleep(pace.seconds if steps >= pace.after else 0)

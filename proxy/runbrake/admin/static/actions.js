@@ -41,7 +41,11 @@ function confirmation(row, problem) {
     h("h2", { id: "confirm-title" }, "Stop this trajectory?"),
     h("div.subject", h("span.id", row.id), h("div.sub", `${money(row.cost)} in ${plural(row.steps, "step")}`)),
     h("p.muted", "A call in flight is cut, and the agent gets an error on every request until you resume it."),
-    h("div.field", h("label", { for: "note" }, "Note (optional)"), h("input", { id: "note", name: "note", autocomplete: "off" })),
+    h(
+      "div.field",
+      h("label", { for: "note" }, "Note (optional)"),
+      h("input", { id: "note", name: "note", autocomplete: "off" }),
+    ),
     problem && h("p.problem", { role: "alert" }, `The stop was not confirmed. ${sentence(problem)}`),
     h(
       "div.buttons",

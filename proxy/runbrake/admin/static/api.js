@@ -30,7 +30,8 @@ export class ApiError extends Error {
 function kindOf(status, message) {
   if (status === 401) return message.includes("API is off") ? "off" : "token";
   if (message.includes("store_failed")) return "store";
-  return status === 404 ? "missing" : status < 500 ? "refused" : "unreachable";
+  if (message.includes("not_found")) return "missing";
+  return status < 500 ? "refused" : "unreachable";
 }
 
 async function send(path, options) {

@@ -31,11 +31,21 @@ export function columns({ summary, headings, bars, shown, ticks, marks = [], lea
     h(
       "div.chart",
       { role: "img", "aria-label": summary, "--marks": marks.length },
-      h("div.scale", [top, top / 2, 0].map((value) => h("span", shown(value)))),
+      h(
+        "div.scale",
+        [top, top / 2, 0].map((value) => h("span", shown(value))),
+      ),
       h("div.plot", bars.map(bar), marks.map(mark)),
-      h("div.ticks", ticks.map(({ at, text }) => h("span", { "--at": at }, text))),
+      h(
+        "div.ticks",
+        ticks.map(({ at, text }) => h("span", { "--at": at }, text)),
+      ),
     ),
-    h("details", h("summary", "Show as a table"), table(figures, bars, (row) => row.name)),
+    h(
+      "details",
+      h("summary", "Show as a table"),
+      table(figures, bars, (row) => row.name),
+    ),
   );
 }
 

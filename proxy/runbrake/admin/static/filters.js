@@ -3,7 +3,12 @@
 import { h } from "./dom.js";
 import { link } from "./routes.js";
 
-const PERIODS = [["", "All stored"], ["1h", "Last hour"], ["24h", "Last 24 hours"], ["7d", "Last 7 days"]];
+const PERIODS = [
+  ["", "All stored"],
+  ["1h", "Last hour"],
+  ["24h", "Last 24 hours"],
+  ["7d", "Last 7 days"],
+];
 
 export function filters(route, ...fields) {
   function apply(event) {

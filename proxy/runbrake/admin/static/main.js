@@ -97,7 +97,8 @@ function navigate() {
   view = route.name === "trajectories" && route.id ? trajectory : VIEWS.get(route.name);
   Object.assign(state, { route, loading: true }, moved && { data: null, memory: {} }, !lockedOut() && { error: null });
   if (hasToken()) draw();
-  if (before && (moved || before.query.after !== route.query.after)) {
+  const paged = before?.query.after !== route.query.after && !document.activeElement.closest(".filters, .chips");
+  if (before && (moved || paged)) {
     scrollTo(0, 0);
     page.querySelector("h1")?.focus({ preventScroll: true });
   }

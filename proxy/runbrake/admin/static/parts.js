@@ -45,11 +45,21 @@ export const table = (columns, rows, keyOf) =>
     "div.scroller",
     h(
       "table",
-      h("thead", h("tr", columns.map((column) => h("th", { scope: "col", class: column.class }, column.name)))),
+      h(
+        "thead",
+        h(
+          "tr",
+          columns.map((column) => h("th", { scope: "col", class: column.class }, column.name)),
+        ),
+      ),
       h(
         "tbody",
         rows.map((row) =>
-          h("tr", { key: keyOf(row) }, columns.map((column) => h("td", { class: column.class }, column.cell(row)))),
+          h(
+            "tr",
+            { key: keyOf(row) },
+            columns.map((column) => h("td", { class: column.class }, column.cell(row))),
+          ),
         ),
       ),
     ),

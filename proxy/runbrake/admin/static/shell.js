@@ -52,7 +52,14 @@ const failedReload = ({ revision, problems }) =>
   );
 
 export const notFound = (what) =>
-  h("div.card", empty(what, "It may have expired, or be another tenant's. ", h("a", { href: link("trajectories") }, "See all trajectories")));
+  h(
+    "div.card",
+    empty(
+      what,
+      "It may have expired, or be another tenant's. ",
+      h("a", { href: link("trajectories") }, "See all trajectories"),
+    ),
+  );
 
 export function frame(state, content, { togglePause, signOut }) {
   const { route, status, paused, error } = state;
@@ -66,7 +73,11 @@ export function frame(state, content, { togglePause, signOut }) {
       h("nav", { "aria-label": "Views" }, Object.entries(SECTIONS).map(tab)),
       h(
         "div.session",
-        h("span.pulse", { class: stale ? "bad" : paused ? "quiet" : "good" }, stale ? "Stale" : paused ? "Paused" : "Updating"),
+        h(
+          "span.pulse",
+          { class: stale ? "bad" : paused ? "quiet" : "good" },
+          stale ? "Stale" : paused ? "Paused" : "Updating",
+        ),
         h("button.plain", { onclick: togglePause }, paused ? "Unpause" : "Pause"),
         h("button.plain", { onclick: signOut }, "Sign out"),
       ),
@@ -80,7 +91,11 @@ export function frame(state, content, { togglePause, signOut }) {
     status &&
       h(
         "footer",
-        [`runbrake ${status.version}`, `tenant ${status.tenant}`, status.config.revision && `config ${status.config.revision}`]
+        [
+          `runbrake ${status.version}`,
+          `tenant ${status.tenant}`,
+          status.config.revision && `config ${status.config.revision}`,
+        ]
           .filter(Boolean)
           .join(" · "),
       ),

@@ -12,8 +12,18 @@ export const REFRESH_MS = 10_000;
 const PAGE = 50;
 const FLAGS = { live: "Live", refused: "With a refusal", shadowed: "Shadow mode would stop" };
 const FILTERS = ["id", "state", "outcome", "policy", "since", "label", ...Object.keys(FLAGS)];
-const STATES = [["", "Any state"], ["active", "Active"], ["answered", "Answered"], ["stopped", "Stopped"]];
-const SORTS = [["", "Last active"], ["started", "Last started"], ["cost", "Highest cost"], ["steps", "Most steps"]];
+const STATES = [
+  ["", "Any state"],
+  ["active", "Active"],
+  ["answered", "Answered"],
+  ["stopped", "Stopped"],
+];
+const SORTS = [
+  ["", "Last active"],
+  ["started", "Last started"],
+  ["cost", "Highest cost"],
+  ["steps", "Most steps"],
+];
 const TOKENS = { name: "Tokens", class: "number wide", cell: ({ tokens }) => compact(tokens.input + tokens.output) };
 
 const isFiltered = (route) => Object.keys(pick(route.query, FILTERS)).length > 0;

@@ -51,7 +51,8 @@ const runningColumns = (status) => [
   {
     name: "Per minute",
     class: "number wide",
-    cell: (row) => (row.rate == null ? h("span.muted", { title: "Known after the next update" }, "–") : money(row.rate)),
+    cell: (row) =>
+      row.rate == null ? h("span.muted", { title: "Known after the next update" }, "–") : money(row.rate),
   },
   { name: "Steps", class: "gauge wide", cell: (row) => against(row.steps, limitsOf(status, row).steps, count) },
   COLUMNS.calls,
@@ -79,7 +80,12 @@ export function body({ data, status }) {
       "div.tiles",
       tile("Running", count(ofRunning.count), `${money(ofRunning.cost)} spent so far`, all),
       tile("Spend per minute", rate, more ? `by the ${ROWS} dearest` : "by those running"),
-      tile("Stopped, last hour", count(ofStopped.count), `${money(ofStopped.cost)} spent`, link("trajectories", STOPPED)),
+      tile(
+        "Stopped, last hour",
+        count(ofStopped.count),
+        `${money(ofStopped.cost)} spent`,
+        link("trajectories", STOPPED),
+      ),
       tile("Budgets near a limit", count(near), `of ${plural(budgets.length, "budget")} in use`, link("spend")),
     ),
     card(
@@ -92,7 +98,12 @@ export function body({ data, status }) {
     h(
       "div.pair",
       few("Recently stopped", data.stopped, STOPPED, empty("No stops", "Nothing was stopped in the last hour.")),
-      few("Answered, not yet idle", data.answered, ANSWERED, empty("No recent answers", "A chat between turns shows here.")),
+      few(
+        "Answered, not yet idle",
+        data.answered,
+        ANSWERED,
+        empty("No recent answers", "A chat between turns shows here."),
+      ),
     ),
   ];
 }

@@ -15,19 +15,33 @@ const FILTERS = ["policy", "since", "label"];
 export const title = () => "Outcomes";
 export const load = ({ query }) => get("overview", pick(query, FILTERS));
 export const head = ({ route, status }) =>
-  heading("Outcomes", "How trajectories end, and how near they come to their limits.", filters(route, scope(route, status)));
+  heading(
+    "Outcomes",
+    "How trajectories end, and how near they come to their limits.",
+    filters(route, scope(route, status)),
+  );
 
 function tiles({ outcomes, count: all, cost }) {
   const sum = (rows, key) => rows.reduce((total, row) => total + Number(row[key]), 0);
-  const ended = sum(outcomes.filter((row) => row.outcome), "count");
-  const completed = sum(outcomes.filter((row) => row.outcome === "completed"), "count");
+  const ended = sum(
+    outcomes.filter((row) => row.outcome),
+    "count",
+  );
+  const completed = sum(
+    outcomes.filter((row) => row.outcome === "completed"),
+    "count",
+  );
   const stopped = outcomes.filter((row) => ["warn", "bad"].includes(describe(row.outcome).tone));
   return h(
     "div.tiles",
     tile("Trajectories", count(all), `${money(cost)} in all`),
     tile("Completed", percent(completed, ended), `${count(completed)} of ${count(ended)} that ended`),
     tile("Stopped", percent(sum(stopped, "count"), ended), `${money(sum(stopped, "cost"))} spent on them`),
-    tile("Cost per completion", completed ? money(cost / completed) : "–", `all spend over ${plural(completed, "completion")}`),
+    tile(
+      "Cost per completion",
+      completed ? money(cost / completed) : "–",
+      `all spend over ${plural(completed, "completion")}`,
+    ),
   );
 }
 
@@ -37,18 +51,29 @@ export function body({ data, route }) {
   }
   const most = Math.max(...data.outcomes.map((row) => row.count));
   const list = (outcome) =>
-    link("trajectories", { ...pick(route.query, FILTERS), ...(outcome ? { outcome } : { state: "active", live: "true" }) });
+    link("trajectories", {
+      ...pick(route.query, FILTERS),
+      ...(outcome ? { outcome } : { state: "active", live: "true" }),
+    });
   const columns = [
     { name: "Outcome", cell: ({ outcome }) => h("a.bare", { href: list(outcome) }, outcomeBadge(outcome)) },
     { name: "Meaning", class: "muted wide", cell: (row) => describe(row.outcome).meaning },
-    { name: "Distribution", class: "grow", cell: (row) => meter(row.count, most, `tall ${describe(row.outcome).tone}`) },
+    {
+      name: "Distribution",
+      class: "grow",
+      cell: (row) => meter(row.count, most, `tall ${describe(row.outcome).tone}`),
+    },
     { name: "Count", class: "number", cell: (row) => count(row.count) },
     { name: "Share", class: "number wide", cell: (row) => percent(row.count, data.count) },
     { name: "Cost", class: "number", cell: (row) => money(row.cost) },
   ];
   return [
     tiles(data),
-    card("By outcome", "Choose one to list its trajectories", table(columns, data.outcomes, (row) => row.outcome)),
+    card(
+      "By outcome",
+      "Choose one to list its trajectories",
+      table(columns, data.outcomes, (row) => row.outcome),
+    ),
     h(
       "div.pair",
       card("Steps per trajectory", null, histogram("Steps", data.histograms.steps, count)),

@@ -12,7 +12,13 @@ import { link } from "../routes.js";
 export const REFRESH_MS = 15_000;
 const DAY_MS = 86_400_000;
 const MOST_ROWS = 100;
-const PERIODS = [["", "This month"], ["today", "Today"], ["7d", "Last 7 days"], ["30d", "Last 30 days"], ["previous", "Last month"]];
+const PERIODS = [
+  ["", "This month"],
+  ["today", "Today"],
+  ["7d", "Last 7 days"],
+  ["30d", "Last 30 days"],
+  ["previous", "Last month"],
+];
 const GROUPS = ["team", "policy", "model", "tool"];
 
 const day = (at) => new Date(at).toISOString().slice(0, 10);
@@ -20,7 +26,11 @@ const day = (at) => new Date(at).toISOString().slice(0, 10);
 /** The ledger's days are in UTC. */
 function days(period) {
   const now = Date.now();
-  const back = new Map([["today", 0], ["7d", 6], ["30d", 29]]).get(period);
+  const back = new Map([
+    ["today", 0],
+    ["7d", 6],
+    ["30d", 29],
+  ]).get(period);
   if (back != null) return { from: day(now - back * DAY_MS), to: day(now) };
   return { to: day(period === "previous" ? new Date(now).setUTCDate(0) : now) };
 }
@@ -56,7 +66,11 @@ function budget(each) {
   return h(
     "li.budget",
     { key: JSON.stringify([each.name, each.by]) },
-    h("div.line", h("div", h("strong", each.name), h("div.sub", whose.join(", ") || "shared by all")), badge(tone, word)),
+    h(
+      "div.line",
+      h("div", h("strong", each.name), h("div.sub", whose.join(", ") || "shared by all")),
+      badge(tone, word),
+    ),
     h("div.amount", h("span.value", money(each.used)), h("span.muted", ` of ${money(each.limit)} per ${each.per}`)),
     meter(each.used, each.limit, `tall ${tone}`),
     h("div.sub", { title: moment(each.ends) }, facts.filter(Boolean).join(" · ")),
@@ -70,7 +84,12 @@ function budgets(all) {
     all.length > MOST_ROWS && `The ${MOST_ROWS} fullest of ${count(all.length)}`,
     all.length > 0
       ? h("ul.budgets", fullest.map(budget))
-      : empty("No budget is in use", "One under ", h("code", "budgets:"), " in the config appears here once it is spent from."),
+      : empty(
+          "No budget is in use",
+          "One under ",
+          h("code", "budgets:"),
+          " in the config appears here once it is spent from.",
+        ),
   );
 }
 
@@ -84,7 +103,10 @@ function groups({ by, rows, total }, route) {
     const filter = by[0] === "policy" ? { policy: value } : { label: `${name}=${value}` };
     return h("a", { href: link("trajectories", { ...filter, sort: "cost" }) }, value);
   }
-  const cost = (row) => [money(row.cost), Number(row.estimated) > 0 && h("div.sub", `${money(row.estimated)} estimated`)];
+  const cost = (row) => [
+    money(row.cost),
+    Number(row.estimated) > 0 && h("div.sub", `${money(row.estimated)} estimated`),
+  ];
   const shown = [
     { name, class: "label", cell: group },
     { name: "Distribution", class: "grow wide", cell: (row) => meter(row.cost, rows[0].cost, "tall running") },
@@ -97,7 +119,9 @@ function groups({ by, rows, total }, route) {
   return card(
     "Where it went",
     choices("Group by", GROUPS.map(choice)),
-    rows.length > 0 ? table(shown, rows.slice(0, MOST_ROWS), valueOf) : empty("Nothing was spent", "Try a longer period."),
+    rows.length > 0
+      ? table(shown, rows.slice(0, MOST_ROWS), valueOf)
+      : empty("Nothing was spent", "Try a longer period."),
     rows.length > MOST_ROWS && h("p.footnote", `The ${MOST_ROWS} dearest of ${count(rows.length)}.`),
   );
 }

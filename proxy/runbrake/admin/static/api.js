@@ -22,7 +22,7 @@ export function setToken(given) {
 /** `kind` is one of: off, token, store, unreachable, missing, refused. */
 export class ApiError extends Error {
   constructor(kind, message = "") {
-    super(message.replace(/^\[runbrake\] \w+: /, ""));
+    super(message.replace(/^\[runbrake\] \w+: (runbrake's store failed: )?/, ""));
     this.kind = kind;
   }
 }

@@ -15,6 +15,7 @@ import * as spend from "./views/spend.js";
 import * as trajectory from "./views/trajectory.js";
 
 const VIEWS = new Map(Object.entries({ live, trajectories: list, outcomes: overview, spend }));
+const SLOW_START = "Loading… A large store takes some seconds the first time after runbrake starts.";
 const RETRY_MS = 2000;
 const REST_PER_LOAD = 4; // the page waits this many times as long as a load took, so a slow store is asked less
 
@@ -41,7 +42,7 @@ function content() {
   if (!state.status) return !state.error && h("p.loading", "Loading…");
   if (state.data) return [view.head(state), h("div.body", view.body(state))];
   if (state.error?.kind === "missing") return [view.head(state), notFound("No trajectory has this id")];
-  return [view.head(state), !state.error && h("p.loading", "Loading…")];
+  return [view.head(state), !state.error && h("p.loading", SLOW_START)];
 }
 
 function draw() {

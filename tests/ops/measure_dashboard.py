@@ -1,0 +1,107 @@
+"""Times the dashboard and its API over many stored trajectories: `python -m tests.ops.measure_dashboard [COUNT]`."""
+
+import asyncio
+import os
+import random
+import statistics
+import sys
+import tempfile
+import time
+from contextlib import AsyncExitStack
+from pathlib import Path
+
+import aiohttp
+import msgspec
+
+from runbrake.core.summary import Summary
+from runbrake.core.terms import Outcome
+from runbrake.store.base import Row
+from runbrake.store.urls import open_store
+from tests.ops.browser import chromium
+from tests.support.proxy import TOKEN, ProxyProcess, free_port
+from tests.support.redis_servers import Servers
+
+WEEK = 7 * 86400
+QUERIES = (
+    "trajectories?live=true&state=active&sort=cost&limit=25",
+    "trajectories?limit=50",
+    "trajectories?sort=cost&limit=50",
+    "trajectories?id=no-such-id&limit=50",
+    "overview",
+    "overview?policy=policy-1&since=24h",
+)
+VIEWS = ("live", "trajectories", "outcomes")
+PAINTED = """() => new Promise((done) => {
+    const look = () => document.querySelector("tbody tr")
+        ? requestAnimationFrame(() => done(performance.now()))
+        : requestAnimationFrame(look);
+    look();
+})"""
+
+
+def row(number, count, now, chance):
+    """Spread evenly over six days. The newest one in a hundred are running."""
+    name, last = f"{chance.getrandbits(128):032x}", now - (1 - number / count) * 6 * 86400
+    live = number >= 0.99 * count
+    outcome = None if live else "completed" if chance.random() < 0.7 else chance.choice(list(Outcome)[4:]).value
+    state = "active" if live else "answered" if outcome == "completed" else "stopped"
+    steps = 1 + int(chance.expovariate(1 / 8))
+    used = steps, steps * 4000, steps * 200, steps * chance.randint(10**6, 3 * 10**7), steps, 0
+    whose = f"policy-{number % 4}", {"team": f"team-{number % 20}"}
+    summary = Summary(name, *whose, state, outcome, last - 60, last, *used, closed=not live)
+    return Row(name, last, last + WEEK, msgspec.json.encode(summary))
+
+
+async def seed(url, count):
+    store, now, chance = await open_store(url, "default"), time.time(), random.Random(0)
+    for first in range(0, count, 1000):
+        await store.summarise([row(number, count, now, chance) for number in range(first, min(count, first + 1000))])
+    await store.close()
+
+
+async def milliseconds(work):
+    began = time.perf_counter()
+    await work
+    return 1000 * (time.perf_counter() - began)
+
+
+async def first_paint(browser, url):
+    async with await browser.new_context() as context:
+        await context.add_init_script(f"sessionStorage.setItem('runbrake-token', '{TOKEN}')")
+        page = await context.new_page()
+        await page.goto(url, wait_until="commit")
+        return await page.evaluate(PAINTED)
+
+
+def report(name, times):
+    print(f"  {name:<58} median {statistics.median(times):6.0f} ms, worst {max(times):6.0f} ms", flush=True)
+
+
+async def measure(folder, store, count):
+    await seed(store, count)
+    config = folder / "config.yaml"
+    upstreams = f"upstreams: {{unused: {{kind: openai, url: 'http://127.0.0.1:{free_port()}'}}}}"
+    config.write_text(f"{upstreams}\npolicies: [{{name: policy-1, limits: {{steps: 40}}}}]\n")
+    async with AsyncExitStack() as stack, aiohttp.ClientSession() as http, chromium() as browser:
+        proxy = ProxyProcess(["--admin-only", "--config", str(config), "--store", store], {}, http, stack)
+        stack.push_async_callback(proxy.kill)
+        await proxy.start()
+        report("the first query after a start", [await milliseconds(proxy.api(QUERIES[0]))])
+        assert (await proxy.api("overview"))["count"] == count
+        for query in QUERIES:
+            report(query, [await milliseconds(proxy.api(query)) for _ in range(11)])
+        for view in VIEWS:
+            report(
+                f"first paint of {view}", [await first_paint(browser, f"{proxy.admin_url}/#/{view}") for _ in range(3)]
+            )
+
+
+def main(count):
+    with tempfile.TemporaryDirectory() as folder, Servers(Path(folder)) as servers:
+        for name, store in (("SQLite", f"sqlite://{folder}/store.db"), ("Redis", servers.standalone()[0])):
+            print(f"{name}, {count:,} trajectories, load average {os.getloadavg()[0]:.1f}")
+            asyncio.run(measure(Path(folder), store, count))
+
+
+if __name__ == "__main__":
+    main(int(sys.argv[1]) if sys.argv[1:] else 100_000)

@@ -1,0 +1,377 @@
+"""The dashboard, in a real browser, in front of a real proxy."""
+
+import asyncio
+import os
+import re
+import signal
+import sys
+
+import pytest
+from aiohttp import web
+from playwright.async_api import expect
+
+from tests.ops.browser import chromium
+from tests.support.provider import Turn, asks, call
+from tests.support.proxy import TOKEN
+
+pytestmark = pytest.mark.ops
+
+PATIENCE_MS = 60_000
+HOSTILE = '"><img src=x onerror=alert(1)><script>alert(2)</script>'
+VIEWS = ("live", "trajectories", "outcomes", "spend", "trajectories/run-1")
+expect.set_options(timeout=PATIENCE_MS)
+
+
+@pytest.fixture
+async def page(start):
+    """Any error in the page fails the test, but for the API's own refusals, which Chromium logs by itself."""
+    async with chromium() as browser:
+        page, problems = await browser.new_page(), []
+        page.set_default_timeout(PATIENCE_MS)
+        page.expected = {503}  # a busy machine can cause it
+
+        def on_console(message):
+            status = re.match(r"Failed to load resource: .*?(?:status of (\d+)|net::ERR_\w+)", message.text)
+            if message.type == "error" and not (status and int(status[1] or 0) in page.expected):
+                problems.append(message.text)
+
+        def on_request(request):
+            if request.url.split("/")[2] != page.origin.split("/")[2] or TOKEN in request.url.partition("#")[0]:
+                problems.append(request.url)
+
+        page.on("console", on_console)
+        page.on("request", on_request)
+        page.on("pageerror", problems.append)
+        page.on("dialog", problems.append)
+        yield page
+        assert problems == []
+
+
+async def visit(page, admin_url, view=None, token=TOKEN):
+    page.origin = admin_url
+    await page.goto(f"{admin_url}/#token={token}" if token else admin_url)
+    if view:
+        await go(page, view)
+
+
+async def go(page, view):
+    await page.goto(f"{page.origin}/#/{view}")
+    await expect(page.locator(f"nav [aria-current][href='#/{re.split('[/?]', view)[0]}']")).to_be_visible()
+    await expect(page.locator("main[aria-busy=false]")).to_be_visible()
+
+
+def named(page, role, name):
+    return page.get_by_role(role, name=name, exact=True)
+
+
+def ids(page, card):
+    return named(page, "region", card).locator("a.id")
+
+
+async def tab_to(page, target):
+    await expect(target).to_be_visible()
+    for _ in range(60):
+        if await target.evaluate("element => element === document.activeElement"):
+            return
+        await page.keyboard.press("Tab")
+    pytest.fail("the Tab key never reached it")
+
+
+async def running(proxy, provider, **steps):
+    provider.script = lambda asked: asks(call("read"))
+    for name, count in steps.items():
+        for number in range(count):
+            await proxy.ask_like_an_sdk(trajectory=name, prompt=f"Step {number}")
+
+
+async def test_the_token_leaves_the_url_and_lasts_until_sign_out(page, start):
+    page.expected.add(401)
+    await visit(page, (await start()).admin_url)
+    await expect(page.get_by_text("Nothing is running")).to_be_visible()
+    assert TOKEN not in page.url
+
+    await page.reload()
+    await named(page, "button", "Sign out").click()
+    await expect(page.get_by_label("Admin token")).to_be_focused()
+    assert await page.evaluate("sessionStorage.length + localStorage.length") == 0
+
+
+async def test_a_wrong_token_is_said_and_signing_in_leads_to_the_linked_view(page, start):
+    page.expected.add(401)
+    page.origin = (await start()).admin_url
+    await page.goto(f"{page.origin}/#/spend")
+    field = page.get_by_label("Admin token")
+    await field.fill("wrong ✓")
+    await field.press("Enter")
+    await expect(page.get_by_role("alert")).to_contain_text("That token is wrong")
+
+    await field.fill(f" {TOKEN} ")
+    await field.press("Enter")
+    await expect(page.get_by_text("No budget is in use")).to_be_visible()
+    for view, words in (("trajectories", "No trajectories yet"), ("outcomes", "No trajectories here")):
+        await go(page, view)
+        await expect(page.get_by_text(words)).to_be_visible()
+
+
+async def test_an_api_that_is_off_is_said(page, start):
+    page.expected.add(401)
+    await visit(page, (await start("", {"admin_token": None})).admin_url, token=None)
+
+    await expect(named(page, "heading", "The admin API is off")).to_be_visible()
+
+
+async def test_a_failed_reload_a_store_that_is_down_and_a_lost_proxy_are_said(page, start, provider, servers):
+    page.expected.add(0)
+    url, [redis] = servers.standalone()
+    proxy = await start.process(arguments=["--store", url])
+    await running(proxy, provider, busy=1)
+    await visit(page, proxy.admin_url)
+    alert = page.get_by_role("alert")
+    await expect(ids(page, "Running")).to_have_text(["busy"])
+
+    with open(proxy.arguments[1], "a") as config:
+        config.write("polices: []\n")
+    await expect(alert).to_contain_text(re.compile("The config failed to reload.*polices"))
+
+    redis.freeze()
+    await expect(alert).to_contain_text("The store is down")
+    await expect(ids(page, "Running")).to_have_text(["busy"])
+    redis.thaw()
+    await expect(alert).not_to_contain_text("The store is down")
+
+    await proxy.kill()
+    await expect(alert).to_contain_text("runbrake cannot be reached")
+
+
+async def test_the_live_view_reorders_by_itself_and_keeps_focus_and_scroll(page, start, provider):
+    proxy = await start()
+    await running(proxy, provider, first=2, second=1)
+    await page.set_viewport_size({"width": 1100, "height": 400})
+    await visit(page, proxy.admin_url)
+    await expect(ids(page, "Running")).to_have_text(["first", "second"])
+    await named(page, "button", "Stop second").focus()
+    scrolled = await page.evaluate("scrollTo(0, 200), scrollY")
+
+    await running(proxy, provider, second=3)
+
+    await expect(ids(page, "Running")).to_have_text(["second", "first"])
+    await expect(named(page, "button", "Stop second")).to_be_focused()
+    assert await page.evaluate("scrollY") == scrolled == 200
+
+
+async def test_a_hidden_page_asks_nothing_until_it_is_seen(page, start, provider):
+    proxy = await start()
+    await page.clock.install()
+    await page.add_init_script("""
+        Object.defineProperty(document, "hidden", {value: true, writable: true});
+        const send = fetch;
+        window.asked = 0;
+        window.fetch = (...given) => (window.asked++, send(...given));
+    """)
+    await visit(page, proxy.admin_url, "live")
+    asked = await page.evaluate("asked")
+    await running(proxy, provider, late=1)
+
+    await page.clock.run_for(120_000)
+    assert await page.evaluate("asked") == asked
+    await page.evaluate("document.hidden = false, document.dispatchEvent(new Event('visibilitychange'))")
+    await expect(ids(page, "Running")).to_have_text(["late"])
+
+
+async def test_the_keyboard_alone_finds_reads_stops_and_resumes_the_dearest(page, start, provider):
+    proxy = await start()
+    await running(proxy, provider, cheap=1, dear=3)
+    await visit(page, proxy.admin_url)
+    press = page.keyboard.press
+
+    await tab_to(page, ids(page, "Running").first)
+    await press("Enter")
+    await expect(named(page, "heading", "dear")).to_be_focused()
+    await expect(named(page, "region", "Timeline")).to_contain_text("step 3: test-model")
+
+    await tab_to(page, named(page, "button", "Stop dear"))
+    await press("Enter")
+    await expect(named(page, "button", "Cancel")).to_be_focused()
+    await press("Escape")
+    await expect(named(page, "button", "Stop dear")).to_be_focused()
+    assert (await proxy.trajectory("dear"))["state"] == "active"
+
+    await press("Enter")
+    await press("Shift+Tab")
+    await page.keyboard.type("too dear")
+    await press("Enter")
+    await expect(page.locator(".body .banner")).to_contain_text("An operator stopped it: too dear")
+    assert (await proxy.ask_like_an_sdk(trajectory="dear")).headers["X-Runbrake-Outcome"] == "killed"
+
+    await expect(named(page, "button", "Resume dear")).to_be_focused()
+    await press("Enter")
+    await expect(named(page, "button", "Stop dear")).to_be_focused()
+    assert (await proxy.ask_like_an_sdk(trajectory="dear")).status == 200
+
+
+async def test_a_stop_from_the_live_view_moves_the_row(page, start, provider):
+    proxy = await start()
+    await running(proxy, provider, cheap=1, dear=2)
+    await visit(page, proxy.admin_url)
+
+    await named(page, "button", "Stop dear").click()
+    await named(page, "button", "Stop it").click()
+
+    await expect(ids(page, "Running")).to_have_text(["cheap"])
+    await expect(ids(page, "Recently stopped")).to_have_text(["dear"])
+
+
+async def test_the_list_is_paged_and_filtered_and_a_bad_filter_is_explained(page, start):
+    page.expected |= {400, 404}
+    proxy = await start()
+    for number in range(52):
+        await proxy.ask_like_an_sdk(trajectory=f"run-{number:02}")
+    await visit(page, proxy.admin_url, "trajectories?sort=steps")
+    await expect(ids(page, "Results")).to_have_count(50)
+
+    await named(page, "link", "Next page").click()
+    await expect(ids(page, "Results")).to_have_text(["run-01", "run-00"])
+    await page.get_by_label("Id contains").fill("n-5")
+    await page.keyboard.press("Enter")
+    await expect(ids(page, "Results")).to_have_text(["run-51", "run-50"])
+    await expect(page.get_by_label("Id contains")).to_be_focused()
+    await page.reload()
+    await expect(ids(page, "Results")).to_have_text(["run-51", "run-50"])
+
+    await page.get_by_label("Outcome").select_option("killed")
+    await expect(page.get_by_text("No trajectory fits")).to_be_visible()
+    await page.get_by_label("Label").fill("research")
+    await page.keyboard.press("Enter")
+    await expect(page.get_by_role("alert")).to_contain_text("KEY=VALUE")
+    await named(page, "link", "Clear filters").click()
+    await expect(ids(page, "Results")).to_have_count(50)
+    await expect(page.get_by_label("Id contains")).to_have_value("")
+
+    await go(page, "trajectories/absent%")
+    await expect(page.get_by_text("No trajectory has this id")).to_be_visible()
+
+
+async def test_outcomes_draw_the_limits_and_lead_to_the_list_and_the_reason(page, start, provider):
+    proxy = await start("limits: {steps: 3, cost: 5}")
+    await proxy.ask_like_an_sdk(trajectory="done")
+    await running(proxy, provider, stuck=4)
+    await visit(page, proxy.admin_url, "outcomes?policy=test&since=1h")
+
+    steps = named(page, "region", "Steps per trajectory")
+    await expect(steps.locator(".mark")).to_have_text("test: limit 3")
+    await steps.get_by_text("Show as a table").click()
+    await expect(steps.locator("td")).to_have_text(["0 to 1", "1", "2", "0", "3", "1"])
+    await expect(named(page, "region", "Cost per trajectory")).to_contain_text("Not drawn: test: limit $5.00")
+
+    await named(page, "link", "Step limit").click()
+    await expect(ids(page, "Results")).to_have_text(["stuck"])
+    await expect(page.get_by_label("Period")).to_have_value("1h")
+    await named(page, "link", "stuck").click()
+    await expect(page.locator(".body .banner")).to_contain_text("It has used 3 of 3 steps")
+
+
+async def test_spend_is_shown_by_team_or_another_label_in_the_configs_currency(page, start, provider):
+    sections = {
+        "currency": "GBP",
+        "usd_rate": 0.8,
+        "budgets": {"team-month": {"cost": 50, "per": "month", "by": ["label.team"]}},
+    }
+    provider.play(Turn("Done.", usage={"prompt_tokens": 1_000_000, "completion_tokens": 0}))
+    for team, runs in (("red", 1), ("blue", 2)):
+        proxy = await start("", {"labels": {"team": team, "env": "prod"}}, **sections)
+        for number in range(runs):
+            await proxy.ask_like_an_sdk(trajectory=f"{team}-{number}")
+    await visit(page, proxy.admin_url, "spend?period=7d")
+    rows = named(page, "region", "Where it went").locator("tbody tr")
+
+    await expect(rows).to_contain_text(["blue£6.00", "red£3.00"])
+    await expect(page.locator(".budget")).to_contain_text(["£6.00 of £50.00", "£3.00 of £50.00"])
+    await page.get_by_label("Group by another label").fill("env")
+    await page.keyboard.press("Enter")
+    await expect(rows).to_contain_text(["prod£9.00"])
+    await named(page, "link", "prod").click()
+    await expect(ids(page, "Results")).to_have_count(3)
+
+
+async def test_a_long_timeline_is_folded_and_can_be_turned_round(page, start, provider):
+    proxy = await start()
+    await running(proxy, provider, long=40)
+    await visit(page, proxy.admin_url, "trajectories/long")
+
+    await page.get_by_role("link", name="entries between").click()
+    await expect(page.locator(".is-step")).to_have_count(40)
+    await named(page, "link", "Newest first").click()
+    await expect(page.locator(".is-step").first).to_contain_text("step 40:")
+
+
+async def test_hostile_names_ids_and_results_stay_text(page, start, provider, partner):
+    async def answer(_):
+        return web.Response(text=HOSTILE, content_type="text/html")
+
+    name, partner.answer = f"a/b?c#d%2F%&{HOSTILE}", answer
+    proxy = await start("tools: {'*': {calls: 1}}", {"labels": {"team": HOSTILE}})
+    provider.play(asks(call(HOSTILE, q=HOSTILE)), asks(call(HOSTILE)), Turn("Done."))
+    for number in range(2):
+        await proxy.ask_like_an_sdk(trajectory=name, prompt=f"Step {number}")
+    await proxy.post("/partner/v1/quote", name, json={"q": HOSTILE})
+    await visit(page, proxy.admin_url, "spend")
+    await named(page, "link", HOSTILE).click()
+    await named(page, "link", name).click()
+    await page.reload()
+
+    await expect(page.locator("h1")).to_have_text(name)
+    await expect(page.locator(".is-refusal")).to_contain_text([f"{HOSTILE} was refused"])
+    await expect(page.locator(".is-refusal")).to_contain_text("[runbrake] budget_exceeded")
+    await expect(page.locator(".is-hidden")).to_contain_text("hidden from the agent")
+    await expect(page.locator(".is-result")).to_contain_text("<script>alert(2)</script>")
+    await named(page, "button", f"Stop {name}").click()
+    await page.get_by_label("Note").fill(HOSTILE)
+    await named(page, "button", "Stop it").click()
+    await expect(page.locator(".body .banner")).to_contain_text(HOSTILE)
+    await expect(page.locator("body script, img[src=x]")).to_have_count(0)
+    await named(page, "button", f"Resume {name}").click()
+    await expect(page.get_by_role("status")).to_contain_text(f"Resumed {name}")
+
+
+async def test_every_view_fits_a_phone_in_the_dark(page, start, provider):
+    proxy = await start("limits: {steps: 9}", budgets={"all": {"cost": 5, "per": "day"}})
+    await running(proxy, provider, **{"run-1": 3, "x" * 200: 1})
+    await page.set_viewport_size({"width": 360, "height": 700})
+    await page.emulate_media(color_scheme="dark")
+    await visit(page, proxy.admin_url)
+
+    for view in (*VIEWS, f"trajectories/{'x' * 200}"):
+        await go(page, view)
+        await expect(page.locator(".body .card").first).to_be_visible()
+        assert await page.evaluate("document.documentElement.scrollWidth") <= 360, view
+
+
+async def test_the_demo_serves_a_runaway_that_can_be_stopped_and_ends_on_ctrl_c(page, tmp_path):
+    (folder := tmp_path / "temporary").mkdir()
+    command = [sys.executable, "-m", "runbrake", "demo", "--serve", "--admin", "127.0.0.1:0"]
+    variables = {"PATH": os.environ["PATH"], "HOME": str(tmp_path), "TMPDIR": str(folder)}
+    pipes = dict.fromkeys(("stdout", "stderr"), asyncio.subprocess.PIPE)
+    demo = await asyncio.create_subprocess_exec(*command, env=variables, **pipes)
+    try:
+        said = (await demo.stdout.readuntil(b"Ctrl-C")).decode()
+        admin_url, token = re.search(r"(http\S+)/#token=(\S+)", said).groups()
+        await visit(page, admin_url, "outcomes", token)
+        for outcome in ("Completed", "Step limit", "Cost limit", "Repeated call", "Refusal limit", "Needs input"):
+            await expect(named(page, "link", outcome)).to_be_visible()
+        await go(page, "live")
+        await expect(ids(page, "Running").first).to_have_text("nightly-backfill-1")
+        await ids(page, "Running").first.click()
+        await named(page, "button", "Stop nightly-backfill-1").click()
+        await named(page, "button", "Stop it").click()
+        await expect(page.get_by_text("Why it ended: killed")).to_be_visible()
+        await named(page, "button", "Resume nightly-backfill-1").click()
+        await expect(page.locator("li:has-text('resumed it') ~ .is-step").first).to_be_visible()
+        await page.close()
+
+        demo.send_signal(signal.SIGINT)
+        _, errors = await demo.communicate()
+        assert ("SCRIPTED" in said, demo.returncode, errors, list(folder.iterdir())) == (True, 0, b"", [])
+    finally:
+        if demo.returncode is None:
+            demo.kill()
+            await demo.wait()

@@ -28,3 +28,4 @@ def test_the_demo_runs_and_the_built_in_config_loads(tmp_path, source):
     assert "outcome completed" in run("venv/bin/runbrake", "demo", cwd=tmp_path)
     [built_in] = tmp_path.glob("venv/lib/*/site-packages/runbrake/config/default.yaml")
     assert run("venv/bin/runbrake", "check", built_in, cwd=tmp_path).startswith("ok")
+    assert (built_in.parents[1] / "admin" / "static" / "index.html").is_file()

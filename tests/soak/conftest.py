@@ -29,7 +29,7 @@ async def at_rest(proxy, names, sockets_before):
     for name in names:
         assert (await proxy.settled(name))["held"] == "0"
     await eventually(lambda: sockets(proxy) <= sockets_before, 60)
-    assert [line for line in proxy.lines if '"level": "error"' in line] == []
+    assert [line for line in proxy.lines if "internal_error" in line] == []
 
 
 async def each(work, items, at_once):

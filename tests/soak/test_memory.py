@@ -142,13 +142,13 @@ async def test_what_is_past_a_bound_is_refused_under_a_memory_cap(start, provide
 
     image = with_image(32_000_000)
     large = [asyncio.create_task(status(f"large-{n}", data=io.BytesIO(image))) for n in range(12)]
-    await eventually(lambda: sum(task.done() for task in large) >= 8, 120)
+    await eventually(lambda: sum(task.done() for task in large) >= 9, 120)
     sink.set()
     statuses = Counter(await asyncio.gather(*large))
 
     print(
         f"\n12 requests of 32 MB at once: {dict(statuses)}, {mebibytes(proxy.process.pid, 'VmHWM'):.0f} MiB at the peak"
     )
-    assert (statuses[200], statuses[503] + statuses["closed"]) == (4, 8)
+    assert (statuses[200], statuses[503] + statuses["closed"]) == (3, 9)
     assert (await proxy.ask()).ok
     await at_rest(proxy, ["run-1"], before)

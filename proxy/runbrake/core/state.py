@@ -98,6 +98,8 @@ class State:
     opened_at: float = 0
     """Of this turn."""
     last_at: float = 0
+    newest_at: float = 0
+    """Unlike `last_at`, it never goes back with a clock."""
 
     steps: int = 0
     input: int = 0
@@ -226,6 +228,7 @@ class State:
         return copy
 
     def apply(self, event: ev.Event, at: float) -> None:
+        self.newest_at = max(self.newest_at, at)
         if not isinstance(event, ev.Closed | ev.Graded | ev.Reported):
             self.last_at, self.closed = at, False
         match event:

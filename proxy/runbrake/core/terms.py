@@ -98,12 +98,13 @@ class Call(Struct, frozen=True, dict=True):
         return digest(self.tool, self.arguments)
 
 
-def digest(*parts: str | bytes) -> str:
-    pieces: list[bytes] = []
+def digest(*parts: str | bytes | memoryview) -> str:
+    hasher = hashlib.sha256()
     for part in parts:
         data = part.encode("utf-8", "surrogatepass") if isinstance(part, str) else part
-        pieces += (b"%d:" % len(data), data)
-    return hashlib.sha256(b"".join(pieces)).hexdigest()[:24]
+        hasher.update(b"%d:" % len(data))
+        hasher.update(data)
+    return hasher.hexdigest()[:24]
 
 
 def stored_key(fields: tuple[object, ...]) -> str:

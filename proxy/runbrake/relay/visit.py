@@ -1,6 +1,7 @@
 """One request from the agent, and all that its handler needs."""
 
 import asyncio
+import io
 import secrets
 import time
 from collections.abc import Awaitable, Callable, Coroutine, Mapping
@@ -36,7 +37,7 @@ from runbrake.wire.encodings import inflate
 
 T = TypeVar("T")
 MAX_BODY_BYTES = 64 * 2**20
-ALL_BODIES_BYTES = 128 * 2**20
+ALL_BODIES_BYTES = 96 * 2**20
 SMALL_BODY_BYTES = 32 * 2**10
 """These pass even then, so that a few large requests do not shut out the rest."""
 UPLOAD_SECONDS = 120
@@ -105,17 +106,17 @@ class Visit:
         self._hold(length)
         if self.request.headers.get("Expect", "").lower() == "100-continue" and self.request.transport:
             self.request.transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
-        content, parts, size = self.request.content, [], 0
+        content, body, size = self.request.content, io.BytesIO(), 0  # which grows in place, and is not copied
         try:
             async with asyncio.timeout(None if content.is_eof() else UPLOAD_SECONDS):
                 while chunk := await content.readany():
-                    parts.append(chunk)
+                    body.write(chunk)
                     if (size := size + len(chunk)) > MAX_BODY_BYTES:
                         raise too_large
                     self._hold(size)
         except (TimeoutError, aiohttp.http.HttpProcessingError, web.RequestPayloadError):
             raise Fault(Cause.BAD_REQUEST, f"the body did not arrive whole within {UPLOAD_SECONDS} s") from None
-        self.body, self.began = b"".join(parts), time.perf_counter()
+        self.body, self.began = body.getvalue(), time.perf_counter()
 
     def _hold(self, size: int) -> None:
         if (more := size - self.held_bytes) > 0:

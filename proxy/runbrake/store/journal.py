@@ -258,7 +258,7 @@ class Journal:
 
     async def _summarise(self, states: dict[str, State]) -> None:
         rows = [
-            Row(name, state.last_at, self._times(state, False).expires, msgspec.json.encode(summary.of(name, state)))
+            Row(name, state.newest_at, self._times(state, False).expires, msgspec.json.encode(summary.of(name, state)))
             for name, state in states.items()
             if state.policy
         ]

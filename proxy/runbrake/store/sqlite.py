@@ -94,6 +94,10 @@ class SqliteStore(Store):
             raise StoreError(f"it has format {version}, from a later runbrake; this one reads format {_VERSION}")
         for statement in _DERIVED:
             self._db.execute(statement)
+        for (table,) in self._db.execute("SELECT name FROM sqlite_master WHERE type = 'table'").fetchall():
+            self._db.execute(
+                f"SELECT * FROM {table} LIMIT 1"
+            ).fetchall()  # gross damage shows now, and not at a request
 
     async def _patiently(self, work: Callable[[], T]) -> T:
         """Another process may hold the file's lock. SQLite's own wait would block the event loop."""

@@ -159,7 +159,7 @@ class Conversation:
     def identity(self) -> str:
         """The same for a request that is sent again, streamed or not."""
         ends = [*self.raw[:2], *self.raw[-2:], *(self.body.fields.get(key, b"") for key in _CONTEXT)]
-        return digest(f"{len(self)} {sum(map(len, self.raw))}", self.parent, *map(bytes, ends))
+        return digest(f"{len(self)} {sum(map(len, self.raw))}", self.parent, *[memoryview(each) for each in ends])
 
     def message_digest(self, at: int) -> str:
         """It ignores what clients change between requests: cache marks, and text as a string or as parts."""

@@ -1,5 +1,6 @@
 """Finds the images and files in a message of any format."""
 
+import re
 from collections.abc import Iterator
 
 from runbrake.wire.documents import Json, as_object, as_objects, as_text
@@ -8,8 +9,8 @@ _IMAGES = ("image", "image_url", "input_image", "computer_screenshot")
 _FILES = ("document", "file", "input_file", "input_audio")
 _BLOBS = ("inlineData", "inline_data", "fileData", "file_data")
 _CHILDREN = ("content", "items", "parts", "output")
-MARKERS = tuple(f'"{word}"'.encode() for word in (*_IMAGES, *_FILES, *_BLOBS))
-"""A message without one of these has no media."""
+MARKER = re.compile(f'"(?:{"|".join((*_IMAGES, *_FILES, *_BLOBS))})"'.encode())
+"""A message without it has no media."""
 
 
 def media_in(holder: Json, depth: int = 3) -> Iterator[tuple[bool, Json]]:

@@ -107,8 +107,7 @@ class Prompt:
 
 def _without_media(part: Raw) -> tuple[bytes, list[int], int]:
     """Its text, the usual tokens of each of its images, and the size of its files."""
-    data = bytes(part)
-    whole = loads_object(data) if any(marker in data for marker in media.MARKERS) else None
+    whole = loads_object(part) if media.MARKER.search(part) else None
     images, files = [], 0
     for is_image, block in list(media.media_in(whole or {})):
         if as_object(block.get("source")).get("type") in ("text", "content"):
@@ -119,4 +118,4 @@ def _without_media(part: Raw) -> tuple[bytes, list[int], int]:
         else:
             files += len(dumps(block))
         block.clear()
-    return dumps(whole) if whole else data, images, files
+    return dumps(whole) if whole else bytes(part), images, files

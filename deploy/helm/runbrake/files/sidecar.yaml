@@ -1,0 +1,71 @@
+# What injection adds to a pod. deploy/kustomize/sidecar/ adds the same, and tests/deploy holds the two equal.
+container:
+  name: runbrake
+  restartPolicy: Always
+  args:
+    - serve
+    - --config=/etc/runbrake/policy
+    - --labels-file=/etc/runbrake/pod/labels
+    - --label=namespace=$(POD_NAMESPACE)
+  env:
+    - {name: POD_NAMESPACE, valueFrom: {fieldRef: {fieldPath: metadata.namespace}}}
+    - {name: RUNBRAKE_ADMIN, value: "0.0.0.0:4101"}
+  envFrom:
+    - secretRef: {name: runbrake-settings}
+  ports:
+    - {name: runbrake-admin, containerPort: 4101}
+  startupProbe:
+    httpGet: {path: /readyz, port: 4101}
+    periodSeconds: 1
+    timeoutSeconds: 3
+    failureThreshold: 120
+  readinessProbe:
+    httpGet: {path: /readyz, port: 4101}
+    timeoutSeconds: 3
+  livenessProbe:
+    httpGet: {path: /healthz, port: 4101}
+    timeoutSeconds: 5
+    failureThreshold: 6
+  resources:
+    requests: {cpu: 50m, memory: 128Mi}
+    limits: {memory: 512Mi}
+  securityContext:
+    runAsNonRoot: true
+    runAsUser: 10410
+    runAsGroup: 10410
+    allowPrivilegeEscalation: false
+    readOnlyRootFilesystem: true
+    capabilities: {drop: [ALL]}
+    seccompProfile: {type: RuntimeDefault}
+  terminationMessagePolicy: FallbackToLogsOnError
+  volumeMounts:
+    - {name: runbrake-policy, mountPath: /etc/runbrake/policy, readOnly: true}
+    - {name: runbrake-keys, mountPath: /etc/runbrake/keys, readOnly: true}
+    - {name: runbrake-pod, mountPath: /etc/runbrake/pod, readOnly: true}
+    - {name: runbrake-state, mountPath: /var/lib/runbrake}
+    - {name: runbrake-tmp, mountPath: /tmp}
+
+volumes:
+  - {name: runbrake-policy, configMap: {name: runbrake-policy}}
+  - {name: runbrake-keys, secret: {secretName: runbrake-keys, optional: true}}
+  - {name: runbrake-pod, downwardAPI: {items: [{path: labels, fieldRef: {fieldPath: metadata.labels}}]}}
+  - {name: runbrake-state, emptyDir: {}}
+  - {name: runbrake-tmp, emptyDir: {}}
+
+# The agent's environment starts with one of these two, and goes on with `agent`.
+service:
+  - {name: RUNBRAKE_URL, value: "http://127.0.0.1:4100"}
+job:
+  - {name: RUNBRAKE_POD_NAME, valueFrom: {fieldRef: {fieldPath: metadata.name}}}
+  - {name: RUNBRAKE_POD_UID, valueFrom: {fieldRef: {fieldPath: metadata.uid}}}
+  - {name: RUNBRAKE_URL, value: "http://127.0.0.1:4100/t/$(RUNBRAKE_POD_NAME).$(RUNBRAKE_POD_UID)"}
+agent:
+  - {name: OPENAI_BASE_URL, value: $(RUNBRAKE_URL)/openai/v1}
+  - {name: OPENAI_API_BASE, value: $(RUNBRAKE_URL)/openai/v1}
+  - {name: ANTHROPIC_BASE_URL, value: $(RUNBRAKE_URL)/anthropic}
+  - {name: ANTHROPIC_API_URL, value: $(RUNBRAKE_URL)/anthropic}
+  - {name: GOOGLE_GEMINI_BASE_URL, value: $(RUNBRAKE_URL)/gemini}
+  - {name: OPENAI_API_KEY, value: held-by-runbrake}
+  - {name: ANTHROPIC_API_KEY, value: held-by-runbrake}
+  - {name: GEMINI_API_KEY, value: held-by-runbrake}
+  - {name: CLAUDE_CODE_GATEWAY_HINT_HEADERS, value: "1"}

@@ -1,0 +1,57 @@
+{{- define "runbrake.labels" -}}
+app.kubernetes.io/name: runbrake
+app.kubernetes.io/instance: {{ .Release.Name | quote }}
+{{- end }}
+
+{{/* Where the agents run, as JSON. */}}
+{{- define "runbrake.namespaces" -}}
+{{ .Values.namespaces | default (list .Release.Namespace) | uniq | toJson }}
+{{- end }}
+
+{{/* The same, and the console's. */}}
+{{- define "runbrake.allNamespaces" -}}
+{{ append .Values.namespaces .Release.Namespace | uniq | toJson }}
+{{- end }}
+
+{{- define "runbrake.hasConsole" -}}
+{{ if and .Values.console.enabled (ne .Values.store.kind "sqlite") }}true{{ end }}
+{{- end }}
+
+{{/* files/sidecar.yaml with the release's values, as JSON. */}}
+{{- define "runbrake.sidecar" -}}
+{{- $sidecar := .Files.Get "files/sidecar.yaml" | fromYaml }}
+{{- $container := $sidecar.container }}
+{{- $_ := set $container "image" (required "set image to the one that you built and pushed" .Values.image) }}
+{{- $_ = mergeOverwrite $container.resources .Values.sidecar.resources }}
+{{- $given := merge (dict "RUNBRAKE_ADMIN" (printf "%s:4101" .Values.adminHost)) .Values.sidecar.env }}
+{{- $env := list }}
+{{- range $container.env }}
+{{- if not (hasKey $given .name) }}{{ $env = append $env . }}{{ end }}
+{{- end }}
+{{- range $name, $value := $given }}
+{{- $env = append $env (dict "name" $name "value" (toString $value)) }}
+{{- end }}
+{{- $_ = set $container "env" $env }}
+{{- with .Values.store.tlsSecret }}
+{{- $mount := dict "name" "runbrake-tls" "mountPath" "/etc/runbrake/tls" "readOnly" true }}
+{{- $_ = set $container "volumeMounts" (append $container.volumeMounts $mount) }}
+{{- $_ = set $sidecar "volumes" (append $sidecar.volumes (dict "name" $mount.name "secret" (dict "secretName" .))) }}
+{{- end }}
+{{- toJson $sidecar }}
+{{- end }}
+
+{{/* A value as a CEL literal. The members of one must all have the same type, so each is wrapped in dyn(). */}}
+{{- define "runbrake.cel" -}}
+{{- $members := list }}
+{{- if kindIs "map" . }}
+{{- range $key, $value := . }}
+{{- $members = append $members (printf "%s: dyn(%s)" (toJson $key) (include "runbrake.cel" $value)) }}
+{{- end }}
+{{- printf "{%s}" (join ", " $members) }}
+{{- else if kindIs "slice" . }}
+{{- range . }}{{ $members = append $members (printf "dyn(%s)" (include "runbrake.cel" .)) }}{{ end }}
+{{- printf "[%s]" (join ", " $members) }}
+{{- else }}
+{{- toJson . }}
+{{- end }}
+{{- end }}

@@ -1,0 +1,68 @@
+{{- if .Values.injection.enabled }}
+{{- $version := "" }}
+{{- range list "admissionregistration.k8s.io/v1beta1" "admissionregistration.k8s.io/v1" }}
+{{- if $.Capabilities.APIVersions.Has (printf "%s/MutatingAdmissionPolicy" .) }}{{ $version = . }}{{ end }}
+{{- end }}
+{{- if not $version }}
+{{- fail "this cluster serves no MutatingAdmissionPolicy: set injection.enabled=false and use the Kustomize component. For `helm template`, add --api-versions admissionregistration.k8s.io/v1/MutatingAdmissionPolicy" }}
+{{- end }}
+{{- $name := printf "runbrake-%s" .Release.Namespace }}
+{{- $sidecar := include "runbrake.sidecar" . | fromJson }}
+apiVersion: {{ $version }}
+kind: MutatingAdmissionPolicy
+metadata:
+  name: {{ $name }}
+  labels: {{- include "runbrake.labels" . | nindent 4 }}
+spec:
+  failurePolicy: Fail
+  reinvocationPolicy: Never
+  matchConstraints:
+    namespaceSelector:
+      matchExpressions:
+        - {key: kubernetes.io/metadata.name, operator: In, values: {{ include "runbrake.namespaces" . }}}
+    objectSelector:
+      matchLabels: {runbrake/inject: "true"}
+    resourceRules:
+      - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE]}
+  matchConditions:
+    - name: has-no-sidecar
+      expression: '!object.spec.?initContainers.orValue([]).exists(each, each.name == "runbrake")'
+  variables:
+    {{- range $part, $value := $sidecar }}
+    - name: {{ $part }}
+      expression: {{ include "runbrake.cel" $value | toJson }}
+    {{- end }}
+    # A pod that runs to completion is one trajectory.
+    - name: env
+      expression: '(object.spec.restartPolicy == "Always" ? variables.service : variables.job) + variables.agent'
+    - name: names
+      expression: variables.env.map(each, each.name)
+  mutations:
+    # An ApplyConfiguration may not set `args`. The sidecar goes first, so other init containers start after it.
+    - patchType: JSONPatch
+      jsonPatch:
+        expression: |
+          [
+            has(object.spec.initContainers)
+              ? JSONPatch{op: "add", path: "/spec/initContainers/0", value: variables.container}
+              : JSONPatch{op: "add", path: "/spec/initContainers", value: [variables.container]},
+            JSONPatch{op: "add", path: "/spec/volumes", value: variables.volumes + dyn(object.spec.?volumes.orValue([]))}
+          ]
+    # These variables go first, so that the agent's own can refer to $(RUNBRAKE_URL).
+    - patchType: JSONPatch
+      jsonPatch:
+        expression: |
+          object.spec.containers.transformList(index, agent, JSONPatch{
+            op: "add",
+            path: "/spec/containers/" + string(index) + "/env",
+            value: variables.env + dyn(agent.?env.orValue([]).filter(each, !(each.name in variables.names)))
+          })
+---
+apiVersion: {{ $version }}
+kind: MutatingAdmissionPolicyBinding
+metadata:
+  name: {{ $name }}
+  labels: {{- include "runbrake.labels" . | nindent 4 }}
+spec:
+  policyName: {{ $name }}
+{{- end }}

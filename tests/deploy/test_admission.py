@@ -1,0 +1,287 @@
+"""A real API server accepts every manifest under the restricted profile, and injects the sidecar where it should."""
+
+import json
+import os
+import re
+import shutil
+
+import pytest
+import yaml
+
+from runbrake import __version__
+from runbrake.cli.environment import BASE_URLS, STAND_IN
+from runbrake.config.load import load
+from tests.deploy.cluster import IMAGE, container, labelled_pod
+from tests.deploy.node import Pod
+from tests.deploy.programs import CHART, ROOT, Failed, run, until
+
+pytestmark = pytest.mark.deploy
+
+KUSTOMIZE = ROOT / "deploy" / "kustomize"
+POLICY = (KUSTOMIZE / "examples/job/policy.yaml").read_text()
+URL = "http://127.0.0.1:4100"
+
+
+@pytest.fixture(scope="module")
+def injecting(cluster):
+    namespace = cluster.namespace()
+    namespace.install(POLICY)
+    namespace.await_injection()
+    return namespace
+
+
+def names(items):
+    return [each["name"] for each in items]
+
+
+def crowded_pod():
+    """It has its own init container, volume and variables, and a second container."""
+    variables = [
+        {"name": "OPENAI_BASE_URL", "value": "https://models.invalid/v1"},
+        {"name": "DOCS_URL", "value": "$(RUNBRAKE_URL)/docs"},
+        {"name": "ANTHROPIC_API_KEY", "valueFrom": {"secretKeyRef": {"name": "old", "key": "key"}}},
+        {"name": "CPUS", "valueFrom": {"resourceFieldRef": {"resource": "limits.cpu", "divisor": "1m"}}},
+        {"name": "EMPTY"},
+    ]
+    volumes = [
+        {"name": "scratch", "emptyDir": {"sizeLimit": "1Gi"}},
+        {"name": "prompts", "configMap": {"name": "prompts", "defaultMode": 0o440}},
+    ]
+    containers = [container("agent", env=variables), container("helper")]
+    return labelled_pod(initContainers=[container("migrate")], containers=containers, volumes=volumes)
+
+
+def kustomized(folder, *resources):
+    (folder / "resources.yaml").write_text(yaml.safe_dump_all(resources))
+    component = os.path.relpath(KUSTOMIZE / "sidecar", folder)
+    images = [{"name": "registry.invalid/runbrake", "newName": IMAGE}]
+    kustomization = {"resources": ["resources.yaml"], "components": [component], "images": images}
+    (folder / "kustomization.yaml").write_text(yaml.safe_dump(kustomization))
+    return list(yaml.safe_load_all(run("kustomize", "build", folder)))
+
+
+def workload(kind, name, pod, **metadata):
+    template = {"metadata": {"labels": {"app": name}}, "spec": pod["spec"]}
+    version = "batch/v1" if kind == "Job" else "apps/v1"
+    return {"apiVersion": version, "kind": kind, "metadata": {"name": name, **metadata}, "spec": {"template": template}}
+
+
+def test_the_namespaces_of_these_tests_enforce_the_restricted_profile(namespace):
+    with pytest.raises(Failed, match='forbidden: violates PodSecurity "restricted'):
+        namespace.admit(labelled_pod(securityContext={}))
+
+
+@pytest.mark.parametrize(("example", "agent"), [("deployment", "chat"), ("job", "researcher")])
+def test_an_example_is_applied_and_its_controller_makes_a_pod_with_the_sidecar(namespace, example, agent):
+    namespace.kubectl("apply", "--kustomize", KUSTOMIZE / "examples" / example)
+
+    spec = namespace.pod("runbrake/inject=true")["spec"]
+
+    [sidecar] = spec["initContainers"]
+    assert (sidecar["image"], sidecar["restartPolicy"], names(spec["containers"])) == (IMAGE, "Always", [agent])
+    assert "secret" not in json.dumps(spec["containers"]).lower()
+    assert load(KUSTOMIZE / "examples" / example / "policy.yaml").warnings == []
+    assert "policy.yaml" in namespace.get("configmap", "runbrake-policy")["data"]
+
+
+def test_the_five_minute_recipe_applies(namespace, tmp_path):
+    page = (ROOT / "docs/kubernetes.md").read_text()
+    for name, fence in (("policy.yaml", "yaml"), ("kustomization.yaml", "yml")):
+        (tmp_path / name).write_text(re.search(rf"```{fence}\n(.*?)```", page, re.DOTALL)[1])
+    shutil.copytree(KUSTOMIZE / "sidecar", tmp_path / "runbrake")
+    shutil.copy(KUSTOMIZE / "examples/deployment/deployment.yaml", tmp_path / "agent.yaml")
+
+    namespace.kubectl("apply", "--kustomize", tmp_path)
+
+    assert namespace.pod("app=support")["spec"]["initContainers"][0]["image"] == "registry.example/runbrake:1"
+    assert namespace.get("configmap", "runbrake-policy")
+
+
+@pytest.mark.parametrize(("kind", "restart"), [("Deployment", "Always"), ("Job", "Never"), ("Job", "OnFailure")])
+@pytest.mark.parametrize("make", [labelled_pod, crowded_pod])
+def test_the_component_and_injection_make_the_same_pod_and_together_add_one_sidecar(
+    injecting, tmp_path, kind, restart, make
+):
+    pod = make()
+    pod["spec"] |= {"restartPolicy": restart, "automountServiceAccountToken": False}
+    del pod["spec"]["containers"][1:]
+
+    [patched] = kustomized(tmp_path, workload(kind, "agent", pod))
+
+    assert list(patched["spec"]) == ["template"]
+    template = patched["spec"]["template"]
+    assert pod["metadata"]["labels"].items() <= template["metadata"]["labels"].items()
+    assert injecting.admit(pod | {"spec": template["spec"]})["spec"] == injecting.admit(pod)["spec"]
+
+
+def test_the_component_patches_each_workload_that_does_not_opt_out(tmp_path):
+    agents = [workload("Deployment", name, labelled_pod(containers=[container(name)])) for name in ("one", "two")]
+    others = [
+        workload("Deployment", "web", labelled_pod(), labels={"runbrake/inject": "false"}),
+        workload("StatefulSet", "database", labelled_pod()),
+    ]
+
+    found = {each["metadata"]["name"]: each for each in kustomized(tmp_path, *agents, *others)}
+
+    assert [found["web"], found["database"]] == others
+    for name in ("one", "two"):
+        spec = found[name]["spec"]["template"]["spec"]
+        assert (names(spec["initContainers"]), names(spec["containers"])) == (["runbrake"], [name])
+
+
+def test_injection_keeps_what_the_pod_had_and_points_every_container_at_the_sidecar(injecting, tmp_path):
+    given = crowded_pod()
+
+    admitted = injecting.admit(given)
+
+    spec = admitted["spec"]
+    assert names(spec["initContainers"]) == ["runbrake", "migrate"]
+    assert [each for each in given["spec"]["volumes"] if each not in spec["volumes"]] == []
+    assert spec["containers"][0]["env"].pop(-2) == given["spec"]["containers"][0]["env"][-2]
+    pod = Pod(injecting, admitted, tmp_path)
+    assert pod.environment("agent") == pod.environment("helper") | {"DOCS_URL": f"{URL}/docs", "EMPTY": ""}
+    for variables in BASE_URLS.values():
+        assert all(pod.environment("helper")[name].startswith(f"{URL}/") for name in variables)
+    assert pod.environment("agent")["ANTHROPIC_API_KEY"] == STAND_IN
+    for each in spec["containers"]:
+        assert len(set(names(each["env"]))) == len(each["env"])
+        assert [name for name in names(each["volumeMounts"]) if name.startswith("runbrake")] == []
+
+
+def test_a_pod_that_is_updated_or_copied_keeps_one_sidecar(injecting):
+    pod = injecting.create(labelled_pod())
+
+    injecting.kubectl("label", "pod", pod["metadata"]["name"], "team=research")
+
+    assert names(pod["spec"]["initContainers"]) == ["runbrake"]
+    assert injecting.get("pod", pod["metadata"]["name"])["spec"] == pod["spec"]
+    assert injecting.admit(labelled_pod(**pod["spec"]))["spec"] == pod["spec"]
+
+
+@pytest.mark.parametrize("labels", [{}, {"runbrake/inject": "false"}, {"inject": "true"}])
+def test_a_pod_without_the_label_is_left_alone(injecting, labels):
+    spec = injecting.admit(labelled_pod(labels))["spec"]
+
+    assert "runbrake" not in json.dumps(spec).lower()
+
+
+def test_a_labelled_pod_in_another_namespace_is_left_alone(injecting, namespace):
+    assert "runbrake" not in json.dumps(namespace.admit(labelled_pod())["spec"]).lower()
+
+
+def test_the_console_and_redis_are_admitted_and_their_services_select_them(injecting):
+    for name in ("console", "redis"):
+        service = injecting.get("service", f"runbrake-{name}")["spec"]
+
+        pod = injecting.pod(",".join(f"{key}={value}" for key, value in service["selector"].items()))["spec"]
+
+        assert (names(pod["containers"]), pod.get("initContainers")) == ([name], None)
+        assert service["ports"][0]["targetPort"] == pod["containers"][0]["ports"][0]["containerPort"]
+    assert injecting.get("persistentvolumeclaim", "data-runbrake-redis-0")
+
+
+def test_an_upgrade_keeps_the_secrets_and_changes_the_sidecar_of_new_pods(cluster, namespace, tmp_path):
+    team = cluster.namespace()
+    namespace.install(POLICY, namespaces=[team.name])
+    secrets = namespace.get("secret", "runbrake-fleet")["data"], team.get("secret", "runbrake-settings")["data"]
+    sidecar = {"env": {"RUNBRAKE_DRAIN": "60s", "NOTE": 'a "b" \\ <é>'}, "resources": {"limits": {"memory": "1Gi"}}}
+
+    namespace.install(POLICY, namespaces=[team.name], image=f"{IMAGE}.1", sidecar=sidecar, adminHost="[::]")
+
+    until(lambda: f"{IMAGE}.1" in json.dumps(team.admit(labelled_pod())))
+    pod = Pod(team, team.admit(labelled_pod()), tmp_path)
+    assert (sidecar["env"] | {"RUNBRAKE_ADMIN": "[::]:4101"}).items() <= pod.environment("runbrake").items()
+    assert "RUNBRAKE_ADMIN_TOKEN" not in pod.environment("runbrake")
+    resources = pod.containers["runbrake"]["resources"]
+    assert (resources["limits"], sorted(resources["requests"])) == ({"memory": "1Gi"}, ["cpu", "memory"])
+    assert namespace.get("secret", "runbrake-fleet")["data"] == secrets[0]
+    assert team.get("secret", "runbrake-settings")["data"] == secrets[1]
+    assert team.get("configmap", "runbrake-policy")["data"] == {"policy.yaml": POLICY}
+    assert "initContainers" not in namespace.admit(labelled_pod())["spec"]
+
+
+def test_an_outside_redis_reaches_the_sidecar_and_the_console(namespace, tmp_path):
+    url = "rediss+cluster://:fake@redis.invalid:6379?ssl_ca_certs=/etc/runbrake/tls/ca.pem"
+    namespace.install(POLICY, store={"kind": "outside", "url": url, "tlsSecret": "redis-ca"})
+    namespace.await_injection()
+
+    pods = {"runbrake": namespace.admit(labelled_pod()), "console": namespace.pod("app.kubernetes.io/name=runbrake")}
+
+    assert namespace.get("statefulsets")["items"] == []
+    for name, document in pods.items():
+        pod = Pod(namespace, document, tmp_path)
+        assert pod.environment(name)["RUNBRAKE_STORE"] == url
+        assert "/etc/runbrake/tls" in [each["mountPath"] for each in pod.containers[name]["volumeMounts"]]
+
+
+def operator_kind(kind):
+    """Stands in for a definition of the Prometheus Operator's, and checks no field."""
+    plural, group = f"{kind.lower()}s", "monitoring.coreos.com"
+    schema = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
+    versions = [{"name": "v1", "served": True, "storage": True, "schema": schema}]
+    return {
+        "apiVersion": "apiextensions.k8s.io/v1",
+        "kind": "CustomResourceDefinition",
+        "metadata": {"name": f"{plural}.{group}"},
+        "spec": {
+            "group": group,
+            "scope": "Namespaced",
+            "names": {"kind": kind, "plural": plural},
+            "versions": versions,
+        },
+    }
+
+
+def test_monitoring_finds_every_admin_listener_and_carries_the_alerts_and_the_dashboard(namespace):
+    for kind in ("PodMonitor", "PrometheusRule"):
+        namespace.create(operator_kind(kind))
+        until(lambda kind=kind: namespace.get(kind))
+    monitoring = {"podMonitor": True, "alerts": True, "dashboard": True, "labels": {"release": "metrics"}}
+    namespace.install(POLICY, monitoring=monitoring)
+    namespace.await_injection()
+    namespace.create(labelled_pod())
+
+    scraped = []
+    for monitor in namespace.get("podmonitors", "--selector=release=metrics")["items"]:
+        selector, [endpoint] = monitor["spec"]["selector"]["matchLabels"], monitor["spec"]["podMetricsEndpoints"]
+        assert monitor["spec"]["namespaceSelector"] == {"matchNames": [namespace.name]}
+        pod = namespace.pod(",".join(f"{key}={value}" for key, value in selector.items()))["spec"]
+        containers = pod.get("initContainers", []) + pod["containers"]
+        scraped += [each["name"] for each in containers if endpoint["port"] in names(each.get("ports", []))]
+
+    assert sorted(scraped) == ["console", "runbrake"]
+    assert namespace.get("prometheusrule", "runbrake")["spec"] == yaml.safe_load(
+        (CHART / "files/alerts.yaml").read_text()
+    )
+    [dashboard] = namespace.get("configmaps", "--selector=grafana_dashboard=1")["items"]
+    assert dashboard["data"] == {"runbrake.json": (CHART / "files/grafana.json").read_text()}
+
+
+def test_the_chart_renders_without_a_cluster_and_can_leave_the_secrets_to_others(cluster):
+    values = {"image": IMAGE, "policy": POLICY, "secrets": {"create": False}}
+    stable = "admissionregistration.k8s.io/v1"
+
+    cluster.helm("lint", "--strict", CHART, values=values | {"injection": {"enabled": False}})
+    rendered = cluster.helm("template", CHART, f"--api-versions={stable}/MutatingAdmissionPolicy", values=values)
+
+    versions = {each["kind"]: each["apiVersion"] for each in yaml.safe_load_all(rendered) if each}
+    assert (versions["MutatingAdmissionPolicy"], versions.get("Secret")) == (stable, None)
+    assert yaml.safe_load((CHART / "Chart.yaml").read_text())["version"] == __version__
+
+
+@pytest.mark.parametrize(
+    ("values", "message"),
+    [
+        ({"image": ""}, "set image to the one that you built"),
+        ({"policy": ""}, "--set-file policy="),
+        ({"store": {"kind": "outside"}}, "needs store.url"),
+        ({"store": {"url": "redis://redis.invalid"}}, "needs store.kind=outside"),
+        ({"namespace": "team"}, "namespace"),
+        ({"injection": {"enabled": True}}, "set injection.enabled=false"),
+    ],
+)
+def test_a_mistake_in_the_values_is_named(cluster, values, message):
+    with pytest.raises(Failed, match=message):
+        cluster.helm(
+            "template", CHART, values={"image": IMAGE, "policy": POLICY, "injection": {"enabled": False}} | values
+        )

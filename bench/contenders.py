@@ -83,11 +83,11 @@ def module(stack, folder, name, *arguments):
     return Process(stack, folder, [sys.executable, "-m", f"bench.{name}", str(port), *arguments], port)
 
 
-def runbrake(stack, folder, model, store):
+def runbrake(stack, folder, model, store, entry=("-m", "runbrake")):
     port = free_port()
     (folder / "policy.yaml").write_text(POLICY.format(model=model))
     flags = ["--config", "policy.yaml", "--listen", f"127.0.0.1:{port}", "--admin", "127.0.0.1:0", "--store", store]
-    return Process(stack, folder, [sys.executable, "-m", "runbrake", "serve", *flags], port, "/openai")
+    return Process(stack, folder, [sys.executable, *entry, "serve", *flags], port, "/openai")
 
 
 def nginx(stack, folder, model):

@@ -58,7 +58,7 @@ def report(proxies, cpu, seconds):
 
         return lambda name: f"{(at(name) - at(DIRECT)) * 1000:.1f} ms"
 
-    small, large, _, stream = workloads.WORKLOADS
+    small, _, large, _, stream = workloads.WORKLOADS
     table("CPU a request", proxies, {load: cost(load) for load in workloads.WORKLOADS})
     rows = {f"{load}, p{n}": added(load, n) for load in (small, large) for n in (50, 99)}
     table("added latency", proxies, rows | {"first token, p50": added(stream, 50)})
@@ -77,7 +77,7 @@ async def load_on_redis(http, process, redis):
         return scripts, stats["total_net_input_bytes"], stats["used_memory"], seconds * 1e6
 
     before = counters()
-    for _ in range(10):
+    for _ in range(20):
         await (await workloads.small(http, process.url))()
     await asyncio.sleep(1)
     scripts, sent, kept, cpu = ((after - first) / 1000 for first, after in zip(before, counters(), strict=True))
@@ -101,6 +101,6 @@ async def main(arguments):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser()
-    parser.add_argument("--rounds", type=int, default=15)
+    parser.add_argument("--rounds", type=int, default=10)
     parser.add_argument("--alone", action="store_true", help="only runbrake and the bare proxy")
     asyncio.run(main(parser.parse_args()))

@@ -1,5 +1,6 @@
 """Agents that send one request at a time, and carry each reply into the next as real ones do."""
 
+import asyncio
 import json
 import random
 import secrets
@@ -53,10 +54,19 @@ async def small(http, url):
 
     async def measured():
         seconds = []
-        for _ in range(20):
+        for _ in range(10):
             run = Run(http, url)
             seconds += [await run.step(200) for _ in range(5)]
         return seconds
+
+    return measured
+
+
+async def crowd(http, url):
+    one = await small(http, url)
+
+    async def measured():
+        return [each for times in await asyncio.gather(*(one() for _ in range(8))) for each in times]
 
     return measured
 
@@ -102,6 +112,7 @@ async def deep(http, url, cpu):
 
 WORKLOADS = {
     "2 KB, one tool call": small,
+    "the same, from eight agents at once": crowd,
     "400 KB, 200 messages": large,
     "the same, with ten history edits": edited,
     "500 chunks, 1 ms apart": streamed,

@@ -25,7 +25,8 @@ def chunk(choices, **fields):
     return f"data: {json.dumps(HEAD | {'object': 'chat.completion.chunk', 'choices': choices, **fields})}\n\n".encode()
 
 
-WORD = chunk([{"index": 0, "delta": {"content": "word "}, "finish_reason": None}])
+# They differ, because LiteLLM ends a stream that repeats one chunk.
+WORDS = [chunk([{"index": 0, "delta": {"content": f"word{n} "}, "finish_reason": None}]) for n in range(CHUNKS)]
 
 
 async def handle(request):
@@ -46,8 +47,8 @@ async def stream(request, usage):
     response = web.StreamResponse(headers={"Content-Type": "text/event-stream"})
     await response.prepare(request)
     await response.write(chunk([{"index": 0, "delta": {"role": "assistant", "content": ""}, "finish_reason": None}]))
-    for _ in range(CHUNKS):
-        await response.write(WORD)
+    for word in WORDS:
+        await response.write(word)
         await asyncio.sleep(0.001)
     await response.write(
         chunk([{"index": 0, "delta": {}, "finish_reason": "stop"}]) + chunk([], usage=usage) + b"data: [DONE]\n\n"

@@ -3,6 +3,7 @@
 import argparse
 import asyncio
 import statistics
+import sys
 import tempfile
 from collections import defaultdict
 from contextlib import ExitStack
@@ -32,6 +33,7 @@ async def race(http, everyone, rounds):
     for number in range(rounds + 1):
         for load, workload in workloads.WORKLOADS.items():
             for name, process in everyone.items():
+                print(f"round {number}, {load}: {name}".ljust(80), end="\r", file=sys.stderr)
                 measured = await workload(http, process.url)
                 before = process.cpu()
                 times = await measured()
@@ -89,7 +91,7 @@ async def main(arguments):
         model, redis, proxies = start(
             stack, Path(stack.enter_context(tempfile.TemporaryDirectory())), not arguments.alone
         )
-        async with aiohttp.ClientSession() as http:
+        async with aiohttp.ClientSession(connector=aiohttp.TCPConnector(keepalive_timeout=2)) as http:
             cpu, seconds = await race(http, {DIRECT: model} | proxies, arguments.rounds)
             report(proxies, cpu, seconds)
             if not arguments.alone:

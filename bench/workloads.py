@@ -7,7 +7,7 @@ import secrets
 import time
 
 from bench.contenders import KEY
-from bench.model import call
+from bench.model import CHUNKS, call
 
 WORDS = ["".join(random.Random(n).choices("etaoinshrdlu", k=2 + n % 7)) for n in range(2000)]
 TOOLS = [
@@ -40,8 +40,9 @@ class Run:
                 first = first or (b"word" in part and time.perf_counter() - began)
                 parts.append(part)
         seconds = time.perf_counter() - began
-        assert reply.status == 200 and b'"error"' not in parts[-1], b"".join(parts)[:500]
-        return b"".join(parts), first, seconds
+        data = b"".join(parts)
+        assert reply.status == 200 and data.count(b'"word') == CHUNKS * ("stream" in fields), data[-500:]
+        return data, first, seconds
 
     async def step(self, size, want="want-call"):
         data, _, seconds = await self.send(want)

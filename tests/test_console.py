@@ -188,3 +188,14 @@ async def test_what_a_sidecar_has_shown_in_a_scrape_the_console_does_not_count_a
 
     await eventually(lambda: console.metric("runbrake_trajectories_total"))
     assert [await each.metric("runbrake_trajectories_total") for each in (sidecar, console)] == [1, 1]
+
+
+async def test_status_names_the_policies_and_a_wrong_token_is_said_to_be_wrong(start, command, runbrake):
+    proxy = await start("mode: shadow")
+    done = await command(proxy, "status")
+    wrong = await asyncio.to_thread(
+        runbrake, "status", "--admin", proxy.admin_url, environment={"RUNBRAKE_ADMIN_TOKEN": "x"}
+    )
+
+    assert (done.returncode, "policy test: shadow" in done.stdout) == (0, True)
+    assert (wrong.returncode, "the token is not" in wrong.stderr) == (2, True)

@@ -8,6 +8,8 @@ from asyncio.subprocess import PIPE
 
 import pytest
 
+from runbrake.cli.run_summary import summary
+from runbrake.config.load import load
 from tests.support.provider import Turn, asks, call
 from tests.support.proxy import KEY
 
@@ -130,3 +132,16 @@ async def test_what_goes_wrong(launch, command, environment, status, says):
     found, _, err = await outcome(await launch(command, environment=environment))
 
     assert (found, says in err) == (status, True)
+
+
+async def test_the_summary_tells_of_shadow_verdicts_an_unpriced_model_and_a_misspelt_rule(start, provider):
+    policy = "{mode: shadow, tools: {search-web: {calls: 1}, delete_file: {calls: 0}}}"
+    proxy = await start(policy)
+    provider.play(asks(call("search_web"), call("delete_file")), Turn("Done."))
+    await proxy.agent("chat", model="homemade").run()
+
+    said = summary(await proxy.trajectory(), load(start.write(policy)).config)
+
+    for part in ("would have refused delete_file", "homemade has no price", "did you mean 'search_web'?"):
+        assert part in said
+    assert len((await proxy.api("trajectories?shadowed=true"))["trajectories"]) == 1

@@ -83,6 +83,8 @@ class Admin:
         scheme, _, given = request.headers.get("Authorization", "").partition(" ")
         if scheme.lower() == "bearer" and hmac.compare_digest(given.encode("utf-8", "replace"), self.token.encode()):
             return None
+        if given:
+            return "the token is not this sidecar's RUNBRAKE_ADMIN_TOKEN"
         return "send the header `Authorization: Bearer $RUNBRAKE_ADMIN_TOKEN`"
 
     async def _healthz(self, _: web.Request) -> web.Response:

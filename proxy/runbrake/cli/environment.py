@@ -77,6 +77,7 @@ class Routes:
             prefix = f"{base}/{name}"
             variables[variable] = prefix if as_given else base_url(prefix, self._upstreams[name])
         variables |= dict.fromkeys(filter(None, self._secrets), STAND_IN)
+        variables.pop("RUNBRAKE_ADMIN_TOKEN", None)  # with it, an agent could resume a run at another sidecar
         exempt = variables.get("no_proxy") or variables.get("NO_PROXY") or ""
         exempt = exempt if exempt.strip() == "*" else f"{exempt},127.0.0.1".lstrip(",")
         return variables | {"NO_PROXY": exempt, "no_proxy": exempt}

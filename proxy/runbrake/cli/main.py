@@ -105,7 +105,9 @@ def _add_filters(command: argparse.ArgumentParser) -> argparse.ArgumentParser:
     command.add_argument("--since", metavar="DURATION", help="only those with traffic since, such as 2h")
     command.add_argument("--live", action="store_true", help="only those that are neither stopped nor idle")
     command.add_argument("--refused", action="store_true", help="only those with a refused call")
-    command.add_argument("--shadowed", action="store_true", help="only those that shadow mode would have stopped")
+    command.add_argument(
+        "--shadowed", action="store_true", help="only those that shadow mode would have stopped or refused"
+    )
     return command
 
 
@@ -149,30 +151,39 @@ def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="runbrake", description="A sidecar proxy that bounds an unmodified agent.")
     parser.add_argument("--version", action="version", version=f"runbrake {__version__}")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
-    _add_serve_flags(commands.add_parser("serve", help="run the sidecar"))
-    run = commands.add_parser("run", help="run one agent behind a private proxy, and print what it used")
+
+    def add(name: str, help: str, **options: Any) -> argparse.ArgumentParser:
+        return commands.add_parser(name, help=help, description=f"{help[0].upper()}{help[1:]}.", **options)
+
+    _add_serve_flags(add("serve", help="run the sidecar"))
+    run = add(
+        "run",
+        help="run one agent behind a private proxy, and print what it used",
+        usage="%(prog)s [--config PATH] [--label K=V] -- COMMAND...",
+    )
     _flag(run, "config", "PATH", _CONFIG, type=Path)
     _add_labels(run)
     run.add_argument("argv", metavar="-- COMMAND", nargs=argparse.REMAINDER, help="the agent, and its arguments")
-    check = commands.add_parser("check", help="validate a config")
+    check = add("check", help="validate a config")
     check.add_argument("path", metavar="PATH", type=Path, help="a YAML file or a folder of them")
-    test = commands.add_parser("test", help="run the scenarios beside a config")
+    test = add("test", help="run the scenarios beside a config")
     test.add_argument("path", metavar="PATH", type=Path, help="a config file or folder, or a file of scenarios")
-    suggest = _add_filters(commands.add_parser("suggest", help="propose limits from recorded or stored trajectories"))
+    suggest = _add_filters(add("suggest", help="propose limits from recorded or stored trajectories"))
     _flag(suggest, "config", "PATH", f"what the proposal starts from: {_CONFIG}", type=Path)
     suggest.add_argument("files", metavar="FILE", nargs="*", help=f"{_RECORDINGS}. With none, those at --admin")
-    schema = commands.add_parser("schema", help="print the config's JSON Schema, for editors")
+    schema = add("schema", help="print the config's JSON Schema, for editors")
     schema.add_argument("--markdown", action="store_true", help="print the reference of every key instead")
-    _add_replay_flags(commands.add_parser("replay", help="say what a policy would have done to recorded trajectories"))
-    _add_list_flags(commands.add_parser("list", help="list the trajectories of a running sidecar"))
-    show = _add_id(commands.add_parser("show", help="show one trajectory as a timeline"))
+    _add_replay_flags(add("replay", help="say what a policy would have done to recorded trajectories"))
+    _add_admin(add("status", help="show which config a running sidecar has; exit 1 if its files are broken"))
+    _add_list_flags(add("list", help="list the trajectories of a running sidecar"))
+    show = _add_id(add("show", help="show one trajectory as a timeline"))
     show.add_argument("--json", action="store_true", help="print JSON")
-    stop = _add_id(commands.add_parser("stop", help="stop a trajectory, and cut its calls in flight"))
+    stop = _add_id(add("stop", help="stop a trajectory, and cut its calls in flight"))
     stop.add_argument("--note", metavar="TEXT", help="why; the agent's error and the log will say it")
-    _add_id(commands.add_parser("resume", help="lift a stop, and grant each limit afresh"))
-    _add_filters(commands.add_parser("export", help="print trajectories as JSON Lines that replay reads"))
-    _add_spend_flags(commands.add_parser("spend", help="show the spend ledger of a running sidecar"))
-    demo = commands.add_parser("demo", help="show a stuck agent being stopped; needs no key and no network")
+    _add_id(add("resume", help="lift a stop, and grant each limit afresh"))
+    _add_filters(add("export", help="print trajectories as JSON Lines that replay reads"))
+    _add_spend_flags(add("spend", help="show the spend ledger of a running sidecar"))
+    demo = add("demo", help="show a stuck agent being stopped; needs no key and no network")
     demo.add_argument("--serve", action="store_true", help="leave the dashboard running, with data")
     _flag(demo, "admin", "HOST:PORT", "where the dashboard is, with --serve", _ADMIN, type=_address)
     return parser

@@ -7,13 +7,12 @@ import signal
 import sys
 from argparse import Namespace
 from contextlib import suppress
-from typing import Any
 
 import aiohttp
 
 from runbrake import log
 from runbrake.cli.environment import Routes
-from runbrake.cli.terminal import printable
+from runbrake.cli.run_summary import summary
 from runbrake.config.load import BUILT_IN, ConfigError, load
 from runbrake.core.faults import Fault
 from runbrake.sidecar import Settings, running
@@ -61,7 +60,7 @@ async def _run(routes: Routes, labels: dict[str, str], command: list[str]) -> in
             http.get(f"{sidecar.admin_url}/api/trajectories/{trajectory}", headers=headers) as reply,
         ):
             found = await reply.json() if reply.ok else None
-    print(_summary(found, routes.config.currency), file=sys.stderr)
+    print(summary(found, routes.config), file=sys.stderr)
     status = status if status >= 0 else 128 - status
     return status or (STOPPED if found and found["state"] == "stopped" else 0)
 
@@ -79,19 +78,3 @@ def _is_in_the_foreground() -> bool:
             return os.tcgetpgrp(terminal.fileno()) == os.getpgrp()
     except OSError:
         return False
-
-
-def _summary(run: Any, currency: str) -> str:
-    if not run:
-        return "runbrake: no counted request reached the proxy. Does the agent take its base URL from the environment?"
-    reasons = (
-        [event["reason"] for event in run["events"] if event["type"] == "stopped"] if run["state"] == "stopped" else []
-    )
-    tokens = run["tokens"]
-    lines = [
-        f"runbrake: {': '.join([run['outcome'] or 'ended with no answer', *reasons[-1:]])}",
-        f"  policy {run['policy']}, {run['steps']} steps, {tokens['input']:,} tokens in and {tokens['output']:,} out, "
-        f"{run['cost']} {currency}",
-        *(f"  {name}: {use['calls']} run, {use['refused']} refused" for name, use in run["tools"].items()),
-    ]
-    return "\n".join(map(printable, lines))

@@ -60,8 +60,8 @@ def choose(runs: Sequence[Run], good: Sequence[Run], policy: Policy) -> Caps:
     timed = [run for run in basis if run.is_timed]
     wanted = {
         "steps": _count(run.needs.steps for run in basis),
-        "tokens": _roomy(run.needs.tokens for run in basis),
-        "cost": 0 if any(run.unpriced for run in runs) else _roomy(run.needs.cost for run in basis),
+        "tokens": _ceiling(basis, "tokens"),
+        "cost": 0 if any(run.unpriced for run in runs) else _ceiling(basis, "cost"),
         "duration": 60 * (_roomy(math.ceil(min(run.needs.duration, MAX_SECONDS) / 60) or 1 for run in timed)),
         "tool_calls": _count(run.needs.tool_calls for run in basis),
     }
@@ -105,6 +105,11 @@ def _roomy(values: Iterable[int], spare: int = 0) -> int:
     cap = max(math.ceil(usual * HEADROOM), usual + spare)
     unit: int = 10 ** max(0, len(str(cap)) - 2)
     return -(-cap // unit) * unit
+
+
+def _ceiling(basis: Sequence[Run], key: str) -> int:
+    doubt = _percentile([getattr(run.doubt, key) for run in basis], PERCENTILE)
+    return _roomy((getattr(run.needs, key) for run in basis), doubt)
 
 
 def _count(values: Iterable[int]) -> int:

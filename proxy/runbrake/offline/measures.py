@@ -7,7 +7,7 @@ from typing import NamedTuple
 from runbrake.config.policy import Loops, Policy
 from runbrake.config.schema import Config
 from runbrake.core.state import OTHER_TOOLS, State
-from runbrake.core.terms import Outcome
+from runbrake.core.terms import Outcome, Usage
 from runbrake.offline import recordings
 from runbrake.offline.player import Player
 from runbrake.offline.recordings import Step
@@ -15,6 +15,8 @@ from runbrake.wire.documents import Json
 
 PRESETS = ("balanced", "lenient")
 """Of `no_progress`. A run that one leaves alone is left alone by those after it."""
+CAUTION = 2
+"""Times its true count, by which the estimate of dense text can be too high."""
 
 
 class Needs(NamedTuple):
@@ -38,6 +40,8 @@ class Run(NamedTuple):
     """If not, its tokens are estimates too."""
     unpriced: str
     """One of its models that has no price."""
+    doubt: Needs = Needs()
+    """How much more a live proxy may want left, since it admits new input on a cautious estimate."""
 
 
 class Measurer:
@@ -68,7 +72,18 @@ class Measurer:
             (document.get("outcome") if "trace" in document else state.outcome) == Outcome.COMPLETED,
             any(step.at for step in steps),
             sys.intern(next((model[:80] for model in models if not self._player.tariff(model)), "")),
+            self._doubt([step for step in steps if not step.at_endpoint]),
         )
+
+    def _doubt(self, steps: list[Step]) -> Needs:
+        doubt, known = Needs(), 0
+        for step in steps:
+            extra, tariff = Usage(CAUTION * max(0, step.usage.input - known)), self._player.tariff(step.model)
+            doubt = Needs._make(
+                map(max, doubt, Needs(tokens=extra.input, cost=tariff.cost(extra, {}) if tariff else 0))
+            )
+            known = step.usage.input
+        return doubt
 
     def _stalls(self, steps: list[Step]) -> tuple[str, ...]:
         for at, policy in enumerate(self._watching.values()):

@@ -14,7 +14,7 @@ from runbrake.core.terms import Call
 from runbrake.store.fold import seal
 from runbrake.wire import cleaning, critic, encodings, lineage, mcp, sse
 from runbrake.wire.anthropic import ANTHROPIC
-from runbrake.wire.base import Body
+from runbrake.wire.body import Body
 from runbrake.wire.chat import CHAT
 from runbrake.wire.conversation import Conversation
 from runbrake.wire.dialogue import Dialogue

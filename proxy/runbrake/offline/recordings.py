@@ -19,8 +19,9 @@ from runbrake.core.steps import UserMessage
 from runbrake.core.terms import Call, Usage
 from runbrake.core.trace import Traced
 from runbrake.wire import reading
-from runbrake.wire.base import Body, parts_of
+from runbrake.wire.body import Body
 from runbrake.wire.chat import CHAT
+from runbrake.wire.content import parts_of
 from runbrake.wire.conversation import Conversation
 from runbrake.wire.documents import Json, as_object, as_text, dumps
 from runbrake.wire.text_actions import Actions

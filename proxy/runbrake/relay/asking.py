@@ -12,8 +12,9 @@ from runbrake.relay import upstream
 from runbrake.relay.meter import Meter, TakeIn
 from runbrake.relay.replies import Replies, Streamed, Whole
 from runbrake.relay.visit import Visit
-from runbrake.wire.base import Reply, Terms
+from runbrake.wire.base import Terms
 from runbrake.wire.dialogue import Dialogue
+from runbrake.wire.reply import Reply
 
 REASK_PAUSES = (0.5, 2.0)
 """Seconds before each new try of a re-ask that failed. The agent's client retries its own requests."""

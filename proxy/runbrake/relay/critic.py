@@ -18,7 +18,8 @@ from runbrake.relay.target import Target, normal_path
 from runbrake.relay.visit import Visit
 from runbrake.wire import critic, exhibits
 from runbrake.wire.anthropic import ANTHROPIC
-from runbrake.wire.base import Body, Format
+from runbrake.wire.base import Format
+from runbrake.wire.body import Body
 from runbrake.wire.chat import CHAT
 from runbrake.wire.dialogue import Dialogue
 from runbrake.wire.documents import dumps, loads_object

@@ -22,9 +22,11 @@ from runbrake.pricing.rates import Tariff
 from runbrake.pricing.tariffs import priced_as, tariff_for
 from runbrake.relay import upstream
 from runbrake.relay.visit import Visit, new_key
-from runbrake.wire.base import Body, Format, Reply, Terms
+from runbrake.wire.base import Format, Terms
+from runbrake.wire.body import Body
 from runbrake.wire.documents import as_count, dumps, loads_object
 from runbrake.wire.prompt import BYTES_PER_TOKEN, Prompt
+from runbrake.wire.reply import Reply
 
 T = TypeVar("T")
 Prepare = Callable[[Draft, Policy], Prompt]

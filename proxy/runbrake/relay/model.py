@@ -15,10 +15,12 @@ from runbrake.relay.asking import Asking, Stop
 from runbrake.relay.replies import pass_on_error
 from runbrake.relay.visit import Visit
 from runbrake.wire import history
-from runbrake.wire.base import Body, Format, Reply, Terms
+from runbrake.wire.base import Format, Terms
+from runbrake.wire.body import Body
 from runbrake.wire.conversation import Conversation
 from runbrake.wire.dialogue import Dialogue, Judged
 from runbrake.wire.documents import as_text
+from runbrake.wire.reply import Reply
 
 
 class ModelExchange:

@@ -16,13 +16,15 @@ from runbrake.relay.model import ModelExchange
 from runbrake.relay.visit import Visit
 from runbrake.wire import history
 from runbrake.wire.anthropic import ANTHROPIC
-from runbrake.wire.base import Body, Format, Reply, Terms
+from runbrake.wire.base import Format, Terms
+from runbrake.wire.body import Body
 from runbrake.wire.chat import CHAT
 from runbrake.wire.chat_stream import read_usage
 from runbrake.wire.conversation import Conversation
 from runbrake.wire.documents import loads_object
 from runbrake.wire.gemini import GEMINI
 from runbrake.wire.prompt import Prompt
+from runbrake.wire.reply import Reply
 from runbrake.wire.responses import RESPONSES
 
 COMPACTION_TOKENS = 20_000

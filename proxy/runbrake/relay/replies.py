@@ -12,9 +12,12 @@ from runbrake.relay import upstream
 from runbrake.relay.meter import Meter
 from runbrake.relay.visit import Visit
 from runbrake.wire import sse
-from runbrake.wire.base import Body, Format, Holds, Reply
+from runbrake.wire.base import Format
+from runbrake.wire.body import Body
 from runbrake.wire.documents import Json, dumps, loads_object
 from runbrake.wire.history import Round, Shown
+from runbrake.wire.reply import Reply
+from runbrake.wire.splicer import Holds
 
 
 async def pass_on_error(visit: Visit, refused: upstream.Refused) -> None:

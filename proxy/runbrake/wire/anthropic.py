@@ -4,20 +4,12 @@ from collections.abc import Collection, Sequence
 
 from runbrake.core.terms import Call
 from runbrake.wire.anthropic_stream import AnthropicSplicer, is_call, make_reply
-from runbrake.wire.base import (
-    Body,
-    Format,
-    Holds,
-    Problem,
-    Reply,
-    Splicer,
-    Terms,
-    earlier_output,
-    parts_of,
-    tier_in,
-    with_more_output,
-)
+from runbrake.wire.base import Format, Problem, Terms
+from runbrake.wire.body import Body
+from runbrake.wire.content import parts_of
 from runbrake.wire.documents import Json, Raw, as_count, as_object, as_objects, as_text, canonical, dumps
+from runbrake.wire.reply import Reply, earlier_output, tier_in, with_more_output
+from runbrake.wire.splicer import Holds, Splicer
 
 LEAST_THINKING = 1024
 OWN_CAP = 4096

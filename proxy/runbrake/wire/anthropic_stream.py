@@ -4,8 +4,10 @@ from collections.abc import Collection
 
 from runbrake.core.terms import Usage
 from runbrake.wire import sse
-from runbrake.wire.base import Holds, Reply, Splicer, parts_of, tier_in
+from runbrake.wire.content import parts_of
 from runbrake.wire.documents import Growing, Json, as_count, as_index, as_object, as_objects, as_text, loads_object
+from runbrake.wire.reply import Reply, tier_in
+from runbrake.wire.splicer import Holds, Splicer
 
 _INPUT_FIELDS = ("input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
 

@@ -1,65 +1,23 @@
-"""What a model format must do. All else about a model call is written once, against these classes."""
+"""What a model format must do. All else about a model call is written once, against `Format`."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass, field
 from itertools import count
 from typing import ClassVar, NamedTuple
 
 from runbrake.core.faults import Cause, Fault
-from runbrake.core.terms import Call, Usage, digest
-from runbrake.wire import sse
+from runbrake.core.terms import Call
+from runbrake.wire.body import Body
+from runbrake.wire.content import in_place_of_text, text_of
 from runbrake.wire.documents import (
     Json,
     Raw,
-    as_count,
-    as_object,
-    as_objects,
     as_text,
-    canonical,
     join_list,
-    join_object,
-    loads,
-    repeated_key,
     split_list,
-    split_object,
 )
-
-MAX_CAP = 10**9
-Holds = Callable[[str], bool]
-"""Whether a call with this name must be held until it is judged."""
-
-
-@dataclass
-class Reply:
-    """What one model call returned."""
-
-    turn: Json
-    """The assistant message, in the form that a request takes."""
-    usage: Usage | None
-    """None if the upstream reported none."""
-    final: bool = False
-    """It is an answer: the model ended its turn with no call."""
-    ended: bool = True
-    """False if the stream broke off, so that its usage is at best partial."""
-    cut: bool = False
-    """It reached the cap on its output."""
-    tier: Mapping[str, str] = field(default_factory=dict)
-    side_calls: Sequence[tuple[str, Usage]] = ()
-    """Work that `usage` leaves out, such as a compaction, each with its model if that is another."""
-    id: str = ""
-    """Its id, if the provider keeps the history and a later request can continue from it."""
-
-
-def earlier_output(replies: Sequence[Reply]) -> int:
-    return sum(reply.usage.output for reply in replies if reply.usage)
-
-
-def with_more_output(document: Json, key: str, counts: tuple[str, ...], tokens: int) -> Json:
-    """Clients size their context by the input, so they are told the last call's, and the output of all."""
-    usage = as_object(document.get(key))
-    sums = {name: as_count(usage[name]) + tokens for name in counts if name in usage}
-    return document | {key: usage | sums} if sums else document
+from runbrake.wire.reply import Reply
+from runbrake.wire.splicer import Holds, Splicer
 
 
 class Terms(NamedTuple):
@@ -82,10 +40,6 @@ class Terms(NamedTuple):
     can_cap: bool = True
 
 
-def tier_in(get: Callable[[str], object]) -> dict[str, str]:
-    return {key: value for key in ("service_tier", "speed") if (value := as_text(get(key)))}
-
-
 class Problem(NamedTuple):
     """An error of runbrake's own, in no format yet."""
 
@@ -94,137 +48,6 @@ class Problem(NamedTuple):
     status: int | None
     """None for a stop or a policy's refusal."""
     details: dict[str, object]
-
-
-_READ = {
-    *("model", "stream", "stream_options", "messages", "input", "contents", "tools", "functions", "n"),
-    *("max_tokens", "max_completion_tokens", "max_output_tokens", "background", "conversation", "service_tier"),
-}
-_GEMINI_CONFIG = {"generationConfig", "generation_config"}
-
-
-def _check_spelling(fields: Collection[str]) -> None:
-    """Some servers read a key in any letter case, and would act on one that we had not seen."""
-    for key in fields:
-        if key not in _READ and key.casefold() in _READ:
-            raise Fault(Cause.BAD_REQUEST, f"the key {key[:40]!a} must be in lower case")
-    if _GEMINI_CONFIG.issubset(fields):
-        raise Fault(Cause.BAD_REQUEST, "the body has both `generationConfig` and `generation_config`")
-
-
-class Body:
-    """A metered request, parsed no further than needed."""
-
-    def __init__(self, data: bytes, default_model: str = "", stream: bool = False, overrides: bool = False) -> None:
-        """The path may name the model, even over the body, and ask for a stream."""
-        self.data = data
-        try:
-            self.fields = split_object(data)
-            repeated = repeated_key(data, self.fields)
-        except (ValueError, RecursionError) as error:
-            raise Fault(Cause.BAD_REQUEST, f"the body is not a JSON object: {error}") from None
-        if repeated is not None:
-            raise Fault(Cause.BAD_REQUEST, f"the body has the key {repeated[:40]!a} twice")
-        _check_spelling(self.fields)
-        self.model = (("" if overrides else as_text(self.get("model"))) or default_model).removeprefix("models/")
-        if not self.model:
-            raise Fault(Cause.BAD_REQUEST, "`model` must be a model's name")
-        if not isinstance(self.get("stream"), bool | None):
-            raise Fault(Cause.BAD_REQUEST, "`stream` must be true or false")
-        self.stream = stream or bool(self.get("stream"))
-        if bytes(memoryview(self.fields.get("tools", b"null"))[:1]) not in (b"[", b"n"):
-            raise Fault(Cause.BAD_REQUEST, "`tools` must be a list")
-
-    def get(self, key: str) -> object:
-        try:
-            return loads(self.fields[key]) if key in self.fields else None
-        except ValueError as error:
-            raise Fault(Cause.BAD_REQUEST, f"`{key}` is not valid JSON: {error}") from None
-
-    def cap(self, key: str) -> int | None:
-        return read_cap(key, self.get(key))
-
-    def only(self, keys: Collection[str], changes: dict[str, Raw]) -> bytes:
-        return join_object({key: value for key, value in (self.fields | changes).items() if key in keys})
-
-    def changed(self, changes: dict[str, Raw]) -> bytes:
-        """With no changes, the very bytes that came."""
-        return join_object(self.fields | changes) if changes else self.data
-
-
-def read_cap(key: str, value: object) -> int | None:
-    """Some servers take a negative cap for none."""
-    if isinstance(value, bool) or not isinstance(value, int | float | None) or (value or 0) % 1:
-        raise Fault(Cause.BAD_REQUEST, f"`{key}` must be a whole number")
-    return None if value is None or value < 0 else int(min(value, MAX_CAP))
-
-
-def with_details_inside(document: Json) -> Json:
-    """Of an error event, the openai SDK keeps only `error`."""
-    if "runbrake" not in document:
-        return document
-    return document | {"error": document["error"] | {"runbrake": document["runbrake"]}}
-
-
-class Splicer(ABC):
-    """Turns one or more upstream streams into the one stream that the client sees.
-
-    Each upstream stream is a round. `feed` returns what may pass at once, and keeps back the rest: everything from a
-    held call onwards, and always the closing events. The round then ends with `deliver` or `withhold`.
-    """
-
-    def __init__(self, holds: Holds) -> None:
-        self.holds = holds
-        self.holds_all = False
-        """Nothing passes before `deliver`, and nothing of a round that is withheld."""
-        self.earlier_output = 0
-        self.round = 0
-        self.upstream_error = False
-        """The upstream sent its own error event, which has been passed on."""
-
-    @property
-    @abstractmethod
-    def holding(self) -> bool: ...
-
-    @property
-    def is_named(self) -> bool:
-        """Whether the client has been told a reply's id, which it will then go on from."""
-        return True
-
-    @abstractmethod
-    def feed(self, event: sse.Event) -> bytes: ...
-
-    @abstractmethod
-    def reply(self) -> Reply:
-        """The round so far."""
-
-    @abstractmethod
-    def deliver(self, refused: Collection[int]) -> bytes:
-        """All that was kept back, less the refused calls."""
-
-    def withhold(self, output: int) -> bytes:
-        """What was kept back, less every call and the closing events. Starts the next round."""
-        passed = b"" if self.holds_all else self._withhold()
-        self.earlier_output += output
-        self.round += 1
-        self._start_round()
-        return passed
-
-    @abstractmethod
-    def _withhold(self) -> bytes: ...
-
-    @abstractmethod
-    def _start_round(self) -> None: ...
-
-    def keep_alive(self) -> bytes:
-        return b": keep-alive\n\n"
-
-    def remark(self, text: str) -> bytes:
-        """In place of a header, once the stream has begun."""
-        return b": %s\n\n" % text.encode()
-
-    def error_event(self, document: Json) -> bytes:
-        return sse.encode(with_details_inside(document))
 
 
 class Format(ABC):
@@ -379,33 +202,3 @@ class Format(ABC):
 
     def calls(self, turn: Json) -> list[Call]:
         return [self.read_call(call) for call in self.calls_in(turn)]
-
-
-def text_of(holder: Json) -> str:
-    """The text of a message or a result, whether its content is a string or a list of parts."""
-    content = holder.get("content")
-    return as_text(content) or "".join(as_text(part.get("text")) for part in as_objects(content))
-
-
-def opaque_in(result: Json) -> str:
-    """A digest of the content that is not plain text, if there is any."""
-    content = result.get("content")
-    parts = [content] if isinstance(content, dict) else [part for part in as_objects(content) if "text" not in part]
-    return digest(*map(canonical, parts)) if parts else ""
-
-
-def in_place_of_text(content: object, text: str) -> str | list[Json]:
-    """The last text part takes it all, since that is the one with any cache mark. Other parts stay."""
-    parts = as_objects(content)
-    if not (texts := [part for part in parts if "text" in part]):
-        return text
-    return [
-        part | {"text": text} if part is texts[-1] else part
-        for part in parts
-        if "text" not in part or part is texts[-1]
-    ]
-
-
-def parts_of(holder: Json) -> list[Json]:
-    content = holder.get("content")
-    return [{"type": "text", "text": content}] if content and isinstance(content, str) else as_objects(content)

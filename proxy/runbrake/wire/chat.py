@@ -3,8 +3,10 @@
 from collections.abc import Collection, Sequence
 
 from runbrake.core.terms import Call
-from runbrake.wire.base import Body, Format, Holds, Problem, Reply, Splicer, Terms, earlier_output, parts_of, tier_in
+from runbrake.wire.base import Format, Problem, Terms
+from runbrake.wire.body import Body
 from runbrake.wire.chat_stream import ChatSplicer, first_choice, make_reply, wants_usage, with_output_added
+from runbrake.wire.content import parts_of
 from runbrake.wire.documents import (
     Json,
     Raw,
@@ -16,6 +18,8 @@ from runbrake.wire.documents import (
     canonical_arguments,
     dumps,
 )
+from runbrake.wire.reply import Reply, earlier_output, tier_in
+from runbrake.wire.splicer import Holds, Splicer
 
 _CAPS = ("max_completion_tokens", "max_tokens")
 _THINKING = ("reasoning", "reasoning_content", "reasoning_details", "thinking_blocks")

@@ -9,7 +9,7 @@ from msgspec.json import Decoder
 
 from runbrake.core.terms import Usage
 from runbrake.wire import sse
-from runbrake.wire.base import Body, Holds, Reply, Splicer, tier_in, with_more_output
+from runbrake.wire.body import Body
 from runbrake.wire.documents import (
     Growing,
     Json,
@@ -21,6 +21,8 @@ from runbrake.wire.documents import (
     canonical,
     loads_object,
 )
+from runbrake.wire.reply import Reply, tier_in, with_more_output
+from runbrake.wire.splicer import Holds, Splicer
 
 _REPLY_ONLY = ("annotations", "audio")
 _NO_ANSWER = ("length", "content_filter", "function_call", "error")

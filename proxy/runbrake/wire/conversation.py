@@ -10,7 +10,9 @@ from typing import Self
 from runbrake.core.faults import Cause, Fault
 from runbrake.core.terms import Call, digest
 from runbrake.wire import retold
-from runbrake.wire.base import Body, Format, text_of
+from runbrake.wire.base import Format
+from runbrake.wire.body import Body
+from runbrake.wire.content import text_of
 from runbrake.wire.documents import Json, Raw, as_object, as_text, canonical, dumps, loads_object
 from runbrake.wire.media import media_in
 

@@ -13,10 +13,10 @@ from runbrake.core.faults import Cause, Fault
 from runbrake.core.state import State
 from runbrake.core.terms import Call, Code, Outcome, clean
 from runbrake.wire import amendments, cleaning, exhibits, history, reading, transcript, truncation
-from runbrake.wire.base import Reply
 from runbrake.wire.conversation import Conversation
 from runbrake.wire.documents import Json, loads
 from runbrake.wire.prompt import Prompt
+from runbrake.wire.reply import Reply
 from runbrake.wire.text_actions import Actions
 
 LAST_RESULTS_BYTES = 1000

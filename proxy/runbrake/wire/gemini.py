@@ -7,20 +7,13 @@ import msgspec
 from runbrake.core.terms import Call
 from runbrake.wire import gemini_stream as replies
 from runbrake.wire import grouped
-from runbrake.wire.base import (
-    Body,
-    Format,
-    Holds,
-    Problem,
-    Reply,
-    Splicer,
-    Terms,
-    earlier_output,
-    in_place_of_text,
-    read_cap,
-)
+from runbrake.wire.base import Format, Problem, Terms
+from runbrake.wire.body import Body, read_cap
+from runbrake.wire.content import in_place_of_text
 from runbrake.wire.documents import Json, Raw, as_count, as_object, as_objects, as_text, canonical, dumps, join_object
 from runbrake.wire.gemini_stream import GeminiSplicer, call_in
+from runbrake.wire.reply import Reply, earlier_output
+from runbrake.wire.splicer import Holds, Splicer
 
 _STATUSES = {None: "FAILED_PRECONDITION", 404: "NOT_FOUND", 500: "INTERNAL", 504: "DEADLINE_EXCEEDED"}
 _CONFIG, _CAP = ("generationConfig", "generation_config"), ("maxOutputTokens", "max_output_tokens")

@@ -5,8 +5,9 @@ from itertools import count
 
 from runbrake.core.terms import Usage
 from runbrake.wire import grouped, sse
-from runbrake.wire.base import Holds, Reply, Splicer, with_more_output
 from runbrake.wire.documents import Json, as_count, as_object, as_objects, as_text, loads_object
+from runbrake.wire.reply import Reply, with_more_output
+from runbrake.wire.splicer import Holds, Splicer
 
 SIGNATURE = "thoughtSignature"
 

@@ -8,7 +8,8 @@ from runbrake.core.events import Cleaning
 from runbrake.core.faults import Cause, Fault
 from runbrake.core.terms import Call
 from runbrake.wire import cleaning
-from runbrake.wire.base import Problem, in_place_of_text, opaque_in, text_of
+from runbrake.wire.base import Problem
+from runbrake.wire.content import in_place_of_text, opaque_in, text_of
 from runbrake.wire.documents import Json, as_object, as_objects, as_text, canonical
 
 COST_KEY = "runbrake/cost"

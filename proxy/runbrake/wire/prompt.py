@@ -9,7 +9,8 @@ from itertools import accumulate
 from runbrake.core.events import REPLY_MARK
 from runbrake.core.terms import digest
 from runbrake.wire import media
-from runbrake.wire.base import Body, Terms
+from runbrake.wire.base import Terms
+from runbrake.wire.body import Body
 from runbrake.wire.documents import Raw, as_object, dumps, loads_object
 
 IMAGE_TOKENS, USUAL_IMAGE_TOKENS, SMALL_IMAGE_TOKENS = 5000, 1500, 100

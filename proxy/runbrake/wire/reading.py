@@ -9,7 +9,7 @@ from runbrake.core.replies import Said, as_a_call
 from runbrake.core.results import Returned
 from runbrake.core.steps import UserMessage
 from runbrake.core.terms import Call, digest
-from runbrake.wire.base import opaque_in
+from runbrake.wire.content import opaque_in
 from runbrake.wire.conversation import Conversation, take_result
 from runbrake.wire.text_actions import Actions
 

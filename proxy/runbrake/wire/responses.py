@@ -8,11 +8,14 @@ from runbrake.core.faults import Cause, Fault
 from runbrake.core.terms import Call
 from runbrake.wire import grouped
 from runbrake.wire import responses_items as items
-from runbrake.wire.base import Body, Format, Holds, Problem, Reply, Splicer, Terms, earlier_output, tier_in
+from runbrake.wire.base import Format, Problem, Terms
+from runbrake.wire.body import Body
 from runbrake.wire.chat import CHAT
 from runbrake.wire.documents import Json, Raw, as_object, as_objects, as_text, dumps, split_list
 from runbrake.wire.grouped import items_of
+from runbrake.wire.reply import Reply, earlier_output, tier_in
 from runbrake.wire.responses_stream import ResponsesSplicer
+from runbrake.wire.splicer import Holds, Splicer
 
 _COUNTED = (
     *("model", "input", "instructions", "previous_response_id", "conversation"),

@@ -2,8 +2,9 @@
 
 from runbrake.core.terms import Call, Usage
 from runbrake.wire import grouped
-from runbrake.wire.base import Reply, in_place_of_text, text_of, tier_in, with_more_output
+from runbrake.wire.content import in_place_of_text, text_of
 from runbrake.wire.documents import Json, as_count, as_object, as_objects, as_text, canonical, canonical_arguments
+from runbrake.wire.reply import Reply, tier_in, with_more_output
 
 NAMED_CALLS = ("function_call", "custom_tool_call")
 BUILT_IN_CALLS = {

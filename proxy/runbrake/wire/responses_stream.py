@@ -4,8 +4,9 @@ from collections.abc import Collection
 
 from runbrake.wire import responses_items as items
 from runbrake.wire import sse
-from runbrake.wire.base import Holds, Reply, Splicer, with_details_inside
 from runbrake.wire.documents import Json, as_count, as_index, as_object, as_objects, as_text, loads_object
+from runbrake.wire.reply import Reply
+from runbrake.wire.splicer import Holds, Splicer, with_details_inside
 
 _OPENING = ("response.created", "response.queued", "response.in_progress")
 _TERMINAL = ("response.completed", "response.incomplete")

@@ -8,7 +8,8 @@ from runbrake import money
 from runbrake.config.schema import Config
 from runbrake.core import events as ev
 from runbrake.core.draft import Draft
-from runbrake.core.state import OTHER_TOOLS, State, Tally
+from runbrake.core.entries import Tally
+from runbrake.core.state import OTHER_TOOLS, State
 from runbrake.core.terms import Code, Outcome
 
 MAX_UNCONFIGURED_TOOLS = 100

@@ -8,7 +8,8 @@ from runbrake import money
 from runbrake.config.live import Live
 from runbrake.core import events as ev
 from runbrake.core.draft import Draft
-from runbrake.core.state import Flight, Grant, State
+from runbrake.core.entries import Flight, Grant
+from runbrake.core.state import State
 from runbrake.core.terms import MAX_NAME, Outcome
 
 NAMES = {

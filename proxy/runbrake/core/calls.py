@@ -7,9 +7,10 @@ from typing import Any, NamedTuple
 from runbrake.config.policy import Policy
 from runbrake.core import identical, limits, progress, retries, sketches, tool_budgets, wording, wrap_up
 from runbrake.core.draft import Draft, Wait
+from runbrake.core.entries import Lane
 from runbrake.core.events import CallGranted, CallRefused, Stopped
 from runbrake.core.faults import Cause, Fault
-from runbrake.core.state import Lane, State
+from runbrake.core.state import State
 from runbrake.core.terms import MAX_NAME, Call, Code, Finding, Outcome, clean
 
 KEPT_FAILING = 2

@@ -3,7 +3,8 @@
 from itertools import takewhile
 
 from runbrake.config.policy import Identical, Policy
-from runbrake.core.state import Lane, State
+from runbrake.core.entries import Lane
+from runbrake.core.state import State
 from runbrake.core.terms import Code, Finding
 
 

@@ -1,86 +1,39 @@
 """A trajectory's state: the fold of its events."""
 
 from dataclasses import dataclass, field
-from typing import Literal, NamedTuple, Self, TypeVar, assert_never
+from typing import Literal, Self, TypeVar, assert_never
 
-from msgspec import Struct
 from msgspec.structs import replace
 
 from runbrake.config.policy import MAX_STREAK
 from runbrake.core import events as ev
+from runbrake.core.entries import Flight, Grant, Lane, Place, Seen, Tally, ToolUse
 from runbrake.core.failures import NO_FAILURES, Failures
 from runbrake.core.sketches import ResultSketch
 from runbrake.core.terms import Outcome
 from runbrake.core.trail import Trail
 
+# A table that is full forgets its oldest entry.
 MAX_REMEMBERED = 4096
-"""Of each of: distinct calls, open grants, history edits and announcements. The oldest is forgotten first."""
-MAX_MARKS = 64
-MAX_TWINS = 8
+"""For each table with no bound of its own, such as distinct calls, open grants and history edits."""
 MAX_AGENTS = 256
-PROVISIONAL_SECONDS = 120
+"""Sub-agents, or their lanes, whose loops are watched."""
+MAX_CALL_IDS = 256
+MAX_WITNESSED = 256
+MAX_MARKS = 64
+MAX_TURNS = 64
+MAX_TWINS = 8
+"""Earlier places of turns with one digest."""
+MAX_FAILING = 1024
+"""Upstreams and tools with a run of failures."""
+
 MAX_TOOLS = 1024
+"""No tool's count is forgotten, so any further tools are counted together."""
 OTHER_TOOLS = "(other)"
+PROVISIONAL_SECONDS = 120
 
 K = TypeVar("K")
 V = TypeVar("V")
-
-
-class Lane(NamedTuple):
-    """Loops are judged for each sub-agent, and apart from the requests that its functions make."""
-
-    agent: str
-    at_endpoint: bool
-
-
-class Place(NamedTuple):
-    position: int
-    depth: int
-
-
-class Tally(NamedTuple):
-    """A trajectory when it was first stopped or closed, which is how the metrics count it."""
-
-    policy: str
-    outcome: str
-    steps: int
-    tokens: int
-    cost: int
-    seconds: float
-
-
-class ToolUse(Struct, frozen=True):
-    calls: int = 0
-    refused: int = 0
-    cost: int = 0
-    too_dear: int = 0
-    errors: int = 0
-    """Its latest results in a row that were marked as errors."""
-
-
-class Grant(Struct, frozen=True):
-    event: ev.CallGranted
-    status: Literal["waiting", "running", "paused"]
-    cost: int
-    estimated: bool
-    since: float
-    rounds: int = 0
-    held_until: float = 0
-    """While set, the books have its cost as a hold, and not as spent."""
-    failures: int = 0
-    """Of its tool, when it left."""
-
-
-class Flight(Struct, frozen=True):
-    event: ev.StepAdmitted
-    until: float
-    failures: int = 0
-    """Of its upstream, when it left."""
-
-
-class Seen(Struct, frozen=True):
-    attempts: int = 0
-    result: str = ""
 
 
 _UNUSED = ToolUse()
@@ -290,7 +243,7 @@ class State:
                 _keep(self.amendments, (event.message, event.position), event)
             case ev.TurnDelivered() | ev.Truncated():
                 places = (*self.turns.get(event.turn, ())[-MAX_TWINS:], Place(event.position, event.depth))
-                _keep(self.turns, event.turn, places, MAX_MARKS)
+                _keep(self.turns, event.turn, places, MAX_TURNS)
             case ev.UserSpoke():
                 self.spoken = event.request
                 if event.afresh:
@@ -307,7 +260,7 @@ class State:
                 self.revisions += event.revises
                 self.extra_steps += event.revises
             case ev.Witnessed():
-                _keep(self.witnessed, event.reply, event, MAX_AGENTS)
+                _keep(self.witnessed, event.reply, event, MAX_WITNESSED)
             case ev.Shadowed():
                 self.shadow_refusals += event.counts
                 self.shadow_stop = self.shadow_stop or (event if event.action == "stop" else None)
@@ -361,7 +314,7 @@ class State:
             name, request = flight.event.upstream, flight.event.request
             cause = ev.OUTAGE if event.upstream == "failed" else request
             failures = self.failures_of("upstream", name).after(flight.failures, at, cause, request, event.retry_after)
-            _keep(self.failures, ("upstream", name), failures, MAX_TOOLS)
+            _keep(self.failures, ("upstream", name), failures, MAX_FAILING)
         elif flight and event.upstream:
             self.failures.pop(("upstream", flight.event.upstream), None)
         if lapsed := self.lapsed.pop(event.step, None):
@@ -389,7 +342,7 @@ class State:
 
     def _grant(self, event: ev.CallGranted, at: float) -> None:
         self._attempt(event, at)
-        _keep(self.called, event.call_id, event.tool, MAX_AGENTS)
+        _keep(self.called, event.call_id, event.tool, MAX_CALL_IDS)
         self._use(event.tool, calls=1, cost=event.cost)
         self.released.pop(event.call_id + event.fingerprint, None)
         if not event.recounted:
@@ -410,7 +363,7 @@ class State:
             failures = self.failures_of("tool", event.tool).after(
                 grant.failures, at, event.cause, event.fingerprint, event.retry_after
             )
-            _keep(self.failures, ("tool", event.tool), failures, MAX_TOOLS)
+            _keep(self.failures, ("tool", event.tool), failures, MAX_FAILING)
         elif not event.failed:
             self.failures.pop(("tool", event.tool), None)
 

@@ -5,7 +5,7 @@ from itertools import zip_longest
 
 from runbrake.core import wording
 from runbrake.core.events import Cleaning, Exhibit
-from runbrake.core.state import MAX_AGENTS, State
+from runbrake.core.state import MAX_WITNESSED, State
 from runbrake.wire.base import Format
 from runbrake.wire.cleaning import cleaned
 from runbrake.wire.documents import Json
@@ -44,7 +44,7 @@ def of_messages(wire: Format, messages: Sequence[Json], actions: Actions | None)
 def before(state: State, parent: str) -> list[Exhibit]:
     """What the provider keeps for a request, as far as runbrake has seen it."""
     found: list[Exhibit] = []
-    for _ in range(MAX_AGENTS):
+    for _ in range(MAX_WITNESSED):
         if not (link := state.witnessed.get(parent)):
             break
         found[:0], parent = link.exhibits, link.parent

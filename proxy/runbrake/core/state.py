@@ -162,11 +162,9 @@ class State:
         if not (earlier := self.earlier):
             return self
         whole = self.fork()
-        whole.steps, whole.input, whole.output = (
-            self.steps + earlier.steps,
-            self.input + earlier.input,
-            self.output + earlier.output,
-        )
+        whole.steps += earlier.steps
+        whole.input += earlier.input
+        whole.output += earlier.output
         for name, use in earlier.tools.items():
             whole._use(name, use.calls, use.refused, use.cost)
         whole.cost, whole.earlier = self.cost + earlier.cost, None
@@ -186,12 +184,7 @@ class State:
             self.last_at, self.closed = at, False
         match event:
             case ev.StepAdmitted():
-                self.flights[event.step] = Flight(event, at + event.lease, self._leaves("upstream", event.upstream, at))
-                self.steps += event.is_step
-                self.kept = event.kept if event.is_step else self.kept
-                self.wrapped_up |= event.purpose == "wrap_up"
-                if event.is_step:
-                    self.answered = self.resumed_from = None
+                self._admit_step(event, at)
             case ev.LeaseRenewed():
                 if flight := self.flights.get(event.step):
                     self.flights[event.step] = replace(flight, until=at + flight.event.lease)
@@ -203,25 +196,13 @@ class State:
                 for key in event.grants:
                     self._see_result(key, (event.results or {}).get(key, ""), (event.sketches or {}).get(key), at)
             case ev.Replied():
-                lane = Lane(event.agent, False)
-                _keep(self.replies, event.agent, event, MAX_AGENTS)
-                _keep(
-                    self.trails,
-                    lane,
-                    self.trail(lane).asked(event.key, "", event.sketch, self.steps, at, False),
-                    MAX_AGENTS,
-                )
+                self._note_reply(event, at)
             case ev.CallRefused():
                 self._attempt(event, at)
                 self._use(event.tool, refused=1)
                 self.refusals += event.counts
             case ev.CallClaimed():
-                if grant := self.grants.get(event.grant):
-                    status: Literal["waiting", "running"] = "waiting" if event.withdrawn else "running"
-                    failures = self._leaves("tool", grant.event.tool, at)
-                    self.grants[event.grant] = replace(
-                        grant, status=status, since=at, rounds=grant.rounds + event.withdrawn, failures=failures
-                    )
+                self._claim(event, at)
             case ev.HoldCharged():
                 if grant := self.grants.get(event.grant):
                     self.grants[event.grant] = replace(grant, held_until=0)
@@ -271,20 +252,20 @@ class State:
                 self._start_turn(at)
             case ev.Stopped():
                 self.stop = event if event.outcome is Outcome.KILLED else self.final_stop or event
-                self._count()
+                self._take_tally()
             case ev.Lifted():
                 self.stop = self.final_stop
             case ev.Overshot() | ev.Transcribed():
                 pass
             case ev.Closed():
                 self.closed, self.answered = True, self.answered or self.resumed_from
-                self._count()
+                self._take_tally()
             case ev.Reported():
                 self.reported = True
             case _:
                 assert_never(event)
 
-    def _count(self) -> None:
+    def _take_tally(self) -> None:
         if not self.tally and self.policy and self.outcome:
             whole, seconds = self.overall(), self.last_at - self.started_at
             self.tally = Tally(self.policy, self.outcome, whole.steps, whole.tokens, whole.cost, seconds)
@@ -308,8 +289,17 @@ class State:
             self.failures[kind, name] = self.failures[kind, name].as_of(at)
         return self.failures_of(kind, name).count
 
+    def _admit_step(self, event: ev.StepAdmitted, at: float) -> None:
+        self.flights[event.step] = Flight(event, at + event.lease, self._leaves("upstream", event.upstream, at))
+        self.wrapped_up |= event.purpose == "wrap_up"
+        if event.is_step:
+            self.steps += 1
+            self.kept = event.kept
+            self.answered = self.resumed_from = None
+
     def _settle_step(self, event: ev.StepSettled, at: float) -> None:
-        admitted = flight.event if (flight := self.flights.pop(event.step, None)) else None
+        flight = self.flights.pop(event.step, None)
+        admitted = flight.event if flight else None
         if flight and event.upstream in ("failed", "left"):
             name, request = flight.event.upstream, flight.event.request
             cause = ev.OUTAGE if event.upstream == "failed" else request
@@ -328,12 +318,8 @@ class State:
         if admitted and admitted.is_step and event.failed:
             self.steps -= 1
         for mark in event.marks:
-            _keep(
-                self.counts,
-                mark,
-                event.usage.tokens if mark.startswith(ev.REPLY_MARK) else event.usage.input,
-                MAX_MARKS,
-            )
+            tokens = event.usage.tokens if mark.startswith(ev.REPLY_MARK) else event.usage.input
+            _keep(self.counts, mark, tokens, MAX_MARKS)
 
     def _charge(self, event: ev.StepSettled, sign: int) -> None:
         self.input += sign * event.usage.input
@@ -346,10 +332,26 @@ class State:
         self._use(event.tool, calls=1, cost=event.cost)
         self.released.pop(event.call_id + event.fingerprint, None)
         if not event.recounted:
-            grant = Grant(event, "running" if event.at_endpoint else "waiting", event.cost, event.estimated, at)
-            grant = replace(grant, held_until=at + PROVISIONAL_SECONDS) if event.is_a_hold else grant
-            grant = replace(grant, failures=self._leaves("tool", event.tool, at)) if event.at_endpoint else grant
+            grant = Grant(
+                event,
+                "running" if event.at_endpoint else "waiting",
+                event.cost,
+                event.estimated,
+                since=at,
+                held_until=at + PROVISIONAL_SECONDS if event.is_a_hold else 0,
+                failures=self._leaves("tool", event.tool, at) if event.at_endpoint else 0,
+            )
             _keep(self.grants, event.grant, grant)
+
+    def _claim(self, event: ev.CallClaimed, at: float) -> None:
+        if grant := self.grants.get(event.grant):
+            self.grants[event.grant] = replace(
+                grant,
+                status="waiting" if event.withdrawn else "running",
+                since=at,
+                rounds=grant.rounds + event.withdrawn,
+                failures=self._leaves("tool", grant.event.tool, at),
+            )
 
     def _settle_call(self, event: ev.CallSettled, at: float) -> None:
         grant = self.grants.pop(event.grant, None)
@@ -366,6 +368,12 @@ class State:
             _keep(self.failures, ("tool", event.tool), failures, MAX_FAILING)
         elif not event.failed:
             self.failures.pop(("tool", event.tool), None)
+
+    def _note_reply(self, event: ev.Replied, at: float) -> None:
+        lane = Lane(event.agent, at_endpoint=False)
+        trail = self.trail(lane).asked(event.key, "", event.sketch, self.steps, at, refused=False)
+        _keep(self.replies, event.agent, event, MAX_AGENTS)
+        _keep(self.trails, lane, trail, MAX_AGENTS)
 
     def _see_result(self, key: str, text: str, sketch: ResultSketch | None, at: float) -> None:
         if grant := self.grants.pop(key, None):

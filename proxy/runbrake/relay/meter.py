@@ -246,21 +246,23 @@ class Meter:
             retry_after=self._retry_after,
         )
         ceilings.charge(draft, self.policy.limits, settled)
-        if (
-            (tight := self._in_shadow)
-            and (ceiling := tight.set_by)
-            and not allowance.set_by
-            and usage.output > (tight.cap or usage.output)
-        ):
-            draft.add(Shadowed("stop", ceiling.outcome, ceiling.stop(", which would have cut its reply short").reason))
+        if not allowance.set_by:
+            self._note_cut_in_shadow(draft, usage.output)
         if reply and reply.cut and allowance.set_by:
             return ceilings.cut_short(self.policy.limits, draft, allowance.set_by, cost)
         return None
 
+    def _note_cut_in_shadow(self, draft: Draft, output: int) -> None:
+        allowance = self._in_shadow
+        if allowance and (ceiling := allowance.set_by) and allowance.cap and output > allowance.cap:
+            draft.add(Shadowed("stop", ceiling.outcome, ceiling.stop(", which would have cut its reply short").reason))
+
     @property
     def ending(self) -> Literal["", "answered", "failed", "left"]:
-        if self.broke or (self.reply and self.reply.ended):
-            return "failed" if self.broke else "answered"
+        if self.broke:
+            return "failed"
+        if self.reply and self.reply.ended:
+            return "answered"
         has_output = self.reply and self._wire.has_output(self.reply.turn)
         return "left" if self._sent_at and self._request.request and not has_output else ""
 
@@ -281,10 +283,11 @@ class Meter:
             is_capped = self._terms.cap is not None or self.policy.limits.output_tokens is not None
             in_full = hold.output if is_capped and hold.output else UNSEEN_REPLY_TOKENS
             written = max(written, unseen, 0 if self._body.stream else in_full)
-        most = next(cap for cap in (hold.output or None, self._terms.cap, written) if cap is not None)
+        if (cap := hold.output or self._terms.cap) is not None:
+            written = min(written, cap)
         read = self._counted or min(self._prompt.estimate(self._visit.state.counts, self._terms), hold.input)
         known = (reply and reply.usage) or Usage(read)
-        return replace(known, output=max(known.output, min(written, most))), True
+        return replace(known, output=max(known.output, written)), True
 
     async def settle_with(self, decision: Callable[[Draft, Stopped | None], T]) -> T:
         """Settles the call and decides on its reply, as one record. It outlives a cancelled request."""

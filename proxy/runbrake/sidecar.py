@@ -22,8 +22,8 @@ from runbrake.config.live import Live
 from runbrake.config.schema import Config
 from runbrake.relay.app import Relay
 from runbrake.relay.in_flight import InFlight
+from runbrake.relay.services import Services
 from runbrake.relay.upstream import Client
-from runbrake.relay.visit import Services
 from runbrake.reload import Reloader
 from runbrake.store.base import PATIENCE
 from runbrake.store.catalog import Catalog

@@ -8,7 +8,7 @@ import time
 
 import pytest
 
-from runbrake.relay import app, model, upstream, visit
+from runbrake.relay import app, bodies, model, upstream
 from tests.soak.conftest import at_rest, each, sized, sockets
 from tests.support.provider import DROP, Turn
 from tests.support.proxy import eventually, request_body
@@ -32,7 +32,7 @@ def impatient(monkeypatch):
     """Minutes become a second or two."""
     for target in ("runbrake.sidecar.IDLE_CONNECTION_SECONDS", "runbrake.sidecar.STALLED_CLIENT_SECONDS"):
         monkeypatch.setattr(target, 2)
-    for module, name, seconds in [(visit, "UPLOAD_SECONDS", 1), (upstream, "SILENCE_SECONDS", 1)]:
+    for module, name, seconds in [(bodies, "UPLOAD_SECONDS", 1), (upstream, "SILENCE_SECONDS", 1)]:
         monkeypatch.setattr(module, name, seconds)
 
 

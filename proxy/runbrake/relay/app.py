@@ -10,8 +10,10 @@ from runbrake import log
 from runbrake.config.schema import MODEL_KINDS
 from runbrake.core.faults import Cause, Fault
 from runbrake.relay import clients, http_tool, mcp_tool, problems, provider, target
+from runbrake.relay.bodies import Upload
 from runbrake.relay.outlet import Outlet
-from runbrake.relay.visit import Services, Visit
+from runbrake.relay.services import Services
+from runbrake.relay.visit import Visit
 from runbrake.wire import mcp
 
 MAX_REQUESTS = 4096
@@ -26,7 +28,8 @@ class Relay:
     async def handle(self, request: web.BaseRequest) -> web.StreamResponse:
         config, access = self._services.live.config, self._services.client.access
         outlet = Outlet(request, f"auto-{secrets.token_hex(12)}")
-        found = visit = None
+        upload = Upload(self._services.bodies, request)
+        found = None
         self._active += 1
         try:
             try:
@@ -36,7 +39,7 @@ class Relay:
                 found = target.find(config, request.raw_path)
             given = given or target.checked_id(clients.run_id(request.headers, found.upstream.kind in MODEL_KINDS))
             outlet.trajectory = given or outlet.trajectory
-            visit = Visit(self._services, config, request, found, outlet, given is not None, access=access)
+            visit = Visit(self._services, config, request, found, upload, outlet, given is not None, access=access)
             await self._carry(visit)
             if visit.overhead:
                 self._services.on_overhead(found.upstream.kind, visit.overhead)
@@ -50,7 +53,7 @@ class Relay:
             await _report(request, outlet, found, Fault(Cause.INTERNAL, "see runbrake's log"))
         finally:
             self._active -= 1
-            self._services.body_bytes -= visit.held_bytes if visit else 0
+            upload.release()
             outlet.stop_keep_alive()
         return web.Response(status=499) if outlet.response is None else outlet.response
 

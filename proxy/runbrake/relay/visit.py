@@ -1,20 +1,16 @@
 """One request from the agent, and all that its handler needs."""
 
-import asyncio
-import io
 import secrets
 import time
-from collections.abc import Awaitable, Callable, Coroutine, Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import aiohttp
 from aiohttp import web
 from multidict import CIMultiDict, CIMultiDictProxy
 
-from runbrake import log
-from runbrake.config.live import Live
 from runbrake.config.policy import Policy
 from runbrake.config.schema import Config
 from runbrake.config.values import may_be_secret
@@ -27,50 +23,14 @@ from runbrake.core.state import State
 from runbrake.core.terms import Outcome, excerpt
 from runbrake.relay import headers
 from runbrake.relay.access import Access
-from runbrake.relay.in_flight import InFlight
+from runbrake.relay.bodies import Upload
 from runbrake.relay.outlet import Outlet
+from runbrake.relay.services import Services
 from runbrake.relay.target import Target
-from runbrake.relay.upstream import Client
-from runbrake.relay.waiting import Waiting
-from runbrake.store.journal import MAX_BACKLOG, Counters, Journal
-from runbrake.wire.encodings import inflate
+from runbrake.store.journal import MAX_BACKLOG, Counters
 
 T = TypeVar("T")
-MAX_BODY_BYTES = 64 * 2**20
-ALL_BODIES_BYTES = 96 * 2**20
-SMALL_BODY_BYTES = 32 * 2**10
-"""These pass even then, so that a few large requests do not shut out the rest."""
-UPLOAD_SECONDS = 120
 _SHORTEST_SECRET = 8
-
-
-@dataclass
-class Services:
-    """What every request shares."""
-
-    live: Live
-    labels: dict[str, str]
-    journal: Journal
-    client: Client
-    on_unidentified: Callable[[bool], None]
-    on_overhead: Callable[[str, float], None]
-    allow_on_store_error: bool
-    in_flight: InFlight
-    body_bytes: int = 0
-    chores: set[asyncio.Task[Any]] = field(default_factory=set)
-    waiting: Waiting = field(default_factory=Waiting)
-
-    def finish_later(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
-        """Runs work that must outlive its request, such as settling a call whose client has left."""
-        task = asyncio.create_task(work)
-        self.chores.add(task)
-        task.add_done_callback(self._finished)
-        return task
-
-    def _finished(self, task: asyncio.Task[Any]) -> None:
-        self.chores.discard(task)
-        if not task.cancelled() and (error := task.exception()) and not isinstance(error, Fault):
-            log.logger.error("internal_error", exc_info=error)
 
 
 @dataclass
@@ -79,6 +39,7 @@ class Visit:
     config: Config
     request: web.BaseRequest
     target: Target
+    upload: Upload
     outlet: Outlet
     identified: bool
     body: bytes = b""
@@ -88,7 +49,6 @@ class Visit:
     access: Mapping[str, Access] = field(default_factory=dict)
     has_stopped: bool = False
     """It was this request that met the stop."""
-    held_bytes: int = 0
     began: float = 0
     overhead: float = 0
     """Seconds before the request left, and in decisions afterwards."""
@@ -100,37 +60,11 @@ class Visit:
         return self.outlet.trajectory
 
     async def read_body(self) -> None:
-        too_large = Fault(Cause.TOO_LARGE, f"the body is larger than {MAX_BODY_BYTES >> 20} MiB")
-        if (length := self.request.content_length or 0) > MAX_BODY_BYTES:
-            raise too_large
-        self._hold(length)
-        if self.request.headers.get("Expect", "").lower() == "100-continue" and self.request.transport:
-            self.request.transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
-        content, body, size = self.request.content, io.BytesIO(), 0  # which grows in place, and is not copied
-        try:
-            async with asyncio.timeout(None if content.is_eof() else UPLOAD_SECONDS):
-                while chunk := await content.readany():
-                    body.write(chunk)
-                    if (size := size + len(chunk)) > MAX_BODY_BYTES:
-                        raise too_large
-                    self._hold(size)
-        except (TimeoutError, aiohttp.http.HttpProcessingError, web.RequestPayloadError):
-            raise Fault(Cause.BAD_REQUEST, f"the body did not arrive whole within {UPLOAD_SECONDS} s") from None
-        self.body, self.began = body.getvalue(), time.perf_counter()
-
-    def _hold(self, size: int) -> None:
-        if (more := size - self.held_bytes) > 0:
-            if self.services.body_bytes + more > ALL_BODIES_BYTES and size > SMALL_BODY_BYTES:
-                raise Fault(
-                    Cause.OVERLOADED,
-                    f"open requests hold the {ALL_BODIES_BYTES >> 20} MiB that runbrake has for bodies; try again",
-                )
-            self.services.body_bytes += more
-            self.held_bytes = size
+        self.body = await self.upload.read()
+        self.began = time.perf_counter()
 
     def plain_body(self) -> bytes:
-        self._hold(len(body := inflate(self.body, self.request.headers.get("Content-Encoding", ""), MAX_BODY_BYTES)))
-        return body
+        return self.upload.inflate(self.body)
 
     def is_identified(self) -> bool:
         """For a request that is counted. If it names no trajectory, that is inferred, or the request is refused."""

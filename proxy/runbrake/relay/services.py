@@ -1,0 +1,44 @@
+"""What every request shares."""
+
+import asyncio
+from collections.abc import Callable, Coroutine
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+from runbrake import log
+from runbrake.config.live import Live
+from runbrake.core.faults import Fault
+from runbrake.relay.bodies import Bodies
+from runbrake.relay.in_flight import InFlight
+from runbrake.relay.upstream import Client
+from runbrake.relay.waiting import Waiting
+from runbrake.store.journal import Journal
+
+T = TypeVar("T")
+
+
+@dataclass
+class Services:
+    live: Live
+    labels: dict[str, str]
+    journal: Journal
+    client: Client
+    on_unidentified: Callable[[bool], None]
+    on_overhead: Callable[[str, float], None]
+    allow_on_store_error: bool
+    in_flight: InFlight
+    bodies: Bodies = field(default_factory=Bodies)
+    chores: set[asyncio.Task[Any]] = field(default_factory=set)
+    waiting: Waiting = field(default_factory=Waiting)
+
+    def finish_later(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
+        """Runs work that must outlive its request, such as settling a call whose client has left."""
+        task = asyncio.create_task(work)
+        self.chores.add(task)
+        task.add_done_callback(self._finished)
+        return task
+
+    def _finished(self, task: asyncio.Task[Any]) -> None:
+        self.chores.discard(task)
+        if not task.cancelled() and (error := task.exception()) and not isinstance(error, Fault):
+            log.logger.error("internal_error", exc_info=error)

@@ -131,7 +131,7 @@ class Admin:
             raise Fault(Cause.BAD_REQUEST, "the body is not JSON") from None
         await self.journal.decide(trajectory, actions.decision(action, given))
         if action == "stop":
-            await self.journal.tell_of_kill(trajectory)
+            await self.journal.notes.tell_of_kill(trajectory)
         return await self._trajectory(request)
 
     async def _budgets(self, _: web.Request) -> web.Response:

@@ -36,7 +36,7 @@ class InFlight:
             await asyncio.sleep(WATCH_SECONDS)
             if self._deadlines and not self._journal.health.failing:
                 with suppress(Fault):
-                    kills = await self._journal.kills()
+                    kills = await self._journal.notes.kills()
                     for key in kills.keys() - seen:
                         await self._cut(kills[key])
                     seen = set(kills)

@@ -36,7 +36,7 @@ async def _index(visit: Visit) -> AsyncIterator[Store]:
     journal = visit.services.journal
     try:
         async with journal.health.watch():
-            await journal.store_notes()
+            await journal.notes.flush()
             yield journal.store
     except StoreError:
         if not visit.services.allow_on_store_error:
@@ -94,7 +94,7 @@ async def offer_failure(visit: Visit, lineage: Lineage) -> None:
     """An opening request continues nothing, so only its failure ties the next try to it."""
     if _bounds_retries(visit) and not lineage.continues():
         journal = visit.services.journal
-        await journal.note([(f"failed:{lineage.request}", visit.trajectory)], journal.clock() + LIFT_SECONDS)
+        await journal.notes.add([(f"failed:{lineage.request}", visit.trajectory)], journal.clock() + LIFT_SECONDS)
 
 
 def _expiry(visit: Visit) -> float:
@@ -119,7 +119,7 @@ async def offer(visit: Visit, lineage: Lineage | None, reply: Delivered, granted
     grants = grants if has_endpoints and settings.missing == "infer" else []
     for batch, expires in ((entries, _expiry(visit)), (grants, journal.clock() + settings.idle)):
         if batch:
-            await journal.note(batch, expires)
+            await journal.notes.add(batch, expires)
 
 
 async def join_call(visit: Visit, call: Call, resumes: bool) -> None:

@@ -3,7 +3,6 @@
 import asyncio
 import math
 import time
-from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -24,6 +23,7 @@ from runbrake.store.base import Head, Missed, Row, Store, Stored, StoreError, Ti
 from runbrake.store.books import Books
 from runbrake.store.fold import Fold, Folds, seal, unseal
 from runbrake.store.health import Health
+from runbrake.store.notes import Notes
 
 T = TypeVar("T")
 Observer = Callable[[str, State, Draft], None]
@@ -33,8 +33,6 @@ Counters = Callable[[State, float], Sequence[Counter]]
 
 QUEUE_SECONDS = 30
 SUMMARY_BATCH = 200
-MAX_KILLS = 200
-_KILLS = "kills"
 MAX_BACKLOG = 50_000
 """Records that wait for the store. Past it, only calls that were already admitted add more."""
 
@@ -64,10 +62,10 @@ class Journal:
         self.store = store
         self.books = Books(store, live)
         self.health = Health(store, clock)
+        self.notes = Notes(store, self.health, clock)
         self.clock = clock
         self.folds = Folds()
         self.backlog = 0
-        self._notes: deque[tuple[Sequence[tuple[str, str]], float]] = deque(maxlen=MAX_BACKLOG)
         self.bypassed = {"admission": 0, "settlement": 0}
         self.has_postings = asyncio.Event()
         self._live = live
@@ -215,36 +213,9 @@ class Journal:
             due = min(due or math.inf, now + self.settings.lease)
         return Times(due, expires)
 
-    async def note(self, entries: Sequence[tuple[str, str]], expires: float) -> None:
-        """Adds to the index for inference: now, or when the store is back."""
-        if not self.health.failing:
-            with suppress(StoreError):
-                async with self.health.watch():
-                    return await self.store.note(entries, expires)
-        self._notes.append((entries, expires))
-        return None
-
-    async def tell_of_kill(self, trajectory: str) -> None:
-        await self.note([(_KILLS, f"{self.clock()} {trajectory}")], self.clock() + idle.LONGEST_CALL)
-
-    async def kills(self) -> dict[str, str]:
-        """The latest trajectories that were killed, each under a key that is new for each time."""
-        async with self.health.watch():
-            return {entry: entry.partition(" ")[2] for entry in await self.store.notes(_KILLS, MAX_KILLS)}
-
-    async def store_notes(self) -> None:
-        while self._notes:
-            waiting = self._notes.popleft()
-            try:
-                async with self.health.watch():
-                    await self.store.note(*waiting)
-            except BaseException:
-                self._notes.appendleft(waiting)
-                raise
-
     async def pay_up(self) -> None:
         """Stores every backlog, and posts all that this process knows to be spent."""
-        await self.store_notes()
+        await self.notes.flush()
         for trajectory in list(self.folds.owing):
             with self.folds.use(trajectory) as fold, await self._turn(fold):
                 async with self.health.watch():

@@ -30,7 +30,7 @@ def row(found: Summary) -> dict[str, object]:
         **{key: getattr(found, key) for key in ("id", "policy", "labels", "state", "outcome", "closed", "steps")},
         "tokens": {"input": found.input, "output": found.output},
         "cost": money.text(found.cost),
-        **{key: getattr(found, key) for key in ("calls", "refused", "success", "shadow_outcome")},
+        **{key: getattr(found, key) for key in ("calls", "refused", "success", "shadowed", "shadow_outcome")},
         "started": log.timestamp(found.started),
         "last": log.timestamp(found.last),
     }

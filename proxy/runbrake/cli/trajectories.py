@@ -32,7 +32,8 @@ def _list(api: Api, arguments: Namespace) -> None:
         print_csv([_COLUMNS, *(list(map(as_cell, line)) for line in table)])
     elif rows:
         for row, line in zip(rows, table, strict=True):
-            line[3] = f"{line[3] or '-'} (shadow: {row['shadow_outcome']})" if row["shadow_outcome"] else line[3] or "-"
+            shadow = f" (shadow: {row['shadow_outcome'] or 'refusal'})" if row["shadowed"] else ""
+            line[3] = (line[3] or "-") + shadow
             line[7:] = f"{Decimal(row['cost']):,.4f}", row["last"][:19].replace("T", " ")
         print_table([[*_COLUMNS[:7], f"cost {rows[0]['currency']}", "last (UTC)"], *table], _NUMBERS)
     if more or not rows:

@@ -100,6 +100,8 @@ class State:
     kept: int = 0
     wrapped_up: bool = False
     shadow_refusals: int = 0
+    shadowed: bool = False
+    """Shadow mode would have refused something, or stopped it, in any turn."""
     shadow_stop: ev.Shadowed | None = None
     grades: tuple[bool, ...] = ()
     """Each ground truth that it was given, the latest last."""
@@ -244,6 +246,7 @@ class State:
                 _keep(self.witnessed, event.reply, event, MAX_WITNESSED)
             case ev.Shadowed():
                 self.shadow_refusals += event.counts
+                self.shadowed |= event.action != "notice"
                 self.shadow_stop = self.shadow_stop or (event if event.action == "stop" else None)
             case ev.Graded():
                 self.grades = (*(each for each in self.grades if each != event.success), event.success)

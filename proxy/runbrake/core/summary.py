@@ -25,6 +25,7 @@ class Summary(Struct, frozen=True, omit_defaults=True):
     success: bool | None = None
     shadow_outcome: str | None = None
     unreported: bool = False
+    shadowed: bool = False
 
 
 def of(trajectory: str, state: State) -> Summary:
@@ -47,4 +48,5 @@ def of(trajectory: str, state: State) -> Summary:
         state.grades[-1] if state.grades else None,
         state.shadow_stop.code if state.shadow_stop else None,
         bool(state.tally) and not state.reported,
+        state.shadowed,
     )

@@ -86,6 +86,8 @@ class Relay:
 
 async def _report(request: web.BaseRequest, outlet: Outlet, found: target.Target | None, fault: Fault) -> None:
     problem = problems.of_fault(outlet.trajectory, fault)
+    if fault.cause.status is None:  # it opens no trajectory, so nothing else would show it
+        log.warning("request_refused", trajectory=outlet.trajectory, code=fault.cause.code, problem=fault.problem)
     kind = found.upstream.kind if found else None
     if kind == "mcp":
         problems.answer(outlet, problem, mcp.error(problem), 403)

@@ -22,7 +22,7 @@ from runbrake.store.journal import Journal
 T = TypeVar("T")
 
 SORTS = ("last", "started", "cost", "steps")
-_COLUMNS = ("id", "policy", "state", "outcome", "closed", "refused", "shadow_outcome", "unreported", *SORTS)
+_COLUMNS = ("id", "policy", "state", "outcome", "closed", "refused", "shadowed", "unreported", *SORTS)
 _LIVE = "NOT closed AND state != 'stopped'"
 _PAGE = 4096
 _columns_of = attrgetter(*_COLUMNS)
@@ -54,7 +54,7 @@ class Filter(NamedTuple):
         for test, wanted in (
             (_LIVE, self.live),
             ("refused > 0", self.refused),
-            ("shadow_outcome IS NOT NULL", self.shadowed),
+            ("shadowed", self.shadowed),
             ("unreported", self.unreported),
         ):
             if wanted is not None:

@@ -10,7 +10,7 @@ import { link, pick } from "../routes.js";
 
 export const REFRESH_MS = 10_000;
 const PAGE = 50;
-const FLAGS = { live: "Live", refused: "With a refusal", shadowed: "Shadow mode would stop" };
+const FLAGS = { live: "Live", refused: "With a refusal", shadowed: "Shadow mode would act" };
 const FILTERS = ["id", "state", "outcome", "policy", "since", "label", ...Object.keys(FLAGS)];
 const STATES = [
   ["", "Any state"],

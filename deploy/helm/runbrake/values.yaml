@@ -17,7 +17,8 @@ store:
 
 secrets:
   # The chart makes a Redis password and an admin token, and finds them again at an upgrade. `helm template` and
-  # Argo CD cannot, so there set this to false and make the Secrets yourself.
+  # Argo CD cannot, so there set this to false and make the Secrets yourself. They then hold the tenant, store.url
+  # and store.onError.
   create: true
 
 # The admin listeners' address. On a cluster with only IPv6, "[::]".

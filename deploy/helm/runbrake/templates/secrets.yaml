@@ -1,7 +1,12 @@
 {{- if and .Values.store.url (ne .Values.store.kind "outside") }}
 {{- fail "store.url needs store.kind=outside" }}
 {{- end }}
-{{- if .Values.secrets.create }}
+{{- if not .Values.secrets.create }}
+{{- $unused := "%s has no effect with secrets.create=false: leave it out, and put %s in each Secret runbrake-settings" }}
+{{- if ne .Values.tenant "default" }}{{ fail (printf $unused "tenant" "RUNBRAKE_TENANT") }}{{ end }}
+{{- if ne .Values.store.onError "deny" }}{{ fail (printf $unused "store.onError" "RUNBRAKE_ON_STORE_ERROR") }}{{ end }}
+{{- if .Values.store.url }}{{ fail (printf $unused "store.url" "RUNBRAKE_STORE") }}{{ end }}
+{{- else }}
 {{- $kept := (lookup "v1" "Secret" .Release.Namespace "runbrake-fleet").data | default dict }}
 {{- $token := get $kept "admin-token" | b64dec | default (randAlphaNum 40) }}
 {{- $password := get $kept "redis-password" | b64dec | default (randAlphaNum 40) }}

@@ -20,6 +20,7 @@ pytestmark = pytest.mark.deploy
 KUSTOMIZE = ROOT / "deploy" / "kustomize"
 POLICY = (KUSTOMIZE / "examples/job/policy.yaml").read_text()
 URL = "http://127.0.0.1:4100"
+KINDS = ("Deployment", "StatefulSet", "DaemonSet", "Job", "CronJob")
 
 
 @pytest.fixture(scope="module")
@@ -61,9 +62,17 @@ def kustomized(folder, *resources):
 
 
 def workload(kind, name, pod, **metadata):
-    template = {"metadata": {"labels": {"app": name}}, "spec": pod["spec"]}
-    version = "batch/v1" if kind == "Job" else "apps/v1"
-    return {"apiVersion": version, "kind": kind, "metadata": {"name": name, **metadata}, "spec": {"template": template}}
+    spec = {"template": {"metadata": {"labels": pod["metadata"]["labels"]}, "spec": pod["spec"]}}
+    if not pod["metadata"]["labels"]:
+        del spec["template"]["metadata"]
+    if kind == "CronJob":
+        spec = {"schedule": "@daily", "jobTemplate": {"spec": spec}}
+    version = "batch/v1" if kind.endswith("Job") else "apps/v1"
+    return {"apiVersion": version, "kind": kind, "metadata": {"name": name, **metadata}, "spec": spec}
+
+
+def template_of(resource):
+    return resource["spec"].get("jobTemplate", resource)["spec"]["template"]
 
 
 def test_the_namespaces_of_these_tests_enforce_the_restricted_profile(namespace):
@@ -84,20 +93,45 @@ def test_an_example_is_applied_and_its_controller_makes_a_pod_with_the_sidecar(n
     assert "policy.yaml" in namespace.get("configmap", "runbrake-policy")["data"]
 
 
-def test_the_five_minute_recipe_applies(namespace, tmp_path):
+def test_the_five_minute_recipe_applies_over_an_overlay_with_its_own_patches(cluster, namespace, tmp_path):
     page = (ROOT / "docs/kubernetes.md").read_text()
-    for name, fence in (("policy.yaml", "yaml"), ("kustomization.yaml", "yml")):
-        (tmp_path / name).write_text(re.search(rf"```{fence}\n(.*?)```", page, re.DOTALL)[1])
-    shutil.copytree(KUSTOMIZE / "sidecar", tmp_path / "runbrake")
-    shutil.copy(KUSTOMIZE / "examples/deployment/deployment.yaml", tmp_path / "agent.yaml")
+    outermost, reordering = re.findall(r"```yml\n(.*?)```", page, re.DOTALL)
+    app, outer = tmp_path / "app", tmp_path / "outer"
+    shutil.copytree(KUSTOMIZE / "sidecar", outer / "runbrake")
+    (outer / "policy.yaml").write_text(re.search(r"```yaml\n(.*?)```", page, re.DOTALL)[1])
+    (outer / "kustomization.yaml").write_text(outermost.replace("namespace: support", f"namespace: {namespace.name}"))
+    agent = yaml.safe_load((KUSTOMIZE / "examples/deployment/deployment.yaml").read_text())
+    template_of(agent)["spec"]["containers"].insert(0, container("helper"))
+    own = [
+        {
+            "op": "add",
+            "path": "/spec/template/spec/containers/1/env",
+            "value": crowded_pod()["spec"]["containers"][0]["env"],
+        }
+    ]
+    patches = [{"target": {"kind": "Deployment"}, "patch": json.dumps(own)}, *yaml.safe_load(reordering)["patches"]]
+    overlay = {"namespace": namespace.name, "namePrefix": "live-", "resources": ["agent.yaml"], "patches": patches}
+    app.mkdir()
+    (app / "agent.yaml").write_text(yaml.safe_dump(agent))
+    (app / "kustomization.yaml").write_text(yaml.safe_dump(overlay))
 
-    namespace.kubectl("apply", "--kustomize", tmp_path)
+    cluster.kubectl("apply", "--kustomize", outer)
 
-    assert namespace.pod("app=support")["spec"]["initContainers"][0]["image"] == "registry.example/runbrake:1"
-    assert namespace.get("configmap", "runbrake-policy")
+    spec = namespace.pod("app=support")["spec"]
+    assert spec["initContainers"][0]["image"] == "registry.example/runbrake:1"
+    chat, helper = spec["containers"]
+    assert (chat["name"], helper.get("env")) == ("chat", None)
+    assert {"name": "OPENAI_BASE_URL", "value": "$(RUNBRAKE_URL)/openai/v1"} in chat["env"]
+    assert {"name": "ANTHROPIC_API_KEY", "value": STAND_IN} in chat["env"]
+    [volume] = [each for each in spec["volumes"] if each["name"] == "runbrake-policy"]
+    assert volume["configMap"]["name"] == "support-runbrake-policy"
+    assert "mode: shadow" in namespace.get("configmap", "support-runbrake-policy")["data"]["policy.yaml"]
 
 
-@pytest.mark.parametrize(("kind", "restart"), [("Deployment", "Always"), ("Job", "Never"), ("Job", "OnFailure")])
+@pytest.mark.parametrize(
+    ("kind", "restart"),
+    [*((kind, "Never" if kind.endswith("Job") else "Always") for kind in KINDS), ("Job", "OnFailure")],
+)
 @pytest.mark.parametrize("make", [labelled_pod, crowded_pod])
 def test_the_component_and_injection_make_the_same_pod_and_together_add_one_sidecar(
     injecting, tmp_path, kind, restart, make
@@ -108,25 +142,30 @@ def test_the_component_and_injection_make_the_same_pod_and_together_add_one_side
 
     [patched] = kustomized(tmp_path, workload(kind, "agent", pod))
 
-    assert list(patched["spec"]) == ["template"]
-    template = patched["spec"]["template"]
+    template = template_of(patched)
+    assert patched == workload(kind, "agent", template)
     assert pod["metadata"]["labels"].items() <= template["metadata"]["labels"].items()
     assert injecting.admit(pod | {"spec": template["spec"]})["spec"] == injecting.admit(pod)["spec"]
 
 
-def test_the_component_patches_each_workload_that_does_not_opt_out(tmp_path):
-    agents = [workload("Deployment", name, labelled_pod(containers=[container(name)])) for name in ("one", "two")]
-    others = [
-        workload("Deployment", "web", labelled_pod(), labels={"runbrake/inject": "false"}),
-        workload("StatefulSet", "database", labelled_pod()),
-    ]
+def test_the_component_patches_only_workloads_whose_pods_have_the_label(tmp_path):
+    label = {"runbrake/inject": "true"}
+    agents = [workload(kind, "agent", labelled_pod(containers=[container(kind.lower())])) for kind in KINDS]
+    others = [{"apiVersion": "v1", "kind": "Service", "metadata": {"name": "agent", "labels": label}}]
+    for kind in KINDS:
+        others += [
+            workload(kind, "postgres", labelled_pod({"app": "postgres"}), annotations={"owner": "data"}),
+            workload(kind, "bare", labelled_pod({})),
+            workload(kind, "opted-out", labelled_pod({"runbrake/inject": "false"}), labels=label),
+        ]
 
-    found = {each["metadata"]["name"]: each for each in kustomized(tmp_path, *agents, *others)}
+    found = kustomized(tmp_path, *agents, *others)
 
-    assert [found["web"], found["database"]] == others
-    for name in ("one", "two"):
-        spec = found[name]["spec"]["template"]["spec"]
-        assert (names(spec["initContainers"]), names(spec["containers"])) == (["runbrake"], [name])
+    assert [each for each in others if each not in found] == []
+    patched = {each["kind"]: template_of(each)["spec"] for each in found if each not in others}
+    assert {kind: names(spec["initContainers"] + spec["containers"]) for kind, spec in patched.items()} == {
+        kind: ["runbrake", kind.lower()] for kind in KINDS
+    }
 
 
 def test_injection_keeps_what_the_pod_had_and_points_every_container_at_the_sidecar(injecting, tmp_path):
@@ -276,6 +315,12 @@ def test_the_chart_renders_without_a_cluster_and_can_leave_the_secrets_to_others
         ({"policy": ""}, "--set-file policy="),
         ({"store": {"kind": "outside"}}, "needs store.url"),
         ({"store": {"url": "redis://redis.invalid"}}, "needs store.kind=outside"),
+        ({"secrets": {"create": False}, "tenant": "team"}, "tenant has no effect.*RUNBRAKE_TENANT"),
+        ({"secrets": {"create": False}, "store": {"onError": "allow"}}, "store.onError has no effect"),
+        (
+            {"secrets": {"create": False}, "store": {"kind": "outside", "url": "redis://redis.invalid"}},
+            "store.url has no effect",
+        ),
         ({"namespace": "team"}, "namespace"),
         ({"injection": {"enabled": True}}, "set injection.enabled=false"),
     ],

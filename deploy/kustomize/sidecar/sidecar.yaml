@@ -5,9 +5,6 @@ metadata:
   name: any
 spec:
   template:
-    metadata:
-      labels:
-        runbrake/inject: "true"
     spec:
       initContainers:
         - name: runbrake

@@ -1,4 +1,4 @@
-# A chat service as it was before runbrake.
+# A chat service whose only change for runbrake is the pod's label.
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -8,7 +8,7 @@ spec:
     matchLabels: {app: support}
   template:
     metadata:
-      labels: {app: support, team: support}
+      labels: {app: support, team: support, runbrake/inject: "true"}
     spec:
       automountServiceAccountToken: false
       securityContext:

@@ -1,4 +1,4 @@
-# A batch agent as it was before runbrake.
+# A batch agent whose only change for runbrake is the pod's label.
 apiVersion: batch/v1
 kind: Job
 metadata:
@@ -7,7 +7,7 @@ spec:
   backoffLimit: 0    # each retry is a new pod, and so a new trajectory with its limits afresh
   template:
     metadata:
-      labels: {team: research}
+      labels: {team: research, runbrake/inject: "true"}
     spec:
       restartPolicy: Never
       automountServiceAccountToken: false

@@ -15,6 +15,8 @@ PAGE = (Path(__file__).parent.parent / "docs/rollout.md").read_text("utf-8")
 AGENT = """
 import json, os, urllib.error, urllib.request
 
+assert "RUNBRAKE_ADMIN_TOKEN" not in os.environ
+
 def send(request, retries=5):
     try:
         return urllib.request.urlopen(request)
@@ -25,7 +27,7 @@ def send(request, retries=5):
 
 base = os.environ["OPENAI_BASE_URL"]
 messages = [{"role": "user", "content": base.split("/")[4] + " Find the answer." * 50}]
-for _ in range(20):
+for _ in range(1 if "run-8" in base else 20):
     body = json.dumps({"model": "gpt-5", "messages": messages}).encode()
     request = urllib.request.Request(f"{base}/chat/completions", body, {"Content-Type": "application/json"})
     messages.append(reply := json.load(send(request))["choices"][0]["message"])
@@ -65,10 +67,10 @@ async def test_every_command_of_the_rollout_does_what_the_page_says(tmp_path, pr
         environment = {
             "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.defpath}",
             "HOME": str(tmp_path),
-            "RUNBRAKE_ADMIN": sidecar.admin_url,
-            "RUNBRAKE_ADMIN_TOKEN": TOKEN,
         }
         script, pipe = blocks.pop(0).replace("http://127.0.0.1:4100", sidecar.url), asyncio.subprocess.PIPE
+        if "runbrake " in script:
+            environment |= {"RUNBRAKE_ADMIN": sidecar.admin_url, "RUNBRAKE_ADMIN_TOKEN": TOKEN}
         shell = await asyncio.create_subprocess_exec("sh", "-ec", script, env=environment, stdout=pipe, stderr=pipe)
         printed, complaints = await shell.communicate()
         assert shell.returncode == 0, (script, printed, complaints)
@@ -79,6 +81,7 @@ async def test_every_command_of_the_rollout_does_what_the_page_says(tmp_path, pr
 
     try:
         await sidecar.start()
+        await run_next()
         assert re.findall(r"run-\d", await run_next()) == ["run-5"]
         assert len(provider.asked) == 4 * 3 + 20
 
@@ -94,13 +97,18 @@ async def test_every_command_of_the_rollout_does_what_the_page_says(tmp_path, pr
 
         await run_next()
         await reloaded(1)
+        assert await run_next() == "run-7 failed\n"
         assert re.match(r"run-7: \w+_limit", await run_next())
         assert len(provider.asked) <= 4 * 3 + 20 + 3 + 5
 
         await run_next()
         await reloaded(2)
-        assert (await run_next()).endswith("run-6: killed\n")
-        assert await run_next() == "run-6: active\n"
+        blocks.insert(0, "OPENAI_BASE_URL=http://127.0.0.1:4100/t/run-8/openai/v1 python agent.py")
+        await run_next()
+        stopped = await run_next()
+        assert stopped.endswith("run-8: killed\n")
+        assert re.findall(r"run-[678]", stopped) == ["run-8", "run-8"]
+        assert await run_next() == "run-8: active\n"
         await run_next()
         assert [json.loads(line)["id"] for line in Path("stopped.jsonl").read_text().splitlines()] == ["run-7"]
         assert (blocks, sidecar.logged("config_reload_failed")) == ([], [])

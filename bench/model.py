@@ -1,4 +1,4 @@
-"""A model that costs next to nothing: `python -m bench.model PORT`. The request's `user` says what it answers."""
+"""A model that costs next to nothing: `python -m bench.model PORT`. It streams words, or calls a tool."""
 
 import asyncio
 import json
@@ -32,7 +32,7 @@ WORDS = [chunk([{"index": 0, "delta": {"content": f"word{n} "}, "finish_reason":
 async def handle(request):
     body = await request.content.read()
     usage = {"prompt_tokens": len(body) // 4, "completion_tokens": 20, "total_tokens": len(body) // 4 + 20}
-    if b'"want-stream"' in body:
+    if b'"include_usage"' in body:
         return await stream(request, usage)
     calls = [call("banned"), call("read")] if b'"want-banned"' in body else [call("read")]
     choice = {

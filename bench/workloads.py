@@ -4,6 +4,7 @@ import asyncio
 import json
 import random
 import secrets
+import statistics
 import time
 
 from bench.contenders import KEY
@@ -96,19 +97,22 @@ async def streamed(http, url):
 
 async def deep(http, url, cpu):
     """CPU a step, around step 10 and step 1,000. The agent keeps only its last turn, so the bytes stay the same."""
-    runs, found = [Run(http, url) for _ in range(10)], []
 
-    async def advance(run):
-        del run.messages[2:-2]
-        await run.step(200)
-
-    for steps, measure in ((5, False), (10, True), (980, False), (10, True)):
+    async def advance(runs, steps):
         before = cpu()
-        for _ in range(steps):
-            for run in runs:
-                await advance(run)
-        found += [(cpu() - before) / steps / len(runs)] if measure else []
-    return found
+        for run in runs * steps:
+            del run.messages[2:-2]
+            await run.step(200)
+        return (cpu() - before) / steps / len(runs)
+
+    old, early, late = [Run(http, url) for _ in range(2)], [], []
+    await advance(old, 950)
+    for _ in range(10):
+        young = [Run(http, url) for _ in range(2)]
+        await advance(young, 5)
+        early.append(await advance(young, 10))
+        late.append(await advance(old, 10))
+    return statistics.median(early), statistics.median(late)
 
 
 WORKLOADS = {

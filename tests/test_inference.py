@@ -52,8 +52,8 @@ async def test_a_run_is_bounded_and_its_hidden_turns_restored(start, provider, s
     ("kind", "style", "call_id"),
     [
         ("standalone", "chat", "call_0"),
-        ("cluster", "anthropic", RANDOM_ID),
-        ("sqlite", "gemini", ""),
+        pytest.param("cluster", "anthropic", RANDOM_ID, marks=pytest.mark.slow),
+        pytest.param("sqlite", "gemini", "", marks=pytest.mark.slow),
     ],
 )
 async def test_100_twin_conversations_on_two_replicas_are_100_trajectories(

@@ -99,7 +99,7 @@ async def test_a_tenant_sees_its_own_spend_alone(start):
         (["--month", "2026-13"], TOKEN, "`month` must be a date of the form YYYY-MM"),
         (["--from", "2026-12-02", "--to", "2026-12-01"], TOKEN, "`from` must not be after `to`"),
         (["--by", "taem"], TOKEN, "no spend in this period has a label 'taem'"),
-        ([], "wrong", "Authorization: Bearer"),
+        ([], "wrong", "the token is not"),
         ([], "", "set RUNBRAKE_ADMIN_TOKEN"),
     ],
 )

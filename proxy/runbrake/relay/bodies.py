@@ -32,10 +32,7 @@ class Upload:
 
     async def read(self) -> bytes:
         request = self._request
-        too_large = Fault(Cause.TOO_LARGE, f"the body is larger than {MAX_BODY_BYTES >> 20} MiB")
-        if (length := request.content_length or 0) > MAX_BODY_BYTES:
-            raise too_large
-        self._hold(length)
+        self._hold(request.content_length or 0)
         if request.headers.get("Expect", "").lower() == "100-continue" and request.transport:
             request.transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
         body = io.BytesIO()  # which grows in place, and is not copied
@@ -43,8 +40,6 @@ class Upload:
             async with asyncio.timeout(None if request.content.is_eof() else UPLOAD_SECONDS):
                 while chunk := await request.content.readany():
                     body.write(chunk)
-                    if body.tell() > MAX_BODY_BYTES:
-                        raise too_large
                     self._hold(body.tell())
         except (TimeoutError, aiohttp.http.HttpProcessingError, web.RequestPayloadError):
             raise Fault(Cause.BAD_REQUEST, f"the body did not arrive whole within {UPLOAD_SECONDS} s") from None
@@ -60,6 +55,8 @@ class Upload:
         self._held = 0
 
     def _hold(self, size: int) -> None:
+        if size > MAX_BODY_BYTES:
+            raise Fault(Cause.TOO_LARGE, f"the body is larger than {MAX_BODY_BYTES >> 20} MiB")
         if (more := size - self._held) > 0:
             if self._bodies.held + more > ALL_BODIES_BYTES and size > SMALL_BODY_BYTES:
                 raise Fault(

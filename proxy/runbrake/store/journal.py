@@ -224,8 +224,10 @@ class Journal:
 
     async def summarise(self) -> None:
         """Writes the row of each trajectory that this process has changed. It is off the requests' path."""
-        for _ in range(0, len(self._unsummarised), SUMMARY_BATCH):
-            await self._summarise(dict(islice(self._unsummarised.items(), SUMMARY_BATCH)))
+        names = iter(list(self._unsummarised))  # one that changes meanwhile keeps its place, and must not go twice
+        while batch := list(islice(names, SUMMARY_BATCH)):
+            if states := {name: self._unsummarised[name] for name in batch if name in self._unsummarised}:
+                await self._summarise(states)
 
     async def _summarise(self, states: dict[str, State]) -> None:
         rows = [

@@ -32,14 +32,15 @@ class InFlight:
     async def watch(self) -> None:
         """One read of the store a round, however many calls are in flight, and none while there is no call."""
         seen: set[str] = set()
+        seen_twice: set[str] = set()  # a call may be admitted before a kill, and come here just after it
         while True:
             await asyncio.sleep(WATCH_SECONDS)
             if self._deadlines and not self._journal.health.failing:
                 with suppress(Fault):
                     kills = await self._journal.notes.kills()
-                    for key in kills.keys() - seen:
+                    for key in kills.keys() - seen_twice:
                         await self._cut(kills[key])
-                    seen = set(kills)
+                    seen, seen_twice = set(kills), seen
 
     async def _cut(self, trajectory: str) -> None:
         if trajectory not in self._deadlines:

@@ -44,6 +44,7 @@ class Relay:
             if visit.overhead:
                 self._services.on_overhead(found.upstream.kind, visit.overhead)
         except Fault as fault:
+            fault.__traceback__ = None  # its frames hold the body, and may hold the fault in turn
             await _report(request, outlet, found, fault)
         except ConnectionError:
             outlet.abort()  # the agent has left

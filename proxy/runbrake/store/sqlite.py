@@ -53,6 +53,7 @@ class SqliteStore(Store):
     def __init__(self, db: sqlite3.Connection, tenant: str) -> None:
         self._db = db
         self._tenant = tenant
+        self._has_pruned = False
         self._books = sqlite_books.SqliteBooks(db, tenant)
 
     @classmethod
@@ -221,8 +222,11 @@ class SqliteStore(Store):
                 deleted += self._db.execute(f"DELETE FROM {table} WHERE rowid IN ({expired})", (now,)).rowcount
             return deleted
 
-        if await self._transact(delete):
+        had_pruned, self._has_pruned = self._has_pruned, bool(await self._transact(delete))
+        if self._has_pruned:
             await self._patiently(lambda: self._db.executescript("PRAGMA incremental_vacuum"))
+        elif had_pruned:  # the file shrinks only at a checkpoint, and a quiet store reaches none by itself
+            await self._patiently(lambda: self._db.execute("PRAGMA wal_checkpoint(PASSIVE)").fetchall())
 
     async def ping(self) -> None:
         await self._transact(lambda: self._db.execute(f"PRAGMA user_version = {_VERSION}"))  # a real write

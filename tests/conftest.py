@@ -55,7 +55,7 @@ def servers(tmp_path):
 def store_url(tmp_path, redis_url, monkeypatch):
     """These stores are healthy, so a busy machine must not pass for an outage."""
     monkeypatch.setattr("runbrake.store.health.PATIENCE", 30)
-    monkeypatch.setattr("runbrake.store.redis_urls.SOCKET_SECONDS", 30)
+    monkeypatch.setattr("runbrake.store.redis.urls.SOCKET_SECONDS", 30)
     return lambda kind: {"sqlite": f"sqlite://{tmp_path}/store.db", "memory": "memory://"}.get(kind) or redis_url(kind)
 
 

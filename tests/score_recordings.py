@@ -18,8 +18,8 @@ from typing import NamedTuple
 from unittest.mock import patch
 
 from runbrake.config.schema import Config
-from runbrake.core import progress
-from runbrake.core.terms import Call
+from runbrake.core.loops import progress
+from runbrake.core.types import Call
 from runbrake.offline.player import Player
 from runbrake.offline.recordings import of_messages
 

@@ -14,16 +14,16 @@ from aiohttp import web
 
 from runbrake import log
 from runbrake.admin.app import Admin
+from runbrake.admin.counters import Tallies
 from runbrake.admin.metrics import Metrics
 from runbrake.admin.reporter import Reporter
-from runbrake.admin.tallies import Tallies
 from runbrake.admin.traces import tracing
 from runbrake.config.live import Live
 from runbrake.config.schema import Config
 from runbrake.relay.app import Relay
 from runbrake.relay.in_flight import InFlight
 from runbrake.relay.services import Services
-from runbrake.relay.upstream import Client
+from runbrake.relay.upstream.client import Client
 from runbrake.reload import Reloader
 from runbrake.store.base import PATIENCE
 from runbrake.store.catalog import Catalog

@@ -13,8 +13,8 @@ from pathlib import Path
 import aiohttp
 import msgspec
 
-from runbrake.core.summary import Summary
-from runbrake.core.terms import Outcome
+from runbrake.core.types import Outcome
+from runbrake.core.views.summary import Summary
 from runbrake.store.base import Row
 from runbrake.store.urls import open_store
 from tests.ops.browser import chromium

@@ -8,7 +8,8 @@ import time
 
 import pytest
 
-from runbrake.relay import app, bodies, model, upstream
+from runbrake.relay import app, bodies, model
+from runbrake.relay.upstream import client as upstream
 from tests.soak.conftest import at_rest, each, sized, sockets
 from tests.support.provider import DROP, Turn
 from tests.support.proxy import eventually, request_body

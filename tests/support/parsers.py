@@ -5,22 +5,25 @@ from contextlib import suppress
 
 from runbrake.config import tree
 from runbrake.config.policy import Policy
-from runbrake.core import calls, sketches
-from runbrake.core.draft import Draft
+from runbrake.core import calls
 from runbrake.core.events import Cleaning
 from runbrake.core.faults import Fault
+from runbrake.core.loops import sketches
 from runbrake.core.state import State
-from runbrake.core.terms import Call
+from runbrake.core.transaction import Transaction
+from runbrake.core.types import Call
+from runbrake.engine.dialogue import Dialogue
+from runbrake.formats.anthropic.format import ANTHROPIC
+from runbrake.formats.body import Body
+from runbrake.formats.chat.format import CHAT
+from runbrake.formats.documents import dumps, loads_object
+from runbrake.formats.framing import encodings, sse
+from runbrake.formats.gemini.format import GEMINI
+from runbrake.formats.mcp import messages as mcp
+from runbrake.formats.responses.format import RESPONSES
+from runbrake.history import cleaning, critic_prompt, lineage
+from runbrake.history.conversation import Conversation
 from runbrake.store.fold import seal
-from runbrake.wire import cleaning, critic, encodings, lineage, mcp, sse
-from runbrake.wire.anthropic import ANTHROPIC
-from runbrake.wire.body import Body
-from runbrake.wire.chat import CHAT
-from runbrake.wire.conversation import Conversation
-from runbrake.wire.dialogue import Dialogue
-from runbrake.wire.documents import dumps, loads_object
-from runbrake.wire.gemini import GEMINI
-from runbrake.wire.responses import RESPONSES
 
 FORMATS = {"chat": CHAT, "anthropic": ANTHROPIC, "responses": RESPONSES, "gemini": GEMINI}
 POLICY = Policy.model_validate(
@@ -42,25 +45,25 @@ def dialogue(wire, data):
 
 
 def judge(wire, reply):
-    talk, draft = dialogue(wire, ASKED), Draft(State(), 0)
-    judged = talk.judge(draft, POLICY, reply, talk.read(POLICY, reply), "k", "all", True, None)
+    talk, transaction = dialogue(wire, ASKED), Transaction(State(), 0)
+    judged = talk.judge(transaction, POLICY, reply, talk.read(POLICY, reply), "k", "all", True, None)
     if hasattr(judged, "round") and judged.round.all_refused:
         talk.withheld.append(judged.round)
-        talk.prompt(draft, POLICY)
-    seal(draft)
+        talk.prompt(transaction, POLICY)
+    seal(transaction)
     return getattr(getattr(judged, "round", None), "observations", {})
 
 
 def request(wire, data):
-    talk, draft = dialogue(wire, data), Draft(State(), 0)
+    talk, transaction = dialogue(wire, data), Transaction(State(), 0)
     terms = wire.terms(body := talk.conversation.body)
-    talk.take_in(draft, POLICY, "USD")
-    talk.transcribe(draft, None)
-    talk.prompt(draft, POLICY).bound({}, terms)
-    critic.question(None, talk.exhibits(draft.state, POLICY), "")
+    talk.take_in(transaction, POLICY, "USD")
+    talk.transcribe(transaction, None)
+    talk.prompt(transaction, POLICY).bound({}, terms)
+    critic_prompt.question(None, talk.exhibits(transaction.state, POLICY), "")
     lineage.Lineage(talk.conversation, "").continues()
     body.changed(wire.capped(body, 50, "max_tokens") | wire.without_tools(body) | wire.standing_edits(body))
-    seal(draft)
+    seal(transaction)
 
 
 def whole(wire, data):
@@ -81,14 +84,14 @@ def of_mcp(data):
     for message in mcp.read_messages(data)[0]:
         mcp.read_call(message)
         if mcp.read_answer(message):
-            dumps(mcp.with_notice(mcp.cleaned(message, Cleaning(200)), "n"))
+            dumps(mcp.with_notice(mcp.cleaned(message, lambda text: cleaning.cleaned(text, Cleaning(200))), "n"))
 
 
 def of_text(data):
     text = data.decode("utf-8", "surrogateescape")
     cleaning.cleaned(text, Cleaning(200, "a[].b", traces=True))
     sketches.of_result(Call("", "t", text), text, False)
-    json.dumps(critic.read(text))
+    json.dumps(critic_prompt.read(text))
 
 
 def in_two(wire, data):

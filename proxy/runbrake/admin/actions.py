@@ -3,10 +3,10 @@
 from collections.abc import Callable
 
 from runbrake.core import limits
-from runbrake.core.draft import Draft
 from runbrake.core.events import Graded, Resumed
 from runbrake.core.faults import Cause, Fault
-from runbrake.core.terms import excerpt
+from runbrake.core.transaction import Transaction
+from runbrake.core.types import excerpt
 
 _ALSO = {"reason": "note", "correct": "success"}
 _KEYS = {"stop": {"note"}, "resume": {"note"}, "verdict": {"success", "note"}}
@@ -16,7 +16,7 @@ def no_such_trajectory() -> Fault:
     return Fault(Cause.NOT_FOUND, "no trajectory has this id")
 
 
-def decision(action: str, given: object) -> Callable[[Draft], None]:
+def decision(action: str, given: object) -> Callable[[Transaction], None]:
     if isinstance(given, dict):
         given = {_ALSO.get(key, key): value for key, value in given.items()}
     if not isinstance(given, dict) or given.keys() - _KEYS[action] or not isinstance(given.get("note", ""), str):
@@ -26,15 +26,15 @@ def decision(action: str, given: object) -> Callable[[Draft], None]:
         raise Fault(Cause.BAD_REQUEST, 'a verdict is {"success": true} or {"success": false}')
     note = excerpt(given.get("note", ""))
 
-    def decide(draft: Draft) -> None:
-        if draft.state.policy is None:
+    def decide(transaction: Transaction) -> None:
+        if transaction.state.policy is None:
             raise no_such_trajectory()
         if action == "stop":
-            limits.kill(draft, note)
+            limits.kill(transaction, note)
         elif action == "verdict":
-            draft.add(Graded(given["success"], note))
-        elif draft.state.stop:
-            draft.add(Resumed(note))
+            transaction.add(Graded(given["success"], note))
+        elif transaction.state.stop:
+            transaction.add(Resumed(note))
         else:
             raise Fault(Cause.CONFLICT, "this trajectory is not stopped")
 

@@ -131,12 +131,12 @@ class Admin:
             raise Fault(Cause.BAD_REQUEST, "the body is not JSON") from None
         await self.journal.decide(trajectory, actions.decision(action, given))
         if action == "stop":
-            await self.journal.notes.tell_of_kill(trajectory)
+            await self.journal.index.tell_of_kill(trajectory)
         return await self._trajectory(request)
 
     async def _budgets(self, _: web.Request) -> web.Response:
         async with self.journal.health.watch():
-            current = await self.journal.books.current(self.journal.clock())
+            current = await self.journal.accounting.current(self.journal.clock())
         budgets = [views.budget(self.config.budgets[slot.budget], slot, level) for slot, level in current]
         return web.json_response({"currency": self.config.currency, "budgets": budgets})
 

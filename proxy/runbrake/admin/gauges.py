@@ -8,7 +8,7 @@ from prometheus_client.registry import Collector
 
 from runbrake import money
 from runbrake.config.live import Live
-from runbrake.core.budgets import Level, Slot
+from runbrake.core.accounting.budgets import Level, Slot
 from runbrake.store.base import StoreError
 from runbrake.store.journal import Journal
 
@@ -27,7 +27,7 @@ class StoreGauges(Collector):
         if not self._journal.health.failing:
             with suppress(StoreError):
                 async with self._journal.health.watch():
-                    self._budgets = (await self._journal.books.current(self._journal.clock()))[:MAX_BUDGET_SERIES]
+                    self._budgets = (await self._journal.accounting.current(self._journal.clock()))[:MAX_BUDGET_SERIES]
 
     def collect(self) -> Iterator[Metric]:
         journal = self._journal

@@ -13,7 +13,7 @@ from runbrake.admin import views
 from runbrake.config.schema import Config
 from runbrake.config.values import read_count, read_duration, suggestion
 from runbrake.core.faults import Cause, Fault
-from runbrake.core.terms import Outcome, clean
+from runbrake.core.types import Outcome, clean
 from runbrake.store.catalog import SORTS, Catalog, Filter, Scale
 
 MAX_PAGE = 1000

@@ -7,10 +7,10 @@ from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessColl
 from runbrake import money
 from runbrake.config.schema import Config
 from runbrake.core import events as ev
-from runbrake.core.draft import Draft
 from runbrake.core.entries import Tally
 from runbrake.core.state import OTHER_TOOLS, State
-from runbrake.core.terms import Code, Outcome
+from runbrake.core.transaction import Transaction
+from runbrake.core.types import Code, Outcome
 
 MAX_UNCONFIGURED_TOOLS = 100
 _PLAIN_NAME = re.compile(r"[\w.:/-]{1,64}", re.ASCII)
@@ -112,16 +112,16 @@ class Metrics:
         self._refusals.labels(policy, tool, Code.BUDGET_EXCEEDED)
         self._repeats.labels(policy, tool)
 
-    def on_decision(self, before: State, draft: Draft) -> None:
-        policy, made = draft.state.policy or "", set()
-        for event in draft.events:
+    def on_decision(self, before: State, transaction: Transaction) -> None:
+        policy, made = transaction.state.policy or "", set()
+        for event in transaction.events:
             if isinstance(event, ev.CallGranted | ev.CallRefused):
                 call = event.fingerprint, event.agent
                 self._on_call(policy, event, is_a_repeat=call in made or before.history_of(*call).attempts > 0)
                 made.add(call)
             if isinstance(event, ev.Graded) and event.success not in before.grades:
-                self._grades.labels(policy, draft.state.outcome or "none", str(event.success).lower()).inc()
-                self._false.labels(policy).inc(draft.state.outcome is Outcome.COMPLETED and not event.success)
+                self._grades.labels(policy, transaction.state.outcome or "none", str(event.success).lower()).inc()
+                self._false.labels(policy).inc(transaction.state.outcome is Outcome.COMPLETED and not event.success)
             self._on_event(policy, event)
 
     def _on_call(self, policy: str, event: ev.CallGranted | ev.CallRefused, is_a_repeat: bool) -> None:

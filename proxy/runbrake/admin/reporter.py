@@ -3,14 +3,14 @@
 import time
 
 from runbrake import log
+from runbrake.admin.counters import Tallies
 from runbrake.admin.metrics import Metrics
-from runbrake.admin.tallies import Tallies
 from runbrake.admin.traces import Traces
 from runbrake.core import events as ev
-from runbrake.core import report
-from runbrake.core.draft import Draft
 from runbrake.core.state import State
-from runbrake.core.terms import Outcome
+from runbrake.core.transaction import Transaction
+from runbrake.core.types import Outcome
+from runbrake.core.views import report
 
 WARN_EVERY_SECONDS = 600
 
@@ -24,23 +24,23 @@ class Reporter:
         self._traces = traces
         self._warn_after = 0.0
 
-    def on_decision(self, trajectory: str, before: State, draft: Draft) -> None:
-        state = draft.state
+    def on_decision(self, trajectory: str, before: State, transaction: Transaction) -> None:
+        state = transaction.state
         if state.policy is None:  # all that it holds is the withdrawal of a request that was never admitted
             return
-        self._metrics.on_decision(before, draft)
+        self._metrics.on_decision(before, transaction)
         if self._traces:
-            self._traces.on_decision(trajectory, before, draft)
-        for event in draft.events:
-            self._log(trajectory, event, draft)
+            self._traces.on_decision(trajectory, before, transaction)
+        for event in transaction.events:
+            self._log(trajectory, event, transaction)
         has_ended = state.tally and not before.tally
         if has_ended and self._tallies:
             self._tallies.add(trajectory)
         elif state.tally and (has_ended or state.reported > before.reported):
             self._metrics.count_trajectory(state.tally)
 
-    def _log(self, trajectory: str, event: ev.Event, draft: Draft) -> None:
-        state = draft.state
+    def _log(self, trajectory: str, event: ev.Event, transaction: Transaction) -> None:
+        state = transaction.state
         if isinstance(event, ev.Shadowed) and event.action == "stop":
             log.info(
                 "shadow_stop", trajectory=trajectory, policy=state.policy, outcome=event.code, reason=event.evidence
@@ -52,9 +52,11 @@ class Reporter:
         ):
             fields = report.ending(trajectory, state, state.stop) | report.totals(state)
             fields |= {"reason": state.stop.reason} if state.stop else {}
-            if critiques := [each for each in draft.events if isinstance(each, ev.Critiqued)]:
+            if critiques := [each for each in transaction.events if isinstance(each, ev.Critiqued)]:
                 fields |= {"critique": critiques[-1].verdict, "reasons": list(critiques[-1].reasons)}
-            log.info("trajectory_ended", **fields, tenant=self._tenant, labels=state.labels, revision=draft.revision)
+            log.info(
+                "trajectory_ended", **fields, tenant=self._tenant, labels=state.labels, revision=transaction.revision
+            )
 
     def on_unidentified(self, lost: bool) -> None:
         """`lost` is for a request that belongs to some run, which inference could not find."""

@@ -7,10 +7,10 @@ from typing import NamedTuple
 from runbrake import money
 from runbrake.config.live import Live
 from runbrake.core import events as ev
-from runbrake.core.draft import Draft
 from runbrake.core.entries import Flight, Grant
 from runbrake.core.state import State
-from runbrake.core.terms import MAX_NAME, Outcome
+from runbrake.core.transaction import Transaction
+from runbrake.core.types import MAX_NAME, Outcome
 
 NAMES = {
     "operation": "gen_ai.operation.name",
@@ -146,22 +146,22 @@ class Spans:
     def trace(self, trajectory: str, state: State) -> Trace:
         return Trace(self._tenant, trajectory, state, self._live.config.currency)
 
-    def of(self, trajectory: str, before: State, draft: Draft) -> Iterator[Span]:
-        trace = self.trace(trajectory, draft.state)
-        for place, event in enumerate(draft.events):
+    def of(self, trajectory: str, before: State, transaction: Transaction) -> Iterator[Span]:
+        trace = self.trace(trajectory, transaction.state)
+        for place, event in enumerate(transaction.events):
             match event:
                 case ev.StepAdmitted():
-                    self._admitted_at[event.step] = draft.now
+                    self._admitted_at[event.step] = transaction.now
                     if len(self._admitted_at) > MAX_ADMISSIONS:
                         del self._admitted_at[next(iter(self._admitted_at))]
                 case ev.StepSettled() if flight := before.flights.get(event.step):
                     upstream = self._live.config.upstreams.get(flight.event.upstream)
                     kind = upstream.kind if upstream else ""
-                    yield trace.model_call(flight.event, event, kind, self._start_of(flight), draft.now)
+                    yield trace.model_call(flight.event, event, kind, self._start_of(flight), transaction.now)
                 case ev.CallRefused():
-                    yield trace.refused(event, draft.now, place)
-        yield from _finished_calls(trace, before, draft)
-        if draft.state.tally and not before.tally:
+                    yield trace.refused(event, transaction.now, place)
+        yield from _finished_calls(trace, before, transaction)
+        if transaction.state.tally and not before.tally:
             yield from trace.ending()
 
     def _start_of(self, flight: Flight) -> float:
@@ -169,13 +169,13 @@ class Spans:
         return self._admitted_at.pop(flight.event.step, flight.until - flight.event.lease)
 
 
-def _finished_calls(trace: Trace, before: State, draft: Draft) -> Iterator[Span]:
+def _finished_calls(trace: Trace, before: State, transaction: Transaction) -> Iterator[Span]:
     grants = dict(before.grants)
     results: dict[str, tuple[str, int]] = {}
-    for event in draft.events:
+    for event in transaction.events:
         match event:
             case ev.CallGranted():
-                grants[event.grant] = Grant(event, "waiting", event.cost, event.estimated, draft.now)
+                grants[event.grant] = Grant(event, "waiting", event.cost, event.estimated, transaction.now)
                 results[event.grant] = "returned", 0
             case ev.CallSettled():
                 results[event.grant] = "failed" if event.failed else "returned", event.correction
@@ -185,9 +185,9 @@ def _finished_calls(trace: Trace, before: State, draft: Draft) -> Iterator[Span]
             case ev.GrantsReleased():
                 results |= dict.fromkeys(event.grants, ("released", 0))
     for key, grant in grants.items():
-        if key not in draft.state.grants and not _went_with_the_root(grant, before):
+        if key not in transaction.state.grants and not _went_with_the_root(grant, before):
             result, correction = results.get(key, ("unseen", 0))
-            yield trace.granted(grant, result, draft.now if key in results else grant.since, correction)
+            yield trace.granted(grant, result, transaction.now if key in results else grant.since, correction)
 
 
 def _went_with_the_root(grant: Grant, state: State) -> bool:

@@ -9,8 +9,8 @@ from typing import NamedTuple
 from multidict import MultiMapping
 
 from runbrake import money
+from runbrake.core.accounting.ledger import Account, Spend, day_of
 from runbrake.core.faults import Cause, Fault
-from runbrake.core.ledger import Account, Spend, day_of
 from runbrake.store.journal import Journal
 
 MAX_DAYS = 400

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from runbrake import log, money
 from runbrake.core import events as ev
-from runbrake.core.sketches import ResultSketch
+from runbrake.core.loops.sketches import ResultSketch
 
 MAX_ENTRIES = 5000
 """Of a longer story, the start and the end are told."""

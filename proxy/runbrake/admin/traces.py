@@ -7,8 +7,8 @@ from contextlib import asynccontextmanager
 from runbrake import log
 from runbrake.admin.spans import Span, Spans
 from runbrake.config.live import Live
-from runbrake.core.draft import Draft
 from runbrake.core.state import State
+from runbrake.core.transaction import Transaction
 
 PROTOCOLS = ("http/protobuf", "grpc")
 MAX_OPEN = 1000
@@ -21,15 +21,15 @@ class Traces:
         self._spans, self._send, self._shared = spans, send, shared
         self._open: dict[str, State] = {}
 
-    def on_decision(self, trajectory: str, before: State, draft: Draft) -> None:
+    def on_decision(self, trajectory: str, before: State, transaction: Transaction) -> None:
         try:
-            for span in self._spans.of(trajectory, before, draft):
+            for span in self._spans.of(trajectory, before, transaction):
                 self._send(span)
         except Exception:  # noqa: BLE001
             log.logger.exception("internal_error")
         self._open.pop(trajectory, None)
-        if not self._shared and not draft.state.tally:
-            self._open[trajectory] = _outline(draft.state)
+        if not self._shared and not transaction.state.tally:
+            self._open[trajectory] = _outline(transaction.state)
             if len(self._open) > MAX_OPEN:
                 del self._open[next(iter(self._open))]
 

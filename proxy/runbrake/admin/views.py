@@ -9,10 +9,10 @@ from runbrake import __version__, log, money
 from runbrake.config.live import Live
 from runbrake.config.policy import Budget
 from runbrake.core import events as ev
-from runbrake.core import summary, trace
-from runbrake.core.budgets import Level, Slot
+from runbrake.core.accounting.budgets import Level, Slot
 from runbrake.core.state import State
-from runbrake.core.summary import Summary
+from runbrake.core.views import summary, trace
+from runbrake.core.views.summary import Summary
 
 _MONEY_FIELDS = ("cost", "hold_cost", "correction", "too_dear", "kept")
 

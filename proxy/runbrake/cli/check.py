@@ -4,7 +4,7 @@ import sys
 from argparse import Namespace
 
 from runbrake.config.load import ConfigError, load
-from runbrake.pricing.doubts import cheaper_critics
+from runbrake.pricing.lint import cheaper_critics
 
 
 def run(arguments: Namespace) -> int:

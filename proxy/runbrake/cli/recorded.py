@@ -10,8 +10,8 @@ from tqdm import tqdm
 
 from runbrake.cli.terminal import printable
 from runbrake.core.faults import Fault
+from runbrake.formats.documents import Json
 from runbrake.offline import files
-from runbrake.wire.documents import Json
 
 T = TypeVar("T")
 

@@ -15,9 +15,9 @@ from runbrake.config.policy import Policy
 from runbrake.config.schema import Config
 from runbrake.config.values import suggestion
 from runbrake.core.faults import Cause, Fault
+from runbrake.formats.documents import Json, as_object, as_text
 from runbrake.offline import recordings
 from runbrake.offline.player import Played, Player
-from runbrake.wire.documents import Json, as_object, as_text
 
 MAX_LISTED = 10
 

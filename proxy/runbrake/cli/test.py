@@ -6,7 +6,7 @@ from pathlib import Path
 
 from runbrake.cli.terminal import printable
 from runbrake.config.load import ConfigError
-from runbrake.offline import rehearsal, suites
+from runbrake.offline import scenario_runner, suites
 from runbrake.offline.player import Player
 
 
@@ -31,7 +31,7 @@ def _play(suite: suites.Suite) -> list[bool]:
         _say(f"{file}, against {suite.path}" if scripts else f"{file}:1: no scenarios; list some under `scenarios`")
         results += [] if scripts else [False]
         for script in scripts:
-            failure = rehearsal.first_failure(suite.config, player, script.scenario)
+            failure = scenario_runner.first_failure(suite.config, player, script.scenario)
             results.append(failure is None)
             _say(f"  {'FAIL' if failure else 'ok':<4}  {script.scenario.name}")
             if failure:

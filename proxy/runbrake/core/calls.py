@@ -5,13 +5,15 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from runbrake.config.policy import Policy
-from runbrake.core import identical, limits, progress, retries, sketches, tool_budgets, wording, wrap_up
-from runbrake.core.draft import Draft, Wait
-from runbrake.core.entries import Lane
+from runbrake.core import limits, wording, wrap_up
+from runbrake.core.entries import LoopScope
 from runbrake.core.events import CallGranted, CallRefused, Stopped
 from runbrake.core.faults import Cause, Fault
+from runbrake.core.loops import progress, sketches
+from runbrake.core.rules import identical, retries, tool_budgets
 from runbrake.core.state import State
-from runbrake.core.terms import MAX_NAME, Call, Code, Finding, Outcome, clean
+from runbrake.core.transaction import MustWait, Transaction
+from runbrake.core.types import MAX_NAME, Call, Code, Finding, Outcome, clean
 
 KEPT_FAILING = 2
 """A tool's results in a row that were marked as errors."""
@@ -43,8 +45,8 @@ class Source:
     sketch: Callable[[Call], sketches.CallSketch] = sketches.of_call
 
     @property
-    def lane(self) -> Lane:
-        return Lane(self.agent, self.at_endpoint)
+    def scope(self) -> LoopScope:
+        return LoopScope(self.agent, self.at_endpoint)
 
 
 class Verdict(NamedTuple):
@@ -72,24 +74,28 @@ def guards_tools(policy: Policy) -> bool:
     return refuses or policy.loops.are_watched or bool(policy.unknown_tool or policy.critique) or wrap_up.is_on(policy)
 
 
-def stall(draft: Draft, policy: Policy, tool: str, sketch: sketches.CallSketch, lane: Lane) -> Finding | None:
-    state, preset = draft.state, policy.loops.no_progress
+def stall(
+    transaction: Transaction, policy: Policy, tool: str, sketch: sketches.CallSketch, scope: LoopScope
+) -> Finding | None:
+    state, preset = transaction.state, policy.loops.no_progress
     if preset == "disabled" or (tool and _is_exempt(policy, tool)):
         return None
-    found = progress.judge(preset, state.trail(lane), tool, sketch, state.step_in(lane), draft.now)
+    found = progress.judge(preset, state.trail(scope), tool, sketch, state.step_in(scope), transaction.now)
     return found and Finding(found.action, Code.NO_PROGRESS, found.reason, found.limit, found.used)
 
 
-def judge(draft: Draft, policy: Policy, calls: Sequence[Call], source: Source) -> list[Verdict] | Stopped | Wait:
+def judge(
+    transaction: Transaction, policy: Policy, calls: Sequence[Call], source: Source
+) -> list[Verdict] | Stopped | MustWait:
     """The first calls that fit are granted. If one of them stops the trajectory or has to wait, none is."""
-    trial = draft.trial() if len(calls) > 1 else draft
+    trial = transaction.trial() if len(calls) > 1 else transaction
     verdicts: list[Verdict] = []
     refusal_counted = False
     for index, call in enumerate(calls):
         case = _Case(trial, policy, call, source)
         finding = min(case.findings(), key=lambda each: _SEVERITY.index(each.action), default=None)
         if finding is _HELD and source.can_wait:
-            return Wait()
+            return MustWait()
         if finding is _HELD and not (policy.edit_history or source.at_endpoint):
             raise Fault(Cause.BUDGET_HELD, f"{_HELD.reason}; try again")
         if finding is None or finding.action == "notice":
@@ -100,38 +106,38 @@ def judge(draft: Draft, policy: Policy, calls: Sequence[Call], source: Source) -
         stop = case.stop(finding, counts)
         verdicts.append(case.refuse(finding, counts))
         if stop:
-            if trial is not draft:
-                draft.add(trial.events[-1])
-            return limits.stop(draft, stop)
+            if trial is not transaction:
+                transaction.add(trial.events[-1])
+            return limits.stop(transaction, stop)
     withheld = source.together and any(verdict.code for verdict in verdicts)
-    for each in () if trial is draft else trial.events:
+    for each in () if trial is transaction else trial.events:
         if not withheld or isinstance(each, CallRefused):
-            draft.add(each)
+            transaction.add(each)
     return [verdict for verdict in verdicts if verdict.code] if withheld else verdicts
 
 
 class _Case:
     """One call, before the rules."""
 
-    def __init__(self, draft: Draft, policy: Policy, call: Call, source: Source) -> None:
-        self._draft, self._policy, self._call, self._source = draft, policy, call, source
+    def __init__(self, transaction: Transaction, policy: Policy, call: Call, source: Source) -> None:
+        self._transaction, self._policy, self._call, self._source = transaction, policy, call, source
         self._tool, self._fingerprint, self._sketch = call.tool, call.fingerprint, source.sketch(call)
 
     def findings(self) -> Iterator[Finding]:
         """Of two that are equally severe, the first is the one that the model reads."""
-        draft, policy, tool, source = self._draft, self._policy, self._tool, self._source
+        transaction, policy, tool, source = self._transaction, self._policy, self._tool, self._source
         if policy.unknown_tool and is_unknown(policy, self._call.name, source.offered):
             yield Finding(policy.unknown_tool, Code.UNKNOWN_TOOL, wording.not_offered(source.offered or ()), 0, 1)
-        if spent := tool_budgets.exceeded(policy, draft, tool):
+        if spent := tool_budgets.exceeded(policy, transaction, tool):
             yield Finding("refuse", Code.BUDGET_EXCEEDED, spent)
-        failing = retries.for_a_tool(policy.limits, draft, self._call) if source.at_endpoint else None
-        repeat = identical.judge(policy, draft.state, tool, self._fingerprint, source.lane)
-        yield from filter(None, (failing, repeat, stall(draft, policy, tool, self._sketch, source.lane)))
-        if tool_budgets.is_held(policy, draft, tool):
+        failing = retries.for_a_tool(policy.limits, transaction, self._call) if source.at_endpoint else None
+        repeat = identical.judge(policy, transaction.state, tool, self._fingerprint, source.scope)
+        yield from filter(None, (failing, repeat, stall(transaction, policy, tool, self._sketch, source.scope)))
+        if tool_budgets.is_held(policy, transaction, tool):
             yield _HELD
 
     def stop(self, finding: Finding, counts: bool) -> Stopped | None:
-        policy, state, tool = self._policy, self._draft.state, self._tool
+        policy, state, tool = self._policy, self._transaction.state, self._tool
         stop, reason = None, f"it asked for {tool!r}, and {finding.reason}"
         if finding.action == "stop":
             stop = Stopped(Outcome(finding.code), finding.limit, finding.used, reason)
@@ -144,7 +150,7 @@ class _Case:
 
     def _say(self, sentence: Callable[[Code, str, str, str | None], str], finding: Finding) -> str:
         source = self._source
-        seen = self._draft.state.history_of(self._fingerprint, source.agent)
+        seen = self._transaction.state.history_of(self._fingerprint, source.agent)
         earlier = source.earlier_result(self._call) if seen.attempts else None
         recalled = seen.result if source.recalls and seen.result else None
         return sentence(finding.code, self._tool, finding.reason, recalled if earlier is None else earlier)
@@ -163,7 +169,7 @@ class _Case:
 
     def refuse(self, finding: Finding, counts: bool) -> Verdict:
         text = self._say(wording.observation, finding)
-        self._draft.add(CallRefused(finding.code, self._source.quote(text), counts, **self._fields(finding)))
+        self._transaction.add(CallRefused(finding.code, self._source.quote(text), counts, **self._fields(finding)))
         return Verdict(code=finding.code, observation=text)
 
     def grant(self, key: str, finding: Finding | None) -> Verdict:
@@ -176,10 +182,10 @@ class _Case:
             request=self._source.request,
             notice=finding.code if finding else "",
             estimated=rule.price is None and bool(rule.charge),
-            budgets=self._draft.budget_keys,
+            budgets=self._transaction.budget_keys,
             **self._fields(finding),
         )
-        self._draft.add(granted)
+        self._transaction.add(granted)
         return Verdict(key, notice)
 
 

@@ -7,10 +7,10 @@ from msgspec.structs import replace
 
 from runbrake.config.policy import Policy
 from runbrake.core import limits, wording
-from runbrake.core.draft import Draft
 from runbrake.core.events import Critiqued, Stopped
 from runbrake.core.replies import Said
-from runbrake.core.terms import Outcome
+from runbrake.core.transaction import Transaction
+from runbrake.core.types import Outcome
 
 
 class Review(NamedTuple):
@@ -39,18 +39,20 @@ def stored_reasons(review: Review, quote: Callable[[str], str]) -> tuple[str, ..
     return review.reasons if review.verdict == "error" else tuple(filter(None, map(quote, review.reasons)))
 
 
-def decide(draft: Draft, policy: Policy, review: Review, quote: Callable[[str], str]) -> Outcome | Revise | Stopped:
+def decide(
+    transaction: Transaction, policy: Policy, review: Review, quote: Callable[[str], str]
+) -> Outcome | Revise | Stopped:
     """An outcome means that the draft is delivered."""
-    rule, used = policy.critique, draft.state.revisions
+    rule, used = policy.critique, transaction.state.revisions
     assert rule is not None
     fails, allowed = review.verdict == "fail", rule.revisions if policy.edit_history else 0
     stored = stored_reasons(review, quote)
-    draft.add(Critiqued(review.verdict, stored, revises=fails and used < allowed))
+    transaction.add(Critiqued(review.verdict, stored, revises=fails and used < allowed))
     if review.verdict == "pass":
         return review.outcome
     if fails and used < allowed:
         return Revise(wording.feedback(review.reasons))
-    if (rule.on_fail if fails else rule.on_error) == "deliver" and draft.state.outcome is not Outcome.KILLED:
+    if (rule.on_fail if fails else rule.on_error) == "deliver" and transaction.state.outcome is not Outcome.KILLED:
         return Outcome.CRITIQUE_FAILED if fails else Outcome.COMPLETED
     reason = (
         f"the critic failed its answer after {used} of {allowed} revisions"
@@ -58,5 +60,5 @@ def decide(draft: Draft, policy: Policy, review: Review, quote: Callable[[str], 
         else "its answer could not be checked"
     )
     stop = review.barred_by or Stopped(Outcome.CRITIQUE_FAILED, allowed, used, reason, reasons=stored)
-    standing = limits.stop(draft, stop)
+    standing = limits.stop(transaction, stop)
     return replace(stop, reasons=review.reasons) if standing is stop and fails else standing

@@ -4,12 +4,14 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from runbrake.config.policy import Policy
-from runbrake.core import calls, ceilings, limits, retries
-from runbrake.core.draft import Draft, Wait
+from runbrake.core import calls, limits
+from runbrake.core.accounting import ceilings
 from runbrake.core.events import CallClaimed, CallGranted, CallSettled, GrantsReleased, Stopped
-from runbrake.core.sketches import ResultSketch
+from runbrake.core.loops.sketches import ResultSketch
+from runbrake.core.rules import retries
 from runbrake.core.state import State
-from runbrake.core.terms import Call, Outcome
+from runbrake.core.transaction import MustWait, Transaction
+from runbrake.core.types import Call, Outcome
 
 MAX_BOUNCES = 4
 
@@ -28,28 +30,28 @@ class Result(NamedTuple):
 
 
 def admit(
-    draft: Draft, policy: Policy, call: Call, source: calls.Source, resumes: bool
-) -> calls.Verdict | Stopped | Wait:
+    transaction: Transaction, policy: Policy, call: Call, source: calls.Source, resumes: bool
+) -> calls.Verdict | Stopped | MustWait:
     """`resumes` says that the call comes again with input that the tool asked for."""
-    stop = limits.for_any_request(policy.limits, draft.state, draft.now)
-    key = next(_claimable(draft.state, call, resumes), None)
-    if key and not stop and retries.for_a_tool(policy.limits, draft, call):
-        draft.add(GrantsReleased([key], refused=True))
+    stop = limits.for_any_request(policy.limits, transaction.state, transaction.now)
+    key = next(_claimable(transaction.state, call, resumes), None)
+    if key and not stop and retries.for_a_tool(policy.limits, transaction, call):
+        transaction.add(GrantsReleased([key], refused=True))
     elif key and not (
         stop and stop.outcome in (Outcome.TIME_LIMIT, Outcome.KILLED)
     ):  # a call that was admitted before a stop finishes
-        draft.add(CallClaimed(key))
+        transaction.add(CallClaimed(key))
         return calls.Verdict(key)
-    if stop := stop or ceilings.spent_shared_budget(draft):
-        return limits.stop(draft, stop)
-    limits.lift(draft)
-    verdicts = calls.judge(draft, policy, [call], source)
+    if stop := stop or ceilings.spent_shared_budget(transaction):
+        return limits.stop(transaction, stop)
+    limits.lift(transaction)
+    verdicts = calls.judge(transaction, policy, [call], source)
     return verdicts[0] if isinstance(verdicts, list) else verdicts
 
 
-def withdraw(draft: Draft, key: str, claimed: bool) -> None:
+def withdraw(transaction: Transaction, key: str, claimed: bool) -> None:
     """Undoes an admission that may or may not have been stored, and whose call never left."""
-    draft.add(CallClaimed(key, withdrawn=True) if claimed else GrantsReleased([key]))
+    transaction.add(CallClaimed(key, withdrawn=True) if claimed else GrantsReleased([key]))
 
 
 def has_grant_for(state: State, call: Call, resumes: bool) -> bool:
@@ -71,16 +73,16 @@ def _claimable(state: State, call: Call, resumes: bool) -> Iterator[str]:
                 yield key
 
 
-def settle(draft: Draft, policy: Policy, call: Call, key: str, result: Result) -> None:
-    grant = draft.state.grants.get(key)
+def settle(transaction: Transaction, policy: Policy, call: Call, key: str, result: Result) -> None:
+    grant = transaction.state.grants.get(key)
     if not grant or grant.status != "running":
         return
     if result.bounced and grant.rounds < MAX_BOUNCES:
-        draft.add(CallClaimed(key, withdrawn=True))
+        transaction.add(CallClaimed(key, withdrawn=True))
         return
     most = policy.tool(call.tool).cost_per_call
     ceilings.charge(
-        draft,
+        transaction,
         policy.limits,
         CallSettled(
             key,

@@ -7,7 +7,7 @@ from msgspec import Struct
 from runbrake.core import events as ev
 
 
-class Lane(NamedTuple):
+class LoopScope(NamedTuple):
     """Loops are judged for each sub-agent, and apart from the requests that its functions make."""
 
     agent: str

@@ -4,8 +4,8 @@ from typing import Literal
 
 from msgspec import Struct
 
-from runbrake.core.sketches import CallSketch, ResultSketch
-from runbrake.core.terms import Code, Outcome, Usage
+from runbrake.core.loops.sketches import CallSketch, ResultSketch
+from runbrake.core.types import Code, Outcome, Usage
 
 FORMAT = 1
 Purpose = Literal["", "critic", "wrap_up"]

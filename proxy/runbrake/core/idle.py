@@ -1,9 +1,9 @@
 """Closes a trajectory that has had no traffic for `trajectories.idle`."""
 
 from runbrake.core import steps
-from runbrake.core.draft import Draft
 from runbrake.core.events import Closed
 from runbrake.core.state import State
+from runbrake.core.transaction import Transaction
 
 LONGEST_CALL = 3600
 """Seconds after which a model request is cut, and a tool call that nobody settled keeps no trajectory open."""
@@ -21,7 +21,7 @@ def next_check(state: State, idle: float) -> float | None:
     return min(leases) if leases else None if state.closed or not state.last_at else _closes_at(state, idle)
 
 
-def close(draft: Draft, idle: float) -> None:
-    steps.charge_lapsed_holds(draft)
-    if draft.may_lapse and (due := next_check(draft.state, idle)) and draft.now >= due:
-        draft.add(Closed())
+def close(transaction: Transaction, idle: float) -> None:
+    steps.charge_lapsed_holds(transaction)
+    if transaction.may_lapse and (due := next_check(transaction.state, idle)) and transaction.now >= due:
+        transaction.add(Closed())

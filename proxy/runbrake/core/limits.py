@@ -1,10 +1,10 @@
 """The limits that stop a whole trajectory."""
 
 from runbrake.config.policy import Limits
-from runbrake.core.draft import Draft
 from runbrake.core.events import Lifted, Stopped
 from runbrake.core.state import State
-from runbrake.core.terms import Outcome
+from runbrake.core.transaction import Transaction
+from runbrake.core.types import Outcome
 
 
 def time_left(limits: Limits, state: State, now: float) -> float | None:
@@ -38,21 +38,21 @@ def for_a_refusal(limits: Limits, state: State, tool: str) -> Stopped | None:
     return Stopped(Outcome.REFUSAL_LIMIT, limits.refusals, state.refusals, reason)
 
 
-def stop(draft: Draft, stopped: Stopped) -> Stopped:
+def stop(transaction: Transaction, stopped: Stopped) -> Stopped:
     """Records a stop. The first one stands, unless it is one that lifts by itself."""
-    if draft.state.final_stop:
-        return draft.state.final_stop
-    if not draft.state.stop or draft.state.stop.until != stopped.until:
-        draft.add(stopped)
+    if transaction.state.final_stop:
+        return transaction.state.final_stop
+    if not transaction.state.stop or transaction.state.stop.until != stopped.until:
+        transaction.add(stopped)
     return stopped
 
 
-def kill(draft: Draft, note: str) -> None:
+def kill(transaction: Transaction, note: str) -> None:
     """It replaces any other stop, since nothing but `resume` may lift it."""
-    if draft.state.outcome is not Outcome.KILLED:
-        draft.add(Stopped(Outcome.KILLED, 0, 0, f"an operator stopped it{f': {note}' if note else ''}"))
+    if transaction.state.outcome is not Outcome.KILLED:
+        transaction.add(Stopped(Outcome.KILLED, 0, 0, f"an operator stopped it{f': {note}' if note else ''}"))
 
 
-def lift(draft: Draft) -> None:
-    if draft.state.stop and not draft.state.final_stop:
-        draft.add(Lifted())
+def lift(transaction: Transaction) -> None:
+    if transaction.state.stop and not transaction.state.final_stop:
+        transaction.add(Lifted())

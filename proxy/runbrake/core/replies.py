@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 from runbrake.config.policy import Policy
 from runbrake.core import calls, limits, wording
-from runbrake.core.draft import Draft, Wait
 from runbrake.core.events import Answered, Replied, Stopped
-from runbrake.core.terms import Call, Outcome
+from runbrake.core.transaction import MustWait, Transaction
+from runbrake.core.types import Call, Outcome
 
 
 class Said(NamedTuple):
@@ -22,22 +22,24 @@ def as_a_call(text: str) -> Call:
     return Call("", "", text.strip())
 
 
-def judge(draft: Draft, policy: Policy, said: Said, source: calls.Source) -> list[calls.Verdict] | Stopped | Wait:
+def judge(
+    transaction: Transaction, policy: Policy, said: Said, source: calls.Source
+) -> list[calls.Verdict] | Stopped | MustWait:
     """A reply with no call has no verdict, unless that is a notice."""
     if said.calls or not said.is_step:
-        return calls.judge(draft, policy, said.calls, source)
+        return calls.judge(transaction, policy, said.calls, source)
     call = as_a_call(said.text)
     sketch = source.sketch(call)
-    finding = calls.stall(draft, policy, "", sketch, source.lane)
+    finding = calls.stall(transaction, policy, "", sketch, source.scope)
     if finding and finding.action == "stop":
-        return limits.stop(draft, Stopped(Outcome.NO_PROGRESS, finding.limit, finding.used, finding.reason))
+        return limits.stop(transaction, Stopped(Outcome.NO_PROGRESS, finding.limit, finding.used, finding.reason))
     notice, evidence = (finding.code, finding.reason) if finding else ("", "")
-    draft.add(Replied(source.key, call.fingerprint, sketch, source.agent, notice, evidence))
+    transaction.add(Replied(source.key, call.fingerprint, sketch, source.agent, notice, evidence))
     return [calls.Verdict(notice=wording.reply_notice(evidence))] if finding and policy.edit_history else []
 
 
 def note_ending(
-    draft: Draft,
+    transaction: Transaction,
     policy: Policy,
     said: Said,
     verdicts: Sequence[calls.Verdict],
@@ -45,11 +47,11 @@ def note_ending(
     outcome: Outcome = Outcome.COMPLETED,
 ) -> Outcome | None:
     """The main agent ends the task with an answer that has no call, or with a call of one of `finish_tools`."""
-    if agent or not said.is_step or draft.state.stop:
+    if agent or not said.is_step or transaction.state.stop:
         return None
     granted = [call.tool for call, verdict in zip(said.calls, verdicts, strict=False) if not verdict.code]
     named = [Outcome(policy.finish_tools[tool]) for tool in granted if tool in policy.finish_tools]
     if not named and (said.calls or not said.final):
         return None
-    draft.add(answered := Answered(named[0] if named and named[0] is not Outcome.COMPLETED else outcome))
+    transaction.add(answered := Answered(named[0] if named and named[0] is not Outcome.COMPLETED else outcome))
     return answered.outcome

@@ -6,10 +6,10 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from runbrake.core.calls import call_key
-from runbrake.core.draft import Draft
 from runbrake.core.events import GrantsReleased, ResultsSeen
-from runbrake.core.sketches import ResultSketch
-from runbrake.core.terms import Call
+from runbrake.core.loops.sketches import ResultSketch
+from runbrake.core.transaction import Transaction
+from runbrake.core.types import Call
 
 MAX_RESENDS = 3
 
@@ -22,13 +22,13 @@ class Returned(NamedTuple):
     """The result's text, where no later request will show it."""
 
 
-def reconcile(draft: Draft, request: str, returned: Sequence[Returned], agent: str = "") -> None:
+def reconcile(transaction: Transaction, request: str, returned: Sequence[Returned], agent: str = "") -> None:
     """The `returned` calls have run, and can no longer be claimed.
 
     If the request was sent before, its reply is taken to be lost, with calls that never ran. That can be wrong, so it
     is believed only a few times, and put right if their results come after all.
     """
-    state = draft.state
+    state = transaction.state
     waiting = {key: grant.event for key, grant in state.grants.items() if grant.status == "waiting"}
     ran: dict[str, Returned] = {}
     for result in returned:
@@ -41,7 +41,7 @@ def reconcile(draft: Draft, request: str, returned: Sequence[Returned], agent: s
         if fitting and not (is_a_reply and call.arguments):
             ran[waiting.pop(fitting[0]).grant] = result
         elif released := state.released.get(call_key(call.id) + fingerprint):
-            draft.add(replace(released, grant=f"{released.grant}.ran", recounted=True))
+            transaction.add(replace(released, grant=f"{released.grant}.ran", recounted=True))
         elif (
             is_a_reply
             and (last := state.replies.get(agent))
@@ -51,7 +51,7 @@ def reconcile(draft: Draft, request: str, returned: Sequence[Returned], agent: s
     if ran:
         kept = {key: each.kept for key, each in ran.items() if each.kept}
         sketches = {key: each.sketch for key, each in ran.items() if each.sketch is not None}
-        draft.add(ResultsSeen(list(ran), kept or None, sketches or None))
+        transaction.add(ResultsSeen(list(ran), kept or None, sketches or None))
     lost = [key for key, granted in waiting.items() if granted.request == request]
     if lost and state.resends.get(request, 0) < MAX_RESENDS:
-        draft.add(GrantsReleased(lost, request))
+        transaction.add(GrantsReleased(lost, request))

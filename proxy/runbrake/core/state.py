@@ -7,11 +7,11 @@ from msgspec.structs import replace
 
 from runbrake.config.policy import MAX_STREAK
 from runbrake.core import events as ev
-from runbrake.core.entries import Flight, Grant, Lane, Place, Seen, Tally, ToolUse
+from runbrake.core.entries import Flight, Grant, LoopScope, Place, Seen, Tally, ToolUse
 from runbrake.core.failures import NO_FAILURES, Failures
-from runbrake.core.sketches import ResultSketch
-from runbrake.core.terms import Outcome
-from runbrake.core.trail import Trail
+from runbrake.core.loops.sketches import ResultSketch
+from runbrake.core.loops.window import CallWindow
+from runbrake.core.types import Outcome
 
 # A table that is full forgets its oldest entry.
 MAX_REMEMBERED = 4096
@@ -38,8 +38,8 @@ V = TypeVar("V")
 
 _UNUSED = ToolUse()
 _UNSEEN = Seen()
-_NO_TRAIL = Trail()
-_OWN_REQUESTS = Lane("", True)
+_NO_TRAIL = CallWindow()
+_OWN_REQUESTS = LoopScope("", True)
 
 
 @dataclass
@@ -71,9 +71,9 @@ class State:
     """By call id and fingerprint."""
     resends: dict[str, int] = field(default_factory=dict)
     seen: dict[str, Seen] = field(default_factory=dict)
-    recent: dict[Lane, tuple[str, ...]] = field(default_factory=dict)
+    recent: dict[LoopScope, tuple[str, ...]] = field(default_factory=dict)
     """The latest fingerprints."""
-    trails: dict[Lane, Trail] = field(default_factory=dict)
+    trails: dict[LoopScope, CallWindow] = field(default_factory=dict)
     replies: dict[str, ev.Replied] = field(default_factory=dict)
     """Each agent's last reply with no call, until a user's message answers it."""
     failures: dict[tuple[str, str], Failures] = field(default_factory=dict)
@@ -150,11 +150,11 @@ class State:
     def history_of(self, fingerprint: str, agent: str = "") -> Seen:
         return self.seen.get(agent + fingerprint, _UNSEEN)
 
-    def trail(self, lane: Lane) -> Trail:
-        return self.trails.get(lane, _NO_TRAIL)
+    def trail(self, scope: LoopScope) -> CallWindow:
+        return self.trails.get(scope, _NO_TRAIL)
 
-    def step_in(self, lane: Lane) -> int:
-        return 0 if lane.at_endpoint else self.steps
+    def step_in(self, scope: LoopScope) -> int:
+        return 0 if scope.at_endpoint else self.steps
 
     def failures_of(self, kind: Literal["upstream", "tool"], name: str) -> Failures:
         return self.failures.get((kind, name), NO_FAILURES)
@@ -373,17 +373,17 @@ class State:
             self.failures.pop(("tool", event.tool), None)
 
     def _note_reply(self, event: ev.Replied, at: float) -> None:
-        lane = Lane(event.agent, at_endpoint=False)
-        trail = self.trail(lane).asked(event.key, "", event.sketch, self.steps, at, refused=False)
+        scope = LoopScope(event.agent, at_endpoint=False)
+        trail = self.trail(scope).asked(event.key, "", event.sketch, self.steps, at, refused=False)
         _keep(self.replies, event.agent, event, MAX_AGENTS)
-        _keep(self.trails, lane, trail, MAX_AGENTS)
+        _keep(self.trails, scope, trail, MAX_AGENTS)
 
     def _see_result(self, key: str, text: str, sketch: ResultSketch | None, at: float) -> None:
         if grant := self.grants.pop(key, None):
             self._note_result(grant.event, text, sketch, at)
         elif reply := next((each for each in self.replies.values() if each.key == key), None):
             del self.replies[reply.agent]
-            self._extend_trail(Lane(reply.agent, False), key, sketch, at)
+            self._extend_trail(LoopScope(reply.agent, False), key, sketch, at)
 
     def _note_result(self, call: ev.CallGranted, text: str, sketch: ResultSketch | None, at: float) -> None:
         if text:
@@ -391,23 +391,23 @@ class State:
             _keep(self.seen, call.agent + call.fingerprint, seen)
         if sketch is not None and (use := self.tools.get(call.tool)):
             self.tools[call.tool] = replace(use, errors=use.errors + 1 if sketch.failed else 0)
-        self._extend_trail(Lane(call.agent, call.at_endpoint), call.grant, sketch, at)
+        self._extend_trail(LoopScope(call.agent, call.at_endpoint), call.grant, sketch, at)
 
-    def _extend_trail(self, lane: Lane, key: str, sketch: ResultSketch | None, at: float) -> None:
-        if sketch is not None and lane in self.trails:
-            self.trails[lane] = self.trails[lane].answered(key, sketch, at)
+    def _extend_trail(self, scope: LoopScope, key: str, sketch: ResultSketch | None, at: float) -> None:
+        if sketch is not None and scope in self.trails:
+            self.trails[scope] = self.trails[scope].answered(key, sketch, at)
 
     def _attempt(self, event: ev.CallGranted | ev.CallRefused, at: float) -> None:
         self._count_attempts(event, 1)
-        recent = self.recent.get(lane := Lane(event.agent, event.at_endpoint), ())
+        recent = self.recent.get(scope := LoopScope(event.agent, event.at_endpoint), ())
         if not event.at_endpoint and recent[-1:] != (event.fingerprint,):
             self.recent.pop(_OWN_REQUESTS, None)  # the model has moved on, whatever its functions send
             self.trails.pop(_OWN_REQUESTS, None)
-        _keep(self.recent, lane, (*recent[-MAX_STREAK:], event.fingerprint), MAX_AGENTS)
+        _keep(self.recent, scope, (*recent[-MAX_STREAK:], event.fingerprint), MAX_AGENTS)
         if event.sketch is not None and not event.exempt:
             key = event.grant if isinstance(event, ev.CallGranted) else ""
-            trail = self.trail(lane).asked(key, event.tool, event.sketch, self.step_in(lane), at, refused=not key)
-            _keep(self.trails, lane, trail, MAX_AGENTS)
+            trail = self.trail(scope).asked(key, event.tool, event.sketch, self.step_in(scope), at, refused=not key)
+            _keep(self.trails, scope, trail, MAX_AGENTS)
 
     def _release(self, key: str, may_have_run: bool) -> None:
         if not (grant := self.grants.pop(key, None)):
@@ -417,12 +417,12 @@ class State:
         self._count_attempts(event, -1)
         if event.call_id and may_have_run:
             _keep(self.released, event.call_id + event.fingerprint, event)
-        recent = self.recent.get(lane := Lane(event.agent, event.at_endpoint), ())
+        recent = self.recent.get(scope := LoopScope(event.agent, event.at_endpoint), ())
         if event.fingerprint in recent:
             last = len(recent) - 1 - recent[::-1].index(event.fingerprint)
-            self.recent[lane] = recent[:last] + recent[last + 1 :]
-        if lane in self.trails:
-            self.trails[lane] = self.trails[lane].without(key)
+            self.recent[scope] = recent[:last] + recent[last + 1 :]
+        if scope in self.trails:
+            self.trails[scope] = self.trails[scope].without(key)
 
     def _count_attempts(self, event: ev.CallGranted | ev.CallRefused, change: int) -> None:
         seen = self.history_of(event.fingerprint, event.agent)

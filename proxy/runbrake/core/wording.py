@@ -4,7 +4,7 @@ from collections.abc import Collection, Sequence
 
 from runbrake import money
 from runbrake.config.policy import Limits, Policy, ToolRule
-from runbrake.core.terms import MAX_NAME, Code, excerpt
+from runbrake.core.types import MAX_NAME, Code, excerpt
 
 FEEDBACK = f"[runbrake] {Code.CRITIQUE_FAILED}"
 MAX_OFFERED = 30

@@ -2,7 +2,7 @@
 
 from runbrake.config.policy import Policy
 from runbrake.core.state import State
-from runbrake.core.terms import Outcome
+from runbrake.core.types import Outcome
 
 SECONDS = 120
 """For that step, which may start after `duration` has passed."""

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import aiohttp
 
-from runbrake.wire.documents import Json
+from runbrake.formats.documents import Json
 
 TASK = "What was Acme Ltd's revenue in 2026?"
 _TOOLS = [{"type": "function", "function": {"name": "search_web", "parameters": {"type": "object"}}}]

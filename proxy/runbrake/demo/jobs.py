@@ -6,7 +6,7 @@ from itertools import count
 from random import Random
 from typing import Literal, NamedTuple
 
-from runbrake.wire.documents import Json
+from runbrake.formats.documents import Json
 
 Habit = Literal["works", "asks", "quits", "leaves", "wanders", "hoards", "repeats", "pushes", "invents"]
 

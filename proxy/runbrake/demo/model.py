@@ -10,7 +10,7 @@ from decimal import Decimal
 from aiohttp import web
 
 from runbrake.demo.agent import TASK
-from runbrake.wire.documents import Json
+from runbrake.formats.documents import Json
 
 NAME = "scripted-model"
 PRICE = {"input": 3, "output": 15}
@@ -56,11 +56,11 @@ class ScriptedModel:
 
     def _critique(self, material: str) -> Json:
         """As a critic, it looks for each of the draft's amounts in what comes before the draft."""
-        evidence, _, draft = material.rpartition("<draft-")
-        unsupported = [each for each in re.findall(r"\$[\d.]+ \w+", draft) if each not in evidence]
+        evidence, _, transaction = material.rpartition("<draft-")
+        unsupported = [each for each in re.findall(r"\$[\d.]+ \w+", transaction) if each not in evidence]
         reasons = [f"No observation gives the figure {each}." for each in unsupported]
         return _says(
-            json.dumps({"pass": not reasons, "reasons": reasons, "kind": "answer" if "$" in draft else "cannot"})
+            json.dumps({"pass": not reasons, "reasons": reasons, "kind": "answer" if "$" in transaction else "cannot"})
         )
 
 

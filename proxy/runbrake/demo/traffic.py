@@ -9,7 +9,7 @@ from aiohttp import web
 
 from runbrake.demo import model
 from runbrake.demo.jobs import COMMON_TOOLS, TOOLS, Job
-from runbrake.wire.documents import Json
+from runbrake.formats.documents import Json
 
 RETRY_SECONDS = 1
 _SENTENCE = "A scripted sentence that stands in for real content. "

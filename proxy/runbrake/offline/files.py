@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from typing import IO, NamedTuple, cast
 
-from runbrake.wire.documents import Json, loads
+from runbrake.formats.documents import Json, loads
 
 MAX_LINE_CHARACTERS = 256 * 2**20
 

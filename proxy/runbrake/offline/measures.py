@@ -7,11 +7,11 @@ from typing import NamedTuple
 from runbrake.config.policy import Loops, Policy
 from runbrake.config.schema import Config
 from runbrake.core.state import OTHER_TOOLS, State
-from runbrake.core.terms import Outcome, Usage
+from runbrake.core.types import Outcome, Usage
+from runbrake.formats.documents import Json
 from runbrake.offline import recordings
 from runbrake.offline.player import Player
 from runbrake.offline.recordings import Step
-from runbrake.wire.documents import Json
 
 PRESETS = ("balanced", "lenient")
 """Of `no_progress`. A run that one leaves alone is left alone by those after it."""

@@ -13,12 +13,14 @@ from msgspec.structs import replace
 
 from runbrake.config.policy import Policy
 from runbrake.config.schema import Config
-from runbrake.core import calls, ceilings, critique, endpoint, limits, replies, results, shadow, steps
+from runbrake.core import calls, critique, endpoint, limits, replies, results, steps
 from runbrake.core import events as ev
-from runbrake.core.budgets import Counter, Level
-from runbrake.core.draft import NO_BUDGETS, Draft
+from runbrake.core.accounting import ceilings
+from runbrake.core.accounting.budgets import Counter, Level
+from runbrake.core.rules import shadow
 from runbrake.core.state import State
-from runbrake.core.terms import Outcome, Usage
+from runbrake.core.transaction import NO_BUDGETS, Transaction
+from runbrake.core.types import Outcome, Usage
 from runbrake.offline.recordings import Step
 from runbrake.pricing.rates import Tariff
 from runbrake.pricing.tariffs import tariff_anywhere
@@ -64,10 +66,12 @@ class Player:
             if not (tariff or step.cost or step.at_endpoint):
                 played.unpriced.add(step.model)
             if not played.state.stop:
-                draft = self.take(played.state, policy, step, str(number))
-                is_paid = any(isinstance(event, ev.StepAdmitted) and event.is_step for event in draft.events)
-                played.state, paid = draft.state, len(played.usages) + is_paid
-                played.acts += [Act(paid, e.action, e.code, e.tool, e.evidence) for e in shadow.acts_in(draft.events)]
+                transaction = self.take(played.state, policy, step, str(number))
+                is_paid = any(isinstance(event, ev.StepAdmitted) and event.is_step for event in transaction.events)
+                played.state, paid = transaction.state, len(played.usages) + is_paid
+                played.acts += [
+                    Act(paid, e.action, e.code, e.tool, e.evidence) for e in shadow.acts_in(transaction.events)
+                ]
             if step.said.is_step:
                 played.usages.append(step.usage)
                 played.costs.append(_cost(step, tariff, step.usage))
@@ -75,16 +79,16 @@ class Player:
 
     def take(
         self, state: State, policy: Policy, step: Step, key: str, levels: Mapping[Counter, Level] = NO_BUDGETS
-    ) -> Draft:
+    ) -> Transaction:
         """All that the policy makes of one step. `key` is unique to it."""
-        draft = Draft(state, step.at, levels, may_lapse=False)
+        transaction = Transaction(state, step.at, levels, may_lapse=False)
         if not state.policy:
-            draft.add(ev.Opened(policy.name, {}))
+            transaction.add(ev.Opened(policy.name, {}))
         if step.at_endpoint:
-            _call(draft, policy, step, key)
+            _call(transaction, policy, step, key)
         else:
-            _ask(draft, policy, step, partial(_cost, step, self.tariff(step.model)), key)
-        return draft
+            _ask(transaction, policy, step, partial(_cost, step, self.tariff(step.model)), key)
+        return transaction
 
 
 def _cost(step: Step, tariff: Tariff | None, usage: Usage) -> int:
@@ -109,51 +113,51 @@ def _source(policy: Policy, step: Step, key: str) -> calls.Source:
     )
 
 
-def _ask(draft: Draft, policy: Policy, step: Step, cost: Callable[[Usage], int], key: str) -> None:
+def _ask(transaction: Transaction, policy: Policy, step: Step, cost: Callable[[Usage], int], key: str) -> None:
     if step.user:
-        steps.note_user(draft, policy, step.user)
-    results.reconcile(draft, key, step.returned, step.agent)
-    usage, levels = step.usage, draft.levels
+        steps.note_user(transaction, policy, step.user)
+    results.reconcile(transaction, key, step.returned, step.agent)
+    usage, levels = step.usage, transaction.levels
     ask = ceilings.Ask(cost, lambda: (step.usage.input, 0), usage.input, max(1, usage.output))
-    admitted = steps.admit(draft, policy, ev.StepAdmitted(key, step.model, step.said.is_step), ask)
+    admitted = steps.admit(transaction, policy, ev.StepAdmitted(key, step.model, step.said.is_step), ask)
     if not isinstance(admitted, steps.Admitted):
         return
     if step.failed:
-        draft.add(ev.StepSettled(key, failed=True, upstream="failed"))
+        transaction.add(ev.StepSettled(key, failed=True, upstream="failed"))
         return
     if cap := admitted.allowance.cap:
         usage = replace(usage, output=cap, reasoning=min(usage.reasoning, cap))
-    draft.now, spent = max(draft.now, step.ended), cost(usage)
+    transaction.now, spent = max(transaction.now, step.ended), cost(usage)
     settled = ev.StepSettled(key, usage, spent, budgets=admitted.event.budgets, upstream="answered")
-    ceilings.charge(draft, policy.limits, settled)
-    draft.levels = {counter: Level(level.used + spent) for counter, level in levels.items()}
+    ceilings.charge(transaction, policy.limits, settled)
+    transaction.levels = {counter: Level(level.used + spent) for counter, level in levels.items()}
     if ceiling := admitted.allowance.set_by:
-        limits.stop(draft, ceilings.cut_short(policy.limits, draft, ceiling, spent))
-    elif not _is_cut(draft, policy):
-        _judge(draft, policy, step, key)
+        limits.stop(transaction, ceilings.cut_short(policy.limits, transaction, ceiling, spent))
+    elif not _is_cut(transaction, policy):
+        _judge(transaction, policy, step, key)
 
 
-def _is_cut(draft: Draft, policy: Policy) -> bool:
+def _is_cut(transaction: Transaction, policy: Policy) -> bool:
     """`duration` also ends a call in flight."""
-    stop = limits.for_any_request(policy.limits, draft.state, draft.now)
-    return bool(stop and limits.stop(draft, stop))
+    stop = limits.for_any_request(policy.limits, transaction.state, transaction.now)
+    return bool(stop and limits.stop(transaction, stop))
 
 
-def _judge(draft: Draft, policy: Policy, step: Step, key: str) -> None:
+def _judge(transaction: Transaction, policy: Policy, step: Step, key: str) -> None:
     review = step.review if critique.draft_in(policy, step.said) is not None else None
-    outcome = critique.decide(draft, policy, review, str) if review else Outcome.COMPLETED
+    outcome = critique.decide(transaction, policy, review, str) if review else Outcome.COMPLETED
     if not isinstance(outcome, Outcome):
         return
-    if isinstance(verdicts := replies.judge(draft, policy, step.said, _source(policy, step, key)), list):
-        replies.note_ending(draft, policy, step.said, verdicts, step.agent, outcome)
+    if isinstance(verdicts := replies.judge(transaction, policy, step.said, _source(policy, step, key)), list):
+        replies.note_ending(transaction, policy, step.said, verdicts, step.agent, outcome)
 
 
-def _call(draft: Draft, policy: Policy, step: Step, key: str) -> None:
+def _call(transaction: Transaction, policy: Policy, step: Step, key: str) -> None:
     for call, sketch, _ in step.returned:
-        verdict = endpoint.admit(draft, policy, call, _source(policy, step, key), resumes=False)
-        draft.now = max(draft.now, step.ended)
+        verdict = endpoint.admit(transaction, policy, call, _source(policy, step, key), resumes=False)
+        transaction.now = max(transaction.now, step.ended)
         if isinstance(verdict, calls.Verdict) and verdict.grant:
             cause = ev.OUTAGE if step.failed else ""
             result = endpoint.Result(cost=step.reported_cost, failed=step.failed, sketch=sketch, cause=cause)
-            endpoint.settle(draft, policy, call, verdict.grant, result)
-            _is_cut(draft, policy)
+            endpoint.settle(transaction, policy, call, verdict.grant, result)
+            _is_cut(transaction, policy)

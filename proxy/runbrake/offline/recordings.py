@@ -9,22 +9,22 @@ import msgspec
 
 from runbrake import money
 from runbrake.config.policy import Policy
-from runbrake.core import sketches
 from runbrake.core.critique import Review
 from runbrake.core.events import FORMAT
 from runbrake.core.faults import Cause, Fault
+from runbrake.core.loops import sketches
 from runbrake.core.replies import Said
 from runbrake.core.results import Returned
 from runbrake.core.steps import UserMessage
-from runbrake.core.terms import Call, Usage
-from runbrake.core.trace import Traced
-from runbrake.wire import reading
-from runbrake.wire.body import Body
-from runbrake.wire.chat import CHAT
-from runbrake.wire.content import parts_of
-from runbrake.wire.conversation import Conversation
-from runbrake.wire.documents import Json, as_object, as_text, dumps
-from runbrake.wire.text_actions import Actions
+from runbrake.core.types import Call, Usage
+from runbrake.core.views.trace import Traced
+from runbrake.formats.body import Body
+from runbrake.formats.chat.format import CHAT
+from runbrake.formats.content import parts_of
+from runbrake.formats.documents import Json, as_object, as_text, dumps
+from runbrake.history import reading
+from runbrake.history.conversation import Conversation
+from runbrake.history.text_actions import Actions
 
 CHARACTERS_PER_TOKEN = 4
 _ROLES = ("system", "developer", "user", "assistant", "tool")

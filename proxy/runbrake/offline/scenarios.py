@@ -7,7 +7,7 @@ from pydantic import BeforeValidator, Field, PlainValidator, model_validator
 
 from runbrake.config.values import AnyCase, Count, Duration, Model, Money, suggestion
 from runbrake.core.faults import Cause
-from runbrake.core.terms import Code, Outcome
+from runbrake.core.types import Code, Outcome
 
 MAX_REPEATS = 10_000
 FREE_FORM = ("arguments", "result", "error", "answer")

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from typing import NamedTuple, Self
 
-from runbrake.core.terms import Usage
+from runbrake.core.types import Usage
 
 Tier = Mapping[str, str]
 """What selects a dearer or cheaper service, such as `service_tier`."""

@@ -10,7 +10,7 @@ from importlib import import_module
 from runbrake import money
 from runbrake.config.policy import by_name
 from runbrake.config.schema import Config, Price, Upstream
-from runbrake.core.terms import MAX_NAME
+from runbrake.core.types import MAX_NAME
 from runbrake.pricing.rates import Rates, Tariff
 
 WEB_SEARCH_USD = 10

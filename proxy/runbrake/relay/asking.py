@@ -8,13 +8,13 @@ import aiohttp
 from runbrake.config.policy import Policy
 from runbrake.core.events import Stopped
 from runbrake.core.faults import Cause, Fault
-from runbrake.relay import upstream
+from runbrake.engine.dialogue import Dialogue
+from runbrake.formats.base import CostParams
+from runbrake.formats.reply import Reply
+from runbrake.relay.context import RequestContext
 from runbrake.relay.meter import Meter, TakeIn
 from runbrake.relay.replies import Replies, Streamed, Whole
-from runbrake.relay.visit import Visit
-from runbrake.wire.base import Terms
-from runbrake.wire.dialogue import Dialogue
-from runbrake.wire.reply import Reply
+from runbrake.relay.upstream import client as upstream
 
 REASK_PAUSES = (0.5, 2.0)
 """Seconds before each new try of a re-ask that failed. The agent's client retries its own requests."""
@@ -31,8 +31,8 @@ class Asking:
     meter: Meter
     replies: Replies
 
-    def __init__(self, visit: Visit, dialogue: Dialogue, terms: Terms) -> None:
-        self._visit, self._dialogue, self._terms = visit, dialogue, terms
+    def __init__(self, context: RequestContext, dialogue: Dialogue, cost_params: CostParams) -> None:
+        self._context, self._dialogue, self._cost_params = context, dialogue, cost_params
         self._wire, self._body = dialogue.wire, dialogue.conversation.body
         self.pending: Reply | None = None
         """The last reply, until it is delivered or withheld."""
@@ -51,10 +51,10 @@ class Asking:
         dialogue = self._dialogue
         reask = bool(dialogue.withheld) and not dialogue.wraps_up
         self.meter = Meter(
-            self._visit,
+            self._context,
             self._wire,
             self._body,
-            self._terms,
+            self._cost_params,
             reask=reask,
             request=dialogue.request,
             purpose="wrap_up" if dialogue.wraps_up else "",
@@ -93,7 +93,7 @@ class Asking:
         return await self.meter.send()
 
     async def _read(self, response: aiohttp.ClientResponse) -> Reply | None:
-        name, dialogue = self._visit.target.name, self._dialogue
+        name, dialogue = self._context.target.name, self._dialogue
         if response.status >= 300:
             raise upstream.Refused(response, await upstream.read_all(name, response))
         streamed, start = upstream.is_event_stream(response), b""
@@ -105,7 +105,7 @@ class Asking:
                 raise Fault(Cause.UPSTREAM_FAILED, "the upstream streamed one reply to this request and not another")
         elif streamed:
             holds = partial(dialogue.must_hold, self.policy)
-            self.replies = Streamed(self._visit, self._wire, self._body, holds, dialogue.must_hold_text(self.policy))
+            self.replies = Streamed(self._context, self._wire, self._body, holds, dialogue.must_hold_text(self.policy))
         else:
-            self.replies = Whole(self._visit, self._wire)
+            self.replies = Whole(self._context, self._wire)
         return await self.replies.read(response, start, self.meter)

@@ -8,7 +8,7 @@ import aiohttp
 from aiohttp import web
 
 from runbrake.core.faults import Cause, Fault
-from runbrake.wire.encodings import inflate
+from runbrake.formats.framing.encodings import inflate
 
 MAX_BODY_BYTES = 64 * 2**20
 ALL_BODIES_BYTES = 96 * 2**20

@@ -12,19 +12,19 @@ from runbrake.config.policy import Critique, Policy
 from runbrake.core.critique import Review
 from runbrake.core.events import Exhibit
 from runbrake.core.faults import Cause, Fault
-from runbrake.relay import upstream
+from runbrake.engine.dialogue import Dialogue
+from runbrake.formats.anthropic.format import ANTHROPIC
+from runbrake.formats.base import Format
+from runbrake.formats.body import Body
+from runbrake.formats.chat.format import CHAT
+from runbrake.formats.documents import dumps, loads_object
+from runbrake.formats.gemini.format import GEMINI
+from runbrake.history import critic_context, critic_prompt
+from runbrake.history.prompt import Prompt
+from runbrake.relay.context import RequestContext
 from runbrake.relay.meter import Meter
 from runbrake.relay.target import Target, normal_path
-from runbrake.relay.visit import Visit
-from runbrake.wire import critic, exhibits
-from runbrake.wire.anthropic import ANTHROPIC
-from runbrake.wire.base import Format
-from runbrake.wire.body import Body
-from runbrake.wire.chat import CHAT
-from runbrake.wire.dialogue import Dialogue
-from runbrake.wire.documents import dumps, loads_object
-from runbrake.wire.gemini import GEMINI
-from runbrake.wire.prompt import Prompt
+from runbrake.relay.upstream import client as upstream
 
 _BY_KIND: dict[str, tuple[Format, str, str]] = {
     "openai": (CHAT, "/v1", "/chat/completions"),
@@ -35,16 +35,16 @@ _MODEL_IN_PATH = re.compile(r"(/(?:deployments|models)/)[^/:]+")
 _OF_THE_AGENTS_REQUEST = ("idempotency-key", "x-codex-turn-state")
 
 
-async def review(visit: Visit, policy: Policy, dialogue: Dialogue, draft: str) -> Review:
+async def review(context: RequestContext, policy: Policy, dialogue: Dialogue, draft: str) -> Review:
     rule, conversation = policy.critique, dialogue.conversation
     assert rule is not None
     given = [Exhibit("instructions", text) for text in conversation.instructions()]
-    given += exhibits.before(visit.state, conversation.parent) + dialogue.exhibits(visit.state, policy)
+    given += critic_context.before(context.state, conversation.parent) + dialogue.exhibits(context.state, policy)
     model = rule.model or conversation.body.model
-    own, wire = _route(visit, dialogue.wire, rule, model)
-    brief, material = critic.question(rule.bar, given, dialogue.prefill + draft)
-    body = Body(dumps(wire.question(model, brief, visit.redact(material))), model)
-    meter = Meter(own, wire, body, wire.terms(body)._replace(is_step=False), purpose="critic")
+    own, wire = _route(context, dialogue.wire, rule, model)
+    brief, material = critic_prompt.question(rule.bar, given, dialogue.prefill + draft)
+    body = Body(dumps(wire.question(model, brief, context.redact(material))), model)
+    meter = Meter(own, wire, body, wire.cost_params(body)._replace(is_step=False), purpose="critic")
     own.body = body.data
     try:
         if not (stopped := await meter.open(lambda _draft, _policy: Prompt(body, wire.messages(body), {}))):
@@ -61,23 +61,23 @@ async def review(visit: Visit, policy: Policy, dialogue: Dialogue, draft: str) -
         await meter.close()
 
 
-async def _ask(visit: Visit, wire: Format, meter: Meter, seconds: float) -> Review:
+async def _ask(context: RequestContext, wire: Format, meter: Meter, seconds: float) -> Review:
     try:
         async with asyncio.timeout(seconds), await meter.send() as response:
-            data = await upstream.read_all(visit.target.name, response)
+            data = await upstream.read_all(context.target.name, response)
     except TimeoutError:
         return Review("error", (f"the critic did not answer within {seconds:g} s",))
     except upstream.Refused as refused:
         response = refused.response
     if response.status >= 300:
-        return Review("error", (f"the critic's upstream {visit.target.name!r} answered {response.status}",))
+        return Review("error", (f"the critic's upstream {context.target.name!r} answered {response.status}",))
     meter.reply = wire.read_reply(loads_object(data) or {})
-    return critic.read(wire.text(meter.reply.turn) if meter.reply and not meter.reply.cut else "")
+    return critic_prompt.read(wire.text(meter.reply.turn) if meter.reply and not meter.reply.cut else "")
 
 
-def _route(visit: Visit, wire: Format, rule: Critique, model: str) -> tuple[Visit, Format]:
+def _route(context: RequestContext, wire: Format, rule: Critique, model: str) -> tuple[RequestContext, Format]:
     """The agent's own route and headers or, to another upstream, nothing of the agent's."""
-    target, headers = visit.target, CIMultiDict(visit.request.headers)
+    target, headers = context.target, CIMultiDict(context.request.headers)
     if rule.upstream in (None, target.name):
         path, _, query = target.rest.partition("?")
         query = "&".join(pair for pair in query.split("&") if not pair.startswith("alt="))
@@ -86,13 +86,13 @@ def _route(visit: Visit, wire: Format, rule: Critique, model: str) -> tuple[Visi
             headers.popall(name, None)
     else:
         assert rule.upstream is not None
-        other = visit.config.upstreams[rule.upstream]
+        other = context.config.upstreams[rule.upstream]
         wire, version, path = _BY_KIND[other.kind]
         has_version = other.kind == "openai" and urlsplit(other.url).path.strip("/")
         target, path, query = Target(rule.upstream, other, "", "", ""), path if has_version else version + path, ""
         headers = CIMultiDict({"anthropic-version": "2023-06-01"} if wire is ANTHROPIC else {})
-    if rule.model or target is not visit.target:
+    if rule.model or target is not context.target:
         path = _MODEL_IN_PATH.sub(lambda found: found[1] + quote(model, safe=""), path, count=1)
     headers.update({"Content-Type": "application/json", "Accept": "application/json"})
     target = replace(target, rest=f"{path}?{query}" if query else path, path=normal_path(path))
-    return replace(visit, target=target, own_request=CIMultiDictProxy(headers)), wire
+    return replace(context, target=target, own_request=CIMultiDictProxy(headers)), wire

@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 
 from runbrake.core.faults import Fault
-from runbrake.core.terms import Outcome
+from runbrake.core.types import Outcome
 from runbrake.store.journal import Journal
 
 WATCH_SECONDS = 0.5
@@ -37,7 +37,7 @@ class InFlight:
             await asyncio.sleep(WATCH_SECONDS)
             if self._deadlines and not self._journal.health.failing:
                 with suppress(Fault):
-                    kills = await self._journal.notes.kills()
+                    kills = await self._journal.index.kills()
                     for key in kills.keys() - seen_twice:
                         await self._cut(kills[key])
                     seen, seen_twice = set(kills), seen
@@ -45,7 +45,7 @@ class InFlight:
     async def _cut(self, trajectory: str) -> None:
         if trajectory not in self._deadlines:
             return
-        if await self._journal.decide(trajectory, lambda draft: draft.state.outcome is Outcome.KILLED):
+        if await self._journal.decide(trajectory, lambda transaction: transaction.state.outcome is Outcome.KILLED):
             for deadline in self._deadlines.get(trajectory, ()):
                 if not deadline.expired():
                     deadline.reschedule(0)

@@ -12,25 +12,27 @@ import aiohttp
 from msgspec.structs import replace
 
 from runbrake.config.policy import Policy
-from runbrake.core import ceilings, shadow, steps
-from runbrake.core.ceilings import Ask, NeedsCount
-from runbrake.core.draft import Draft, Wait
+from runbrake.core import steps
+from runbrake.core.accounting import ceilings
+from runbrake.core.accounting.ceilings import Ask, NeedsCount
 from runbrake.core.events import Purpose, Shadowed, StepAdmitted, StepSettled, Stopped
 from runbrake.core.faults import Cause, Fault
-from runbrake.core.terms import MAX_NAME, Usage, clean
+from runbrake.core.rules import shadow
+from runbrake.core.transaction import MustWait, Transaction
+from runbrake.core.types import MAX_NAME, Usage, clean
+from runbrake.formats.base import CostParams, Format
+from runbrake.formats.body import Body
+from runbrake.formats.documents import as_count, dumps, loads_object
+from runbrake.formats.reply import Reply
+from runbrake.history.prompt import BYTES_PER_TOKEN, Prompt
 from runbrake.pricing.rates import Tariff
 from runbrake.pricing.tariffs import priced_as, tariff_for
-from runbrake.relay import upstream
-from runbrake.relay.visit import Visit, new_key
-from runbrake.wire.base import Format, Terms
-from runbrake.wire.body import Body
-from runbrake.wire.documents import as_count, dumps, loads_object
-from runbrake.wire.prompt import BYTES_PER_TOKEN, Prompt
-from runbrake.wire.reply import Reply
+from runbrake.relay.context import RequestContext, new_key
+from runbrake.relay.upstream import client as upstream
 
 T = TypeVar("T")
-Prepare = Callable[[Draft, Policy], Prompt]
-TakeIn = Callable[[Draft, Policy], None]
+Prepare = Callable[[Transaction, Policy], Prompt]
+TakeIn = Callable[[Transaction, Policy], None]
 """Records what the request shows, once, whether or not it is admitted."""
 
 CRITIC_TOKENS = 8192
@@ -55,10 +57,10 @@ class Meter:
 
     def __init__(
         self,
-        visit: Visit,
+        context: RequestContext,
         wire: Format,
         body: Body,
-        terms: Terms,
+        cost_params: CostParams,
         *,
         reask: bool = False,
         purpose: Purpose = "",
@@ -71,15 +73,15 @@ class Meter:
         self.broke = False
         """The upstream failed, at any point."""
         self._retry_after: float | None = None
-        self._visit, self._wire, self._body, self._terms = visit, wire, body, terms
-        lease = visit.config.trajectories.lease
+        self._context, self._wire, self._body, self._cost_params = context, wire, body, cost_params
+        lease = context.config.trajectories.lease
         self._request = StepAdmitted(
             self.key,
             clean(body.model[:MAX_NAME]),
-            terms.is_step,
+            cost_params.is_step,
             reask,
             lease=lease,
-            upstream=visit.target.name,
+            upstream=context.target.name,
             purpose=purpose,
             request=request,
         )
@@ -96,19 +98,19 @@ class Meter:
     # Admission
 
     async def open(self, prepare: Prepare, take_in: TakeIn | None = None) -> Stopped | None:
-        visit = self._visit
+        context = self._context
         await self._look_up_price(self._body.model)
 
         async def attempt(_can_wait: bool) -> object:
             nonlocal take_in
-            result = await visit.decide(partial(self._admit, prepare=prepare, take_in=take_in), visit.counters())
+            result = await context.decide(partial(self._admit, prepare=prepare, take_in=take_in), context.counters())
             take_in = None
             return result
 
-        while isinstance(result := await visit.patiently(attempt, "steps"), NeedsCount):
+        while isinstance(result := await context.patiently(attempt, "steps"), NeedsCount):
             self._counted = await self._count()
         self._in_doubt = False
-        if isinstance(result, Wait):
+        if isinstance(result, MustWait):
             raise Fault(Cause.BUDGET_HELD, "calls in flight hold what is left of the budget; try again")
         if isinstance(result, Stopped):
             return result
@@ -116,63 +118,72 @@ class Meter:
         return None
 
     async def _look_up_price(self, model: str) -> None:
-        self._tariffs[model] = await tariff_for(self._visit.config, self._visit.target.upstream, model)
+        self._tariffs[model] = await tariff_for(self._context.config, self._context.target.upstream, model)
 
-    def _admit(self, draft: Draft, prepare: Prepare, take_in: TakeIn | None) -> object:
+    def _admit(self, transaction: Transaction, prepare: Prepare, take_in: TakeIn | None) -> object:
         self._admitted = None
-        policy = self.policy = self._visit.open(draft)
+        policy = self.policy = self._context.open(transaction)
         if take_in:
-            take_in(draft, policy)
-        if draft.state.final_stop and self._request.purpose != "wrap_up":
-            return draft.state.final_stop
-        if isinstance(watched := shadow.observe(draft, policy, partial(self._decide, prepare=prepare)), NeedsCount):
+            take_in(transaction, policy)
+        if transaction.state.final_stop and self._request.purpose != "wrap_up":
+            return transaction.state.final_stop
+        if isinstance(
+            watched := shadow.observe(transaction, policy, partial(self._decide, prepare=prepare)), NeedsCount
+        ):
             return watched
         self._in_shadow = watched.allowance if isinstance(watched, steps.Admitted) else None
-        result = self._decide(draft, policy, prepare)
+        result = self._decide(transaction, policy, prepare)
         if isinstance(result, steps.Admitted):
             self._admitted, self._in_doubt = result, True
         return result
 
-    def _decide(self, draft: Draft, policy: Policy, prepare: Prepare) -> object:
+    def _decide(self, transaction: Transaction, policy: Policy, prepare: Prepare) -> object:
         model = self._body.model
         if self._request.purpose != "critic":  # which the operator chose
-            steps.check_allowed(policy, model, [priced_as(self._visit.target.upstream, model)])
-        steps.check_priced(draft, policy, model, self._tariffs[model] is not None)
-        self._prompt = prepare(draft, policy)
-        return steps.admit(draft, policy, self._request, self._ask(draft))
+            steps.check_allowed(policy, model, [priced_as(self._context.target.upstream, model)])
+        steps.check_priced(transaction, policy, model, self._tariffs[model] is not None)
+        self._prompt = prepare(transaction, policy)
+        return steps.admit(transaction, policy, self._request, self._ask(transaction))
 
-    def _ask(self, draft: Draft) -> Ask:
-        terms, tariff, counts = self._terms, self._tariffs[self._body.model], draft.state.counts
-        worst = cache(lambda tokens: tariff and tariff.rates(tokens, terms.tier).at_worst(terms.cache_seconds))
+    def _ask(self, transaction: Transaction) -> Ask:
+        cost_params, tariff, counts = self._cost_params, self._tariffs[self._body.model], transaction.state.counts
+        worst = cache(
+            lambda tokens: tariff and tariff.rates(tokens, cost_params.tier).at_worst(cost_params.cache_seconds)
+        )
         return Ask(
             cost=lambda usage: rates.cost(usage) if (rates := worst(usage.input)) else 0,
-            input=lambda: self._prompt.bound(counts, terms) if self._counted is None else (self._counted, 0),
+            input=lambda: self._prompt.bound(counts, cost_params) if self._counted is None else (self._counted, 0),
             rough_input=self._prompt.rough,
-            cap=terms.cap,
+            cap=cost_params.cap,
             max_output=tariff.max_output if tariff else None,
-            least_output=terms.least_output,
-            choices=terms.choices,
+            least_output=cost_params.least_output,
+            choices=cost_params.choices,
             own_cap=CRITIC_TOKENS if self._request.purpose == "critic" else None,
         )
 
     async def _count(self) -> int:
         """The provider's own count of the input or, where there is none, a cautious estimate."""
-        visit = self._visit
-        if self._terms.cap != 0 and (
-            request := self._wire.count_request(self._body, self._prompt.changes, visit.target.raw_path.rstrip("/"))
+        context = self._context
+        if self._cost_params.cap != 0 and (
+            request := self._wire.count_request(self._body, self._prompt.changes, context.target.raw_path.rstrip("/"))
         ):
             path, body = request
             with suppress(Fault, TimeoutError):
-                async with asyncio.timeout(COUNT_SECONDS), await visit.forward(body, inflate=True, path=path) as reply:
-                    answer = loads_object(await upstream.read_all(visit.target.name, reply)) or {}
+                async with (
+                    asyncio.timeout(COUNT_SECONDS),
+                    await context.forward(body, inflate=True, path=path) as reply,
+                ):
+                    answer = loads_object(await upstream.read_all(context.target.name, reply)) or {}
                 if reply.ok and (count := as_count(answer.get("input_tokens") or answer.get("totalTokens"))):
                     return int(count * COUNT_MARGIN)
-        counts = visit.state.counts
-        return min(self._prompt.estimate(counts, self._terms), self._prompt.bound(counts, self._terms)[0])
+        counts = context.state.counts
+        return min(self._prompt.estimate(counts, self._cost_params), self._prompt.bound(counts, self._cost_params)[0])
 
     def _renew_later(self) -> None:
         def renew() -> None:
-            self._visit.services.finish_later(self._visit.record(lambda draft: steps.renew(draft, self.key)))
+            self._context.services.finish_later(
+                self._context.record(lambda transaction: steps.renew(transaction, self.key))
+            )
             self._renew_later()
 
         self._renewal = asyncio.get_running_loop().call_later(self._request.lease / 3, renew)
@@ -183,11 +194,11 @@ class Meter:
         assert self._admitted is not None
         allowance = self._admitted.allowance
         response = await self._send(allowance.cap)
-        if allowance.cap is None or self._terms.cap is not None or response.status not in (400, 422):
+        if allowance.cap is None or self._cost_params.cap is not None or response.status not in (400, 422):
             return response
         # The price list knows no model's own maximum. If it is below the cap that we added, it bounds the call too.
         async with response:
-            refusal = await upstream.read_all(self._visit.target.name, response)
+            refusal = await upstream.read_all(self._context.target.name, response)
         if not _CAP_TOO_HIGH.match(refusal[:4096]):
             raise upstream.Refused(response, refusal)
         self._admitted = self._admitted._replace(allowance=allowance._replace(cap=None, set_by=None))
@@ -195,11 +206,11 @@ class Meter:
 
     async def _send(self, cap: int | None) -> aiohttp.ClientResponse:
         changes = self._prompt.changes | self._wire.standing_edits(self._body)
-        if cap is not None and self._terms.can_cap:
-            changes |= self._wire.capped(self._body, cap, self._visit.target.upstream.output_cap)
+        if cap is not None and self._cost_params.can_cap:
+            changes |= self._wire.capped(self._body, cap, self._context.target.upstream.output_cap)
         body = self._body.changed(changes) if changes else None
         try:
-            response = await self._visit.forward(body, inflate=True, on_sent=self._note_sent)
+            response = await self._context.forward(body, inflate=True, on_sent=self._note_sent)
         except Fault:
             self.failed = self.broke = True
             raise
@@ -218,12 +229,12 @@ class Meter:
 
     # Settlement
 
-    def settle(self, draft: Draft) -> Stopped | None:
+    def settle(self, transaction: Transaction) -> Stopped | None:
         """Returns a stop if a ceiling cut the reply short."""
         assert self._admitted is not None
         admitted, allowance = self._admitted
         reply, (usage, estimated) = self.reply, self._usage()
-        tier = reply.tier if reply and reply.tier else self._terms.tier
+        tier = reply.tier if reply and reply.tier else self._cost_params.tier
         parts = [(self._body.model, usage), *(reply.side_calls if reply else ())]
         cost = sum(tariff.cost(used, tier) for model, used in parts if (tariff := self._tariff(model)))
         marks = (
@@ -245,17 +256,19 @@ class Meter:
             upstream=self.ending,
             retry_after=self._retry_after,
         )
-        ceilings.charge(draft, self.policy.limits, settled)
+        ceilings.charge(transaction, self.policy.limits, settled)
         if not allowance.set_by:
-            self._note_cut_in_shadow(draft, usage.output)
+            self._note_cut_in_shadow(transaction, usage.output)
         if reply and reply.cut and allowance.set_by:
-            return ceilings.cut_short(self.policy.limits, draft, allowance.set_by, cost)
+            return ceilings.cut_short(self.policy.limits, transaction, allowance.set_by, cost)
         return None
 
-    def _note_cut_in_shadow(self, draft: Draft, output: int) -> None:
+    def _note_cut_in_shadow(self, transaction: Transaction, output: int) -> None:
         allowance = self._in_shadow
         if allowance and (ceiling := allowance.set_by) and allowance.cap and output > allowance.cap:
-            draft.add(Shadowed("stop", ceiling.outcome, ceiling.stop(", which would have cut its reply short").reason))
+            transaction.add(
+                Shadowed("stop", ceiling.outcome, ceiling.stop(", which would have cut its reply short").reason)
+            )
 
     @property
     def ending(self) -> Literal["", "answered", "failed", "left"]:
@@ -276,25 +289,27 @@ class Meter:
         if self._sent_at is None:
             return Usage(), False
         if reply and reply.usage and reply.ended:
-            return replace(reply.usage, searches=max(reply.usage.searches, self._terms.searches)), False
+            return replace(reply.usage, searches=max(reply.usage.searches, self._cost_params.searches)), False
         written = len(dumps(reply.turn)) // BYTES_PER_TOKEN if reply and not self.failed else 0
         if not self.failed and not (reply and reply.ended):
             unseen = int((time.monotonic() - self._sent_at) * TOKENS_A_SECOND) + 1
-            is_capped = self._terms.cap is not None or self.policy.limits.output_tokens is not None
+            is_capped = self._cost_params.cap is not None or self.policy.limits.output_tokens is not None
             in_full = hold.output if is_capped and hold.output else UNSEEN_REPLY_TOKENS
             written = max(written, unseen, 0 if self._body.stream else in_full)
-        if (cap := hold.output or self._terms.cap) is not None:
+        if (cap := hold.output or self._cost_params.cap) is not None:
             written = min(written, cap)
-        read = self._counted or min(self._prompt.estimate(self._visit.state.counts, self._terms), hold.input)
+        read = self._counted or min(self._prompt.estimate(self._context.state.counts, self._cost_params), hold.input)
         known = (reply and reply.usage) or Usage(read)
         return replace(known, output=max(known.output, written)), True
 
-    async def settle_with(self, decision: Callable[[Draft, Stopped | None], T]) -> T:
+    async def settle_with(self, decision: Callable[[Transaction, Stopped | None], T]) -> T:
         """Settles the call and decides on its reply, as one record. It outlives a cancelled request."""
         for model, _ in self.reply.side_calls if self.reply else ():
             await self._look_up_price(model or self._body.model)
         self._done()
-        task = self._visit.services.finish_later(self._visit.record(lambda draft: decision(draft, self.settle(draft))))
+        task = self._context.services.finish_later(
+            self._context.record(lambda transaction: decision(transaction, self.settle(transaction)))
+        )
         return await asyncio.shield(task)
 
     async def close(self) -> None:
@@ -303,9 +318,9 @@ class Meter:
             return
         if self._in_doubt:  # the store failed, and the agent must hear of that at once
             self._done()
-            self._visit.services.finish_later(self._visit.record(self.settle))
+            self._context.services.finish_later(self._context.record(self.settle))
         else:
-            await self.settle_with(lambda _draft, _cut: None)
+            await self.settle_with(lambda _transaction, _cut: None)
 
     def _done(self) -> None:
         self._settled = True

@@ -1,13 +1,13 @@
 """A stop or a fault as an error response, in the shape that the agent's client expects."""
 
-from runbrake.core import report
 from runbrake.core.events import Stopped
 from runbrake.core.faults import Fault
 from runbrake.core.state import State
+from runbrake.core.views import report
+from runbrake.formats.base import Format, Problem
+from runbrake.formats.documents import Json
 from runbrake.relay import headers
-from runbrake.relay.outlet import Outlet
-from runbrake.wire.base import Format, Problem
-from runbrake.wire.documents import Json
+from runbrake.relay.response_writer import ResponseWriter
 
 
 def of_stop(trajectory: str, state: State, stop: Stopped) -> Problem:
@@ -32,16 +32,16 @@ def headers_for(problem: Problem) -> dict[str, str]:
     return told
 
 
-def answer(outlet: Outlet, problem: Problem, document: Json, refusal_status: int) -> None:
-    if outlet.begun:
-        outlet.abort()
+def answer(writer: ResponseWriter, problem: Problem, document: Json, refusal_status: int) -> None:
+    if writer.begun:
+        writer.abort()
     else:
-        outlet.json(problem.status or refusal_status, document, headers_for(problem))
+        writer.json(problem.status or refusal_status, document, headers_for(problem))
 
 
-async def tell_model_client(outlet: Outlet, wire: Format, problem: Problem) -> None:
-    outlet.stop_keep_alive()
-    if outlet.begun and outlet.error_event:
-        await outlet.write(outlet.error_event(wire.error(problem)))
+async def tell_model_client(writer: ResponseWriter, wire: Format, problem: Problem) -> None:
+    writer.stop_keep_alive()
+    if writer.begun and writer.error_event:
+        await writer.write(writer.error_event(wire.error(problem)))
     else:
-        answer(outlet, problem, wire.error(problem), wire.stop_status)
+        answer(writer, problem, wire.error(problem), wire.stop_status)

@@ -7,29 +7,29 @@ from typing import TypeAlias
 import aiohttp
 
 from runbrake.core.faults import Cause, Fault
+from runbrake.formats.base import Format
+from runbrake.formats.body import Body
+from runbrake.formats.documents import Json, dumps, loads_object
+from runbrake.formats.framing import sse
+from runbrake.formats.reply import Reply
+from runbrake.formats.splicer import Holds
+from runbrake.history.edits import Round, Shown
 from runbrake.relay import headers as names
-from runbrake.relay import upstream
+from runbrake.relay.context import RequestContext
 from runbrake.relay.meter import Meter
-from runbrake.relay.visit import Visit
-from runbrake.wire import sse
-from runbrake.wire.base import Format
-from runbrake.wire.body import Body
-from runbrake.wire.documents import Json, dumps, loads_object
-from runbrake.wire.history import Round, Shown
-from runbrake.wire.reply import Reply
-from runbrake.wire.splicer import Holds
+from runbrake.relay.upstream import client as upstream
 
 
-async def pass_on_error(visit: Visit, refused: upstream.Refused) -> None:
+async def pass_on_error(context: RequestContext, refused: upstream.Refused) -> None:
     """The upstream's own reply; or its own words as an error event, if a stream has begun."""
-    response, data, outlet = refused.response, visit.without_own_keys(refused.data), visit.outlet
-    outlet.stop_keep_alive()
-    if not outlet.begun:
-        outlet.whole(response.status, visit.reply_headers(response, inflated=True), data)
-    elif outlet.error_event and (document := loads_object(data)) and document.get("error"):
-        await outlet.write(outlet.error_event(document))
+    response, data, writer = refused.response, context.without_own_keys(refused.data), context.writer
+    writer.stop_keep_alive()
+    if not writer.begun:
+        writer.whole(response.status, context.reply_headers(response, inflated=True), data)
+    elif writer.error_event and (document := loads_object(data)) and document.get("error"):
+        await writer.write(writer.error_event(document))
     else:
-        raise Fault(Cause.UPSTREAM_FAILED, f"upstream {visit.target.name!r} answered a re-ask with {response.status}")
+        raise Fault(Cause.UPSTREAM_FAILED, f"upstream {context.target.name!r} answered a re-ask with {response.status}")
 
 
 class Whole:
@@ -37,21 +37,21 @@ class Whole:
 
     shown: Shown = "thinking"
 
-    def __init__(self, visit: Visit, wire: Format) -> None:
-        self._visit = visit
+    def __init__(self, context: RequestContext, wire: Format) -> None:
+        self._context = context
         self._wire = wire
         self._earlier: list[Reply] = []
         self._document: Json = {}
 
     async def read(self, response: aiohttp.ClientResponse, start: bytes, meter: Meter) -> Reply | None:
-        visit = self._visit
-        data = await upstream.read_all(visit.target.name, response, start)
-        self._head = response.status, visit.reply_headers(response, inflated=True)
-        visit.outlet.whole(*self._head, data)
+        context = self._context
+        data = await upstream.read_all(context.target.name, response, start)
+        self._head = response.status, context.reply_headers(response, inflated=True)
+        context.writer.whole(*self._head, data)
         self._document = loads_object(data) or {}
         meter.reply = self._wire.read_reply(self._document)
         if self._document.get("error") and not (meter.reply and meter.reply.usage):
-            visit.outlet.whole(*self._head, visit.without_own_keys(data))
+            context.writer.whole(*self._head, context.without_own_keys(data))
             meter.unbilled()
             meter.broke = True
             return None
@@ -63,11 +63,11 @@ class Whole:
 
     async def mark(self, headers: Mapping[str, str]) -> None:
         self._head[1].update(headers)
-        self._visit.outlet.add_headers(headers)
+        self._context.writer.add_headers(headers)
 
     async def deliver(self, refused: Collection[int]) -> None:
         if refused or self._earlier:
-            self._visit.outlet.whole(
+            self._context.writer.whole(
                 *self._head, dumps(self._wire.rebuild_reply(self._document, refused, self._earlier))
             )
 
@@ -75,23 +75,23 @@ class Whole:
 class Streamed:
     """Text flows at once, unless all is held, and a re-ask continues the same stream."""
 
-    def __init__(self, visit: Visit, wire: Format, body: Body, holds: Holds, holds_all: bool) -> None:
+    def __init__(self, context: RequestContext, wire: Format, body: Body, holds: Holds, holds_all: bool) -> None:
         self.shown: Shown = "nothing" if holds_all else "all"
-        self._visit = visit
+        self._context = context
         self._wire = wire
         self._splicer = wire.splicer(body, holds)
         self._splicer.holds_all = holds_all
-        visit.outlet.error_event = self._splicer.error_event
+        context.writer.error_event = self._splicer.error_event
 
     async def read(self, response: aiohttp.ClientResponse, start: bytes, meter: Meter) -> Reply | None:
-        visit, splicer, parser = self._visit, self._splicer, sse.Parser()
-        if not visit.outlet.begun:
-            visit.outlet.stream(response.status, visit.reply_headers(response, inflated=True))
+        context, splicer, parser = self._context, self._splicer, sse.Parser()
+        if not context.writer.begun:
+            context.writer.stream(response.status, context.reply_headers(response, inflated=True))
         if splicer.holds_all:
-            visit.outlet.keep_alive(splicer.keep_alive, lambda: True)
-        broke_off = Fault(Cause.UPSTREAM_FAILED, f"upstream {visit.target.name!r} ended its stream early")
+            context.writer.keep_alive(splicer.keep_alive, lambda: True)
+        broke_off = Fault(Cause.UPSTREAM_FAILED, f"upstream {context.target.name!r} ended its stream early")
         try:
-            async for chunk in upstream.chunks(visit.target.name, response, upstream.MAX_REPLY_BYTES, start):
+            async for chunk in upstream.chunks(context.target.name, response, upstream.MAX_REPLY_BYTES, start):
                 await self._feed(parser.feed(chunk))
                 if splicer.upstream_error:
                     break
@@ -114,33 +114,33 @@ class Streamed:
     def _pass(self, events: list[sse.Event]) -> bytes:
         splicer = self._splicer
         passing = b"".join([splicer.feed(event) for event in events if not splicer.upstream_error])
-        return self._visit.without_own_keys(passing) if splicer.upstream_error else passing
+        return self._context.without_own_keys(passing) if splicer.upstream_error else passing
 
     async def _feed(self, events: list[sse.Event]) -> None:
-        splicer, outlet = self._splicer, self._visit.outlet
-        await outlet.write(self._pass(events))
+        splicer, writer = self._splicer, self._context.writer
+        await writer.write(self._pass(events))
         if splicer.holding:
-            outlet.keep_alive(splicer.keep_alive, lambda: splicer.holding or splicer.round > 0)
+            writer.keep_alive(splicer.keep_alive, lambda: splicer.holding or splicer.round > 0)
 
     async def mark(self, headers: Mapping[str, str]) -> None:
         """Once the stream has begun, a comment carries what the agent must not miss."""
-        outlet = self._visit.outlet
-        if not outlet.begun:
-            outlet.add_headers(headers)
+        writer = self._context.writer
+        if not writer.begun:
+            writer.add_headers(headers)
             return
         for name in (names.OUTCOME, names.CRITIQUE):
             if headers.get(name, "pass") != "pass":
-                await outlet.write(self._splicer.remark(f"{name}: {headers[name]}"))
+                await writer.write(self._splicer.remark(f"{name}: {headers[name]}"))
 
     async def withhold(self, reply: Reply, judged: Round) -> Round:
         """Returns the round without its id, if the agent has not been told that."""
         is_named = self._splicer.is_named
-        await self._visit.outlet.write(self._splicer.withhold(reply.usage.output if reply.usage else 0))
+        await self._context.writer.write(self._splicer.withhold(reply.usage.output if reply.usage else 0))
         return judged if is_named else judged._replace(id="")
 
     async def deliver(self, refused: Collection[int]) -> None:
-        self._visit.outlet.stop_keep_alive()
-        await self._visit.outlet.write(self._splicer.deliver(refused))
+        self._context.writer.stop_keep_alive()
+        await self._context.writer.write(self._splicer.deliver(refused))
 
 
 def _is_whole(last: sse.Event) -> bool:

@@ -10,7 +10,7 @@ from runbrake.config.live import Live
 from runbrake.core.faults import Fault
 from runbrake.relay.bodies import Bodies
 from runbrake.relay.in_flight import InFlight
-from runbrake.relay.upstream import Client
+from runbrake.relay.upstream.client import Client
 from runbrake.relay.waiting import Waiting
 from runbrake.store.journal import Journal
 

@@ -10,14 +10,17 @@ from typing import NamedTuple
 from runbrake import log, money
 from runbrake.config.policy import Policy
 from runbrake.config.values import MAX_AMOUNT, read_number
-from runbrake.core import calls, endpoint, shadow, sketches, steps, wording
-from runbrake.core.draft import Draft, Wait
+from runbrake.core import calls, endpoint, steps, wording
 from runbrake.core.events import OUTAGE, Cleaning, Stopped
-from runbrake.core.terms import Call, Code
-from runbrake.relay import clients, inference, problems
-from runbrake.relay.visit import Visit, new_key
+from runbrake.core.loops import sketches
+from runbrake.core.rules import shadow
+from runbrake.core.transaction import MustWait, Transaction
+from runbrake.core.types import Call, Code
+from runbrake.history import cleaning, reading
+from runbrake.relay import problems
+from runbrake.relay.context import RequestContext, new_key
+from runbrake.relay.identity import clients, inference
 from runbrake.store.base import StoreError
-from runbrake.wire import cleaning, reading
 
 
 class Refusal(NamedTuple):
@@ -30,49 +33,53 @@ class Refusal(NamedTuple):
 class Ticket:
     policy: Policy
 
-    def __init__(self, visit: Visit, call: Call, *, resumes: bool = False, in_full: Call | None = None) -> None:
+    def __init__(
+        self, context: RequestContext, call: Call, *, resumes: bool = False, in_full: Call | None = None
+    ) -> None:
         """`in_full` has the arguments, where `call` may hold only their digest."""
         self._in_full = in_full or call
         self.notice = ""
-        self._visit = visit
+        self._context = context
         self.call = call
         self._resumes = resumes
         self._grant = ""
 
     async def admit(self) -> Refusal | None:
-        visit, key = self._visit, new_key()
-        if not visit.is_identified() and visit.state.policy is None:  # a batch is in its first call's trajectory
-            await inference.join_call(visit, self.call, self._resumes)
-        agent = clients.sub_agent(visit.request.headers)
+        context, key = self._context, new_key()
+        if not context.is_identified() and context.state.policy is None:  # a batch is in its first call's trajectory
+            await inference.join_call(context, self.call, self._resumes)
+        agent = clients.sub_agent(context.request.headers)
         tried: list[tuple[str, bool]] = []
 
-        def admission(draft: Draft, can_wait: bool) -> calls.Verdict | Stopped | Wait:
-            self.policy = visit.open(draft)
-            steps.charge_lapsed_holds(draft)
+        def admission(transaction: Transaction, can_wait: bool) -> calls.Verdict | Stopped | MustWait:
+            self.policy = context.open(transaction)
+            steps.charge_lapsed_holds(transaction)
             source = calls.Source(
                 key,
-                visit.quote,
+                context.quote,
                 at_endpoint=True,
                 can_wait=can_wait,
                 agent=agent,
-                recalls=visit.identified,
+                recalls=context.identified,
                 sketch=lambda _: sketches.of_call(self._in_full),
             )
             decide = partial(endpoint.admit, call=self.call, source=source, resumes=self._resumes)
-            shadow.observe(draft, self.policy, decide)
-            verdict = decide(draft, self.policy)
+            shadow.observe(transaction, self.policy, decide)
+            verdict = decide(transaction, self.policy)
             granted = verdict.grant if isinstance(verdict, calls.Verdict) else ""
             tried[:] = [(granted, not granted.startswith(key))] if granted else []
             return verdict
 
-        counters = visit.counters(required=lambda policy: policy.tool(self.call.tool).is_priced)
+        counters = context.counters(required=lambda policy: policy.tool(self.call.tool).is_priced)
         try:
-            verdict = await visit.patiently(
-                lambda can_wait: visit.decide(lambda draft: admission(draft, can_wait), counters), "calls"
+            verdict = await context.patiently(
+                lambda can_wait: context.decide(lambda transaction: admission(transaction, can_wait), counters), "calls"
             )
         except (StoreError, asyncio.CancelledError):
             if tried:  # the grant may have been stored, and the call will not leave
-                visit.services.finish_later(visit.record(lambda draft: endpoint.withdraw(draft, *tried[0])))
+                context.services.finish_later(
+                    context.record(lambda transaction: endpoint.withdraw(transaction, *tried[0]))
+                )
             raise
         if isinstance(verdict, Stopped):
             return self._stopped(verdict)
@@ -83,17 +90,17 @@ class Ticket:
         return None
 
     def _stopped(self, stop: Stopped) -> Refusal:
-        problem = problems.of_stop(self._visit.trajectory, self._visit.state, stop)
+        problem = problems.of_stop(self._context.trajectory, self._context.state, stop)
         return Refusal(stop.outcome, problem.message, problem.details, problems.headers_for(problem))
 
     def seconds(self) -> float | None:
         """How long the call may take."""
-        bounds = (self.policy.tool(self.call.tool).timeout, self._visit.time_left(self.policy))
+        bounds = (self.policy.tool(self.call.tool).timeout, self._context.time_left(self.policy))
         return min((bound for bound in bounds if bound is not None), default=None)
 
     async def cut_off(self, seconds: float) -> Refusal:
         await self.settle(cause=OUTAGE)
-        if stopped := await self._visit.why_cut(self.policy):
+        if stopped := await self._context.why_cut(self.policy):
             return self._stopped(stopped)
         return Refusal(Code.TOOL_FAILED, wording.timed_out(self.call.tool, seconds))
 
@@ -120,16 +127,18 @@ class Ticket:
         if grant:
             # An inferred join may be to another user's run, which must never be told this result.
             kept = (
-                self._visit.quote(cleaning.as_read(self.policy, self.call.tool, text or ""))
-                if self._visit.identified
+                self._context.quote(cleaning.as_read(self.policy, self.call.tool, text or ""))
+                if self._context.identified
                 else ""
             )
             sketch = None if text is None else reading.sketch(self._in_full, text, bool(cause), media)
             result = endpoint.Result(
                 kept, self._read_cost(cost), bool(cause) or text is None, paused, bounced, sketch, cause, retry_after
             )
-            work = self._visit.record(lambda draft: endpoint.settle(draft, self.policy, self.call, grant, result))
-            await asyncio.shield(self._visit.services.finish_later(work))
+            work = self._context.record(
+                lambda transaction: endpoint.settle(transaction, self.policy, self.call, grant, result)
+            )
+            await asyncio.shield(self._context.services.finish_later(work))
 
     def _read_cost(self, reported: object) -> int | None:
         if reported is None:
@@ -137,6 +146,6 @@ class Ticket:
         try:
             amount = min(read_number(reported), Decimal(MAX_AMOUNT))
         except ValueError:
-            log.warning("tool_cost_unreadable", trajectory=self._visit.trajectory, tool=self.call.tool)
+            log.warning("tool_cost_unreadable", trajectory=self._context.trajectory, tool=self.call.tool)
             return None
         return int((amount * money.UNIT).to_integral_value(ROUND_CEILING))

@@ -7,7 +7,7 @@ from collections.abc import Awaitable, Callable, Hashable
 from typing import TypeVar
 from weakref import WeakValueDictionary
 
-from runbrake.core.draft import Wait
+from runbrake.core.transaction import MustWait
 
 T = TypeVar("T")
 MAX_WAITING = 1000
@@ -22,13 +22,15 @@ class Waiting:
     async def until_room(self, attempt: Callable[[bool], Awaitable[T]], queue: Hashable, seconds: float) -> T:
         """Tries again while `attempt` returns Wait. It is told whether it may still wait."""
         deadline, can_wait = time.monotonic() + seconds, self._count < MAX_WAITING
-        if not isinstance(result := await attempt(can_wait), Wait) or not can_wait:
+        if not isinstance(result := await attempt(can_wait), MustWait) or not can_wait:
             return result
         self._count += 1
         try:
             async with self._queues.setdefault(queue, asyncio.Lock()):  # those ahead have earlier deadlines
                 pause = FIRST_PAUSE
-                while isinstance(result := await attempt(can_wait := time.monotonic() < deadline), Wait) and can_wait:
+                while (
+                    isinstance(result := await attempt(can_wait := time.monotonic() < deadline), MustWait) and can_wait
+                ):
                     await asyncio.sleep(pause * random.uniform(0.5, 1.5))
                     pause = min(2 * pause, LONGEST_PAUSE)
                 return result

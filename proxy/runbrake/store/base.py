@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from datetime import UTC, datetime
 from typing import ClassVar, NamedTuple
 
-from runbrake.core.budgets import Counter, Level, Slot
+from runbrake.core.accounting.budgets import Counter, Level, Slot
+from runbrake.core.accounting.ledger import Spend
 from runbrake.core.faults import Cause, Fault
-from runbrake.core.ledger import Spend
 
 PATIENCE = 1.5
 """Seconds that one request waits for the store in all."""

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import msgspec
 
-from runbrake.core.summary import Summary
+from runbrake.core.views.summary import Summary
 from runbrake.store.base import Row, StoreError
 from runbrake.store.journal import Journal
 
@@ -44,13 +44,13 @@ class Filter(NamedTuple):
 
     def sql(self, now: float) -> tuple[str, list[object]]:
         """What follows FROM. It names the index where SQLite, with no statistics, would choose a worse one."""
-        terms: list[tuple[str, Sequence[object]]] = [("expires > ?", [now])]
-        terms += [("last >= ?", [self.since])] if self.since else []
+        cost_params: list[tuple[str, Sequence[object]]] = [("expires > ?", [now])]
+        cost_params += [("last >= ?", [self.since])] if self.since else []
         for column, values in (("state", self.states), ("outcome", self.outcomes), ("policy", self.policies)):
             if values:
-                terms.append((f"{column} IN ({', '.join('?' * len(values))})", values))
-        terms += [("instr(labels, ?)", [_label(key, value)]) for key, value in self.labels]
-        terms += [("instr(id, ?)", [self.id_part])] if self.id_part else []
+                cost_params.append((f"{column} IN ({', '.join('?' * len(values))})", values))
+        cost_params += [("instr(labels, ?)", [_label(key, value)]) for key, value in self.labels]
+        cost_params += [("instr(id, ?)", [self.id_part])] if self.id_part else []
         for test, wanted in (
             (_LIVE, self.live),
             ("refused > 0", self.refused),
@@ -58,10 +58,10 @@ class Filter(NamedTuple):
             ("unreported", self.unreported),
         ):
             if wanted is not None:
-                terms.append((test if wanted else f"NOT ({test})", []))
+                cost_params.append((test if wanted else f"NOT ({test})", []))
         table = "facts INDEXED BY live" if self.live else "facts INDEXED BY by_last" if self.since else "facts"
-        tests = " AND ".join(term for term, _ in terms)
-        return f"{table} WHERE {tests}", [value for _, values in terms for value in values]
+        tests = " AND ".join(term for term, _ in cost_params)
+        return f"{table} WHERE {tests}", [value for _, values in cost_params for value in values]
 
 
 class Scale(NamedTuple):
@@ -120,11 +120,11 @@ class Catalog:
 
     async def _select(self, query: str, where: Filter, *more: object, sync: bool = True) -> list[Any]:
         journal = self._journal
-        terms, values = where.sql(journal.clock())
+        cost_params, values = where.sql(journal.clock())
         if sync:
             # A first copy may take longer than its caller will wait, and must not be left half done.
             await asyncio.shield(asyncio.ensure_future(self._sync()))
-        return await self._in_thread(lambda db: db.execute(query.format(terms), [*values, *more]).fetchall())
+        return await self._in_thread(lambda db: db.execute(query.format(cost_params), [*values, *more]).fetchall())
 
     async def _sync(self) -> None:
         journal, begun_before = self._journal, self._syncs_begun

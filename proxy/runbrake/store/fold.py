@@ -8,11 +8,11 @@ from contextlib import contextmanager
 
 import msgspec
 
-from runbrake.core import ledger
-from runbrake.core.draft import Draft
+from runbrake.core.accounting import ledger
 from runbrake.core.events import FORMAT, Record
 from runbrake.core.faults import Cause, Fault
 from runbrake.core.state import State
+from runbrake.core.transaction import Transaction
 from runbrake.store.base import Head, Missed, Stored
 
 MAX_CACHED = 2048
@@ -21,8 +21,10 @@ _encode = msgspec.json.Encoder().encode
 _decode = msgspec.json.Decoder(Record).decode
 
 
-def seal(draft: Draft) -> Stored:
-    return Stored(secrets.token_hex(8), _encode(Record(FORMAT, draft.now, draft.events, draft.revision)))
+def seal(transaction: Transaction) -> Stored:
+    return Stored(
+        secrets.token_hex(8), _encode(Record(FORMAT, transaction.now, transaction.events, transaction.revision))
+    )
 
 
 def unseal(stored: Stored) -> Record:
@@ -57,9 +59,9 @@ class Fold:
         self.users = 0
         self._stored = self.state
 
-    def commit(self, record: Stored, draft: Draft) -> None:
-        self._stored = draft.state
-        self.unposted += draft.postings
+    def commit(self, record: Stored, transaction: Transaction) -> None:
+        self._stored = transaction.state
+        self.unposted += transaction.postings
         self._advance(record)
         self.state = _after(self._stored, self.backlog)
 

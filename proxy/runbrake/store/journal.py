@@ -13,20 +13,21 @@ import msgspec
 
 from runbrake.config.live import Live
 from runbrake.config.schema import Trajectories
-from runbrake.core import idle, summary
-from runbrake.core.budgets import Counter, Level
-from runbrake.core.draft import Draft
+from runbrake.core import idle
+from runbrake.core.accounting.budgets import Counter, Level
 from runbrake.core.events import Record
 from runbrake.core.faults import Fault
 from runbrake.core.state import State
+from runbrake.core.transaction import Transaction
+from runbrake.core.views import summary
+from runbrake.store.accounting import Accounting
 from runbrake.store.base import Head, Missed, Row, Store, Stored, StoreError, Times
-from runbrake.store.books import Books
 from runbrake.store.fold import Fold, Folds, seal, unseal
 from runbrake.store.health import Health
-from runbrake.store.notes import Notes
+from runbrake.store.index import Index
 
 T = TypeVar("T")
-Observer = Callable[[str, State, Draft], None]
+Observer = Callable[[str, State, Transaction], None]
 """Told of each decision that this process makes: the trajectory, its state before, and the decision."""
 Counters = Callable[[State, float], Sequence[Counter]]
 """The shared budgets that apply to a request."""
@@ -40,7 +41,7 @@ MAX_BACKLOG = 50_000
 @dataclass
 class _Attempt(Generic[T]):
     before: State
-    draft: Draft
+    transaction: Transaction
     record: Stored | None
     result: Callable[[], T]
 
@@ -60,9 +61,9 @@ class Journal:
         self, store: Store, live: Live, observer: Observer, clock: Callable[[], float] = lambda: time.time()
     ) -> None:
         self.store = store
-        self.books = Books(store, live)
+        self.accounting = Accounting(store, live)
         self.health = Health(store, clock)
-        self.notes = Notes(store, self.health, clock)
+        self.index = Index(store, self.health, clock)
         self.clock = clock
         self.folds = Folds()
         self.backlog = 0
@@ -77,7 +78,11 @@ class Journal:
         return self._live.config.trajectories
 
     async def decide(
-        self, trajectory: str, decision: Callable[[Draft], T], counters: Counters | None = None, insist: str = ""
+        self,
+        trajectory: str,
+        decision: Callable[[Transaction], T],
+        counters: Counters | None = None,
+        defer_as: str = "",
     ) -> T:
         """Returns or raises what `decision` does on the log's true state, once its events are stored.
 
@@ -87,18 +92,18 @@ class Journal:
         in_doubt: list[_Attempt[T]] = []
         with self.folds.use(trajectory) as fold:
             try:
-                if not (insist and self.health.failing):
+                if not (defer_as and self.health.failing):
                     return await self._decide(trajectory, fold, decision, counters, in_doubt)
             except StoreError:
-                if not insist:
+                if not defer_as:
                     raise
             # An append that got no answer may have happened, so the very same record is offered again.
             attempt = in_doubt[0] if in_doubt else self._attempt_alone(fold, decision, counters)
-            self.bypassed[insist] += 1
+            self.bypassed[defer_as] += 1
             if attempt.record:
                 fold.defer(attempt.record)
                 self.backlog += 1
-                self._observer(trajectory, attempt.before, attempt.draft)
+                self._observer(trajectory, attempt.before, attempt.transaction)
             return attempt.result()
 
     async def _turn(self, fold: Fold) -> "_Turn":
@@ -117,18 +122,18 @@ class Journal:
             raise StoreError(self.health.problem)
         return _Turn(fold.lock)
 
-    def _draft(self, state: State, now: float, levels: Mapping[Counter, Level]) -> Draft:
+    def _transaction(self, state: State, now: float, levels: Mapping[Counter, Level]) -> Transaction:
         # No lease could be renewed while the store was down, so each process gets a lease's time to catch up.
         may_lapse = not self.health.failing and now >= self.health.recovered_at + self.settings.lease
-        draft = Draft(state, now, levels, may_lapse)
-        draft.revision = self._live.config.revision
-        return draft
+        transaction = Transaction(state, now, levels, may_lapse)
+        transaction.revision = self._live.config.revision
+        return transaction
 
     async def _decide(
         self,
         trajectory: str,
         fold: Fold,
-        decision: Callable[[Draft], T],
+        decision: Callable[[Transaction], T],
         counters: Counters | None,
         in_doubt: list[_Attempt[T]],
     ) -> T:
@@ -139,10 +144,10 @@ class Journal:
                     if self.health.failing:
                         await self.health.ping()
                     stored = await self._try(trajectory, fold, decision, counters, in_doubt)
-            if any(posting.budgets for posting in stored.draft.postings):
+            if any(posting.budgets for posting in stored.transaction.postings):
                 with suppress(StoreError):
                     async with self.health.watch():
-                        await self.books.post(trajectory, fold, self.clock())  # others may be waiting for the room
+                        await self.accounting.post(trajectory, fold, self.clock())  # others may be waiting for the room
         if fold.unposted:
             self.has_postings.set()
         return stored.result()
@@ -151,7 +156,7 @@ class Journal:
         self,
         trajectory: str,
         fold: Fold,
-        decision: Callable[[Draft], T],
+        decision: Callable[[Transaction], T],
         counters: Counters | None,
         in_doubt: list[_Attempt[T]],
     ) -> _Attempt[T] | None:
@@ -159,37 +164,41 @@ class Journal:
         await self._store_backlog(trajectory, fold)
         state, now = fold.state, self.clock()
         try:
-            levels = await self.books.levels(counters(state, now)) if counters else {}
+            levels = await self.accounting.levels(counters(state, now)) if counters else {}
         except StoreError:
             raise
         except Fault as fault:
             attempt: _Attempt[T] = _refused(state, now, fault)
         else:
-            attempt = _attempt(self._draft(state, now, levels), decision)
-        draft, record = attempt.draft, attempt.record
-        if draft.holds and not await self.books.reserve(trajectory, draft):
+            attempt = _attempt(self._transaction(state, now, levels), decision)
+        transaction, record = attempt.transaction, attempt.record
+        if transaction.holds and not await self.accounting.reserve(trajectory, transaction):
             return None
         in_doubt.append(attempt)
         times = (
-            self._times(draft.state, bool(draft.postings or fold.unposted or draft.state.closed)) if record else None
+            self._times(transaction.state, bool(transaction.postings or fold.unposted or transaction.state.closed))
+            if record
+            else None
         )
         missed = await self.store.append(trajectory, fold.head, record, times)
         in_doubt.clear()
         if missed is not None:
             self._catch_up(fold, missed)
-            await self.books.release(draft)
+            await self.accounting.release(transaction)
             return None
         if record:
-            fold.commit(record, draft)
+            fold.commit(record, transaction)
             self._unsummarised[trajectory] = fold.state
-            self._observer(trajectory, state, draft)
+            self._observer(trajectory, state, transaction)
         return attempt
 
-    def _attempt_alone(self, fold: Fold, decision: Callable[[Draft], T], counters: Counters | None) -> _Attempt[T]:
+    def _attempt_alone(
+        self, fold: Fold, decision: Callable[[Transaction], T], counters: Counters | None
+    ) -> _Attempt[T]:
         """Shared budgets cannot be read, so they are taken to be empty. What is spent is posted to them later."""
         now = self.clock()
         return _attempt(
-            self._draft(fold.state, now, dict.fromkeys(counters(fold.state, now) if counters else (), Level())),
+            self._transaction(fold.state, now, dict.fromkeys(counters(fold.state, now) if counters else (), Level())),
             decision,
         )
 
@@ -215,12 +224,12 @@ class Journal:
 
     async def pay_up(self) -> None:
         """Stores every backlog, and posts all that this process knows to be spent."""
-        await self.notes.flush()
+        await self.index.flush()
         for trajectory in list(self.folds.owing):
             with self.folds.use(trajectory) as fold, await self._turn(fold):
                 async with self.health.watch():
                     await self._store_backlog(trajectory, fold)
-                    await self.books.post(trajectory, fold, self.clock())
+                    await self.accounting.post(trajectory, fold, self.clock())
 
     async def summarise(self) -> None:
         """Writes the row of each trajectory that this process has changed. It is off the requests' path."""
@@ -244,11 +253,11 @@ class Journal:
     async def attend(self, trajectory: str) -> State:
         """Does what is due without a request: charges lapsed holds, posts, closes, and sets the next time."""
         with self.folds.use(trajectory) as fold:
-            await self.decide(trajectory, lambda draft: idle.close(draft, self.settings.idle))
+            await self.decide(trajectory, lambda transaction: idle.close(transaction, self.settings.idle))
             await self._summarise({trajectory: fold.state})
             with await self._turn(fold):
                 async with self.health.watch():
-                    await self.books.post(trajectory, fold, self.clock())
+                    await self.accounting.post(trajectory, fold, self.clock())
                     await self.store.append(trajectory, fold.head, None, self._times(fold.state, bool(fold.backlog)))
             return fold.state
 
@@ -258,13 +267,13 @@ class Journal:
         return [unseal(stored) for stored in missed.records] if missed else []
 
 
-def _attempt(draft: Draft, decision: Callable[[Draft], T]) -> _Attempt[T]:
-    before = draft.state
+def _attempt(transaction: Transaction, decision: Callable[[Transaction], T]) -> _Attempt[T]:
+    before = transaction.state
     try:
-        result = decision(draft)
+        result = decision(transaction)
     except Fault as fault:
-        return _refused(before, draft.now, fault)
-    return _Attempt(before, draft, seal(draft) if draft.events else None, lambda: result)
+        return _refused(before, transaction.now, fault)
+    return _Attempt(before, transaction, seal(transaction) if transaction.events else None, lambda: result)
 
 
 def _refused(state: State, now: float, fault: Fault) -> _Attempt[T]:
@@ -273,4 +282,4 @@ def _refused(state: State, now: float, fault: Fault) -> _Attempt[T]:
     def result() -> T:
         raise fault
 
-    return _Attempt(state, Draft(state, now), None, result)
+    return _Attempt(state, Transaction(state, now), None, result)

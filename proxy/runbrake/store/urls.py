@@ -5,7 +5,7 @@ from pathlib import Path
 from urllib.parse import unquote
 
 from runbrake.store.base import Store, StoreError
-from runbrake.store.sqlite import SqliteStore
+from runbrake.store.sqlite.store import SqliteStore
 
 FORMS = "sqlite:///ABSOLUTE/PATH, memory://, redis://, rediss://, redis+cluster:// or redis+sentinel://"
 
@@ -21,8 +21,8 @@ async def open_store(url: str, tenant: str) -> Store:
     if url.startswith("sqlite:///"):
         return await SqliteStore.open(Path("/", unquote(url.removeprefix("sqlite://")).lstrip("/")), tenant)
     if url.startswith("redis"):
-        from runbrake.store import redis_urls  # redis-py is slow to import, and most sidecars never need it
+        from runbrake.store.redis import urls
 
-        if url.partition("://")[0] in redis_urls.SCHEMES:
-            return redis_urls.open_redis(url, tenant)
+        if url.partition("://")[0] in urls.SCHEMES:
+            return urls.open_redis(url, tenant)
     raise StoreError(f"--store takes {FORMS}")

@@ -1,0 +1,55 @@
+"""A decision being made."""
+
+from collections.abc import Mapping
+from types import MappingProxyType
+
+from runbrake.core.accounting import ledger
+from runbrake.core.accounting.budgets import Counter, Level
+from runbrake.core.events import Event
+from runbrake.core.state import State
+
+NO_BUDGETS: Mapping[Counter, Level] = MappingProxyType({})
+
+
+class MustWait:
+    """The request would fit, but for what calls in flight may still spend."""
+
+
+class Transaction:
+    """The state as it would be after the events so far. The state that it starts from is never changed."""
+
+    def __init__(
+        self, state: State, now: float, levels: Mapping[Counter, Level] = NO_BUDGETS, may_lapse: bool = True
+    ) -> None:
+        self.may_lapse = may_lapse
+        """Whether a lease that has run out shows that its process is dead."""
+        self.state = state
+        self.revision = ""
+        self.now = now
+        self.levels = levels
+        """The shared budgets that apply to the request, and how full each is."""
+        self.events: list[Event] = []
+        self.holds: dict[str, int] = {}
+        """What must be taken from those budgets before the events are stored."""
+        self.postings: list[ledger.Posting] = []
+        """What must be written to the books afterwards."""
+
+    @property
+    def budget_keys(self) -> tuple[str, ...]:
+        return tuple(counter.key for counter in self.levels)
+
+    def add(self, event: Event) -> None:
+        if isinstance(event, ledger.POSTED):
+            self.postings += ledger.postings(self.state, event, self.now)
+        if not self.events:
+            self.state = self.state.fork()
+        self.state.apply(event, self.now)
+        self.events.append(event)
+        if hold := ledger.hold(event):
+            key, amount = hold
+            self.holds[key] = amount
+            # Later calls of the same batch must find this one spent, or they would wait for it.
+            self.levels = {counter: Level(used + amount, held) for counter, (used, held) in self.levels.items()}
+
+    def trial(self) -> "Transaction":
+        return Transaction(self.state, self.now, self.levels, self.may_lapse)

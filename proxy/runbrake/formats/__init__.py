@@ -1,0 +1,1 @@
+"""The wire formats: bytes to the core's neutral types, and back."""

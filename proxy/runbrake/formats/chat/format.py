@@ -1,0 +1,123 @@
+"""OpenAI Chat Completions."""
+
+from collections.abc import Collection, Sequence
+
+from runbrake.core.types import Call
+from runbrake.formats.base import CostParams, Format, Problem
+from runbrake.formats.body import Body
+from runbrake.formats.chat.stream import ChatSplicer, first_choice, make_reply, wants_usage, with_output_added
+from runbrake.formats.content import parts_of
+from runbrake.formats.documents import (
+    Json,
+    Raw,
+    as_count,
+    as_object,
+    as_objects,
+    as_text,
+    canonical,
+    canonical_arguments,
+    dumps,
+)
+from runbrake.formats.reply import Reply, earlier_output, tier_in
+from runbrake.formats.splicer import Holds, Splicer
+
+_CAPS = ("max_completion_tokens", "max_tokens")
+_THINKING = ("reasoning", "reasoning_content", "reasoning_details", "thinking_blocks")
+
+
+class Chat(Format):
+    stop_status = 400  # Codex retries 402, 403 and 422
+
+    def standing_edits(self, body: Body) -> dict[str, Raw]:
+        if not body.stream or wants_usage(body):
+            return {}
+        return {"stream_options": dumps(as_object(body.get("stream_options")) | {"include_usage": True})}
+
+    def cost_params(self, body: Body) -> CostParams:
+        cap = next((cap for key in _CAPS if (cap := body.cap(key))), None)
+        searches = int(body.get("web_search_options") is not None)
+        choices = max(1, as_count(body.get("n")))
+        # Chat servers write to their cache unasked.
+        return CostParams(cap, choices=choices, tier=tier_in(body.get), cache_seconds=300, searches=searches)
+
+    def capped(self, body: Body, cap: int, preferred_key: str) -> dict[str, Raw]:
+        return dict.fromkeys([key for key in _CAPS if body.get(key) is not None] or [preferred_key], dumps(cap))
+
+    def unenforceable(self, body: Body) -> str | None:
+        if body.get("functions"):
+            return "the deprecated `functions` field; send `tools`"
+        if as_count(body.get("n")) > 1 and body.get("tools"):
+            return "`n` above 1 together with `tools`; ask for one choice"
+        return None
+
+    def offered(self, body: Body) -> set[str] | None:
+        tools = as_objects(body.get("tools"))
+        return {as_text(as_object(tool.get("function") or tool.get("custom")).get("name")) for tool in tools} - {""}
+
+    def question(self, model: str, instructions: str, text: str) -> Json:
+        return {"model": model, "messages": [{"role": "system", "content": instructions}, self.user_message(text)]}
+
+    def read_reply(self, document: Json) -> Reply | None:
+        if not isinstance(document.get("choices"), list):
+            return None
+        choice = first_choice(document)
+        return make_reply(as_object(choice.get("message")), choice.get("finish_reason"), document)
+
+    def rebuild_reply(self, document: Json, refused: Collection[int], earlier: Sequence[Reply]) -> Json:
+        message = as_object(first_choice(document).get("message"))
+        if refused:
+            message["tool_calls"] = [call for at, call in enumerate(self.calls_in(message)) if at not in refused]
+            if not message["tool_calls"]:
+                del message["tool_calls"]
+                first_choice(document)["finish_reason"] = "stop"
+        for reply in reversed(earlier):
+            message |= {key: reply.turn[key] for key in _THINKING if key in reply.turn and not message.get(key)}
+        return with_output_added(document, earlier_output(earlier))
+
+    def splicer(self, body: Body, holds: Holds) -> Splicer:
+        return ChatSplicer(holds, wants_usage(body))
+
+    def error(self, problem: Problem) -> Json:
+        if problem.status is None:
+            kind = "budget_exceeded"
+        else:
+            kind = "invalid_request_error" if problem.status < 500 else "server_error"
+        error = {"message": problem.message, "type": kind, "code": problem.code, "param": None}
+        return {"error": error, "runbrake": problem.details}
+
+    def calls_in(self, turn: Json) -> list[Json]:
+        return as_objects(turn.get("tool_calls"))
+
+    def read_call(self, call: Json) -> Call:
+        target = as_object(call.get("function") or call.get("custom"))
+        return Call(as_text(call.get("id")), as_text(target.get("name")), canonical_arguments(target))
+
+    def with_calls(self, turn: Json, calls: list[Json]) -> Json:
+        return turn | {"tool_calls": calls} if calls else turn
+
+    def results_in(self, message: Json) -> list[Json]:
+        return [message] if message.get("role") == "tool" else []
+
+    def result_id(self, result: Json) -> str:
+        return as_text(result.get("tool_call_id"))
+
+    def observation(self, call: Json, text: str) -> Json:
+        return {"role": "tool", "tool_call_id": call["id"], "content": text}
+
+    def with_results(self, messages: list[Json], results: list[Json]) -> list[Json]:
+        return results
+
+    def with_text(self, holder: Json, text: str) -> Json:
+        content = holder.get("content")
+        if isinstance(content, list):
+            return holder | {"content": [*parts_of(holder), {"type": "text", "text": f"\n\n{text}"}]}
+        return holder | {"content": f"{content if isinstance(content, str) else canonical(content)}\n\n{text}"}
+
+    def has_thinking(self, turn: Json) -> bool:
+        return any(turn.get(key) for key in _THINKING)
+
+    def without_thinking(self, turn: Json) -> Json:
+        return {key: value for key, value in turn.items() if key not in _THINKING}
+
+
+CHAT = Chat()

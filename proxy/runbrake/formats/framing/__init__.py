@@ -1,0 +1,1 @@
+"""How bodies are compressed, and how streams are cut into events."""

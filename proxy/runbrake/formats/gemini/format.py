@@ -1,0 +1,201 @@
+"""Gemini `generateContent` and `streamGenerateContent`. Calls need have no id: results follow them in order."""
+
+from collections.abc import Collection, Sequence
+
+import msgspec
+
+from runbrake.core.types import Call
+from runbrake.formats import grouped
+from runbrake.formats.base import CostParams, Format, Problem
+from runbrake.formats.body import Body, read_cap
+from runbrake.formats.content import in_place_of_text
+from runbrake.formats.documents import (
+    Json,
+    Raw,
+    as_count,
+    as_object,
+    as_objects,
+    as_text,
+    canonical,
+    dumps,
+    join_object,
+)
+from runbrake.formats.gemini import stream as replies
+from runbrake.formats.gemini.stream import GeminiSplicer, call_in
+from runbrake.formats.reply import Reply, earlier_output
+from runbrake.formats.splicer import Holds, Splicer
+
+_STATUSES = {None: "FAILED_PRECONDITION", 404: "NOT_FOUND", 500: "INTERNAL", 504: "DEADLINE_EXCEEDED"}
+_CONFIG, _CAP = ("generationConfig", "generation_config"), ("maxOutputTokens", "max_output_tokens")
+_FUNCTIONS, _COMPUTER = ("functionDeclarations", "function_declarations"), ("computerUse", "computer_use")
+_RESULT = ("functionResponse", "function_response")
+
+
+class _Head(msgspec.Struct):
+    role: str | None = None
+
+
+_GROUPER = grouped.Grouper("contents", _Head, lambda head: "assistant" if head.role == "model" else "user")
+
+
+def _spelling(keys: tuple[str, str], holder: Collection[str]) -> str:
+    return keys[1] if keys[1] in holder else keys[0]
+
+
+def _config(body: Body) -> Json:
+    return as_object(body.get(_spelling(_CONFIG, body.fields)))
+
+
+def _parts(message: Json) -> list[Json]:
+    return [part for content in grouped.items_of(message) for part in as_objects(content.get("parts"))]
+
+
+def _result_in(part: Json) -> Json:
+    return as_object(part.get(_spelling(_RESULT, part)))
+
+
+def _user(parts: list[Json]) -> Json:
+    return grouped.message("user", [{"role": "user", "parts": parts}])
+
+
+class Gemini(Format):
+    stop_status = 400
+    history_key = "contents"
+    call_id_key = ""
+
+    def messages(self, body: Body) -> list[Raw]:
+        given = body.fields.get("contents", b"null")
+        return _GROUPER.wrap([given] if memoryview(given)[0] == ord("{") else super().messages(body))
+
+    def join(self, messages: list[Raw]) -> bytes:
+        return grouped.unwrap(messages)
+
+    def cost_params(self, body: Body) -> CostParams:
+        config = _config(body)
+        key = _spelling(_CAP, config)
+        choices = max(1, as_count(config.get("candidateCount", config.get("candidate_count"))))
+        unseen = bool(body.get("cachedContent") or body.get("cached_content"))
+        return CostParams(read_cap(key, config.get(key)) or None, choices=choices, unseen_input=unseen)
+
+    def capped(self, body: Body, cap: int, preferred_key: str) -> dict[str, Raw]:
+        config = _config(body)
+        return {_spelling(_CONFIG, body.fields): dumps(config | {_spelling(_CAP, config): cap})}
+
+    def count_request(self, body: Body, changes: dict[str, Raw], path: str) -> tuple[str, bytes] | None:
+        request = join_object(body.fields | changes | {"model": dumps(f"models/{body.model}")})
+        return f"{path.rpartition(':')[0]}:countTokens", join_object({"generateContentRequest": request})
+
+    def unenforceable(self, body: Body) -> str | None:
+        if self.cost_params(body).choices > 1 and body.get("tools"):
+            return "`candidateCount` above 1 together with `tools`; ask for one candidate"
+        calling = as_object(as_object(body.get("toolConfig")).get("functionCallingConfig"))
+        return "`streamFunctionCallArguments`; turn it off" if calling.get("streamFunctionCallArguments") else None
+
+    def offered(self, body: Body) -> set[str] | None:
+        tools = as_objects(body.get("tools"))
+        if self.cost_params(body).unseen_input or any(_spelling(_COMPUTER, tool) in tool for tool in tools):
+            return None
+        return {
+            as_text(each.get("name")) for tool in tools for each in as_objects(tool.get(_spelling(_FUNCTIONS, tool)))
+        }
+
+    def without_tools(self, body: Body) -> dict[str, Raw]:
+        key = _spelling(("toolConfig", "tool_config"), body.fields)
+        return {key: b'{"functionCallingConfig":{"mode":"NONE"}}'} if self.offered(body) else {}
+
+    def question(self, model: str, instructions: str, text: str) -> Json:
+        return {"systemInstruction": {"parts": [{"text": instructions}]}, "contents": self.user_message(text)["items"]}
+
+    def read_reply(self, document: Json) -> Reply | None:
+        if "candidates" not in document and "usageMetadata" not in document:
+            return None
+        counts = as_object(document.get("usageMetadata"))
+        return replies.make_reply(replies.parts_in(document), replies.candidate_of(document), counts)
+
+    def rebuild_reply(self, document: Json, refused: Collection[int], earlier: Sequence[Reply]) -> Json:
+        thoughts = [part for reply in earlier for part in _parts(reply.turn) if part.get("thought")]
+        parts = thoughts + replies.CallFilter(refused)(replies.parts_in(document))
+        return replies.with_output_added(
+            replies.with_parts(document, parts) if parts else document, earlier_output(earlier)
+        )
+
+    def splicer(self, body: Body, holds: Holds) -> Splicer:
+        return GeminiSplicer(holds)
+
+    def error(self, problem: Problem) -> Json:
+        status = _STATUSES.get(problem.status, "INVALID_ARGUMENT" if (problem.status or 0) < 500 else "UNAVAILABLE")
+        error = {"code": problem.status or self.stop_status, "message": problem.message, "status": status}
+        return {"error": error, "runbrake": problem.details}
+
+    def text(self, holder: Json) -> str:
+        if "items" in holder:
+            return "".join(as_text(part.get("text")) for part in _parts(holder) if not part.get("thought"))
+        response = as_object(_result_in(holder).get("response"))
+        only = next(iter(response.values())) if len(response) == 1 else None
+        return (
+            only
+            if isinstance(only, str)
+            else canonical(only if response.keys() in ({"output"}, {"result"}) else response)
+        )
+
+    def user_message(self, text: str) -> Json:
+        return _user([{"text": text}])
+
+    def calls_in(self, turn: Json) -> list[Json]:
+        return [part for part in _parts(turn) if call_in(part)]
+
+    def read_call(self, call: Json) -> Call:
+        inner = call_in(call)
+        return Call(as_text(inner.get("id")), as_text(inner.get("name")), canonical(inner.get("args") or {}))
+
+    def with_calls(self, turn: Json, calls: list[Json]) -> Json:
+        """Each signature stays on the part that the model put it on."""
+        inner = map(call_in, calls)
+        return replies.model_turn(
+            [part | {"functionCall": next(inner)} if call_in(part) else part for part in _parts(turn)]
+        )
+
+    def results_in(self, message: Json) -> list[Json]:
+        return [part for part in _parts(message) if _result_in(part)]
+
+    def result_id(self, result: Json) -> str:
+        return as_text(_result_in(result).get("id"))
+
+    def observation(self, call: Json, text: str) -> Json:
+        named = {key: value for key, value in call_in(call).items() if key in ("id", "name")}
+        return {"functionResponse": named | {"response": {"error": text}}}
+
+    def with_results(self, messages: list[Json], results: list[Json]) -> list[Json]:
+        return [_user(results + [part for message in messages for part in _parts(message) if not _result_in(part)])]
+
+    def with_text(self, holder: Json, text: str) -> Json:
+        if "items" in holder:
+            parts = [*_parts(holder), {"text": text}]
+            return replies.model_turn(parts) if holder["role"] == "assistant" else _user(parts)
+        result = _result_in(holder)
+        response = as_object(result.get("response")) | {"runbrake": text}
+        return holder | {_spelling(_RESULT, holder): result | {"response": response}}
+
+    def with_other_text(self, holder: Json, text: str) -> Json:
+        if "items" in holder:
+            return _user(as_objects(in_place_of_text(_parts(holder), text)))
+        result = _result_in(holder)
+        key, *others = as_object(result.get("response")) or ["output"]
+        return holder | {_spelling(_RESULT, holder): result | {"response": {"output" if others else key: text}}}
+
+    def is_error(self, result: Json) -> bool:
+        return bool(as_object(_result_in(result).get("response")).get("error"))
+
+    def is_blank(self, turn: Json) -> bool:
+        return not _parts(turn)
+
+    def has_thinking(self, turn: Json) -> bool:
+        return any(part.get("thought") for part in _parts(turn))
+
+    def without_thinking(self, turn: Json) -> Json:
+        if not self.has_thinking(turn):
+            return turn
+        return replies.model_turn([part for part in _parts(turn) if not part.get("thought")])
+
+
+GEMINI = Gemini()

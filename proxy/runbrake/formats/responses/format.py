@@ -1,0 +1,177 @@
+"""OpenAI Responses."""
+
+from collections.abc import Collection, Sequence
+
+import msgspec
+
+from runbrake.core.faults import Cause, Fault
+from runbrake.core.types import Call
+from runbrake.formats import grouped
+from runbrake.formats.base import CostParams, Format, Problem
+from runbrake.formats.body import Body
+from runbrake.formats.chat.format import CHAT
+from runbrake.formats.documents import Json, Raw, as_object, as_objects, as_text, dumps, split_list
+from runbrake.formats.grouped import items_of
+from runbrake.formats.reply import Reply, earlier_output, tier_in
+from runbrake.formats.responses import items
+from runbrake.formats.responses.stream import ResponsesSplicer
+from runbrake.formats.splicer import Holds, Splicer
+
+_COUNTED = (
+    *("model", "input", "instructions", "previous_response_id", "conversation"),
+    *("tools", "tool_choice", "parallel_tool_calls", "reasoning", "text", "truncation"),
+)
+_FROM_THE_CLIENT = ("tool_search_output", "mcp_approval_response", "compaction", "compaction_trigger", "agent_message")
+
+
+class _Head(msgspec.Struct):
+    type: str | None = None
+    role: str | None = None
+
+
+def _role(head: _Head) -> str:
+    if head.role:
+        return head.role if head.role in ("assistant", "user") else "system"
+    return "tool" if head.type in items.OUTPUTS else "other" if head.type in _FROM_THE_CLIENT else "assistant"
+
+
+_GROUPER = grouped.Grouper("input", _Head, _role)
+
+
+class Responses(Format):
+    stop_status = CHAT.stop_status
+    history_key = "input"
+    parent_key = "previous_response_id"
+    call_id_key = "call_id"
+
+    def messages(self, body: Body) -> list[Raw]:
+        given = body.fields.get("input", b"null")
+        if memoryview(given)[0] == ord('"'):
+            return _GROUPER.wrap([b'{"role":"user","content":%s}' % bytes(given)])
+        if bytes(given) == b"null" and any(body.get(key) for key in ("previous_response_id", "conversation", "prompt")):
+            return []
+        try:
+            return _GROUPER.wrap(split_list(given))
+        except ValueError:
+            raise Fault(Cause.BAD_REQUEST, "`input` must be text or a list of items") from None
+
+    def join(self, messages: list[Raw]) -> bytes:
+        return grouped.unwrap(messages)
+
+    def cost_params(self, body: Body) -> CostParams:
+        unseen = bool(body.get("conversation") or body.get("prompt"))
+        return CostParams(body.cap("max_output_tokens"), tier=tier_in(body.get), cache_seconds=300, unseen_input=unseen)
+
+    def capped(self, body: Body, cap: int, preferred_key: str) -> dict[str, Raw]:
+        return {"max_output_tokens": dumps(max(cap, CostParams().least_output))}
+
+    def count_request(self, body: Body, changes: dict[str, Raw], path: str) -> tuple[str, bytes] | None:
+        return f"{path.removesuffix('/compact')}/input_tokens", body.only(_COUNTED, changes)
+
+    def unenforceable(self, body: Body) -> str | None:
+        if body.get("conversation"):
+            return "`conversation`, whose history runbrake cannot edit; use `previous_response_id`, or send the history"
+        return None
+
+    def offered(self, body: Body) -> set[str] | None:
+        tools = as_objects(body.get("tools"))
+        if b'"additional_tools"' in body.data:
+            tools += [tool for item in as_objects(body.get("input")) for tool in as_objects(item.get("tools"))]
+        tools += [member for tool in tools for member in as_objects(tool.get("tools"))]  # of a namespace
+        kinds = {as_text(tool.get("type")) for tool in tools}
+        if body.get("prompt") or "tool_search" in kinds or (not tools and body.get(self.parent_key)):
+            return None
+        built_in = {name for name in items.BUILT_IN_CALLS.values() if any(kind.startswith(name) for kind in kinds)}
+        return built_in | {as_text(tool.get("name")) for tool in tools} - {""}
+
+    def without_tools(self, body: Body) -> dict[str, Raw]:
+        return {} if self.offered(body) == set() else {"tool_choice": b'"none"'}
+
+    def question(self, model: str, instructions: str, text: str) -> Json:
+        return {"model": model, "instructions": instructions, "input": [items.user_item(text)], "store": False}
+
+    def read_reply(self, document: Json) -> Reply | None:
+        if not isinstance(document.get("output"), list):
+            return None
+        return items.make_reply(document, as_objects(document["output"]))
+
+    def rebuild_reply(self, document: Json, refused: Collection[int], earlier: Sequence[Reply]) -> Json:
+        output = self.without_calls(as_objects(document["output"]), items.is_call, refused)
+        reasoning = [item for reply in earlier for item in items_of(reply.turn) if items.is_reasoning(item)]
+        return items.with_output(document, reasoning + output, earlier_output(earlier))
+
+    def as_history(self, body: Body, turn: Json) -> Json:
+        """With `store: false` the provider keeps no item, so reasoning that is only an id cannot be sent back."""
+        empty = [
+            i for i in items_of(turn) if items.is_reasoning(i) and not (i.get("encrypted_content") or i.get("content"))
+        ]
+        return self.without_thinking(turn) if empty and body.get("store") is False else turn
+
+    def splicer(self, body: Body, holds: Holds) -> Splicer:
+        return ResponsesSplicer(holds)
+
+    def error(self, problem: Problem) -> Json:
+        return CHAT.error(problem)
+
+    def text(self, holder: Json) -> str:
+        return "".join(map(items.text_in, items_of(holder) if "items" in holder else [holder]))
+
+    def user_message(self, text: str) -> Json:
+        return grouped.message("user", [items.user_item(text)])
+
+    def calls_in(self, turn: Json) -> list[Json]:
+        return [item for item in items_of(turn) if items.is_call(item)]
+
+    def read_call(self, call: Json) -> Call:
+        return items.read_call(call)
+
+    def with_calls(self, turn: Json, calls: list[Json]) -> Json:
+        replacements = iter(calls)
+        return turn | {"items": [next(replacements) if items.is_call(item) else item for item in items_of(turn)]}
+
+    def results_in(self, message: Json) -> list[Json]:
+        return items_of(message) if message["role"] == "tool" else []
+
+    def result_id(self, result: Json) -> str:
+        return as_text(result.get("call_id") or result.get("id"))
+
+    def observation(self, call: Json, text: str) -> Json:
+        return items.observation(call, text)
+
+    def with_results(self, messages: list[Json], results: list[Json]) -> list[Json]:
+        return items.result_messages(results)
+
+    def with_text(self, holder: Json, text: str) -> Json:
+        if "items" not in holder:
+            return items.result_with_text(holder, text)
+        [item] = items_of(holder)
+        if isinstance(content := item.get("content"), list):
+            return holder | {"items": [item | {"content": [*content, {"type": "input_text", "text": f"\n\n{text}"}]}]}
+        return holder | {"items": [item | {"content": f"{as_text(content)}\n\n{text}"}]}
+
+    def with_other_text(self, holder: Json, text: str) -> Json:
+        if "items" not in holder:
+            return items.result_with_other_text(holder, text)
+        return holder | {"items": [Format.with_other_text(self, item, text) for item in items_of(holder)]}
+
+    def is_error(self, result: Json) -> bool:
+        outcomes = [as_object(each.get("outcome")) for each in as_objects(result.get("output"))]
+        return result.get("status") == "failed" or any(
+            each.get("exit_code") or each.get("type") == "timeout" for each in outcomes
+        )
+
+    def has_thinking(self, turn: Json) -> bool:
+        return any(map(items.is_reasoning, items_of(turn)))
+
+    def without_thinking(self, turn: Json) -> Json:
+        if not self.has_thinking(turn):
+            return turn
+        # An item's id ties it to the reasoning before it, and the provider would ask for that.
+        kept = [item for item in items_of(turn) if not items.is_reasoning(item)]
+        loose = [item for item in kept if item.get("type") in ("message", *items.NAMED_CALLS)]
+        return turn | {
+            "items": [{k: v for k, v in item.items() if k != "id"} if item in loose else item for item in kept]
+        }
+
+
+RESPONSES = Responses()

@@ -1,0 +1,1 @@
+"""The habits of single frameworks, one module each."""

@@ -1,0 +1,258 @@
+"""The shared store.
+
+Logs are spread over 64 hash slots a tenant, each with its own index of what is due, so an append is one script. A
+tenant's books share one slot, so a hold is taken from all its budgets at once.
+"""
+
+import asyncio
+import hashlib
+import json
+import math
+import ssl
+import zlib
+from collections import defaultdict
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import cache
+from typing import Any
+
+from redis import exceptions
+from redis.asyncio import Redis, RedisCluster, SentinelConnectionPool
+
+from runbrake.core.accounting.budgets import Level
+from runbrake.core.accounting.ledger import Spend
+from runbrake.store.base import (
+    MAX_NOTES,
+    Entry,
+    Head,
+    Hold,
+    Missed,
+    Row,
+    Store,
+    Stored,
+    StoreError,
+    Times,
+    counter_expiry,
+    ledger_expiry,
+)
+from runbrake.store.redis import scripts
+
+MAX_CONNECTIONS = 32
+SHARDS = 64
+SHARDS_A_SWEEP = 2
+"""Of those in which this process knows of nothing due. They hold what a dead process left."""
+_PREFIX = "runbrake:1"  # the number is the format's version
+
+
+@cache
+def _sha(script: str) -> str:
+    return hashlib.sha1(script.encode(), usedforsecurity=False).hexdigest()
+
+
+def _milliseconds(at: float) -> str:
+    return str(math.ceil(at * 1000))
+
+
+def _shard_of(trajectory: str) -> int:
+    return zlib.crc32(trajectory.encode()) % SHARDS
+
+
+class RedisStore(Store):
+    shared = True
+
+    def __init__(self, client: Redis | RedisCluster, tenant: str, helpers: Sequence[Redis] = ()) -> None:
+        self._client = client
+        self._helpers = helpers
+        self._tenant = tenant
+        self._books = f"{_PREFIX}:{{{tenant}}}"
+        self._book_keys = [f"{self._books}:{name}" for name in ("used", "held", "expiries", "holds", "checks")]
+        self._turns = asyncio.Semaphore(MAX_CONNECTIONS)  # a full pool raises, and a burst would look like an outage
+        self._next_due = dict.fromkeys(range(SHARDS), 0.0)
+        self._sweeps = 0
+
+    async def _command(self, *words: str | bytes | float, **options: Any) -> Any:
+        task = asyncio.current_task()
+        assert task is not None
+        cancellations = task.cancelling()
+        try:
+            async with self._turns:
+                return await self._client.execute_command(*words, **options)
+        except exceptions.NoScriptError:
+            raise
+        except (exceptions.RedisError, exceptions.RedisClusterException, OSError) as error:
+            raise StoreError(_explain(error)) from None
+        finally:
+            if task.cancelling() > cancellations:  # redis-py uses wait_for, which swallows one on Python 3.11
+                raise asyncio.CancelledError
+
+    async def _script(self, script: str, keys: Sequence[str], *arguments: str | bytes | float) -> Any:
+        try:
+            return await self._command("EVALSHA", _sha(script), len(keys), *keys, *arguments)
+        except exceptions.NoScriptError:
+            return await self._command("EVAL", script, len(keys), *keys, *arguments)
+
+    def _shard(self, number: int) -> str:
+        # Only the first braces of a key choose its slot, so those in an id do no harm.
+        return f"{_PREFIX}:{{{self._tenant}:{number}}}"
+
+    async def append(self, trajectory: str, head: Head, record: Stored | None, times: Times | None) -> Missed | None:
+        number = _shard_of(trajectory)
+        keys = [f"{self._shard(number)}:log:{trajectory}", f"{self._shard(number)}:due"]
+        data = b"%s %s" % (record.token.encode(), record.data) if record else b""
+        due, expires = ("" if times.due is None else times.due, _milliseconds(times.expires)) if times else ("", "")
+        missed = await self._script(scripts.APPEND, keys, trajectory, *head, data, due, expires)
+        if times and times.due is not None:
+            self._next_due[number] = min(self._next_due[number], times.due)
+        if not missed:
+            return None
+        pairs = (each.partition(b" ") for each in missed[1])
+        return Missed(missed[0], [Stored(token.decode(), data) for token, _, data in pairs])
+
+    async def due(self, now: float, limit: int, everywhere: bool = False) -> list[str]:
+        self._sweeps += 1
+        for turn in range(SHARDS if everywhere else SHARDS_A_SWEEP):
+            self._next_due[(self._sweeps * SHARDS_A_SWEEP + turn) % SHARDS] = 0
+        found: list[str] = []
+        for number in [number for number, at in self._next_due.items() if at <= now]:
+            self._next_due[number] = math.inf  # first, so that a shard that is down does not keep the others waiting
+            flat = await self._command("ZRANGE", f"{self._shard(number)}:due", 0, limit, "WITHSCORES")
+            times = {member.decode(): float(score) for member, score in zip(flat[::2], flat[1::2], strict=True)}
+            self._next_due[number] = min([self._next_due[number], *times.values()])
+            found += [trajectory for trajectory, at in times.items() if at <= now]
+        return found[:limit]
+
+    def _summary_keys(self, number: int) -> list[str]:
+        return [f"{self._shard(number)}:{name}" for name in ("summaries", "written", "expiring")]
+
+    async def summarise(self, rows: Sequence[Row]) -> None:
+        by_shard: dict[int, list[str | bytes | float]] = defaultdict(list)
+        for row in rows:
+            by_shard[_shard_of(row.trajectory)] += (row.trajectory, row.at, _milliseconds(row.expires), row.data)
+        await asyncio.gather(
+            *(self._script(scripts.SUMMARISE, self._summary_keys(number), *flat) for number, flat in by_shard.items())
+        )
+
+    async def summaries(self, seen: dict[int, int], limit: int) -> list[Row]:
+        each = max(1, limit // SHARDS)
+        pages = await asyncio.gather(
+            *(self._script(scripts.SUMMARIES, self._summary_keys(n), seen.get(n, 0), each) for n in range(SHARDS))
+        )
+        rows = []
+        for number, page in enumerate(pages):
+            for trajectory, written, stored in page:
+                at, expires, data = stored.split(b" ", 2)
+                rows.append(Row(trajectory.decode(), float(at), int(expires) / 1000, data))
+                seen[number] = int(float(written))
+        return rows
+
+    def _note_key(self, key: str) -> str:
+        return f"{_PREFIX}:note:{self._tenant}:{key}"
+
+    async def note(self, entries: Sequence[tuple[str, str]], expires: float) -> None:
+        until = _milliseconds(expires)
+        await asyncio.gather(
+            *(self._script(scripts.NOTE, [self._note_key(key)], value, MAX_NOTES, until) for key, value in entries)
+        )
+
+    async def notes(self, key: str, limit: int) -> list[str]:
+        return [value.decode() for value in await self._command("LRANGE", self._note_key(key), 0, limit - 1)]
+
+    async def take_note(self, key: str) -> str | None:
+        value = await self._command("LPOP", self._note_key(key))
+        return value.decode() if value else None
+
+    async def levels(self, keys: Sequence[str]) -> list[Level]:
+        return [
+            Level(int(used), int(held)) for _, used, held in await self._script(scripts.LEVELS, self._book_keys, *keys)
+        ]
+
+    async def counters(self, limit: int) -> dict[str, Level]:
+        rows = await self._script(scripts.COUNTERS, self._book_keys, limit)
+        return {key.decode(): Level(int(used), int(held)) for key, used, held in rows}
+
+    async def reserve(self, hold: Hold) -> bool:
+        stored = {
+            "trajectory": hold.trajectory,
+            "amount": str(hold.amount),
+            "counters": [counter.key for counter in hold.counters],
+            "limits": [str(counter.limit) for counter in hold.counters],
+            "expiries": [str(counter_expiry(counter.key)) for counter in hold.counters],
+        }
+        return bool(await self._script(scripts.RESERVE, self._book_keys, hold.key, json.dumps(stored), hold.check_at))
+
+    async def release(self, key: str) -> None:
+        await self._script(scripts.RELEASE, self._book_keys, key)
+
+    async def holds_to_check(self, now: float, again_at: float, limit: int) -> dict[str, str]:
+        rows = await self._script(scripts.HOLDS_TO_CHECK, self._book_keys, now, again_at, limit)
+        return {key.decode(): trajectory.decode() for key, trajectory in rows}
+
+    async def post(self, trajectory: str, entries: Sequence[Entry], remember_until: float, keep: float) -> None:
+        days = sorted({entry.day for entry in entries})
+        keys = [
+            *self._book_keys,
+            f"{self._books}:posted:{trajectory}",
+            *(f"{self._books}:ledger:{day}" for day in days),
+        ]
+        encoded = [
+            {
+                "id": entry.id,
+                "releases": entry.releases,
+                "day": len(keys) - len(days) + days.index(entry.day) + 1,
+                "day_expires": _milliseconds(ledger_expiry(entry.day, keep)),
+                "fields": {f"{name} {entry.account}": str(n) for name, n in entry.spend._asdict().items() if n},
+                "cost": str(entry.spend.cost),
+                "counters": {key: str(counter_expiry(key)) for key in entry.counters},
+            }
+            for entry in entries
+        ]
+        await self._script(scripts.POST, keys, json.dumps(encoded), _milliseconds(remember_until))
+
+    async def ledger(self, day: str) -> dict[str, Spend]:
+        rows: dict[str, dict[str, int]] = defaultdict(dict)
+        for field, amount in (await self._command("HGETALL", f"{self._books}:ledger:{day}")).items():
+            name, _, account = field.decode().partition(" ")
+            rows[account][name] = int(amount)
+        return {account: Spend(**fields) for account, fields in rows.items()}
+
+    async def prune(self, now: float) -> None:
+        await self._script(scripts.PRUNE, self._book_keys, now)  # all else expires by itself
+        # After a planned failover the old primary takes writes for ten seconds more, and only Sentinel knows.
+        if isinstance(pool := getattr(self._client, "connection_pool", None), SentinelConnectionPool):
+            with suppress(exceptions.RedisError):
+                await pool.get_master_address()  # type: ignore[no-untyped-call]
+
+    async def ping(self) -> None:
+        # A write, because a replica and a full server both answer PING.
+        await self._command("SET", f"{self._books}:ping", 1, "EX", 60)
+
+    async def risks(self) -> list[str]:
+        everywhere = {"target_nodes": RedisCluster.PRIMARIES} if isinstance(self._client, RedisCluster) else {}
+        try:
+            info = await self._command("INFO", "memory", **everywhere)
+        except StoreError:
+            return ["cannot read Redis's maxmemory-policy; make sure that it is noeviction"]
+        nodes = [info] if "maxmemory_policy" in info else [each for each in info.values() if isinstance(each, dict)]
+        policies = sorted({node.get("maxmemory_policy", "noeviction") for node in nodes} - {"noeviction"})
+        return [
+            f"Redis's maxmemory-policy is {name}, and an evicted key is a fresh budget; set noeviction"
+            for name in policies
+        ]
+
+    async def close(self) -> None:
+        for client in (self._client, *self._helpers):
+            await client.aclose()
+
+
+def _explain(error: BaseException) -> str:
+    """Some of redis-py's messages print a client's settings, so only the server's own words are passed on."""
+    cause: BaseException | None = error
+    while cause:
+        if isinstance(cause, exceptions.AuthenticationError):
+            return "Redis did not accept the user or the password"
+        if isinstance(cause, ssl.SSLError):
+            return "the TLS handshake with Redis failed, or its certificate is not trusted"
+        cause = cause.__cause__ or cause.__context__
+    if isinstance(error, exceptions.ResponseError):
+        return f"Redis answered: {str(error)[:200]}"
+    return f"Redis cannot be reached ({type(error).__name__})"

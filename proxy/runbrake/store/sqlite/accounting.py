@@ -1,0 +1,89 @@
+"""Shared budgets and the ledger in SQLite. The store wraps each write in a transaction."""
+
+import json
+import sqlite3
+from collections.abc import Iterable, Sequence
+
+from runbrake.core.accounting.budgets import Level
+from runbrake.core.accounting.ledger import Spend
+from runbrake.store.base import Entry, Hold, counter_expiry, ledger_expiry
+
+EXPIRING = ("counters", "posted", "ledger")
+SCHEMA = (
+    """CREATE TABLE counters (
+        tenant TEXT, key TEXT, used INTEGER, held INTEGER, expires REAL, PRIMARY KEY (tenant, key))""",
+    """CREATE TABLE holds (
+        tenant TEXT, key TEXT, trajectory TEXT, amount INTEGER, counters TEXT, check_at REAL,
+        PRIMARY KEY (tenant, key))""",
+    "CREATE TABLE posted (tenant TEXT, trajectory TEXT, id TEXT, expires REAL, PRIMARY KEY (tenant, trajectory, id))",
+    """CREATE TABLE ledger (
+        tenant TEXT, day TEXT, account TEXT,
+        cost INTEGER, estimated INTEGER, calls INTEGER, input INTEGER, output INTEGER, expires REAL,
+        PRIMARY KEY (tenant, day, account))""",
+    *(f"CREATE INDEX {table}_expires ON {table} (expires)" for table in EXPIRING),
+)
+_ADD_TO_COUNTER = """INSERT INTO counters VALUES (?, ?, ?, ?, ?)
+    ON CONFLICT (tenant, key) DO UPDATE SET used = used + excluded.used, held = held + excluded.held"""
+_ADD_TO_LEDGER = f"""INSERT INTO ledger VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT (tenant, day, account)
+    DO UPDATE SET {", ".join(f"{name} = {name} + excluded.{name}" for name in Spend._fields)}"""
+
+
+class SqliteBooks:
+    def __init__(self, db: sqlite3.Connection, tenant: str) -> None:
+        self._db = db
+        self._tenant = tenant
+
+    def _run(self, statement: str, *values: object) -> sqlite3.Cursor:
+        """The first parameter of every statement is the tenant."""
+        return self._db.execute(statement, (self._tenant, *values))
+
+    def _add(self, keys: Iterable[str], change: Level) -> None:
+        for key in keys:
+            self._run(_ADD_TO_COUNTER, key, *change, counter_expiry(key))
+
+    def level(self, key: str) -> Level:
+        return Level(*self._run("SELECT used, held FROM counters WHERE tenant = ? AND key = ?", key).fetchone() or ())
+
+    def counters(self, limit: int) -> dict[str, Level]:
+        rows = self._run("SELECT key, used, held FROM counters WHERE tenant = ? ORDER BY expires DESC LIMIT ?", limit)
+        return {key: Level(used, held) for key, used, held in rows}
+
+    def reserve(self, hold: Hold) -> bool:
+        if self._run("SELECT 1 FROM holds WHERE tenant = ? AND key = ?", hold.key).fetchone():
+            return True
+        if any(sum(self.level(each.key)) + hold.amount > each.limit for each in hold.counters):
+            return False
+        keys = [counter.key for counter in hold.counters]
+        row = hold.key, hold.trajectory, hold.amount, json.dumps(keys), hold.check_at
+        self._run("INSERT INTO holds VALUES (?, ?, ?, ?, ?, ?)", *row)
+        self._add(keys, Level(held=hold.amount))
+        return True
+
+    def release(self, key: str) -> None:
+        if row := self._run("SELECT amount, counters FROM holds WHERE tenant = ? AND key = ?", key).fetchone():
+            self._run("DELETE FROM holds WHERE tenant = ? AND key = ?", key)
+            self._add(json.loads(row[1]), Level(held=-row[0]))
+
+    def holds_to_check(self, now: float, again_at: float, limit: int) -> dict[str, str]:
+        found = dict(
+            self._run("SELECT key, trajectory FROM holds WHERE tenant = ? AND check_at <= ? LIMIT ?", now, limit)
+        )
+        for key in found:
+            self._db.execute(
+                "UPDATE holds SET check_at = ? WHERE tenant = ? AND key = ?", (again_at, self._tenant, key)
+            )
+        return found
+
+    def post(self, trajectory: str, entries: Sequence[Entry], remember_until: float, keep: float) -> None:
+        for entry in entries:
+            self.release(entry.releases)
+            is_new = self._run(
+                "INSERT OR IGNORE INTO posted VALUES (?, ?, ?, ?)", trajectory, entry.id, remember_until
+            ).rowcount
+            if is_new and any(entry.spend):
+                self._add(entry.counters, Level(used=entry.spend.cost))
+                self._run(_ADD_TO_LEDGER, entry.day, entry.account, *entry.spend, ledger_expiry(entry.day, keep))
+
+    def ledger(self, day: str) -> dict[str, Spend]:
+        rows = self._run(f"SELECT account, {', '.join(Spend._fields)} FROM ledger WHERE tenant = ? AND day = ?", day)
+        return {account: Spend(*spend) for account, *spend in rows}

@@ -1,0 +1,235 @@
+"""The embedded store.
+
+Calls run on the event loop: an append takes less time than a hand-over to a thread. With a write-ahead log and
+`synchronous = NORMAL`, a commit survives the death of the process, and a power cut can lose the last ones.
+"""
+
+import asyncio
+import os
+import sqlite3
+import time
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Self, TypeVar
+
+from runbrake.core.accounting.budgets import Level
+from runbrake.core.accounting.ledger import Spend
+from runbrake.store.base import MAX_NOTES, PATIENCE, Entry, Head, Hold, Missed, Row, Store, Stored, StoreError, Times
+from runbrake.store.sqlite import accounting
+
+T = TypeVar("T")
+_APPLICATION_ID = 0x52424B31
+_VERSION = 1
+_PRUNE_BATCH = 2000
+_SCHEMA = (
+    """CREATE TABLE trajectories (
+        number INTEGER PRIMARY KEY, tenant TEXT NOT NULL, id TEXT NOT NULL,
+        due REAL, expires REAL NOT NULL, UNIQUE (tenant, id))""",
+    "CREATE INDEX trajectories_due ON trajectories (tenant, due) WHERE due IS NOT NULL",
+    "CREATE INDEX trajectories_expires ON trajectories (expires)",
+    """CREATE TABLE records (
+        trajectory INTEGER NOT NULL REFERENCES trajectories ON DELETE CASCADE,
+        position INTEGER NOT NULL, token TEXT NOT NULL, data BLOB NOT NULL, PRIMARY KEY (trajectory, position))""",
+    "CREATE TABLE notes (number INTEGER PRIMARY KEY, tenant TEXT, key TEXT, value TEXT, expires REAL)",
+    "CREATE INDEX notes_key ON notes (tenant, key)",
+    "CREATE INDEX notes_expires ON notes (expires)",
+    *accounting.SCHEMA,
+    f"PRAGMA application_id = {_APPLICATION_ID}",
+    f"PRAGMA user_version = {_VERSION}",
+)
+_HEAD = """SELECT number, due, position + 1, token FROM trajectories JOIN records ON trajectory = number
+    WHERE tenant = ? AND id = ? ORDER BY position DESC LIMIT 1"""
+_DERIVED = (
+    """CREATE TABLE IF NOT EXISTS summaries (
+        number INTEGER PRIMARY KEY AUTOINCREMENT, tenant TEXT, id TEXT, at REAL, expires REAL, data BLOB,
+        UNIQUE (tenant, id))""",
+    "CREATE INDEX IF NOT EXISTS summaries_expires ON summaries (expires)",
+)
+
+
+class SqliteStore(Store):
+    shared = False
+
+    def __init__(self, db: sqlite3.Connection, tenant: str) -> None:
+        self._db = db
+        self._tenant = tenant
+        self._has_pruned = False
+        self._books = accounting.SqliteBooks(db, tenant)
+
+    @classmethod
+    async def open(cls, path: Path | None, tenant: str) -> Self:
+        """With no path, the store is in memory."""
+        try:
+            if path:
+                path.parent.mkdir(parents=True, exist_ok=True)
+                if not path.exists():
+                    os.close(os.open(path, os.O_CREAT, 0o600))  # it holds parts of conversations
+            store = cls(sqlite3.connect(path or ":memory:", isolation_level=None, timeout=0), tenant)
+        except (OSError, sqlite3.Error) as error:
+            raise StoreError(f"cannot open {path}: {getattr(error, 'strerror', error)}") from None
+        try:
+            await store._patiently(store._prepare)
+        except StoreError as error:
+            await store.close()
+            raise StoreError(f"cannot use {path}: {error.problem}") from None
+        return store
+
+    def _prepare(self) -> None:
+        self._db.execute("PRAGMA auto_vacuum = INCREMENTAL")
+        self._in_transaction(self._check_schema)
+        for setting in (
+            "journal_mode = WAL",
+            "synchronous = NORMAL",
+            "foreign_keys = ON",
+            "journal_size_limit = 8388608",
+        ):
+            self._db.execute(f"PRAGMA {setting}")
+
+    def _check_schema(self) -> None:
+        if not self._db.execute("SELECT 1 FROM sqlite_master").fetchone():
+            for statement in _SCHEMA:
+                self._db.execute(statement)
+        if self._db.execute("PRAGMA application_id").fetchone()[0] != _APPLICATION_ID:
+            raise StoreError("it is another program's database")
+        if (version := self._db.execute("PRAGMA user_version").fetchone()[0]) != _VERSION:
+            raise StoreError(f"it has format {version}, from a later runbrake; this one reads format {_VERSION}")
+        for statement in _DERIVED:
+            self._db.execute(statement)
+        for (table,) in self._db.execute("SELECT name FROM sqlite_master WHERE type = 'table'").fetchall():
+            self._db.execute(
+                f"SELECT * FROM {table} LIMIT 1"
+            ).fetchall()  # gross damage shows now, and not at a request
+
+    async def _patiently(self, work: Callable[[], T]) -> T:
+        """Another process may hold the file's lock. SQLite's own wait would block the event loop."""
+        deadline = time.monotonic() + PATIENCE
+        while True:
+            try:
+                return work()
+            except (sqlite3.Error, OverflowError) as error:
+                busy = getattr(error, "sqlite_errorname", "").startswith("SQLITE_BUSY")
+                if not busy or time.monotonic() > deadline:
+                    raise StoreError(str(error)) from None
+            await asyncio.sleep(0.002)
+
+    def _in_transaction(self, work: Callable[[], T]) -> T:
+        self._db.execute("BEGIN IMMEDIATE")
+        with self._db:
+            return work()
+
+    async def _transact(self, work: Callable[[], T]) -> T:
+        return await self._patiently(lambda: self._in_transaction(work))
+
+    async def append(self, trajectory: str, head: Head, record: Stored | None, times: Times | None) -> Missed | None:
+        return await self._transact(lambda: self._append(trajectory, head, record, times))
+
+    def _append(self, trajectory: str, head: Head, record: Stored | None, times: Times | None) -> Missed | None:
+        run, key = self._db.execute, (self._tenant, trajectory)
+        number, due, length, token = run(_HEAD, key).fetchone() or (None, None, *Head())
+        if (length, token) != head:
+            missed = self._missed(number, head)
+            return None if missed.start == head.length and missed.records[:1] == [record] else missed
+        if record and number is None:
+            number = run(
+                "INSERT INTO trajectories (tenant, id, due, expires) VALUES (?, ?, ?, ?)", (*key, *(times or (None, 0)))
+            ).lastrowid
+        elif times and not (record and due and times.due and time.time() < due <= times.due):
+            # An earlier time may stand, since the look that it causes sets both. That saves three pages a write.
+            run("UPDATE trajectories SET due = ?, expires = ? WHERE number = ?", (*times, number))
+        if record:
+            run("INSERT INTO records VALUES (?, ?, ?, ?)", (number, length, *record))
+        return None
+
+    def _missed(self, number: int | None, head: Head) -> Missed:
+        known = "SELECT 1 FROM records WHERE trajectory = ? AND position = ? AND token = ?"
+        start = head.length if self._db.execute(known, (number, head.length - 1, head.token)).fetchone() else 0
+        later = "SELECT token, data FROM records WHERE trajectory = ? AND position >= ? ORDER BY position"
+        return Missed(start, [Stored(*row) for row in self._db.execute(later, (number, start))])
+
+    async def due(self, now: float, limit: int, everywhere: bool = False) -> list[str]:
+        query = "SELECT id FROM trajectories WHERE tenant = ? AND due <= ? ORDER BY due LIMIT ?"
+        return await self._patiently(lambda: [row[0] for row in self._db.execute(query, (self._tenant, now, limit))])
+
+    def _notes(self, key: str, limit: int, offset: int = 0) -> list[tuple[int, str]]:
+        query = "SELECT number, value FROM notes WHERE tenant = ? AND key = ? ORDER BY number DESC LIMIT ? OFFSET ?"
+        return self._db.execute(query, (self._tenant, key, limit, offset)).fetchall()
+
+    def _drop_note(self, key: str, offset: int) -> str | None:
+        for number, value in self._notes(key, 1, offset):
+            self._db.execute("DELETE FROM notes WHERE number = ?", (number,))
+            return value
+        return None
+
+    async def note(self, entries: Sequence[tuple[str, str]], expires: float) -> None:
+        def work() -> None:
+            for key, value in entries:
+                self._db.execute("INSERT INTO notes VALUES (NULL, ?, ?, ?, ?)", (self._tenant, key, value, expires))
+                self._drop_note(key, MAX_NOTES)
+
+        await self._transact(work)
+
+    async def notes(self, key: str, limit: int) -> list[str]:
+        return await self._patiently(lambda: [value for _, value in self._notes(key, limit)])
+
+    async def take_note(self, key: str) -> str | None:
+        return await self._transact(lambda: self._drop_note(key, 0))
+
+    async def summarise(self, rows: Sequence[Row]) -> None:
+        def work() -> None:
+            for row in rows:
+                self._db.execute(
+                    "DELETE FROM summaries WHERE tenant = ? AND id = ? AND at <= ?", (self._tenant, *row[:2])
+                )
+                self._db.execute("INSERT OR IGNORE INTO summaries VALUES (NULL, ?, ?, ?, ?, ?)", (self._tenant, *row))
+
+        await self._transact(work)
+
+    async def summaries(self, seen: dict[int, int], limit: int) -> list[Row]:
+        query = (
+            "SELECT number, id, at, expires, data FROM summaries WHERE number > ? AND +tenant = ? ORDER BY 1 LIMIT ?"
+        )
+        found = await self._patiently(lambda: self._db.execute(query, (seen.get(0, 0), self._tenant, limit)).fetchall())
+        if found:
+            seen[0] = found[-1][0]
+        return [Row(*row[1:]) for row in found]
+
+    async def levels(self, keys: Sequence[str]) -> list[Level]:
+        return await self._patiently(lambda: [self._books.level(key) for key in keys])
+
+    async def counters(self, limit: int) -> dict[str, Level]:
+        return await self._patiently(lambda: self._books.counters(limit))
+
+    async def reserve(self, hold: Hold) -> bool:
+        return await self._transact(lambda: self._books.reserve(hold))
+
+    async def release(self, key: str) -> None:
+        await self._transact(lambda: self._books.release(key))
+
+    async def holds_to_check(self, now: float, again_at: float, limit: int) -> dict[str, str]:
+        return await self._transact(lambda: self._books.holds_to_check(now, again_at, limit))
+
+    async def post(self, trajectory: str, entries: Sequence[Entry], remember_until: float, keep: float) -> None:
+        await self._transact(lambda: self._books.post(trajectory, entries, remember_until, keep))
+
+    async def ledger(self, day: str) -> dict[str, Spend]:
+        return await self._patiently(lambda: self._books.ledger(day))
+
+    async def prune(self, now: float) -> None:
+        def delete() -> int:
+            deleted = 0
+            for table in ("trajectories", "notes", "summaries", *accounting.EXPIRING):
+                expired = f"SELECT rowid FROM {table} WHERE expires <= ? LIMIT {_PRUNE_BATCH}"
+                deleted += self._db.execute(f"DELETE FROM {table} WHERE rowid IN ({expired})", (now,)).rowcount
+            return deleted
+
+        had_pruned, self._has_pruned = self._has_pruned, bool(await self._transact(delete))
+        if self._has_pruned:
+            await self._patiently(lambda: self._db.executescript("PRAGMA incremental_vacuum"))
+        elif had_pruned:  # the file shrinks only at a checkpoint, and a quiet store reaches none by itself
+            await self._patiently(lambda: self._db.execute("PRAGMA wal_checkpoint(PASSIVE)").fetchall())
+
+    async def ping(self) -> None:
+        await self._transact(lambda: self._db.execute(f"PRAGMA user_version = {_VERSION}"))  # a real write
+
+    async def close(self) -> None:
+        self._db.close()

@@ -1,0 +1,73 @@
+"""The dashboard's files and the data that it draws. A browser drives it in tests/ops."""
+
+import asyncio
+import re
+import time
+
+import msgspec
+
+from runbrake.admin import dashboard
+from runbrake.core.views.summary import Summary
+from runbrake.store.base import Row
+from runbrake.store.urls import open_store
+from tests.support.provider import Turn
+from tests.support.proxy import eventually
+
+SOURCES = {file: file.read_text("utf-8") for file in dashboard.FOLDER.rglob("*") if file.is_file()}
+
+
+async def test_the_files_need_no_token_and_carry_a_strict_policy(start):
+    proxy = await start()
+    assert len(dashboard.PATHS) == len(SOURCES)
+    for path in dashboard.PATHS:
+        reply = await proxy.http.get(proxy.admin_url + path)
+        again = await proxy.http.get(proxy.admin_url + path, headers={"If-None-Match": reply.headers["ETag"]})
+        policy = reply.headers["Content-Security-Policy"]
+
+        assert (reply.status, again.status) == (200, 304)
+        assert policy.startswith("default-src 'none'") and "unsafe" not in policy
+    assert (await proxy.http.get(f"{proxy.admin_url}/static/absent.js")).status == 401
+
+
+def test_the_page_preloads_every_module_and_names_only_its_own_files():
+    named = re.findall(r'(?:href|src)="([^"]+)"', SOURCES[dashboard.FOLDER / "index.html"])
+
+    assert {f"/{name}" for name in named} == set(dashboard.PATHS) - {"/"}
+
+
+def test_no_file_writes_markup_or_names_another_origin():
+    forbidden = re.compile(r"innerHTML|outerHTML|insertAdjacentHTML|document\.write|https?://(?!www\.w3\.org/2000/svg)")
+
+    assert [file.name for file, text in SOURCES.items() if forbidden.search(text)] == []
+
+
+async def test_an_outlier_has_a_bin_of_its_own_and_a_rewritten_summary_counts_once(start):
+    proxy, store, now = await start("limits: {steps: 4}"), await open_store(start.store, "default"), time.time()
+
+    def row(name, steps):
+        summary = Summary(name, "test", {}, "active", None, now, now, steps, 0, 0, steps, 0, 0)
+        return Row(name, now, now + 3600, msgspec.json.encode(summary))
+
+    await store.summarise([row(f"run-{number}", 2) for number in range(60)])
+    await proxy.api("overview")
+    await store.summarise([row("run-59", 900)])
+    await store.close()
+    overview, page = await asyncio.gather(proxy.api("overview"), proxy.api("trajectories?live=true&sort=steps&limit=2"))
+
+    bins = [(each["up_to"], each["count"]) for each in overview["histograms"]["steps"]["bins"]]
+    assert bins == [(1, 0), (2, 59), (3, 0), (4, 0), (None, 1)]
+    assert [(each["id"], each["steps"]) for each in page["trajectories"]] == [("run-59", 900), ("run-9", 2)]
+
+
+async def test_the_timeline_shows_a_call_in_flight_and_then_its_cost(start, provider):
+    proxy, go_on = await start(), asyncio.Event()
+    provider.play(Turn("Done.", edit_stream=lambda events: [go_on, *events]))
+    asking = asyncio.create_task(proxy.ask("chat-stream"))
+    await eventually(lambda: provider.asked)
+
+    assert (await proxy.api("trajectories/run-1/timeline"))["timeline"][-1]["title"] == "waiting for test-model"
+    go_on.set()
+    await asking
+    await proxy.settled()
+    found = await proxy.api("trajectories/run-1/timeline")
+    assert [each["cost"] for each in found["timeline"] if each["kind"] in ("step", "waiting")] == [found["cost"]]

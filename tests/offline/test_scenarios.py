@@ -1,0 +1,204 @@
+"""`runbrake test`."""
+
+import re
+from argparse import Namespace
+from pathlib import Path
+
+import pytest
+
+from runbrake.cli import test as command
+
+ROOT = Path(__file__).parents[2]
+PAGE = (ROOT / "docs/scenarios.md").read_text("utf-8")
+ONE_SEARCH = "policies: [{name: p, tools: {search: {calls: 1}}}]\n"
+PASSES = "scenarios: [{name: a, policy: p}]\n"
+
+
+@pytest.fixture
+def run(tmp_path, monkeypatch, capsys):
+    """Writes the files, and returns the exit status and all that was printed."""
+    monkeypatch.chdir(tmp_path)
+
+    def run(path, files=None):
+        for name, text in (files or {}).items():
+            Path(name).write_bytes(text.encode() if isinstance(text, str) else text)
+        status = command.run(Namespace(path=Path(path)))
+        return status, "".join(capsys.readouterr())
+
+    return run
+
+
+def test_each_example_policy_has_scenarios_that_pass(runbrake):
+    done = runbrake("test", ROOT / "policies")
+
+    assert (done.returncode, done.stderr) == (0, ""), done.stdout
+    assert 2 * done.stdout.count(", against ") == len(list((ROOT / "policies").glob("*.yaml")))
+
+
+def test_the_manual_s_example_passes_and_fails_as_shown(run):
+    files = {name: text for text, name in re.findall(r"```ya?ml\n(# (\S+)\n.*?)```", PAGE, re.DOTALL)}
+    assert run("support.yaml", files)[0] == 0
+
+    wrong = files["support.test.yaml"].replace(", expect: stopped time_limit}", "}\n    outcome: completed")
+    status, printed = run("support.yaml", {"support.test.yaml": wrong})
+
+    assert status == 1
+    assert re.findall(r"```text\n(.*?)```", PAGE, re.DOTALL)[0] in printed
+
+
+@pytest.mark.parametrize(
+    ("policy", "steps", "outcome"),
+    [
+        (
+            "scope: turn, limits: {steps: 1}",
+            "{call: a}, {call: b, expect: stopped step_limit}, {call: c, expect: stopped}, {user: Go on}, {answer: Hi}",
+            "completed",
+        ),
+        ("mode: shadow, limits: {steps: 1}", "{call: a}, {call: a, expect: stopped}", "step_limit"),
+        (
+            "limits: {tokens: 1k}",
+            "{call: a, tokens: {input: 400}}, {answer: Hi, tokens: {input: 500, output: 101}, expect: stopped}",
+            "token_limit",
+        ),
+        ("limits: {cost: 1}", "{answer: Hi, model: homemade, expect: refused unpriced_model}", "abandoned"),
+        ("match: {headers: {X-Team: b}}", "{answer: Hi, expect: refused no_policy}", "abandoned"),
+        ("match: {headers: {x-team: a}}, finish_tools: {quit: gave_up}", "{call: quit}", "gave_up"),
+        (
+            "loops: {identical: {stop_at: 2}}",
+            "{calls: [{call: a, arguments: {x: 1, y: 2}}, {call: a, arguments: {y: 2, x: 1}}], expect: stopped}",
+            "repeated_call",
+        ),
+        (
+            "tools: {a: {calls: 2}}",
+            "{call: a}, {endpoint: a}, {endpoint: a}, {endpoint: a, expect: refused budget_exceeded}",
+            "abandoned",
+        ),
+        (
+            "limits: {retries: 1}",
+            "{endpoint: a, error: x, repeat: 2}, {endpoint: a, expect: refused tool_failed}, {endpoint: a, wait: 1m}",
+            "abandoned",
+        ),
+        (
+            "text_actions: react, tools: {Search: {calls: 1}}",
+            "{answer: 'Action: Search[a]', result: b}, {answer: 'Action: Search[c]', expect: refused}",
+            "abandoned",
+        ),
+        ("critique: {revisions: 0, on_fail: deliver}", "{answer: Hi, critic: fail}", "critique_failed"),
+        (
+            "loops: {no_progress: strict}",
+            "{call: a, result: '', repeat: 3}, {call: a, result: [], expect: notice no_progress}",
+            "abandoned",
+        ),
+        (
+            "loops: {no_progress: strict}",
+            ", ".join([*["{answer: Hi}, {user: Again}"] * 3, "{answer: Hi, expect: notice no_progress}"]),
+            "completed",
+        ),
+    ],
+)
+def test_each_kind_of_rule_can_be_tried(run, policy, steps, outcome):
+    scenarios = f"scenarios: [{{name: a, headers: {{X-Team: a}}, steps: [{steps}], outcome: {outcome}}}]"
+
+    status, printed = run("c.yaml", {"c.yaml": f"policies: [{{name: p, {policy}}}]", "c.test.yaml": scenarios})
+
+    assert status == 0, printed
+
+
+def test_a_run_s_own_spend_counts_towards_a_shared_budget(run):
+    config = "budgets: {all: {cost: 10, per: hour, mode: shadow}}\npolicies: [{name: p, tools: {a: {price: 2}}}]"
+    steps = "{call: a, repeat: 2}, {call: a, expect: refused budget_exceeded}, {call: a, wait: 1h}"
+    scenarios = f"scenarios: [{{name: a, spent: {{all: $5}}, steps: [{steps}]}}]"
+
+    assert run("c.yaml", {"c.yaml": config, "c.test.yaml": scenarios})[0] == 0
+
+
+def test_a_failure_gives_its_line_what_was_expected_and_the_evidence(run):
+    scenarios = """scenarios:
+  - name: "silent\\e[2J"
+    steps:
+      - calls:
+          - call: search
+          - call: search
+    outcome: abandoned
+  - name: wrong code
+    steps:
+      - call: search
+        expect: refused no_progress
+  - {name: wrong policy, policy: q}
+  - {name: wrong outcome, steps: [{answer: Hi}], outcome: gave_up}
+  - {name: right, policy: p}
+"""
+    status, printed = run("c.yaml", {"c.yaml": ONE_SEARCH, "c.test.yaml": scenarios})
+
+    assert (status, "silent\\x1b[2J" in printed, printed.splitlines()[-1]) == (1, True, "1 passed, 4 failed")
+    assert re.findall(r"c\.test\.yaml:(.*)", printed) == [
+        "6: search, under policy p: expected granted, got refused budget_exceeded: "
+        "its budget is spent (limit 1 calls, used 1)",
+        "11: search, under policy p: expected refused no_progress, got granted",
+        "12: the policy: expected q, got p",
+        "13: the outcome: expected gave_up, got completed",
+    ]
+
+
+def test_every_mistake_is_reported_at_its_line(run):
+    scenarios = """scenarios:
+  - {name: idle, steps: [{call: a}]}
+  - name: idle
+    spent: {team: 1}
+    outcome: complete
+    steps:
+      - {call: a, expct: refused}
+      - {call: a, expect: refuse}
+      - {call: a, expect: stopped budget_exceeded}
+      - {call: a, answer: b}
+      - {call: a, cost: 1}
+      - {call: a, result: b, error: c}
+      - {call: a, wait: 10}
+      - {call: a, repeat: 0}
+      - call:
+      - search
+"""
+    status, printed = run("c.yaml", {"c.yaml": ONE_SEARCH, "c.test.yaml": scenarios})
+
+    causes = ["asserts nothing", "already on line 2", "no budget is named", "mean 'completed'", "mean 'expect'"]
+    causes += ["mean 'refused'", "not a code of `stopped`", "has call and answer", "`cost` does not go with `call`"]
+    causes += ["not both", "not a duration", "greater than or equal to 1", "empty value", "expected a mapping"]
+    lines = printed.splitlines()
+    assert (status, len(lines)) == (2, len(causes)), printed
+    for number, cause, line in zip([2, *range(3, 6), *range(7, 17)], causes, lines, strict=True):
+        assert line.startswith(f"c.test.yaml:{number}: ")
+        assert cause in line
+
+
+@pytest.mark.parametrize("files", [{}, {"c.test.yaml": ""}, {"c.test.yaml": "scenarios: []"}])
+@pytest.mark.parametrize("path", ["c.yaml", "."])
+def test_no_scenarios_is_a_failure(run, path, files):
+    status, printed = run(path, {"c.yaml": ONE_SEARCH} | files)
+
+    assert (status, ":1: no scenarios" in printed) == (1, True)
+
+
+@pytest.mark.parametrize("path", ["absent", "absent.yaml", "absent.test.yaml"])
+def test_a_missing_path_is_named(run, path):
+    assert run(path, {"c.yaml": ONE_SEARCH}) == (2, f"{path}:1: cannot read this file: No such file or directory\n")
+
+
+@pytest.mark.parametrize("path", [".", "b.test.yaml"])
+def test_the_parts_of_a_config_folder_are_tested_as_one(run, path):
+    status, printed = run(path, {"a.yaml": "currency: GBP", "b.yaml": ONE_SEARCH, "b.test.yaml": PASSES})
+
+    assert (status, printed.splitlines()[0]) == (0, "b.test.yaml, against .")
+
+
+def test_separate_configs_each_need_scenarios_of_their_own(run):
+    status, printed = run(".", {"a.yaml": ONE_SEARCH, "b.yml": ONE_SEARCH, "b.test.yaml": PASSES})
+
+    assert (status, "a.yaml:1: no scenarios" in printed, "b.test.yaml, against b.yml" in printed) == (1, True, True)
+    assert run("b.test.yaml", {"compose.yaml": "services: {}"})[0] == 0
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_a_file_reads_the_same_however_it_was_saved(run, encoding):
+    text = "Scenarios:\r\n\r\n- Name: café\r\n  Steps:\r\n  - {Call: search, Wait: 10 min, Expect: Granted}\r\n"
+
+    assert run("c.yaml", {"c.yaml": ONE_SEARCH, "c.test.yaml": text.encode(encoding)})[0] == 0

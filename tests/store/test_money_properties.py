@@ -1,0 +1,174 @@
+"""Two replicas, in any order of admitting, settling, dropping, crashing, retrying and expiring."""
+
+import asyncio
+import time
+import uuid
+from contextlib import suppress
+from itertools import count
+
+import pytest
+from hypothesis import settings
+from hypothesis import strategies as st
+from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule, run_state_machine_as_test
+
+from runbrake.config.live import Live
+from runbrake.config.schema import Config
+from runbrake.core import steps
+from runbrake.core.accounting import budgets, ceilings
+from runbrake.core.accounting.ceilings import Ask
+from runbrake.core.accounting.ledger import day_of
+from runbrake.core.events import StepAdmitted, StepSettled
+from runbrake.core.types import Usage
+from runbrake.store.base import StoreError
+from runbrake.store.journal import Journal
+from runbrake.store.upkeep import Upkeep
+from runbrake.store.urls import open_store
+
+CAP, BUDGET, LEASE = 1000, 2200, 30
+CONFIG = Config.model_validate(
+    {
+        "budgets": {"all": {"cost": f"{BUDGET}e-9", "per": "month"}},
+        "policies": [{"name": "p", "limits": {"cost": f"{CAP}e-9"}}],
+    }
+)
+LIMITS = CONFIG.policies[0].limits
+TRAJECTORIES = ["a", "b", "c"]
+START = budgets.period_end("month", time.time()) + 60
+REPLICAS, INDEXES = st.integers(0, 1), st.integers(0, 99)
+FAULTS = st.none() | st.tuples(st.integers(0, 4), st.sampled_from(["before", "after"]))
+
+
+class Flaky:
+    """A real store, one of whose next operations fails: before it is made, or after."""
+
+    def __init__(self, store):
+        self.store, self.fault = store, None
+
+    def __getattr__(self, name):
+        async def operation(*arguments):
+            countdown, when = self.fault or (-1, None)
+            self.fault = (countdown - 1, when) if countdown > 0 else None
+            if (countdown, when) == (0, "before"):
+                raise StoreError("unreachable")
+            result = await getattr(self.store, name)(*arguments)
+            if countdown == 0:
+                raise StoreError("the answer was lost")
+            return result
+
+        return operation
+
+
+def counters(_state, now):
+    return budgets.counters(CONFIG.budgets, "p", {}, {}, now, True)
+
+
+class Fleet(RuleBasedStateMachine):
+    """A token costs one billionth. `bill` is the upstream's own."""
+
+    def __init__(self, url, run):
+        super().__init__()
+        self.url, self.run, self.tenant, self.now = url, run, uuid.uuid4().hex, START
+        self.bill = dict.fromkeys(TRAJECTORIES, 0)
+        self.most = dict.fromkeys(TRAJECTORIES, 0)
+        self.flights, self.keys, self.stores = [], count(), []
+        self.replicas = [self.start(), self.start()]
+
+    def start(self):
+        self.stores.append(self.run(open_store(self.url, self.tenant)))
+        return Journal(Flaky(self.stores[-1]), Live(CONFIG), lambda *_: None, lambda: self.now)
+
+    def record(self, journal, trajectory, step, cost):
+        settled = StepSettled(step.step, Usage(cost), cost, failed=not cost, model="m", budgets=step.budgets)
+        self.run(
+            journal.decide(
+                trajectory, lambda transaction: ceilings.charge(transaction, LIMITS, settled), defer_as="settlement"
+            )
+        )
+
+    @rule(
+        replica=REPLICAS,
+        trajectory=st.sampled_from(TRAJECTORIES),
+        cap=st.sampled_from([50, 300, None]),
+        writes=st.integers(0, 400),
+        fault=FAULTS,
+    )
+    def admit(self, replica, trajectory, cap, writes, fault):
+        journal, tried = self.replicas[replica], []
+        journal.store.fault = fault
+        step = StepAdmitted(f"step-{next(self.keys)}", "m", lease=LEASE)
+        ask = Ask(cost=lambda usage: usage.tokens, input=lambda: (20, 0), rough_input=20, cap=cap)
+
+        def decision(transaction):
+            tried[:] = [steps.admit(transaction, CONFIG.policies[0], step, ask)]
+            return tried[0]
+
+        try:
+            result = self.run(journal.decide(trajectory, decision, counters))
+        except StoreError:  # the agent gets a 503, and may retry
+            if tried and isinstance(tried[0], steps.Admitted):
+                self.most[trajectory] += tried[0].event.hold_cost
+                self.record(journal, trajectory, tried[0].event, 0)
+            return
+        if isinstance(result, steps.Admitted):
+            cost = 10 + min(writes, result.event.hold.output)
+            self.bill[trajectory] += cost
+            self.most[trajectory] += result.event.hold_cost
+            self.flights.append((journal, trajectory, result.event, cost))
+
+    @precondition(lambda self: self.flights)
+    @rule(which=INDEXES, dropped=st.booleans(), fault=FAULTS)
+    def settle_or_drop(self, which, dropped, fault):
+        journal, trajectory, step, cost = self.flights.pop(which % len(self.flights))
+        journal.store.fault = fault
+        self.record(journal, trajectory, step, step.hold_cost if dropped else cost)
+
+    @rule(replica=REPLICAS)
+    def crash(self, replica):
+        self.flights = [flight for flight in self.flights if flight[0] is not self.replicas[replica]]
+        self.replicas[replica] = self.start()
+
+    @rule(replica=REPLICAS, seconds=st.sampled_from([1, LEASE + 1]), fault=FAULTS)
+    def expire(self, replica, seconds, fault):
+        self.now += seconds
+        self.replicas[replica].store.fault = fault
+        with suppress(StoreError):
+            self.run(Upkeep(self.replicas[replica]).sweep())
+
+    @invariant()
+    def spend_stays_within_the_caps(self):
+        assert max(self.bill.values()) <= CAP
+        assert sum(self.bill.values()) <= BUDGET
+
+    def teardown(self):
+        try:
+            self.check_the_books()
+        finally:
+            for store in self.stores:
+                self.run(store.close())
+
+    def check_the_books(self):
+        while self.flights:
+            self.settle_or_drop(0, False, None)
+        for replica in (0, 1):
+            self.expire(replica, 0, None)
+        self.crash(0)
+        for _ in range(2):
+            self.expire(0, LEASE + 1, None)
+        journal = self.replicas[0]
+        levels = self.run(journal.store.levels([counters(None, self.now)[0].key]))
+        ledger = sum(spend.cost for spend in self.run(journal.store.ledger(day_of(START))).values())
+        states = {each: self.run(journal.decide(each, lambda transaction: transaction.state)) for each in TRAJECTORIES}
+
+        for name, state in states.items():
+            assert state.spent_and_held(self.now) == (state.cost, 0)
+            assert self.bill[name] <= state.cost <= min(CAP, self.most[name])
+        assert levels == [budgets.Level(ledger, 0)]
+        assert ledger == sum(state.cost for state in states.values()) <= BUDGET
+
+
+@pytest.mark.parametrize("kind", ["sqlite", "standalone"])
+def test_spend_stays_within_the_caps_holds_return_to_zero_and_the_ledger_adds_up(store_url, kind):
+    with asyncio.Runner() as runner:
+        run_state_machine_as_test(
+            lambda: Fleet(store_url(kind), runner.run), settings=settings(max_examples=60, stateful_step_count=40)
+        )

@@ -6,7 +6,7 @@ import pytest
 from aiohttp import web
 from mcp import Client
 
-from runbrake.core import failures
+from runbrake.core.state import failures
 from tests.support.agent import ERRORS, stop_in
 from tests.support.provider import DROP, Turn, asks, call
 from tests.support.proxy import eventually, free_port

@@ -5,10 +5,10 @@ from contextlib import suppress
 
 from runbrake.config import tree
 from runbrake.config.policy import Policy
-from runbrake.core import calls
 from runbrake.core.events import Cleaning
 from runbrake.core.faults import Fault
 from runbrake.core.loops import sketches
+from runbrake.core.rules.case import Source
 from runbrake.core.state import State
 from runbrake.core.transaction import Transaction
 from runbrake.core.types import Call
@@ -21,6 +21,7 @@ from runbrake.formats.framing import encodings, sse
 from runbrake.formats.gemini.format import GEMINI
 from runbrake.formats.mcp import messages as mcp
 from runbrake.formats.responses.format import RESPONSES
+from runbrake.formats.splicer import StreamRules
 from runbrake.history import cleaning, critic_prompt, lineage
 from runbrake.history.conversation import Conversation
 from runbrake.store.fold import seal
@@ -40,7 +41,7 @@ ASKED = dumps({"model": "m", "stream": True, "messages": [{"role": "user"}], "in
 
 
 def dialogue(wire, data):
-    source = calls.Source("k", lambda text: "")
+    source = Source("k", lambda text: "")
     return Dialogue(Conversation(wire, Body(data, "m")), source, str, is_step=True, transcribes=True)
 
 
@@ -56,7 +57,7 @@ def judge(wire, reply):
 
 def request(wire, data):
     talk, transaction = dialogue(wire, data), Transaction(State(), 0)
-    terms = wire.terms(body := talk.conversation.body)
+    terms = wire.cost_params(body := talk.conversation.body)
     talk.take_in(transaction, POLICY, "USD")
     talk.transcribe(transaction, None)
     talk.prompt(transaction, POLICY).bound({}, terms)
@@ -73,7 +74,7 @@ def whole(wire, data):
 
 def stream(wire, chunks):
     """What the agent gets, and which calls were refused."""
-    splicer, parser = wire.splicer(Body(ASKED), lambda name: name == "banned"), sse.Parser()
+    splicer, parser = wire.splicer(Body(ASKED), StreamRules(lambda name: name == "banned")), sse.Parser()
     events = [event for chunk in chunks for event in parser.feed(chunk)] + parser.finish()
     passed = b"".join(map(splicer.feed, events))
     refused = judge(wire, splicer.reply())

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from runbrake.core import limits
+from runbrake.core import stops
 from runbrake.core.events import Graded, Resumed
 from runbrake.core.faults import Cause, Fault
 from runbrake.core.transaction import Transaction
@@ -27,13 +27,13 @@ def decision(action: str, given: object) -> Callable[[Transaction], None]:
     note = excerpt(given.get("note", ""))
 
     def decide(transaction: Transaction) -> None:
-        if transaction.state.policy is None:
+        if transaction.state.status.policy is None:
             raise no_such_trajectory()
         if action == "stop":
-            limits.kill(transaction, note)
+            stops.kill(transaction, note)
         elif action == "verdict":
             transaction.add(Graded(given["success"], note))
-        elif transaction.state.stop:
+        elif transaction.state.status.stop:
             transaction.add(Resumed(note))
         else:
             raise Fault(Cause.CONFLICT, "this trajectory is not stopped")

@@ -117,7 +117,7 @@ class Admin:
     async def _trajectory(self, request: web.Request) -> web.Response:
         trajectory = _id_in(request)
         records = await self.journal.read(trajectory)
-        if (state := views.fold(records)).policy is None:
+        if (state := views.fold(records)).status.policy is None:
             raise actions.no_such_trajectory()
         more = _VIEWS[request.match_info.get("view", "")](records)
         found = views.trajectory(trajectory, state, self.journal.clock())

@@ -22,7 +22,7 @@ _AT_ONCE = 20
 
 
 def _claim(transaction: Transaction) -> None:
-    if transaction.state.tally and not transaction.state.reported:
+    if transaction.state.status.tally and not transaction.state.status.reported:
         transaction.add(Reported())
 
 

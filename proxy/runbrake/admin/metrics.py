@@ -7,8 +7,9 @@ from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessColl
 from runbrake import money
 from runbrake.config.schema import Config
 from runbrake.core import events as ev
-from runbrake.core.entries import Tally
-from runbrake.core.state import OTHER_TOOLS, State
+from runbrake.core.state import State
+from runbrake.core.state.status import Tally
+from runbrake.core.state.totals import OTHER_TOOLS
 from runbrake.core.transaction import Transaction
 from runbrake.core.types import Code, Outcome
 
@@ -113,13 +114,13 @@ class Metrics:
         self._repeats.labels(policy, tool)
 
     def on_decision(self, before: State, transaction: Transaction) -> None:
-        policy, made = transaction.state.policy or "", set()
+        policy, made = transaction.state.status.policy or "", set()
         for event in transaction.events:
             if isinstance(event, ev.CallGranted | ev.CallRefused):
                 call = event.fingerprint, event.agent
-                self._on_call(policy, event, is_a_repeat=call in made or before.history_of(*call).attempts > 0)
+                self._on_call(policy, event, is_a_repeat=call in made or before.loops.history_of(*call).attempts > 0)
                 made.add(call)
-            if isinstance(event, ev.Graded) and event.success not in before.grades:
+            if isinstance(event, ev.Graded) and event.success not in before.status.grades:
                 self._grades.labels(policy, transaction.state.outcome or "none", str(event.success).lower()).inc()
                 self._false.labels(policy).inc(transaction.state.outcome is Outcome.COMPLETED and not event.success)
             self._on_event(policy, event)

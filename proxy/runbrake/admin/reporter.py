@@ -26,36 +26,44 @@ class Reporter:
 
     def on_decision(self, trajectory: str, before: State, transaction: Transaction) -> None:
         state = transaction.state
-        if state.policy is None:  # all that it holds is the withdrawal of a request that was never admitted
+        if state.status.policy is None:  # all that it holds is the withdrawal of a request that was never admitted
             return
         self._metrics.on_decision(before, transaction)
         if self._traces:
             self._traces.on_decision(trajectory, before, transaction)
         for event in transaction.events:
             self._log(trajectory, event, transaction)
-        has_ended = state.tally and not before.tally
+        has_ended = state.status.tally and not before.status.tally
         if has_ended and self._tallies:
             self._tallies.add(trajectory)
-        elif state.tally and (has_ended or state.reported > before.reported):
-            self._metrics.count_trajectory(state.tally)
+        elif state.status.tally and (has_ended or state.status.reported > before.status.reported):
+            self._metrics.count_trajectory(state.status.tally)
 
     def _log(self, trajectory: str, event: ev.Event, transaction: Transaction) -> None:
         state = transaction.state
         if isinstance(event, ev.Shadowed) and event.action == "stop":
             log.info(
-                "shadow_stop", trajectory=trajectory, policy=state.policy, outcome=event.code, reason=event.evidence
+                "shadow_stop",
+                trajectory=trajectory,
+                policy=state.status.policy,
+                outcome=event.code,
+                reason=event.evidence,
             )
         elif isinstance(event, ev.Overshot):
             log.warning("ceiling_overshot", trajectory=trajectory, limit=event.limit, by=event.by)
         elif isinstance(event, ev.Stopped | ev.Answered) or (
             isinstance(event, ev.Closed) and state.outcome is Outcome.ABANDONED
         ):
-            fields = report.ending(trajectory, state, state.stop) | report.totals(state)
-            fields |= {"reason": state.stop.reason} if state.stop else {}
+            fields = report.ending(trajectory, state, state.status.stop) | report.totals(state)
+            fields |= {"reason": state.status.stop.reason} if state.status.stop else {}
             if critiques := [each for each in transaction.events if isinstance(each, ev.Critiqued)]:
                 fields |= {"critique": critiques[-1].verdict, "reasons": list(critiques[-1].reasons)}
             log.info(
-                "trajectory_ended", **fields, tenant=self._tenant, labels=state.labels, revision=transaction.revision
+                "trajectory_ended",
+                **fields,
+                tenant=self._tenant,
+                labels=state.status.labels,
+                revision=transaction.revision,
             )
 
     def on_unidentified(self, lost: bool) -> None:

@@ -7,8 +7,9 @@ from typing import NamedTuple
 from runbrake import money
 from runbrake.config.live import Live
 from runbrake.core import events as ev
-from runbrake.core.entries import Flight, Grant
 from runbrake.core.state import State
+from runbrake.core.state.calls import Grant
+from runbrake.core.state.money import Flight
 from runbrake.core.transaction import Transaction
 from runbrake.core.types import MAX_NAME, Outcome
 
@@ -59,28 +60,31 @@ class Trace:
 
     def __init__(self, tenant: str, trajectory: str, state: State, currency: str) -> None:
         self._state, self._currency = state, currency
-        self._shared = {"conversation": trajectory, "tenant": tenant, "policy": state.policy}
-        self._id = _id(16, tenant, trajectory, state.started_at)  # an id may be used again once its log has expired
+        self._shared = {"conversation": trajectory, "tenant": tenant, "policy": state.status.policy}
+        self._id = _id(
+            16, tenant, trajectory, state.status.started_at
+        )  # an id may be used again once its log has expired
         self._root = _id(8, self._id)
 
     def ending(self) -> Iterator[Span]:
         """The root, after the calls whose results never came."""
-        state = self._state.overall()
-        for grant in state.grants.values():
+        state = self._state
+        totals = state.totals()
+        for grant in state.calls.grants.values():
             if grant.status != "running":
                 yield self.granted(grant, "unseen", grant.since)
         fields: dict[str, Value | None] = {
             "outcome": state.outcome and state.outcome.value,
             "error": state.outcome.value if state.outcome and state.outcome not in _ANSWERS else None,
-            "steps": state.steps,
+            "steps": totals.steps,
             # Not under the conventions' names, or a backend that sums usage would count each token twice.
-            "input_tokens": state.input,
-            "output_tokens": state.output,
-            "critique": state.critique.verdict if state.critique else None,
-            "shadow_outcome": str(state.shadow_stop.code) if state.shadow_stop else None,
+            "input_tokens": totals.input,
+            "output_tokens": totals.output,
+            "critique": state.gate.critique.verdict if state.gate.critique else None,
+            "shadow_outcome": str(state.shadow.stop.code) if state.shadow.stop else None,
         }
-        fields |= self._cost(state.cost) | {f"label.{key}": value for key, value in state.labels.items()}
-        root = self._span("invoke_agent", "", (), state.started_at, state.last_at, fields)
+        fields |= self._cost(totals.cost) | {f"label.{key}": value for key, value in state.status.labels.items()}
+        root = self._span("invoke_agent", "", (), state.status.started_at, state.last_at, fields)
         yield root._replace(span_id=self._root, parent_id=None)
 
     def model_call(self, asked: ev.StepAdmitted, settled: ev.StepSettled, kind: str, start: float, end: float) -> Span:
@@ -120,7 +124,7 @@ class Trace:
 
     def refused(self, call: ev.CallRefused, at: float, place: int) -> Span:
         fields: dict[str, Value | None] = {"tool": call.tool, "verdict": "refused", "error": str(call.code)}
-        nth = self._state.overall().tool(call.tool).refused
+        nth = self._state.totals().tool(call.tool).refused
         return self._span("execute_tool", call.tool, (call.tool, nth, at, place), at, at, fields)
 
     def _cost(self, amount: int) -> dict[str, Value | None]:
@@ -154,14 +158,14 @@ class Spans:
                     self._admitted_at[event.step] = transaction.now
                     if len(self._admitted_at) > MAX_ADMISSIONS:
                         del self._admitted_at[next(iter(self._admitted_at))]
-                case ev.StepSettled() if flight := before.flights.get(event.step):
+                case ev.StepSettled() if flight := before.money.flights.get(event.step):
                     upstream = self._live.config.upstreams.get(flight.event.upstream)
                     kind = upstream.kind if upstream else ""
                     yield trace.model_call(flight.event, event, kind, self._start_of(flight), transaction.now)
                 case ev.CallRefused():
                     yield trace.refused(event, transaction.now, place)
         yield from _finished_calls(trace, before, transaction)
-        if transaction.state.tally and not before.tally:
+        if transaction.state.status.tally and not before.status.tally:
             yield from trace.ending()
 
     def _start_of(self, flight: Flight) -> float:
@@ -170,7 +174,7 @@ class Spans:
 
 
 def _finished_calls(trace: Trace, before: State, transaction: Transaction) -> Iterator[Span]:
-    grants = dict(before.grants)
+    grants = dict(before.calls.grants)
     results: dict[str, tuple[str, int]] = {}
     for event in transaction.events:
         match event:
@@ -185,12 +189,12 @@ def _finished_calls(trace: Trace, before: State, transaction: Transaction) -> It
             case ev.GrantsReleased():
                 results |= dict.fromkeys(event.grants, ("released", 0))
     for key, grant in grants.items():
-        if key not in transaction.state.grants and not _went_with_the_root(grant, before):
+        if key not in transaction.state.calls.grants and not _went_with_the_root(grant, before):
             result, correction = results.get(key, ("unseen", 0))
             yield trace.granted(grant, result, transaction.now if key in results else grant.since, correction)
 
 
 def _went_with_the_root(grant: Grant, state: State) -> bool:
-    if not state.tally or grant.status == "running":
+    if not state.status.tally or grant.status == "running":
         return False
-    return grant.since - state.started_at <= state.tally.seconds
+    return grant.since - state.status.started_at <= state.status.tally.seconds

@@ -8,6 +8,7 @@ from runbrake import log
 from runbrake.admin.spans import Span, Spans
 from runbrake.config.live import Live
 from runbrake.core.state import State
+from runbrake.core.state.calls import Calls
 from runbrake.core.transaction import Transaction
 
 PROTOCOLS = ("http/protobuf", "grpc")
@@ -28,7 +29,7 @@ class Traces:
         except Exception:  # noqa: BLE001
             log.logger.exception("internal_error")
         self._open.pop(trajectory, None)
-        if not self._shared and not transaction.state.tally:
+        if not self._shared and not transaction.state.status.tally:
             self._open[trajectory] = _outline(transaction.state)
             if len(self._open) > MAX_OPEN:
                 del self._open[next(iter(self._open))]
@@ -41,20 +42,13 @@ class Traces:
 
 def _outline(state: State) -> State:
     """What `Trace.ending` reads, without the history that makes a state large."""
-    state = state.overall()
     return State(
-        policy=state.policy,
-        labels=state.labels,
-        started_at=state.started_at,
+        status=state.status,
+        calls=Calls(grants=state.calls.grants),
+        gate=state.gate,
+        shadow=state.shadow,
+        earlier=state.totals()._replace(tools={}),
         last_at=state.last_at,
-        steps=state.steps,
-        input=state.input,
-        output=state.output,
-        cost=state.cost,
-        grants=state.grants,
-        critique=state.critique,
-        shadow_stop=state.shadow_stop,
-        answered=state.answered,
     )
 
 

@@ -37,10 +37,12 @@ def row(found: Summary) -> dict[str, object]:
 
 
 def trajectory(trajectory_id: str, state: State, now: float) -> dict[str, object]:
-    whole = state.overall()
-    spent, held = whole.spent_and_held(now)
+    whole = state.totals()
+    spent, held = state.spent_and_held(now)
+    if state.earlier:
+        spent += state.earlier.cost
     return row(summary.of(trajectory_id, state)) | {
-        "reason": state.stop.reason if state.stop else None,
+        "reason": state.status.stop.reason if state.status.stop else None,
         "cost": money.text(spent),
         "held": money.text(held),
         "tools": {

@@ -213,12 +213,12 @@ class Policy(Model):
     """`react`, `json`, or a `pattern`, for [actions in text](enforcement.md#actions-in-text)."""
 
     @property
-    def watched(self) -> "Policy | None":
+    def shadow(self) -> "Policy | None":
         """The policy in shadow mode that this one stands in for."""
         return None
 
     @cached_property
-    def acting(self) -> "Policy":
+    def enforced(self) -> "Policy":
         """What is enforced. In shadow mode that is a policy with no rule, which only keeps the counts."""
         if self.mode == "enforce":
             return self
@@ -228,6 +228,16 @@ class Policy(Model):
         }
         kept = {key: getattr(self, key) for key in ("name", "scope", "finish_tools", "text_actions")}
         return _StandIn.model_construct(**kept, tools=tools, limits=Limits(refusals=MAX_COUNT), original=self)
+
+    @property
+    def watched(self) -> "Policy | None":
+        """Another name for `shadow`, which programs that embed runbrake may use."""
+        return self.shadow
+
+    @property
+    def acting(self) -> "Policy":
+        """Another name for `enforced`, which programs that embed runbrake may use."""
+        return self.enforced
 
     def rule_for(self, tool: str) -> str | None:
         """A tool that ends the task is under no glob: the model must always be able to finish."""
@@ -244,7 +254,7 @@ class _StandIn(Policy):
     original: Policy
 
     @property
-    def watched(self) -> Policy:
+    def shadow(self) -> Policy:
         return self.original
 
 

@@ -1,200 +1,157 @@
-"""Judges tool calls, in a model's reply and at a tool endpoint alike."""
+"""Judges a batch of tool calls, from a model's reply or at a tool endpoint.
 
-from collections.abc import Callable, Collection, Iterator, Sequence
-from dataclasses import dataclass
+The rules say what they have against each call. This module turns that into a grant, a refusal or a stop, and into the
+words that the model reads.
+"""
+
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from runbrake.config.policy import Policy
-from runbrake.core import limits, wording, wrap_up
-from runbrake.core.entries import LoopScope
+from runbrake.core import stops, wording
 from runbrake.core.events import CallGranted, CallRefused, Stopped
 from runbrake.core.faults import Cause, Fault
-from runbrake.core.loops import progress, sketches
-from runbrake.core.rules import identical, retries, tool_budgets
-from runbrake.core.state import State
+from runbrake.core.rules import no_progress, registry
+from runbrake.core.rules.case import Case, Source
 from runbrake.core.transaction import MustWait, Transaction
 from runbrake.core.types import MAX_NAME, Call, Code, Finding, Outcome, clean
 
-KEPT_FAILING = 2
-"""A tool's results in a row that were marked as errors."""
-_SEVERITY = ("stop", "refuse", "notice")
-_HELD = Finding("refuse", Code.BUDGET_EXCEEDED, "other calls in flight hold the rest of the budget")
-
-
-@dataclass(frozen=True)
-class Source:
-    """Where a batch of calls comes from."""
-
-    key: str
-    """Unique to the batch; each grant's key is made from it."""
-    quote: Callable[[str], str]
-    """Turns outside text into what may be stored of it."""
-    at_endpoint: bool = False
-    request: str = ""
-    earlier_result: Callable[[Call], str | None] = lambda _: None
-    """What the same call returned before, by the request at hand."""
-    can_wait: bool = True
-    """If not, a call that only holds keep out is refused."""
-    agent: str = ""
-    together: bool = False
-    """The agent runs all of the calls or none, so one refusal withholds them all."""
-    recalls: bool = True
-    """Whether an observation may quote a stored result. Not where the trajectory was only inferred."""
-    offered: Collection[str] | None = None
-    """The tools that the request offered, if they are known."""
-    sketch: Callable[[Call], sketches.CallSketch] = sketches.of_call
-
-    @property
-    def scope(self) -> LoopScope:
-        return LoopScope(self.agent, self.at_endpoint)
+ERRORS_THAT_BLAME_THE_TOOL = 2
+"""After so many results in a row that were marked as errors, a stop is put down to the tool."""
 
 
 class Verdict(NamedTuple):
+    """What becomes of one call. A granted call has `grant` and perhaps a `notice`. A refused one has the other two."""
+
     grant: str = ""
     notice: str = ""
     code: Code | None = None
     observation: str = ""
 
 
-def _is_exempt(policy: Policy, tool: str) -> bool:
-    return policy.tool(tool).repeatable or tool in policy.finish_tools
-
-
-def could_refuse(policy: Policy, tool: str) -> bool:
-    stalls = policy.loops.no_progress != "disabled" and not _is_exempt(policy, tool)
-    return stalls or identical.could_refuse(policy, tool) or tool_budgets.could_refuse(policy, tool)
-
-
-def is_unknown(policy: Policy, name: str, offered: Collection[str] | None) -> bool:
-    return bool(policy.unknown_tool) and offered is not None and name not in offered
-
-
-def guards_tools(policy: Policy) -> bool:
-    refuses = any(could_refuse(policy, tool) for tool in ("", *policy.tools))
-    return refuses or policy.loops.are_watched or bool(policy.unknown_tool or policy.critique) or wrap_up.is_on(policy)
-
-
-def stall(
-    transaction: Transaction, policy: Policy, tool: str, sketch: sketches.CallSketch, scope: LoopScope
-) -> Finding | None:
-    state, preset = transaction.state, policy.loops.no_progress
-    if preset == "disabled" or (tool and _is_exempt(policy, tool)):
-        return None
-    found = progress.judge(preset, state.trail(scope), tool, sketch, state.step_in(scope), transaction.now)
-    return found and Finding(found.action, Code.NO_PROGRESS, found.reason, found.limit, found.used)
-
-
 def judge(
     transaction: Transaction, policy: Policy, calls: Sequence[Call], source: Source
 ) -> list[Verdict] | Stopped | MustWait:
-    """The first calls that fit are granted. If one of them stops the trajectory or has to wait, none is."""
-    trial = transaction.trial() if len(calls) > 1 else transaction
+    """Grant the first calls that fit, and refuse the rest. If one call stops the run or must wait, none is granted."""
+    # Each call is judged with the earlier ones counted, but a later one can undo them all. So a batch is judged on a
+    # trial, whose events are copied once the result is known.
+    is_a_batch = len(calls) > 1
+    trial = transaction.trial() if is_a_batch else transaction
     verdicts: list[Verdict] = []
-    refusal_counted = False
-    for index, call in enumerate(calls):
-        case = _Case(trial, policy, call, source)
-        finding = min(case.findings(), key=lambda each: _SEVERITY.index(each.action), default=None)
-        if finding is _HELD and source.can_wait:
-            return MustWait()
-        if finding is _HELD and not (policy.edit_history or source.at_endpoint):
-            raise Fault(Cause.BUDGET_HELD, f"{_HELD.reason}; try again")
+    has_counted_a_refusal = False
+    for position, call in enumerate(calls):
+        case = Case(trial, policy, source, call, position, source.sketch(call))
+        finding = registry.check_call(case)
         if finding is None or finding.action == "notice":
-            verdicts.append(case.grant(f"{source.key}.{index}", finding))
+            verdicts.append(_grant(case, finding))
             continue
-        counts = finding is not _HELD and not refusal_counted  # holds alone never stop a trajectory
-        refusal_counted |= counts
-        stop = case.stop(finding, counts)
-        verdicts.append(case.refuse(finding, counts))
+        if finding.action == "wait" and source.can_wait:
+            return MustWait()
+        if finding.action == "wait" and not _can_refuse(case):
+            raise Fault(Cause.BUDGET_HELD, f"{finding.reason}; try again")
+
+        # A batch counts once towards `refusals`, and the holds of others never stop a trajectory.
+        counts = finding.action != "wait" and not has_counted_a_refusal
+        has_counted_a_refusal |= counts
+        stop = _stop_for(case, finding, counts)
+        verdicts.append(_refuse(case, finding, counts))
         if stop:
-            if trial is not transaction:
+            if is_a_batch:
                 transaction.add(trial.events[-1])
-            return limits.stop(transaction, stop)
-    withheld = source.together and any(verdict.code for verdict in verdicts)
-    for each in () if trial is transaction else trial.events:
-        if not withheld or isinstance(each, CallRefused):
-            transaction.add(each)
-    return [verdict for verdict in verdicts if verdict.code] if withheld else verdicts
+            return stops.stop(transaction, _blaming_the_tool(stop, case))
 
-
-class _Case:
-    """One call, before the rules."""
-
-    def __init__(self, transaction: Transaction, policy: Policy, call: Call, source: Source) -> None:
-        self._transaction, self._policy, self._call, self._source = transaction, policy, call, source
-        self._tool, self._fingerprint, self._sketch = call.tool, call.fingerprint, source.sketch(call)
-
-    def findings(self) -> Iterator[Finding]:
-        """Of two that are equally severe, the first is the one that the model reads."""
-        transaction, policy, tool, source = self._transaction, self._policy, self._tool, self._source
-        if policy.unknown_tool and is_unknown(policy, self._call.name, source.offered):
-            yield Finding(policy.unknown_tool, Code.UNKNOWN_TOOL, wording.not_offered(source.offered or ()), 0, 1)
-        if spent := tool_budgets.exceeded(policy, transaction, tool):
-            yield Finding("refuse", Code.BUDGET_EXCEEDED, spent)
-        failing = retries.for_a_tool(policy.limits, transaction, self._call) if source.at_endpoint else None
-        repeat = identical.judge(policy, transaction.state, tool, self._fingerprint, source.scope)
-        yield from filter(None, (failing, repeat, stall(transaction, policy, tool, self._sketch, source.scope)))
-        if tool_budgets.is_held(policy, transaction, tool):
-            yield _HELD
-
-    def stop(self, finding: Finding, counts: bool) -> Stopped | None:
-        policy, state, tool = self._policy, self._transaction.state, self._tool
-        stop, reason = None, f"it asked for {tool!r}, and {finding.reason}"
-        if finding.action == "stop":
-            stop = Stopped(Outcome(finding.code), finding.limit, finding.used, reason)
-        elif not policy.edit_history and not self._source.at_endpoint:
-            outcome = Outcome.REFUSAL_LIMIT if finding.code is Code.BUDGET_EXCEEDED else Outcome(finding.code)
-            stop = Stopped(outcome, finding.limit, finding.used, f"{reason}; `edit_history: false` allows no refusal")
-        elif counts:
-            stop = limits.for_a_refusal(policy.limits, state, tool)
-        return stop and _blaming_the_tool(stop, state, tool)
-
-    def _say(self, sentence: Callable[[Code, str, str, str | None], str], finding: Finding) -> str:
-        source = self._source
-        seen = self._transaction.state.history_of(self._fingerprint, source.agent)
-        earlier = source.earlier_result(self._call) if seen.attempts else None
-        recalled = seen.result if source.recalls and seen.result else None
-        return sentence(finding.code, self._tool, finding.reason, recalled if earlier is None else earlier)
-
-    def _fields(self, finding: Finding | None) -> dict[str, Any]:
-        return {
-            "tool": self._tool,
-            "fingerprint": self._fingerprint,
-            "at_endpoint": self._source.at_endpoint,
-            "agent": self._source.agent,
-            "arguments": self._source.quote(self._call.arguments),
-            "sketch": self._sketch,
-            "exempt": _is_exempt(self._policy, self._tool),
-            "evidence": clean(finding.reason) if finding else "",
-        }
-
-    def refuse(self, finding: Finding, counts: bool) -> Verdict:
-        text = self._say(wording.observation, finding)
-        self._transaction.add(CallRefused(finding.code, self._source.quote(text), counts, **self._fields(finding)))
-        return Verdict(code=finding.code, observation=text)
-
-    def grant(self, key: str, finding: Finding | None) -> Verdict:
-        rule = self._policy.tool(self._tool)
-        notice = self._say(wording.notice, finding) if finding and self._policy.edit_history else ""
-        granted = CallGranted(
-            key,
-            cost=rule.charge,
-            call_id=call_key(self._call.id),
-            request=self._source.request,
-            notice=finding.code if finding else "",
-            estimated=rule.price is None and bool(rule.charge),
-            budgets=self._transaction.budget_keys,
-            **self._fields(finding),
-        )
-        self._transaction.add(granted)
-        return Verdict(key, notice)
-
-
-def _blaming_the_tool(stop: Stopped, state: State, tool: str) -> Stopped:
-    if (errors := state.tool(tool).errors) < KEPT_FAILING or stop.outcome is Outcome.UNKNOWN_TOOL:
-        return stop
-    return Stopped(Outcome.TOOL_FAILED, stop.limit, stop.used, f"{stop.reason}. Its last {errors} results were errors")
+    refusals = [verdict for verdict in verdicts if verdict.code]
+    withholds_all = source.together and bool(refusals)
+    if is_a_batch:
+        for event in trial.events:
+            if isinstance(event, CallRefused) or not withholds_all:
+                transaction.add(event)
+    return refusals if withholds_all else verdicts
 
 
 def call_key(call_id: str) -> str:
-    """A call's id, as it is stored."""
+    """Return a call's id as it is stored."""
     return clean(call_id[:MAX_NAME])
+
+
+def _grant(case: Case, finding: Finding | None) -> Verdict:
+    key = f"{case.source.key}.{case.position}"
+    rule = case.policy.tool(case.call.tool)
+    notice = ""
+    if finding and case.policy.edit_history:
+        notice = wording.notice(finding.code, case.call.tool, finding.reason, _earlier_result(case))
+    granted = CallGranted(
+        key,
+        cost=rule.charge,
+        call_id=call_key(case.call.id),
+        request=case.source.request,
+        notice=finding.code if finding else "",
+        estimated=rule.price is None and bool(rule.charge),
+        budgets=case.transaction.budget_keys,
+        **_fields_of_an_attempt(case, finding),
+    )
+    case.transaction.add(granted)
+    return Verdict(key, notice)
+
+
+def _refuse(case: Case, finding: Finding, counts: bool) -> Verdict:
+    text = wording.observation(finding.code, case.call.tool, finding.reason, _earlier_result(case))
+    refused = CallRefused(finding.code, case.source.quote(text), counts, **_fields_of_an_attempt(case, finding))
+    case.transaction.add(refused)
+    return Verdict(code=finding.code, observation=text)
+
+
+def _fields_of_an_attempt(case: Case, finding: Finding | None) -> dict[str, Any]:
+    return {
+        "tool": case.call.tool,
+        "fingerprint": case.call.fingerprint,
+        "at_endpoint": case.source.at_endpoint,
+        "agent": case.source.agent,
+        "arguments": case.source.quote(case.call.arguments),
+        "sketch": case.sketch,
+        "exempt": no_progress.is_exempt(case.policy, case.call.tool),
+        "evidence": clean(finding.reason) if finding else "",
+    }
+
+
+def _earlier_result(case: Case) -> str | None:
+    """Find what the same call returned before: in the request at hand, or else in the store."""
+    seen = case.transaction.state.loops.history_of(case.call.fingerprint, case.source.agent)
+    if seen.attempts:
+        in_the_request = case.source.earlier_result(case.call)
+        if in_the_request is not None:
+            return in_the_request
+    if seen.result and case.source.may_quote_stored_results:
+        return seen.result
+    return None
+
+
+def _can_refuse(case: Case) -> bool:
+    """A call in a reply is refused by editing what the model reads, which a policy can forbid."""
+    return case.policy.edit_history or case.source.at_endpoint
+
+
+def _stop_for(case: Case, finding: Finding, counts: bool) -> Stopped | None:
+    """Return the stop that this refusal brings, if it brings one."""
+    tool = case.call.tool
+    reason = clean(f"it asked for {tool!r}, and {finding.reason}")
+    if finding.action == "stop":
+        return Stopped(Outcome(finding.code), finding.limit, finding.used, reason)
+
+    if not _can_refuse(case):
+        outcome = Outcome.REFUSAL_LIMIT if finding.code is Code.BUDGET_EXCEEDED else Outcome(finding.code)
+        return Stopped(outcome, finding.limit, finding.used, f"{reason}; `edit_history: false` allows no refusal")
+
+    used = case.transaction.state.calls.refusals
+    limit = case.policy.limits.refusals
+    if counts and used >= limit:
+        reason = f"it asked for a call of {tool!r} that is refused, after {used} of {limit} refusals"
+        return Stopped(Outcome.REFUSAL_LIMIT, limit, used, reason)
+    return None
+
+
+def _blaming_the_tool(stop: Stopped, case: Case) -> Stopped:
+    errors = case.transaction.state.calls.tool(case.call.tool).errors
+    if errors < ERRORS_THAT_BLAME_THE_TOOL or stop.outcome is Outcome.UNKNOWN_TOOL:
+        return stop
+    return Stopped(Outcome.TOOL_FAILED, stop.limit, stop.used, f"{stop.reason}. Its last {errors} results were errors")

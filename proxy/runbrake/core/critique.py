@@ -1,4 +1,4 @@
-"""The critique gate: what becomes of a draft once a critic has read it."""
+"""The critique gate: what becomes of a draft of the final answer, once a critic has read it."""
 
 from collections.abc import Callable
 from typing import Literal, NamedTuple
@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 from msgspec.structs import replace
 
 from runbrake.config.policy import Policy
-from runbrake.core import limits, wording
+from runbrake.core import stops, wording
 from runbrake.core.events import Critiqued, Stopped
 from runbrake.core.replies import Said
 from runbrake.core.transaction import Transaction
@@ -23,42 +23,58 @@ class Review(NamedTuple):
 
 
 class Revise(NamedTuple):
+    """The draft goes back to the model with this feedback."""
+
     feedback: str
 
 
 def draft_in(policy: Policy, said: Said) -> str | None:
-    """The final answer, if the reply is one: its text, and the arguments of a tool that completes the task."""
+    """If the reply is a final answer, return its text and any call that completes the task, for a critic."""
+    if not policy.critique:
+        return None
     finishing = [call for call in said.calls if policy.finish_tools.get(call.tool) == "completed"]
-    if not policy.critique or not (finishing or (said.final and not said.calls)):
+    is_an_answer = said.final and not said.calls
+    if not finishing and not is_an_answer:
         return None
     return "\n".join([said.text, *(f"{call.tool}({call.arguments})" for call in finishing)]).strip()
 
 
 def stored_reasons(review: Review, quote: Callable[[str], str]) -> tuple[str, ...]:
-    """Those of an error are runbrake's own words."""
-    return review.reasons if review.verdict == "error" else tuple(filter(None, map(quote, review.reasons)))
+    # The reasons for an error are runbrake's own words, so they are stored even where excerpts are not.
+    if review.verdict == "error":
+        return review.reasons
+    return tuple(filter(None, map(quote, review.reasons)))
 
 
 def decide(
     transaction: Transaction, policy: Policy, review: Review, quote: Callable[[str], str]
 ) -> Outcome | Revise | Stopped:
-    """An outcome means that the draft is delivered."""
-    rule, used = policy.critique, transaction.state.revisions
+    """Record the review, and say what follows from it. An outcome means that the draft is delivered."""
+    rule = policy.critique
     assert rule is not None
-    fails, allowed = review.verdict == "fail", rule.revisions if policy.edit_history else 0
+    used = transaction.state.gate.revisions
+    allowed = rule.revisions if policy.edit_history else 0
+    revises = review.verdict == "fail" and used < allowed
     stored = stored_reasons(review, quote)
-    transaction.add(Critiqued(review.verdict, stored, revises=fails and used < allowed))
+    transaction.add(Critiqued(review.verdict, stored, revises))
     if review.verdict == "pass":
         return review.outcome
-    if fails and used < allowed:
+    if revises:
         return Revise(wording.feedback(review.reasons))
-    if (rule.on_fail if fails else rule.on_error) == "deliver" and transaction.state.outcome is not Outcome.KILLED:
-        return Outcome.CRITIQUE_FAILED if fails else Outcome.COMPLETED
-    reason = (
-        f"the critic failed its answer after {used} of {allowed} revisions"
-        if fails
-        else "its answer could not be checked"
-    )
-    stop = review.barred_by or Stopped(Outcome.CRITIQUE_FAILED, allowed, used, reason, reasons=stored)
-    standing = limits.stop(transaction, stop)
-    return replace(stop, reasons=review.reasons) if standing is stop and fails else standing
+
+    may_deliver = transaction.state.outcome is not Outcome.KILLED
+    if review.verdict == "error":
+        if rule.on_error == "deliver" and may_deliver:
+            return Outcome.COMPLETED
+        unchecked = Stopped(Outcome.CRITIQUE_FAILED, allowed, used, "its answer could not be checked", reasons=stored)
+        return stops.stop(transaction, review.barred_by or unchecked)
+
+    if rule.on_fail == "deliver" and may_deliver:
+        return Outcome.CRITIQUE_FAILED
+    reason = f"the critic failed its answer after {used} of {allowed} revisions"
+    failed = Stopped(Outcome.CRITIQUE_FAILED, allowed, used, reason, reasons=stored)
+    standing = stops.stop(transaction, failed)
+    if standing is failed:
+        # The agent is told the critic's reasons in full, whatever may be stored of them.
+        return replace(failed, reasons=review.reasons)
+    return standing

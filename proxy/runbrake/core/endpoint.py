@@ -1,101 +1,113 @@
-"""A call at a tool endpoint: it claims the grant that it already has, or is judged here."""
+"""Admits and settles a call at a tool endpoint. It claims the grant that it already has, or is judged here."""
 
-from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from runbrake.config.policy import Policy
-from runbrake.core import calls, limits
+from runbrake.core import calls, stops
 from runbrake.core.accounting import ceilings
-from runbrake.core.events import CallClaimed, CallGranted, CallSettled, GrantsReleased, Stopped
+from runbrake.core.events import CallClaimed, CallSettled, GrantsReleased, Stopped
 from runbrake.core.loops.sketches import ResultSketch
-from runbrake.core.rules import retries
+from runbrake.core.rules import duration, retries
+from runbrake.core.rules.case import Source
 from runbrake.core.state import State
 from runbrake.core.transaction import MustWait, Transaction
 from runbrake.core.types import Call, Outcome
 
 MAX_BOUNCES = 4
+_CUT_CALLS_IN_FLIGHT = (Outcome.TIME_LIMIT, Outcome.KILLED)
 
 
 class Result(NamedTuple):
+    """What came of a call, as far as it may be stored."""
+
     text: str = ""
     cost: int | None = None
     """What the tool says that the call cost."""
     failed: bool = False
     paused: bool = False
+    """The tool asked for more input, and the same call will come again."""
     bounced: bool = False
-    """The server did not run it, and asked for it again: elsewhere, or with new credentials."""
+    """The server did not run the call, and asked for it again: elsewhere, or with new credentials."""
     sketch: ResultSketch | None = None
     cause: str = ""
     retry_after: float | None = None
 
 
 def admit(
-    transaction: Transaction, policy: Policy, call: Call, source: calls.Source, resumes: bool
+    transaction: Transaction, policy: Policy, call: Call, source: Source, resumes: bool
 ) -> calls.Verdict | Stopped | MustWait:
-    """`resumes` says that the call comes again with input that the tool asked for."""
-    stop = limits.for_any_request(policy.limits, transaction.state, transaction.now)
-    key = next(_claimable(transaction.state, call, resumes), None)
-    if key and not stop and retries.for_a_tool(policy.limits, transaction, call):
-        transaction.add(GrantsReleased([key], refused=True))
-    elif key and not (
-        stop and stop.outcome in (Outcome.TIME_LIMIT, Outcome.KILLED)
-    ):  # a call that was admitted before a stop finishes
-        transaction.add(CallClaimed(key))
-        return calls.Verdict(key)
-    if stop := stop or ceilings.spent_shared_budget(transaction):
-        return limits.stop(transaction, stop)
-    limits.lift(transaction)
+    """Decide whether the call may leave. `resumes` says that it comes again, with input that the tool asked for."""
+    stop = transaction.state.status.final_stop or duration.check(transaction, policy)
+    grant = claimable_grant(transaction.state, call, resumes)
+    if grant and not stop and retries.check_tool(transaction, policy, call):
+        # The tool has failed too often since the call was granted, so the call is judged anew, and refused.
+        transaction.add(GrantsReleased([grant], refused=True))
+    elif grant and not (stop and stop.outcome in _CUT_CALLS_IN_FLIGHT):
+        # A call that was granted before a stop may finish.
+        transaction.add(CallClaimed(grant))
+        return calls.Verdict(grant)
+
+    stop = stop or ceilings.spent_shared_budget(transaction)
+    if stop:
+        return stops.stop(transaction, stop)
+    stops.lift(transaction)
     verdicts = calls.judge(transaction, policy, [call], source)
-    return verdicts[0] if isinstance(verdicts, list) else verdicts
+    if isinstance(verdicts, list):
+        return verdicts[0]
+    return verdicts
 
 
-def withdraw(transaction: Transaction, key: str, claimed: bool) -> None:
-    """Undoes an admission that may or may not have been stored, and whose call never left."""
-    transaction.add(CallClaimed(key, withdrawn=True) if claimed else GrantsReleased([key]))
+def withdraw(transaction: Transaction, grant: str, claimed: bool) -> None:
+    """Undo an admission that may or may not have been stored, and whose call never left."""
+    if claimed:
+        transaction.add(CallClaimed(grant, withdrawn=True))
+    else:
+        transaction.add(GrantsReleased([grant]))
 
 
-def has_grant_for(state: State, call: Call, resumes: bool) -> bool:
-    return any(_claimable(state, call, resumes))
-
-
-def _claimable(state: State, call: Call, resumes: bool) -> Iterator[str]:
-    """Grants that the call could claim, best first."""
-    tool, fingerprint = call.tool, call.fingerprint
-    tests: list[tuple[str, Callable[[CallGranted], bool]]] = [
-        ("paused", lambda granted: resumes and granted.fingerprint == fingerprint),
-        ("waiting", lambda granted: bool(call.id) and granted.call_id == calls.call_key(call.id)),
-        ("waiting", lambda granted: granted.fingerprint == fingerprint),
-        ("waiting", lambda _: True),  # an HTTP body is not the model's arguments
+def claimable_grant(state: State, call: Call, resumes: bool) -> str | None:
+    """Find the open grant that fits the call best."""
+    of_the_tool = [grant for grant in state.calls.grants.values() if grant.event.tool == call.tool]
+    paused = [grant.event for grant in of_the_tool if grant.status == "paused"]
+    waiting = [grant.event for grant in of_the_tool if grant.status == "waiting"]
+    best_first = [
+        *(each for each in paused if resumes and each.fingerprint == call.fingerprint),
+        *(each for each in waiting if call.id and each.call_id == calls.call_key(call.id)),
+        *(each for each in waiting if each.fingerprint == call.fingerprint),
+        # The body of an HTTP request is not the model's arguments, so any grant of the tool will do.
+        *waiting,
     ]
-    for status, fits in tests:
-        for key, grant in state.grants.items():
-            if grant.status == status and grant.event.tool == tool and fits(grant.event):
-                yield key
+    return best_first[0].grant if best_first else None
 
 
 def settle(transaction: Transaction, policy: Policy, call: Call, key: str, result: Result) -> None:
-    grant = transaction.state.grants.get(key)
+    """Record the call's result, and correct its charge if the tool has reported a cost."""
+    grant = transaction.state.calls.grants.get(key)
     if not grant or grant.status != "running":
         return
     if result.bounced and grant.rounds < MAX_BOUNCES:
         transaction.add(CallClaimed(key, withdrawn=True))
         return
-    most = policy.tool(call.tool).cost_per_call
-    ceilings.charge(
-        transaction,
-        policy.limits,
-        CallSettled(
-            key,
-            call.tool,
-            call.fingerprint,
-            correction=0 if result.cost is None else result.cost - grant.cost,
-            reported=result.cost is not None,
-            too_dear=result.cost if result.cost and most is not None and result.cost > most else 0,
-            result=result.text,
-            failed=result.failed,
-            paused=result.paused,
-            sketch=result.sketch,
-            cause=result.cause,
-            retry_after=result.retry_after,
-        ),
+
+    correction = 0
+    too_dear = 0
+    if result.cost is not None:
+        correction = result.cost - grant.cost
+        most = policy.tool(call.tool).cost_per_call
+        if most is not None and result.cost > most:
+            too_dear = result.cost
+    settled = CallSettled(
+        key,
+        call.tool,
+        call.fingerprint,
+        correction=correction,
+        reported=result.cost is not None,
+        too_dear=too_dear,
+        result=result.text,
+        failed=result.failed,
+        paused=result.paused,
+        sketch=result.sketch,
+        cause=result.cause,
+        retry_after=result.retry_after,
     )
+    ceilings.charge(transaction, policy.limits, settled)

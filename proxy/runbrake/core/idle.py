@@ -6,22 +6,25 @@ from runbrake.core.state import State
 from runbrake.core.transaction import Transaction
 
 LONGEST_CALL = 3600
-"""Seconds after which a model request is cut, and a tool call that nobody settled keeps no trajectory open."""
-
-
-def _closes_at(state: State, idle: float) -> float:
-    busy = any(grant.status == "running" for grant in state.grants.values())
-    return state.last_at + (max(idle, LONGEST_CALL) if busy else idle)
+"""After so many seconds a model request is cut, and a tool call that nobody settled keeps no trajectory open."""
 
 
 def next_check(state: State, idle: float) -> float | None:
-    """When a lease runs out, or the trajectory goes idle."""
-    leases = [flight.until for flight in state.flights.values()]
-    leases += [grant.held_until for grant in state.grants.values() if grant.held_until]
-    return min(leases) if leases else None if state.closed or not state.last_at else _closes_at(state, idle)
+    """Return when a lease runs out or, if there is none, when the trajectory goes idle."""
+    grants = state.calls.grants.values()
+    leases = [flight.until for flight in state.money.flights.values()]
+    leases += [grant.held_until for grant in grants if grant.held_until]
+    if leases:
+        return min(leases)
+    if state.closed or not state.last_at:
+        return None
+    if any(grant.status == "running" for grant in grants):
+        return state.last_at + max(idle, LONGEST_CALL)
+    return state.last_at + idle
 
 
 def close(transaction: Transaction, idle: float) -> None:
     steps.charge_lapsed_holds(transaction)
-    if transaction.may_lapse and (due := next_check(transaction.state, idle)) and transaction.now >= due:
+    due = next_check(transaction.state, idle)
+    if transaction.may_lapse and due and transaction.now >= due:
         transaction.add(Closed())

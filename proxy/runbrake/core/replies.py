@@ -4,13 +4,17 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from runbrake.config.policy import Policy
-from runbrake.core import calls, limits, wording
+from runbrake.core import calls, stops, wording
 from runbrake.core.events import Answered, Replied, Stopped
+from runbrake.core.rules import no_progress
+from runbrake.core.rules.case import Case, Source
 from runbrake.core.transaction import MustWait, Transaction
 from runbrake.core.types import Call, Outcome
 
 
 class Said(NamedTuple):
+    """What a reply says, in no format."""
+
     calls: Sequence[Call]
     text: str
     final: bool
@@ -19,23 +23,29 @@ class Said(NamedTuple):
 
 
 def as_a_call(text: str) -> Call:
+    """The loop rules take a reply with no call for a call of the tool with no name."""
     return Call("", "", text.strip())
 
 
 def judge(
-    transaction: Transaction, policy: Policy, said: Said, source: calls.Source
+    transaction: Transaction, policy: Policy, said: Said, source: Source
 ) -> list[calls.Verdict] | Stopped | MustWait:
-    """A reply with no call has no verdict, unless that is a notice."""
+    """Return a verdict for each call. A reply with no call has no verdict, unless that is a notice."""
     if said.calls or not said.is_step:
         return calls.judge(transaction, policy, said.calls, source)
+
     call = as_a_call(said.text)
     sketch = source.sketch(call)
-    finding = calls.stall(transaction, policy, "", sketch, source.scope)
-    if finding and finding.action == "stop":
-        return limits.stop(transaction, Stopped(Outcome.NO_PROGRESS, finding.limit, finding.used, finding.reason))
-    notice, evidence = (finding.code, finding.reason) if finding else ("", "")
-    transaction.add(Replied(source.key, call.fingerprint, sketch, source.agent, notice, evidence))
-    return [calls.Verdict(notice=wording.reply_notice(evidence))] if finding and policy.edit_history else []
+    finding = no_progress.check(Case(transaction, policy, source, call, 0, sketch))
+    if finding is None:
+        transaction.add(Replied(source.key, call.fingerprint, sketch, source.agent))
+        return []
+    if finding.action == "stop":
+        return stops.stop(transaction, Stopped(Outcome.NO_PROGRESS, finding.limit, finding.used, finding.reason))
+    transaction.add(Replied(source.key, call.fingerprint, sketch, source.agent, finding.code, finding.reason))
+    if not policy.edit_history:
+        return []
+    return [calls.Verdict(notice=wording.reply_notice(finding.reason))]
 
 
 def note_ending(
@@ -46,12 +56,18 @@ def note_ending(
     agent: str,
     outcome: Outcome = Outcome.COMPLETED,
 ) -> Outcome | None:
-    """The main agent ends the task with an answer that has no call, or with a call of one of `finish_tools`."""
-    if agent or not said.is_step or transaction.state.stop:
+    """Record and return how the reply ends the task, if it does.
+
+    Only the main agent ends it: with an answer that has no call, or with a granted call of one of `finish_tools`.
+    `outcome` is what a critic made of that answer.
+    """
+    if agent or not said.is_step or transaction.state.status.stop:
         return None
     granted = [call.tool for call, verdict in zip(said.calls, verdicts, strict=False) if not verdict.code]
-    named = [Outcome(policy.finish_tools[tool]) for tool in granted if tool in policy.finish_tools]
-    if not named and (said.calls or not said.final):
+    finishes = [Outcome(policy.finish_tools[tool]) for tool in granted if tool in policy.finish_tools]
+    if not finishes and (said.calls or not said.final):
         return None
-    transaction.add(answered := Answered(named[0] if named and named[0] is not Outcome.COMPLETED else outcome))
-    return answered.outcome
+    if finishes and finishes[0] is not Outcome.COMPLETED:
+        outcome = finishes[0]
+    transaction.add(Answered(outcome))
+    return outcome

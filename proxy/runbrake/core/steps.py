@@ -1,4 +1,4 @@
-"""A model call's admission, lease and settlement."""
+"""Admits a model call, and looks after its lease."""
 
 from collections.abc import Iterable
 from typing import NamedTuple
@@ -6,19 +6,12 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from runbrake.config.policy import Policy
-from runbrake.core import limits, wrap_up
+from runbrake.core import stops, wrap_up
 from runbrake.core.accounting import ceilings
 from runbrake.core.accounting.ceilings import Allowance, Ask, NeedsCount
-from runbrake.core.events import (
-    HoldCharged,
-    LeaseRenewed,
-    StepAdmitted,
-    StepSettled,
-    Stopped,
-    UserSpoke,
-)
+from runbrake.core.events import HoldCharged, LeaseRenewed, StepAdmitted, StepSettled, Stopped, UserSpoke
 from runbrake.core.faults import Cause, Fault
-from runbrake.core.rules import retries
+from runbrake.core.rules import registry
 from runbrake.core.transaction import MustWait, Transaction
 from runbrake.core.types import MAX_NAME, Outcome
 
@@ -28,15 +21,24 @@ class Admitted(NamedTuple):
     allowance: Allowance
 
 
+class UserMessage(NamedTuple):
+    """A request that ends with a user's message."""
+
+    request: str
+    follows_no_call: bool
+    """The turn before it asked for no tool. That may be an answer which its own cap cut short."""
+
+
 def check_allowed(policy: Policy, model: str, aliases: Iterable[str]) -> None:
-    if not policy.allows_model(model, *aliases):
-        allowed = ", ".join(policy.models or ()) or "none"
-        raise Fault(
-            Cause.MODEL_NOT_ALLOWED, f"policy {policy.name!r} does not allow {model[:MAX_NAME]!r}, only: {allowed}"
-        )
+    """Raise a Fault unless the policy allows the model, by its own name or an alias."""
+    if policy.allows_model(model, *aliases):
+        return
+    allowed = ", ".join(policy.models or ()) or "none"
+    raise Fault(Cause.MODEL_NOT_ALLOWED, f"policy {policy.name!r} does not allow {model[:MAX_NAME]!r}, only: {allowed}")
 
 
 def check_priced(transaction: Transaction, policy: Policy, model: str, has_price: bool) -> None:
+    """Raise a Fault if a ceiling on money applies to a model that has no price."""
     if not has_price and ceilings.caps_cost(policy.limits, transaction):
         raise Fault(
             Cause.UNPRICED,
@@ -48,50 +50,58 @@ def check_priced(transaction: Transaction, policy: Policy, model: str, has_price
 def admit(
     transaction: Transaction, policy: Policy, step: StepAdmitted, ask: Ask
 ) -> Admitted | Stopped | MustWait | NeedsCount:
-    """A critic's call or a wrap-up that does not fit stops nothing: its caller decides what follows."""
+    """Decide whether the call may leave, and hold the most that it can use."""
     charge_lapsed_holds(transaction)
-    wraps_up = step.purpose == "wrap_up"
-    keeps_room = wrap_up.is_on(policy) and not step.purpose
-    fit = _barred(transaction, policy, step) or ceilings.fit(policy.limits, transaction, ask, keeps_room)
-    if isinstance(fit, Stopped) and keeps_room and not transaction.state.steps:  # there would be nothing to wrap up
-        fit = _barred(transaction, policy, step) or ceilings.fit(policy.limits, transaction, ask)
+    fit = _check_rules(transaction, policy, step) or _fit(transaction, policy, step, ask)
+    # A critic's call or a wrap-up that does not fit stops nothing: its caller decides what follows.
     if isinstance(fit, Stopped) and not step.purpose:
-        return limits.stop(transaction, fit)
+        return stops.stop(transaction, fit)
     if not isinstance(fit, Allowance):
         return fit
-    limits.lift(transaction)
+
+    stops.lift(transaction)
     step = replace(step, hold=fit.hold, hold_cost=fit.cost, budgets=transaction.budget_keys, kept=fit.kept)
     transaction.add(step)
-    return Admitted(step, fit._replace(set_by=None) if wraps_up else fit)
+    if step.purpose == "wrap_up":
+        # A wrap-up that a ceiling cuts short is still delivered.
+        fit = fit._replace(set_by=None)
+    return Admitted(step, fit)
 
 
-def _barred(transaction: Transaction, policy: Policy, step: StepAdmitted) -> Stopped | None:
-    state = transaction.state
-    if step.purpose == "wrap_up" and state.final_stop:
-        return None if wrap_up.is_due(policy, state) else state.final_stop
-    return (
-        limits.for_any_request(policy.limits, state, transaction.now)
-        or (limits.for_a_step(policy.limits, state) if step.is_step else None)
-        or retries.for_a_model(policy.limits, transaction, step)
-    )
+def _check_rules(transaction: Transaction, policy: Policy, step: StepAdmitted) -> Stopped | None:
+    stop = transaction.state.status.final_stop
+    if not stop:
+        return registry.check_step(transaction, policy, step)
+    if step.purpose == "wrap_up" and wrap_up.is_due(policy, transaction.state):
+        return None
+    return stop
 
 
-class UserMessage(NamedTuple):
-    request: str
-    follows_no_call: bool
-    """The turn before it asked for no tool. It may be an answer that its own cap cut short."""
+def _fit(
+    transaction: Transaction, policy: Policy, step: StepAdmitted, ask: Ask
+) -> Allowance | Stopped | MustWait | NeedsCount:
+    keeps_room = wrap_up.is_on(policy) and not step.purpose
+    fit = ceilings.fit(policy.limits, transaction, ask, keeps_room)
+    if isinstance(fit, Stopped) and keeps_room and not transaction.state.money.steps:
+        # Before the first step there is nothing to wrap up, so that step may use the room.
+        return ceilings.fit(policy.limits, transaction, ask)
+    return fit
 
 
 def note_user(transaction: Transaction, policy: Policy, message: UserMessage) -> None:
     """Under `scope: turn`, a user's message after an answer or a stop starts the limits afresh. A resend does not."""
     state = transaction.state
-    if policy.scope == "turn" and message.request != state.spoken and state.outcome is not Outcome.KILLED:
-        afresh = state.answered or state.stop or (message.follows_no_call and not policy.text_actions)
-        transaction.add(UserSpoke(message.request, bool(afresh)))
+    if policy.scope != "turn" or state.outcome is Outcome.KILLED:
+        return
+    if message.request == state.history.last_user_request:
+        return
+    # Where actions are text, a user's message after a turn with no call is an observation.
+    follows_an_answer = state.status.answered or (message.follows_no_call and not policy.text_actions)
+    transaction.add(UserSpoke(message.request, afresh=bool(follows_an_answer or state.status.stop)))
 
 
 def renew(transaction: Transaction, step: str) -> None:
-    if step in transaction.state.flights:
+    if step in transaction.state.money.flights:
         transaction.add(LeaseRenewed(step))
 
 
@@ -99,21 +109,14 @@ def charge_lapsed_holds(transaction: Transaction) -> None:
     """A lease runs out when its process has died. Nobody knows what the call used, so its hold is charged in full."""
     if not transaction.may_lapse:
         return
-    for key in [
-        key
-        for key, grant in transaction.state.grants.items()
-        if grant.held_until and grant.held_until <= transaction.now
-    ]:
+    state = transaction.state
+    now = transaction.now
+    grants = [key for key, grant in state.calls.grants.items() if grant.held_until and grant.held_until <= now]
+    steps = [flight.event for flight in state.money.flights.values() if flight.until <= now]
+    for key in grants:
         transaction.add(HoldCharged(key))
-    for held in [flight.event for flight in transaction.state.flights.values() if flight.until <= transaction.now]:
-        transaction.add(
-            StepSettled(
-                held.step,
-                held.hold,
-                held.hold_cost,
-                estimated=True,
-                lapsed=True,
-                model=held.model,
-                budgets=held.budgets,
-            )
+    for step in steps:
+        charged = StepSettled(
+            step.step, step.hold, step.hold_cost, estimated=True, lapsed=True, model=step.model, budgets=step.budgets
         )
+        transaction.add(charged)

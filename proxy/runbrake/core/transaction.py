@@ -1,4 +1,4 @@
-"""A decision being made."""
+"""A decision that is being made: the events that it has added so far, and the state after them."""
 
 from collections.abc import Mapping
 from types import MappingProxyType
@@ -12,27 +12,28 @@ NO_BUDGETS: Mapping[Counter, Level] = MappingProxyType({})
 
 
 class MustWait:
-    """The request would fit, but for what calls in flight may still spend."""
+    """A decision's result when the request would fit, but for what calls in flight may still spend."""
 
 
 class Transaction:
-    """The state as it would be after the events so far. The state that it starts from is never changed."""
+    """Its events are stored together or not at all. The state that it starts from is never changed."""
 
     def __init__(
         self, state: State, now: float, levels: Mapping[Counter, Level] = NO_BUDGETS, may_lapse: bool = True
     ) -> None:
-        self.may_lapse = may_lapse
-        """Whether a lease that has run out shows that its process is dead."""
         self.state = state
-        self.revision = ""
         self.now = now
         self.levels = levels
         """The shared budgets that apply to the request, and how full each is."""
+        self.may_lapse = may_lapse
+        """Whether a lease that has run out shows that its process is dead. After a store's outage it does not."""
+        self.revision = ""
+        """The revision of the config that the decision follows."""
         self.events: list[Event] = []
         self.holds: dict[str, int] = {}
-        """What must be taken from those budgets before the events are stored."""
+        """What must be taken from the shared budgets before the events are stored."""
         self.postings: list[ledger.Posting] = []
-        """What must be written to the books afterwards."""
+        """What must be written to the shared budgets and the ledger afterwards."""
 
     @property
     def budget_keys(self) -> tuple[str, ...]:
@@ -45,11 +46,14 @@ class Transaction:
             self.state = self.state.fork()
         self.state.apply(event, self.now)
         self.events.append(event)
-        if hold := ledger.hold(event):
+
+        hold = ledger.hold(event)
+        if hold:
             key, amount = hold
             self.holds[key] = amount
             # Later calls of the same batch must find this one spent, or they would wait for it.
             self.levels = {counter: Level(used + amount, held) for counter, (used, held) in self.levels.items()}
 
     def trial(self) -> "Transaction":
+        """Return a transaction that starts where this one stands, and whose events are not stored."""
         return Transaction(self.state, self.now, self.levels, self.may_lapse)

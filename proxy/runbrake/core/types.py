@@ -50,7 +50,8 @@ class Code(StrEnum):
 class Finding(NamedTuple):
     """What one rule has against a call."""
 
-    action: Literal["notice", "refuse", "stop"]
+    action: Literal["notice", "wait", "refuse", "stop"]
+    """`wait` is for a call that only the holds of other calls keep out."""
     code: Code
     reason: str
     limit: int = 0

@@ -5,7 +5,7 @@ from runbrake.core.state import State
 from runbrake.core.types import Outcome
 
 SECONDS = 120
-"""For that step, which may start after `duration` has passed."""
+"""How long that step may take. It may start after `duration` has passed."""
 _NEVER_AFTER = (Outcome.KILLED, Outcome.CRITIQUE_FAILED)
 
 
@@ -14,8 +14,9 @@ def is_on(policy: Policy) -> bool:
 
 
 def is_due(policy: Policy, state: State) -> bool:
-    stop = state.final_stop
-    is_doubted = state.critique is not None and state.critique.verdict != "pass"  # a wrap-up would get round the gate
-    return (
-        is_on(policy) and not (state.wrapped_up or is_doubted) and stop is not None and stop.outcome not in _NEVER_AFTER
-    )
+    stop = state.status.final_stop
+    if not is_on(policy) or state.gate.wrapped_up or stop is None or stop.outcome in _NEVER_AFTER:
+        return False
+    # A wrap-up is not judged, so after a draft that the critic has not passed it would get round the gate.
+    critique = state.gate.critique
+    return critique is None or critique.verdict == "pass"

@@ -6,10 +6,11 @@ from functools import cached_property, partial
 from typing import NamedTuple
 
 from runbrake.config.policy import Policy
-from runbrake.core import calls, critique, replies, results, steps, wording, wrap_up
+from runbrake.core import calls, critique, replies, results, steps, wording
 from runbrake.core.events import Exhibit, Stopped, Witnessed
 from runbrake.core.faults import Cause, Fault
-from runbrake.core.rules import shadow
+from runbrake.core.rules import registry, shadow
+from runbrake.core.rules.case import Outlook, Source
 from runbrake.core.state import State
 from runbrake.core.transaction import MustWait, Transaction
 from runbrake.core.types import Call, Code, Outcome, clean
@@ -33,7 +34,7 @@ class Dialogue:
     def __init__(
         self,
         conversation: Conversation,
-        source: calls.Source,
+        source: Source,
         redact: Callable[[str], str],
         is_step: bool,
         transcribes: bool,
@@ -66,12 +67,11 @@ class Dialogue:
         return self.conversation.text(last) if self.conversation.last_turn == last else ""
 
     def must_hold(self, policy: Policy, name: str) -> bool:
-        is_unknown = policy.unknown_tool and calls.is_unknown(policy, name, self._offered)
-        return bool(is_unknown) or wrap_up.is_on(policy) or calls.could_refuse(policy, Call("", name, "").tool)
+        return registry.must_hold(Outlook(policy, self._offered if policy.unknown_tool else None), name)
 
     def must_hold_text(self, policy: Policy) -> bool:
         """Any text may turn out to be an action, or the final answer."""
-        return bool((self.actions(policy) and calls.guards_tools(policy)) or (policy.critique and self.is_main))
+        return bool((self.actions(policy) and registry.guards_replies(policy)) or (policy.critique and self.is_main))
 
     # The request
 
@@ -81,7 +81,9 @@ class Dialogue:
         if self.is_main and (spoke := reading.user_message(conversation, source.request)):
             steps.note_user(transaction, policy, spoke)
         waiting = {
-            each.event.call_id: each.event for each in transaction.state.grants.values() if each.status == "waiting"
+            each.event.call_id: each.event
+            for each in transaction.state.calls.grants.values()
+            if each.status == "waiting"
         }
         answers = self._answers = reading.answers(conversation, actions, waiting)
         returned = [answer.returned for answer in answers]
@@ -90,7 +92,7 @@ class Dialogue:
                 text = self._parent_results[granted.fingerprint] = answer.text or ""
                 returned[at] = returned[at]._replace(kept=source.quote(cleaning.as_read(policy, granted.tool, text)))
         results.reconcile(transaction, source.request, returned, source.agent)
-        if not transaction.state.turns and any(rule.cleans for rule in policy.tools.values()):
+        if not transaction.state.history.turns and any(rule.cleans for rule in policy.tools.values()):
             # The conversation may have begun under another id, where its results were cleaned in the same way.
             earlier = [
                 each for turn in conversation.turns() for each in reading.answers_to(conversation, turn, actions)
@@ -109,7 +111,7 @@ class Dialogue:
         loophole = self.wire.unenforceable(body)
         if policy.critique and self.wire.cost_params(body).choices > 1:
             loophole = "several choices; ask for one"
-        if loophole and calls.guards_tools(policy):
+        if loophole and registry.guards_replies(policy):
             raise Fault(Cause.UNENFORCEABLE, f"policy {policy.name!r} has rules that cannot hold with {loophole}")
         prompt = edits.restore(self.conversation, transaction.state, self.withheld)
         prompt.changes |= self.wire.without_tools(body) if self.wraps_up else {}
@@ -186,7 +188,7 @@ class Dialogue:
             earlier_result=partial(self._earlier_result, policy, self.actions(policy) if as_text else None),
             can_wait=can_wait and not review,
             together=as_text,
-            offered=self._offered if (policy.watched or policy).unknown_tool and not as_text else None,
+            offered=self._offered if (policy.shadow or policy).unknown_tool and not as_text else None,
         )
         shadow.observe(transaction, policy, partial(replies.judge, said=said, source=source))
         verdicts = replies.judge(transaction, policy, said, source)
@@ -201,9 +203,9 @@ class Dialogue:
         conversation = self.conversation
         seen = edits.as_delivered(self.wire, self.withheld, last, shown)
         may_be_chained = seen.id and (
-            conversation.parent or not transaction.state.turns or conversation.last_turn is None
+            conversation.parent or not transaction.state.history.turns or conversation.last_turn is None
         )
-        if may_be_chained and (policy.watched or policy).critique and conversation.body.get("store") is not False:
+        if may_be_chained and (policy.shadow or policy).critique and conversation.body.get("store") is not False:
             kept = critic_context.bounded(self.exhibits(transaction.state, policy, last.turn))
             stored = tuple(Exhibit(each.kind, clean(self._redact(each.text))) for each in kept)
             transaction.add(Witnessed(clean(seen.id), clean(conversation.parent), stored))
@@ -217,7 +219,7 @@ class Dialogue:
         if not self._transcribes:
             return
         conversation, wire, turn = self.conversation, self.wire, self.conversation.last_turn
-        is_new = not (conversation.parent or (transaction.state.turns and turn is not None))
+        is_new = not (conversation.parent or (transaction.state.history.turns and turn is not None))
         messages = [conversation[at] for at in range(0 if is_new or turn is None else turn + 1, len(conversation))]
         messages += edits.hidden_messages(wire, self.withheld)
         if isinstance(last, edits.Round) and last.observations:

@@ -11,7 +11,7 @@ from runbrake.formats.body import Body
 from runbrake.formats.content import in_place_of_text, text_of
 from runbrake.formats.documents import Json, Raw, as_text, join_list, split_list
 from runbrake.formats.reply import Reply
-from runbrake.formats.splicer import Holds, Splicer
+from runbrake.formats.splicer import Splicer, StreamRules
 
 
 class CostParams(NamedTuple):
@@ -105,6 +105,13 @@ class Format(ABC):
         """A reply's turn, as it can be sent back with this request."""
         return turn
 
+    def checked_reply(self, data: bytes) -> bytes:
+        """Return the body of a whole reply as it may be judged and passed on, when a limit depends on its calls.
+
+        Raise a Fault if a client could find a call in it that `read_reply` would not.
+        """
+        return data
+
     @abstractmethod
     def read_reply(self, document: Json) -> Reply | None:
         """None if the document is no reply."""
@@ -117,7 +124,7 @@ class Format(ABC):
         """
 
     @abstractmethod
-    def splicer(self, body: Body, holds: Holds) -> Splicer: ...
+    def splicer(self, body: Body, rules: StreamRules) -> Splicer: ...
 
     @abstractmethod
     def error(self, problem: Problem) -> Json: ...

@@ -2,13 +2,22 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection
+from typing import NamedTuple
 
 from runbrake.formats.documents import Json
 from runbrake.formats.framing import sse
 from runbrake.formats.reply import Reply
 
-Holds = Callable[[str], bool]
-"""Whether a call with this name must be held until it is judged."""
+
+class StreamRules(NamedTuple):
+    """What a splicer must keep back from the client."""
+
+    holds: Callable[[str], bool]
+    """Says whether a call with this name must be held until it is judged."""
+    holds_all: bool = False
+    """Nothing passes before `deliver`, and nothing of a round that is withheld."""
+    strict: bool = False
+    """A limit depends on the calls in the stream, so `feed` raises a Fault for an event that it cannot account for."""
 
 
 def with_details_inside(document: Json) -> Json:
@@ -25,10 +34,8 @@ class Splicer(ABC):
     held call onwards, and always the closing events. The round then ends with `deliver` or `withhold`.
     """
 
-    def __init__(self, holds: Holds) -> None:
-        self.holds = holds
-        self.holds_all = False
-        """Nothing passes before `deliver`, and nothing of a round that is withheld."""
+    def __init__(self, rules: StreamRules) -> None:
+        self.holds, self.holds_all, self.strict = rules
         self.earlier_output = 0
         self.round = 0
         self.upstream_error = False

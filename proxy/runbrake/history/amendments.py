@@ -31,7 +31,7 @@ def _name(conversation: Conversation, at: int, for_a_notice: bool) -> str:
 
 
 def rules_for(state: State, policy: Policy, answer: Answer) -> Cleaning | None:
-    tool = answer.call.tool or (state.called.get(call_key(answer.call.id), "") if answer.call.id else "")
+    tool = answer.call.tool or (state.calls.tool_by_call_id.get(call_key(answer.call.id), "") if answer.call.id else "")
     return cleaning.rules_for(policy, tool, answer.failed) if tool else None
 
 
@@ -47,13 +47,13 @@ def clean(
         if rules and answer.text and cleaning.cleaned(answer.text, rules) != answer.text:
             found.setdefault(answer.position, {}).setdefault(answer.place, rules)
     for at, cleanings in found.items():
-        if (name := _name(conversation, at, False), at) not in transaction.state.amendments or most:
+        if (name := _name(conversation, at, False), at) not in transaction.state.history.amendments or most:
             transaction.add(Amended(name, at, cleanings))
 
 
 def tell(transaction: Transaction, conversation: Conversation, answers: Sequence[Answer], notice: str) -> None:
     """Unless the request still holds an earlier notice."""
-    earlier = [edit for edit in transaction.state.amendments.values() if edit.notice]
+    earlier = [edit for edit in transaction.state.history.amendments.values() if edit.notice]
     answered = [answer.position for answer in answers if answer.text is not None]
     if answered and not _locate(conversation, earlier):
         transaction.add(Amended(_name(conversation, max(answered), True), max(answered), notice=notice))

@@ -5,7 +5,8 @@ from itertools import zip_longest
 
 from runbrake.core import wording
 from runbrake.core.events import Cleaning, Exhibit
-from runbrake.core.state import MAX_WITNESSED, State
+from runbrake.core.state import State
+from runbrake.core.state.history import MAX_WITNESSED
 from runbrake.formats.base import Format
 from runbrake.formats.documents import Json
 from runbrake.history.cleaning import cleaned
@@ -45,7 +46,7 @@ def before(state: State, parent: str) -> list[Exhibit]:
     """What the provider keeps for a request, as far as runbrake has seen it."""
     found: list[Exhibit] = []
     for _ in range(MAX_WITNESSED):
-        if not (link := state.witnessed.get(parent)):
+        if not (link := state.history.witnessed.get(parent)):
             break
         found[:0], parent = link.exhibits, link.parent
     return [Exhibit("instructions", "[runbrake] the start of this conversation is not shown.")] * bool(parent) + found

@@ -88,7 +88,7 @@ def record(
     transaction: Transaction, conversation: Conversation, withheld: Sequence[Round], last: Round, shown: Shown
 ) -> None:
     """Records the edits for a turn that is about to be delivered. An empty edit clears an earlier one at its anchor."""
-    wire, edits = conversation.wire, transaction.state.edits
+    wire, edits = conversation.wire, transaction.state.history.edits
     rewritten = bool(withheld or last.observations)
     acted = bool(rewritten or last.notices or last.said)
     if not (acted or edits):
@@ -130,11 +130,15 @@ def record(
 def announce(transaction: Transaction, conversation: Conversation, text: str, may_be_a_pad: bool) -> None:
     """Adds text to the first user message, unless a model has already seen or signed that message without it."""
     prompt, state = conversation.prompt(), transaction.state
-    if prompt is None or (conversation.last_turn is not None and state.overall().steps):
+    if prompt is None or (conversation.last_turn is not None and state.totals().steps):
         return
     key = conversation.message_digest(prompt)
     signed = any(conversation.wire.has_thinking(conversation[at]) for at in conversation.turns())
-    if signed or key in state.announcements or scratchpad.applied(conversation, state.insertions.values()):
+    if (
+        signed
+        or key in state.history.announcements
+        or scratchpad.applied(conversation, state.history.insertions.values())
+    ):
         return
     transaction.add(Announced(key, text))
     if (
@@ -147,15 +151,15 @@ def announce(transaction: Transaction, conversation: Conversation, text: str, ma
 
 def restore(given: Conversation, state: State, withheld: Sequence[Round] = ()) -> Prompt:
     """The request with the history that the model must see."""
-    wire, located = given.wire, anchors.locate(given, state.edits)
-    conversation = amendments.applied(given, state.amendments.values())
+    wire, located = given.wire, anchors.locate(given, state.history.edits)
+    conversation = amendments.applied(given, state.history.amendments.values())
     replaced = {at: _restore_turn(conversation, at, edit) for at, edit in located.items()}
     notes = {at + 1: _said_after(conversation, at, edit) for at, edit in located.items()}
-    if state.insertions and (pad := scratchpad.restore(conversation, state.insertions.values())):
+    if state.history.insertions and (pad := scratchpad.restore(conversation, state.history.insertions.values())):
         replaced[len(conversation) - 1] = 1, [pad]
-    if state.announcements and (prompt := conversation.prompt()) is not None:
-        notes[prompt] = state.announcements.get(conversation.message_digest(prompt), "")
-    chained = state.chains.get(conversation.parent)
+    if state.history.announcements and (prompt := conversation.prompt()) is not None:
+        notes[prompt] = state.history.announcements.get(conversation.message_digest(prompt), "")
+    chained = state.history.chains.get(conversation.parent)
     if chained and (chained.observations or chained.notices):
         replaced[0] = _restore_results(conversation, -1, loads(chained.calls), chained)
     if chained and chained.after:

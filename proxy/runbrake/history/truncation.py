@@ -8,12 +8,12 @@ from runbrake.history.lineage import Delivered
 
 
 def _known_digest(conversation: Conversation, state: State, turn: int) -> str | None:
-    return next((each for each in sorted(conversation.turn_digests(turn)) if each in state.turns), None)
+    return next((each for each in sorted(conversation.turn_digests(turn)) if each in state.history.turns), None)
 
 
 def _depth(conversation: Conversation, state: State, turn: int) -> int:
     """The turns before this one. They are counted only if it is not where it was delivered."""
-    places = state.turns.get(_known_digest(conversation, state, turn) or "", ())
+    places = state.history.turns.get(_known_digest(conversation, state, turn) or "", ())
     depths = [place.depth for place in places if place.position == turn]
     return depths[-1] if depths else sum(1 for _ in conversation.turns()) - 1
 
@@ -23,7 +23,7 @@ def note_request(transaction: Transaction, conversation: Conversation) -> int:
     state, turn = transaction.state, conversation.last_turn
     if turn is None or conversation.parent or not (name := _known_digest(conversation, state, turn)):
         return 0
-    depth, depths = _depth(conversation, state, turn), [place.depth for place in state.turns[name]]
+    depth, depths = _depth(conversation, state, turn), [place.depth for place in state.history.turns[name]]
     if depth in depths or depth > depths[-1]:
         return 0
     transaction.add(Truncated(name, turn, depth, depths[-1] - depth))

@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 from runbrake.config.policy import Loops, Policy
 from runbrake.config.schema import Config
-from runbrake.core.state import OTHER_TOOLS, State
+from runbrake.core.state import State
+from runbrake.core.state.totals import OTHER_TOOLS
 from runbrake.core.types import Outcome, Usage
 from runbrake.formats.documents import Json
 from runbrake.offline import recordings
@@ -47,7 +48,7 @@ class Run(NamedTuple):
 class Measurer:
     def __init__(self, config: Config, policy: Policy) -> None:
         self._player = Player(config)
-        self._counting = policy.model_copy(update={"mode": "shadow"}).acting
+        self._counting = policy.model_copy(update={"mode": "shadow"}).enforced
         self._watching = {
             preset: self._counting.model_copy(update={"loops": Loops.model_validate({"no_progress": preset})})
             for preset in PRESETS
@@ -59,9 +60,15 @@ class Measurer:
         state, needs, tools = State(), Needs(), Counter[str]()
         for number, step in enumerate(steps):
             state = self._player.take(state, self._counting, step, str(number)).state
-            now = (state.steps, state.tokens, state.cost, state.last_at - state.opened_at, state.tool_calls)
+            now = (
+                state.money.steps,
+                state.money.tokens,
+                state.cost,
+                state.last_at - state.status.turn_started_at,
+                state.calls.granted,
+            )
             needs = Needs._make(map(max, needs, now))
-            tools |= Counter({name: use.calls for name, use in state.tools.items()})
+            tools |= Counter({name: use.calls for name, use in state.calls.tools.items()})
         success = document.get("success")
         models = (step.model for step in steps if not step.at_endpoint)
         return Run(

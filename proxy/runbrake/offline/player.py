@@ -13,11 +13,12 @@ from msgspec.structs import replace
 
 from runbrake.config.policy import Policy
 from runbrake.config.schema import Config
-from runbrake.core import calls, critique, endpoint, limits, replies, results, steps
+from runbrake.core import calls, critique, endpoint, replies, results, steps, stops
 from runbrake.core import events as ev
 from runbrake.core.accounting import ceilings
 from runbrake.core.accounting.budgets import Counter, Level
-from runbrake.core.rules import shadow
+from runbrake.core.rules import duration, shadow
+from runbrake.core.rules.case import Source
 from runbrake.core.state import State
 from runbrake.core.transaction import NO_BUDGETS, Transaction
 from runbrake.core.types import Outcome, Usage
@@ -65,7 +66,7 @@ class Player:
             tariff = None if step.at_endpoint else self.tariff(step.model)
             if not (tariff or step.cost or step.at_endpoint):
                 played.unpriced.add(step.model)
-            if not played.state.stop:
+            if not played.state.status.stop:
                 transaction = self.take(played.state, policy, step, str(number))
                 is_paid = any(isinstance(event, ev.StepAdmitted) and event.is_step for event in transaction.events)
                 played.state, paid = transaction.state, len(played.usages) + is_paid
@@ -82,7 +83,7 @@ class Player:
     ) -> Transaction:
         """All that the policy makes of one step. `key` is unique to it."""
         transaction = Transaction(state, step.at, levels, may_lapse=False)
-        if not state.policy:
+        if not state.status.policy:
             transaction.add(ev.Opened(policy.name, {}))
         if step.at_endpoint:
             _call(transaction, policy, step, key)
@@ -97,10 +98,10 @@ def _cost(step: Step, tariff: Tariff | None, usage: Usage) -> int:
     return (step.cost or 0) * usage.tokens // max(1, step.usage.tokens)
 
 
-def _source(policy: Policy, step: Step, key: str) -> calls.Source:
+def _source(policy: Policy, step: Step, key: str) -> Source:
     as_text = bool(policy.text_actions) and not any(call.id for call in step.said.calls)
     offered = None if as_text else step.offered
-    return calls.Source(
+    return Source(
         key,
         lambda _: "",
         step.at_endpoint,
@@ -132,15 +133,15 @@ def _ask(transaction: Transaction, policy: Policy, step: Step, cost: Callable[[U
     ceilings.charge(transaction, policy.limits, settled)
     transaction.levels = {counter: Level(level.used + spent) for counter, level in levels.items()}
     if ceiling := admitted.allowance.set_by:
-        limits.stop(transaction, ceilings.cut_short(policy.limits, transaction, ceiling, spent))
+        stops.stop(transaction, ceilings.cut_short(policy.limits, transaction, ceiling, spent))
     elif not _is_cut(transaction, policy):
         _judge(transaction, policy, step, key)
 
 
 def _is_cut(transaction: Transaction, policy: Policy) -> bool:
     """`duration` also ends a call in flight."""
-    stop = limits.for_any_request(policy.limits, transaction.state, transaction.now)
-    return bool(stop and limits.stop(transaction, stop))
+    stop = transaction.state.status.final_stop or duration.check(transaction, policy)
+    return bool(stop and stops.stop(transaction, stop))
 
 
 def _judge(transaction: Transaction, policy: Policy, step: Step, key: str) -> None:

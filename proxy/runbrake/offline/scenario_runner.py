@@ -71,7 +71,7 @@ class _Rehearsal:
                     self._hear(line.user)
                 elif line.is_a_request:
                     yield from self._compare(("steps", index), line, round)
-        stop, outcome = self._state.stop, self._state.outcome or Outcome.ABANDONED
+        stop, outcome = self._state.status.stop, self._state.outcome or Outcome.ABANDONED
         if scenario.outcome and scenario.outcome != outcome:
             got = f"{outcome}: {stop.reason}" if stop else outcome
             yield Failure(("outcome",), "the outcome", scenario.outcome, got)
@@ -169,7 +169,7 @@ def _returned(use: Parallel, call_id: str, round: int) -> Returned:
 
 
 def _verdicts(transaction: Transaction) -> list[Verdict]:
-    if stop := transaction.state.stop:
+    if stop := transaction.state.status.stop:
         return [Verdict("stopped", stop.outcome, stop.reason)]
     verdicts = []
     for event in transaction.events:

@@ -9,6 +9,7 @@ from aiohttp import web
 from runbrake import log
 from runbrake.config.schema import MODEL_KINDS
 from runbrake.core.faults import Cause, Fault
+from runbrake.formats import routes
 from runbrake.formats.mcp import messages as mcp
 from runbrake.relay import http_tool, mcp_tool, problems, provider, target
 from runbrake.relay.bodies import Upload
@@ -77,7 +78,7 @@ class Relay:
         elif kind == "http":
             await http_tool.relay(context)
         else:
-            await provider.relay(context, provider.format_for(kind, context.target.path))
+            await provider.relay(context, routes.classify(kind, request.method, context.target.path))
 
     async def drain(self, seconds: float) -> None:
         """Refuses new requests, and gives those under way time to finish."""
@@ -100,4 +101,4 @@ async def _report(request: web.BaseRequest, writer: ResponseWriter, found: targe
         problems.answer(writer, problem, dict(document), found.upstream.refusal_status)
     else:
         with suppress(ConnectionError):
-            await problems.tell_model_client(writer, provider.format_for(kind, request.path), problem)
+            await problems.tell_model_client(writer, routes.format_for(kind, request.path), problem)

@@ -8,9 +8,11 @@ import aiohttp
 from runbrake.config.policy import Policy
 from runbrake.core.events import Stopped
 from runbrake.core.faults import Cause, Fault
+from runbrake.core.rules import registry
 from runbrake.engine.dialogue import Dialogue
 from runbrake.formats.base import CostParams
 from runbrake.formats.reply import Reply
+from runbrake.formats.splicer import StreamRules
 from runbrake.relay.context import RequestContext
 from runbrake.relay.meter import Meter, TakeIn
 from runbrake.relay.replies import Replies, Streamed, Whole
@@ -105,7 +107,12 @@ class Asking:
                 raise Fault(Cause.UPSTREAM_FAILED, "the upstream streamed one reply to this request and not another")
         elif streamed:
             holds = partial(dialogue.must_hold, self.policy)
-            self.replies = Streamed(self._context, self._wire, self._body, holds, dialogue.must_hold_text(self.policy))
+            self.replies = Streamed(
+                self._context,
+                self._wire,
+                self._body,
+                StreamRules(holds, dialogue.must_hold_text(self.policy), registry.guards_replies(self.policy)),
+            )
         else:
             self.replies = Whole(self._context, self._wire)
         return await self.replies.read(response, start, self.meter)

@@ -14,11 +14,12 @@ from multidict import CIMultiDict, CIMultiDictProxy
 from runbrake.config.policy import Policy
 from runbrake.config.schema import Config
 from runbrake.config.values import may_be_secret
-from runbrake.core import limits
+from runbrake.core import stops
 from runbrake.core.accounting import budgets
 from runbrake.core.events import Opened, Stopped
 from runbrake.core.faults import Cause, Fault
 from runbrake.core.idle import LONGEST_CALL
+from runbrake.core.rules import duration
 from runbrake.core.state import State
 from runbrake.core.transaction import Transaction
 from runbrake.core.types import Outcome, excerpt
@@ -76,14 +77,14 @@ class RequestContext:
         return self.identified
 
     def policy(self, state: State) -> Policy:
-        policy = self.config.policy_named(state.policy)
+        policy = self.config.policy_named(state.status.policy)
         if not (policy := policy or self.config.policy_for(self.services.labels, self.request.headers)):
             raise Fault(Cause.NO_POLICY, "no policy matches this request's headers and the sidecar's labels")
-        return policy.acting
+        return policy.enforced
 
     def open(self, transaction: Transaction) -> Policy:
         policy = self.policy(transaction.state)
-        if policy.name != transaction.state.policy:
+        if policy.name != transaction.state.status.policy:
             transaction.add(Opened(policy.name, self.services.labels, self.config.trajectories.keep))
         return policy
 
@@ -92,7 +93,7 @@ class RequestContext:
 
         def find(state: State, now: float) -> list[budgets.Counter]:
             policy, labels = self.policy(state), self.services.labels
-            needed = required(policy) and (policy.scope == "turn" or not state.final_stop)
+            needed = required(policy) and (policy.scope == "turn" or not state.status.final_stop)
             return budgets.counters(self.config.budgets, policy.name, labels, self.request.headers, now, needed)
 
         return find if self.config.budgets else None
@@ -114,7 +115,7 @@ class RequestContext:
         began = time.perf_counter()
         result, transaction = await self.services.journal.decide(self.trajectory, noting_the_state, counters, defer_as)
         self.state = transaction.state
-        self.has_stopped |= bool(transaction.state.stop and transaction.state.stop in transaction.events)
+        self.has_stopped |= bool(transaction.state.status.stop and transaction.state.status.stop in transaction.events)
         self.overhead += time.perf_counter() - began if self.overhead else 0
         return result
 
@@ -122,7 +123,7 @@ class RequestContext:
         return await self.services.waiting.until_room(attempt, (self.trajectory, queue), self.config.trajectories.wait)
 
     def time_left(self, policy: Policy) -> float | None:
-        return limits.time_left(policy.limits, self.state, time.time())
+        return duration.seconds_left(Transaction(self.state, time.time()), policy)
 
     def within(self, seconds: float | None) -> AbstractAsyncContextManager[None]:
         return self.services.in_flight.within(self.trajectory, seconds)
@@ -131,10 +132,9 @@ class RequestContext:
         """For a call that `within` has cut. None if its own timeout did."""
 
         def find(transaction: Transaction) -> Stopped | None:
-            left = limits.time_left(policy.limits, transaction.state, transaction.now)
-            if left is not None and left < 0.01:  # a timer may fire a moment early
-                return limits.stop(transaction, limits.out_of_time(policy.limits, transaction.state, transaction.now))
-            return transaction.state.stop if transaction.state.outcome is Outcome.KILLED else None
+            if stop := duration.check(transaction, policy, 0.01):
+                return stops.stop(transaction, stop)
+            return transaction.state.status.stop if transaction.state.outcome is Outcome.KILLED else None
 
         return await self.record(find)
 

@@ -125,8 +125,8 @@ class Meter:
         policy = self.policy = self._context.open(transaction)
         if take_in:
             take_in(transaction, policy)
-        if transaction.state.final_stop and self._request.purpose != "wrap_up":
-            return transaction.state.final_stop
+        if transaction.state.status.final_stop and self._request.purpose != "wrap_up":
+            return transaction.state.status.final_stop
         if isinstance(
             watched := shadow.observe(transaction, policy, partial(self._decide, prepare=prepare)), NeedsCount
         ):
@@ -146,7 +146,11 @@ class Meter:
         return steps.admit(transaction, policy, self._request, self._ask(transaction))
 
     def _ask(self, transaction: Transaction) -> Ask:
-        cost_params, tariff, counts = self._cost_params, self._tariffs[self._body.model], transaction.state.counts
+        cost_params, tariff, counts = (
+            self._cost_params,
+            self._tariffs[self._body.model],
+            transaction.state.money.prefix_counts,
+        )
         worst = cache(
             lambda tokens: tariff and tariff.rates(tokens, cost_params.tier).at_worst(cost_params.cache_seconds)
         )
@@ -176,7 +180,7 @@ class Meter:
                     answer = loads_object(await upstream.read_all(context.target.name, reply)) or {}
                 if reply.ok and (count := as_count(answer.get("input_tokens") or answer.get("totalTokens"))):
                     return int(count * COUNT_MARGIN)
-        counts = context.state.counts
+        counts = context.state.money.prefix_counts
         return min(self._prompt.estimate(counts, self._cost_params), self._prompt.bound(counts, self._cost_params)[0])
 
     def _renew_later(self) -> None:
@@ -298,7 +302,9 @@ class Meter:
             written = max(written, unseen, 0 if self._body.stream else in_full)
         if (cap := hold.output or self._cost_params.cap) is not None:
             written = min(written, cap)
-        read = self._counted or min(self._prompt.estimate(self._context.state.counts, self._cost_params), hold.input)
+        read = self._counted or min(
+            self._prompt.estimate(self._context.state.money.prefix_counts, self._cost_params), hold.input
+        )
         known = (reply and reply.usage) or Usage(read)
         return replace(known, output=max(known.output, written)), True
 

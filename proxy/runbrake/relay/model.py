@@ -4,11 +4,12 @@ import asyncio
 from contextlib import suppress
 from functools import partial
 
-from runbrake.core import calls, critique, limits, wrap_up
+from runbrake.core import critique, stops, wrap_up
 from runbrake.core.events import Critiqued, Stopped
 from runbrake.core.faults import Fault
 from runbrake.core.idle import LONGEST_CALL
 from runbrake.core.rules import shadow
+from runbrake.core.rules.case import Source
 from runbrake.core.transaction import MustWait, Transaction
 from runbrake.core.types import Outcome
 from runbrake.engine.dialogue import Dialogue, Judged
@@ -35,7 +36,9 @@ class ModelExchange:
         conversation = Conversation(wire, body)
         self.lineage = inference.lineage_of(context, conversation)
         agent = clients.sub_agent(context.request.headers)
-        source = calls.Source("", context.quote, request=conversation.identity(), agent=agent, recalls=not self.lineage)
+        source = Source(
+            "", context.quote, request=conversation.identity(), agent=agent, may_quote_stored_results=not self.lineage
+        )
         self.dialogue = Dialogue(
             conversation, source, context.redact, self.cost_params.is_step, context.config.trajectories.transcripts
         )
@@ -90,7 +93,7 @@ class ModelExchange:
             actions = dialogue.actions(self.asking.policy)
             granted = actions.calls(seen.text) if actions and last.as_text else seen.calls
             await inference.offer(
-                self.context, self.lineage, seen, granted, edited=seen.id in self.context.state.chains
+                self.context, self.lineage, seen, granted, edited=seen.id in self.context.state.history.chains
             )
         await replies.mark(marks)
         await replies.deliver(last.observations)
@@ -100,9 +103,9 @@ class ModelExchange:
         said = dialogue.read(policy, reply)
         said = said if self.cost_params.can_cap else said._replace(calls=())  # a compaction returns calls of the past
         counters = context.counters() if said.calls else None
-        answer = critique.draft_in(policy.watched or policy, said) if dialogue.is_main else None
+        answer = critique.draft_in(policy.shadow or policy, said) if dialogue.is_main else None
         answer = as_text(reply.turn.get("refusal")) if answer == "" else answer
-        is_gated, review = answer is not None and not policy.watched, None
+        is_gated, review = answer is not None and not policy.shadow, None
 
         def judge(transaction: Transaction, can_wait: bool = True) -> Judged | Stopped | MustWait:
             return dialogue.judge(
@@ -111,7 +114,7 @@ class ModelExchange:
 
         def with_the_settlement(transaction: Transaction, cut: Stopped | None) -> Judged | Stopped | MustWait:
             if cut:
-                return limits.stop(transaction, cut)
+                return stops.stop(transaction, cut)
             # A shared budget shows this step's hold until its settlement is posted, so calls are judged after that.
             return MustWait() if counters or is_gated else judge(transaction)
 
@@ -124,7 +127,7 @@ class ModelExchange:
         if isinstance(judged, Stopped):
             raise Stop(judged)
         assert isinstance(judged, Judged)
-        if answer is not None and not is_gated and not context.state.shadow_stop:
+        if answer is not None and not is_gated and not context.state.shadow.stop:
             context.services.finish_later(self._review_in_shadow(answer))
         marks = {headers.CRITIQUE: str(review.verdict)} if review else {}
         if judged.ending:
@@ -134,7 +137,7 @@ class ModelExchange:
     async def _review_in_shadow(self, answer: str) -> None:
         """The answer is on its way already."""
         context, policy = self.context, self.asking.policy
-        review = await critic.review(context, policy.watched or policy, self.dialogue, answer)
+        review = await critic.review(context, policy.shadow or policy, self.dialogue, answer)
 
         def note(transaction: Transaction) -> None:
             shadow.observe(

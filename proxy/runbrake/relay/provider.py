@@ -6,21 +6,20 @@ from urllib.parse import unquote
 
 from runbrake.config.policy import Policy, by_name
 from runbrake.config.schema import route_fits
-from runbrake.core import calls, limits
+from runbrake.core import stops
 from runbrake.core.accounting import ceilings
 from runbrake.core.events import Stopped
 from runbrake.core.faults import Cause, Fault
-from runbrake.core.rules import shadow
+from runbrake.core.rules import duration, registry, shadow
 from runbrake.core.transaction import Transaction
-from runbrake.formats.anthropic.format import ANTHROPIC
+from runbrake.formats import routes
 from runbrake.formats.base import CostParams, Format
 from runbrake.formats.body import Body
-from runbrake.formats.chat.format import CHAT
 from runbrake.formats.chat.stream import read_usage
 from runbrake.formats.documents import loads_object
-from runbrake.formats.gemini.format import GEMINI
 from runbrake.formats.reply import Reply
 from runbrake.formats.responses.format import RESPONSES
+from runbrake.formats.routes import Kind, Route
 from runbrake.history import edits
 from runbrake.history.conversation import Conversation
 from runbrake.history.prompt import Prompt
@@ -33,51 +32,31 @@ from runbrake.relay.upstream import client as upstream
 
 COMPACTION_TOKENS = 20_000
 """What a compaction is taken to write at most. Its request takes no cap."""
-_FREE_POSTS = re.compile(
-    r".*/(moderations|tokenize|detokenize|files|cancel|uploads(/.*)?|conversations(/.*)?)|.*:counttokens|/api/show"
-)
-_OTHER_MODEL_CALLS = re.compile(
-    r".*/(responses|completions|complete|interactions|api/chat|api/generate)"
-    r"|.*(generatecontent|rawpredict|/invoke[^/]*|/converse[^/]*)"
-)
 _MODEL_IN_PATH = re.compile(r"/(?:deployments|models|tunedModels)/([^/:]+)[/:]")
-_BY_PATH = [
-    (re.compile(r".*/chat/completions/?"), CHAT),
-    (re.compile(r".*/v1/messages(/.*)?"), ANTHROPIC),
-    (re.compile(r".*/responses(/.*)?"), RESPONSES),
-    (re.compile(r".*:(stream)?generatecontent"), GEMINI),
-]
-_STEP_PATHS = {CHAT: "/chat/completions", ANTHROPIC: "/messages", RESPONSES: "/responses", GEMINI: "generatecontent"}
 
 
-def format_for(kind: str | None, path: str) -> Format:
-    """The path decides before the kind, since many servers speak several formats."""
-    by_kind = ANTHROPIC if kind == "anthropic" else GEMINI if kind == "gemini" else CHAT
-    return next((wire for pattern, wire in _BY_PATH if pattern.fullmatch(path.lower())), by_kind)
-
-
-async def relay(context: RequestContext, wire: Format) -> None:
+async def relay(context: RequestContext, route: Route) -> None:
     path, method = context.target.path, context.request.method
     model = found[1] if (found := _MODEL_IN_PATH.search(unquote(context.target.raw_path))) else ""
     # Azure routes by the path, whatever the body says.
     read = partial(Body, default_model=model, overrides=bool(model and by_name(context.target.upstream.models, model)))
-    streams = path.endswith(":streamgeneratecontent")
-    if method in ("GET", "HEAD", "OPTIONS", "DELETE") or _FREE_POSTS.fullmatch(path):
+    wire, streams = route.format, route.streams
+    if route.kind is Kind.FREE:
         await passthrough.relay(context)
     elif streams and context.request.query.get("alt") != "sse":
         await _unmetered(context, wire, "a stream without `alt=sse`")
-    elif path.endswith(_STEP_PATHS[wire]):
+    elif route.kind is Kind.STEP:
         body = read(context.plain_body(), stream=streams)
         if wire is RESPONSES and body.get("background"):
             await _unmetered(context, wire, "a request with `background`, whose reply it never sees")
         else:
             await ModelExchange(context, wire, body, wire.cost_params(body)).run()
-    elif path.endswith("/responses/compact"):
+    elif route.kind is Kind.COMPACTION:
         cost_params = CostParams(COMPACTION_TOKENS, COMPACTION_TOKENS, is_step=False, can_cap=False)
         await ModelExchange(context, wire, read(context.plain_body()), cost_params).run()
-    elif path.endswith(("/messages/count_tokens", "/responses/input_tokens")):
+    elif route.kind is Kind.TOKEN_COUNT:
         await _count_tokens(context, wire)
-    elif path.endswith(("/embeddings", ":embedcontent", ":batchembedcontents")):
+    elif route.kind is Kind.EMBEDDING:
         await _embed(context, wire, read(context.plain_body()))
     else:
         await _unmetered(context, wire, f"{method} {path[:100]!a}")
@@ -115,18 +94,22 @@ async def _unmetered(context: RequestContext, wire: Format, what: str) -> None:
 
     def admit(transaction: Transaction) -> Stopped | None:
         policy = context.policy(transaction.state)
-        if transaction.state.policy:
+        if transaction.state.status.policy:
             shadow.observe(transaction, policy, decide)
         return decide(transaction, policy)
 
     def decide(transaction: Transaction, policy: Policy) -> Stopped | None:
         allowed = any(route_fits(route, method, target.path) for route in target.upstream.unmetered)
-        if not allowed and (ceilings.caps_cost(policy.limits, transaction) or _would_evade(policy, target.path)):
+        if not allowed and (
+            ceilings.caps_cost(policy.limits, transaction) or _would_evade(policy, target.upstream.kind, target.path)
+        ):
             remedy = "To let it pass uncounted, list the route under this upstream's `unmetered`"
             problem = f"runbrake cannot meter {what}, so a limit or a budget would not hold"
             raise Fault(Cause.UNENFORCEABLE, f"{problem}. {remedy}")
-        stopped = transaction.state.policy and limits.for_any_request(policy.limits, transaction.state, transaction.now)
-        return limits.stop(transaction, stopped) if stopped else None
+        stopped = transaction.state.status.policy and (
+            transaction.state.status.final_stop or duration.check(transaction, policy)
+        )
+        return stops.stop(transaction, stopped) if stopped else None
 
     if stopped := await context.decide(admit, context.counters()):
         await _tell(context, wire, stopped)
@@ -134,9 +117,11 @@ async def _unmetered(context: RequestContext, wire: Format, what: str) -> None:
         await passthrough.relay(context)
 
 
-def _would_evade(policy: Policy, path: str) -> bool:
-    has_rules = policy.limits.model_fields_set - {"refusals"} or calls.guards_tools(policy) or policy.models is not None
-    return bool(has_rules and _OTHER_MODEL_CALLS.fullmatch(path))
+def _would_evade(policy: Policy, kind: str, path: str) -> bool:
+    has_rules = (
+        policy.limits.model_fields_set - {"refusals"} or registry.guards_replies(policy) or policy.models is not None
+    )
+    return bool(has_rules and routes.classify(kind, "POST", path).kind is not Kind.UNMETERED)
 
 
 async def _tell(context: RequestContext, wire: Format, stopped: Stopped | None) -> None:

@@ -7,12 +7,13 @@ from typing import TypeAlias
 import aiohttp
 
 from runbrake.core.faults import Cause, Fault
+from runbrake.core.rules import registry
 from runbrake.formats.base import Format
 from runbrake.formats.body import Body
 from runbrake.formats.documents import Json, dumps, loads_object
 from runbrake.formats.framing import sse
 from runbrake.formats.reply import Reply
-from runbrake.formats.splicer import Holds
+from runbrake.formats.splicer import StreamRules
 from runbrake.history.edits import Round, Shown
 from runbrake.relay import headers as names
 from runbrake.relay.context import RequestContext
@@ -46,6 +47,8 @@ class Whole:
     async def read(self, response: aiohttp.ClientResponse, start: bytes, meter: Meter) -> Reply | None:
         context = self._context
         data = await upstream.read_all(context.target.name, response, start)
+        if registry.guards_replies(meter.policy):
+            data = self._wire.checked_reply(data)
         self._head = response.status, context.reply_headers(response, inflated=True)
         context.writer.whole(*self._head, data)
         self._document = loads_object(data) or {}
@@ -75,12 +78,11 @@ class Whole:
 class Streamed:
     """Text flows at once, unless all is held, and a re-ask continues the same stream."""
 
-    def __init__(self, context: RequestContext, wire: Format, body: Body, holds: Holds, holds_all: bool) -> None:
-        self.shown: Shown = "nothing" if holds_all else "all"
+    def __init__(self, context: RequestContext, wire: Format, body: Body, rules: StreamRules) -> None:
+        self.shown: Shown = "nothing" if rules.holds_all else "all"
         self._context = context
         self._wire = wire
-        self._splicer = wire.splicer(body, holds)
-        self._splicer.holds_all = holds_all
+        self._splicer = wire.splicer(body, rules)
         context.writer.error_event = self._splicer.error_event
 
     async def read(self, response: aiohttp.ClientResponse, start: bytes, meter: Meter) -> Reply | None:

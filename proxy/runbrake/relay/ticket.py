@@ -14,6 +14,7 @@ from runbrake.core import calls, endpoint, steps, wording
 from runbrake.core.events import OUTAGE, Cleaning, Stopped
 from runbrake.core.loops import sketches
 from runbrake.core.rules import shadow
+from runbrake.core.rules.case import Source
 from runbrake.core.transaction import MustWait, Transaction
 from runbrake.core.types import Call, Code
 from runbrake.history import cleaning, reading
@@ -46,7 +47,9 @@ class Ticket:
 
     async def admit(self) -> Refusal | None:
         context, key = self._context, new_key()
-        if not context.is_identified() and context.state.policy is None:  # a batch is in its first call's trajectory
+        if (
+            not context.is_identified() and context.state.status.policy is None
+        ):  # a batch is in its first call's trajectory
             await inference.join_call(context, self.call, self._resumes)
         agent = clients.sub_agent(context.request.headers)
         tried: list[tuple[str, bool]] = []
@@ -54,13 +57,13 @@ class Ticket:
         def admission(transaction: Transaction, can_wait: bool) -> calls.Verdict | Stopped | MustWait:
             self.policy = context.open(transaction)
             steps.charge_lapsed_holds(transaction)
-            source = calls.Source(
+            source = Source(
                 key,
                 context.quote,
                 at_endpoint=True,
                 can_wait=can_wait,
                 agent=agent,
-                recalls=context.identified,
+                may_quote_stored_results=context.identified,
                 sketch=lambda _: sketches.of_call(self._in_full),
             )
             decide = partial(endpoint.admit, call=self.call, source=source, resumes=self._resumes)

@@ -7,7 +7,7 @@ from runbrake.config.live import Live
 from runbrake.config.policy import Budget
 from runbrake.core.accounting.budgets import Counter, Level, Slot, period_end
 from runbrake.core.accounting.ledger import Account, Posting, day_of
-from runbrake.core.state import OTHER_TOOLS
+from runbrake.core.state.totals import OTHER_TOOLS
 from runbrake.core.transaction import Transaction
 from runbrake.store.base import Entry, Hold, Store
 from runbrake.store.fold import Fold

@@ -217,7 +217,7 @@ class Journal:
     def _times(self, state: State, unposted: bool) -> Times:
         now, due = self.clock(), idle.next_check(state, self.settings.idle)
         expires = max(now, state.last_at + (0 if state.closed else self.settings.idle), due or 0)
-        expires += max(self.settings.keep, state.keep)
+        expires += max(self.settings.keep, state.status.keep)
         if unposted:  # if this process dies first, another will post
             due = min(due or math.inf, now + self.settings.lease)
         return Times(due, expires)
@@ -242,7 +242,7 @@ class Journal:
         rows = [
             Row(name, state.newest_at, self._times(state, False).expires, msgspec.json.encode(summary.of(name, state)))
             for name, state in states.items()
-            if state.policy
+            if state.status.policy
         ]
         async with self.health.watch():
             await self.store.summarise(rows)

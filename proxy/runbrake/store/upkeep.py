@@ -81,7 +81,7 @@ class Upkeep:
             return False  # a log that this release cannot read is left to one that can, or to expire
         # A hold with no call in flight was taken by a process that died before it could admit the call.
         for key in holds:
-            if key not in state.flights and key not in state.grants:
+            if key not in state.money.flights and key not in state.calls.grants:
                 async with self._journal.health.watch():
                     await self._journal.store.release(key)
         await asyncio.sleep(0)

@@ -110,7 +110,7 @@ def _all(limits: Limits, transaction: Transaction) -> list[Ceiling]:
         return of_money(limits, transaction)
     state = transaction.state
     return [
-        Ceiling(Outcome.TOKEN_LIMIT, limits.tokens, state.tokens, state.held_tokens),
+        Ceiling(Outcome.TOKEN_LIMIT, limits.tokens, state.money.tokens, state.money.held_tokens),
         *of_money(limits, transaction),
     ]
 
@@ -187,9 +187,9 @@ def cut_short(limits: Limits, transaction: Transaction, ceiling: Ceiling, cost: 
 
 def charge(transaction: Transaction, limits: Limits, settlement: StepSettled | CallSettled) -> None:
     """Adds the settlement, and notes how far it takes the trajectory past a ceiling."""
-    tokens, cost = transaction.state.tokens, transaction.state.cost
+    tokens, cost = transaction.state.money.tokens, transaction.state.cost
     transaction.add(settlement)
-    if limits.tokens is not None and (over := transaction.state.tokens - max(limits.tokens, tokens)) > 0:
+    if limits.tokens is not None and (over := transaction.state.money.tokens - max(limits.tokens, tokens)) > 0:
         transaction.add(Overshot("tokens", over))
     if limits.cost is not None and (over := transaction.state.cost - max(limits.cost, cost)) > 0:
         transaction.add(Overshot("cost", money.text(over)))

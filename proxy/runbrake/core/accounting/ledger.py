@@ -71,24 +71,26 @@ def hold(event: ev.Event) -> tuple[str, int] | None:
 
 def postings(state: State, event: ev.Event, at: float) -> Iterator[Posting]:
     """`state` is the one before the event."""
-    policy = state.policy or ""
+    policy = state.status.policy or ""
 
     def of_grant(granted: ev.CallGranted, suffix: str, spend: Spend) -> Iterator[Posting]:
         if any(spend):
-            account = Account(policy, state.labels, tool=granted.tool)
+            account = Account(policy, state.status.labels, tool=granted.tool)
             yield Posting(granted.grant + suffix, at, account, spend, granted.budgets, granted.grant)
 
     if isinstance(event, ev.StepSettled):
         key, spend = event.step, _of_step(event)
-        if lapsed := state.lapsed.get(event.step):
+        if lapsed := state.money.lapsed.get(event.step):
             key, spend = f"{key}.late", spend.plus(_of_step(lapsed[1]), -1)
         if any(spend) or event.budgets:
-            yield Posting(key, at, Account(policy, state.labels, model=event.model), spend, event.budgets, event.step)
+            yield Posting(
+                key, at, Account(policy, state.status.labels, model=event.model), spend, event.budgets, event.step
+            )
     elif isinstance(event, ev.CallGranted) and event.cost and not event.is_a_hold:
         yield from of_grant(event, "", _of_call(event.cost, event.estimated))
     elif isinstance(event, ev.CallSettled | ev.HoldCharged | ev.GrantsReleased):
         keys = event.grants if isinstance(event, ev.GrantsReleased) else [event.grant]
-        for grant in filter(None, map(state.grants.get, keys)):
+        for grant in filter(None, map(state.calls.grants.get, keys)):
             charged = _of_call(grant.cost, grant.estimated)
             if grant.held_until:
                 yield from of_grant(grant.event, "", charged)

@@ -1,7 +1,10 @@
-"""`mode: shadow`: the enforcing code runs on a copy of the state, and only what it would have done is kept."""
+"""`mode: shadow`: the enforcing code runs on a copy of the state, and only what it would have done is kept.
 
-from collections.abc import Callable
-from typing import TypeVar
+No rule knows of shadow mode. Each decision that asks the rules is made through `decide`.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Generic, NamedTuple, TypeVar
 
 from runbrake.config.policy import Policy
 from runbrake.core import events as ev
@@ -9,47 +12,68 @@ from runbrake.core.faults import Fault
 from runbrake.core.transaction import Transaction
 
 T = TypeVar("T")
+Decision = Callable[[Transaction, Policy], T]
 
 
-def observe(transaction: Transaction, policy: Policy, decision: Callable[[Transaction, Policy], T]) -> T | None:
-    """Call it before the real decision. It returns the enforcing one, if there is any to make."""
-    if transaction.state.shadow_stop or not (policy.watched or any(counter.shadow for counter in transaction.levels)):
-        return None  # after a stop, the trajectory would have done nothing more
-    result, found = _try(_enforcing(transaction), policy.watched or policy, decision)
-    _, real = _try(transaction.trial(), policy, decision) if found else (None, [])
-    for event in found:
-        if event not in real:
-            transaction.add(event)
+class Results(NamedTuple, Generic[T]):
+    enforced: T
+    if_all_were_enforced: T | None
+    """None if nothing is in shadow mode, or if the request would have been refused."""
+
+
+def decide(transaction: Transaction, policy: Policy, decision: Decision[T]) -> Results[T]:
+    """Record what the policy and the budgets in shadow mode would have done, then make the real decision."""
+    in_shadow = observe(transaction, policy, decision)
+    return Results(decision(transaction, policy), in_shadow)
+
+
+def observe(transaction: Transaction, policy: Policy, decision: Decision[T]) -> T | None:
+    """Make the decision as if all were enforced, and record each act that the real decision would not share."""
+    if not policy.shadow and not any(counter.shadow for counter in transaction.levels):
+        return None
+    # After a stop, the trajectory would have done nothing more.
+    if transaction.state.shadow.stop:
+        return None
+    result, acts = _try(_as_if_enforced(transaction), policy.shadow or policy, decision)
+    if acts:
+        _, real_acts = _try(transaction.trial(), policy, decision)
+        for act in acts:
+            if act not in real_acts:
+                transaction.add(act)
     return result
 
 
-def _enforcing(transaction: Transaction) -> Transaction:
+def _as_if_enforced(transaction: Transaction) -> Transaction:
     state = transaction.state.fork()
-    state.refusals += state.shadow_refusals
+    state.calls = state.calls.copy()
+    state.calls.refusals += state.shadow.refusals
     levels = {counter._replace(shadow=False): level for counter, level in transaction.levels.items()}
     return Transaction(state, transaction.now, levels, may_lapse=False)
 
 
-def _try(
-    trial: Transaction, policy: Policy, decision: Callable[[Transaction, Policy], T]
-) -> tuple[T | None, list[ev.Shadowed]]:
+def _try(trial: Transaction, policy: Policy, decision: Decision[T]) -> tuple[T | None, list[ev.Shadowed]]:
     try:
-        return decision(trial, policy), acts_in(trial.events)
+        result = decision(trial, policy)
     except Fault as fault:
         return None, [ev.Shadowed("refuse", fault.cause.code, fault.problem)]
+    return result, acts_in(trial.events)
 
 
-def acts_in(events: list[ev.Event]) -> list[ev.Shadowed]:
-    """The notices, refusals and stops among a decision's events. The refusal that ends a trajectory is its stop."""
+def acts_in(events: Sequence[ev.Event]) -> list[ev.Shadowed]:
+    """List the notices, refusals and stops among a decision's events. The refusal that ends a run is its stop."""
     acts: list[ev.Shadowed] = []
+    refused_tool = ""
     for event in events:
-        if isinstance(event, ev.Stopped):
-            tools = [act.tool for act in acts if act.action == "refuse"]
-            return [ev.Shadowed("stop", event.outcome, event.reason, "".join(tools[-1:]))]
-        if isinstance(event, ev.CallRefused):
-            acts.append(ev.Shadowed("refuse", event.code, event.evidence, event.tool, event.counts))
-        elif isinstance(event, ev.CallGranted | ev.Replied) and event.notice:
-            acts.append(ev.Shadowed("notice", event.notice, event.evidence, getattr(event, "tool", "")))
-        elif isinstance(event, ev.Critiqued) and event.revises:
-            acts.append(ev.Shadowed("refuse", "critique_failed", "; ".join(event.reasons)))
+        match event:
+            case ev.Stopped():
+                return [ev.Shadowed("stop", event.outcome, event.reason, refused_tool)]
+            case ev.CallRefused():
+                refused_tool = event.tool
+                acts.append(ev.Shadowed("refuse", event.code, event.evidence, event.tool, event.counts))
+            case ev.CallGranted() if event.notice:
+                acts.append(ev.Shadowed("notice", event.notice, event.evidence, event.tool))
+            case ev.Replied() if event.notice:
+                acts.append(ev.Shadowed("notice", event.notice, event.evidence))
+            case ev.Critiqued() if event.revises:
+                acts.append(ev.Shadowed("refuse", "critique_failed", "; ".join(event.reasons)))
     return acts

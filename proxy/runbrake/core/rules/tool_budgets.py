@@ -1,45 +1,86 @@
 """The budgets that refuse one call: `tool_calls`, a tool's `calls`, `cost` and `cost_per_call`, and the ceilings."""
 
 from runbrake import money
-from runbrake.config.policy import Policy
+from runbrake.config.policy import Policy, ToolRule
 from runbrake.core.accounting import ceilings
-from runbrake.core.transaction import Transaction
+from runbrake.core.rules.case import Case, Outlook
+from runbrake.core.types import Call, Code, Finding
 
 
-def could_refuse(policy: Policy, tool: str) -> bool:
-    rule = policy.tool(tool)
-    return rule.is_priced or rule.calls is not None or policy.limits.tool_calls is not None
+def guards_replies(policy: Policy) -> bool:
+    return policy.limits.tool_calls is not None or any(map(_has_a_budget, policy.tools.values()))
 
 
-def exceeded(policy: Policy, transaction: Transaction, tool: str) -> str | None:
-    """Why one more call of the tool does not fit, if it does not."""
-    state = transaction.state
-    rule, use, limits = policy.tool(tool), state.tool(tool), policy.limits
+def could_refuse(outlook: Outlook, call: Call) -> bool:
+    policy = outlook.policy
+    return outlook.may_meet_a_ceiling or policy.limits.tool_calls is not None or _has_a_budget(policy.tool(call.tool))
+
+
+def check(case: Case) -> Finding | None:
+    rule = case.policy.tool(case.call.tool)
+    reason = _too_many(case, rule) or _too_dear(case, rule) or _over_a_ceiling(case, rule)
+    if reason:
+        return Finding("refuse", Code.BUDGET_EXCEEDED, reason)
+    if _is_held_by_others(case, rule):
+        return Finding("wait", Code.BUDGET_EXCEEDED, "other calls in flight hold the rest of the budget")
+    return None
+
+
+def _has_a_budget(rule: ToolRule) -> bool:
+    return rule.is_priced or rule.calls is not None
+
+
+def _too_many(case: Case, rule: ToolRule) -> str | None:
+    calls = case.transaction.state.calls
+    tool = case.call.tool
     if rule.calls == 0:
         return "this tool is not allowed here (limit 0 calls, used 0)"
-    if rule.calls is not None and use.calls >= rule.calls:
-        return f"its budget is spent (limit {rule.calls} calls, used {use.calls})"
-    if limits.tool_calls is not None and state.tool_calls >= limits.tool_calls and tool not in policy.finish_tools:
-        return f"the budget for all tools is spent (limit {limits.tool_calls} calls, used {state.tool_calls})"
-    if rule.cost_per_call is not None and (dearest := max(use.too_dear, rule.charge)) > rule.cost_per_call:
+    if rule.calls is not None and calls.tool(tool).calls >= rule.calls:
+        return f"its budget is spent (limit {rule.calls} calls, used {calls.tool(tool).calls})"
+    limit = case.policy.limits.tool_calls
+    if limit is not None and calls.granted >= limit and tool not in case.policy.finish_tools:
+        return f"the budget for all tools is spent (limit {limit} calls, used {calls.granted})"
+    return None
+
+
+def _too_dear(case: Case, rule: ToolRule) -> str | None:
+    use = case.transaction.state.calls.tool(case.call.tool)
+    dearest = max(use.too_dear, rule.charge)
+    if rule.cost_per_call is not None and dearest > rule.cost_per_call:
         return f"it is too dear (limit {money.text(rule.cost_per_call)} a call, and one costs {money.text(dearest)})"
-    # A tool without a price can still report a cost, so a spent budget closes it too.
-    if rule.cost is not None and use.cost + (rule.charge or int(rule.price is None)) > rule.cost:
+    least_cost = rule.charge
+    if not least_cost and rule.price is None:
+        # A tool without a price can still report a cost, so a spent budget closes it too.
+        least_cost = 1
+    if rule.cost is not None and use.cost + least_cost > rule.cost:
         return f"its budget is spent {_amounts(rule.cost, use.cost, rule.charge)}"
-    for ceiling in ceilings.of_money(limits, transaction) if rule.charge or use.cost else ():
-        if ceiling.used + (rule.charge or 1) + (0 if ceiling.slot else state.kept) > ceiling.limit:
+    return None
+
+
+def _over_a_ceiling(case: Case, rule: ToolRule) -> str | None:
+    state = case.transaction.state
+    is_free = not rule.charge and not state.calls.tool(case.call.tool).cost
+    if is_free:
+        return None
+    for ceiling in ceilings.of_money(case.policy.limits, case.transaction):
+        needed = max(rule.charge, 1)
+        if not ceiling.slot:
+            needed += state.money.kept_for_wrap_up
+        if needed > ceiling.room:
             return f"{ceiling.name} does not cover it {_amounts(ceiling.limit, ceiling.used, rule.charge)}"
     return None
 
 
-def is_held(policy: Policy, transaction: Transaction, tool: str) -> bool:
-    """The call fits, but not beside what calls in flight may still spend."""
-    charge = policy.tool(tool).charge
-    return bool(charge) and any(
-        each.room - each.held < charge for each in ceilings.of_money(policy.limits, transaction)
-    )
+def _is_held_by_others(case: Case, rule: ToolRule) -> bool:
+    """Say whether the call fits, but not beside what calls in flight may still spend."""
+    if not rule.charge:
+        return False
+    found = ceilings.of_money(case.policy.limits, case.transaction)
+    return any(ceiling.room - ceiling.held < rule.charge for ceiling in found)
 
 
 def _amounts(limit: int, used: int, charge: int) -> str:
-    next_call = f", and a call needs {money.text(charge)}" if charge else ""
-    return f"(cost limit {money.text(limit)}, used {money.text(used)}{next_call})"
+    amounts = f"cost limit {money.text(limit)}, used {money.text(used)}"
+    if charge:
+        amounts += f", and a call needs {money.text(charge)}"
+    return f"({amounts})"

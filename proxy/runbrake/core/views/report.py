@@ -11,30 +11,32 @@ def ending(trajectory: str, state: State, stop: Stopped | None) -> dict[str, obj
     return {
         "trajectory": trajectory,
         "outcome": stop.outcome if stop else state.outcome,
-        "policy": state.policy,
+        "policy": state.status.policy,
         "limit": stop.limit if stop else None,
         "used": stop.used if stop else None,
-        "tried": [{"tool": name, "calls": use.calls, "refused": use.refused} for name, use in state.tools.items()],
+        "tried": [
+            {"tool": name, "calls": use.calls, "refused": use.refused} for name, use in state.calls.tools.items()
+        ],
     } | ({"reasons": list(stop.reasons)} if stop and stop.reasons else {})
 
 
 def stop_message(trajectory: str, state: State, stop: Stopped) -> str:
     tried = [
         f"{name if name.isprintable() else ascii(name)} ({use.calls} run, {use.refused} refused)"
-        for name, use in list(state.tools.items())[:MAX_LISTED]
+        for name, use in list(state.calls.tools.items())[:MAX_LISTED]
     ]
     reasons = f": {'; '.join(each.rstrip('.') for each in stop.reasons)}" if stop.reasons else ""
-    more = f" and {len(state.tools) - MAX_LISTED} more" if len(state.tools) > MAX_LISTED else ""
+    more = f" and {len(state.calls.tools) - MAX_LISTED} more" if len(state.calls.tools) > MAX_LISTED else ""
     return (
-        f"[runbrake] {stop.outcome}: policy {state.policy!r} stopped trajectory {trajectory!r}: "
+        f"[runbrake] {stop.outcome}: policy {state.status.policy!r} stopped trajectory {trajectory!r}: "
         f"{stop.reason}{reasons}. Tools tried: {', '.join(tried) or 'none'}{more}."
     )
 
 
 def totals(state: State) -> dict[str, object]:
-    state = state.overall()
+    used = state.totals()
     return {
-        "steps": state.steps,
-        "tokens": {"input": state.input, "output": state.output},
-        "cost": money.text(state.cost),
+        "steps": used.steps,
+        "tokens": {"input": used.input, "output": used.output},
+        "cost": money.text(used.cost),
     }

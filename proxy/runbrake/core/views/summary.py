@@ -29,14 +29,14 @@ class Summary(Struct, frozen=True, omit_defaults=True):
 
 
 def of(trajectory: str, state: State) -> Summary:
-    whole = state.overall()
+    whole = state.totals()
     return Summary(
         trajectory,
-        state.policy or "",
-        state.labels,
-        "stopped" if state.stop else "answered" if state.answered else "active",
+        state.status.policy or "",
+        state.status.labels,
+        "stopped" if state.status.stop else "answered" if state.status.answered else "active",
         state.outcome,
-        state.started_at,
+        state.status.started_at,
         state.last_at,
         whole.steps,
         whole.input,
@@ -45,8 +45,8 @@ def of(trajectory: str, state: State) -> Summary:
         sum(use.calls for use in whole.tools.values()),
         sum(use.refused for use in whole.tools.values()),
         state.closed,
-        state.grades[-1] if state.grades else None,
-        state.shadow_stop.code if state.shadow_stop else None,
-        bool(state.tally) and not state.reported,
-        state.shadowed,
+        state.status.grades[-1] if state.status.grades else None,
+        state.shadow.stop.code if state.shadow.stop else None,
+        bool(state.status.tally) and not state.status.reported,
+        state.shadow.would_have_acted,
     )

@@ -9,7 +9,7 @@ from runbrake.formats.body import Body
 from runbrake.formats.content import parts_of
 from runbrake.formats.documents import Json, Raw, as_count, as_object, as_objects, as_text, canonical, dumps
 from runbrake.formats.reply import Reply, earlier_output, tier_in, with_more_output
-from runbrake.formats.splicer import Holds, Splicer
+from runbrake.formats.splicer import Splicer, StreamRules
 
 LEAST_THINKING = 1024
 OWN_CAP = 4096
@@ -82,8 +82,8 @@ class Anthropic(Format):
             document = document | {"stop_reason": "end_turn"}
         return with_more_output(document | {"content": content}, "usage", ("output_tokens",), earlier_output(earlier))
 
-    def splicer(self, body: Body, holds: Holds) -> Splicer:
-        return AnthropicSplicer(holds)
+    def splicer(self, body: Body, rules: StreamRules) -> Splicer:
+        return AnthropicSplicer(rules)
 
     def error(self, problem: Problem) -> Json:
         kind = _ERROR_TYPES.get(problem.status, "invalid_request_error" if (problem.status or 0) < 500 else "api_error")

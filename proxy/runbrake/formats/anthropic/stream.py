@@ -7,7 +7,7 @@ from runbrake.formats.content import parts_of
 from runbrake.formats.documents import Growing, Json, as_count, as_index, as_object, as_objects, as_text, loads_object
 from runbrake.formats.framing import sse
 from runbrake.formats.reply import Reply, tier_in
-from runbrake.formats.splicer import Holds, Splicer
+from runbrake.formats.splicer import Splicer, StreamRules
 
 _INPUT_FIELDS = ("input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
 
@@ -55,8 +55,8 @@ def _whole(block: Growing) -> Json:
 
 
 class AnthropicSplicer(Splicer):
-    def __init__(self, holds: Holds) -> None:
-        super().__init__(holds)
+    def __init__(self, rules: StreamRules) -> None:
+        super().__init__(rules)
         self._blocks_sent = 0
         self._start_round()
 

@@ -19,7 +19,7 @@ from runbrake.formats.documents import (
     dumps,
 )
 from runbrake.formats.reply import Reply, earlier_output, tier_in
-from runbrake.formats.splicer import Holds, Splicer
+from runbrake.formats.splicer import Splicer, StreamRules
 
 _CAPS = ("max_completion_tokens", "max_tokens")
 _THINKING = ("reasoning", "reasoning_content", "reasoning_details", "thinking_blocks")
@@ -74,8 +74,8 @@ class Chat(Format):
             message |= {key: reply.turn[key] for key in _THINKING if key in reply.turn and not message.get(key)}
         return with_output_added(document, earlier_output(earlier))
 
-    def splicer(self, body: Body, holds: Holds) -> Splicer:
-        return ChatSplicer(holds, wants_usage(body))
+    def splicer(self, body: Body, rules: StreamRules) -> Splicer:
+        return ChatSplicer(rules, wants_usage(body))
 
     def error(self, problem: Problem) -> Json:
         if problem.status is None:

@@ -22,7 +22,7 @@ from runbrake.formats.documents import (
 )
 from runbrake.formats.framing import sse
 from runbrake.formats.reply import Reply, tier_in, with_more_output
-from runbrake.formats.splicer import Holds, Splicer
+from runbrake.formats.splicer import Splicer, StreamRules
 
 _REPLY_ONLY = ("annotations", "audio")
 _NO_ANSWER = ("length", "content_filter", "function_call", "error")
@@ -143,8 +143,8 @@ def _plain_text(data: bytes) -> str:
 
 
 class ChatSplicer(Splicer):
-    def __init__(self, holds: Holds, wants_usage: bool) -> None:
-        super().__init__(holds)
+    def __init__(self, rules: StreamRules, wants_usage: bool) -> None:
+        super().__init__(rules)
         self._wants_usage = wants_usage
         self._id: object = None
         self._role_sent = False

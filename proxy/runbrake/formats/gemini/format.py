@@ -23,7 +23,7 @@ from runbrake.formats.documents import (
 from runbrake.formats.gemini import stream as replies
 from runbrake.formats.gemini.stream import GeminiSplicer, call_in
 from runbrake.formats.reply import Reply, earlier_output
-from runbrake.formats.splicer import Holds, Splicer
+from runbrake.formats.splicer import Splicer, StreamRules
 
 _STATUSES = {None: "FAILED_PRECONDITION", 404: "NOT_FOUND", 500: "INTERNAL", 504: "DEADLINE_EXCEEDED"}
 _CONFIG, _CAP = ("generationConfig", "generation_config"), ("maxOutputTokens", "max_output_tokens")
@@ -119,8 +119,8 @@ class Gemini(Format):
             replies.with_parts(document, parts) if parts else document, earlier_output(earlier)
         )
 
-    def splicer(self, body: Body, holds: Holds) -> Splicer:
-        return GeminiSplicer(holds)
+    def splicer(self, body: Body, rules: StreamRules) -> Splicer:
+        return GeminiSplicer(rules)
 
     def error(self, problem: Problem) -> Json:
         status = _STATUSES.get(problem.status, "INVALID_ARGUMENT" if (problem.status or 0) < 500 else "UNAVAILABLE")

@@ -8,7 +8,7 @@ from runbrake.formats import grouped
 from runbrake.formats.documents import Json, as_count, as_object, as_objects, as_text, loads_object
 from runbrake.formats.framing import sse
 from runbrake.formats.reply import Reply, with_more_output
-from runbrake.formats.splicer import Holds, Splicer
+from runbrake.formats.splicer import Splicer, StreamRules
 
 SIGNATURE = "thoughtSignature"
 
@@ -86,8 +86,8 @@ def with_parts(document: Json, parts: list[Json]) -> Json:
 
 
 class GeminiSplicer(Splicer):
-    def __init__(self, holds: Holds) -> None:
-        super().__init__(holds)
+    def __init__(self, rules: StreamRules) -> None:
+        super().__init__(rules)
         self._start_round()
 
     def _start_round(self) -> None:

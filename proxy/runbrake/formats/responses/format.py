@@ -15,7 +15,7 @@ from runbrake.formats.grouped import items_of
 from runbrake.formats.reply import Reply, earlier_output, tier_in
 from runbrake.formats.responses import items
 from runbrake.formats.responses.stream import ResponsesSplicer
-from runbrake.formats.splicer import Holds, Splicer
+from runbrake.formats.splicer import Splicer, StreamRules
 
 _COUNTED = (
     *("model", "input", "instructions", "previous_response_id", "conversation"),
@@ -107,8 +107,8 @@ class Responses(Format):
         ]
         return self.without_thinking(turn) if empty and body.get("store") is False else turn
 
-    def splicer(self, body: Body, holds: Holds) -> Splicer:
-        return ResponsesSplicer(holds)
+    def splicer(self, body: Body, rules: StreamRules) -> Splicer:
+        return ResponsesSplicer(rules)
 
     def error(self, problem: Problem) -> Json:
         return CHAT.error(problem)

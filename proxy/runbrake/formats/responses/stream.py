@@ -6,7 +6,7 @@ from runbrake.formats.documents import Json, as_count, as_index, as_object, as_o
 from runbrake.formats.framing import sse
 from runbrake.formats.reply import Reply
 from runbrake.formats.responses import items
-from runbrake.formats.splicer import Holds, Splicer, with_details_inside
+from runbrake.formats.splicer import Splicer, StreamRules, with_details_inside
 
 _OPENING = ("response.created", "response.queued", "response.in_progress")
 _TERMINAL = ("response.completed", "response.incomplete")
@@ -14,8 +14,8 @@ _Key = int | str
 
 
 class ResponsesSplicer(Splicer):
-    def __init__(self, holds: Holds) -> None:
-        super().__init__(holds)
+    def __init__(self, rules: StreamRules) -> None:
+        super().__init__(rules)
         self._opening: Json = {}
         self._sequence = 0
         self._opened = self._skips_opening = False

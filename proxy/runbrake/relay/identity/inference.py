@@ -10,7 +10,7 @@ from contextlib import asynccontextmanager
 
 from runbrake.config.schema import MODEL_KINDS
 from runbrake.core import endpoint
-from runbrake.core.failures import LIFT_SECONDS
+from runbrake.core.state.failures import LIFT_SECONDS
 from runbrake.core.types import Call, digest
 from runbrake.history.conversation import Conversation, is_unique
 from runbrake.history.lineage import Delivered, Lineage
@@ -138,7 +138,7 @@ async def join_call(context: RequestContext, call: Call, resumes: bool) -> None:
 async def _holder_of_grant(context: RequestContext, store: Store, call: Call, resumes: bool) -> str | None:
     async def has_grant(trajectory: str) -> bool:
         return await context.services.journal.decide(
-            trajectory, lambda transaction: endpoint.has_grant_for(transaction.state, call, resumes)
+            trajectory, lambda transaction: bool(endpoint.claimable_grant(transaction.state, call, resumes))
         )
 
     keys = _call_keys(call)

@@ -1,0 +1,79 @@
+"""What a rule on tool calls is shown, and what it must provide."""
+
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+from typing import NamedTuple, Protocol
+
+from runbrake.config.policy import Policy
+from runbrake.core.loops import sketches
+from runbrake.core.state.loops import LoopScope
+from runbrake.core.transaction import Transaction
+from runbrake.core.types import Call, Finding
+
+
+@dataclass(frozen=True)
+class Source:
+    """Where a batch of calls comes from: one reply of a model, or one request to a tool endpoint."""
+
+    key: str
+    """A key that is unique to the batch. Each grant's key is made from it."""
+    quote: Callable[[str], str]
+    """Turns text from outside into what may be stored of it."""
+    at_endpoint: bool = False
+    request: str = ""
+    """A digest of the model request that the reply answers."""
+    agent: str = ""
+    """The sub-agent that asks, or nothing for the main agent."""
+    can_wait: bool = True
+    """If this is false, a call that only the holds of others keep out is refused."""
+    together: bool = False
+    """The agent runs all of the calls or none, so one refusal withholds them all."""
+    offered: Collection[str] | None = None
+    """The tools that the request offered, if they are known."""
+    earlier_result: Callable[[Call], str | None] = lambda _: None
+    """Finds what the same call returned before, in the request at hand."""
+    may_quote_stored_results: bool = True
+    """It is false where the trajectory was only inferred, since a stored result might then be another user's."""
+    sketch: Callable[[Call], sketches.CallSketch] = sketches.of_call
+
+    @property
+    def scope(self) -> LoopScope:
+        return LoopScope(self.agent, self.at_endpoint)
+
+
+class Case(NamedTuple):
+    """One call that is being judged."""
+
+    transaction: Transaction
+    """Its state already counts the earlier calls of the batch."""
+    policy: Policy
+    source: Source
+    call: Call
+    position: int
+    """How many calls come before this one in its batch."""
+    sketch: sketches.CallSketch
+
+
+class Outlook(NamedTuple):
+    """What is known while a reply is still streaming, when a call has shown only its name."""
+
+    policy: Policy
+    offered: Collection[str] | None = None
+    may_meet_a_ceiling: bool = False
+    """A ceiling on money applies, and a tool with no price may have a cost by the time the reply is judged."""
+
+
+class CallRule(Protocol):
+    """A rule on tool calls is a module with these three functions."""
+
+    def guards_replies(self, policy: Policy) -> bool:
+        """Say whether the policy turns this rule on for the calls in a model's reply.
+
+        If it does, a request or a reply whose calls could not be read does not pass.
+        """
+
+    def could_refuse(self, outlook: Outlook, call: Call) -> bool:
+        """Say whether `check` might refuse or stop a call with this name. A stream holds such a call back."""
+
+    def check(self, case: Case) -> Finding | None:
+        """Return what this rule has against the call, if anything."""

@@ -1,0 +1,51 @@
+"""The rules in their order. Whatever asks about the rules as a whole reads these two tuples."""
+
+from collections.abc import Callable
+
+from runbrake.config.policy import Policy
+from runbrake.core import wrap_up
+from runbrake.core.events import StepAdmitted, Stopped
+from runbrake.core.rules import duration, identical, no_progress, retries, step_limit, tool_budgets, unknown_tool
+from runbrake.core.rules.case import CallRule, Case, Outlook
+from runbrake.core.transaction import Transaction
+from runbrake.core.types import Call, Finding
+
+CALL_RULES: tuple[CallRule, ...] = (unknown_tool, tool_budgets, retries, identical, no_progress)
+"""The most severe finding decides. Of two that are equally severe, the model reads the earlier."""
+
+StepRule = Callable[[Transaction, Policy, StepAdmitted], Stopped | None]
+STEP_RULES: tuple[StepRule, ...] = (duration.check_step, step_limit.check_step, retries.check_step)
+"""The first stop decides. The ceilings on tokens and money come after them, since they also size the call's hold."""
+
+_MOST_SEVERE_FIRST = ("stop", "refuse", "wait", "notice")
+
+
+def check_call(case: Case) -> Finding | None:
+    """Return the finding that decides what becomes of a call."""
+    findings = filter(None, [rule.check(case) for rule in CALL_RULES])
+    return min(findings, key=lambda finding: _MOST_SEVERE_FIRST.index(finding.action), default=None)
+
+
+def check_step(transaction: Transaction, policy: Policy, step: StepAdmitted) -> Stopped | None:
+    """Return the stop that keeps a model call from leaving, if there is one."""
+    for rule in STEP_RULES:
+        stop = rule(transaction, policy, step)
+        if stop:
+            return stop
+    return None
+
+
+def must_hold(outlook: Outlook, name: str) -> bool:
+    """Say whether a streamed call with this name must be kept from the agent until it is judged."""
+    # After a stop the stream goes on with the wrap-up, and by then no call may have been passed.
+    if wrap_up.is_on(outlook.policy):
+        return True
+    call = Call("", name, "")
+    return any(rule.could_refuse(outlook, call) for rule in CALL_RULES)
+
+
+def guards_replies(policy: Policy) -> bool:
+    """Say whether anything in the policy depends on reading the calls in a model's reply."""
+    if policy.critique or wrap_up.is_on(policy):
+        return True
+    return any(rule.guards_replies(policy) for rule in CALL_RULES)

@@ -1,0 +1,136 @@
+"""A trajectory's state, which is the fold of its events.
+
+The state has one part for each concern, in a module of its own. A part lists the events that it folds in `FOLDS`, and
+says in `next_turn` what it carries over when the limits start afresh.
+"""
+
+from dataclasses import dataclass, field
+from typing import Any, Self
+
+from runbrake.core import events as ev
+from runbrake.core.state.calls import Calls
+from runbrake.core.state.failures import Failures
+from runbrake.core.state.gate import Gate
+from runbrake.core.state.history import History
+from runbrake.core.state.loops import Loops
+from runbrake.core.state.money import Money
+from runbrake.core.state.part import Fold, Part
+from runbrake.core.state.shadow import Shadow
+from runbrake.core.state.status import Status
+from runbrake.core.state.totals import Totals
+from runbrake.core.types import Outcome
+
+PARTS: dict[str, type[Part]] = {
+    "status": Status,
+    "failures": Failures,
+    "loops": Loops,
+    "calls": Calls,
+    "money": Money,
+    "history": History,
+    "gate": Gate,
+    "shadow": Shadow,
+}
+"""The parts, in the order in which they fold an event.
+
+The first three look up the flight or the grant that an event ends, so they come before the parts that remove it.
+"""
+
+_NOT_TRAFFIC = (ev.Closed, ev.Graded, ev.Reported)
+
+
+def _folds_by_event() -> dict[type, list[tuple[str, Fold]]]:
+    found: dict[type, list[tuple[str, Fold]]] = {}
+    for name, part in PARTS.items():
+        for kind, fold in part.FOLDS.items():
+            found.setdefault(kind, []).append((name, fold))
+    return found
+
+
+_FOLDS = _folds_by_event()
+
+
+@dataclass
+class State:
+    """The counts in the parts are those of the current turn. `totals` adds the earlier turns to them."""
+
+    status: Status = field(default_factory=Status)
+    failures: Failures = field(default_factory=Failures)
+    loops: Loops = field(default_factory=Loops)
+    calls: Calls = field(default_factory=Calls)
+    money: Money = field(default_factory=Money)
+    history: History = field(default_factory=History)
+    gate: Gate = field(default_factory=Gate)
+    shadow: Shadow = field(default_factory=Shadow)
+
+    earlier: Totals | None = None
+    """What the earlier turns used, once a user's message or an operator has started the limits afresh."""
+    last_at: float = 0
+    """The time of the latest traffic."""
+    newest_at: float = 0
+    """The latest time of any event. Unlike `last_at`, it does not go back with a clock."""
+    closed: bool = False
+    _owned: set[str] = field(default_factory=set, compare=False, repr=False)
+    """The parts that no other state shares, and that may therefore be changed in place."""
+
+    @property
+    def cost(self) -> int:
+        """What models and tools together have cost in this turn."""
+        return self.money.cost + self.calls.cost
+
+    @property
+    def outcome(self) -> Outcome | None:
+        """How the trajectory has ended, or None while it is running."""
+        if self.status.stop:
+            return self.status.stop.outcome
+        if self.status.answered:
+            return self.status.answered
+        if self.closed:
+            return Outcome.ABANDONED
+        return None
+
+    def spent_and_held(self, now: float) -> tuple[int, int]:
+        """Split this turn's money into what is spent and what calls in flight may still spend."""
+        provisional = self.calls.provisional_cost(now)
+        return self.cost - provisional, provisional + self.money.held_cost
+
+    def totals(self) -> Totals:
+        """Add up what all turns have used."""
+        money = self.money
+        this_turn = Totals(money.steps, money.input, money.output, self.cost, self.calls.tools)
+        if self.earlier:
+            return this_turn.plus(self.earlier)
+        return this_turn
+
+    def fork(self) -> Self:
+        """Return a copy that can be changed. The two share each part until one of them changes it."""
+        other = object.__new__(type(self))
+        other.__dict__ = self.__dict__.copy()
+        self._owned = set()
+        other._owned = set()
+        return other
+
+    def apply(self, event: ev.Event, at: float) -> None:
+        """Fold one event, which happened at the given time, into this state."""
+        self.newest_at = max(self.newest_at, at)
+        if not isinstance(event, _NOT_TRAFFIC):
+            self.last_at = at
+            self.closed = False
+        elif isinstance(event, ev.Closed):
+            self.closed = True
+
+        for name, fold in _FOLDS.get(type(event), ()):
+            fold(self._own(name), event, at, self)
+
+        if isinstance(event, ev.Resumed) or (isinstance(event, ev.UserSpoke) and event.afresh):
+            self._start_turn(at)
+
+    def _own(self, name: str) -> Any:
+        if name not in self._owned:
+            setattr(self, name, getattr(self, name).copy())
+            self._owned.add(name)
+        return getattr(self, name)
+
+    def _start_turn(self, at: float) -> None:
+        self.earlier = self.totals()
+        for name in PARTS:
+            setattr(self, name, self._own(name).next_turn(at))

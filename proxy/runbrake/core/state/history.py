@@ -1,0 +1,83 @@
+"""The edits that make the history which the model reads differ from the agent's, and the turns delivered."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, ClassVar, NamedTuple
+
+from runbrake.bounded import BoundedMap
+from runbrake.core import events as ev
+from runbrake.core.state.part import Fold, Part, table
+
+if TYPE_CHECKING:
+    from runbrake.core.state import State
+
+MAX_TURNS = 64
+MAX_EQUAL_TURNS = 8
+"""How many earlier places are remembered for turns that have the same digest."""
+MAX_WITNESSED = 256
+
+
+class Place(NamedTuple):
+    """Where a turn stands among a request's messages, and how many turns precede it."""
+
+    position: int
+    depth: int
+
+
+@dataclass
+class History(Part):
+    edits: BoundedMap[ev.Anchor, ev.HistoryEdited] = table()
+    chains: BoundedMap[str, ev.Chained] = table()
+    """The same edits for a history that the provider keeps, by the reply id that the agent saw."""
+    insertions: BoundedMap[tuple[str, str], ev.Inserted] = table()
+    amendments: BoundedMap[tuple[str, int], ev.Amended] = table()
+    announcements: BoundedMap[str, str] = table()
+
+    turns: BoundedMap[str, tuple[Place, ...]] = table(MAX_TURNS)
+    """Where the latest turns should stand in the next request, by their digests."""
+    witnessed: BoundedMap[str, ev.Witnessed] = table(MAX_WITNESSED)
+    last_user_request: str = ""
+    """The latest request that ended with a user's message. If it is sent again, it starts no new turn."""
+
+    def next_turn(self, at: float) -> "History":
+        # The model's history only ever grows, whatever happens to the limits.
+        return self
+
+    def _edit(self, event: ev.HistoryEdited, at: float, state: "State") -> None:
+        if event.is_empty:
+            self.edits.pop(event.anchor, None)
+        else:
+            self.edits.put(event.anchor, event)
+
+    def _chain(self, event: ev.Chained, at: float, state: "State") -> None:
+        self.chains.put(event.seen, event)
+
+    def _insert(self, event: ev.Inserted, at: float, state: "State") -> None:
+        self.insertions.put((event.prefix, event.before), event)
+
+    def _amend(self, event: ev.Amended, at: float, state: "State") -> None:
+        self.amendments.put((event.message, event.position), event)
+
+    def _announce(self, event: ev.Announced, at: float, state: "State") -> None:
+        self.announcements.put(event.prompt, event.text)
+
+    def _place_turn(self, event: ev.TurnDelivered | ev.Truncated, at: float, state: "State") -> None:
+        earlier = self.turns.get(event.turn, ())[-MAX_EQUAL_TURNS:]
+        self.turns.put(event.turn, (*earlier, Place(event.position, event.depth)))
+
+    def _witness(self, event: ev.Witnessed, at: float, state: "State") -> None:
+        self.witnessed.put(event.reply, event)
+
+    def _hear_user(self, event: ev.UserSpoke, at: float, state: "State") -> None:
+        self.last_user_request = event.request
+
+    FOLDS: ClassVar[dict[type, Fold]] = {
+        ev.HistoryEdited: _edit,
+        ev.Chained: _chain,
+        ev.Inserted: _insert,
+        ev.Amended: _amend,
+        ev.Announced: _announce,
+        ev.TurnDelivered: _place_turn,
+        ev.Truncated: _place_turn,
+        ev.Witnessed: _witness,
+        ev.UserSpoke: _hear_user,
+    }

@@ -1,0 +1,36 @@
+"""What the parts of a state have in common."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import field
+from typing import Any, ClassVar, Self
+
+from runbrake.bounded import BoundedMap
+
+MAX_REMEMBERED = 4096
+"""The bound on each table that states none of its own, such as distinct calls, open grants and history edits."""
+
+Fold = Callable[[Any, Any, float, Any], None]
+"""A method that folds one kind of event. It is given its part, the event, the event's time and the whole state."""
+
+
+class Part:
+    """One concern of a state. Its fields are immutable values, or dicts of them."""
+
+    FOLDS: ClassVar[Mapping[type, Fold]]
+
+    def copy(self) -> Self:
+        other = object.__new__(type(self))
+        fields = other.__dict__ = self.__dict__.copy()
+        for name, value in fields.items():
+            if isinstance(value, dict):
+                fields[name] = value.copy()
+        return other
+
+    def next_turn(self, at: float) -> "Part":
+        """Return this part as a new turn starts with it. By default nothing is carried over."""
+        return type(self)()
+
+
+def table(bound: int = MAX_REMEMBERED) -> Any:
+    """Declare a field that holds a bounded map. A full one forgets its oldest entry."""
+    return field(default_factory=lambda: BoundedMap(bound))

@@ -1,0 +1,127 @@
+"""Which policy a trajectory has, and whether it is stopped or has answered."""
+
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, ClassVar, NamedTuple
+
+from runbrake.core import events as ev
+from runbrake.core.state.part import Fold, Part
+from runbrake.core.types import Outcome
+
+if TYPE_CHECKING:
+    from runbrake.core.state import State
+
+
+class Tally(NamedTuple):
+    """A trajectory as it was when it was first stopped or closed. The metrics count it by this."""
+
+    policy: str
+    outcome: str
+    steps: int
+    tokens: int
+    cost: int
+    seconds: float
+
+
+@dataclass
+class Status(Part):
+    policy: str | None = None
+    labels: dict[str, str] = field(default_factory=dict)
+    keep: float = 0
+    started_at: float = 0
+    turn_started_at: float = 0
+    """`duration` counts from here."""
+
+    stop: ev.Stopped | None = None
+    answered: Outcome | None = None
+    resumed_from: Outcome | None = None
+    """The answer that stood when an operator resumed the trajectory. It stands again if no step follows."""
+
+    grades: tuple[bool, ...] = ()
+    """Each ground truth that the trajectory was given, the latest last."""
+    tally: Tally | None = None
+    reported: bool = False
+
+    @property
+    def final_stop(self) -> ev.Stopped | None:
+        """The stop, unless it is one that lifts by itself."""
+        if self.stop and self.stop.until:
+            return None
+        return self.stop
+
+    def next_turn(self, at: float) -> "Status":
+        return Status(
+            policy=self.policy,
+            labels=self.labels,
+            keep=self.keep,
+            started_at=self.started_at,
+            turn_started_at=at,
+            resumed_from=self.resumed_from,
+            grades=self.grades,
+            tally=self.tally,
+            reported=self.reported,
+        )
+
+    def _open(self, event: ev.Opened, at: float, state: "State") -> None:
+        self.policy = event.policy
+        self.labels = event.labels
+        self.keep = event.keep
+        # The event recurs when the policy has left the config, and that restarts no clock.
+        self.started_at = self.started_at or at
+        self.turn_started_at = self.turn_started_at or at
+
+    def _admit_step(self, event: ev.StepAdmitted, at: float, state: "State") -> None:
+        if event.is_step:
+            self.answered = None
+            self.resumed_from = None
+
+    def _settle_step(self, event: ev.StepSettled, at: float, state: "State") -> None:
+        # This corrects a hold that was charged in full. A stop may have rested on that charge, so the next request
+        # decides anew.
+        is_about_money = self.stop and self.stop.outcome in (Outcome.COST_LIMIT, Outcome.TOKEN_LIMIT)
+        if is_about_money and event.step in state.money.lapsed:
+            self.stop = None
+
+    def _answer(self, event: ev.Answered, at: float, state: "State") -> None:
+        self.answered = event.outcome
+
+    def _stop(self, event: ev.Stopped, at: float, state: "State") -> None:
+        if event.outcome is Outcome.KILLED or not self.final_stop:
+            self.stop = event
+        self._take_tally(state)
+
+    def _lift(self, event: ev.Lifted, at: float, state: "State") -> None:
+        self.stop = self.final_stop
+
+    def _resume(self, event: ev.Resumed, at: float, state: "State") -> None:
+        self.resumed_from = self.answered
+
+    def _close(self, event: ev.Closed, at: float, state: "State") -> None:
+        self.answered = self.answered or self.resumed_from
+        self._take_tally(state)
+
+    def _grade(self, event: ev.Graded, at: float, state: "State") -> None:
+        others = [grade for grade in self.grades if grade != event.success]
+        self.grades = (*others, event.success)
+
+    def _report(self, event: ev.Reported, at: float, state: "State") -> None:
+        self.reported = True
+
+    def _take_tally(self, state: "State") -> None:
+        if self.tally or not self.policy or not state.outcome:
+            return
+        totals = state.totals()
+        seconds = state.last_at - self.started_at
+        self.tally = Tally(self.policy, state.outcome, totals.steps, totals.tokens, totals.cost, seconds)
+
+    FOLDS: ClassVar[dict[type, Fold]] = {
+        ev.Opened: _open,
+        ev.StepAdmitted: _admit_step,
+        ev.StepSettled: _settle_step,
+        ev.Answered: _answer,
+        ev.Stopped: _stop,
+        ev.Lifted: _lift,
+        ev.Resumed: _resume,
+        ev.Closed: _close,
+        ev.Graded: _grade,
+        ev.Reported: _report,
+    }

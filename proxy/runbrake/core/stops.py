@@ -1,0 +1,32 @@
+"""Records that a trajectory is stopped, or that its stop has lifted."""
+
+from runbrake.core.events import Lifted, Stopped
+from runbrake.core.transaction import Transaction
+from runbrake.core.types import Outcome
+
+
+def stop(transaction: Transaction, stopped: Stopped) -> Stopped:
+    """Record a stop, and return the one that stands. That is the first, unless it is one that lifts by itself."""
+    status = transaction.state.status
+    if status.final_stop:
+        return status.final_stop
+    if not status.stop or status.stop.until != stopped.until:
+        transaction.add(stopped)
+    return stopped
+
+
+def kill(transaction: Transaction, note: str) -> None:
+    """Record an operator's stop. It replaces any other, since nothing but `resume` may lift it."""
+    if transaction.state.outcome is Outcome.KILLED:
+        return
+    reason = "an operator stopped it"
+    if note:
+        reason += f": {note}"
+    transaction.add(Stopped(Outcome.KILLED, 0, 0, reason))
+
+
+def lift(transaction: Transaction) -> None:
+    """End a stop that lifts by itself, once a request has passed the rule behind it."""
+    status = transaction.state.status
+    if status.stop and not status.final_stop:
+        transaction.add(Lifted())

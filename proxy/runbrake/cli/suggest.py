@@ -38,7 +38,7 @@ def run(arguments: Namespace) -> int:
     if not runs:
         print("runbrake: found no trajectory with a step or a call, so there is nothing to go by", file=sys.stderr)
         return 2
-    proposal = Proposal(runs, policy, settings)
+    proposal = Proposal(runs, policy, settings, written.unresolved_policies(arguments.config or BUILT_IN))
     print("\n".join(proposal.lines()))
     for warning in proposal.warnings():
         print(f"runbrake: {warning}", file=sys.stderr)

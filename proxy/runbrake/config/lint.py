@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from runbrake.config import hidden_rules
 from runbrake.config.policy import Critique, Policy, ToolRule
 from runbrake.config.schema import MODEL_KINDS, Config
 from runbrake.config.values import suggestion
@@ -32,6 +33,8 @@ def doubts(config: Config) -> Iterator[tuple[Where, str]]:
         for name, rule in policy.tools.items():
             for key, text in _tool_doubts(name, rule, has_endpoints):
                 yield ("policies", index, "tools", name, key), text
+        for where, text in hidden_rules.warnings(policy, config.policy_named(policy.extends)):
+            yield ("policies", index, *where), text
 
 
 def mistakes(config: Config) -> Iterator[tuple[Where, str]]:

@@ -7,7 +7,7 @@ from pathlib import Path
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
-from runbrake.config import extends, keys, lint, tree
+from runbrake.config import bans, extends, keys, lint, tree
 from runbrake.config.schema import Config
 from runbrake.config.tree import Mistake, Node, Place
 
@@ -45,9 +45,11 @@ def load(path: Path, more_doubts: Callable[[Config], Iterable[tuple[lint.Where, 
     if len(readable) < len(documents):
         raise ConfigError(mistakes)
 
+    written_calls = {}
     if (policies := root.entries.get("policies")) and isinstance(policies.value, list):
         if not policies.value:
             mistakes.append(Mistake(policies.place, "policies: list at least one, or every request is refused"))
+        written_calls = bans.written_calls(policies.value)
         policies.value = extends.resolve(policies.value, mistakes)
     currency = (root.text_at("currency") or "").strip().upper() if "currency" in root.entries else "USD"
     try:
@@ -56,6 +58,7 @@ def load(path: Path, more_doubts: Callable[[Config], Iterable[tuple[lint.Where, 
         raise ConfigError([*mistakes, *(found for each in error.errors() for found in explain(root, each))]) from None
     if mistakes := mistakes + [Mistake(node_at(root, where).place, text) for where, text in lint.mistakes(config)]:
         raise ConfigError(mistakes)
+    config = bans.inherit(config, written_calls)
     doubts = (*lint.doubts(config), *more_doubts(config))
     return Loaded(config, sorted({Mistake(node_at(root, where).place, f"warning: {text}") for where, text in doubts}))
 

@@ -177,7 +177,8 @@ class Policy(Model):
     name: Title
     """Unique."""
     extends: Title | None = None
-    """Another policy, whose settings this one overrides key by key. `match` is not inherited."""
+    """Another policy, whose settings this one overrides key by key. `match` is not inherited, and [a ban
+    holds](#inheritance) until this policy lifts it."""
     match: Match = Match()
     """All of it must fit. Left out, it matches everything."""
     scope: Annotated[Literal["conversation", "turn"], AnyCase] = "conversation"
@@ -206,7 +207,8 @@ class Policy(Model):
     finish_tools: dict[str, Annotated[Literal["completed", "needs_input", "gave_up"], AnyCase]] = Field(
         default_factory=dict
     )
-    """Tools that end the task, each with its outcome. Neither `tool_calls` nor a glob refuses one."""
+    """Tools that end the task, each with its outcome. Neither `tool_calls` nor a glob refuses one, but an
+    [inherited ban](#inheritance) does."""
     loops: Loops = Loops()
     """Each sub-agent is judged by itself."""
     text_actions: Annotated[TextActions, BeforeValidator(preset)] | None = None
@@ -239,12 +241,23 @@ class Policy(Model):
         """Another name for `enforced`, which programs that embed runbrake may use."""
         return self.enforced
 
+    def entry_for(self, tool: str) -> str | None:
+        """Return the key of the entry in `tools` that gives a tool its settings, or None if there is none."""
+        if tool in self.finish_tools and tool not in self.tools:
+            # A tool that ends the task is under no glob, so that the model is able to finish.
+            return None
+        return _key_for(self.tools, tool)
+
     def rule_for(self, tool: str) -> str | None:
-        """A tool that ends the task is under no glob: the model must always be able to finish."""
-        return None if tool in self.finish_tools and tool not in self.tools else _key_for(self.tools, tool)
+        """Return the key in `tools` that decides how often a tool may be called.
+
+        That is the tool's own entry, unless the policy inherits a ban on the tool: see `config.bans`.
+        """
+        return self.entry_for(tool)
 
     def tool(self, name: str) -> ToolRule:
-        return self.tools.get(self.rule_for(name) or "", _NO_RULE)
+        """Return the rule that applies to a tool. A tool with no entry gets a rule that limits nothing."""
+        return self.tools.get(self.entry_for(name) or "", _NO_RULE)
 
     def allows_model(self, *names: str) -> bool:
         return self.models is None or any(fnmatchcase(name, pattern) for name in names for pattern in self.models)

@@ -46,6 +46,14 @@ class Node:
     def items(self) -> "list[Node]":
         return self.value if isinstance(self.value, list) else []
 
+    def entries_at(self, key: str) -> "dict[str, Node]":
+        """Return the entries of the mapping under a key. There are none if the key is missing."""
+        return self.entries[key].entries if key in self.entries else {}
+
+    def items_at(self, key: str) -> "list[Node]":
+        """Return the items of the list under a key. There are none if the key is missing."""
+        return self.entries[key].items if key in self.entries else []
+
     def text_at(self, key: str) -> str | None:
         node = self.entries.get(key)
         return node.value if node and isinstance(node.value, str) else None

@@ -7,31 +7,56 @@ from functools import partial
 from typing import Any
 
 from runbrake import money
+from runbrake.config.bans import InheritingPolicy
 from runbrake.config.policy import Policy
 from runbrake.offline import caps
 from runbrake.offline.measures import Run
 from runbrake.offline.written import MAX_KEY, inline, literal
 
-_REWRITTEN = ("name", "extends", "mode", "limits", "loops", "tools")
-_COLUMN = 36
+_NOT_COPIED = ("name", "extends", "mode", "limits", "loops", "tools")
+"""The keys of the policy that the proposal writes itself, or leaves out."""
+_COMMENT_COLUMN = 36
+_NOTE_WIDTH = 118
 
 
 class Proposal:
-    def __init__(self, runs: Sequence[Run], policy: Policy, settings: dict[str, Any]) -> None:
-        """`settings` is the config as written. The policy may be one of its own, whose other rules are then kept."""
-        self._runs, self._policy, self._settings = runs, policy, settings
+    """The config that `runbrake suggest` prints: one policy with its caps, and the rest of the user's settings."""
+
+    def __init__(
+        self, runs: Sequence[Run], policy: Policy, settings: dict[str, Any], unresolved: dict[str, Any]
+    ) -> None:
+        """Choose the caps. If the policy is one of those in `settings`, its other rules are kept.
+
+        `settings` and `unresolved` are the config as written, from `written.settings` and
+        `written.unresolved_policies`.
+        """
+        self._runs = runs
+        self._policy = policy
+        self._settings = settings
         self._own: dict[str, Any] = next((each for each in settings["policies"] if each["name"] == policy.name), {})
         self._healthy = caps.healthy(runs)
         chosen = caps.choose(runs, self._healthy or runs, policy)
-        # An exact name wins over a glob, so a tool that is named like another's pattern would get that one's cap.
-        taken = {name for run in runs for name in run.tools if "[" in name}
-        tools = {
-            name: cap
-            for name, cap in chosen.tools.items()
-            if len(inline(literal(name))) < MAX_KEY
-            and (literal(name) == name or (literal(name) not in taken and name not in policy.tools))
-        }
-        self._caps = replace(chosen, tools=tools)
+        self._caps = replace(chosen, tools=self._writable(chosen.tools))
+
+        # A proposal is one policy with its inherited settings merged in. Where the merged `tools` would lose a ban,
+        # it keeps `extends` and its ancestors instead.
+        self._ancestors: list[dict[str, Any]] = []
+        self._written = self._own
+        if isinstance(policy, InheritingPolicy) and policy.differs_from_its_table:
+            self._ancestors = [unresolved[each.policy.name] for each in reversed(policy.generations[:-1])]
+            self._written = self._own | {"tools": unresolved[policy.name].get("tools", {})}
+
+    def _writable(self, tools: dict[str, int]) -> dict[str, int]:
+        """Leave out each tool whose name cannot be written as a key that means only that tool."""
+        names_like_globs = {name for run in self._runs for name in run.tools if "[" in name}
+        writable = {}
+        for name, cap in tools.items():
+            key = literal(name)
+            # An exact name wins over a glob, so a tool that is named like another's key would get that one's cap.
+            is_ambiguous = key != name and (key in names_like_globs or name in self._policy.tools)
+            if len(inline(key)) < MAX_KEY and not is_ambiguous:
+                writable[name] = cap
+        return writable
 
     def warnings(self) -> Iterator[str]:
         if not self._healthy:
@@ -47,69 +72,111 @@ class Proposal:
 
     def lines(self) -> Iterator[str]:
         for note in self._notes():
-            yield from textwrap.wrap(note, 118, initial_indent="# ", subsequent_indent="#   ")
+            yield from textwrap.wrap(note, _NOTE_WIDTH, initial_indent="# ", subsequent_indent="#   ")
         for key, value in ({"version": 1} | self._settings).items():
             if isinstance(value, dict) and value:
-                yield from ("", f"{key}:", *_entries(value, 2))
+                yield ""
+                yield f"{key}:"
+                yield from _entries(value, indent=2)
             elif key != "policies":
                 yield f"{key}: {inline(value)}"
-        yield from ("", "policies:", f"  - name: {inline(self._policy.name)}")
-        yield from _entries({key: value for key, value in self._own.items() if key not in _REWRITTEN}, 4)
-        for key, body in (("limits", self._limits()), ("loops", self._loops()), ("tools", self._tools())):
-            if lines := list(body):
-                yield from (f"    {key}:", *lines)
+        yield ""
+        yield "policies:"
+        yield from self._policy_lines()
+        for ancestor in self._ancestors:
+            yield f"  - name: {inline(ancestor['name'])}"
+            yield from _entries(_without(ancestor, ["name"]), indent=4)
+
+    def _policy_lines(self) -> Iterator[str]:
+        yield f"  - name: {inline(self._policy.name)}"
+        if self._ancestors:
+            # A proposal enforces its caps, so it must not inherit shadow mode.
+            yield from _entries({"extends": self._policy.extends, "mode": "enforce"}, indent=4)
+        yield from _entries(_without(self._written, _NOT_COPIED), indent=4)
+        sections = {"limits": list(self._limits()), "loops": list(self._loops()), "tools": list(self._tools())}
+        for key, lines in sections.items():
+            if lines:
+                yield f"    {key}:"
+                yield from lines
 
     def _notes(self) -> Iterator[str]:
-        runs, chosen = self._runs, self._caps
+        runs = self._runs
         yield f"Suggested from {len(runs):,} runs, {len(self._healthy):,} of them healthy."
         yield f"Each cap is about {caps.HEADROOM} times the {caps.PERCENTILE}th percentile of what healthy runs needed."
-        yield f"Together the caps would have hit {self._share(chosen.hit_any)}."
+        yield f"Together the caps would have hit {self._share(self._caps.hit_any)}."
         yield from self.warnings()
-        if model := next((run.unpriced for run in runs if run.unpriced), None):
-            yield f"No cost is suggested: the model {inline(model)} has no price. Give --config one under `prices`."
+        unpriced = [run.unpriced for run in runs if run.unpriced]
+        if unpriced:
+            model = inline(unpriced[0])
+            yield f"No cost is suggested: the model {model} has no price. Give --config one under `prices`."
         if not all(run.is_timed for run in runs):
             yield "Some recordings have no usage or times. There a token is taken to be four characters."
-        if "duration" not in chosen.limits:
+        if "duration" not in self._caps.limits:
             yield "No duration is suggested: no healthy run has times. Exports have them."
-        if others := [each["name"] for each in self._settings["policies"] if each is not self._own]:
+        ancestors = [each["name"] for each in self._ancestors]
+        if ancestors:
+            yield f"The policies that this one extends are kept, for their bans: {inline(ancestors)}."
+        kept = [self._policy.name, *ancestors]
+        others = [each["name"] for each in self._settings["policies"] if each["name"] not in kept]
+        if others:
             yield f"The config's other policies are left out: {inline(others)}."
 
-    def _share(self, hit: Callable[[Run], bool]) -> str:
+    def _share(self, is_hit: Callable[[Run], bool]) -> str:
+        """Say how many of all runs, and of the healthy ones, a cap would have hit."""
+
         def among(runs: Sequence[Run], label: str) -> str:
-            count = sum(map(hit, runs))
+            count = sum(map(is_hit, runs))
             return f"{count / len(runs):.1%} of {label} ({count:,})"
 
-        return among(self._runs, "runs") + (f", {among(self._healthy, 'healthy ones')}" if self._healthy else "")
+        text = among(self._runs, "runs")
+        if self._healthy:
+            text += f", {among(self._healthy, 'healthy ones')}"
+        return text
 
-    def _cap(self, key: str, value: object, hit: Callable[[Run], bool]) -> str:
-        return f"{f'      {inline(key)}: {inline(value)}':<{_COLUMN}}  # hits {self._share(hit)}"
+    def _cap_line(self, key: str, value: object, is_hit: Callable[[Run], bool]) -> str:
+        setting = f"      {inline(key)}: {inline(value)}"
+        return f"{setting:<{_COMMENT_COLUMN}}  # hits {self._share(is_hit)}"
 
-    def _rest(self, section: str, written: Sequence[str]) -> Iterator[str]:
-        return _entries({key: value for key, value in self._own.get(section, {}).items() if key not in written}, 6)
+    def _other_lines(self, section: str, capped: Sequence[str]) -> Iterator[str]:
+        """Copy the entries of one of the policy's sections that no cap has replaced."""
+        return _entries(_without(self._written.get(section, {}), capped), indent=6)
 
     def _limits(self) -> Iterator[str]:
         for key, cap in self._caps.limits.items():
-            yield self._cap(key, _amount(key, cap), partial(self._caps.hit_limit, key))
-        yield from self._rest("limits", list(self._caps.limits))
+            yield self._cap_line(key, _amount(key, cap), partial(self._caps.hit_limit, key))
+        yield from self._other_lines("limits", list(self._caps.limits))
 
     def _loops(self) -> Iterator[str]:
-        if preset := self._caps.no_progress:
-            yield self._cap("no_progress", preset, self._caps.hit_loops)
-        yield from self._rest("loops", ["no_progress"] if preset else [])
+        capped = []
+        if self._caps.no_progress:
+            yield self._cap_line("no_progress", self._caps.no_progress, self._caps.hit_loops)
+            capped.append("no_progress")
+        yield from self._other_lines("loops", capped)
 
     def _tools(self) -> Iterator[str]:
-        """A tool's own entry hides the glob that it was under, so it takes that one's settings along."""
         for name, cap in self._caps.tools.items():
-            rule = self._own.get("tools", {}).get(self._policy.rule_for(name), {})
-            yield self._cap(literal(name), rule | {"calls": cap}, partial(self._caps.hit_tool, name))
-        yield from self._rest("tools", list(map(literal, self._caps.tools)))
+            # A tool's own entry hides the glob that it was under, so it takes that one's settings along.
+            rule = self._own.get("tools", {}).get(self._policy.entry_for(name), {})
+            yield self._cap_line(literal(name), rule | {"calls": cap}, partial(self._caps.hit_tool, name))
+        yield from self._other_lines("tools", [literal(name) for name in self._caps.tools])
+
+
+def _without(mapping: dict[str, Any], keys: Sequence[str]) -> dict[str, Any]:
+    return {key: value for key, value in mapping.items() if key not in keys}
 
 
 def _entries(mapping: dict[str, Any], indent: int) -> Iterator[str]:
-    return (f"{' ' * indent}{inline(key)}: {inline(value)}" for key, value in mapping.items())
+    for key, value in mapping.items():
+        yield f"{' ' * indent}{inline(key)}: {inline(value)}"
 
 
 def _amount(key: str, cap: float) -> str:
-    if key == "duration":
-        return f"{cap:.3f}".rstrip("0").removesuffix(".") + "s" if cap % 60 else f"{int(cap // 60)}m"
-    return money.text(int(cap)) if key == "cost" else f"{int(cap):_}"
+    """Write a limit as a config would have it."""
+    if key == "cost":
+        return money.text(int(cap))
+    if key != "duration":
+        return f"{int(cap):_}"
+    if cap % 60 == 0:
+        return f"{int(cap // 60)}m"
+    seconds = f"{cap:.3f}".rstrip("0").removesuffix(".")
+    return f"{seconds}s"

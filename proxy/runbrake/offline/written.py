@@ -1,4 +1,4 @@
-"""A config as it was written, and values as YAML that reads back the same."""
+"""Reads a config as it was written, and writes values as YAML that reads back the same."""
 
 import math
 import re
@@ -12,14 +12,17 @@ from runbrake.config.load import as_written
 from runbrake.config.values import may_be_secret
 
 MAX_KEY = 1024
-"""YAML's limit, as written."""
-_PLAIN = re.compile(r"(?!(?i:null)$)\w[\w.-]*", re.ASCII)
+"""The longest key that YAML allows, counted as it is written."""
+_NEEDS_NO_QUOTES = re.compile(r"(?!(?i:null)$)\w[\w.-]*", re.ASCII)
 
 
 def settings(path: Path) -> dict[str, Any]:
-    """Of a config that loads: its files joined, `extends` resolved, and no key that was written out."""
+    """Return the settings of a config that loads, with its files joined and `extends` resolved.
+
+    The result is meant to be printed, so a key that was written out in `headers` becomes a variable.
+    """
     root = as_written(path)
-    root.entries["policies"].value = extends.resolve(root.entries["policies"].items, [])
+    root.entries["policies"].value = extends.resolve(root.items_at("policies"), [])
     found: dict[str, Any] = {key: node.plain() for key, node in root.entries.items()}
     for name, upstream in found.get("upstreams", {}).items():
         for header, value in upstream.get("headers", {}).items():
@@ -29,16 +32,24 @@ def settings(path: Path) -> dict[str, Any]:
     return found
 
 
+def unresolved_policies(path: Path) -> dict[str, Any]:
+    """Return the policies of a config that loads, by name, each with only the settings that it writes itself."""
+    return {node.text_at("name") or "": node.plain() for node in as_written(path).items_at("policies")}
+
+
 def inline(value: object) -> str:
-    """On one line, in printable ASCII."""
+    """Write a value as YAML on one line, in printable ASCII."""
     if isinstance(value, dict):
-        return "{" + ", ".join(f"{inline(key)}: {inline(part)}" for key, part in value.items()) + "}"
+        entries = [f"{inline(key)}: {inline(part)}" for key, part in value.items()]
+        return "{" + ", ".join(entries) + "}"
     if isinstance(value, list):
-        return f"[{', '.join(map(inline, value))}]"
+        return "[" + ", ".join(map(inline, value)) + "]"
     text = str(value)
-    return text if _PLAIN.fullmatch(text) else yaml.safe_dump(text, default_style='"', width=math.inf).strip()
+    if _NEEDS_NO_QUOTES.fullmatch(text):
+        return text
+    return yaml.safe_dump(text, default_style='"', width=math.inf).strip()
 
 
 def literal(name: str) -> str:
-    """The glob that matches only this name."""
+    """Return the glob that matches only this name."""
     return re.sub(r"[*?[]", r"[\g<0>]", name)

@@ -7,6 +7,7 @@ from typing import ClassVar, NamedTuple
 
 from runbrake.core.faults import Cause, Fault
 from runbrake.core.types import Call
+from runbrake.formats import strict
 from runbrake.formats.body import Body
 from runbrake.formats.content import in_place_of_text, text_of
 from runbrake.formats.documents import Json, Raw, as_text, join_list, split_list
@@ -110,7 +111,15 @@ class Format(ABC):
 
         Raise a Fault if a client could find a call in it that `read_reply` would not.
         """
+        data, document = strict.read_body(data)
+        # An error document is passed on as it is, so nothing would judge a call in it.
+        if self.checked_calls(document) and document.get("error"):
+            raise strict.stray_call()
         return data
+
+    @abstractmethod
+    def checked_calls(self, document: Json) -> list[Json]:
+        """Return the calls that `read_reply` finds in a whole reply. Raise a Fault if a client could find others."""
 
     @abstractmethod
     def read_reply(self, document: Json) -> Reply | None:

@@ -1,69 +1,118 @@
-"""The body of a metered request, in any format: checked, read a field at a time, and changed."""
+"""The body of a metered request, in any format: checked, read a field at a time, and changed.
 
+A limit holds only if runbrake reads a request as the server will. So a body that servers could read in several ways,
+in a field that bears on a limit, is refused.
+"""
+
+import math
 from collections.abc import Collection
 
 from runbrake.core.faults import Cause, Fault
-from runbrake.formats.documents import Raw, as_text, join_object, loads, repeated_key, split_object
+from runbrake.formats.documents import Raw, as_text, first_byte, join_object, loads, repeated_key, split_object
 
 MAX_CAP = 10**9
-_READ = {
+_KEYS_THAT_MATTER = {
     *("model", "stream", "stream_options", "messages", "input", "contents", "tools", "functions", "n"),
     *("max_tokens", "max_completion_tokens", "max_output_tokens", "background", "conversation", "service_tier"),
 }
 _GEMINI_CONFIG = {"generationConfig", "generation_config"}
 
 
+class Body:
+    """A metered request. Its fields stay encoded until they are asked for, since the history may be very long."""
+
+    def __init__(self, data: bytes, default_model: str = "", stream: bool = False, overrides: bool = False) -> None:
+        """Check the body. The other arguments come from the path, which may name a model and ask for a stream.
+
+        With `overrides`, the path's model counts even if the body names another.
+        """
+        self.data = data
+        self.fields = split_checked("", data)
+        _check_spelling(self.fields)
+
+        own_model = "" if overrides else as_text(self.get("model"))
+        self.model = (own_model or default_model).removeprefix("models/")
+        if not self.model:
+            raise Fault(Cause.BAD_REQUEST, "`model` must be a model's name")
+
+        asks_for_stream = self.get("stream")
+        if not isinstance(asks_for_stream, bool | None):
+            raise Fault(Cause.BAD_REQUEST, "`stream` must be true or false")
+        self.stream = stream or bool(asks_for_stream)
+
+        # The first byte tells a list, or `null`, without parsing what may be hundreds of schemas.
+        if first_byte(self.fields.get("tools", b"null")) not in b"[n":
+            raise Fault(Cause.BAD_REQUEST, "`tools` must be a list")
+
+    def get(self, key: str) -> object:
+        """Parse one field. A missing field is None."""
+        if key not in self.fields:
+            return None
+        try:
+            return loads(self.fields[key])
+        except ValueError as error:
+            raise Fault(Cause.BAD_REQUEST, f"`{key}` is not valid JSON: {error}") from None
+
+    def cap(self, key: str) -> int | None:
+        """Read a field as a cap on output tokens."""
+        return read_cap(key, self.get(key))
+
+    def only(self, keys: Collection[str], changes: dict[str, Raw]) -> bytes:
+        """Encode the changed body with none but these fields."""
+        return join_object({key: value for key, value in (self.fields | changes).items() if key in keys})
+
+    def changed(self, changes: dict[str, Raw]) -> bytes:
+        """Encode the changed body. With no changes, return the very bytes that came."""
+        if not changes:
+            return self.data
+        return join_object(self.fields | changes)
+
+
+def split_checked(key: str, data: bytes) -> dict[str, Raw]:
+    """Split the object under `key`, or with no key the body, and refuse it if it has a key twice."""
+    subject = f"`{key}`" if key else "the body"
+    try:
+        fields = split_object(data)
+        repeated = repeated_key(data, fields)
+    except (ValueError, RecursionError) as error:
+        raise Fault(Cause.BAD_REQUEST, f"{subject} is not a JSON object: {error}") from None
+    if repeated is not None:
+        raise Fault(Cause.BAD_REQUEST, f"{subject} has the key {repeated[:40]!a} twice")
+    return fields
+
+
 def _check_spelling(fields: Collection[str]) -> None:
-    """Some servers read a key in any letter case, and would act on one that we had not seen."""
+    """Refuse a key in another letter case. Some servers would act on it, and we would not have seen it."""
     for key in fields:
-        if key not in _READ and key.casefold() in _READ:
+        if key not in _KEYS_THAT_MATTER and key.casefold() in _KEYS_THAT_MATTER:
             raise Fault(Cause.BAD_REQUEST, f"the key {key[:40]!a} must be in lower case")
     if _GEMINI_CONFIG.issubset(fields):
         raise Fault(Cause.BAD_REQUEST, "the body has both `generationConfig` and `generation_config`")
 
 
-class Body:
-    """A metered request, parsed no further than needed."""
-
-    def __init__(self, data: bytes, default_model: str = "", stream: bool = False, overrides: bool = False) -> None:
-        """The path may name the model, even over the body, and ask for a stream."""
-        self.data = data
-        try:
-            self.fields = split_object(data)
-            repeated = repeated_key(data, self.fields)
-        except (ValueError, RecursionError) as error:
-            raise Fault(Cause.BAD_REQUEST, f"the body is not a JSON object: {error}") from None
-        if repeated is not None:
-            raise Fault(Cause.BAD_REQUEST, f"the body has the key {repeated[:40]!a} twice")
-        _check_spelling(self.fields)
-        self.model = (("" if overrides else as_text(self.get("model"))) or default_model).removeprefix("models/")
-        if not self.model:
-            raise Fault(Cause.BAD_REQUEST, "`model` must be a model's name")
-        if not isinstance(self.get("stream"), bool | None):
-            raise Fault(Cause.BAD_REQUEST, "`stream` must be true or false")
-        self.stream = stream or bool(self.get("stream"))
-        if bytes(memoryview(self.fields.get("tools", b"null"))[:1]) not in (b"[", b"n"):
-            raise Fault(Cause.BAD_REQUEST, "`tools` must be a list")
-
-    def get(self, key: str) -> object:
-        try:
-            return loads(self.fields[key]) if key in self.fields else None
-        except ValueError as error:
-            raise Fault(Cause.BAD_REQUEST, f"`{key}` is not valid JSON: {error}") from None
-
-    def cap(self, key: str) -> int | None:
-        return read_cap(key, self.get(key))
-
-    def only(self, keys: Collection[str], changes: dict[str, Raw]) -> bytes:
-        return join_object({key: value for key, value in (self.fields | changes).items() if key in keys})
-
-    def changed(self, changes: dict[str, Raw]) -> bytes:
-        """With no changes, the very bytes that came."""
-        return join_object(self.fields | changes) if changes else self.data
-
-
 def read_cap(key: str, value: object) -> int | None:
-    """Some servers take a negative cap for none."""
-    if isinstance(value, bool) or not isinstance(value, int | float | None) or (value or 0) % 1:
-        raise Fault(Cause.BAD_REQUEST, f"`{key}` must be a whole number")
-    return None if value is None or value < 0 else int(min(value, MAX_CAP))
+    """Return a cap on output tokens, or None if there is none. Some servers take a negative cap for none."""
+    if value is None:
+        return None
+    if isinstance(value, bool) or not isinstance(value, int | float) or value % 1:
+        raise _not_a_whole_number(key)
+    if value < 0:
+        return None
+    return int(min(value, MAX_CAP))
+
+
+def read_choices(key: str, value: object) -> int:
+    """Return how many replies the request asks for. Many servers take a number in quotes for that number."""
+    if not value:
+        return 1
+    if not isinstance(value, int | float | str):
+        raise _not_a_whole_number(key)
+    try:
+        choices = math.ceil(float(value))
+    except (ValueError, OverflowError):
+        raise _not_a_whole_number(key) from None
+    return max(1, min(choices, MAX_CAP))
+
+
+def _not_a_whole_number(key: str) -> Fault:
+    return Fault(Cause.BAD_REQUEST, f"`{key}` must be a whole number")

@@ -48,6 +48,11 @@ def dumps(value: object) -> bytes:
         return json.dumps(value, separators=(",", ":")).encode()
 
 
+def first_byte(data: Raw) -> int:
+    """Return the byte that tells an encoded value's type, without copying the value."""
+    return memoryview(data)[0]
+
+
 def split_object(data: Raw) -> dict[str, Raw]:
     """An object's fields, each still encoded, so that what is not edited is never parsed or rewritten."""
     try:

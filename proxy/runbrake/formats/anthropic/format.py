@@ -3,7 +3,9 @@
 from collections.abc import Collection, Sequence
 
 from runbrake.core.types import Call
-from runbrake.formats.anthropic.stream import AnthropicSplicer, is_call, make_reply
+from runbrake.formats.anthropic import replies
+from runbrake.formats.anthropic.replies import is_call
+from runbrake.formats.anthropic.stream import AnthropicSplicer
 from runbrake.formats.base import CostParams, Format, Problem
 from runbrake.formats.body import Body
 from runbrake.formats.content import parts_of
@@ -72,8 +74,11 @@ class Anthropic(Format):
     def question(self, model: str, instructions: str, text: str) -> Json:
         return {"model": model, "max_tokens": OWN_CAP, "system": instructions, "messages": [self.user_message(text)]}
 
+    def checked_calls(self, document: Json) -> list[Json]:
+        return replies.checked_calls(document)
+
     def read_reply(self, document: Json) -> Reply | None:
-        return make_reply(document) if isinstance(document.get("content"), list) else None
+        return replies.make_reply(document) if isinstance(document.get("content"), list) else None
 
     def rebuild_reply(self, document: Json, refused: Collection[int], earlier: Sequence[Reply]) -> Json:
         thinking = [block for reply in earlier for block in parts_of(reply.turn) if _is_thinking(block)]

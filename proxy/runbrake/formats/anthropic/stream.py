@@ -1,57 +1,58 @@
-"""Anthropic Messages replies, and their streams."""
+"""Anthropic Messages streams."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
+from typing import NamedTuple
 
-from runbrake.core.types import Usage
-from runbrake.formats.content import parts_of
-from runbrake.formats.documents import Growing, Json, as_count, as_index, as_object, as_objects, as_text, loads_object
+from runbrake.formats import strict
+from runbrake.formats.anthropic.replies import INPUT_FIELDS, checked_calls, is_call, is_checked_call, make_reply
+from runbrake.formats.documents import (
+    Growing,
+    Json,
+    as_count,
+    as_index,
+    as_object,
+    as_objects,
+    as_text,
+    dumps,
+    loads_object,
+)
 from runbrake.formats.framing import sse
-from runbrake.formats.reply import Reply, tier_in
+from runbrake.formats.reply import Reply
 from runbrake.formats.splicer import Splicer, StreamRules
 
-_INPUT_FIELDS = ("input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
+_CLOSING = ("message_delta", "message_stop")
 
 
-def is_call(block: Json) -> bool:
-    return block.get("type") == "tool_use"
-
-
-def _read_usage(usage: Json) -> Usage | None:
-    if usage.get("input_tokens") is None and usage.get("output_tokens") is None:
-        return None
-    fresh, read, written = (as_count(usage.get(key)) for key in _INPUT_FIELDS)
-    return Usage(
-        fresh + read + written,
-        as_count(usage.get("output_tokens")),
-        read,
-        written,
-        cache_write_1h=as_count(as_object(usage.get("cache_creation")).get("ephemeral_1h_input_tokens")),
-        searches=as_count(as_object(usage.get("server_tool_use")).get("web_search_requests")),
-    )
-
-
-def make_reply(message: Json) -> Reply:
-    # A reply may hold an empty text block, and a request may not.
-    blocks = [block for block in parts_of(message) if block.get("type") != "text" or as_text(block.get("text")).strip()]
-    reason, usage = message.get("stop_reason"), as_object(message.get("usage"))
-    apart = [
-        each for each in as_objects(usage.get("iterations")) if each.get("type") in ("compaction", "advisor_message")
-    ]
-    return Reply(
-        {"role": "assistant", "content": blocks},
-        _read_usage(usage),
-        final=reason in ("end_turn", "stop_sequence") and not any(map(is_call, blocks)),
-        cut=reason == "max_tokens",
-        tier=tier_in(usage.get),
-        side_calls=[(as_text(each.get("model")), _read_usage(each) or Usage()) for each in apart],
-    )
+class _Queued(NamedTuple):
+    event: sse.Event
+    document: Json
+    block: int | None
+    """The position of the block that the event is about, if it is about one."""
 
 
 def _whole(block: Growing) -> Json:
     whole = block.whole()
-    if arguments := whole.pop("partial_json", None):
+    arguments = whole.pop("partial_json", None)
+    if arguments:
         whole["input"] = loads_object(as_text(arguments)) or {}
     return whole
+
+
+def _spread_out(start: Json) -> Iterator[Json]:
+    """Yield the usual events for a `message_start` that has its blocks inside, as a call from running code has."""
+    message = start["message"]
+    yield start | {"message": message | {"content": [], "stop_reason": None}}
+    for index, block in enumerate(as_objects(message["content"])):
+        if is_call(block):
+            delta = {"type": "input_json_delta", "partial_json": dumps(block.get("input") or {}).decode()}
+            yield {"type": "content_block_start", "index": index, "content_block": block | {"input": {}}}
+            yield {"type": "content_block_delta", "index": index, "delta": delta}
+        else:
+            yield {"type": "content_block_start", "index": index, "content_block": block}
+        yield {"type": "content_block_stop", "index": index}
+    if message.get("stop_reason"):
+        ending = {key: message.get(key) for key in ("stop_reason", "stop_sequence")}
+        yield {"type": "message_delta", "delta": ending, "usage": as_object(message.get("usage"))}
 
 
 class AnthropicSplicer(Splicer):
@@ -61,63 +62,114 @@ class AnthropicSplicer(Splicer):
         self._start_round()
 
     def _start_round(self) -> None:
-        self._queue: list[tuple[sse.Event, Json]] = []
+        self._queue: list[_Queued] = []
         self._message: Json = {}
         self._usage: Json = {}
-        self._blocks: dict[int | None, Growing] = {}
-        self._calls: list[int | None] = []
-        self._shown_at: dict[int | None, int] = {}
-        self._held = self._ended = False
+        # A block is known by its position in this list, since some servers use an index twice.
+        self._blocks: list[Growing] = []
+        self._block_at: dict[int | None, int] = {}
+        self._calls: list[int] = []
+        self._client_indexes: dict[int, int] = {}
+        self._held = False
+        self._ended = False
 
     @property
     def holding(self) -> bool:
         return bool(self._queue)
 
-    def feed(self, event: sse.Event) -> bytes:
-        document = (loads_object(event.data) if event.data else None) or {}
-        index = as_index(document.get("index"))
-        match document.get("type"):
-            case "content_block_delta" if index in self._blocks:
-                for key, value in as_object(document.get("delta")).items():
-                    if key == "citation":
-                        self._blocks[index].add("citations", [value])
-                    elif key != "type":
-                        self._blocks[index].add(key, value)
+    # Reading
+
+    def _check(self, document: Json) -> None:
+        # Some clients go by the event's name and some by its `type`, so every event is searched for every field.
+        kind = document.get("type")
+        if "content_block" in document:
+            starts_a_call = is_checked_call(strict.object_at(document, "content_block"))
+            if starts_a_call and kind != "content_block_start":
+                raise strict.stray_call()
+        # An error may have plain text under `message`.
+        if not isinstance(document.get("message"), str | None):
+            opens_with_calls = checked_calls(strict.object_at(document, "message"))
+            if opens_with_calls and kind != "message_start":
+                raise strict.stray_call()
+        delta = as_object(document.get("delta"))
+        if delta.get("name"):
+            raise strict.unreadable("a call whose name changes")
+        for holder in (document, delta):
+            if "content" in holder and checked_calls(holder):
+                raise strict.stray_call()
+
+    def _take(self, event: sse.Event, document: Json | None) -> bytes:
+        document = document or {}
+        kind = as_text(document.get("type"))
+        match kind:
+            case "content_block_delta":
+                self._add_delta(document)
             case "content_block_start":
-                block = as_object(document.get("content_block"))
-                self._blocks[index] = Growing(block)
-                if is_call(block):
-                    self._calls.append(index)
-                    self._held = self._held or self.holds(as_text(block.get("name")))
+                self._start_block(document)
             case "message_start":
-                self._update(as_object(document.get("message")), as_object(document.get("message")))
+                message = as_object(document.get("message"))
+                if self.strict and checked_calls(message):
+                    return b"".join(self._take_own(each) for each in _spread_out(document))
+                self._update(message, message.get("usage"))
             case "message_delta":
-                self._update(as_object(document.get("delta")), document)
+                self._update(as_object(document.get("delta")), document.get("usage"))
                 self._held = True
-                self._ended = bool(self._message.get("stop_reason"))  # some servers send no `message_stop`
+                # Some servers send no `message_stop`.
+                self._ended = bool(self._message.get("stop_reason"))
             case "message_stop":
-                self._held = self._ended = True
+                self._held = True
+                self._ended = True
             case "error":
                 self.upstream_error = True
                 return event.raw
+
+        block = None
+        if kind.startswith("content_block_"):
+            block = self._block_at.get(as_index(document.get("index")))
+        queued = _Queued(event, document, block)
         if self._held or self.holds_all:
-            self._queue.append((event, document))
+            self._queue.append(queued)
             return b""
-        return self._render(event, document, (), closing=True)
+        return self._render(queued, (), closing=True)
 
-    def _update(self, fields: Json, counted: Json) -> None:
-        """Counts are totals so far: the last value of each field stands."""
+    def _take_own(self, document: Json) -> bytes:
+        return self._take(sse.parse(sse.encode(document, document["type"])), document)
+
+    def _start_block(self, document: Json) -> None:
+        block = as_object(document.get("content_block"))
+        position = len(self._blocks)
+        self._blocks.append(Growing(block))
+        self._block_at[as_index(document.get("index"))] = position
+        if is_call(block):
+            self._calls.append(position)
+            self._held = self._held or self.holds(as_text(block.get("name")))
+
+    def _add_delta(self, document: Json) -> None:
+        position = self._block_at.get(as_index(document.get("index")))
+        if position is None:
+            return
+        block = self._blocks[position]
+        for key, value in as_object(document.get("delta")).items():
+            if key == "citation":
+                block.add("citations", [value])
+            elif key not in ("type", "name"):
+                block.add(key, value)
+
+    def _update(self, fields: Json, usage: object) -> None:
+        """Take in the message's own fields. Counts are totals so far, so the last value of each stands."""
         self._message |= fields
-        self._usage |= {key: value for key, value in as_object(counted.get("usage")).items() if value is not None}
+        self._usage |= {key: value for key, value in as_object(usage).items() if value is not None}
 
-    def reply(self) -> Reply:
-        blocks = [_whole(block) for block in self._blocks.values()]
+    def _reply(self) -> Reply:
+        blocks = [_whole(block) for block in self._blocks]
         reply = make_reply(self._message | {"content": blocks, "usage": self._usage})
         reply.ended = self._ended
         return reply
 
+    # Writing
+
     def deliver(self, refused: Collection[int]) -> bytes:
-        return self._flush([self._calls[at] for at in refused], closing=True)
+        return self._flush([block for at, block in enumerate(self._calls) if at in refused], closing=True)
 
     def _withhold(self) -> bytes:
         return self._flush(self._calls, closing=False)
@@ -128,30 +180,41 @@ class AnthropicSplicer(Splicer):
     def error_event(self, document: Json) -> bytes:
         return sse.encode(document, "error")
 
-    def _flush(self, dropped: Collection[int | None], closing: bool) -> bytes:
+    def _flush(self, dropped: Collection[int], closing: bool) -> bytes:
         queue, self._queue = self._queue, []
-        return b"".join(self._render(event, document, dropped, closing) for event, document in queue)
+        return b"".join(self._render(queued, dropped, closing) for queued in queue)
 
-    def _render(self, event: sse.Event, document: Json, dropped: Collection[int | None], closing: bool) -> bytes:
-        kind = as_text(document.get("type"))
-        if kind.startswith("content_block_"):
-            index = as_index(document.get("index"))
-            if index in dropped:
-                return b""
-            if index not in self._shown_at:
-                self._shown_at[index] = self._blocks_sent
-                self._blocks_sent += 1
-            if (self.round or dropped) and self._shown_at[index] != index:
-                return event.with_data(document | {"index": self._shown_at[index]})
-        elif (kind == "message_start" and self.round and not self.holds_all) or (
-            kind in ("message_delta", "message_stop") and not closing
-        ):
+    def _render(self, queued: _Queued, dropped: Collection[int], closing: bool) -> bytes:
+        """Return an event as the client gets it. Unless `closing`, another round follows, so nothing may end here."""
+        event, document, block = queued
+        if block is not None:
+            return self._render_block_event(event, document, block, dropped)
+        kind = document.get("type")
+        # The client has the first round's `message_start`, unless all of that round was held.
+        if kind == "message_start" and self.round and not self.holds_all:
             return b""
-        elif kind == "message_delta" and (self.round or self._calls == dropped != []):
-            if dropped and self._calls == dropped:
-                document = document | {"delta": as_object(document.get("delta")) | {"stop_reason": "end_turn"}}
-            # The client has the first round's `message_start`, so every input count is overwritten here.
-            usage = {key: as_count(self._usage.get(key)) for key in _INPUT_FIELDS}
-            usage["output_tokens"] = as_count(self._usage.get("output_tokens")) + self.earlier_output
-            return event.with_data(document | {"usage": as_object(document.get("usage")) | usage})
+        if kind in _CLOSING and not closing:
+            return b""
+        lost_every_call = bool(dropped) and len(dropped) == len(self._calls)
+        if kind == "message_delta" and (self.round or lost_every_call):
+            return event.with_data(self._spliced_ending(document, lost_every_call))
         return event.raw
+
+    def _render_block_event(self, event: sse.Event, document: Json, block: int, dropped: Collection[int]) -> bytes:
+        if block in dropped:
+            return b""
+        if block not in self._client_indexes:
+            self._client_indexes[block] = self._blocks_sent
+            self._blocks_sent += 1
+        index = self._client_indexes[block]
+        if (self.round or dropped) and index != document.get("index"):
+            return event.with_data(document | {"index": index})
+        return event.raw
+
+    def _spliced_ending(self, document: Json, lost_every_call: bool) -> Json:
+        if lost_every_call:
+            document = document | {"delta": as_object(document.get("delta")) | {"stop_reason": "end_turn"}}
+        # The client has the first round's `message_start`, so every input count is overwritten here.
+        usage = {key: as_count(self._usage.get(key)) for key in INPUT_FIELDS}
+        usage["output_tokens"] = as_count(self._usage.get("output_tokens")) + self.earlier_output
+        return document | {"usage": as_object(document.get("usage")) | usage}

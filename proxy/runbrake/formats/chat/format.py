@@ -4,13 +4,14 @@ from collections.abc import Collection, Sequence
 
 from runbrake.core.types import Call
 from runbrake.formats.base import CostParams, Format, Problem
-from runbrake.formats.body import Body
-from runbrake.formats.chat.stream import ChatSplicer, first_choice, make_reply, wants_usage, with_output_added
+from runbrake.formats.body import Body, read_choices
+from runbrake.formats.chat import replies
+from runbrake.formats.chat.replies import first_choice, target_of
+from runbrake.formats.chat.stream import ChatSplicer
 from runbrake.formats.content import parts_of
 from runbrake.formats.documents import (
     Json,
     Raw,
-    as_count,
     as_object,
     as_objects,
     as_text,
@@ -25,43 +26,53 @@ _CAPS = ("max_completion_tokens", "max_tokens")
 _THINKING = ("reasoning", "reasoning_content", "reasoning_details", "thinking_blocks")
 
 
+def _stream_options(body: Body) -> Json:
+    return as_object(body.get("stream_options"))
+
+
 class Chat(Format):
     stop_status = 400  # Codex retries 402, 403 and 422
 
     def standing_edits(self, body: Body) -> dict[str, Raw]:
-        if not body.stream or wants_usage(body):
+        """Ask for a stream's usage, without which its cost could only be estimated."""
+        if not body.stream or _stream_options(body).get("include_usage") is True:
             return {}
-        return {"stream_options": dumps(as_object(body.get("stream_options")) | {"include_usage": True})}
+        return {"stream_options": dumps(_stream_options(body) | {"include_usage": True})}
 
     def cost_params(self, body: Body) -> CostParams:
-        cap = next((cap for key in _CAPS if (cap := body.cap(key))), None)
+        # Servers differ on which of two caps counts, so the higher one is the bound.
+        cap = max(body.cap(key) or 0 for key in _CAPS) or None
         searches = int(body.get("web_search_options") is not None)
-        choices = max(1, as_count(body.get("n")))
+        choices = read_choices("n", body.get("n"))
         # Chat servers write to their cache unasked.
         return CostParams(cap, choices=choices, tier=tier_in(body.get), cache_seconds=300, searches=searches)
 
     def capped(self, body: Body, cap: int, preferred_key: str) -> dict[str, Raw]:
-        return dict.fromkeys([key for key in _CAPS if body.get(key) is not None] or [preferred_key], dumps(cap))
+        keys = [key for key in _CAPS if body.get(key) is not None] or [preferred_key]
+        return {key: dumps(min(cap, body.cap(key) or cap)) for key in keys}
 
     def unenforceable(self, body: Body) -> str | None:
         if body.get("functions"):
             return "the deprecated `functions` field; send `tools`"
-        if as_count(body.get("n")) > 1 and body.get("tools"):
+        if read_choices("n", body.get("n")) > 1 and body.get("tools"):
             return "`n` above 1 together with `tools`; ask for one choice"
         return None
 
     def offered(self, body: Body) -> set[str] | None:
         tools = as_objects(body.get("tools"))
-        return {as_text(as_object(tool.get("function") or tool.get("custom")).get("name")) for tool in tools} - {""}
+        return {as_text(target_of(tool).get("name")) for tool in tools} - {""}
 
     def question(self, model: str, instructions: str, text: str) -> Json:
         return {"model": model, "messages": [{"role": "system", "content": instructions}, self.user_message(text)]}
+
+    def checked_calls(self, document: Json) -> list[Json]:
+        return replies.checked_calls(document, "message")
 
     def read_reply(self, document: Json) -> Reply | None:
         if not isinstance(document.get("choices"), list):
             return None
         choice = first_choice(document)
-        return make_reply(as_object(choice.get("message")), choice.get("finish_reason"), document)
+        return replies.make_reply(as_object(choice.get("message")), choice.get("finish_reason"), document)
 
     def rebuild_reply(self, document: Json, refused: Collection[int], earlier: Sequence[Reply]) -> Json:
         message = as_object(first_choice(document).get("message"))
@@ -72,10 +83,10 @@ class Chat(Format):
                 first_choice(document)["finish_reason"] = "stop"
         for reply in reversed(earlier):
             message |= {key: reply.turn[key] for key in _THINKING if key in reply.turn and not message.get(key)}
-        return with_output_added(document, earlier_output(earlier))
+        return replies.with_output_added(document, earlier_output(earlier))
 
     def splicer(self, body: Body, rules: StreamRules) -> Splicer:
-        return ChatSplicer(rules, wants_usage(body))
+        return ChatSplicer(rules, wants_usage=bool(_stream_options(body).get("include_usage")))
 
     def error(self, problem: Problem) -> Json:
         if problem.status is None:
@@ -89,7 +100,7 @@ class Chat(Format):
         return as_objects(turn.get("tool_calls"))
 
     def read_call(self, call: Json) -> Call:
-        target = as_object(call.get("function") or call.get("custom"))
+        target = target_of(call)
         return Call(as_text(call.get("id")), as_text(target.get("name")), canonical_arguments(target))
 
     def with_calls(self, turn: Json, calls: list[Json]) -> Json:

@@ -1,4 +1,4 @@
-"""Server-sent events, kept with the bytes that they came in."""
+"""Server-sent events. Each keeps the bytes that it came in, so that it can be passed on unchanged."""
 
 import re
 from typing import NamedTuple
@@ -10,39 +10,68 @@ MAX_EVENT_BYTES = 32 * 2**20
 _BLANK_LINE = re.compile(rb"\n\r?\n|\r\r")
 _ONE_LINE = re.compile(rb"data: .*\n\n")
 _BOM = b"\xef\xbb\xbf"
+_LONGEST_FRAME = len(b"data: \r\n\r\n")
 
 
 class Event(NamedTuple):
     raw: bytes
     data: bytes | None
+    """The event's `data:` lines, joined. It is None if there are none, as in a comment."""
+
+    @property
+    def is_only_data(self) -> bool:
+        """Say whether the event is one `data:` line, with no room for a second or for any other field."""
+        return self.data is not None and len(self.raw) - len(self.data) <= _LONGEST_FRAME
+
+    def other_lines(self) -> list[bytes]:
+        """Return the lines that are not data, such as the event's name and its id."""
+        return [line for line in _lines(self.raw) if line and not line.startswith(b"data:")]
 
     def with_data(self, value: object) -> bytes:
-        """The same event, with its name and id, and other data."""
-        others = [line + b"\n" for line in self.raw.splitlines() if line and not line.startswith(b"data:")]
-        return b"".join(others) + encode(value)
+        """Encode the same event, with its name and id, around other data."""
+        return b"".join([line + b"\n" for line in self.other_lines()]) + encode(value)
+
+    def replaced(self, value: object) -> "Event":
+        """Return the event that `with_data` encodes."""
+        return parse(self.with_data(value))
 
 
 def encode(value: object, name: str = "") -> bytes:
-    return b"%sdata: %s\n\n" % (f"event: {name}\n".encode() if name else b"", dumps(value))
+    if name:
+        return b"event: %s\ndata: %s\n\n" % (name.encode(), dumps(value))
+    return b"data: %s\n\n" % dumps(value)
 
 
-def _parse(raw: bytes) -> Event:
-    lines = [line[5:].removeprefix(b" ") for line in raw.removeprefix(_BOM).splitlines() if line.startswith(b"data:")]
-    return Event(raw, b"\n".join(lines) if lines else None)
+def parse(raw: bytes) -> Event:
+    """Read the bytes of one event."""
+    data = [line[5:].removeprefix(b" ") for line in _lines(raw) if line.startswith(b"data:")]
+    return Event(raw, b"\n".join(data) if data else None)
+
+
+def _lines(raw: bytes) -> list[bytes]:
+    return raw.removeprefix(_BOM).splitlines()
 
 
 class Parser:
+    """Cuts a stream into events, wherever its chunks happen to end."""
+
     def __init__(self) -> None:
         self._buffer = bytearray()
 
     def feed(self, chunk: bytes) -> list[Event]:
+        """Return the events that this chunk completes."""
+        # Most chunks are exactly one event of one line.
         if not self._buffer and _ONE_LINE.fullmatch(chunk) and b"\r" not in chunk:
             return [Event(chunk, chunk[6:-2])]
+
+        # The buffer has been searched already, but a blank line may begin in its last two bytes.
         searched = max(0, len(self._buffer) - 2)
         self._buffer += chunk
-        events, start = [], 0
-        for end in [found.end() for found in _BLANK_LINE.finditer(self._buffer, searched)]:
-            events.append(_parse(bytes(self._buffer[start:end])))
+        ends = [found.end() for found in _BLANK_LINE.finditer(self._buffer, searched)]
+        events = []
+        start = 0
+        for end in ends:
+            events.append(parse(bytes(self._buffer[start:end])))
             start = end
         del self._buffer[:start]
         if len(self._buffer) > MAX_EVENT_BYTES:
@@ -50,5 +79,7 @@ class Parser:
         return events
 
     def finish(self) -> list[Event]:
-        """What followed the last blank line. Some servers end their last event with the connection."""
-        return [_parse(bytes(self._buffer))] if self._buffer else []
+        """Return what followed the last blank line, since some servers end their last event with the connection."""
+        if not self._buffer:
+            return []
+        return [parse(bytes(self._buffer))]

@@ -4,15 +4,15 @@ from collections.abc import Collection, Sequence
 
 import msgspec
 
+from runbrake.core.faults import Cause, Fault
 from runbrake.core.types import Call
 from runbrake.formats import grouped
 from runbrake.formats.base import CostParams, Format, Problem
-from runbrake.formats.body import Body, read_cap
+from runbrake.formats.body import Body, read_cap, read_choices, split_checked
 from runbrake.formats.content import in_place_of_text
 from runbrake.formats.documents import (
     Json,
     Raw,
-    as_count,
     as_object,
     as_objects,
     as_text,
@@ -20,14 +20,19 @@ from runbrake.formats.documents import (
     dumps,
     join_object,
 )
-from runbrake.formats.gemini import stream as replies
-from runbrake.formats.gemini.stream import GeminiSplicer, call_in
+from runbrake.formats.gemini import replies
+from runbrake.formats.gemini.replies import call_in
+from runbrake.formats.gemini.stream import GeminiSplicer
 from runbrake.formats.reply import Reply, earlier_output
 from runbrake.formats.splicer import Splicer, StreamRules
 
 _STATUSES = {None: "FAILED_PRECONDITION", 404: "NOT_FOUND", 500: "INTERNAL", 504: "DEADLINE_EXCEEDED"}
 _CONFIG, _CAP = ("generationConfig", "generation_config"), ("maxOutputTokens", "max_output_tokens")
 _FUNCTIONS, _COMPUTER = ("functionDeclarations", "function_declarations"), ("computerUse", "computer_use")
+_CHOICES = ("candidateCount", "candidate_count")
+_TOOL_CONFIG = ("toolConfig", "tool_config")
+_CALLING = ("functionCallingConfig", "function_calling_config")
+_STREAM_ARGUMENTS = ("streamFunctionCallArguments", "stream_function_call_arguments")
 _RESULT = ("functionResponse", "function_response")
 
 
@@ -43,7 +48,20 @@ def _spelling(keys: tuple[str, str], holder: Collection[str]) -> str:
 
 
 def _config(body: Body) -> Json:
-    return as_object(body.get(_spelling(_CONFIG, body.fields)))
+    """Return the request's `generationConfig`, and refuse one whose cap a server could read in two ways."""
+    key = _spelling(_CONFIG, body.fields)
+    config = as_object(body.get(key))
+    if config:
+        split_checked(key, bytes(body.fields[key]))
+    if all(spelling in config for spelling in _CAP):
+        raise Fault(Cause.BAD_REQUEST, f"`{key}` has both `{_CAP[0]}` and `{_CAP[1]}`")
+    return config
+
+
+def _streams_arguments(body: Body) -> bool:
+    tool_config = as_object(body.get(_spelling(_TOOL_CONFIG, body.fields)))
+    calling = as_object(tool_config.get(_spelling(_CALLING, tool_config)))
+    return any(calling.get(key) for key in _STREAM_ARGUMENTS)
 
 
 def _parts(message: Json) -> list[Json]:
@@ -73,7 +91,7 @@ class Gemini(Format):
     def cost_params(self, body: Body) -> CostParams:
         config = _config(body)
         key = _spelling(_CAP, config)
-        choices = max(1, as_count(config.get("candidateCount", config.get("candidate_count"))))
+        choices = max(read_choices(spelling, config.get(spelling)) for spelling in _CHOICES)
         unseen = bool(body.get("cachedContent") or body.get("cached_content"))
         return CostParams(read_cap(key, config.get(key)) or None, choices=choices, unseen_input=unseen)
 
@@ -88,8 +106,9 @@ class Gemini(Format):
     def unenforceable(self, body: Body) -> str | None:
         if self.cost_params(body).choices > 1 and body.get("tools"):
             return "`candidateCount` above 1 together with `tools`; ask for one candidate"
-        calling = as_object(as_object(body.get("toolConfig")).get("functionCallingConfig"))
-        return "`streamFunctionCallArguments`; turn it off" if calling.get("streamFunctionCallArguments") else None
+        if _streams_arguments(body):
+            return "`streamFunctionCallArguments`; turn it off"
+        return None
 
     def offered(self, body: Body) -> set[str] | None:
         tools = as_objects(body.get("tools"))
@@ -100,24 +119,27 @@ class Gemini(Format):
         }
 
     def without_tools(self, body: Body) -> dict[str, Raw]:
-        key = _spelling(("toolConfig", "tool_config"), body.fields)
+        key = _spelling(_TOOL_CONFIG, body.fields)
         return {key: b'{"functionCallingConfig":{"mode":"NONE"}}'} if self.offered(body) else {}
 
     def question(self, model: str, instructions: str, text: str) -> Json:
         return {"systemInstruction": {"parts": [{"text": instructions}]}, "contents": self.user_message(text)["items"]}
 
+    def checked_calls(self, document: Json) -> list[Json]:
+        return replies.checked_calls(document)
+
     def read_reply(self, document: Json) -> Reply | None:
         if "candidates" not in document and "usageMetadata" not in document:
             return None
         counts = as_object(document.get("usageMetadata"))
-        return replies.make_reply(replies.parts_in(document), replies.candidate_of(document), counts)
+        return replies.make_reply(replies.parts_in(document), replies.first_candidate(document), counts)
 
     def rebuild_reply(self, document: Json, refused: Collection[int], earlier: Sequence[Reply]) -> Json:
         thoughts = [part for reply in earlier for part in _parts(reply.turn) if part.get("thought")]
-        parts = thoughts + replies.CallFilter(refused)(replies.parts_in(document))
-        return replies.with_output_added(
-            replies.with_parts(document, parts) if parts else document, earlier_output(earlier)
-        )
+        parts = thoughts + replies.CallFilter(refused).keep(replies.parts_in(document))
+        if parts or refused:
+            document = replies.with_parts(document, parts)
+        return replies.with_output_added(document, earlier_output(earlier))
 
     def splicer(self, body: Body, rules: StreamRules) -> Splicer:
         return GeminiSplicer(rules)

@@ -51,6 +51,9 @@ def read_messages(body: bytes) -> tuple[list[Json], bool]:
     if len(messages) > MAX_BATCH or len(as_objects(messages)) < len(messages):
         raise Fault(Cause.BAD_REQUEST, f"expected a JSON-RPC message, or a batch of at most {MAX_BATCH}")
     for message in messages:
+        # A server in JavaScript may take `["tools/call"]` for the text in it.
+        if not isinstance(message.get("method"), str | None):
+            raise Fault(Cause.BAD_REQUEST, "`method` must be text")
         for holder, keys in (
             (message, ("method", "params")),
             (as_object(message.get("params")), ("name", "arguments")),

@@ -13,7 +13,7 @@ from runbrake.formats.chat.format import CHAT
 from runbrake.formats.documents import Json, Raw, as_object, as_objects, as_text, dumps, split_list
 from runbrake.formats.grouped import items_of
 from runbrake.formats.reply import Reply, earlier_output, tier_in
-from runbrake.formats.responses import items
+from runbrake.formats.responses import items, replies
 from runbrake.formats.responses.stream import ResponsesSplicer
 from runbrake.formats.splicer import Splicer, StreamRules
 
@@ -59,8 +59,10 @@ class Responses(Format):
         return grouped.unwrap(messages)
 
     def cost_params(self, body: Body) -> CostParams:
+        # Some servers take a cap of 0 for none.
+        cap = body.cap("max_output_tokens") or None
         unseen = bool(body.get("conversation") or body.get("prompt"))
-        return CostParams(body.cap("max_output_tokens"), tier=tier_in(body.get), cache_seconds=300, unseen_input=unseen)
+        return CostParams(cap, tier=tier_in(body.get), cache_seconds=300, unseen_input=unseen)
 
     def capped(self, body: Body, cap: int, preferred_key: str) -> dict[str, Raw]:
         return {"max_output_tokens": dumps(max(cap, CostParams().least_output))}
@@ -90,15 +92,18 @@ class Responses(Format):
     def question(self, model: str, instructions: str, text: str) -> Json:
         return {"model": model, "instructions": instructions, "input": [items.user_item(text)], "store": False}
 
+    def checked_calls(self, document: Json) -> list[Json]:
+        return replies.checked_calls(document)
+
     def read_reply(self, document: Json) -> Reply | None:
         if not isinstance(document.get("output"), list):
             return None
-        return items.make_reply(document, as_objects(document["output"]))
+        return replies.make_reply(document, as_objects(document["output"]))
 
     def rebuild_reply(self, document: Json, refused: Collection[int], earlier: Sequence[Reply]) -> Json:
         output = self.without_calls(as_objects(document["output"]), items.is_call, refused)
         reasoning = [item for reply in earlier for item in items_of(reply.turn) if items.is_reasoning(item)]
-        return items.with_output(document, reasoning + output, earlier_output(earlier))
+        return replies.with_output(document, reasoning + output, earlier_output(earlier))
 
     def as_history(self, body: Body, turn: Json) -> Json:
         """With `store: false` the provider keeps no item, so reasoning that is only an id cannot be sent back."""

@@ -1,10 +1,9 @@
 """The items of the Responses API: which are calls that the agent runs, and what answers each."""
 
-from runbrake.core.types import Call, Usage
+from runbrake.core.types import Call
 from runbrake.formats import grouped
 from runbrake.formats.content import in_place_of_text, text_of
-from runbrake.formats.documents import Json, as_count, as_object, as_objects, as_text, canonical, canonical_arguments
-from runbrake.formats.reply import Reply, tier_in, with_more_output
+from runbrake.formats.documents import Json, as_object, as_objects, as_text, canonical, canonical_arguments
 
 NAMED_CALLS = ("function_call", "custom_tool_call")
 BUILT_IN_CALLS = {
@@ -14,7 +13,6 @@ BUILT_IN_CALLS = {
     "computer_call": "computer",
 }
 OUTPUTS = tuple(f"{kind}_output" for kind in (*NAMED_CALLS, *BUILT_IN_CALLS))
-_FOR_THE_CLIENT = ("tool_search_call", "mcp_approval_request")
 _NOTE = "runbrake_note"
 """Text for a result that cannot hold any. It follows the results as a message."""
 _BLANK_SCREEN = (
@@ -23,8 +21,12 @@ _BLANK_SCREEN = (
 
 
 def is_call(item: Json) -> bool:
-    hosted = as_text(as_object(item.get("environment")).get("type")).startswith("container")
-    return item.get("type") in (*NAMED_CALLS, *BUILT_IN_CALLS) and not hosted
+    """Say whether the agent runs this item. A built-in tool in a container is run by the provider."""
+    kind = as_text(item.get("type"))
+    if kind not in BUILT_IN_CALLS:
+        return kind in NAMED_CALLS
+    environment = as_object(item.get("environment"))
+    return not as_text(environment.get("type")).startswith("container")
 
 
 def is_reasoning(item: Json) -> bool:
@@ -90,34 +92,3 @@ def text_in(item: Json) -> str:
             as_text(part.get(key)) for part in as_objects(output) for key in ("text", "stdout", "stderr")
         )
     return "" if is_reasoning(item) else text_of(item)
-
-
-def make_reply(response: Json, items: list[Json]) -> Reply:
-    counts = as_object(response.get("usage"))
-    read, written = (as_object(counts.get(f"{side}_tokens_details")) for side in ("input", "output"))
-    kinds = [item.get("type") for item in items]
-    usage = Usage(
-        as_count(counts.get("input_tokens")),
-        as_count(counts.get("output_tokens")),
-        as_count(read.get("cached_tokens")),
-        as_count(read.get("cache_write_tokens")),
-        reasoning=as_count(written.get("reasoning_tokens")),
-        searches=kinds.count("web_search_call"),
-        file_searches=kinds.count("file_search_call"),
-    )
-    phases = [item.get("phase") for item in items if item.get("type") == "message"]
-    goes_on = any(
-        is_call(item) or (item.get("type") in _FOR_THE_CLIENT and item.get("execution") != "server") for item in items
-    )
-    return Reply(
-        grouped.message("assistant", items),
-        usage if "input_tokens" in counts else None,
-        final=response.get("status") in ("completed", None) and not goes_on and phases[-1:] not in ([], ["commentary"]),
-        cut=as_object(response.get("incomplete_details")).get("reason") == "max_output_tokens",
-        tier=tier_in(response.get),
-        id=as_text(response.get("id")),
-    )
-
-
-def with_output(response: Json, items: list[Json], earlier_tokens: int) -> Json:
-    return with_more_output(response | {"output": items}, "usage", ("output_tokens", "total_tokens"), earlier_tokens)

@@ -1,39 +1,61 @@
 """Responses streams."""
 
 from collections.abc import Collection
+from typing import NamedTuple
 
-from runbrake.formats.documents import Json, as_count, as_index, as_object, as_objects, as_text, loads_object
+from runbrake.formats import strict
+from runbrake.formats.documents import Json, as_count, as_object, as_objects
 from runbrake.formats.framing import sse
 from runbrake.formats.reply import Reply
-from runbrake.formats.responses import items
+from runbrake.formats.responses import items, replies
+from runbrake.formats.responses.output import ADDED, DONE, StreamedOutput
 from runbrake.formats.splicer import Splicer, StreamRules, with_details_inside
 
 _OPENING = ("response.created", "response.queued", "response.in_progress")
 _TERMINAL = ("response.completed", "response.incomplete")
-_Key = int | str
+_FAILURES = ("error", "response.failed")
+
+
+class _Queued(NamedTuple):
+    event: sse.Event
+    document: Json
+    key: int | None
+    """The key of the item that the event is about, if it is about one."""
+
+
+def _without_calls(event: sse.Event, document: Json) -> tuple[sse.Event, Json]:
+    """Take the calls out of the snapshot of a response that is still running, or that has failed."""
+    response = as_object(document.get("response"))
+    output = as_objects(response.get("output"))
+    if not any(map(items.is_call, output)):
+        return event, document
+    kept = [item for item in output if not items.is_call(item)]
+    document = document | {"response": response | {"output": kept}}
+    return event.replaced(document), document
 
 
 class ResponsesSplicer(Splicer):
     def __init__(self, rules: StreamRules) -> None:
         super().__init__(rules)
+        # This is the response as its first event described it. The client knows every round by its id.
         self._opening: Json = {}
+        self._opening_sent = False
+        self._skips_opening = False
         self._sequence = 0
-        self._opened = self._skips_opening = False
-        """The client has had `response.created`."""
-        self._shown: list[Json] = []
-        """Items that the client has from earlier rounds."""
+        # The client has these items from earlier rounds.
+        self._earlier_items: list[Json] = []
         self._start_round()
 
     @property
     def is_named(self) -> bool:
-        return self._opened or not self.holds_all
+        return self._opening_sent or not self.holds_all
 
     def _start_round(self) -> None:
-        self._opening = self._opening if self.is_named else {}
-        self._queue: list[tuple[sse.Event, Json, _Key | None]] = []
-        self._items: dict[_Key, Json] = {}
-        self._unfinished: dict[_Key, list[str]] = {}
-        self._shown_at: dict[_Key, int] = {}
+        if not self.is_named:
+            self._opening = {}
+        self._queue: list[_Queued] = []
+        self._output = StreamedOutput(self.strict)
+        self._client_indexes: dict[int, int] = {}
         self._response: Json = {}
         self._held = False
 
@@ -41,120 +63,153 @@ class ResponsesSplicer(Splicer):
     def holding(self) -> bool:
         return bool(self._queue)
 
-    def _key(self, document: Json) -> _Key | None:
-        """Which item an event is about. Some servers give no `output_index`."""
-        if (index := as_index(document.get("output_index"))) is not None:
-            return index
-        item = as_object(document.get("item"))
-        names = {as_text(each) for each in (document.get("item_id"), item.get("id"), item.get("call_id"))} - {""}
-        known = (key for key, each in self._items.items() if names & {as_text(each.get(k)) for k in ("id", "call_id")})
-        if document.get("type") == "response.output_item.added":
-            return f"item {len(self._items)}"
-        return next(known, next(reversed(self._items), None)) if names else None
+    # Reading
 
-    def feed(self, event: sse.Event) -> bytes:
-        document = (loads_object(event.data) if event.data else None) or {}
-        kind, key = document.get("type"), self._key(document)
-        if kind in ("error", "response.failed"):
-            self.upstream_error = True
-            self._response = as_object(document.get("response")) | {"status": "failed"}
-            return self._open() + self._render(event, document, None, (), closing=True)
-        if kind in ("response.output_item.added", "response.output_item.done") and key is not None:
-            item = self._items[key] = as_object(document.get("item"))
-            self._unfinished[key] = []
-            if items.is_call(item):
-                name = items.read_call(item).name
-                self._held = self._held or not name or self.holds(name)
-        elif key in self._unfinished and isinstance(document.get("delta"), str):
-            self._unfinished[key].append(document["delta"])
+    def _check(self, document: Json) -> None:
+        # Some clients go by the event's name and some by its `type`, so every event is searched for every field.
+        if "item" in document:
+            has_call = replies.is_checked_call(strict.object_at(document, "item"))
+            if has_call and document.get("type") not in (ADDED, DONE):
+                raise strict.stray_call()
+        if "response" in document:
+            replies.checked_calls(strict.object_at(document, "response"))
+        if "output" in document and any(map(items.is_call, as_objects(document["output"]))):
+            raise strict.stray_call()
+
+    def _take(self, event: sse.Event, document: Json | None) -> bytes:
+        document = document or {}
+        kind = document.get("type")
+        if self.strict and "response" in document and kind not in _TERMINAL:
+            event, document = _without_calls(event, document)
+
+        key = None
+        if kind in _FAILURES:
+            return self._fail(event, document)
+        if kind in (ADDED, DONE):
+            key = self._output.put(document)
+            self._hold_if_needed(self._output.items[key])
         elif kind in _OPENING:
             self._opening = self._opening or as_object(document.get("response"))
         elif kind in _TERMINAL:
-            self._end(as_object(document.get("response")))
+            self._response = as_object(document.get("response")) or {"status": "completed"}
+            self._output.finish(as_objects(self._response.get("output")))
+            self._held = True
+        else:
+            key = self._output.find(document)
+            self._output.add_detail(key, document)
+
+        queued = _Queued(event, document, key)
         if self._held or self.holds_all:
-            self._queue.append((event, document, key))
+            self._queue.append(queued)
             return b""
-        return self._render(event, document, key, (), closing=True)
+        return self._render(queued, (), closing=True)
 
-    def _end(self, response: Json) -> None:
-        self._response, self._held = response or {"status": "completed"}, True
-        # Clients also run a call that is only in the final list.
-        streamed = [item.get("call_id") for item in self._items.values() if items.is_call(item)]
-        for at, item in enumerate(as_objects(response.get("output"))):
-            if not self._unfinished or (items.is_call(item) and item.get("call_id") not in streamed):
-                self._items[f"final {at}"] = item
+    def _hold_if_needed(self, item: Json) -> None:
+        if items.is_call(item) and not self._held:
+            name = items.read_call(item).name
+            self._held = not name or self.holds(name)
 
-    def reply(self) -> Reply:
+    def _fail(self, event: sse.Event, document: Json) -> bytes:
+        """Pass on the upstream's own error."""
+        self.upstream_error = True
+        self._response = as_object(document.get("response")) | {"status": "failed"}
+        # After the first round the event's output is rebuilt, and no call of this round has been judged.
+        unjudged = self._output.calls() if self.round else []
+        return self._open() + self._render(_Queued(event, document, None), unjudged, closing=True)
+
+    def _reply(self) -> Reply:
         ended = bool(self._response) and not self.upstream_error
-        written = "" if ended else "".join(part for parts in self._unfinished.values() for part in parts)
-        partial = [{"type": "message", "content": written}] if written else []
-        reply = items.make_reply(self._response, [*self._items.values(), *partial])
+        output = list(self._output.items.values())
+        # What was written before the stream broke off is still charged for.
+        unfinished = "" if ended else self._output.unfinished_text()
+        if unfinished:
+            output.append({"type": "message", "content": unfinished})
+        reply = replies.make_reply(self._response, output)
         reply.ended = ended
         return reply
 
-    def _calls(self) -> list[_Key]:
-        return [key for key, item in self._items.items() if items.is_call(item)]
+    # Writing
 
     def deliver(self, refused: Collection[int]) -> bytes:
         opening = self._open() if self.round else b""
-        self._skips_opening = self._opened
-        return opening + self._flush([key for at, key in enumerate(self._calls()) if at in refused], closing=True)
+        self._skips_opening = self._opening_sent
+        dropped = [key for at, key in enumerate(self._output.calls()) if at in refused]
+        return opening + self._flush(dropped, closing=True)
 
     def _withhold(self) -> bytes:
-        passed = self._flush(self._calls(), closing=False)
-        self._shown += [item for item in self._items.values() if not items.is_call(item)]
+        passed = self._flush(self._output.calls(), closing=False)
+        self._earlier_items += [item for item in self._output.items.values() if not items.is_call(item)]
         return passed
 
-    def _flush(self, dropped: Collection[_Key], closing: bool) -> bytes:
+    def _flush(self, dropped: Collection[int], closing: bool) -> bytes:
         queue, self._queue = self._queue, []
-        return b"".join(self._render(*each, dropped, closing) for each in queue)
+        return b"".join(self._render(queued, dropped, closing) for queued in queue)
 
-    def _render(
-        self, event: sse.Event, document: Json, key: _Key | None, dropped: Collection[_Key], closing: bool
-    ) -> bytes:
+    def _render(self, queued: _Queued, dropped: Collection[int], closing: bool) -> bytes:
+        """Return an event as the client gets it. Unless `closing`, another round follows, so nothing may end here."""
+        event, document, key = queued
         kind = document.get("type")
-        if (
-            key in dropped
-            or (kind in _OPENING and (self.round or self._skips_opening))
-            or (not closing and (kind in _TERMINAL or not document))
-        ):
+        if key in dropped:
             return b""
-        self._opened |= kind in _OPENING
+        if not closing and (kind in _TERMINAL or not document):
+            return b""
+        if kind in _OPENING:
+            if self.round or self._skips_opening:
+                return b""
+            self._opening_sent = True
+
         changes: Json = {}
         if key is not None:
-            changes["output_index"] = self._shown_at.setdefault(key, len(self._shown) + len(self._shown_at))
-        if not document or kind in _OPENING or not (self.round or dropped):
+            next_index = len(self._earlier_items) + len(self._client_indexes)
+            changes["output_index"] = self._client_indexes.setdefault(key, next_index)
+        is_spliced = self.round or dropped
+        if not is_spliced or not document or kind in _OPENING:
             self._sequence = as_count(document.get("sequence_number")) or self._sequence
             return event.raw
+
         if "response" in document:
-            output = self._shown + [item for each, item in self._items.items() if each not in dropped]
-            rebuilt = items.with_output(as_object(document["response"]), output, self.earlier_output)
-            changes["response"] = {**rebuilt, "id": self._opening.get("id")}
+            changes["response"] = self._spliced_response(as_object(document["response"]), dropped)
         self._sequence += 1
         return event.with_data(document | changes | {"sequence_number": self._sequence})
 
-    def _lifecycle(self, kind: str, fields: Json) -> bytes:
+    def _spliced_response(self, response: Json, dropped: Collection[int]) -> Json:
+        """Return the response with the id that the client knows, and with the items that it has been given."""
+        kept = [item for key, item in self._output.items.items() if key not in dropped]
+        rebuilt = replies.with_output(response, self._earlier_items + kept, self.earlier_output)
+        return {**rebuilt, "id": self._opening.get("id")}
+
+    # Events of runbrake's own
+
+    def _lifecycle_event(self, kind: str, fields: Json) -> bytes:
         response = {**self._opening, "output": [], **fields}
         return sse.encode({"type": kind, "sequence_number": self._sequence, "response": response}, kind)
 
     def _open(self) -> bytes:
-        """For a stream that is held whole, and must now say something."""
-        if self._opened or not self._opening:
+        """Return `response.created` if the client has not had it, as when the stream has been held whole."""
+        if self._opening_sent or not self._opening:
             return b""
-        self._opened = True
-        return self._lifecycle("response.created", {})
+        self._opening_sent = True
+        return self._lifecycle_event("response.created", {})
 
     def keep_alive(self) -> bytes:
+        if not self._opening:
+            return super().keep_alive()
         # A comment does not reset Codex's timer.
-        return self._open() + self._lifecycle("response.in_progress", {}) if self._opening else super().keep_alive()
+        return self._open() + self._lifecycle_event("response.in_progress", {})
 
     def error_event(self, document: Json) -> bytes:
-        """Codex stops at once only on the first of these, and the openai helpers show only the second."""
+        """Return two events: Codex stops at once only on the first, and the openai helpers show only the second."""
         document = with_details_inside(document)
         error = as_object(document.get("error"))
-        code = "server_error" if error.get("type") == "server_error" else "invalid_prompt"
-        first = self._lifecycle("response.failed", {"status": "failed", "error": error | {"code": code}})
-        second = {"type": "error", "sequence_number": self._sequence + 1} | {
-            key: error.get(key) for key in ("code", "message")
+        summary = {
+            "type": "error",
+            "sequence_number": self._sequence + 1,
+            "code": error.get("code"),
+            "message": error.get("message"),
         }
-        return (self._open() + first if self._opening else b"") + sse.encode(second | document, "error")
+        second = sse.encode(summary | document, "error")
+        if not self._opening:
+            return second
+        code = "server_error" if error.get("type") == "server_error" else "invalid_prompt"
+        first = self._lifecycle_event("response.failed", {"status": "failed", "error": error | {"code": code}})
+        return self._open() + first + second

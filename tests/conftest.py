@@ -1,3 +1,4 @@
+import gc
 import logging
 import os
 import subprocess
@@ -14,13 +15,25 @@ from hypothesis import settings
 from runbrake.config.load import load
 from runbrake.sidecar import Settings, running
 from tests.support.agent import ALL_STYLES
+from tests.support.clock import Clock
 from tests.support.provider import PRICES, Provider
 from tests.support.proxy import TOKEN, Proxy, ProxyProcess
 from tests.support.redis_servers import Servers
 from tests.support.tools import HttpTool
+from tests.support.warm_up import warm_up_sdks
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None)
 settings.load_profile("seeded")
+
+
+def pytest_runtest_logstart():
+    """Collect garbage between tests, and hide what survives from later collections, as `runbrake serve` does.
+
+    The SDKs and pytest keep millions of objects alive. A full collection over them stops the event loop for a second
+    or more, and a proxy on that loop would take the pause for an outage of Redis.
+    """
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.hookimpl(wrapper=True)
@@ -37,25 +50,36 @@ def style(request):
     return request.param
 
 
+@pytest.fixture
+def clock(monkeypatch):
+    """Stop the time of day until the test advances it. Redis and other processes keep the true time."""
+    clock = Clock()
+    monkeypatch.setattr("time.time", clock)
+    return clock
+
+
 @pytest.fixture(scope="session")
-def redis_url(tmp_path_factory):
+def warm_sdks():
+    warm_up_sdks()
+
+
+@pytest.fixture(scope="session")
+def redis_url(tmp_path_factory, warm_sdks):
     """The URL of a deployment of a given kind, which tests share. Each test is a tenant of its own."""
     with Servers(tmp_path_factory.mktemp("redis")) as servers:
         yield cache(lambda kind: getattr(servers, kind)()[0])
 
 
 @pytest.fixture
-def servers(tmp_path):
+def servers(tmp_path, warm_sdks):
     """For a test that harms its Redis."""
     with Servers(tmp_path) as servers:
         yield servers
 
 
 @pytest.fixture
-def store_url(tmp_path, redis_url, monkeypatch):
-    """These stores are healthy, so a busy machine must not pass for an outage."""
-    monkeypatch.setattr("runbrake.store.health.PATIENCE", 30)
-    monkeypatch.setattr("runbrake.store.redis.urls.SOCKET_SECONDS", 30)
+def store_url(tmp_path, redis_url):
+    """The URL of a healthy store of a given kind."""
     return lambda kind: {"sqlite": f"sqlite://{tmp_path}/store.db", "memory": "memory://"}.get(kind) or redis_url(kind)
 
 

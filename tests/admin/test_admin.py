@@ -23,8 +23,8 @@ async def test_probes_and_metrics_are_open_and_the_api_is_not(start, configured)
     assert found == [401, 401, 401, 200 if configured else 401]
 
 
-async def test_idle_trajectories_are_closed_and_counted_once(start, provider, logged):
-    proxy = await start(trajectories={"idle": "300ms"})
+async def test_idle_trajectories_are_closed_and_counted_once(start, provider, clock, logged):
+    proxy = await start(trajectories={"idle": "1m"})
     provider.play(Turn("Done."), asks(call("search_web")), Turn("Done."))
     await proxy.ask("chat", "answered")
     await proxy.ask("chat", "left")
@@ -32,6 +32,7 @@ async def test_idle_trajectories_are_closed_and_counted_once(start, provider, lo
     async def closed(trajectory, times):
         return [event["type"] for event in (await proxy.trajectory(trajectory))["events"]].count("closed") == times
 
+    clock.advance_with_timers(60)
     await eventually(lambda: closed("left", 1))
     assert [(line["trajectory"], line["outcome"]) for line in logged("trajectory_ended")] == [
         ("answered", "completed"),
@@ -39,6 +40,7 @@ async def test_idle_trajectories_are_closed_and_counted_once(start, provider, lo
     ]
 
     await proxy.ask("chat", "left")
+    clock.advance_with_timers(60)
     await eventually(lambda: closed("left", 2))
     assert (await proxy.trajectory("left"))["outcome"] == "completed"
     assert [await proxy.metric("runbrake_trajectories_total", outcome=o) for o in ("completed", "abandoned")] == [1, 1]

@@ -122,12 +122,13 @@ async def test_the_commands_keep_hostile_text_as_text(start, provider, command):
 
 
 async def test_an_export_holds_no_transcript_unasked_and_replays_under_another_policy(
-    start, provider, command, tmp_path
+    start, provider, command, clock, tmp_path
 ):
     proxy = await start("limits: {steps: 9}")
     provider.script = lambda asked: asks(call("read"), text="Private thoughts.")
     with suppress(*ERRORS):
         await proxy.agent("anthropic", prompt="A private task.", tools={"read": lambda: "A private page."}).run()
+    clock.advance(1)
     for _ in range(4):
         await proxy.post("/partner/v1/quote", "tools only")
 
@@ -162,12 +163,13 @@ async def test_a_transcript_is_in_chat_form_with_hidden_turns_and_no_key(start, 
 
 
 @pytest.mark.parametrize("kind", ["standalone", "cluster"])
-async def test_a_console_closes_and_counts_the_jobs_that_no_scrape_saw(start, store_url, kind):
-    flags, sections = {"store": store_url(kind), "tenant": uuid.uuid4().hex}, {"trajectories": {"idle": "1s"}}
+async def test_a_console_closes_and_counts_the_jobs_that_no_scrape_saw(start, store_url, clock, kind):
+    flags, sections = {"store": store_url(kind), "tenant": uuid.uuid4().hex}, {"trajectories": {"idle": "5m"}}
     job = await start.process("limits: {steps: 1}", [f"--{key}={value}" for key, value in flags.items()], **sections)
     for name in ("done", "stopped", "stopped", "also stopped", "also stopped"):
         await job.ask(trajectory=name)
     await job.kill()
+    clock.advance(10 * 60)
 
     console = await start("", flags | {"admin_only": True}, **sections)
 

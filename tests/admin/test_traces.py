@@ -167,7 +167,7 @@ async def test_replicas_agree_on_the_trace_and_tenants_do_not(receiver, start, s
     first, second, other = [await start("limits: {steps: 2}", flags) for flags in (ours, ours, theirs)]
 
     for proxy in (first, second, first, second, other, other, other):
-        await proxy.ask_like_an_sdk()
+        await proxy.ask()
     await eventually(lambda: len(receiver.spans) == 6)
 
     for root in await receiver.roots(2):
@@ -182,7 +182,7 @@ async def test_a_sampler_keeps_or_drops_whole_traces(receiver, start, monkeypatc
     async def run_until_one_is_sampled(batch):
         for n in range(40):
             for _ in range(2):
-                await proxy.ask_like_an_sdk(trajectory=f"{batch}-{n}")
+                await proxy.ask(trajectory=f"{batch}-{n}")
         await eventually(lambda: sampled("invoke_agent", batch))
 
     def sampled(name, batch):
@@ -220,7 +220,7 @@ async def test_a_collector_that_never_answers_holds_up_no_request_and_no_exit(re
     await proxy.ask()
     await eventually(lambda: receiver.spans)
 
-    assert {(await proxy.ask_like_an_sdk()).status for _ in range(10)} == {200}
+    assert {(await proxy.ask()).status for _ in range(10)} == {200}
     proxy.process.terminate()
     assert await proxy.process.wait() == 0
     await proxy.kill()

@@ -1,7 +1,6 @@
 """Shared budgets: no policy, replica or fresh id gets round them."""
 
 import asyncio
-import time
 from datetime import UTC, datetime
 from decimal import Decimal
 
@@ -23,7 +22,7 @@ async def test_50_trajectories_at_once_never_pass_the_budget(fleet, provider, lo
     replicas = await fleet(budgets=TEAM)
     provider.play(NICKEL)
 
-    replies = await asyncio.gather(*(replicas[n % 2].ask_like_an_sdk("chat", f"run-{n}", **fields) for n in range(50)))
+    replies = await asyncio.gather(*(replicas[n % 2].ask("chat", f"run-{n}", **fields) for n in range(50)))
 
     assert Decimal("0.45") < provider.bill <= Decimal("0.50")
     assert (
@@ -39,9 +38,8 @@ async def test_50_trajectories_at_once_never_pass_the_budget(fleet, provider, lo
     assert 1 <= len(logged("budget_warning")) <= len(replicas)
 
 
-async def test_the_stop_names_the_budget_and_lifts_by_itself(start, provider, style, monkeypatch, logged):
-    budgets, clock = {"hourly": {"cost": 0.001, "per": "hour"}}, [time.time()]
-    monkeypatch.setattr("runbrake.store.journal.Journal.__init__.__defaults__", (lambda: clock[0],))
+async def test_the_stop_names_the_budget_and_lifts_by_itself(start, provider, style, clock, logged):
+    budgets = {"hourly": {"cost": 0.001, "per": "hour"}}
     proxy = await start(budgets=budgets, trajectories={"idle": "1d"})
     provider.play(Turn("Too long", output=5000), Turn("Done."))
 
@@ -50,7 +48,7 @@ async def test_the_stop_names_the_budget_and_lifts_by_itself(start, provider, st
             await proxy.agent(style, prompt="A long question. " * 20).run()
     assert ((await proxy.trajectory())["state"], len(logged("trajectory_ended"))) == ("stopped", 1)
 
-    clock[0] += 3600
+    clock.advance(3600)
     assert await proxy.agent(style).run() == "Done."
     assert (await proxy.trajectory())["outcome"] == "completed"
 

@@ -2,11 +2,12 @@
 
 import asyncio
 import base64
-import json
 import random
 import select
 import socket
+import uuid
 from decimal import Decimal
+from functools import partial
 
 import pytest
 from aiohttp import web
@@ -36,9 +37,7 @@ def held_until(gate, **fields):
 
 
 async def fifty_at_once(replicas, style="chat", **fields):
-    return await asyncio.gather(
-        *(replicas[n % 2].ask_like_an_sdk(style, prompt=f"task {n}", **fields) for n in range(50))
-    )
+    return await asyncio.gather(*(replicas[n % 2].ask(style, prompt=f"task {n}", **fields) for n in range(50)))
 
 
 @pytest.mark.parametrize("fields", [{"max_tokens": 3333}, {}], ids=["capped", "uncapped"])
@@ -287,21 +286,30 @@ async def test_a_tool_waits_for_a_hold_and_its_own_most_is_held(start, provider,
     assert Decimal((await proxy.trajectory())["cost"]) == provider.bill + Decimal("0.01")
 
 
-async def test_a_lease_is_renewed_while_its_call_lasts(start, provider):
-    proxy = await start("limits: {cost: 1}", trajectories={"lease": "2s"})
-    provider.script = writing(10, seconds=3)
+async def test_a_lease_is_renewed_while_its_call_lasts(start, provider, clock):
+    proxy, gate = await start("limits: {cost: 1}", trajectories={"lease": "30s"}), asyncio.Event()
+    provider.script = held_until(gate, output=10)
+    asking = asyncio.create_task(proxy.ask())
+    await eventually(lambda: provider.open)
 
-    await proxy.ask()
+    async def is_renewed(times):
+        return [event["type"] for event in (await proxy.trajectory())["events"]].count("lease_renewed") >= times
+
+    for times in (1, 2, 3):
+        clock.advance_with_timers(15)
+        await eventually(partial(is_renewed, times))
+    gate.set()
+    await asking
 
     run = await proxy.trajectory()
-    assert "lease_renewed" in json.dumps(run)
+    assert [event.get("estimated", False) for event in run["events"] if event["type"] == "step_settled"] == [False]
     assert Decimal(run["cost"]) == provider.bill
 
 
 @pytest.mark.parametrize("kind", ["sqlite", "standalone"])
-async def test_the_hold_of_a_dead_process_is_charged_in_full_by_another(start, provider, store_url, kind, tmp_path):
-    sections = {"trajectories": {"lease": "1s"}, "budgets": {"all": {"cost": 5, "per": "month"}}}
-    flags = {"store": store_url(kind), "tenant": tmp_path.name}
+async def test_the_hold_of_a_dead_process_is_charged_in_full_by_another(start, provider, store_url, clock, kind):
+    sections = {"trajectories": {"lease": "5m"}, "budgets": {"all": {"cost": 5, "per": "month"}}}
+    flags = {"store": store_url(kind), "tenant": uuid.uuid4().hex}
     doomed = await start.process("limits: {cost: 1}", [f"--{key}={value}" for key, value in flags.items()], **sections)
     provider.script = held_until(asyncio.Event())
     lost = asyncio.create_task(doomed.ask(max_tokens=1000))
@@ -310,6 +318,7 @@ async def test_the_hold_of_a_dead_process_is_charged_in_full_by_another(start, p
 
     await doomed.kill()
     await asyncio.gather(lost, return_exceptions=True)
+    clock.advance(10 * 60)
     other = await start("limits: {cost: 1}", flags, **sections)
 
     run, spend = await other.settled(), await other.api("spend")
@@ -363,7 +372,7 @@ async def test_a_client_that_keeps_leaving_cannot_pass_the_cap(start, provider):
         await eventually(lambda: not provider.open)
         await proxy.settled()
 
-    assert sum(asked.cap for asked in provider.asked) * 15 <= 500_000
+    assert 0 < sum(asked.cap for asked in provider.asked) * 15 <= 500_000
 
 
 async def test_a_call_that_was_still_connecting_costs_nothing(start):

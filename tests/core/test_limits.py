@@ -8,6 +8,7 @@ from aiohttp import web
 
 from tests.support.agent import ERRORS, stop_in
 from tests.support.provider import Turn, asks, call
+from tests.support.proxy import eventually
 from tests.support.styles import mostly_slow
 
 
@@ -134,9 +135,9 @@ async def test_tokens_and_cost_stop_a_trajectory(start, provider, style, limit, 
 
 
 @mostly_slow("chat", "anthropic-stream")
-async def test_duration_cuts_a_call_in_flight(start, provider, style):
-    proxy = await start("limits: {duration: 1s}")
-    never = asyncio.Event()
+async def test_duration_cuts_a_call_in_flight(start, provider, clock, style):
+    proxy = await start("limits: {duration: 20s}")
+    agent, never = proxy.agent(style), asyncio.Event()
 
     async def stalls(asked):
         if not asked.streamed:
@@ -144,17 +145,21 @@ async def test_duration_cuts_a_call_in_flight(start, provider, style):
         return Turn("A long answer that never ends", edit_stream=lambda events: [*events[:-1][:6], never])
 
     provider.script = stalls
+    running = asyncio.create_task(stopped(agent))
+    await eventually(lambda: agent.responses if agent.stream else provider.open)
 
-    assert "time_limit" in str(await stopped(proxy.agent(style)))
+    clock.advance_with_timers(20)
+
+    assert "time_limit" in str(await running)
     run = await proxy.trajectory()
     assert (run["outcome"], run["steps"]) == ("time_limit", 1)
     assert Decimal(run["cost"]) > 0
 
 
-async def test_duration_runs_from_the_first_request(start, provider):
-    proxy = await start("limits: {duration: 1s}")
+async def test_duration_runs_from_the_first_request(start, provider, clock):
+    proxy = await start("limits: {duration: 1m}")
     await proxy.ask()
-    await asyncio.sleep(1)
+    clock.advance(60)
 
     assert (await proxy.ask()).headers["X-Runbrake-Outcome"] == "time_limit"
     assert len(provider.asked) == 1

@@ -1,29 +1,23 @@
 """`loops.no_progress`, live through the proxy. `test_progress.py` has the signals one by one."""
 
-import asyncio
 import uuid
 from itertools import count
 
 import pytest
 from aiohttp import web
 
-from runbrake.core.loops import progress, window
+from runbrake.core.loops.window import POLL_WAIT
 from tests.support.agent import ERRORS
 from tests.support.provider import Call, Turn, asks, call
 from tests.support.styles import mostly_slow
 
+# The rule tells a poll from a loop by the time between calls, so no time may pass by accident.
+pytestmark = pytest.mark.usefixtures("clock")
 BALANCED = "loops: {no_progress: balanced}"
 
 
 def acts(run):
     return [(e["type"], e.get("notice") or e.get("code")) for e in run["events"] if e.get("notice") or e.get("code")]
-
-
-@pytest.fixture
-def short_waits(monkeypatch):
-    """A tenth of a second stands for minutes."""
-    for module in (window, progress):
-        monkeypatch.setattr(module, "POLL_WAIT", 0.1)
 
 
 async def test_a_status_that_says_running_four_times_completes(start, provider, style):
@@ -37,9 +31,9 @@ async def test_a_status_that_says_running_four_times_completes(start, provider, 
 
 
 @pytest.mark.parametrize("cycle", [["status"], ["sleep", "status"]], ids=["a slow tool", "sleep, then ask"])
-async def test_polling_with_waits_is_left_alone_and_the_wall_clock_still_applies(start, provider, short_waits, cycle):
-    async def wait():
-        await asyncio.sleep(0.11)
+async def test_polling_with_waits_is_left_alone_and_the_wall_clock_still_applies(start, provider, clock, cycle):
+    def wait():
+        clock.advance(POLL_WAIT + 1)
         return "running"
 
     provider.script = lambda asked: Turn("Done.") if asked.turns == 14 else asks(call(cycle[asked.turns % len(cycle)]))
@@ -48,7 +42,7 @@ async def test_polling_with_waits_is_left_alone_and_the_wall_clock_still_applies
     assert await proxy.agent("chat", tools=tools).run() == "Done."
     assert acts(await proxy.trajectory()) == []
 
-    hurried = await start("{limits: {duration: 300ms}, loops: {no_progress: balanced}}")
+    hurried = await start("{limits: {duration: 15s}, loops: {no_progress: balanced}}")
     with pytest.raises(ERRORS, match="time_limit"):
         await hurried.agent("chat", "run-2", tools=tools).run()
 

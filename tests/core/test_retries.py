@@ -6,7 +6,7 @@ import pytest
 from aiohttp import web
 from mcp import Client
 
-from runbrake.core.state import failures
+from runbrake.core.state.failures import LIFT_SECONDS
 from tests.support.agent import ERRORS, stop_in
 from tests.support.provider import DROP, Turn, asks, call
 from tests.support.proxy import eventually, free_port
@@ -27,11 +27,18 @@ def awaited(answer):
     return handle
 
 
+async def status_then_a_pause(clock, request):
+    reply = await request
+    clock.advance(0.06)
+    return reply.status
+
+
 @pytest.mark.parametrize("style", ["chat", "anthropic-stream"])
 async def test_three_layers_of_retries_cost_n_plus_one_calls(start, provider, style):
     proxy = await start("limits: {retries: 3}")
     provider.script = failing(**{"retry-after-ms": "1"})
     agent = proxy.agent(style)
+    agent.may_retry = True
 
     for _ in range(3 * 3):  # around the SDK's own three tries
         with pytest.raises(ERRORS) as raised:
@@ -67,11 +74,11 @@ async def test_parallel_failures_count_once(start, provider):
 
 
 @pytest.mark.parametrize(("asked_for", "statuses"), [("0.05", [429] * 4), ("30", [429, 429, 400, 400])])
-async def test_a_429_is_no_failure_if_it_was_waited_out(start, provider, asked_for, statuses):
+async def test_a_429_is_no_failure_if_it_was_waited_out(start, provider, clock, asked_for, statuses):
     proxy = await start("limits: {retries: 1}")
     provider.script = failing(429, **{"Retry-After": asked_for})
 
-    assert [await asyncio.sleep(0.06, (await proxy.ask()).status) for _ in range(4)] == statuses
+    assert [await status_then_a_pause(clock, proxy.ask()) for _ in range(4)] == statuses
 
 
 async def test_a_broken_stream_and_a_dead_upstream_are_failures_and_another_upstream_stays_open(start, provider):
@@ -87,15 +94,14 @@ async def test_a_broken_stream_and_a_dead_upstream_are_failures_and_another_upst
     assert (await proxy.ask("chat")).headers["X-Runbrake-Outcome"] == "retry_limit"
 
 
-async def test_both_lift_by_themselves(start, provider, partner, monkeypatch):
-    monkeypatch.setattr(failures, "LIFT_SECONDS", 1.5)
+async def test_both_lift_by_themselves(start, provider, partner, clock):
     proxy = await start("limits: {retries: 0, refusals: 1000}")
     provider.play(failing()(), Turn("Done."))
     partner.answer = awaited(failing())
 
     assert [(await proxy.ask()).status for _ in range(2)] == [500, 400]
     assert [(await proxy.post(QUOTE)).status for _ in range(2)] == [500, 402]
-    await asyncio.sleep(1.5)
+    clock.advance(LIFT_SECONDS)
 
     assert [(await proxy.ask()).status, (await proxy.post(QUOTE)).status] == [200, 500]
 
@@ -232,8 +238,8 @@ async def test_a_request_that_its_client_keeps_giving_up_on_is_bounded(start, pr
     assert [(await proxy.ask(prompt=prompt)).status for prompt in ("Hello", "Another")] == [400, 200]
 
 
-async def test_a_tools_429_is_no_failure_if_it_was_waited_out(start, partner):
+async def test_a_tools_429_is_no_failure_if_it_was_waited_out(start, partner, clock):
     proxy = await start("limits: {retries: 0}")
     partner.answer = awaited(failing(429, **{"Retry-After": "0.05"}))
 
-    assert [await asyncio.sleep(0.06, (await proxy.post(QUOTE)).status) for _ in range(3)] == [429] * 3
+    assert [await status_then_a_pause(clock, proxy.post(QUOTE)) for _ in range(3)] == [429] * 3

@@ -69,7 +69,7 @@ async def test_no_byte_changes(start, provider, style):
 
 @pytest.mark.parametrize("style", ["chat", "anthropic-stream"])
 @pytest.mark.parametrize("rule", RULES)
-async def test_its_first_verdict_is_that_of_enforcing(start, provider, style, rule):
+async def test_its_first_verdict_is_that_of_enforcing(start, provider, clock, style, rule):
     provider.script, acts = reading, []
     for mode in ("enforce", "shadow"):
         proxy = await start(f"mode: {mode}\n{rule}")

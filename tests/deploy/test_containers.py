@@ -92,7 +92,7 @@ async def test_the_image_serves_as_process_one_without_root_and_ends_on_sigterm(
     status = container.status()
     assert (set(status["Uid"] + status["Gid"]), status["NSpid"][-1]) == ({"10410"}, "1")
     assert int(status["CapEff"][0], 16) == 0
-    assert (await container.ask_like_an_sdk()).status == 200
+    assert (await container.ask()).status == 200
     assert await container.terminate() == 0
 
 

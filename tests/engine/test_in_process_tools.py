@@ -9,6 +9,9 @@ from tests.support.agent import ERRORS
 from tests.support.provider import Turn, asks, call
 from tests.support.styles import WITH_HISTORY, mostly_slow
 
+SIGNED_TURNS = {"chat": 0, "anthropic": 5, "responses": 5, "gemini": 4}
+"""Of four searches and an answer. Chat Completions signs nothing, and Gemini signs only calls."""
+
 
 def searches_until_told(asked):
     if asked.told or "Thanks." in asked.said:
@@ -30,7 +33,7 @@ async def test_a_search_runs_exactly_three_times_and_the_model_finishes(start, p
     assert "limit 3 calls, used 3" in observation
     assert "say that the task cannot be done" in observation
     assert "[runbrake]" not in str(agent.messages)
-    assert provider.asked[-1].signatures >= (0 if agent.format == "chat" else 4)
+    assert provider.asked[-1].signatures == SIGNED_TURNS[agent.format]
     provider.assert_history_only_grew()
     assert (await proxy.trajectory())["tools"]["search_web"] == {"calls": 3, "refused": 1, "cost": "0"}
     assert await proxy.metric("runbrake_tool_calls_total", policy="test", tool="search_web", verdict="refused") == 1
@@ -47,7 +50,7 @@ async def test_the_budget_and_the_signatures_survive_kill_9_after_each_reply(sta
 
     assert len(agent.ran) == 3
     assert len(provider.asked) == 6
-    assert provider.asked[-1].signatures >= (0 if agent.format == "chat" else 4)
+    assert provider.asked[-1].signatures == SIGNED_TURNS[agent.format]
     provider.assert_history_only_grew()
 
 

@@ -156,16 +156,15 @@ async def test_two_streamed_calls_stay_two_calls(start, provider, pieces):
 @pytest.mark.parametrize("ending", [[DROP], [], [b'data: {"half an ev']], ids=["reset", "clean-end", "half-event"])
 async def test_a_stream_that_breaks_off_is_an_error_and_gives_no_held_call(start, provider, style, ending):
     proxy = await start("tools: {search_web: {calls: 3}}")
-    provider.play(
-        asks(
-            call("search_web", q="x"),
-            text="Looking.",
-            edit_stream=lambda events: [*events[: -1 if "gemini" in style else -3], 0.05, *ending],
-        )
-    )
+    agent = proxy.agent(style)
+
+    def break_off_once_the_agent_is_reading(events):
+        return [*events[: -1 if "gemini" in style else -3], lambda: agent.responses, *ending]
+
+    provider.play(asks(call("search_web", q="x"), text="Looking.", edit_stream=break_off_once_the_agent_is_reading))
 
     with pytest.raises(ERRORS, match="upstream_failed"):
-        await proxy.agent(style).run()
+        await agent.run()
 
     run = await proxy.trajectory()
     assert (run["steps"], run["tools"]) == (1, {})

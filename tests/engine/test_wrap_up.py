@@ -1,6 +1,5 @@
 """`on_limit: wrap_up`."""
 
-import asyncio
 from decimal import Decimal
 
 import pytest
@@ -100,11 +99,11 @@ async def test_room_is_kept_inside_the_ceilings(start, provider, style, limit, o
     assert provider.bill <= Decimal("0.05") if "cost" in limit else provider.input + provider.output <= 6000
 
 
-async def test_a_stop_at_a_tool_endpoint_and_a_time_limit_are_wrapped_up_at_the_next_step(start, provider):
-    proxy = await start("{limits: {duration: 50ms}, on_limit: wrap_up}")
+async def test_a_stop_at_a_tool_endpoint_and_a_time_limit_are_wrapped_up_at_the_next_step(start, provider, clock):
+    proxy = await start("{limits: {duration: 1m}, on_limit: wrap_up}")
     provider.script = lambda asked: Turn(SUMMARY)
     await proxy.post("/partner/v1/quote")
-    await asyncio.sleep(0.06)
+    clock.advance(60)
     assert (await proxy.post("/partner/v1/quote")).status == 402
 
     replies = [await proxy.ask() for _ in range(2)]

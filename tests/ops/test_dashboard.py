@@ -28,7 +28,7 @@ async def page(start):
     async with chromium() as browser:
         page, problems = await browser.new_page(), []
         page.set_default_timeout(PATIENCE_MS)
-        page.expected = {503}  # a busy machine can cause it
+        page.expected = set()
 
         def on_console(message):
             status = re.match(r"Failed to load resource: .*?(?:status of (\d+)|net::ERR_\w+)", message.text)
@@ -81,7 +81,7 @@ async def running(proxy, provider, **steps):
     provider.script = lambda asked: asks(call("read"))
     for name, count in steps.items():
         for number in range(count):
-            await proxy.ask_like_an_sdk(trajectory=name, prompt=f"Step {number}")
+            await proxy.ask(trajectory=name, prompt=f"Step {number}")
 
 
 async def test_the_token_leaves_the_url_and_lasts_until_sign_out(page, start):
@@ -121,7 +121,7 @@ async def test_an_api_that_is_off_is_said(page, start):
 
 
 async def test_a_failed_reload_a_store_that_is_down_and_a_lost_proxy_are_said(page, start, provider, servers):
-    page.expected.add(0)
+    page.expected |= {0, 503}
     url, [redis] = servers.standalone()
     proxy = await start.process(arguments=["--store", url])
     await running(proxy, provider, busy=1)
@@ -201,12 +201,12 @@ async def test_the_keyboard_alone_finds_reads_stops_and_resumes_the_dearest(page
     await page.keyboard.type("too dear")
     await press("Enter")
     await expect(page.locator(".body .banner")).to_contain_text("An operator stopped it: too dear")
-    assert (await proxy.ask_like_an_sdk(trajectory="dear")).headers["X-Runbrake-Outcome"] == "killed"
+    assert (await proxy.ask(trajectory="dear")).headers["X-Runbrake-Outcome"] == "killed"
 
     await expect(named(page, "button", "Resume dear")).to_be_focused()
     await press("Enter")
     await expect(named(page, "button", "Stop dear")).to_be_focused()
-    assert (await proxy.ask_like_an_sdk(trajectory="dear")).status == 200
+    assert (await proxy.ask(trajectory="dear")).status == 200
 
 
 async def test_a_stop_from_the_live_view_moves_the_row(page, start, provider):
@@ -225,7 +225,7 @@ async def test_the_list_is_paged_and_filtered_and_a_bad_filter_is_explained(page
     page.expected |= {400, 404}
     proxy = await start()
     for number in range(52):
-        await proxy.ask_like_an_sdk(trajectory=f"run-{number:02}")
+        await proxy.ask(trajectory=f"run-{number:02}")
     await visit(page, proxy.admin_url, "trajectories?sort=steps")
     await expect(ids(page, "Results")).to_have_count(50)
 
@@ -253,7 +253,7 @@ async def test_the_list_is_paged_and_filtered_and_a_bad_filter_is_explained(page
 
 async def test_outcomes_draw_the_limits_and_lead_to_the_list_and_the_reason(page, start, provider):
     proxy = await start("limits: {steps: 3, cost: 5}")
-    await proxy.ask_like_an_sdk(trajectory="done")
+    await proxy.ask(trajectory="done")
     await running(proxy, provider, stuck=4)
     await visit(page, proxy.admin_url, "outcomes?policy=test&since=1h")
 
@@ -280,7 +280,7 @@ async def test_spend_is_shown_by_team_or_another_label_in_the_configs_currency(p
     for team, runs in (("red", 1), ("blue", 2)):
         proxy = await start("", {"labels": {"team": team, "env": "prod"}}, **sections)
         for number in range(runs):
-            await proxy.ask_like_an_sdk(trajectory=f"{team}-{number}")
+            await proxy.ask(trajectory=f"{team}-{number}")
     await visit(page, proxy.admin_url, "spend?period=7d")
     rows = named(page, "region", "Where it went").locator("tbody tr")
 
@@ -312,7 +312,7 @@ async def test_hostile_names_ids_and_results_stay_text(page, start, provider, pa
     proxy = await start("tools: {'*': {calls: 1}}", {"labels": {"team": HOSTILE}})
     provider.play(asks(call(HOSTILE, q=HOSTILE)), asks(call(HOSTILE)), Turn("Done."))
     for number in range(2):
-        await proxy.ask_like_an_sdk(trajectory=name, prompt=f"Step {number}")
+        await proxy.ask(trajectory=name, prompt=f"Step {number}")
     await proxy.post("/partner/v1/quote", name, json={"q": HOSTILE})
     await visit(page, proxy.admin_url, "spend")
     await named(page, "link", HOSTILE).click()

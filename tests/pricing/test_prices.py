@@ -10,6 +10,7 @@ from aiohttp import web
 
 from tests.support import shapes
 from tests.support.provider import Turn
+from tests.support.proxy import eventually
 
 SONNET = {"input": 3, "cache_write": 3.75, "cache_read": 0.30, "output": 15}
 
@@ -222,10 +223,11 @@ async def test_the_price_list_is_loaded_only_when_needed(start):
     proxy = await start.process(environment={"PYTHONPROFILEIMPORTTIME": "1"})
 
     await proxy.ask()
+    await eventually(lambda: proxy.logged("trajectory_ended"))  # so every import of that request has been read
     assert not any("genai_prices" in line or "redis" in line for line in proxy.lines)
 
     await proxy.ask(model="gpt-5")
-    assert any("genai_prices" in line for line in proxy.lines)
+    assert await eventually(lambda: any("genai_prices" in line for line in proxy.lines))
 
 
 async def test_an_azure_deployment_is_priced_by_its_path(start, provider):

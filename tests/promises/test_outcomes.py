@@ -10,7 +10,7 @@ from tests.support.critic import FAIL, is_critic
 from tests.support.provider import Turn, asks, call
 from tests.support.proxy import eventually, request_body
 
-IDLE = {"idle": "400ms"}
+IDLE = {"idle": "1m"}
 FINISH = "finish_tools: {ask_user: needs_input, give_up: gave_up}"
 CASES = {
     "completed": ("", lambda asked: Turn("Done.")),
@@ -18,7 +18,7 @@ CASES = {
     "gave_up": (FINISH, lambda asked: asks(call("give_up"))),
     "abandoned": ("", None),
     "step_limit": ("limits: {steps: 2}", None),
-    "time_limit": ("limits: {duration: 200ms}", lambda asked: asyncio.sleep(60)),
+    "time_limit": ("limits: {duration: 20s}", lambda asked: asyncio.Event().wait()),
     "token_limit": ("limits: {tokens: 400}", None),
     "cost_limit": ("limits: {cost: 0.002}", None),
     "shared_budget": ("", None),
@@ -34,16 +34,20 @@ CASES = {
 
 
 @pytest.mark.parametrize("outcome", Outcome)
-async def test_each_outcome(start, provider, logged, outcome):
+async def test_each_outcome(start, provider, logged, clock, outcome):
     policy, script = CASES[outcome]
     budgets = {"budgets": {"all": {"cost": 0.002, "per": "month"}}} if outcome == "shared_budget" else {}
     is_a_stop = outcome not in ("completed", "needs_input", "gave_up", "abandoned")
-    proxy = await start(policy, **budgets, trajectories={} if is_a_stop else IDLE)
+    proxy = await start(policy, **budgets, trajectories=IDLE)
     provider.script = script or (lambda asked: asks(call("read")))
     body, told = request_body("anthropic"), None
 
     for _ in range(1 if outcome == "abandoned" else 20):
-        reply = await proxy.post("/anthropic/v1/messages", json=body)
+        request = asyncio.create_task(proxy.post("/anthropic/v1/messages", json=body))
+        if outcome == "time_limit":
+            await eventually(lambda: provider.open)
+            clock.advance_with_timers(20)
+        reply = await request
         if told := reply.headers.get("X-Runbrake-Outcome") or reply.headers.get("X-Runbrake-Ending"):
             break
         if reply.ok:
@@ -53,6 +57,8 @@ async def test_each_outcome(start, provider, logged, outcome):
             body["messages"] += [{"role": "assistant", "content": content}, {"role": "user", "content": results}]
         if outcome == "killed":
             await proxy.act("stop")
+    if not is_a_stop:
+        clock.advance_with_timers(60)
     await eventually(lambda: proxy.metric("runbrake_trajectories_total"))
 
     assert told == (None if outcome == "abandoned" else outcome)
@@ -63,7 +69,7 @@ async def test_each_outcome(start, provider, logged, outcome):
 
 
 async def test_a_trajectory_is_counted_once_across_replicas_reopening_and_resuming(fleet):
-    replicas = await fleet("limits: {steps: 2}", trajectories=IDLE)
+    replicas = await fleet("limits: {steps: 2}", trajectories={"idle": "400ms"})
 
     async def closings():
         return [event["type"] for event in (await replicas[0].trajectory())["events"]][-1] == "closed"

@@ -13,24 +13,16 @@ from tests.support.proxy import TOKEN, ProxyProcess, eventually
 
 PAGE = (Path(__file__).parents[2] / "docs/rollout.md").read_text("utf-8")
 AGENT = """
-import json, os, urllib.error, urllib.request
+import json, os, urllib.request
 
 assert "RUNBRAKE_ADMIN_TOKEN" not in os.environ
-
-def send(request, retries=5):
-    try:
-        return urllib.request.urlopen(request)
-    except urllib.error.HTTPError as error:
-        if error.code != 503 or not retries:
-            raise
-        return send(request, retries - 1)
 
 base = os.environ["OPENAI_BASE_URL"]
 messages = [{"role": "user", "content": base.split("/")[4] + " Find the answer." * 50}]
 for _ in range(1 if "run-8" in base else 20):
     body = json.dumps({"model": "gpt-5", "messages": messages}).encode()
     request = urllib.request.Request(f"{base}/chat/completions", body, {"Content-Type": "application/json"})
-    messages.append(reply := json.load(send(request))["choices"][0]["message"])
+    messages.append(reply := json.load(urllib.request.urlopen(request))["choices"][0]["message"])
     if not reply.get("tool_calls"):
         break
     messages += [

@@ -12,17 +12,22 @@ from tests.support.provider import Turn
 from tests.support.proxy import eventually
 
 POLICY = "limits: {cost: 1, output_tokens: 1000}"
-BUDGETS = {"day": {"cost": 10, "per": "day"}}
+SECTIONS = {"budgets": {"month": {"cost": 10, "per": "month"}}, "trajectories": {"lease": "5m"}}
 UPSTREAM = 'upstreams: {model: {kind: openai, url: "http://127.0.0.1:9", headers: {Authorization: "%s"}}}\n'
 
 
 @pytest.fixture(params=["sqlite", "standalone"])
-def replica(request, start, store_url):
-    """Starts one more process on the same store."""
-    environment = {"RUNBRAKE_STORE": store_url(request.param), "RUNBRAKE_TENANT": uuid.uuid4().hex}
+def flags(request, store_url):
+    return {"store": store_url(request.param), "tenant": uuid.uuid4().hex}
 
-    def replica(drain="10m", lease="10m"):
-        return start.process(POLICY, ["--drain", drain], environment, budgets=BUDGETS, trajectories={"lease": lease})
+
+@pytest.fixture
+def replica(start, flags):
+    """Starts one more process on the same store."""
+    environment = {"RUNBRAKE_STORE": flags["store"], "RUNBRAKE_TENANT": flags["tenant"]}
+
+    def replica(drain="10m"):
+        return start.process(POLICY, ["--drain", drain], environment, **SECTIONS)
 
     return replica
 
@@ -110,8 +115,10 @@ async def test_a_stream_that_outlasts_the_drain_is_cut_and_its_hold_is_settled(r
     assert await charged(await replica()) > 0
 
 
-async def test_a_kill_during_the_drain_leaves_a_hold_that_the_next_process_charges_in_full(replica, provider):
-    proxy = await replica(lease="4s")
+async def test_a_kill_during_the_drain_leaves_a_hold_that_the_next_process_charges_in_full(
+    replica, provider, start, flags, clock
+):
+    proxy = await replica()
     running, gate = await told_to_stop_mid_stream(proxy, provider)
     held = Decimal((await proxy.trajectory())["held"])
 
@@ -119,4 +126,5 @@ async def test_a_kill_during_the_drain_leaves_a_hold_that_the_next_process_charg
 
     gate.set()
     await asyncio.gather(running, return_exceptions=True)
-    assert await charged(await replica(lease="4s")) == held >= provider.bill
+    clock.advance(10 * 60)
+    assert await charged(await start(POLICY, flags, **SECTIONS)) == held >= provider.bill

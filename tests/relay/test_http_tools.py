@@ -118,7 +118,7 @@ async def test_a_slow_call_is_cut(start, partner):
     assert (reply.status, (await reply.json())["error"]) == (402, "tool_failed")
 
 
-async def test_a_reply_that_is_cut_part_way_does_not_look_whole(start, partner):
+async def test_a_reply_that_is_cut_part_way_does_not_look_whole(start, partner, clock):
     async def answer(request):
         response = web.StreamResponse()
         await response.prepare(request)
@@ -126,10 +126,12 @@ async def test_a_reply_that_is_cut_part_way_does_not_look_whole(start, partner):
         await asyncio.Event().wait()
 
     partner.answer = answer
-    proxy = await start("tools: {call_external_api: {timeout: 2s}}")
+    proxy = await start("tools: {call_external_api: {timeout: 20s}}")
 
-    with pytest.raises(aiohttp.ClientPayloadError):
-        await proxy.post(QUOTE)
+    async with proxy.http.post(f"{proxy.url}/t/run-1{QUOTE}") as reply:
+        clock.advance_with_timers(20)
+        with pytest.raises(aiohttp.ClientPayloadError):
+            await reply.read()
 
 
 async def test_a_large_reply_passes_whole(start, partner):
@@ -181,7 +183,9 @@ async def test_credentials_reach_no_store_log_or_metric(start, partner, provider
     shown = json.dumps(await proxy.trajectory()) + await proxy.metrics() + "".join(proxy.lines)
     assert "bad key" in shown
     assert KEY not in shown
-    assert not any(KEY.encode() in file.read_bytes() for file in tmp_path.glob("store.db*"))
+    stored = b"".join(file.read_bytes() for file in tmp_path.glob("store.db*"))
+    assert b"bad key" in stored
+    assert KEY.encode() not in stored
 
 
 async def test_excerpts_can_be_turned_off(start, provider):

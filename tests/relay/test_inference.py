@@ -274,10 +274,10 @@ async def test_a_long_chat_lives_under_scope_turn_and_a_runaway_in_one_turn_is_s
     assert run["tokens"]["input"] == provider.input
 
 
-async def test_under_scope_turn_the_clock_starts_afresh_and_the_same_message_sent_again_does_not(start, provider):
-    proxy = await start("{scope: turn, limits: {steps: 1, duration: 1s}}")
+async def test_under_scope_turn_the_clock_starts_afresh_and_the_same_message_sent_again_does_not(start, clock):
+    proxy = await start("{scope: turn, limits: {steps: 1, duration: 1m}}")
     await proxy.ask(prompt="One")
-    await asyncio.sleep(1)
+    clock.advance(60)
 
     assert [(await proxy.ask(prompt=text)).status for text in ("Two", "Two", "Two", "Three")] == [200, 400, 400, 200]
 

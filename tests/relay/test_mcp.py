@@ -122,24 +122,32 @@ async def test_a_call_found_too_dear_is_charged_and_closes_the_tool(connect, rev
     assert (await proxy.trajectory())["cost"] == "0.09"
 
 
-async def test_a_slow_call_is_cut_and_cancelled(connect, revision):
-    proxy, client, ran = await connect("tools: {hang: {timeout: 1s}}", revision)
+async def hang_for(seconds, client, ran, clock):
+    """Call the tool that never answers, let the time pass once it is running, and return the result."""
+    calling = asyncio.create_task(client.call_tool("hang"))
+    await eventually(lambda: ran == ["hang"])
+    clock.advance_with_timers(seconds)
+    return await calling
+
+
+async def test_a_slow_call_is_cut_and_cancelled(connect, revision, clock):
+    proxy, client, ran = await connect("tools: {hang: {timeout: 20s}}", revision)
 
     async with client:
-        result = await client.call_tool("hang")
-        await eventually(lambda: ran == ["cancelled"])
+        result = await hang_for(20, client, ran, clock)
+        await eventually(lambda: ran == ["hang", "cancelled"])
         assert not (await client.call_tool("forecast")).is_error
 
     assert result.is_error
-    assert text(result).startswith("[runbrake] tool_failed: hang did not answer within its time limit of 1 s")
+    assert text(result).startswith("[runbrake] tool_failed: hang did not answer within its time limit of 20 s")
     assert (await proxy.trajectory())["state"] == "active"
 
 
-async def test_duration_cuts_a_call(connect):
-    proxy, client, _ = await connect("limits: {duration: 1s}")
+async def test_duration_cuts_a_call(connect, clock):
+    proxy, client, ran = await connect("limits: {duration: 20s}")
 
     async with client:
-        assert text(await client.call_tool("hang")).startswith("[runbrake] time_limit:")
+        assert text(await hang_for(20, client, ran, clock)).startswith("[runbrake] time_limit:")
     assert (await proxy.trajectory())["outcome"] == "time_limit"
 
 

@@ -10,7 +10,7 @@ import redis
 
 from tests.support.provider import Turn
 from tests.support.proxy import eventually
-from tests.support.redis_servers import until
+from tests.support.redis_servers import DURABLE, until
 
 pytestmark = pytest.mark.slow
 WORKERS, TRAJECTORIES = 12, 24
@@ -77,7 +77,7 @@ async def left_frozen(servers):
     ],
 )
 async def test_under_load(start, servers, provider, kind, harm):
-    arguments = {"standalone": ("appendonly yes", "appendfsync always"), "sentinel": (), "cluster": (True,)}[kind]
+    arguments = {"standalone": DURABLE, "sentinel": (), "cluster": (True,)}[kind]
     url, nodes = getattr(servers, kind)(*arguments)
 
     async def script(asked):

@@ -44,13 +44,12 @@ async def test_no_ceiling_is_passed_no_count_or_edit_is_lost_and_no_hold_is_stuc
         while True:
             try:
                 reply = await proxy.post("/anthropic/v1/messages", name, json=body)
-            except aiohttp.ClientError:
-                reply = None
-            if reply and (outcome := reply.headers.get("X-Runbrake-Outcome")):
-                return outcome
-            if not reply or reply.status == 503:
+            except aiohttp.ClientError:  # the proxy has been killed, and is on its way back
                 await asyncio.sleep(0.1)
                 continue
+            if outcome := reply.headers.get("X-Runbrake-Outcome"):
+                return outcome
+            assert reply.status == 200, reply.data
             content = (await reply.json())["content"]
             calls = [block for block in content if block["type"] == "tool_use"]
             ran.update((name, block["name"]) for block in calls)
@@ -74,6 +73,7 @@ async def test_no_ceiling_is_passed_no_count_or_edit_is_lost_and_no_hold_is_stuc
 
     runs = {name: await proxy.settled(name) for name in bills}
     print(f"\n{kind}: {kills} kills, {len(runs)} runs, {asked.total()} model calls, {dict(outcomes)}")
+    assert runs
     for name, run in runs.items():
         assert bills[name] <= Decimal(run["cost"]) <= CAP
         assert asked[name] <= run["steps"] <= STEPS

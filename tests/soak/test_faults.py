@@ -4,12 +4,12 @@ import asyncio
 import json
 import resource
 import socket
-import time
 
 import pytest
 
 from runbrake.relay import app, bodies, model
 from runbrake.relay.upstream import client as upstream
+from runbrake.store.upkeep import Upkeep
 from tests.soak.conftest import at_rest, each, sized, sockets
 from tests.support.provider import DROP, Turn
 from tests.support.proxy import eventually, request_body
@@ -33,8 +33,8 @@ def impatient(monkeypatch):
     """Minutes become a second or two."""
     for target in ("runbrake.sidecar.IDLE_CONNECTION_SECONDS", "runbrake.sidecar.STALLED_CLIENT_SECONDS"):
         monkeypatch.setattr(target, 2)
-    for module, name, seconds in [(bodies, "UPLOAD_SECONDS", 1), (upstream, "SILENCE_SECONDS", 1)]:
-        monkeypatch.setattr(module, name, seconds)
+    monkeypatch.setattr(bodies, "UPLOAD_SECONDS", 1)
+    monkeypatch.setattr(upstream, "SILENCE_SECONDS", 1)
 
 
 async def test_clients_that_vanish_and_upstreams_that_break(start, provider):
@@ -80,16 +80,18 @@ async def test_slow_clients_are_let_go(impatient, start, provider):
 
 
 @pytest.mark.parametrize(
-    ("rest", "code"),
+    ("rest", "shortened", "code"),
     [
-        ([600], "upstream_timeout"),
-        ([0.2, b": ping\n\n"] * 1000, "upstream_timeout"),
-        ([b"data: ", *[b"x" * 2**20] * 40], "upstream_failed"),
+        ([600], (upstream, "SILENCE_SECONDS"), "upstream_timeout"),
+        ([0.2, b": ping\n\n"] * 5000, (model, "LONGEST_CALL"), "upstream_timeout"),
+        ([b"data: ", *[b"x" * 2**20] * 40], None, "upstream_failed"),
     ],
     ids=["it stalls", "it never ends", "one event never ends"],
 )
-async def test_an_upstream_that_does_not_end(impatient, start, provider, monkeypatch, rest, code):
-    monkeypatch.setattr(model, "LONGEST_CALL", 5)
+async def test_an_upstream_that_does_not_end(start, provider, monkeypatch, rest, shortened, code):
+    """Only the bound that a case is about is shortened, so that no other can come first."""
+    if shortened:
+        monkeypatch.setattr(*shortened, 2)
     proxy = await start(POLICY)
     provider.play(Turn("Some words here.", edit_stream=lambda events: [*events[:2], *rest]))
 
@@ -145,16 +147,25 @@ async def test_a_corrupt_store_is_named_and_admits_nothing(start, provider, runb
 
 
 @pytest.mark.parametrize("jump", [86_400, -86_400], ids=["forward", "back"])
-async def test_a_clock_that_jumps_during_a_call_loses_no_cost_and_sticks_no_hold(start, provider, monkeypatch, jump):
-    true_time, offset, release = time.time, [0], asyncio.Event()
-    monkeypatch.setattr(time, "time", lambda: true_time() + offset[0])
+async def test_a_clock_that_jumps_during_a_call_loses_no_cost_and_sticks_no_hold(
+    start, provider, monkeypatch, clock, jump
+):
+    release, swept_at, sweep = asyncio.Event(), [], Upkeep.sweep
+
+    async def noting_the_time(upkeep):
+        began = clock()
+        is_behind = await sweep(upkeep)
+        swept_at.append(began)
+        return is_behind
+
+    monkeypatch.setattr(Upkeep, "sweep", noting_the_time)
     proxy = await start(POLICY, budgets={"all": {"cost": 1000, "per": "month"}})
     provider.play(Turn("Done.", edit_stream=lambda events: [events[0], release, *events[1:]]), Turn("Done."))
     request = asyncio.create_task(proxy.ask("chat-stream"))
     await eventually(lambda: provider.open)
 
-    offset[0] = jump
-    await asyncio.sleep(1.5)  # past a sweep
+    clock.advance(jump)
+    await eventually(lambda: clock() in swept_at)
     release.set()
 
     assert ((await request).data.endswith(b"[DONE]\n\n"), (await proxy.ask()).status) == (True, 200)

@@ -52,7 +52,7 @@ async def test_many_trajectories_take_flat_memory_and_the_store_shrinks_again(st
     async with aiohttp.ClientSession() as proxy.http:
 
         async def run(number):
-            assert (await proxy.ask_like_an_sdk(trajectory=f"run-{number}")).ok
+            assert (await proxy.ask(trajectory=f"run-{number}")).ok
 
         for part in range(10):
             await each(run, range(part * total // 10, (part + 1) * total // 10), 8)

@@ -12,9 +12,9 @@ from runbrake.store.sqlite.store import SqliteStore
 from runbrake.store.urls import open_store
 from tests.support.provider import Turn, asks, call
 from tests.support.proxy import eventually, free_port
+from tests.support.redis_servers import DURABLE
 
 BUDGETS = {"all": {"cost": 100, "per": "month"}}
-DURABLE = ("appendonly yes", "appendfsync always")
 
 
 async def readiness(proxy):
@@ -208,10 +208,9 @@ async def test_a_redis_that_is_not_there(start, form):
     assert (reply.status, b"hunter2" in reply.data) == (503, False)
 
 
-@pytest.mark.slow
-async def test_an_outage_longer_than_a_lease_stops_no_healthy_run(start, servers, provider):
+async def test_an_outage_longer_than_a_lease_stops_no_healthy_run(start, servers, provider, clock):
     url, [redis] = servers.standalone(*DURABLE)
-    one, other = [await start("limits: {cost: 0.50}", {"store": url}, trajectories={"lease": "2s"}) for _ in range(2)]
+    one, other = [await start("limits: {cost: 0.50}", {"store": url}, trajectories={"lease": "1m"}) for _ in range(2)]
 
     def script(asked):
         provider.play(Turn("Done."))
@@ -220,7 +219,8 @@ async def test_an_outage_longer_than_a_lease_stops_no_healthy_run(start, servers
 
     provider.script = script
     assert (await one.ask()).status == 200
-    await asyncio.sleep(2.5)
+    assert await readiness(other) == (503, 200)
+    clock.advance(90)
     redis.start()
 
     assert (await other.ask(prompt="Next")).status == 200

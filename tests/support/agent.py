@@ -34,8 +34,12 @@ class Agent:
         self.replies = []
         self.responses = []
         """Every HTTP response, the SDK's own retries included."""
+        self.may_retry = False
+        """The SDK's retries stay on, as a user's would. So that none hides a fault, one fails the test by default."""
+        self._retried_after = []
         self._link, self._on_server = {}, 0
-        settings = {"event_hooks": {"response": [self._note]}, "trust_env": False, "verify": False}
+        hooks = {"request": [self._note_retry], "response": [self._note]}
+        settings = {"event_hooks": hooks, "trust_env": False, "verify": False}
         with mock.patch.dict(os.environ, environment, clear=True):
             if self.format == "gemini":
                 self._transport = httpx2.AsyncClient(timeout=None, **settings)
@@ -47,10 +51,15 @@ class Agent:
 
     async def close(self):
         await self._transport.aclose()
+        assert self.may_retry or not self._retried_after, f"the SDK retried, after {self._retried_after}"
 
     def say(self, text):
         content = {"parts": [{"text": text}]} if self.format == "gemini" else {"content": text}
         self.messages.append({"role": "user", **content})
+
+    async def _note_retry(self, request):
+        if request.headers.get("x-stainless-retry-count", "0") != "0":
+            self._retried_after.append([response.status_code for response in self.responses])
 
     async def _note(self, response):
         self.responses.append(response)

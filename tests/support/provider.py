@@ -12,6 +12,7 @@ from aiohttp import web
 
 from tests.support import gemini_rules, gemini_shapes, responses_rules, responses_shapes, rules, shapes
 from tests.support.asked import Asked
+from tests.support.proxy import eventually
 
 INPUT_PRICE, OUTPUT_PRICE = Decimal(3) / 10**6, Decimal(15) / 10**6
 PRICES = {"test-model": {"input": 3, "output": 15}}
@@ -58,7 +59,7 @@ class Turn:
     usage: dict | None = None
     """In the provider's own form, in place of the counted usage."""
     edit_stream: object = None
-    """Takes the events, and returns what to play: bytes, seconds to wait, an asyncio.Event, or DROP."""
+    """Takes the events, and returns what to play: bytes, seconds, an asyncio.Event, a check to wait for, or DROP."""
     signature: str = ""
     """The provider fills it in. For Gemini a script may set a seed here, to get the same signature each time."""
     cut: bool = False
@@ -210,6 +211,10 @@ class Provider:
             elif isinstance(part, bytes):
                 asked.sent += part
                 await response.write(part)
+            elif isinstance(part, asyncio.Event):
+                await part.wait()
+            elif callable(part):
+                await eventually(part)
             else:
-                await (part.wait() if isinstance(part, asyncio.Event) else asyncio.sleep(part))
+                await asyncio.sleep(part)
         return response

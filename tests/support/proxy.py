@@ -5,6 +5,7 @@ import json
 import os
 import socket
 import sys
+from collections import deque
 
 from prometheus_client.parser import text_string_to_metric_families
 
@@ -14,12 +15,26 @@ TOKEN = "fake-admin-token"
 KEY = "sk-fake-key-0123456789"
 PATHS = {"chat": "/openai/v1/chat/completions", "anthropic": "/anthropic/v1/messages"}
 ALL_PATHS = PATHS | {"responses": "/openai/v1/responses", "gemini": "/gemini/v1beta/models/test-model:generateContent"}
+_MOST_RESERVED = 64
+_reserved = deque()
 
 
 def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
+    """Return a port that refuses connections until the test starts a server on it.
+
+    On Linux a socket stays bound to the port without listening. The kernel then gives the port to nobody who asks for
+    any port, while a server that names it can still listen there, and can do so again after a restart.
+    """
+    holder = socket.socket()
+    holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+    holder.bind(("127.0.0.1", 0))
+    port = holder.getsockname()[1]
+    if sys.platform != "linux":
+        holder.close()
+    _reserved.append(holder)
+    if len(_reserved) > _MOST_RESERVED:
+        _reserved.popleft().close()
+    return port
 
 
 async def eventually(check, seconds=20):
@@ -59,13 +74,6 @@ class Proxy:
         """One model request, with no SDK."""
         path = path_for(style, fields.pop("model", "test-model") if style.startswith("gemini") else None)
         return await self.post(path, trajectory, headers, json=request_body(style, prompt) | fields)
-
-    async def ask_like_an_sdk(self, *arguments, **options):
-        """Asks again after a 503, which a busy machine can cause."""
-        for _ in range(5):
-            if (reply := await self.ask(*arguments, **options)).status != 503:
-                break
-        return reply
 
     async def api(self, path):
         async with self.http.get(f"{self.admin_url}/api/{path}", headers={"Authorization": f"Bearer {TOKEN}"}) as reply:
@@ -130,7 +138,9 @@ class ProxyProcess(Proxy):
 
     async def start(self):
         """On the same ports as before, if it has run before."""
-        listen, admin = ((url or "127.0.0.1:0").removeprefix("http://") for url in (self.url, self.admin_url))
+        listen, admin = (
+            url.removeprefix("http://") if url else f"127.0.0.1:{free_port()}" for url in (self.url, self.admin_url)
+        )
         command = [sys.executable, "-m", "runbrake", "serve", "--listen", listen, "--admin", admin, *self.arguments]
         self.process = await asyncio.create_subprocess_exec(
             *command, env=self.variables, stderr=asyncio.subprocess.PIPE

@@ -17,6 +17,8 @@ from tests.support.proxy import free_port
 
 FETCHED = Path(__file__).parents[2] / ".tools" / "redis" / "bin" / "redis-server"
 PASSWORD = "fake-p@ss/word"
+DURABLE = ("appendonly yes", "appendfsync no")
+"""Settings under which no write is lost when Redis is killed. That needs no fsync, which a busy disk makes slow."""
 
 
 def binary():

@@ -39,8 +39,9 @@ async def mcp_server(**options):
 
     @server.tool()
     async def hang() -> str:
+        ran.append("hang")
         try:
-            await asyncio.sleep(100)
+            await asyncio.Event().wait()
         finally:
             ran.append("cancelled")
         return "late"
@@ -50,7 +51,9 @@ async def mcp_server(**options):
         ran.append("confirm")
         return "confirmed" if ctx.request_state else InputRequiredResult(request_state="asked")
 
-    config = uvicorn.Config(server.streamable_http_app(**options), log_level="critical", timeout_graceful_shutdown=1)
+    # Idle connections stay open, so that none is closed under a request when a test makes the clock jump.
+    timeouts = {"timeout_graceful_shutdown": 1, "timeout_keep_alive": 3600}
+    config = uvicorn.Config(server.streamable_http_app(**options), log_level="critical", **timeouts)
     runner = uvicorn.Server(config)
     runner.capture_signals = nullcontext
     with socket.create_server(("127.0.0.1", 0)) as listener:

@@ -1,4 +1,6 @@
-"""Writes the fixtures of the current format from real traffic. Run it once, for a new format:
+"""Writes the fixtures of the newest format from real traffic.
+
+For a new format, make `traffic` cause the events that need it, and then run this once:
 
 .venv/bin/pytest tests/formats/record.py
 """
@@ -9,13 +11,13 @@ import sqlite3
 from contextlib import closing, suppress
 from pathlib import Path
 
-from runbrake.core.events import FORMAT
+from runbrake.core.records import CODEC
 from tests.support import critic
 from tests.support.agent import ERRORS
 from tests.support.provider import Turn, asks, call
 from tests.support.proxy import eventually
 
-FOLDER = Path(__file__).with_name(str(FORMAT))
+FOLDER = Path(__file__).with_name(str(CODEC.formats[-1]))
 POLICY = """
 limits: {steps: 5, cost: 5}
 critique: {}

@@ -42,7 +42,7 @@ async def test_a_body_that_grows_too_large_is_freed_at_once(start, monkeypatch, 
 
 
 async def test_busy_trajectories_keep_no_other_from_its_summary(store_url, monkeypatch):
-    monkeypatch.setattr("runbrake.store.journal.SUMMARY_BATCH", 1)
+    monkeypatch.setattr("runbrake.store.summaries.SUMMARY_BATCH", 1)
     store = await open_store(store_url("memory"), "tenant")
     journal = Journal(store, Live(Config.model_validate({"policies": [{"name": "p"}]})), lambda *_: None)
     written = []
@@ -58,7 +58,7 @@ async def test_busy_trajectories_keep_no_other_from_its_summary(store_url, monke
     await change("busy")
     await change("quiet")
 
-    await journal.summarise()
+    await journal.summaries.flush()
     await store.close()
 
     assert written == ["busy", "quiet"]

@@ -54,7 +54,7 @@ def _date(name: str, text: str, form: str) -> date:
 
 
 async def report(journal: Journal, query: Query, tenant: str) -> dict[str, object]:
-    await journal.pay_up()
+    await journal.flush()
     sums: dict[tuple[str, ...], Spend] = defaultdict(Spend)
     total = Spend()
     for offset in range((query.last - query.first).days + 1):

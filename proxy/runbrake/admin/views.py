@@ -10,6 +10,7 @@ from runbrake.config.live import Live
 from runbrake.config.policy import Budget
 from runbrake.core import events as ev
 from runbrake.core.accounting.budgets import Level, Slot
+from runbrake.core.records import lowest_format
 from runbrake.core.state import State
 from runbrake.core.views import summary, trace
 from runbrake.core.views.summary import Summary
@@ -65,7 +66,7 @@ def events(records: list[ev.Record]) -> dict[str, object]:
 def export(records: list[ev.Record]) -> dict[str, object]:
     parts = [event.messages for record in records for event in record.events if isinstance(event, ev.Transcribed)]
     transcript = {"messages": [message for part in parts for message in json.loads(part)]} if parts else {}
-    return {"format": ev.FORMAT, "trace": msgspec.to_builtins(trace.of(records)), **transcript}
+    return {"format": lowest_format(records), "trace": msgspec.to_builtins(trace.of(records)), **transcript}
 
 
 def status(live: Live, tenant: str) -> dict[str, object]:

@@ -1,57 +1,72 @@
-"""All that can happen to a trajectory. These shapes are the stored format: add to them, never change them."""
+"""All that can happen to a trajectory.
 
-from typing import Literal
+These shapes are the stored format, so a tag or a field is never renamed or removed. To add an event, declare its class
+in this file, and set `skippable` or `min_format` in it. `core/records.py` stores it accordingly.
+"""
+
+from typing import ClassVar, Literal
 
 from msgspec import Struct
 
 from runbrake.core.loops.sketches import CallSketch, ResultSketch
 from runbrake.core.types import Code, Outcome, Usage
 
-FORMAT = 1
 Purpose = Literal["", "critic", "wrap_up"]
 OUTAGE = "outage"
 REPLY_MARK = "reply "
-"""Starts a mark that stands for a request and its reply together."""
+"""The prefix of a checksum in `StepSettled.marks` that covers a request and its reply together."""
 
 
-class _Event(Struct, frozen=True, kw_only=True, omit_defaults=True, tag_field="type"):
-    pass
+class Event(Struct, frozen=True, kw_only=True, omit_defaults=True, tag_field="type"):
+    """The base of every event. A field that is added later needs a default, and older releases ignore it."""
+
+    skippable: ClassVar[bool] = False
+    """Set this in a new event if a release that does not know it may serve the run as if it had not happened."""
+    min_format: ClassVar[int] = 1
+    """Set this to the next format in any other new event. Older releases then refuse the runs that have one."""
 
 
-class Opened(_Event, frozen=True, tag="opened"):
+class Opened(Event, frozen=True, tag="opened"):
     """The first request matched a policy. It recurs if that policy has since left the config."""
 
     policy: str
     labels: dict[str, str]
     keep: float = 0
-    """No process shortens it, whatever its own config says."""
+    """The seconds for which the log is kept. No process shortens this, whatever its own config says."""
 
 
-class StepAdmitted(_Event, frozen=True, tag="step_admitted"):
+class StepAdmitted(Event, frozen=True, tag="step_admitted"):
+    """A model call may leave. This is stored before it does."""
+
     step: str
     model: str
     is_step: bool = True
-    """False for a call that is metered and not counted, such as an embedding."""
+    """This is false for a call that is metered and not counted, such as an embedding."""
     reask: bool = False
+    """The model is asked again within one request of the agent."""
     hold: Usage = Usage()
-    """The most that the call can use. Under no ceiling, an estimate of its input."""
+    """The most that the call can use. Where no ceiling applies, this is an estimate of its input."""
     hold_cost: int = 0
     lease: float = 0
-    """Seconds after which, unless it is renewed, any process may charge the hold."""
+    """The seconds after which any process may charge the hold, unless the lease is renewed."""
     budgets: tuple[str, ...] = ()
     """The counters of the shared budgets that it spends from."""
     upstream: str = ""
     request: str = ""
     purpose: Purpose = ""
     kept: int = 0
-    """Of the cost limit, for a wrap-up."""
+    """The part of the cost limit that is kept back for a wrap-up."""
 
 
-class LeaseRenewed(_Event, frozen=True, tag="lease_renewed"):
+class LeaseRenewed(Event, frozen=True, tag="lease_renewed"):
+    """A model call is still in flight, and its process is alive."""
+
     step: str
 
 
-class StepSettled(_Event, frozen=True, tag="step_settled"):
+class StepSettled(Event, frozen=True, tag="step_settled"):
+    """A model call has ended, and what it used replaces its hold."""
+
     step: str
     usage: Usage = Usage()
     cost: int = 0
@@ -63,25 +78,29 @@ class StepSettled(_Event, frozen=True, tag="step_settled"):
     model: str = ""
     budgets: tuple[str, ...] = ()
     marks: tuple[str, ...] = ()
-    """Checksums of the request's prefixes: a later request that starts with one has a known count up to there."""
+    """The checksums of the request's prefixes. A later request that starts with one has a known count up to there."""
     upstream: Literal["", "answered", "failed", "left"] = ""
-    """`left` is for a client that gave up before any output."""
+    """How the exchange with the upstream ended. `left` means that the client gave up before any output."""
     retry_after: float | None = None
-    """Of a 429."""
+    """The seconds for which the upstream asked callers to wait, if it answered 429."""
 
 
-class Overshot(_Event, frozen=True, tag="overshot"):
+class Overshot(Event, frozen=True, tag="overshot"):
     """Something that could not be known beforehand took the trajectory past a ceiling."""
 
     limit: str
     by: int | str
 
 
-class Answered(_Event, frozen=True, tag="answered"):
+class Answered(Event, frozen=True, tag="answered"):
+    """The model gave its final answer."""
+
     outcome: Outcome = Outcome.COMPLETED
 
 
-class Critiqued(_Event, frozen=True, tag="critiqued"):
+class Critiqued(Event, frozen=True, tag="critiqued"):
+    """A critic judged a final answer, or failed to."""
+
     verdict: Literal["pass", "fail", "error"]
     reasons: tuple[str, ...] = ()
     revises: bool = False
@@ -95,48 +114,51 @@ class Exhibit(Struct, frozen=True, array_like=True):
     text: str
 
 
-class Witnessed(_Event, frozen=True, tag="witnessed"):
-    """Where the provider keeps the history, a critic has only this to read."""
+class Witnessed(Event, frozen=True, tag="witnessed"):
+    """Part of a conversation is kept for the critic, because only the provider has the history."""
 
     reply: str
     parent: str
     exhibits: tuple[Exhibit, ...]
 
 
-class Shadowed(_Event, frozen=True, tag="shadowed"):
-    """What a policy or a budget in shadow mode would have done."""
+class Shadowed(Event, frozen=True, tag="shadowed"):
+    """A policy or a budget in shadow mode would have acted."""
 
     action: Literal["notice", "refuse", "stop"]
     code: str
     evidence: str
     tool: str = ""
     counts: bool = False
-    """Towards `refusals`."""
+    """Whether it would have counted towards `refusals`."""
 
 
-class Graded(_Event, frozen=True, tag="graded"):
-    """A later ground truth."""
+class Graded(Event, frozen=True, tag="graded"):
+    """Someone said afterwards whether the trajectory really succeeded."""
 
     success: bool
     note: str = ""
 
 
-class Reported(_Event, frozen=True, tag="reported"):
+class Reported(Event, frozen=True, tag="reported"):
     """Some process has put the trajectory in the metrics of a scrape, so no other may."""
 
 
-class Transcribed(_Event, frozen=True, tag="transcribed"):
-    """Under `transcripts: true`: the main agent's next messages, as a JSON list in Chat Completions form."""
+class Transcribed(Event, frozen=True, tag="transcribed"):
+    """The main agent's next messages are kept, as `transcripts: true` asks."""
 
     messages: str
+    """A JSON list in Chat Completions form."""
 
 
-class Resumed(_Event, frozen=True, tag="resumed"):
+class Resumed(Event, frozen=True, tag="resumed"):
+    """An operator lifted the stop, and the limits start afresh."""
+
     note: str = ""
 
 
-class Replied(_Event, frozen=True, tag="replied"):
-    """A reply with no call. The loop rules take it for a call, and the next user message for its result."""
+class Replied(Event, frozen=True, tag="replied"):
+    """A reply had no call. The loop rules take it for a call, and the next user message for its result."""
 
     key: str
     fingerprint: str
@@ -146,7 +168,9 @@ class Replied(_Event, frozen=True, tag="replied"):
     evidence: str = ""
 
 
-class _Attempt(_Event, frozen=True, kw_only=True):
+class _JudgedCall(Event, frozen=True, kw_only=True):
+    """The fields that a granted call and a refused call share."""
+
     tool: str
     fingerprint: str
     at_endpoint: bool = False
@@ -155,12 +179,14 @@ class _Attempt(_Event, frozen=True, kw_only=True):
     arguments: str = ""
     sketch: CallSketch | None = None
     exempt: bool = False
-    """From `no_progress`."""
+    """Whether the call is exempt from `no_progress`."""
     evidence: str = ""
     """Why it got a notice or a refusal."""
 
 
-class CallGranted(_Attempt, frozen=True, tag="call_granted"):
+class CallGranted(_JudgedCall, frozen=True, tag="call_granted"):
+    """A tool call may run. Later events name it by `grant`."""
+
     grant: str
     cost: int = 0
     call_id: str = ""
@@ -175,18 +201,20 @@ class CallGranted(_Attempt, frozen=True, tag="call_granted"):
 
     @property
     def is_a_hold(self) -> bool:
-        """It leaves at once, and its tool may report what it really cost."""
+        """Whether the cost is only held: the call leaves at once, and its tool may report what it really cost."""
         return self.estimated and self.at_endpoint
 
 
-class CallRefused(_Attempt, frozen=True, tag="call_refused"):
+class CallRefused(_JudgedCall, frozen=True, tag="call_refused"):
+    """A tool call may not run. The model reads `observation` in place of a result."""
+
     code: Code
     observation: str = ""
     counts: bool = True
-    """Towards `refusals`, where all the calls of one step count once."""
+    """Whether it counts towards `refusals`, where all the calls of one step count once."""
 
 
-class CallClaimed(_Event, frozen=True, tag="call_claimed"):
+class CallClaimed(Event, frozen=True, tag="call_claimed"):
     """A call that already has a grant arrived at a tool endpoint."""
 
     grant: str
@@ -194,13 +222,13 @@ class CallClaimed(_Event, frozen=True, tag="call_claimed"):
     """It did not run after all, so the grant waits for it to come again."""
 
 
-class HoldCharged(_Event, frozen=True, tag="hold_charged"):
-    """A call with no price has run for long, or its process has died. Its most now counts as spent."""
+class HoldCharged(Event, frozen=True, tag="hold_charged"):
+    """A call with no price has run for long, or its process has died. The most that it may cost counts as spent."""
 
     grant: str
 
 
-class CallSettled(_Event, frozen=True, tag="call_settled"):
+class CallSettled(Event, frozen=True, tag="call_settled"):
     """A tool endpoint answered, or failed to."""
 
     grant: str
@@ -217,20 +245,20 @@ class CallSettled(_Event, frozen=True, tag="call_settled"):
     """The tool asked for more input, and the same call will come again."""
     sketch: ResultSketch | None = None
     cause: str = ""
-    """For `retries`: equal for failures that are alike. It is `OUTAGE` if the server itself failed."""
+    """Failures that are alike have the same cause, which `retries` counts. It is `OUTAGE` if the server failed."""
     retry_after: float | None = None
 
 
-class ResultsSeen(_Event, frozen=True, tag="results_seen"):
+class ResultsSeen(Event, frozen=True, tag="results_seen"):
     """A model request holds the results of these grants, so they have run."""
 
     grants: list[str]
     results: dict[str, str] | None = None
-    """By grant, where no later request will show them."""
+    """The results by grant. They are stored only where no later request will show them."""
     sketches: dict[str, ResultSketch] | None = None
 
 
-class GrantsReleased(_Event, frozen=True, tag="grants_released"):
+class GrantsReleased(Event, frozen=True, tag="grants_released"):
     """The reply that held these grants never reached the agent."""
 
     grants: list[str]
@@ -247,8 +275,8 @@ class Anchor(Struct, frozen=True):
     occurrence: int
 
 
-class HistoryEdited(_Event, frozen=True, tag="history_edited"):
-    """How a turn that the agent saw differs from what the model wrote and read. Messages are JSON text."""
+class HistoryEdited(Event, frozen=True, tag="history_edited"):
+    """A turn that the agent saw differs from what the model wrote and read. Its messages are JSON text."""
 
     anchor: Anchor
     position: int
@@ -257,12 +285,12 @@ class HistoryEdited(_Event, frozen=True, tag="history_edited"):
     turn: str = ""
     """The turn as the model wrote it, if the agent saw something else."""
     observations: dict[int, str] | None = None
-    """By the call's place in the turn as the model wrote it; `notices` likewise."""
+    """The key here and in `notices` is the call's place in the turn as the model wrote it."""
     notices: dict[int, str] | None = None
     after: str = ""
     """A notice for the user message that follows, where calls are text."""
     name: str = ""
-    """Finds the turn even if the message before it has changed. Only a turn with unique call ids has one."""
+    """This finds the turn even if the message before it has changed. Only a turn with unique call ids has one."""
     thinking: bool = False
     """The delivered turn had thinking, so an agent that sends it back without any has dropped it."""
 
@@ -271,8 +299,8 @@ class HistoryEdited(_Event, frozen=True, tag="history_edited"):
         return not (self.turn or self.notices or self.after)
 
 
-class Chained(_Event, frozen=True, tag="chained"):
-    """The same edit, for a request that names this reply and leaves the history to the provider."""
+class Chained(Event, frozen=True, tag="chained"):
+    """A history edit is kept for a request that names this reply and leaves the history to the provider."""
 
     seen: str
     upstream: str
@@ -283,8 +311,8 @@ class Chained(_Event, frozen=True, tag="chained"):
     after: str = ""
 
 
-class Inserted(_Event, frozen=True, tag="inserted"):
-    """Text for a scratchpad: at `offset`, if what precedes has the digest `prefix` and `before` follows."""
+class Inserted(Event, frozen=True, tag="inserted"):
+    """Text goes into a scratchpad at `offset`, if what precedes has the digest `prefix` and `before` follows."""
 
     offset: int
     prefix: str
@@ -300,25 +328,25 @@ class Cleaning(Struct, frozen=True, omit_defaults=True):
     traces: bool = False
 
 
-class Amended(_Event, frozen=True, tag="amended"):
-    """One of the agent's own messages, which the model reads with cleaned results or with a notice."""
+class Amended(Event, frozen=True, tag="amended"):
+    """The model reads one of the agent's own messages with cleaned results, or with a notice."""
 
     message: str
     position: int
     cleanings: dict[int, Cleaning] | None = None
-    """By the result's place in the message."""
+    """The key is the result's place in the message."""
     notice: str = ""
 
 
-class TurnDelivered(_Event, frozen=True, tag="turn_delivered"):
-    """Where a turn should stand in the next request, and how many turns should precede it."""
+class TurnDelivered(Event, frozen=True, tag="turn_delivered"):
+    """The agent got a turn. In its next request that turn should stand at `position`, after `depth` others."""
 
     turn: str
     position: int
     depth: int
 
 
-class Truncated(_Event, frozen=True, tag="truncated"):
+class Truncated(Event, frozen=True, tag="truncated"):
     """The agent has dropped earlier turns, so this one stands further up."""
 
     turn: str
@@ -327,20 +355,24 @@ class Truncated(_Event, frozen=True, tag="truncated"):
     dropped: int
 
 
-class UserSpoke(_Event, frozen=True, tag="user_spoke"):
-    """Under `scope: turn`."""
+class UserSpoke(Event, frozen=True, tag="user_spoke"):
+    """A new user message came under `scope: turn`. With `afresh`, the limits start again."""
 
     request: str
     afresh: bool = False
 
 
-class Announced(_Event, frozen=True, tag="announced"):
+class Announced(Event, frozen=True, tag="announced"):
+    """The model is told its budgets, in a text that is added to the first user message."""
+
     prompt: str
     """A digest of the first user message, which gains the text."""
     text: str
 
 
-class Stopped(_Event, frozen=True, tag="stopped"):
+class Stopped(Event, frozen=True, tag="stopped"):
+    """The trajectory is stopped, and its further requests are refused."""
+
     outcome: Outcome
     limit: int | float | str
     used: int | float | str
@@ -348,58 +380,31 @@ class Stopped(_Event, frozen=True, tag="stopped"):
     until: float = 0
     """When it lifts at the latest, if it is a stop that lifts by itself."""
     reasons: tuple[str, ...] = ()
-    """A critic's."""
+    """The critic's reasons, if a critic caused the stop."""
 
 
-class Lifted(_Event, frozen=True, tag="lifted"):
-    pass
+class Lifted(Event, frozen=True, tag="lifted"):
+    """A stop lifted by itself."""
 
 
-class Closed(_Event, frozen=True, tag="closed"):
-    """No traffic for `trajectories.idle`."""
+class Closed(Event, frozen=True, tag="closed"):
+    """The trajectory had no traffic for `trajectories.idle`."""
 
 
-Event = (
-    Opened
-    | StepAdmitted
-    | LeaseRenewed
-    | StepSettled
-    | Overshot
-    | Answered
-    | Critiqued
-    | Witnessed
-    | Shadowed
-    | Graded
-    | Reported
-    | Transcribed
-    | Resumed
-    | Replied
-    | CallGranted
-    | CallRefused
-    | CallClaimed
-    | HoldCharged
-    | CallSettled
-    | ResultsSeen
-    | GrantsReleased
-    | HistoryEdited
-    | Chained
-    | Inserted
-    | Amended
-    | TurnDelivered
-    | Truncated
-    | UserSpoke
-    | Announced
-    | Stopped
-    | Lifted
-    | Closed
+EVENT_TYPES: tuple[type[Event], ...] = tuple(
+    value
+    for name, value in globals().items()
+    if isinstance(value, type) and issubclass(value, Event) and value is not Event and not name.startswith("_")
 )
+"""Every public event class above."""
 
 
 class Record(Struct, frozen=True):
     """The events of one decision. They are stored together or not at all."""
 
     format: int
+    """The lowest format that a release must read to understand these events."""
     at: float
     events: list[Event]
     revision: str = ""
-    """Of the config."""
+    """The revision of the config that the decision followed."""

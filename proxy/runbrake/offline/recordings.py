@@ -10,9 +10,9 @@ import msgspec
 from runbrake import money
 from runbrake.config.policy import Policy
 from runbrake.core.critique import Review
-from runbrake.core.events import FORMAT
 from runbrake.core.faults import Cause, Fault
 from runbrake.core.loops import sketches
+from runbrake.core.records import CODEC
 from runbrake.core.replies import Said
 from runbrake.core.results import Returned
 from runbrake.core.steps import UserMessage
@@ -60,8 +60,8 @@ def steps_of(document: Json, policy: Policy) -> Iterator[Step]:
     """An export's trace has the true times and usage, but no text to find actions in. Raises Fault."""
     if "trace" not in document or (policy.text_actions and document.get("messages")):
         return of_messages(document, policy)
-    if document.get("format") != FORMAT:
-        raise Fault(Cause.BAD_REQUEST, f"this release reads exports of format {FORMAT}")
+    if document.get("format") not in CODEC.formats:
+        raise Fault(Cause.BAD_REQUEST, f"this release reads exports of format {', '.join(map(str, CODEC.formats))}")
     try:
         return iter(list(_of_trace(msgspec.convert(document["trace"], list[Traced]))))
     except (msgspec.ValidationError, ArithmeticError, ValueError) as error:

@@ -1,7 +1,8 @@
-"""The trajectory log and the books.
+"""Keeps each trajectory's log, the shared budgets and the ledger.
 
-A `Store` (SQLite or Redis) keeps opaque records and counters, and holds no policy logic. The `Journal` runs the core's
-decisions against a cached `Fold` of each log. `Books` takes holds from the shared budgets and posts spend, `Notes`
-writes the expiring index, and the `Catalog` lists and sums trajectories. `Health` bounds each wait, and `Upkeep` does
-what no request asks for. It may import `core` and `config`.
+- A `Store` (SQLite or Redis) keeps opaque records and counters, and knows nothing of policies.
+- The `Journal` runs the core's decisions against a cached `Fold` of each log. Start reading there.
+- `Accounting` takes holds from the shared budgets and posts spend, and `Index` writes the expiring notes.
+- `Summaries` writes one row for each trajectory, and the `Catalog` lists and sums those rows.
+- `Health` bounds each wait for the store, and `Upkeep` does the work that no request asks for.
 """

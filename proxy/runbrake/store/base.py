@@ -1,4 +1,4 @@
-"""What every store does."""
+"""The interface that every store implements, and the values that cross it."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -10,11 +10,14 @@ from runbrake.core.accounting.ledger import Spend
 from runbrake.core.faults import Cause, Fault
 
 PATIENCE = 1.5
-"""Seconds that one request waits for the store in all."""
+"""The seconds for which one request waits for the store in all."""
 MAX_NOTES = 1000
+_DAY = 86400
 
 
 class StoreError(Fault):
+    """The store failed or did not answer. A write that raised this may still have happened."""
+
     def __init__(self, problem: str) -> None:
         super().__init__(Cause.STORE_FAILED, f"runbrake's store failed: {problem}")
         self.problem = problem
@@ -28,8 +31,10 @@ class Head(NamedTuple):
 
 
 class Stored(NamedTuple):
+    """One encoded record of a log."""
+
     token: str
-    """Unique to the record, so that an append whose answer was lost can be recognised."""
+    """It is unique to the record, so that an append whose answer was lost can be recognised."""
     data: bytes
 
 
@@ -47,6 +52,8 @@ class Times(NamedTuple):
 
 
 class Hold(NamedTuple):
+    """An amount that is set aside in shared budgets until its call is settled."""
+
     key: str
     trajectory: str
     amount: int
@@ -56,7 +63,7 @@ class Hold(NamedTuple):
 
 
 class Entry(NamedTuple):
-    """A posting, as the books store it."""
+    """A posting, as a store takes it."""
 
     id: str
     day: str
@@ -64,9 +71,12 @@ class Entry(NamedTuple):
     spend: Spend
     counters: Sequence[str]
     releases: str
+    """The key of the hold that this spend replaces."""
 
 
 class Row(NamedTuple):
+    """The encoded summary of a trajectory, as it stood at the time `at`."""
+
     trajectory: str
     at: float
     expires: float
@@ -74,12 +84,20 @@ class Row(NamedTuple):
 
 
 def counter_expiry(key: str) -> float:
-    """A counter outlives its period by a day, for calls that were admitted before the end."""
-    return Slot.from_key(key).ends + 86400
+    """Return when a counter may be deleted. It outlives its period by a day, for calls that were admitted in it."""
+    return Slot.from_key(key).ends + _DAY
+
+
+def ledger_expiry(day: str, keep: float) -> float:
+    """Return when a day's ledger may be deleted, which is `keep` seconds after the day has ended."""
+    return datetime.fromisoformat(day).replace(tzinfo=UTC).timestamp() + _DAY + keep
 
 
 class Store(ABC):
-    """One tenant's view of a store. A write to a log or the books may be repeated. Every failure is a StoreError."""
+    """One tenant's view of a store.
+
+    Every failure is a StoreError. A write to a log, a shared budget or the ledger may safely be repeated.
+    """
 
     shared: ClassVar[bool]
     """Whether replicas on other machines can use it too."""
@@ -88,80 +106,83 @@ class Store(ABC):
 
     @abstractmethod
     async def append(self, trajectory: str, head: Head, record: Stored | None, times: Times | None) -> Missed | None:
-        """If the log ends at `head`: adds the record and sets the times, each if given. Else returns what it missed.
+        """If the log ends at `head`, add the record and set the times, each if it is given, and return None.
 
-        If the record already follows `head`, that is a success too.
+        Otherwise change nothing, and return the records that the caller has missed. If the record already follows
+        `head`, an earlier try has stored it, and that is a success too.
         """
 
     @abstractmethod
     async def due(self, now: float, limit: int, everywhere: bool = False) -> list[str]:
-        """Trajectories whose `due` time has come. Without `everywhere`, finding all may take several calls."""
+        """Return trajectories whose `due` time has come. Without `everywhere`, finding all may take several calls."""
 
     # The index for inference: under each key, a list of at most MAX_NOTES values, newest first
 
     @abstractmethod
-    async def note(self, entries: Sequence[tuple[str, str]], expires: float) -> None: ...
+    async def note(self, entries: Sequence[tuple[str, str]], expires: float) -> None:
+        """Add each value under its key. Half a surrogate pair, in either, is stored as a question mark."""
 
     @abstractmethod
-    async def notes(self, key: str, limit: int) -> list[str]: ...
+    async def notes(self, key: str, limit: int) -> list[str]:
+        """Return the newest values under the key, and leave them there."""
 
     @abstractmethod
     async def take_note(self, key: str) -> str | None:
-        """Removes and returns the newest value, which no other caller then gets."""
+        """Remove and return the newest value, which no other caller then gets."""
 
     # Summaries, one a trajectory
 
     @abstractmethod
     async def summarise(self, rows: Sequence[Row]) -> None:
-        """Each replaces its trajectory's row, unless that is of a later time."""
+        """Replace each trajectory's row, unless the stored one is of a later time."""
 
     @abstractmethod
     async def summaries(self, seen: dict[int, int], limit: int) -> list[Row]:
-        """The next rows that were written since `seen`, which starts empty and is moved on."""
+        """Return the next rows that were written since the cursor `seen`, and move it on. It starts empty."""
 
-    # The books
+    # The shared budgets and the ledger
 
     @abstractmethod
-    async def levels(self, keys: Sequence[str]) -> list[Level]: ...
+    async def levels(self, keys: Sequence[str]) -> list[Level]:
+        """Return how full each of these counters is."""
 
     @abstractmethod
     async def counters(self, limit: int) -> dict[str, Level]:
-        """The counters that end last."""
+        """Return the counters whose periods end last, by key."""
 
     @abstractmethod
     async def reserve(self, hold: Hold) -> bool:
-        """Takes the amount from all of the counters, or from none if one would pass its limit."""
+        """Take the amount from all of the counters, or from none if one would pass its limit."""
 
     @abstractmethod
-    async def release(self, key: str) -> None: ...
+    async def release(self, key: str) -> None:
+        """Give a hold's amount back to its counters, if the hold is still there."""
 
     @abstractmethod
     async def holds_to_check(self, now: float, again_at: float, limit: int) -> dict[str, str]:
-        """The trajectory of each hold whose `check_at` has come, which then moves to `again_at`."""
+        """Return the trajectory of each hold whose `check_at` has come, and move that time to `again_at`."""
 
     @abstractmethod
     async def post(self, trajectory: str, entries: Sequence[Entry], remember_until: float, keep: float) -> None:
-        """Releases each entry's hold and, once for each id, adds its spend. A day's ledger is kept `keep` seconds."""
+        """Release each entry's hold and, once for each id, add its spend. A day's ledger is kept `keep` seconds."""
 
     @abstractmethod
-    async def ledger(self, day: str) -> dict[str, Spend]: ...
+    async def ledger(self, day: str) -> dict[str, Spend]:
+        """Return the day's spend, by the key of its account."""
 
     # Upkeep
 
     @abstractmethod
     async def prune(self, now: float) -> None:
-        """Deletes some of what has expired."""
+        """Delete some of what has expired."""
 
     @abstractmethod
-    async def ping(self) -> None: ...
+    async def ping(self) -> None:
+        """Make a small write, to show that the store takes writes."""
 
     async def risks(self) -> list[str]:
-        """Settings of the store that could lose a count."""
+        """Describe each setting of the store that could lose a count."""
         return []
 
     @abstractmethod
     async def close(self) -> None: ...
-
-
-def ledger_expiry(day: str, keep: float) -> float:
-    return datetime.fromisoformat(day).replace(tzinfo=UTC).timestamp() + 86400 + keep

@@ -1,4 +1,4 @@
-"""Lists and sums of trajectories, the same on every store.
+"""Lists and sums trajectories, in the same way on every store.
 
 The store's summaries are copied into a temporary SQLite file, which is brought up to date before each query. Queries
 run in a thread, so a large one delays no agent.
@@ -30,6 +30,8 @@ _decode = msgspec.json.Decoder(Summary).decode
 
 
 class Filter(NamedTuple):
+    """Chooses trajectories. A field that is empty or None lets every trajectory through."""
+
     states: Sequence[str] = ()
     outcomes: Sequence[str] = ()
     policies: Sequence[str] = ()
@@ -37,31 +39,51 @@ class Filter(NamedTuple):
     id_part: str = ""
     since: float = 0
     live: bool | None = None
-    """Neither stopped nor idle."""
+    """Whether the trajectory is neither stopped nor idle."""
     refused: bool | None = None
     shadowed: bool | None = None
     unreported: bool | None = None
 
     def sql(self, now: float) -> tuple[str, list[object]]:
-        """What follows FROM. It names the index where SQLite, with no statistics, would choose a worse one."""
-        cost_params: list[tuple[str, Sequence[object]]] = [("expires > ?", [now])]
-        cost_params += [("last >= ?", [self.since])] if self.since else []
+        """Return the part of a query that follows FROM, and its parameters."""
+        conditions = []
+        parameters: list[object] = []
+
+        def require(condition: str, *values: object) -> None:
+            conditions.append(condition)
+            parameters.extend(values)
+
+        require("expires > ?", now)
+        if self.since:
+            require("last >= ?", self.since)
         for column, values in (("state", self.states), ("outcome", self.outcomes), ("policy", self.policies)):
             if values:
-                cost_params.append((f"{column} IN ({', '.join('?' * len(values))})", values))
-        cost_params += [("instr(labels, ?)", [_label(key, value)]) for key, value in self.labels]
-        cost_params += [("instr(id, ?)", [self.id_part])] if self.id_part else []
-        for test, wanted in (
-            (_LIVE, self.live),
-            ("refused > 0", self.refused),
-            ("shadowed", self.shadowed),
-            ("unreported", self.unreported),
-        ):
-            if wanted is not None:
-                cost_params.append((test if wanted else f"NOT ({test})", []))
-        table = "facts INDEXED BY live" if self.live else "facts INDEXED BY by_last" if self.since else "facts"
-        tests = " AND ".join(term for term, _ in cost_params)
-        return f"{table} WHERE {tests}", [value for _, values in cost_params for value in values]
+                require(f"{column} IN ({_placeholders(len(values))})", *values)
+        for key, value in self.labels:
+            require("instr(labels, ?)", _label(key, value))
+        if self.id_part:
+            require("instr(id, ?)", self.id_part)
+
+        flags = {
+            _LIVE: self.live,
+            "refused > 0": self.refused,
+            "shadowed": self.shadowed,
+            "unreported": self.unreported,
+        }
+        for condition, wanted in flags.items():
+            if wanted:
+                require(condition)
+            elif wanted is not None:
+                require(f"NOT ({condition})")
+        return f"{self._table()} WHERE {' AND '.join(conditions)}", parameters
+
+    def _table(self) -> str:
+        """Name the index too where SQLite, which has no statistics here, would choose a worse one."""
+        if self.live:
+            return "facts INDEXED BY live"
+        if self.since:
+            return "facts INDEXED BY by_last"
+        return "facts"
 
 
 class Scale(NamedTuple):
@@ -71,7 +93,12 @@ class Scale(NamedTuple):
     bins: int
 
 
+def _placeholders(count: int) -> str:
+    return ", ".join("?" * count)
+
+
 def _label(key: str, value: str) -> str:
+    """Spell a label so that a search for it in the `labels` column matches only the whole of one."""
     return f"\n{key}={value}\n"
 
 
@@ -80,33 +107,39 @@ class Catalog:
         self._journal = journal
         self._db: sqlite3.Connection | None = None
         self._seen: dict[int, int] = {}
-        self._syncs_begun = self._last_sync_done = 0
+        self._syncs_begun = 0
+        self._last_sync_done = 0
         self._lock = asyncio.Lock()
         self._thread = ThreadPoolExecutor(1)
 
     async def page(self, where: Filter, sort: str, after: tuple[float, str] | None, limit: int) -> list[Summary]:
-        """The largest first. `after` is the sort value and the id of the last row that the caller has."""
+        """Return summaries, largest first. `after` is the sort value and the id of the caller's last row."""
         assert sort in SORTS
-        later = f"AND ({sort}, id) < (?, ?)" if after else ""
-        query = f"SELECT number FROM {{}} {later} ORDER BY {sort} DESC, id DESC LIMIT ?"
-        texts = f"SELECT (SELECT data FROM texts WHERE number = page.number) FROM ({query}) AS page"
-        rows = await self._select(texts, where, *(after or ()), limit)
+        later = ""
+        cursor: Sequence[object] = ()
+        if after:
+            later = f"AND ({sort}, id) < (?, ?)"
+            cursor = after
+        # The page is chosen from `facts` alone, so that only its own rows of `texts` are read.
+        numbers = f"SELECT number FROM {{}} {later} ORDER BY {sort} DESC, id DESC LIMIT ?"
+        query = f"SELECT (SELECT data FROM texts WHERE number = page.number) FROM ({numbers}) AS page"
+        rows = await self._select(query, where, *cursor, limit)
         return [_decode(row[0]) for row in rows]
 
     async def totals(self, where: Filter) -> list[tuple[str | None, int, int]]:
-        """The count and the cost of each outcome."""
+        """Return the count and the cost of each outcome."""
         query = "SELECT outcome, count(*), total(cost) FROM {} GROUP BY outcome ORDER BY 2 DESC"
         return [(outcome, count, int(cost)) for outcome, count, cost in await self._select(query, where)]
 
     async def largest(self, where: Filter, column: str, skip: int) -> int:
-        """The largest value after `skip` larger ones. Like `histograms`, it reads the copy that `totals` left."""
+        """Return the largest value after `skip` larger ones, from the copy that `totals` last brought up to date."""
         assert column in SORTS
         query = f"SELECT {column} FROM {{}} ORDER BY {column} DESC LIMIT 1 OFFSET ?"
         rows = await self._select(query, where, skip, sync=False)
         return int(rows[0][0]) if rows else 0
 
     async def histograms(self, where: Filter, scales: dict[str, Scale]) -> dict[str, Counter[int]]:
-        """The count in each bin, by column, from one pass."""
+        """Return the count in each bin of each column, from the copy that `totals` last brought up to date."""
         assert all(column in SORTS for column in scales)
         bins = ", ".join(
             f"max(1, min({count + 1}, ({column} + {width - 1}) / {width}))" for column, (width, count) in scales.items()
@@ -119,21 +152,25 @@ class Catalog:
         return found
 
     async def _select(self, query: str, where: Filter, *more: object, sync: bool = True) -> list[Any]:
-        journal = self._journal
-        cost_params, values = where.sql(journal.clock())
+        """Run the query, with the filtered table in place of its `{}` and `more` as its own parameters."""
+        source, values = where.sql(self._journal.clock())
         if sync:
             # A first copy may take longer than its caller will wait, and must not be left half done.
             await asyncio.shield(asyncio.ensure_future(self._sync()))
-        return await self._in_thread(lambda db: db.execute(query.format(cost_params), [*values, *more]).fetchall())
+        return await self._in_thread(lambda db: db.execute(query.format(source), [*values, *more]).fetchall())
 
     async def _sync(self) -> None:
-        journal, begun_before = self._journal, self._syncs_begun
+        """Copy the summaries that have been written since the last time."""
+        journal = self._journal
+        begun_before = self._syncs_begun
         async with self._lock:
-            if self._last_sync_done > begun_before:  # queries that wait together share one
+            # A sync that began after this call was made is fresh enough, so queries that wait together share one.
+            if self._last_sync_done > begun_before:
                 return
             self._syncs_begun += 1
-            await journal.summarise()
+            await journal.summaries.flush()
             while True:
+                # The cursor moves on only once its rows are in the copy.
                 seen = dict(self._seen)
                 async with journal.health.watch():
                     rows = await journal.store.summaries(seen, _PAGE)
@@ -158,6 +195,7 @@ class Catalog:
 
 
 def _open() -> sqlite3.Connection:
+    """Create the temporary file. `facts` has the columns that queries use, and `texts` the encoded summaries."""
     db = sqlite3.connect("", check_same_thread=False)
     db.executescript(f"""
         PRAGMA journal_mode = OFF; PRAGMA cache_size = -16000;
@@ -175,7 +213,8 @@ def _open() -> sqlite3.Connection:
 
 def _copy(db: sqlite3.Connection, rows: list[Row], now: float) -> None:
     [(first,)] = db.execute("SELECT coalesce(max(number), 0) + 1 FROM facts")
-    facts, texts = [], []
+    facts = []
+    texts = []
     for number, row in enumerate(rows, first):
         summary = _decode(row.data)
         labels = "".join(_label(*pair) for pair in summary.labels.items())
@@ -183,7 +222,8 @@ def _copy(db: sqlite3.Connection, rows: list[Row], now: float) -> None:
         texts.append((number, row.data))
     with db:
         db.executemany("REPLACE INTO texts VALUES (?, ?)", texts)
-        db.executemany(f"REPLACE INTO facts VALUES ({', '.join('?' * (len(_COLUMNS) + 3))})", facts)
+        db.executemany(f"REPLACE INTO facts VALUES ({_placeholders(len(_COLUMNS) + 3)})", facts)
+        # Each copy looks for expired rows among twice as many as it adds, so deleting keeps ahead of adding.
         db.execute(
             "DELETE FROM facts WHERE number IN (SELECT number FROM facts ORDER BY last LIMIT ?) AND expires <= ?",
             (2 * len(rows), now),

@@ -1,4 +1,4 @@
-"""What no request asks for: posting spend, closing idle trajectories, and clearing up after dead processes."""
+"""Does the work that no request asks for: posts spend, closes idle runs, and clears up after dead processes."""
 
 import asyncio
 from collections.abc import AsyncIterator, Iterable, Iterator
@@ -17,13 +17,14 @@ POST_DELAY = 0.25
 
 class Upkeep:
     def __init__(self, journal: Journal, everywhere: bool = False) -> None:
-        """`everywhere` is for a console, which looks after the trajectories of others."""
+        """A console passes `everywhere`, because it looks after the trajectories of other processes."""
         self._everywhere = everywhere
         self._journal = journal
-        self._risks_told = False
+        self._risks_logged = False
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
+        """Work in the background during the block, and afterwards try once to write what is still in memory."""
         tasks = [asyncio.create_task(self._keep_sweeping()), asyncio.create_task(self._keep_posting())]
         try:
             yield
@@ -33,15 +34,15 @@ class Upkeep:
             await asyncio.wait(tasks)
             with suppress(StoreError, TimeoutError):
                 async with asyncio.timeout(PATIENCE):
-                    await self._journal.pay_up()
-                    await self._journal.summarise()
+                    await self._journal.flush()
+                    await self._journal.summaries.flush()
             if self._journal.backlog:
                 log.warning("records_lost", records=self._journal.backlog, effect="their holds will be charged in full")
 
     async def _keep_sweeping(self) -> None:
         while True:
             is_behind = False
-            with _outliving_errors():
+            with _surviving_errors():
                 is_behind = await self.sweep()
             await asyncio.sleep(0 if is_behind else SWEEP_SECONDS)
 
@@ -50,55 +51,68 @@ class Upkeep:
             await self._journal.has_postings.wait()
             await asyncio.sleep(POST_DELAY)
             self._journal.has_postings.clear()
-            with _outliving_errors():
-                await self._journal.pay_up()
+            with _surviving_errors():
+                await self._journal.flush()
 
     async def sweep(self) -> bool:
-        """Returns whether more is due."""
-        journal, store = self._journal, self._journal.store
-        if journal.health.failing or not self._risks_told:
+        """Do one round of upkeep, and return whether more is due already."""
+        journal = self._journal
+        store = journal.store
+        if journal.health.failing or not self._risks_logged:
             await journal.health.check()
-        await journal.pay_up()
-        await journal.summarise()
+        await journal.flush()
+        await journal.summaries.flush()
+
         now = journal.clock()
         async with journal.health.watch(times=4):
-            await self._tell_risks()
+            await self._log_risks()
             due = await store.due(now, SWEEP_BATCH, self._everywhere)
             holds = await store.holds_to_check(now, now + journal.settings.lease, SWEEP_BATCH)
+
         attended = 0
         for trajectory in {*due, *holds.values()}:
-            attended += await self._attend(trajectory, [key for key, owner in holds.items() if owner == trajectory])
+            own_holds = [key for key, owner in holds.items() if owner == trajectory]
+            if await self._attend(trajectory, own_holds):
+                attended += 1
+
         async with journal.health.watch():
             await store.prune(now)
         return attended >= SWEEP_BATCH
 
     async def _attend(self, trajectory: str, holds: Iterable[str]) -> bool:
+        """Do what is due for one trajectory, and return whether its log could be read."""
         try:
             state = await self._journal.attend(trajectory)
         except StoreError:
             raise
         except Fault:
-            return False  # a log that this release cannot read is left to one that can, or to expire
+            # A log that this release cannot read is left to one that can, or to expire.
+            return False
+
         # A hold with no call in flight was taken by a process that died before it could admit the call.
         for key in holds:
             if key not in state.money.flights and key not in state.calls.grants:
                 async with self._journal.health.watch():
                     await self._journal.store.release(key)
+
+        # The embedded store does not yield to the event loop, so requests get their turn here.
         await asyncio.sleep(0)
         return True
 
-    async def _tell_risks(self) -> None:
-        if not self._risks_told:
+    async def _log_risks(self) -> None:
+        if not self._risks_logged:
             for risk in await self._journal.store.risks():
                 log.warning("store_warning", warning=risk)
-            self._risks_told = True
+            self._risks_logged = True
 
 
 @contextmanager
-def _outliving_errors() -> Iterator[None]:
+def _surviving_errors() -> Iterator[None]:
+    """Keep a background loop alive, whatever one of its rounds raises."""
     try:
         yield
     except StoreError:
-        pass  # it has been logged, and the next round tries again
+        # `Health` has logged it, and the next round tries again.
+        pass
     except Exception:  # noqa: BLE001
         log.logger.exception("internal_error")

@@ -1,4 +1,4 @@
-"""From `--store` to a store."""
+"""Opens the store that `--store` names."""
 
 import os
 from pathlib import Path
@@ -19,8 +19,10 @@ async def open_store(url: str, tenant: str) -> Store:
     if url == "memory://":
         return await SqliteStore.open(None, tenant)
     if url.startswith("sqlite:///"):
-        return await SqliteStore.open(Path("/", unquote(url.removeprefix("sqlite://")).lstrip("/")), tenant)
+        path = Path("/", unquote(url.removeprefix("sqlite://")).lstrip("/"))
+        return await SqliteStore.open(path, tenant)
     if url.startswith("redis"):
+        # The Redis client is imported only by a process that uses it.
         from runbrake.store.redis import urls
 
         if url.partition("://")[0] in urls.SCHEMES:

@@ -3,6 +3,8 @@
 Lua's numbers are doubles, so amounts travel as text and Redis does the sums.
 """
 
+# Each script does the work of the `Store` method of the same name. A record is stored as its token, a space and its
+# data.
 APPEND = """
 local log, due = KEYS[1], KEYS[2]
 local id, length, token, record, due_at, expires_at = ARGV[1], tonumber(ARGV[2]), ARGV[3], ARGV[4], ARGV[5], ARGV[6]
@@ -28,6 +30,8 @@ redis.call('LTRIM', KEYS[1], 0, ARGV[2] - 1)
 redis.call('PEXPIREAT', KEYS[1], ARGV[3])
 """
 
+# `written` orders the rows by a count that only grows, and is what the readers' cursors follow. Each call also deletes
+# some rows that have expired.
 SUMMARISE = """
 local rows, written, expiring = KEYS[1], KEYS[2], KEYS[3]
 local time = redis.call('TIME')
@@ -60,7 +64,8 @@ end
 return found
 """
 
-_BOOKS = """
+# The scripts of the shared budgets and the ledger all begin with these keys and functions.
+_ACCOUNTING = """
 local used, held, expiries, holds, checks = KEYS[1], KEYS[2], KEYS[3], KEYS[4], KEYS[5]
 local function release(key)
   local stored = redis.call('HGET', holds, key)
@@ -81,12 +86,12 @@ local function levels(counters)
 end
 """
 
-LEVELS = _BOOKS + "return levels(ARGV)"
+LEVELS = _ACCOUNTING + "return levels(ARGV)"
 
-COUNTERS = _BOOKS + "return levels(redis.call('ZREVRANGE', expiries, 0, ARGV[1] - 1))"
+COUNTERS = _ACCOUNTING + "return levels(redis.call('ZREVRANGE', expiries, 0, ARGV[1] - 1))"
 
 RESERVE = (
-    _BOOKS
+    _ACCOUNTING
     + """
 local key, hold = ARGV[1], cjson.decode(ARGV[2])
 if redis.call('HEXISTS', holds, key) == 1 then return 1 end
@@ -103,10 +108,10 @@ return 1
 """
 )
 
-RELEASE = _BOOKS + "release(ARGV[1])"
+RELEASE = _ACCOUNTING + "release(ARGV[1])"
 
 HOLDS_TO_CHECK = (
-    _BOOKS
+    _ACCOUNTING
     + """
 local found = {}
 for at, key in ipairs(redis.call('ZRANGEBYSCORE', checks, '-inf', ARGV[1], 'LIMIT', 0, ARGV[3])) do
@@ -117,8 +122,9 @@ return found
 """
 )
 
+# The keys after `posted` are the days' ledgers, and `entry.day` is the place of one in KEYS.
 POST = (
-    _BOOKS
+    _ACCOUNTING
     + """
 local posted = KEYS[6]
 for _, entry in ipairs(cjson.decode(ARGV[1])) do
@@ -137,7 +143,7 @@ redis.call('PEXPIREAT', posted, ARGV[2])
 )
 
 PRUNE = (
-    _BOOKS
+    _ACCOUNTING
     + """
 for _, counter in ipairs(redis.call('ZRANGEBYSCORE', expiries, '-inf', ARGV[1], 'LIMIT', 0, 500)) do
   redis.call('HDEL', used, counter)

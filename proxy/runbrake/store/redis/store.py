@@ -1,7 +1,7 @@
-"""The shared store.
+"""The store that replicas share, in Redis.
 
 Logs are spread over 64 hash slots a tenant, each with its own index of what is due, so an append is one script. A
-tenant's books share one slot, so a hold is taken from all its budgets at once.
+tenant's budgets and ledger share one slot, so a hold is taken from all its budgets at once.
 """
 
 import asyncio
@@ -21,6 +21,7 @@ from redis.asyncio import Redis, RedisCluster, SentinelConnectionPool
 
 from runbrake.core.accounting.budgets import Level
 from runbrake.core.accounting.ledger import Spend
+from runbrake.core.types import clean
 from runbrake.store.base import (
     MAX_NOTES,
     Entry,
@@ -40,8 +41,9 @@ from runbrake.store.redis import scripts
 MAX_CONNECTIONS = 32
 SHARDS = 64
 SHARDS_A_SWEEP = 2
-"""Of those in which this process knows of nothing due. They hold what a dead process left."""
-_PREFIX = "runbrake:1"  # the number is the format's version
+"""How many more shards each sweep reads, beside those that it knows to be due. They hold what a dead process left."""
+_PREFIX = "runbrake:1"
+"""The number is the version of the keys' layout. Each record has a format of its own, which may be higher."""
 
 
 @cache
@@ -57,17 +59,25 @@ def _shard_of(trajectory: str) -> int:
     return zlib.crc32(trajectory.encode()) % SHARDS
 
 
+def _stored(item: bytes) -> Stored:
+    token, _, data = item.partition(b" ")
+    return Stored(token.decode(), data)
+
+
 class RedisStore(Store):
     shared = True
 
-    def __init__(self, client: Redis | RedisCluster, tenant: str, helpers: Sequence[Redis] = ()) -> None:
+    def __init__(self, client: Redis | RedisCluster, tenant: str, sentinels: Sequence[Redis] = ()) -> None:
         self._client = client
-        self._helpers = helpers
+        self._sentinels = sentinels
         self._tenant = tenant
-        self._books = f"{_PREFIX}:{{{tenant}}}"
-        self._book_keys = [f"{self._books}:{name}" for name in ("used", "held", "expiries", "holds", "checks")]
-        self._turns = asyncio.Semaphore(MAX_CONNECTIONS)  # a full pool raises, and a burst would look like an outage
+        self._tenant_prefix = f"{_PREFIX}:{{{tenant}}}"
+        names = ("used", "held", "expiries", "holds", "checks")
+        self._budget_keys = [f"{self._tenant_prefix}:{name}" for name in names]
+        # A full pool raises, so without this queue a burst would look like an outage.
+        self._connections = asyncio.Semaphore(MAX_CONNECTIONS)
         self._next_due = dict.fromkeys(range(SHARDS), 0.0)
+        """The earliest due time that this process knows of in each shard."""
         self._sweeps = 0
 
     async def _command(self, *words: str | bytes | float, **options: Any) -> Any:
@@ -75,14 +85,15 @@ class RedisStore(Store):
         assert task is not None
         cancellations = task.cancelling()
         try:
-            async with self._turns:
+            async with self._connections:
                 return await self._client.execute_command(*words, **options)
         except exceptions.NoScriptError:
             raise
         except (exceptions.RedisError, exceptions.RedisClusterException, OSError) as error:
             raise StoreError(_explain(error)) from None
         finally:
-            if task.cancelling() > cancellations:  # redis-py uses wait_for, which swallows one on Python 3.11
+            # redis-py uses `wait_for`, which can swallow a cancellation on Python 3.11.
+            if task.cancelling() > cancellations:
                 raise asyncio.CancelledError
 
     async def _script(self, script: str, keys: Sequence[str], *arguments: str | bytes | float) -> Any:
@@ -92,29 +103,44 @@ class RedisStore(Store):
             return await self._command("EVAL", script, len(keys), *keys, *arguments)
 
     def _shard(self, number: int) -> str:
+        """Return the prefix of a shard's keys."""
         # Only the first braces of a key choose its slot, so those in an id do no harm.
         return f"{_PREFIX}:{{{self._tenant}:{number}}}"
 
     async def append(self, trajectory: str, head: Head, record: Stored | None, times: Times | None) -> Missed | None:
         number = _shard_of(trajectory)
         keys = [f"{self._shard(number)}:log:{trajectory}", f"{self._shard(number)}:due"]
-        data = b"%s %s" % (record.token.encode(), record.data) if record else b""
-        due, expires = ("" if times.due is None else times.due, _milliseconds(times.expires)) if times else ("", "")
+
+        # The script takes an empty argument for one that is not given.
+        data = b""
+        due: float | str = ""
+        expires = ""
+        if record:
+            data = b"%s %s" % (record.token.encode(), record.data)
+        if times:
+            expires = _milliseconds(times.expires)
+            if times.due is not None:
+                due = times.due
+
         missed = await self._script(scripts.APPEND, keys, trajectory, *head, data, due, expires)
         if times and times.due is not None:
             self._next_due[number] = min(self._next_due[number], times.due)
         if not missed:
             return None
-        pairs = (each.partition(b" ") for each in missed[1])
-        return Missed(missed[0], [Stored(token.decode(), data) for token, _, data in pairs])
+        start, items = missed
+        return Missed(start, [_stored(item) for item in items])
 
     async def due(self, now: float, limit: int, everywhere: bool = False) -> list[str]:
+        # A few shards in turn are taken to be due, since other processes write to them too.
         self._sweeps += 1
-        for turn in range(SHARDS if everywhere else SHARDS_A_SWEEP):
-            self._next_due[(self._sweeps * SHARDS_A_SWEEP + turn) % SHARDS] = 0
+        extra_shards = SHARDS if everywhere else SHARDS_A_SWEEP
+        for offset in range(extra_shards):
+            self._next_due[(self._sweeps * SHARDS_A_SWEEP + offset) % SHARDS] = 0
+
         found: list[str] = []
         for number in [number for number, at in self._next_due.items() if at <= now]:
-            self._next_due[number] = math.inf  # first, so that a shard that is down does not keep the others waiting
+            # This is set before the read, so that a shard that is down does not keep the others waiting.
+            self._next_due[number] = math.inf
             flat = await self._command("ZRANGE", f"{self._shard(number)}:due", 0, limit, "WITHSCORES")
             times = {member.decode(): float(score) for member, score in zip(flat[::2], flat[1::2], strict=True)}
             self._next_due[number] = min([self._next_due[number], *times.values()])
@@ -128,15 +154,16 @@ class RedisStore(Store):
         by_shard: dict[int, list[str | bytes | float]] = defaultdict(list)
         for row in rows:
             by_shard[_shard_of(row.trajectory)] += (row.trajectory, row.at, _milliseconds(row.expires), row.data)
-        await asyncio.gather(
-            *(self._script(scripts.SUMMARISE, self._summary_keys(number), *flat) for number, flat in by_shard.items())
-        )
+        writes = [self._script(scripts.SUMMARISE, self._summary_keys(shard), *flat) for shard, flat in by_shard.items()]
+        await asyncio.gather(*writes)
 
     async def summaries(self, seen: dict[int, int], limit: int) -> list[Row]:
-        each = max(1, limit // SHARDS)
-        pages = await asyncio.gather(
-            *(self._script(scripts.SUMMARIES, self._summary_keys(n), seen.get(n, 0), each) for n in range(SHARDS))
-        )
+        page_size = max(1, limit // SHARDS)
+        reads = [
+            self._script(scripts.SUMMARIES, self._summary_keys(shard), seen.get(shard, 0), page_size)
+            for shard in range(SHARDS)
+        ]
+        pages = await asyncio.gather(*reads)
         rows = []
         for number, page in enumerate(pages):
             for trajectory, written, stored in page:
@@ -146,13 +173,14 @@ class RedisStore(Store):
         return rows
 
     def _note_key(self, key: str) -> str:
-        return f"{_PREFIX}:note:{self._tenant}:{key}"
+        return f"{_PREFIX}:note:{self._tenant}:{clean(key)}"
 
     async def note(self, entries: Sequence[tuple[str, str]], expires: float) -> None:
         until = _milliseconds(expires)
-        await asyncio.gather(
-            *(self._script(scripts.NOTE, [self._note_key(key)], value, MAX_NOTES, until) for key, value in entries)
-        )
+        writes = [
+            self._script(scripts.NOTE, [self._note_key(key)], clean(value), MAX_NOTES, until) for key, value in entries
+        ]
+        await asyncio.gather(*writes)
 
     async def notes(self, key: str, limit: int) -> list[str]:
         return [value.decode() for value in await self._command("LRANGE", self._note_key(key), 0, limit - 1)]
@@ -162,12 +190,11 @@ class RedisStore(Store):
         return value.decode() if value else None
 
     async def levels(self, keys: Sequence[str]) -> list[Level]:
-        return [
-            Level(int(used), int(held)) for _, used, held in await self._script(scripts.LEVELS, self._book_keys, *keys)
-        ]
+        rows = await self._script(scripts.LEVELS, self._budget_keys, *keys)
+        return [Level(int(used), int(held)) for _, used, held in rows]
 
     async def counters(self, limit: int) -> dict[str, Level]:
-        rows = await self._script(scripts.COUNTERS, self._book_keys, limit)
+        rows = await self._script(scripts.COUNTERS, self._budget_keys, limit)
         return {key.decode(): Level(int(used), int(held)) for key, used, held in rows}
 
     async def reserve(self, hold: Hold) -> bool:
@@ -178,27 +205,28 @@ class RedisStore(Store):
             "limits": [str(counter.limit) for counter in hold.counters],
             "expiries": [str(counter_expiry(counter.key)) for counter in hold.counters],
         }
-        return bool(await self._script(scripts.RESERVE, self._book_keys, hold.key, json.dumps(stored), hold.check_at))
+        return bool(await self._script(scripts.RESERVE, self._budget_keys, hold.key, json.dumps(stored), hold.check_at))
 
     async def release(self, key: str) -> None:
-        await self._script(scripts.RELEASE, self._book_keys, key)
+        await self._script(scripts.RELEASE, self._budget_keys, key)
 
     async def holds_to_check(self, now: float, again_at: float, limit: int) -> dict[str, str]:
-        rows = await self._script(scripts.HOLDS_TO_CHECK, self._book_keys, now, again_at, limit)
+        rows = await self._script(scripts.HOLDS_TO_CHECK, self._budget_keys, now, again_at, limit)
         return {key.decode(): trajectory.decode() for key, trajectory in rows}
 
     async def post(self, trajectory: str, entries: Sequence[Entry], remember_until: float, keep: float) -> None:
-        days = sorted({entry.day for entry in entries})
-        keys = [
-            *self._book_keys,
-            f"{self._books}:posted:{trajectory}",
-            *(f"{self._books}:ledger:{day}" for day in days),
-        ]
+        keys = [*self._budget_keys, f"{self._tenant_prefix}:posted:{trajectory}"]
+        place_of_day = {}
+        for day in sorted({entry.day for entry in entries}):
+            keys.append(self._ledger_key(day))
+            # Lua counts from 1.
+            place_of_day[day] = len(keys)
+
         encoded = [
             {
                 "id": entry.id,
                 "releases": entry.releases,
-                "day": len(keys) - len(days) + days.index(entry.day) + 1,
+                "day": place_of_day[entry.day],
                 "day_expires": _milliseconds(ledger_expiry(entry.day, keep)),
                 "fields": {f"{name} {entry.account}": str(n) for name, n in entry.spend._asdict().items() if n},
                 "cost": str(entry.spend.cost),
@@ -208,31 +236,44 @@ class RedisStore(Store):
         ]
         await self._script(scripts.POST, keys, json.dumps(encoded), _milliseconds(remember_until))
 
+    def _ledger_key(self, day: str) -> str:
+        return f"{self._tenant_prefix}:ledger:{day}"
+
     async def ledger(self, day: str) -> dict[str, Spend]:
         rows: dict[str, dict[str, int]] = defaultdict(dict)
-        for field, amount in (await self._command("HGETALL", f"{self._books}:ledger:{day}")).items():
+        stored = await self._command("HGETALL", self._ledger_key(day))
+        for field, amount in stored.items():
             name, _, account = field.decode().partition(" ")
             rows[account][name] = int(amount)
         return {account: Spend(**fields) for account, fields in rows.items()}
 
     async def prune(self, now: float) -> None:
-        await self._script(scripts.PRUNE, self._book_keys, now)  # all else expires by itself
+        # All but the counters expires by itself.
+        await self._script(scripts.PRUNE, self._budget_keys, now)
+
         # After a planned failover the old primary takes writes for ten seconds more, and only Sentinel knows.
-        if isinstance(pool := getattr(self._client, "connection_pool", None), SentinelConnectionPool):
+        pool = getattr(self._client, "connection_pool", None)
+        if isinstance(pool, SentinelConnectionPool):
             with suppress(exceptions.RedisError):
                 await pool.get_master_address()  # type: ignore[no-untyped-call]
 
     async def ping(self) -> None:
-        # A write, because a replica and a full server both answer PING.
-        await self._command("SET", f"{self._books}:ping", 1, "EX", 60)
+        # This is a write, because a replica and a full server both answer PING.
+        await self._command("SET", f"{self._tenant_prefix}:ping", 1, "EX", 60)
 
     async def risks(self) -> list[str]:
-        everywhere = {"target_nodes": RedisCluster.PRIMARIES} if isinstance(self._client, RedisCluster) else {}
+        options = {}
+        if isinstance(self._client, RedisCluster):
+            options["target_nodes"] = RedisCluster.PRIMARIES
         try:
-            info = await self._command("INFO", "memory", **everywhere)
+            info = await self._command("INFO", "memory", **options)
         except StoreError:
             return ["cannot read Redis's maxmemory-policy; make sure that it is noeviction"]
-        nodes = [info] if "maxmemory_policy" in info else [each for each in info.values() if isinstance(each, dict)]
+
+        # One server answers with its settings, and a Cluster with those of each node.
+        nodes = [info]
+        if "maxmemory_policy" not in info:
+            nodes = [node for node in info.values() if isinstance(node, dict)]
         policies = sorted({node.get("maxmemory_policy", "noeviction") for node in nodes} - {"noeviction"})
         return [
             f"Redis's maxmemory-policy is {name}, and an evicted key is a fresh budget; set noeviction"
@@ -240,12 +281,12 @@ class RedisStore(Store):
         ]
 
     async def close(self) -> None:
-        for client in (self._client, *self._helpers):
+        for client in (self._client, *self._sentinels):
             await client.aclose()
 
 
 def _explain(error: BaseException) -> str:
-    """Some of redis-py's messages print a client's settings, so only the server's own words are passed on."""
+    """Describe an error. Only the server's own words are quoted, since redis-py's can print a client's settings."""
     cause: BaseException | None = error
     while cause:
         if isinstance(cause, exceptions.AuthenticationError):

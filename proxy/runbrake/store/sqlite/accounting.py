@@ -1,4 +1,4 @@
-"""Shared budgets and the ledger in SQLite. The store wraps each write in a transaction."""
+"""Keeps the shared budgets and the ledger in SQLite. The store wraps each write in a transaction."""
 
 import json
 import sqlite3
@@ -28,31 +28,43 @@ _ADD_TO_LEDGER = f"""INSERT INTO ledger VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?) ON CO
     DO UPDATE SET {", ".join(f"{name} = {name} + excluded.{name}" for name in Spend._fields)}"""
 
 
-class SqliteBooks:
+class SqliteAccounting:
+    """Each public method does the work of the `Store` method of the same name."""
+
     def __init__(self, db: sqlite3.Connection, tenant: str) -> None:
         self._db = db
         self._tenant = tenant
 
     def _run(self, statement: str, *values: object) -> sqlite3.Cursor:
-        """The first parameter of every statement is the tenant."""
+        """Run a statement whose first parameter is the tenant."""
         return self._db.execute(statement, (self._tenant, *values))
 
     def _add(self, keys: Iterable[str], change: Level) -> None:
         for key in keys:
             self._run(_ADD_TO_COUNTER, key, *change, counter_expiry(key))
 
-    def level(self, key: str) -> Level:
-        return Level(*self._run("SELECT used, held FROM counters WHERE tenant = ? AND key = ?", key).fetchone() or ())
+    def levels(self, keys: Sequence[str]) -> list[Level]:
+        return [self._level(key) for key in keys]
+
+    def _level(self, key: str) -> Level:
+        row = self._run("SELECT used, held FROM counters WHERE tenant = ? AND key = ?", key).fetchone()
+        if row is None:
+            return Level()
+        return Level(*row)
 
     def counters(self, limit: int) -> dict[str, Level]:
         rows = self._run("SELECT key, used, held FROM counters WHERE tenant = ? ORDER BY expires DESC LIMIT ?", limit)
         return {key: Level(used, held) for key, used, held in rows}
 
     def reserve(self, hold: Hold) -> bool:
+        # The hold is there already if this is a second try.
         if self._run("SELECT 1 FROM holds WHERE tenant = ? AND key = ?", hold.key).fetchone():
             return True
-        if any(sum(self.level(each.key)) + hold.amount > each.limit for each in hold.counters):
-            return False
+        for counter in hold.counters:
+            level = self._level(counter.key)
+            if level.used + level.held + hold.amount > counter.limit:
+                return False
+
         keys = [counter.key for counter in hold.counters]
         row = hold.key, hold.trajectory, hold.amount, json.dumps(keys), hold.check_at
         self._run("INSERT INTO holds VALUES (?, ?, ?, ?, ?, ?)", *row)
@@ -60,26 +72,26 @@ class SqliteBooks:
         return True
 
     def release(self, key: str) -> None:
-        if row := self._run("SELECT amount, counters FROM holds WHERE tenant = ? AND key = ?", key).fetchone():
-            self._run("DELETE FROM holds WHERE tenant = ? AND key = ?", key)
-            self._add(json.loads(row[1]), Level(held=-row[0]))
+        row = self._run("SELECT amount, counters FROM holds WHERE tenant = ? AND key = ?", key).fetchone()
+        if row is None:
+            return
+        amount, counters = row
+        self._run("DELETE FROM holds WHERE tenant = ? AND key = ?", key)
+        self._add(json.loads(counters), Level(held=-amount))
 
     def holds_to_check(self, now: float, again_at: float, limit: int) -> dict[str, str]:
-        found = dict(
-            self._run("SELECT key, trajectory FROM holds WHERE tenant = ? AND check_at <= ? LIMIT ?", now, limit)
-        )
+        query = "SELECT key, trajectory FROM holds WHERE tenant = ? AND check_at <= ? LIMIT ?"
+        update = "UPDATE holds SET check_at = ? WHERE tenant = ? AND key = ?"
+        found = dict(self._run(query, now, limit))
         for key in found:
-            self._db.execute(
-                "UPDATE holds SET check_at = ? WHERE tenant = ? AND key = ?", (again_at, self._tenant, key)
-            )
+            self._db.execute(update, (again_at, self._tenant, key))
         return found
 
     def post(self, trajectory: str, entries: Sequence[Entry], remember_until: float, keep: float) -> None:
         for entry in entries:
             self.release(entry.releases)
-            is_new = self._run(
-                "INSERT OR IGNORE INTO posted VALUES (?, ?, ?, ?)", trajectory, entry.id, remember_until
-            ).rowcount
+            insert = self._run("INSERT OR IGNORE INTO posted VALUES (?, ?, ?, ?)", trajectory, entry.id, remember_until)
+            is_new = insert.rowcount > 0
             if is_new and any(entry.spend):
                 self._add(entry.counters, Level(used=entry.spend.cost))
                 self._run(_ADD_TO_LEDGER, entry.day, entry.account, *entry.spend, ledger_expiry(entry.day, keep))

@@ -1,4 +1,4 @@
-"""The embedded store.
+"""The embedded store, in one SQLite file.
 
 Calls run on the event loop: an append takes less time than a hand-over to a thread. With a write-ahead log and
 `synchronous = NORMAL`, a commit survives the death of the process, and a power cut can lose the last ones.
@@ -10,16 +10,18 @@ import sqlite3
 import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Self, TypeVar
+from typing import Any, Self, TypeVar
 
 from runbrake.core.accounting.budgets import Level
 from runbrake.core.accounting.ledger import Spend
+from runbrake.core.types import clean
 from runbrake.store.base import MAX_NOTES, PATIENCE, Entry, Head, Hold, Missed, Row, Store, Stored, StoreError, Times
 from runbrake.store.sqlite import accounting
 
 T = TypeVar("T")
 _APPLICATION_ID = 0x52424B31
 _VERSION = 1
+"""The version of the tables. Each record has a format of its own, which may be higher."""
 _PRUNE_BATCH = 2000
 _SCHEMA = (
     """CREATE TABLE trajectories (
@@ -45,6 +47,8 @@ _DERIVED = (
         UNIQUE (tenant, id))""",
     "CREATE INDEX IF NOT EXISTS summaries_expires ON summaries (expires)",
 )
+"""What can be made again from the logs. It is added to a file that lacks it, with no change of version."""
+_SETTINGS = ("journal_mode = WAL", "synchronous = NORMAL", "foreign_keys = ON", "journal_size_limit = 8388608")
 
 
 class SqliteStore(Store):
@@ -54,21 +58,22 @@ class SqliteStore(Store):
         self._db = db
         self._tenant = tenant
         self._has_pruned = False
-        self._books = accounting.SqliteBooks(db, tenant)
+        self._accounting = accounting.SqliteAccounting(db, tenant)
 
     @classmethod
     async def open(cls, path: Path | None, tenant: str) -> Self:
-        """With no path, the store is in memory."""
+        """Open the file, and create it if need be. With no path, the store is in memory."""
         try:
             if path:
                 path.parent.mkdir(parents=True, exist_ok=True)
                 if not path.exists():
-                    os.close(os.open(path, os.O_CREAT, 0o600))  # it holds parts of conversations
+                    # Only its owner may read it, since it holds parts of conversations.
+                    os.close(os.open(path, os.O_CREAT, 0o600))
             store = cls(sqlite3.connect(path or ":memory:", isolation_level=None, timeout=0), tenant)
         except (OSError, sqlite3.Error) as error:
             raise StoreError(f"cannot open {path}: {getattr(error, 'strerror', error)}") from None
         try:
-            await store._patiently(store._prepare)
+            await store._retry_while_locked(store._prepare)
         except StoreError as error:
             await store.close()
             raise StoreError(f"cannot use {path}: {error.problem}") from None
@@ -77,12 +82,7 @@ class SqliteStore(Store):
     def _prepare(self) -> None:
         self._db.execute("PRAGMA auto_vacuum = INCREMENTAL")
         self._in_transaction(self._check_schema)
-        for setting in (
-            "journal_mode = WAL",
-            "synchronous = NORMAL",
-            "foreign_keys = ON",
-            "journal_size_limit = 8388608",
-        ):
+        for setting in _SETTINGS:
             self._db.execute(f"PRAGMA {setting}")
 
     def _check_schema(self) -> None:
@@ -91,17 +91,18 @@ class SqliteStore(Store):
                 self._db.execute(statement)
         if self._db.execute("PRAGMA application_id").fetchone()[0] != _APPLICATION_ID:
             raise StoreError("it is another program's database")
-        if (version := self._db.execute("PRAGMA user_version").fetchone()[0]) != _VERSION:
+        version = self._db.execute("PRAGMA user_version").fetchone()[0]
+        if version != _VERSION:
             raise StoreError(f"it has format {version}, from a later runbrake; this one reads format {_VERSION}")
         for statement in _DERIVED:
             self._db.execute(statement)
-        for (table,) in self._db.execute("SELECT name FROM sqlite_master WHERE type = 'table'").fetchall():
-            self._db.execute(
-                f"SELECT * FROM {table} LIMIT 1"
-            ).fetchall()  # gross damage shows now, and not at a request
 
-    async def _patiently(self, work: Callable[[], T]) -> T:
-        """Another process may hold the file's lock. SQLite's own wait would block the event loop."""
+        # Each table is read, so that gross damage shows at the start and not at a request.
+        for (table,) in self._db.execute("SELECT name FROM sqlite_master WHERE type = 'table'").fetchall():
+            self._db.execute(f"SELECT * FROM {table} LIMIT 1").fetchall()
+
+    async def _retry_while_locked(self, work: Callable[[], T]) -> T:
+        """Do the work once no other process holds the file's lock. SQLite's own wait would block the event loop."""
         deadline = time.monotonic() + PATIENCE
         while True:
             try:
@@ -118,101 +119,122 @@ class SqliteStore(Store):
             return work()
 
     async def _transact(self, work: Callable[[], T]) -> T:
-        return await self._patiently(lambda: self._in_transaction(work))
+        return await self._retry_while_locked(lambda: self._in_transaction(work))
 
     async def append(self, trajectory: str, head: Head, record: Stored | None, times: Times | None) -> Missed | None:
         return await self._transact(lambda: self._append(trajectory, head, record, times))
 
     def _append(self, trajectory: str, head: Head, record: Stored | None, times: Times | None) -> Missed | None:
-        run, key = self._db.execute, (self._tenant, trajectory)
-        number, due, length, token = run(_HEAD, key).fetchone() or (None, None, *Head())
+        row = self._db.execute(_HEAD, (self._tenant, trajectory)).fetchone()
+        if row is None:
+            row = (None, None, *Head())
+        number, due, length, token = row
+
         if (length, token) != head:
             missed = self._missed(number, head)
-            return None if missed.start == head.length and missed.records[:1] == [record] else missed
+            is_stored_already = missed.start == head.length and missed.records[:1] == [record]
+            if is_stored_already:
+                return None
+            return missed
+
         if record and number is None:
-            number = run(
-                "INSERT INTO trajectories (tenant, id, due, expires) VALUES (?, ?, ?, ?)", (*key, *(times or (None, 0)))
-            ).lastrowid
-        elif times and not (record and due and times.due and time.time() < due <= times.due):
-            # An earlier time may stand, since the look that it causes sets both. That saves three pages a write.
-            run("UPDATE trajectories SET due = ?, expires = ? WHERE number = ?", (*times, number))
+            insert = "INSERT INTO trajectories (tenant, id, due, expires) VALUES (?, ?, ?, ?)"
+            first_times = times or Times(due=None, expires=0)
+            number = self._db.execute(insert, (self._tenant, trajectory, *first_times)).lastrowid
+        elif times:
+            # An earlier due time may stand, since the look that it causes sets both. That saves three pages a write.
+            earlier_time_stands = record and due and times.due and time.time() < due <= times.due
+            if not earlier_time_stands:
+                self._db.execute("UPDATE trajectories SET due = ?, expires = ? WHERE number = ?", (*times, number))
+
         if record:
-            run("INSERT INTO records VALUES (?, ?, ?, ?)", (number, length, *record))
+            self._db.execute("INSERT INTO records VALUES (?, ?, ?, ?)", (number, length, *record))
         return None
 
     def _missed(self, number: int | None, head: Head) -> Missed:
+        """Return the records after `head`, or all of them if the log does not have that head."""
         known = "SELECT 1 FROM records WHERE trajectory = ? AND position = ? AND token = ?"
-        start = head.length if self._db.execute(known, (number, head.length - 1, head.token)).fetchone() else 0
+        start = 0
+        if self._db.execute(known, (number, head.length - 1, head.token)).fetchone():
+            start = head.length
         later = "SELECT token, data FROM records WHERE trajectory = ? AND position >= ? ORDER BY position"
         return Missed(start, [Stored(*row) for row in self._db.execute(later, (number, start))])
 
+    async def _fetch(self, query: str, *values: object) -> list[Any]:
+        return await self._retry_while_locked(lambda: self._db.execute(query, values).fetchall())
+
     async def due(self, now: float, limit: int, everywhere: bool = False) -> list[str]:
         query = "SELECT id FROM trajectories WHERE tenant = ? AND due <= ? ORDER BY due LIMIT ?"
-        return await self._patiently(lambda: [row[0] for row in self._db.execute(query, (self._tenant, now, limit))])
+        return [trajectory for (trajectory,) in await self._fetch(query, self._tenant, now, limit)]
 
     def _notes(self, key: str, limit: int, offset: int = 0) -> list[tuple[int, str]]:
         query = "SELECT number, value FROM notes WHERE tenant = ? AND key = ? ORDER BY number DESC LIMIT ? OFFSET ?"
-        return self._db.execute(query, (self._tenant, key, limit, offset)).fetchall()
+        return self._db.execute(query, (self._tenant, clean(key), limit, offset)).fetchall()
 
     def _drop_note(self, key: str, offset: int) -> str | None:
-        for number, value in self._notes(key, 1, offset):
-            self._db.execute("DELETE FROM notes WHERE number = ?", (number,))
-            return value
-        return None
+        """Delete and return the value that has `offset` newer ones under its key, if there is one."""
+        found = self._notes(key, 1, offset)
+        if not found:
+            return None
+        number, value = found[0]
+        self._db.execute("DELETE FROM notes WHERE number = ?", (number,))
+        return value
 
     async def note(self, entries: Sequence[tuple[str, str]], expires: float) -> None:
         def work() -> None:
             for key, value in entries:
-                self._db.execute("INSERT INTO notes VALUES (NULL, ?, ?, ?, ?)", (self._tenant, key, value, expires))
+                row = (self._tenant, clean(key), clean(value), expires)
+                self._db.execute("INSERT INTO notes VALUES (NULL, ?, ?, ?, ?)", row)
                 self._drop_note(key, MAX_NOTES)
 
         await self._transact(work)
 
     async def notes(self, key: str, limit: int) -> list[str]:
-        return await self._patiently(lambda: [value for _, value in self._notes(key, limit)])
+        return await self._retry_while_locked(lambda: [value for _, value in self._notes(key, limit)])
 
     async def take_note(self, key: str) -> str | None:
         return await self._transact(lambda: self._drop_note(key, 0))
 
     async def summarise(self, rows: Sequence[Row]) -> None:
+        delete_older = "DELETE FROM summaries WHERE tenant = ? AND id = ? AND at <= ?"
+
         def work() -> None:
+            # A row is deleted and inserted, so that it gets a new number and the readers' cursors find it.
             for row in rows:
-                self._db.execute(
-                    "DELETE FROM summaries WHERE tenant = ? AND id = ? AND at <= ?", (self._tenant, *row[:2])
-                )
+                self._db.execute(delete_older, (self._tenant, row.trajectory, row.at))
                 self._db.execute("INSERT OR IGNORE INTO summaries VALUES (NULL, ?, ?, ?, ?, ?)", (self._tenant, *row))
 
         await self._transact(work)
 
     async def summaries(self, seen: dict[int, int], limit: int) -> list[Row]:
-        query = (
-            "SELECT number, id, at, expires, data FROM summaries WHERE number > ? AND +tenant = ? ORDER BY 1 LIMIT ?"
-        )
-        found = await self._patiently(lambda: self._db.execute(query, (seen.get(0, 0), self._tenant, limit)).fetchall())
+        # The plus sign keeps SQLite from using the tenant's index, so that it walks the rows in their order.
+        query = """SELECT number, id, at, expires, data FROM summaries
+            WHERE number > ? AND +tenant = ? ORDER BY number LIMIT ?"""
+        found = await self._fetch(query, seen.get(0, 0), self._tenant, limit)
         if found:
             seen[0] = found[-1][0]
         return [Row(*row[1:]) for row in found]
 
     async def levels(self, keys: Sequence[str]) -> list[Level]:
-        return await self._patiently(lambda: [self._books.level(key) for key in keys])
+        return await self._retry_while_locked(lambda: self._accounting.levels(keys))
 
     async def counters(self, limit: int) -> dict[str, Level]:
-        return await self._patiently(lambda: self._books.counters(limit))
+        return await self._retry_while_locked(lambda: self._accounting.counters(limit))
 
     async def reserve(self, hold: Hold) -> bool:
-        return await self._transact(lambda: self._books.reserve(hold))
+        return await self._transact(lambda: self._accounting.reserve(hold))
 
     async def release(self, key: str) -> None:
-        await self._transact(lambda: self._books.release(key))
+        await self._transact(lambda: self._accounting.release(key))
 
     async def holds_to_check(self, now: float, again_at: float, limit: int) -> dict[str, str]:
-        return await self._transact(lambda: self._books.holds_to_check(now, again_at, limit))
+        return await self._transact(lambda: self._accounting.holds_to_check(now, again_at, limit))
 
     async def post(self, trajectory: str, entries: Sequence[Entry], remember_until: float, keep: float) -> None:
-        await self._transact(lambda: self._books.post(trajectory, entries, remember_until, keep))
+        await self._transact(lambda: self._accounting.post(trajectory, entries, remember_until, keep))
 
     async def ledger(self, day: str) -> dict[str, Spend]:
-        return await self._patiently(lambda: self._books.ledger(day))
+        return await self._retry_while_locked(lambda: self._accounting.ledger(day))
 
     async def prune(self, now: float) -> None:
         def delete() -> int:
@@ -222,14 +244,17 @@ class SqliteStore(Store):
                 deleted += self._db.execute(f"DELETE FROM {table} WHERE rowid IN ({expired})", (now,)).rowcount
             return deleted
 
-        had_pruned, self._has_pruned = self._has_pruned, bool(await self._transact(delete))
+        had_pruned = self._has_pruned
+        self._has_pruned = await self._transact(delete) > 0
         if self._has_pruned:
-            await self._patiently(lambda: self._db.executescript("PRAGMA incremental_vacuum"))
-        elif had_pruned:  # the file shrinks only at a checkpoint, and a quiet store reaches none by itself
-            await self._patiently(lambda: self._db.execute("PRAGMA wal_checkpoint(PASSIVE)").fetchall())
+            await self._retry_while_locked(lambda: self._db.executescript("PRAGMA incremental_vacuum"))
+        elif had_pruned:
+            # The file shrinks only at a checkpoint, and a quiet store reaches none by itself.
+            await self._fetch("PRAGMA wal_checkpoint(PASSIVE)")
 
     async def ping(self) -> None:
-        await self._transact(lambda: self._db.execute(f"PRAGMA user_version = {_VERSION}"))  # a real write
+        # This changes nothing, and is a real write all the same.
+        await self._transact(lambda: self._db.execute(f"PRAGMA user_version = {_VERSION}"))
 
     async def close(self) -> None:
         self._db.close()

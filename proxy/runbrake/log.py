@@ -1,4 +1,4 @@
-"""The process log: one JSON object a line, on standard error."""
+"""Writes the process log: one JSON object a line, on standard error."""
 
 import json
 import logging
@@ -8,6 +8,7 @@ logger = logging.getLogger("runbrake")
 
 
 def timestamp(seconds: float) -> str:
+    """Write a Unix time in ISO 8601, in UTC and to the millisecond."""
     return datetime.fromtimestamp(seconds, UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
 
 
@@ -23,13 +24,15 @@ class JsonFormatter(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
         line = {"time": timestamp(record.created), "level": record.levelname.lower(), "event": record.getMessage()}
         line |= getattr(record, "fields", {})
-        if record.exc_info and (error := record.exc_info[1]):
+        error = record.exc_info[1] if record.exc_info else None
+        if error:
             # An exception's message can quote a header or a URL, so the log gets its type and place alone.
             line |= {"error": type(error).__name__, "where": _raised_at(error)}
         return json.dumps(line)
 
 
 def _raised_at(error: BaseException) -> str:
+    """Name the module and the line of an exception's innermost frames."""
     frames = []
     trace = error.__traceback__
     while trace:
@@ -39,6 +42,7 @@ def _raised_at(error: BaseException) -> str:
 
 
 def start(quiet: bool = False) -> None:
+    """Send the log to standard error. If `quiet`, leave out everything below a warning."""
     handler = logging.StreamHandler()
     handler.setFormatter(JsonFormatter())
     logging.basicConfig(level=logging.WARNING, handlers=[handler])

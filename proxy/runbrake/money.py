@@ -6,5 +6,5 @@ UNIT = 10**9
 
 
 def text(amount: int) -> str:
-    """The exact decimal form, without trailing zeros: `0.054399`, `0`, `200`."""
+    """Write an amount exactly, without trailing zeros: `0.054399`, `0`, `200`."""
     return f"{(Decimal(amount) / UNIT).normalize():f}"

@@ -14,50 +14,62 @@ from runbrake.core.faults import Cause, Fault
 
 POLL_SECONDS = 0.25
 MAX_PROBLEMS = 20
+_NO_VERSION = object()
+"""It differs from whatever `version_of` returns, even for files that cannot be read."""
 
 
 class Reloader:
+    """Watches a config's files, and keeps `live` up to date. Set `asked` to reload at once, as SIGHUP does."""
+
     def __init__(self, path: Path, live: Live, adopt: Callable[[Config], None]) -> None:
-        """`adopt` raises Fault for a config that cannot be used, such as one whose key is missing."""
-        self._path, self._live, self._adopt = path, live, adopt
+        """`adopt` puts a new config to use. It raises Fault if it cannot, for example because a key is missing."""
+        self._path = path
+        self._live = live
+        self._adopt = adopt
         self.asked = asyncio.Event()
 
     async def watch(self) -> None:
-        """A change must stand for one poll, so that a file is not read while it is being written."""
-        seen = version_of(self._path)
-        tried = await self._check_start(seen)
+        """Poll the files until cancelled."""
+        current = version_of(self._path)
+        # The files may have changed since the sidecar first read them. If so, no version has been tried yet.
+        tried = current if await self._files_are_in_force() else _NO_VERSION
         while True:
             with suppress(TimeoutError):
                 async with asyncio.timeout(POLL_SECONDS):
                     await self.asked.wait()
-            earlier, seen = seen, version_of(self._path)
-            if self.asked.is_set() or earlier == seen != tried:
+            previous = current
+            current = version_of(self._path)
+            # A change must stand for one poll, so that a file is not read while it is being written.
+            has_settled = current == previous
+            if self.asked.is_set() or (has_settled and current != tried):
                 self.asked.clear()
-                tried = seen
+                tried = current
                 await self._reload()
 
-    async def _check_start(self, version: object) -> object:
-        """The files may have changed since they were first read."""
-        with suppress(ConfigError):
-            if (await asyncio.to_thread(load, self._path)).config == self._live.config:
-                return version
-        return object()
+    async def _files_are_in_force(self) -> bool:
+        try:
+            loaded = await asyncio.to_thread(load, self._path)
+        except ConfigError:
+            return False
+        return loaded.config == self._live.config
 
     async def _reload(self) -> None:
         live = self._live
         try:
             loaded = await asyncio.to_thread(load, self._path)
-            if loaded.config.currency != live.config.currency:
-                raise Fault(
-                    Cause.BAD_REQUEST, f"`currency` cannot change: the stored amounts are in {live.config.currency}"
-                )
+            currency = live.config.currency
+            if loaded.config.currency != currency:
+                raise Fault(Cause.BAD_REQUEST, f"`currency` cannot change: the stored amounts are in {currency}")
             self._adopt(loaded.config)
         except (ConfigError, Fault, OSError) as error:
-            live.problems = str(getattr(error, "problem", error)).splitlines()[:MAX_PROBLEMS]
+            problem = error.problem if isinstance(error, Fault) else str(error)
+            live.problems = problem.splitlines()[:MAX_PROBLEMS]
             live.reloads["failed"] += 1
             log.warning("config_reload_failed", problems=live.problems, revision=live.config.revision)
             return
-        live.config, live.loaded_at, live.problems = loaded.config, time.time(), []
+        live.config = loaded.config
+        live.loaded_at = time.time()
+        live.problems = []
         live.reloads["ok"] += 1
         log.info("config_reloaded", revision=live.config.revision)
         for warning in loaded.warnings:

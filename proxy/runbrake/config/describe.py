@@ -1,4 +1,4 @@
-"""The config's JSON Schema and its reference, both made from the models and the docstrings of their fields."""
+"""Writes the config's JSON Schema and its reference, from the models and the docstrings of their fields."""
 
 import ast
 import inspect
@@ -16,6 +16,7 @@ from runbrake.config.schema import Config
 
 Schema = dict[str, Any]
 
+# An amount may be written as text, such as `200k` or `$5`, so the schema only asks that it hold a digit.
 _AS_WRITTEN = {"type": ["number", "string"], "minimum": 0, "pattern": r"\d"}
 _SCALARS: dict[object, tuple[str, Schema]] = {
     values.read_count: ("count", _AS_WRITTEN | {"type": ["integer", "string"]}),
@@ -25,123 +26,156 @@ _SCALARS: dict[object, tuple[str, Schema]] = {
     values.read_share: ("share", _AS_WRITTEN),
     values.read_duration: ("duration", {"type": "string", "pattern": r"\d\s*[A-Za-z]"}),
 }
+"""For each function that reads a scalar, the word for it in the reference, and its schema."""
+_BOUNDS = (("ge", "minimum", "from"), ("le", "maximum", "up to"))
+"""Each bound as pydantic, JSON Schema and the reference name it."""
+_MARKDOWN_LINK = re.compile(r"\[(.+?)\]\(.+?\)")
 
 
 class _Kind(NamedTuple):
+    """What kind of value a key takes."""
+
     words: str
     schema: Schema
     model: type[BaseModel] | None = None
+    """The section that the value is, or that it holds."""
 
 
-def _kind(shape: Any, notes: tuple[Any, ...] = ()) -> _Kind:
-    origin, parts = get_origin(shape), get_args(shape)
-    if origin is Annotated:
-        return _kind(parts[0], (*notes, *parts[1:]))
-    if origin in (Union, UnionType):
-        return _kind(next(part for part in parts if part is not NoneType), notes)
-    if origin is Literal:
-        return _Kind(", ".join(f"`{part}`" for part in parts), {"enum": list(parts)})
-    if origin is dict:
-        inner = _kind(parts[1])
-        return inner._replace(
-            words=f"mapping to {inner.words}", schema={"type": "object", "additionalProperties": inner.schema}
-        )
-    if origin is tuple:
-        inner = _kind(parts[0])
-        many = {"type": "array", "items": inner.schema}
-        return inner._replace(
-            words=f"list of {inner.words}", schema=many if inner.model else {"anyOf": [many, inner.schema]}
-        )
-    if isinstance(shape, type) and issubclass(shape, BaseModel):
-        schema = _of_model(shape)
-        return _Kind(
-            "section",
-            {"anyOf": [{"enum": list(actions.PRESETS)}, schema]} if shape is actions.TextActions else schema,
-            shape,
-        )
-    return _scalar(
-        shape, [each for note in notes for each in (note.metadata if isinstance(note, FieldInfo) else [note])]
-    )
+class _Key(NamedTuple):
+    name: str
+    field: FieldInfo
+    kind: _Kind
+    meaning: str
 
 
-def _scalar(shape: Any, notes: list[Any]) -> _Kind:
-    if shape is bool:
-        return _Kind("`true`, `false`", {"type": "boolean"})
-    readers = [_SCALARS[reader] for note in notes if (reader := getattr(note, "func", None)) in _SCALARS]
-    words, schema = readers[0] if readers else ("text", {"type": ["string", "number", "boolean"]})
-    for note in notes:
-        for name, key, word in (("ge", "minimum", "from"), ("le", "maximum", "up to")):
-            if words in ("count", "size") and (bound := getattr(note, name, None)) is not None:
-                schema = schema | {key: bound, "title": f"{schema.get('title', words)} {word} {bound:,}"}
-    return _Kind(str(schema.get("title", words)), schema)
+def json_schema() -> Schema:
+    return {"$schema": "http://json-schema.org/draft-07/schema#", "title": "runbrake config", **_schema_of(Config)}
 
 
-def _fields(model: type[BaseModel]) -> Iterator[tuple[str, FieldInfo, _Kind, str]]:
-    [definition] = ast.parse(inspect.getsource(model)).body
-    assert isinstance(definition, ast.ClassDef)
-    meanings = {
-        ast.unparse(first.target): " ".join(str(second.value.value).split())
-        for first, second in pairwise(definition.body)
-        if isinstance(first, ast.AnnAssign) and isinstance(second, ast.Expr) and isinstance(second.value, ast.Constant)
-    }
-    for name, field in model.model_fields.items():
-        yield name, field, _kind(field.annotation, tuple(field.metadata)), meanings[name]
+def reference() -> str:
+    """Write the reference in Markdown: a table for each section, titled with the first key that leads to it."""
+    return "\n".join(_section(Config, {Config: "The top level"}))
 
 
-def _default(field: FieldInfo, kind: _Kind) -> str | float | None:
-    if not isinstance(value := field.default, str | int | float):
+def _section(model: type[BaseModel], titles: dict[type[BaseModel], str]) -> Iterator[str]:
+    """Yield a section's lines, then those of each section within it that is not yet in `titles`."""
+    yield f"### {titles[model]}"
+    yield ""
+    if about := vars(model).get("__doc__"):
+        yield " ".join(about.split())
+        yield ""
+    yield "| key | value | default | meaning |"
+    yield "| --- | --- | --- | --- |"
+    new_sections = []
+    for key in _keys(model):
+        words = key.kind.words
+        if section := key.kind.model:
+            if section not in titles:
+                titles[section] = f"`{key.name}`"
+                new_sections.append(section)
+            title = titles[section]
+            words = words.replace("section", f"[{title}](#{title.strip('`')})")
+        yield f"| `{key.name}` | {words} | {_default_cell(key)} | {key.meaning} |"
+    yield ""
+    for section in new_sections:
+        yield from _section(section, titles)
+
+
+def _default_cell(key: _Key) -> str:
+    if key.field.is_required():
+        return "required"
+    default = _default(key)
+    if default is None:
+        return ""
+    if isinstance(default, bool):
+        return f"`{str(default).lower()}`"
+    return f"`{default}`"
+
+
+def _default(key: _Key) -> str | float | None:
+    """Return a key's default as a config would have it, or None if that is not a scalar."""
+    value = key.field.default
+    if not isinstance(value, str | int | float):
         return None
-    if kind.words != "duration":
+    if key.kind.words != "duration":
         return value
-    size, unit = next(
-        (size, unit) for size, unit in ((86400, "d"), (3600, "h"), (60, "m"), (1, "s")) if not float(value) % size
-    )
-    return f"{int(value) // size}{unit}"
+    for seconds, unit in ((86400, "d"), (3600, "h"), (60, "m")):
+        if float(value) % seconds == 0:
+            return f"{int(value) // seconds}{unit}"
+    return f"{value}s"
 
 
-def _of_model(model: type[BaseModel]) -> Schema:
+def _schema_of(model: type[BaseModel]) -> Schema:
     properties = {}
-    for name, field, kind, meaning in _fields(model):
-        default = {} if (value := _default(field, kind)) is None else {"default": value}
-        properties[name] = {"description": re.sub(r"\[(.+?)\]\(.+?\)", r"\1", meaning), **kind.schema, **default}
-    # A file in a folder need not be the one with the policies.
+    for key in _keys(model):
+        properties[key.name] = {"description": _MARKDOWN_LINK.sub(r"\1", key.meaning), **key.kind.schema}
+        default = _default(key)
+        if default is not None:
+            properties[key.name]["default"] = default
+    # The top level requires nothing, because a file in a folder need not be the one with the policies.
     required = [name for name, field in model.model_fields.items() if field.is_required() and model is not Config]
     return {"type": "object", "properties": properties, "required": required, "additionalProperties": False}
 
 
-def json_schema() -> Schema:
-    return {"$schema": "http://json-schema.org/draft-07/schema#", "title": "runbrake config", **_of_model(Config)}
+def _keys(model: type[BaseModel]) -> Iterator[_Key]:
+    # Python does not keep the docstring of a field, so it is read from the source.
+    [definition] = ast.parse(inspect.getsource(model)).body
+    assert isinstance(definition, ast.ClassDef)
+    meanings = {}
+    for first, second in pairwise(definition.body):
+        if isinstance(first, ast.AnnAssign) and isinstance(second, ast.Expr) and isinstance(second.value, ast.Constant):
+            meanings[ast.unparse(first.target)] = " ".join(str(second.value.value).split())
+    for name, field in model.model_fields.items():
+        yield _Key(name, field, _kind(field.annotation, tuple(field.metadata)), meanings[name])
 
 
-def reference() -> str:
-    """In Markdown: a table for each section, under the first key that leads to it."""
-    sections: dict[type[BaseModel], str] = {Config: "The top level"}
-    lines: list[str] = []
+def _kind(annotation: Any, metadata: tuple[Any, ...] = ()) -> _Kind:
+    """Describe a type. `metadata` has the validators and bounds of each `Annotated` around it."""
+    origin = get_origin(annotation)
+    parts = get_args(annotation)
+    if origin is Annotated:
+        return _kind(parts[0], (*metadata, *parts[1:]))
+    if origin in (Union, UnionType):
+        return _kind(next(part for part in parts if part is not NoneType), metadata)
+    if origin is Literal:
+        return _Kind(", ".join(f"`{part}`" for part in parts), {"enum": list(parts)})
+    if origin is dict:
+        entry = _kind(parts[1])
+        return _Kind(f"mapping to {entry.words}", {"type": "object", "additionalProperties": entry.schema}, entry.model)
+    if origin is tuple:
+        item = _kind(parts[0])
+        schema: Schema = {"type": "array", "items": item.schema}
+        if not item.model:
+            # One scalar may stand for a list of one.
+            schema = {"anyOf": [schema, item.schema]}
+        return _Kind(f"list of {item.words}", schema, item.model)
+    if isinstance(annotation, type) and issubclass(annotation, BaseModel):
+        schema = _schema_of(annotation)
+        if annotation is actions.TextActions:
+            schema = {"anyOf": [{"enum": list(actions.PRESETS)}, schema]}
+        return _Kind("section", schema, annotation)
+    if annotation is bool:
+        return _Kind("`true`, `false`", {"type": "boolean"})
+    return _scalar(metadata)
 
-    def add(model: type[BaseModel]) -> None:
-        about = [" ".join(text.split()), ""] if (text := vars(model).get("__doc__")) else []
-        lines.extend(
-            [f"### {sections[model]}", "", *about, "| key | value | default | meaning |", "| --- | --- | --- | --- |"]
-        )
-        inner = []
-        for name, field, kind, meaning in _fields(model):
-            if kind.model and kind.model not in sections:
-                sections[kind.model] = f"`{name}`"
-                inner.append(kind.model)
-            title = sections[kind.model] if kind.model else ""
-            words = kind.words.replace("section", f"[{title}](#{title.strip('`')})")
-            value = _default(field, kind)
-            default = (
-                "required"
-                if field.is_required()
-                else ""
-                if value is None
-                else f"`{str(value).lower() if isinstance(value, bool) else value}`"
-            )
-            lines.append(f"| `{name}` | {words} | {default} | {meaning} |")
-        lines.append("")
-        for each in inner:
-            add(each)
 
-    add(Config)
-    return "\n".join(lines)
+def _scalar(metadata: tuple[Any, ...]) -> _Kind:
+    """Describe a scalar by the function that reads it, and by its bounds."""
+    constraints = []
+    for each in metadata:
+        constraints += each.metadata if isinstance(each, FieldInfo) else [each]
+    functions = [getattr(each, "func", None) for each in constraints]
+    readers = [function for function in functions if function in _SCALARS]
+    if not readers:
+        return _Kind("text", {"type": ["string", "number", "boolean"]})
+
+    words, schema = _SCALARS[readers[0]]
+    if words not in ("count", "size"):
+        return _Kind(words, schema)
+    for constraint in constraints:
+        for attribute, keyword, phrase in _BOUNDS:
+            bound = getattr(constraint, attribute, None)
+            if bound is not None:
+                words += f" {phrase} {bound:,}"
+                schema = schema | {keyword: bound, "title": words}
+    return _Kind(words, schema)

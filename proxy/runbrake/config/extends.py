@@ -1,4 +1,7 @@
-"""`extends`: a policy starts from another's settings, and overrides them key by key."""
+"""Resolves `extends`: a policy starts from another's settings, and overrides them key by key.
+
+This works on the YAML tree, so an inherited setting keeps its line. `bans` then sees to it that no ban is lost.
+"""
 
 from runbrake.config.tree import Mistake, Node
 from runbrake.config.values import suggestion
@@ -7,19 +10,25 @@ _NOT_INHERITED = ("name", "match", "extends")
 
 
 def resolve(policies: list[Node], mistakes: list[Mistake]) -> list[Node]:
+    """Return each policy with its ancestors' settings merged in. Mistakes are added to `mistakes`."""
     named: dict[str, Node] = {}
     for policy in policies:
         name = policy.text_at("name")
-        if name and (first := named.setdefault(name, policy)) is not policy:
+        if not name:
+            continue
+        first = named.setdefault(name, policy)
+        if first is not policy:
             message = f"a policy named {name!r} is already defined at {first.place.file}:{first.place.line}"
             mistakes.append(Mistake(policy.entries["name"].place, message))
     return [_with_ancestors(policy, named, mistakes) for policy in policies]
 
 
 def _with_ancestors(policy: Node, named: dict[str, Node], mistakes: list[Mistake]) -> Node:
-    merged, child, seen = policy, policy, {policy.text_at("name")}
-    while name := child.text_at("extends"):
-        place = child.entries["extends"].place
+    merged = policy
+    current = policy
+    seen = {policy.text_at("name")}
+    while name := current.text_at("extends"):
+        place = current.entries["extends"].place
         if name not in named:
             mistakes.append(Mistake(place, f"extends: no policy is named {name!r}; {suggestion(name, list(named))}"))
             break
@@ -27,17 +36,20 @@ def _with_ancestors(policy: Node, named: dict[str, Node], mistakes: list[Mistake
             mistakes.append(Mistake(place, f"extends: {name!r} leads back to this policy"))
             break
         seen.add(name)
-        child = named[name]
-        inherited = {key: node for key, node in child.entries.items() if key not in _NOT_INHERITED}
-        merged = _overlay(merged, Node(child.place, inherited))
+        current = named[name]
+        inherited = {key: node for key, node in current.entries.items() if key not in _NOT_INHERITED}
+        merged = _overlay(merged, Node(current.place, inherited))
     return merged
 
 
 def _overlay(own: Node, inherited: Node) -> Node:
-    """The policy's own keys come first, so its own globs are tried before inherited ones."""
+    """Merge two mappings. The policy's own keys come first, so its own globs are tried before inherited ones."""
     if not isinstance(own.value, dict) or not isinstance(inherited.value, dict):
         return own
     entries = dict(own.value)
     for key, node in inherited.value.items():
-        entries[key] = _overlay(entries[key], node) if key in entries else node
+        if key in entries:
+            entries[key] = _overlay(entries[key], node)
+        else:
+            entries[key] = node
     return Node(own.place, entries)

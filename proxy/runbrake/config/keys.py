@@ -10,14 +10,18 @@ from runbrake.config.values import suggestion
 
 
 def tidy(node: Node, shape: Any, mistakes: list[Mistake]) -> None:
-    """Puts the models' own keys in lower case, and reports and drops the keys that they do not have."""
+    """Put the models' own keys in lower case, and report and drop the keys that they do not have.
+
+    `shape` is the type that the node will be validated as. The node is changed in place.
+    """
     shape = _bare(shape)
     if isinstance(shape, type) and issubclass(shape, BaseModel) and isinstance(node.value, dict):
-        node.value = _fields(node.value, shape, mistakes)
+        node.value = _known_entries(node.value, shape, mistakes)
     elif get_origin(shape) is dict:
         for entry in node.entries.values():
             tidy(entry, get_args(shape)[1], mistakes)
     elif get_origin(shape) is tuple:
+        # One scalar may stand for a list of one.
         if isinstance(node.value, str):
             node.value = [Node(node.place, node.value)]
         for item in node.items:
@@ -25,6 +29,7 @@ def tidy(node: Node, shape: Any, mistakes: list[Mistake]) -> None:
 
 
 def report_empty(node: Node, key: str, mistakes: list[Mistake]) -> None:
+    """Report each empty value under a node, which is the value of `key`."""
     if node.value is None:
         mistakes.append(Mistake(node.place, f"{key!r} has an empty value; give it one, or leave it out"))
     for name, entry in node.entries.items():
@@ -33,12 +38,13 @@ def report_empty(node: Node, key: str, mistakes: list[Mistake]) -> None:
         report_empty(item, key, mistakes)
 
 
-def _fields(entries: dict[str, Node], model: type[BaseModel], mistakes: list[Mistake]) -> dict[str, Node]:
+def _known_entries(entries: dict[str, Node], model: type[BaseModel], mistakes: list[Mistake]) -> dict[str, Node]:
     kept: dict[str, Node] = {}
     for written, entry in entries.items():
         key = written.strip().lower()
         if key not in model.model_fields:
             hint = suggestion(key, list(model.model_fields))
+            # YAML reads `{steps:3}` as one key.
             if ":" in key:
                 hint = "put a space after the colon"
             mistakes.append(Mistake(entry.place, f"unknown key {written!r}; {hint}"))
@@ -51,6 +57,7 @@ def _fields(entries: dict[str, Node], model: type[BaseModel], mistakes: list[Mis
 
 
 def _bare(shape: Any) -> Any:
+    """Strip `Annotated` and `| None` from a type."""
     while get_origin(shape) in (Annotated, Union, UnionType):
         shape = next(part for part in get_args(shape) if part is not NoneType)
     return shape

@@ -1,4 +1,4 @@
-"""Settings that are valid, and that will not do what their author is likely to want."""
+"""Checks what no single model can: settings that cannot work together, and those that are valid but unwise."""
 
 from collections.abc import Iterator
 
@@ -8,61 +8,83 @@ from runbrake.config.schema import MODEL_KINDS, Config
 from runbrake.config.values import suggestion
 
 Where = tuple[int | str, ...]
-"""The path of a setting."""
-
-
-def doubts(config: Config) -> Iterator[tuple[Where, str]]:
-    has_endpoints = any(upstream.kind in ("mcp", "http") for upstream in config.upstreams.values())
-    caps_cost = config.budgets or any(policy.limits.cost is not None for policy in config.policies)
-    if caps_cost and not (config.dollar or config.prices or config.unknown_model_price):
-        yield ("currency",), "the built-in prices are in USD, so without `usd_rate` every model is refused as unpriced"
-    for index, policy in enumerate(config.policies):
-        if first := next((each for each in config.policies[:index] if each.match.covers(policy.match)), None):
-            is_a_base = any(each.extends == policy.name for each in config.policies)
-            if not is_a_base:
-                yield (
-                    ("policies", index, "name"),
-                    f"policy {policy.name!r} is unreachable: {first.name!r} comes first, and matches all that it does",
-                )
-        for where in () if policy.edit_history else _rewrites(policy):
-            yield ("policies", index, *where), f"`{where[-1]}` has no effect under `edit_history: false`"
-        for key, text in _critique_doubts(config, policy.critique) if policy.critique else ():
-            yield ("policies", index, "critique", key), text
-        if policy.unknown_tool and policy.text_actions:
-            yield ("policies", index, "unknown_tool"), "a request offers no list for actions in text, so all pass"
-        for name, rule in policy.tools.items():
-            for key, text in _tool_doubts(name, rule, has_endpoints):
-                yield ("policies", index, "tools", name, key), text
-        for where, text in hidden_rules.warnings(policy, config.policy_named(policy.extends)):
-            yield ("policies", index, *where), text
+"""The path of a setting, such as `("policies", 0, "limits")`."""
 
 
 def mistakes(config: Config) -> Iterator[tuple[Where, str]]:
-    """Settings that cannot work together."""
-    known = [name for name, upstream in config.upstreams.items() if upstream.kind in MODEL_KINDS]
+    """Yield the settings that cannot work together. A config with one does not load."""
+    known = _model_upstreams(config)
     for index, policy in enumerate(config.policies):
-        if policy.critique and (name := policy.critique.upstream) and name not in known:
-            yield (
-                ("policies", index, "critique", "upstream"),
-                f"upstream: no model upstream is named {name!r}; {suggestion(name, known)}",
-            )
+        if not policy.critique:
+            continue
+        name = policy.critique.upstream
+        if name and name not in known:
+            text = f"upstream: no model upstream is named {name!r}; {suggestion(name, known)}"
+            yield ("policies", index, "critique", "upstream"), text
 
 
-def _critique_doubts(config: Config, rule: Critique) -> Iterator[tuple[str, str]]:
-    if rule.revisions > 2:
+def warnings(config: Config) -> Iterator[tuple[Where, str]]:
+    """Yield the settings that are valid, but will not do what their author is likely to want."""
+    limits_cost = config.budgets or any(policy.limits.cost is not None for policy in config.policies)
+    has_prices = config.dollar or config.prices or config.unknown_model_price
+    if limits_cost and not has_prices:
+        yield ("currency",), "the built-in prices are in USD, so without `usd_rate` every model is refused as unpriced"
+    for index, policy in enumerate(config.policies):
+        if earlier := _hidden_by(config, index):
+            text = f"policy {policy.name!r} is unreachable: {earlier.name!r} comes first, and matches all that it does"
+            yield ("policies", index, "name"), text
+        for where, text in _policy_warnings(config, policy):
+            yield ("policies", index, *where), text
+
+
+doubts = warnings
+"""Another name for `warnings`, which programs that embed runbrake may use."""
+
+
+def _model_upstreams(config: Config) -> list[str]:
+    return [name for name, upstream in config.upstreams.items() if upstream.kind in MODEL_KINDS]
+
+
+def _hidden_by(config: Config, index: int) -> Policy | None:
+    """Return the earlier policy that takes every request of the one at `index`, if there is one."""
+    policy = config.policies[index]
+    # A policy that others extend is of use even if no request reaches it.
+    if any(each.extends == policy.name for each in config.policies):
+        return None
+    return next((each for each in config.policies[:index] if each.match.covers(policy.match)), None)
+
+
+def _policy_warnings(config: Config, policy: Policy) -> Iterator[tuple[Where, str]]:
+    """Yield the warnings about one policy, each with a path that starts at the policy."""
+    if not policy.edit_history:
+        for where in _settings_that_edit_history(policy):
+            yield where, f"`{where[-1]}` has no effect under `edit_history: false`"
+    if policy.critique:
+        for key, text in _critique_warnings(config, policy.critique):
+            yield ("critique", key), text
+    if policy.unknown_tool and policy.text_actions:
+        yield ("unknown_tool",), "a request offers no list for actions in text, so all pass"
+    has_endpoints = any(upstream.kind in ("mcp", "http") for upstream in config.upstreams.values())
+    for name, rule in policy.tools.items():
+        for key, text in _tool_warnings(name, rule, has_endpoints):
+            yield ("tools", name, key), text
+    yield from hidden_rules.warnings(policy, config.policy_named(policy.extends))
+
+
+def _critique_warnings(config: Config, critique: Critique) -> Iterator[tuple[str, str]]:
+    if critique.revisions > 2:
         yield "revisions", "more than 2 revisions seldom improve an answer, and each costs a step and a critic's call"
-    others = [name for name, each in config.upstreams.items() if each.kind in MODEL_KINDS and name != rule.upstream]
-    if rule.upstream and others and not rule.model:
-        yield "upstream", f"with no `model`, {rule.upstream!r} is asked for the agent's own, which it may not have"
-    if rule.upstream and others and not config.upstreams[rule.upstream].headers:
-        yield (
-            "upstream",
-            f"{rule.upstream!r} has no `headers`, and an agent's key for another upstream is never sent to it",
-        )
+    # What follows matters only if the agent can be at another upstream than the critic.
+    name = critique.upstream
+    if not name or all(each == name for each in _model_upstreams(config)):
+        return
+    if not critique.model:
+        yield "upstream", f"with no `model`, {name!r} is asked for the agent's own, which it may not have"
+    if not config.upstreams[name].headers:
+        yield "upstream", f"{name!r} has no `headers`, and an agent's key for another upstream is never sent to it"
 
 
-def _rewrites(policy: Policy) -> Iterator[tuple[str, ...]]:
-    """The settings that change what the model reads."""
+def _settings_that_edit_history(policy: Policy) -> Iterator[Where]:
     if policy.announce:
         yield ("announce",)
     if policy.on_limit == "wrap_up":
@@ -72,12 +94,12 @@ def _rewrites(policy: Policy) -> Iterator[tuple[str, ...]]:
     if policy.on_truncation == "notice":
         yield ("on_truncation",)
     for name, rule in policy.tools.items():
-        yield from (
-            ("tools", name, key) for key in ("max_result_bytes", "keep", "cut_stack_traces") if getattr(rule, key)
-        )
+        for key in ("max_result_bytes", "keep", "cut_stack_traces"):
+            if getattr(rule, key):
+                yield ("tools", name, key)
 
 
-def _tool_doubts(name: str, rule: ToolRule, has_endpoints: bool) -> Iterator[tuple[str, str]]:
+def _tool_warnings(name: str, rule: ToolRule, has_endpoints: bool) -> Iterator[tuple[str, str]]:
     if name.startswith("mcp__"):
         yield "", f"{name!r} matches no call, because a tool is named without its mcp__SERVER__ prefix"
     if rule.timeout and not has_endpoints:

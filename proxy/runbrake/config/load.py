@@ -1,4 +1,4 @@
-"""The one loader, shared by `check` and `serve`."""
+"""Loads a config. `check` and `serve` share this one loader, so what passes one passes the other."""
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
@@ -22,9 +22,12 @@ _EXPECTED = {
     "bool_parsing": "expected true or false",
     "string_pattern_mismatch": "expected a name: up to 64 ASCII letters, digits, '-' and '_'",
 }
+"""Our own words for pydantic's types of error."""
 
 
 class ConfigError(Exception):
+    """A config cannot be used. The message has every mistake, one a line, in the order of the files."""
+
     def __init__(self, mistakes: list[Mistake]) -> None:
         self.mistakes = sorted(set(mistakes))
         super().__init__("\n".join(map(str, self.mistakes)))
@@ -37,44 +40,69 @@ class Loaded:
 
 
 def load(path: Path, more_doubts: Callable[[Config], Iterable[tuple[lint.Where, str]]] = lambda _: ()) -> Loaded:
-    """Reads a file, or a folder's YAML files in name order. Raises ConfigError with every mistake."""
+    """Read a file, or a folder's YAML files in name order. Raise ConfigError with every mistake.
+
+    `more_doubts` adds warnings that need more than this package knows, such as the built-in prices.
+    """
     mistakes: list[Mistake] = []
     documents = [_read(file, mistakes) for file in _files(path)]
     readable = [document for document in documents if document]
     root = _join(readable, Place(str(path), 1), mistakes)
     if len(readable) < len(documents):
+        # With a file missing, the later steps would report mistakes that are not there.
         raise ConfigError(mistakes)
 
-    written_calls = {}
-    if (policies := root.entries.get("policies")) and isinstance(policies.value, list):
-        if not policies.value:
-            mistakes.append(Mistake(policies.place, "policies: list at least one, or every request is refused"))
-        written_calls = bans.written_calls(policies.value)
-        policies.value = extends.resolve(policies.value, mistakes)
-    currency = (root.text_at("currency") or "").strip().upper() if "currency" in root.entries else "USD"
-    try:
-        config = Config.model_validate(root.plain(), context={"currency": currency})
-    except ValidationError as error:
-        raise ConfigError([*mistakes, *(found for each in error.errors() for found in explain(root, each))]) from None
-    if mistakes := mistakes + [Mistake(node_at(root, where).place, text) for where, text in lint.mistakes(config)]:
+    written_calls = bans.written_calls(root.items_at("policies"))
+    _resolve_policies(root, mistakes)
+    config = _validate(root, mistakes)
+    for where, text in lint.mistakes(config):
+        mistakes.append(Mistake(node_at(root, where).place, text))
+    if mistakes:
         raise ConfigError(mistakes)
     config = bans.inherit(config, written_calls)
-    doubts = (*lint.doubts(config), *more_doubts(config))
-    return Loaded(config, sorted({Mistake(node_at(root, where).place, f"warning: {text}") for where, text in doubts}))
+
+    # An inherited setting is warned of once for each policy that has it, so a set drops the repeats.
+    warnings = set()
+    for where, text in (*lint.warnings(config), *more_doubts(config)):
+        warnings.add(Mistake(node_at(root, where).place, f"warning: {text}"))
+    return Loaded(config, sorted(warnings))
+
+
+def _resolve_policies(root: Node, mistakes: list[Mistake]) -> None:
+    policies = root.entries.get("policies")
+    if policies is None or not isinstance(policies.value, list):
+        return
+    if not policies.value:
+        mistakes.append(Mistake(policies.place, "policies: list at least one, or every request is refused"))
+    policies.value = extends.resolve(policies.value, mistakes)
+
+
+def _validate(root: Node, mistakes: list[Mistake]) -> Config:
+    """Build the models. If they refuse the tree, raise ConfigError with their mistakes and the earlier ones."""
+    # Each amount is checked against the currency, so that is read first.
+    currency = "USD"
+    if "currency" in root.entries:
+        currency = (root.text_at("currency") or "").strip().upper()
+    try:
+        return Config.model_validate(root.plain(), context={"currency": currency})
+    except ValidationError as error:
+        for details in error.errors():
+            mistakes.extend(explain(root, details))
+        raise ConfigError(mistakes) from None
 
 
 def yaml_files(folder: Path) -> list[Path]:
-    # Hidden names include the `..data` links of a Kubernetes ConfigMap volume.
+    # Hidden names are skipped, since they include the `..data` links of a Kubernetes ConfigMap volume.
     return sorted(file for file in folder.glob("[!.]*") if file.suffix.lower() in (".yaml", ".yml"))
 
 
 def is_scenarios(file: Path) -> bool:
-    """`NAME.test.yaml` is for `runbrake test`, and is no part of a config."""
+    """Say whether a file is a `NAME.test.yaml`. That is for `runbrake test`, and is no part of a config."""
     return file.stem.lower().endswith(".test")
 
 
 def version_of(path: Path) -> object:
-    """Differs once a file has changed, or a link on the way to it."""
+    """Return a value that differs once a config's file has changed, or a link on the way to it."""
     try:
         found = [(file.name, file.stat()) for file in _files(path)]
     except (OSError, ConfigError):
@@ -92,25 +120,29 @@ def _files(path: Path) -> list[Path]:
 
 
 def parse_file(file: Path, mistakes: list[Mistake]) -> Node | None:
+    """Read a YAML file as a tree. If it cannot be read, add the reason to `mistakes` and return None."""
+    place = Place(str(file), 1)
     try:
         with file.open("rb") as stream:
             source = stream.read(MAX_FILE_BYTES + 1)
-        if len(source) <= MAX_FILE_BYTES:
-            return tree.parse(source, str(file), mistakes)
-        problem = "this file is larger than 1 MiB"
     except OSError as error:
-        problem = f"cannot read this file: {error.strerror}"
-    mistakes.append(Mistake(Place(str(file), 1), problem))
-    return None
+        mistakes.append(Mistake(place, f"cannot read this file: {error.strerror}"))
+        return None
+    if len(source) > MAX_FILE_BYTES:
+        mistakes.append(Mistake(place, "this file is larger than 1 MiB"))
+        return None
+    return tree.parse(source, str(file), mistakes)
 
 
 def as_written(path: Path) -> Node:
-    """The tree of a config that loads, before `extends` is resolved."""
-    return _join([document for file in _files(path) if (document := _read(file, []))], Place(str(path), 1), [])
+    """Return the tree of a config that loads, before `extends` is resolved."""
+    documents = [_read(file, []) for file in _files(path)]
+    return _join([document for document in documents if document], Place(str(path), 1), [])
 
 
 def _read(file: Path, mistakes: list[Mistake]) -> Node | None:
-    if (document := parse_file(file, mistakes)) is None:
+    document = parse_file(file, mistakes)
+    if document is None:
         return None
     if not isinstance(document.value, dict):
         mistakes.append(Mistake(document.place, "expected a mapping with keys such as `version` and `policies`"))
@@ -121,30 +153,30 @@ def _read(file: Path, mistakes: list[Mistake]) -> Node | None:
 
 
 def _join(documents: list[Node], place: Place, mistakes: list[Mistake]) -> Node:
-    """Lists are concatenated and sections are united. Two files that disagree on one setting are a mistake."""
-
-    def add(entries: dict[str, Node], key: str, node: Node, top: bool) -> None:
-        first = entries.setdefault(key, node)
-        if first is node:
-            return
-        if top and isinstance(first.value, list) and isinstance(node.value, list):
-            first.value += node.value
-        elif top and isinstance(first.value, dict) and isinstance(node.value, dict):
-            for name, entry in node.value.items():
-                add(first.value, name, entry, top=False)
-        elif first.plain() != node.plain():
-            where = f"{first.place.file}:{first.place.line}"
-            mistakes.append(Mistake(node.place, f"{key!r} is set differently at {where}"))
-
+    """Join a folder's files into one tree. At the top level, lists are concatenated and sections are united."""
     joined: dict[str, Node] = {}
     for document in documents:
         for key, node in document.entries.items():
-            add(joined, key, node, top=True)
+            first = joined.get(key)
+            if first and isinstance(first.value, list) and isinstance(node.value, list):
+                first.value += node.value
+            elif first and isinstance(first.value, dict) and isinstance(node.value, dict):
+                for name, entry in node.value.items():
+                    _set_once(first.value, name, entry, mistakes)
+            else:
+                _set_once(joined, key, node, mistakes)
     return Node(place, joined)
 
 
+def _set_once(entries: dict[str, Node], key: str, node: Node, mistakes: list[Mistake]) -> None:
+    """Add a setting. Two files may both have it, but only with the same value."""
+    first = entries.setdefault(key, node)
+    if first is not node and first.plain() != node.plain():
+        mistakes.append(Mistake(node.place, f"{key!r} is set differently at {first.place.file}:{first.place.line}"))
+
+
 def node_at(node: Node, where: tuple[int | str, ...]) -> Node:
-    """The node at a path, or the deepest one on the way to it."""
+    """Return the node at a path, or the deepest one on the way to it."""
     for part in where:
         if isinstance(part, int) and part < len(node.items):
             node = node.items[part]
@@ -154,13 +186,18 @@ def node_at(node: Node, where: tuple[int | str, ...]) -> Node:
 
 
 def explain(root: Node, error: ErrorDetails) -> Iterator[Mistake]:
+    """Put one of pydantic's errors into plain words, at its line."""
     node = node_at(root, error["loc"])
     if node.value is None:
-        return  # already reported as an empty value
-    key = next((part for part in reversed(error["loc"]) if isinstance(part, str) and part != "[key]"), "config")
+        # An empty value has been reported already.
+        return
+    # Pydantic ends the path with "[key]" when a mapping's key is wrong, and not its value.
+    names = [part for part in error["loc"] if isinstance(part, str) and part != "[key]"]
+    key = names[-1] if names else "config"
     if error["type"] == "missing":
         yield Mistake(node.place, f"the key {key!r} is required here")
         return
     message = _EXPECTED.get(error["type"]) or error["msg"].removeprefix("Value error, ")
+    message = message.replace("Input should be", "must be")
     label = key if key.isprintable() else repr(key)
-    yield Mistake(node.place, f"{label}: {message.replace('Input should be', 'must be')}")
+    yield Mistake(node.place, f"{label}: {message}")

@@ -1,4 +1,7 @@
-"""The policy models: all that the core knows of the config."""
+"""The models of a policy and of a shared budget. They are all that the core knows of the config.
+
+The docstrings of these models and of their fields are the reference that users read: `make docs` renews it.
+"""
 
 import re
 from collections.abc import Collection, Mapping
@@ -9,24 +12,47 @@ from typing import Annotated, Literal, Self, TypeVar
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
-from runbrake.config import expressions
+from runbrake.config import expressions, globs
 from runbrake.config.actions import TextActions, preset
 from runbrake.config.values import MAX_COUNT, AnyCase, Count, Duration, Model, Money, Share, Size, Title, may_be_secret
 
 T = TypeVar("T")
-_WILD = re.compile(r"[*?[]")
 MAX_STREAK = 1000
 Mode = Annotated[Literal["enforce", "shadow"], AnyCase]
 Rung = Annotated[Count, Field(ge=2, le=MAX_STREAK)]
+"""The attempt at which `loops.identical` acts."""
 
 
 def _key_for(table: Collection[str], name: str) -> str | None:
-    """An exact name wins over globs, then the first glob."""
-    return name if name in table else next((pattern for pattern in table if fnmatchcase(name, pattern)), None)
+    """Find the key that applies to a name: the name itself, or else the first glob that matches it."""
+    if name in table:
+        return name
+    for pattern in table:
+        if fnmatchcase(name, pattern):
+            return pattern
+    return None
 
 
 def by_name(table: Mapping[str, T], name: str) -> T | None:
-    return None if (key := _key_for(table, name)) is None else table[key]
+    """Look a name up in a table whose keys are names or globs."""
+    key = _key_for(table, name)
+    return None if key is None else table[key]
+
+
+def _all_fit(patterns: Mapping[str, str], given: Mapping[str, str]) -> bool:
+    return all(name in given and fnmatchcase(given[name], pattern) for name, pattern in patterns.items())
+
+
+def _covers(wide: str, narrow: str | None) -> bool:
+    """Say whether one pattern of a `match` is sure to fit whatever another fits. A missing pattern fits anything."""
+    if narrow is None:
+        return False
+    if wide == narrow:
+        return True
+    # One glob can be matched against another as if it were a name, but only if `*` is the only wildcard in both.
+    if globs.is_glob(narrow) and re.search(r"[?[]", wide + narrow):
+        return False
+    return fnmatchcase(narrow, wide)
 
 
 class Match(Model):
@@ -36,26 +62,15 @@ class Match(Model):
     """Names and globs. Headers come from the agent."""
 
     def fits(self, labels: Mapping[str, str], headers: Mapping[str, str]) -> bool:
-        """`headers` must look names up without regard to case."""
-        return all(
-            name in given and fnmatchcase(given[name], pattern)
-            for wanted, given in ((self.labels, labels), (self.headers, headers))
-            for name, pattern in wanted.items()
-        )
+        """Say whether a request fits. `headers` must look names up without regard to case."""
+        return _all_fit(self.labels, labels) and _all_fit(self.headers, headers)
 
     def covers(self, other: "Match") -> bool:
-        """Whether whatever fits the other is sure to fit this one."""
-        theirs = {name.lower(): pattern for name, pattern in other.headers.items()}
+        """Say whether every request that fits the other match is sure to fit this one."""
+        other_headers = {name.lower(): pattern for name, pattern in other.headers.items()}
         pairs = [(pattern, other.labels.get(name)) for name, pattern in self.labels.items()]
-        pairs += [(pattern, theirs.get(name.lower())) for name, pattern in self.headers.items()]
-        return all(
-            narrow is not None
-            and (
-                wide == narrow
-                or (fnmatchcase(narrow, wide) and not (_WILD.search(narrow) and re.search(r"[?[]", wide + narrow)))
-            )
-            for wide, narrow in pairs
-        )
+        pairs += [(pattern, other_headers.get(name.lower())) for name, pattern in self.headers.items()]
+        return all(_covers(wide, narrow) for wide, narrow in pairs)
 
 
 class Limits(Model):
@@ -104,6 +119,7 @@ class ToolRule(Model):
 
     @property
     def cleans(self) -> bool:
+        """Whether the rule edits the tool's results before the model reads them."""
         return bool(self.max_result_bytes or self.keep or self.cut_stack_traces)
 
     @property
@@ -113,7 +129,9 @@ class ToolRule(Model):
     @property
     def charge(self) -> int:
         """What a call is charged until the tool reports its real cost."""
-        return self.price if self.price is not None else self.cost_per_call or 0
+        if self.price is not None:
+            return self.price
+        return self.cost_per_call or 0
 
 
 class Identical(Model):
@@ -129,11 +147,12 @@ class Identical(Model):
     """This attempt stops the trajectory, with the outcome `repeated_call`."""
 
     @model_validator(mode="after")
-    def _is_a_ladder(self) -> Self:
-        rungs = [(key, at) for key in ("notice_at", "refuse_at", "stop_at") if (at := getattr(self, key))]
-        if not rungs:
+    def _thresholds_rise(self) -> Self:
+        given = {"notice_at": self.notice_at, "refuse_at": self.refuse_at, "stop_at": self.stop_at}
+        thresholds = [(key, attempt) for key, attempt in given.items() if attempt]
+        if not thresholds:
             raise ValueError("set at least one of notice_at, refuse_at and stop_at")
-        for (lower, low), (higher, high) in pairwise(rungs):
+        for (lower, low), (higher, high) in pairwise(thresholds):
             if low > high:
                 raise ValueError(f"{lower} ({low}) is above {higher} ({high}), so it would never be reached")
         return self
@@ -216,20 +235,28 @@ class Policy(Model):
 
     @property
     def shadow(self) -> "Policy | None":
-        """The policy in shadow mode that this one stands in for."""
+        """The policy in shadow mode that this one stands in for. A policy from the config has none."""
         return None
 
     @cached_property
     def enforced(self) -> "Policy":
-        """What is enforced. In shadow mode that is a policy with no rule, which only keeps the counts."""
+        """The policy to enforce. In shadow mode that is a stand-in with no limit, which only keeps the counts."""
         if self.mode == "enforce":
             return self
+        # Calls are still charged and remembered as they would be, so the stand-in keeps those settings.
         tools = {
             name: _NO_RULE.model_copy(update={"price": rule.charge or rule.price, "repeatable": rule.repeatable})
             for name, rule in self.tools.items()
         }
-        kept = {key: getattr(self, key) for key in ("name", "scope", "finish_tools", "text_actions")}
-        return _StandIn.model_construct(**kept, tools=tools, limits=Limits(refusals=MAX_COUNT), original=self)
+        return _StandIn.model_construct(
+            name=self.name,
+            scope=self.scope,
+            finish_tools=self.finish_tools,
+            text_actions=self.text_actions,
+            tools=tools,
+            limits=Limits(refusals=MAX_COUNT),
+            original=self,
+        )
 
     @property
     def watched(self) -> "Policy | None":
@@ -260,10 +287,15 @@ class Policy(Model):
         return self.tools.get(self.entry_for(name) or "", _NO_RULE)
 
     def allows_model(self, *names: str) -> bool:
-        return self.models is None or any(fnmatchcase(name, pattern) for name in names for pattern in self.models)
+        """Say whether a model may be used under any of its names."""
+        if self.models is None:
+            return True
+        return any(fnmatchcase(name, pattern) for name in names for pattern in self.models)
 
 
 class _StandIn(Policy):
+    """What is enforced in place of a policy in shadow mode."""
+
     original: Policy
 
     @property
@@ -272,15 +304,16 @@ class _StandIn(Policy):
 
 
 def _dimension(text: str) -> str:
+    """Check an item of a budget's `by`, and put it in lower case, except for a label's name."""
     found = re.fullmatch(r"policy|(label|header)\.([!-~]+)", text.strip(), re.IGNORECASE)
     if not found:
         raise ValueError(f"{text!r} is not label.NAME, header.NAME or policy")
-    if (found[1] or "").lower() == "label":
-        return f"label.{found[2]}"
-    if may_be_secret(found[2] or ""):
-        raise ValueError(
-            f"{text!r} may hold a credential, and a budget stores and shows the values that it is split by"
-        )
+    source, name = found.groups(default="")
+    if source.lower() == "label":
+        return f"label.{name}"
+    if may_be_secret(name):
+        problem = "may hold a credential, and a budget stores and shows the values that it is split by"
+        raise ValueError(f"{text!r} {problem}")
     return found[0].lower()
 
 
@@ -301,4 +334,5 @@ class Budget(Model):
     """From there, each process logs one `budget_warning` a period."""
 
     def is_near(self, used: int) -> bool:
+        """Say whether so much spend has reached `warn_at`."""
         return self.warn_at is not None and used >= round(self.cost * self.warn_at)

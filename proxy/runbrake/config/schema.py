@@ -1,4 +1,7 @@
-"""The models of a whole config: upstreams, prices, trajectories and policies."""
+"""The models of a whole config: upstreams, prices, trajectories and policies.
+
+The docstrings of these models and of their fields are the reference that users read: `make docs` renews it.
+"""
 
 import hashlib
 import re
@@ -24,15 +27,19 @@ _ONLY_FOR = {
     "models": MODEL_KINDS,
     "output_cap": ("openai",),
 }
+"""The keys of an upstream that only some kinds take."""
 
 
 def _route(text: str) -> str:
-    """A route's normal form is `METHOD /glob` in lower case, with `*` for any method."""
+    """Put a route in its normal form: `METHOD /glob` in lower case, with `*` for any method."""
     found = _ROUTE.fullmatch(text.strip())
     if not found or "?" in text:
         raise ValueError(f"{text!r} is not a route: write a method and a path with no query, such as 'POST /v1/quote'")
+    method = found[1] or "*"
+    # A parameter such as `{id}` matches anything.
     path = re.sub(r"\{[^/{}]+\}", "*", found[2])
-    return f"{found[1] or '*'} {path.rstrip('/') or '/'}".lower()
+    path = path.rstrip("/") or "/"
+    return f"{method} {path}".lower()
 
 
 def _url(text: str) -> str:
@@ -72,7 +79,7 @@ Route = Annotated[str, AfterValidator(_route)]
 
 
 def route_fits(route: str, method: str, path: str) -> bool:
-    """`path` is decoded and in lower case, with no doubled or trailing slash."""
+    """Say whether a request fits a route. `path` must be decoded and in lower case, with no extra slash."""
     verb, pattern = route.split(" ")
     return verb in ("*", method.lower()) and fnmatchcase(path, pattern)
 
@@ -105,7 +112,8 @@ class Upstream(Model):
     @classmethod
     def _suits_the_kind(cls, value: object, info: ValidationInfo) -> object:
         kinds = _ONLY_FOR[info.field_name or ""]
-        if info.data.get("kind", kinds[0]) not in kinds:
+        # A `kind` that is itself wrong is absent here, and has been reported already.
+        if "kind" in info.data and info.data["kind"] not in kinds:
             raise ValueError(f"only an upstream of kind {' or '.join(kinds)} takes this key")
         return value
 
@@ -196,16 +204,20 @@ class Config(Model):
 
     @cached_property
     def revision(self) -> str:
-        """The same for configs that mean the same. A key that is written out in `headers` is no part of it."""
+        """A digest that is the same for configs that mean the same.
+
+        An upstream's `headers` are left out of the repr, so a key that is written out there is no part of it.
+        """
         return hashlib.sha256(repr(self).encode()).hexdigest()[:12]
 
     @property
     def dollar(self) -> Decimal | None:
-        """One USD in the config's currency, if that is known."""
+        """The worth of one USD in the config's currency, or None if that is not known."""
         return Decimal(1) if self.currency == "USD" else self.usd_rate
 
     def policy_named(self, name: str | None) -> Policy | None:
         return next((policy for policy in self.policies if policy.name == name), None)
 
     def policy_for(self, labels: Mapping[str, str], headers: Mapping[str, str]) -> Policy | None:
+        """Return the first policy that a request matches, or None if it matches none."""
         return next((policy for policy in self.policies if policy.match.fits(labels, headers)), None)

@@ -1,4 +1,4 @@
-"""Header values with `${VAR}` and `${file:PATH}`. No message here quotes a value."""
+"""Checks header values that hold `${VAR}` or `${file:PATH}`. A value may be a key, so no message quotes one."""
 
 import re
 
@@ -10,7 +10,9 @@ def is_sendable(value: str) -> bool:
 
 
 def checked(template: str) -> str:
+    """Return the template without the space around it, or raise ValueError with what is wrong with it."""
     rest = REFERENCE.sub("", template.strip())
+    # A reference that is malformed, or written as `$NAME`, would be sent as it stands.
     if "${" in rest or re.search(r"(?:^|\s)\$[A-Z_]{2}", rest):
         raise ValueError("write a variable as ${NAME}, and a file as ${file:PATH}")
     if not is_sendable(rest):

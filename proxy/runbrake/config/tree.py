@@ -1,11 +1,12 @@
-"""YAML as a tree of text, mappings and lists, in which every part knows its line."""
+"""Reads YAML as a tree of text, mappings and lists, in which every part knows its line."""
 
 from dataclasses import dataclass, field
 from typing import NamedTuple, TypeAlias
 
 import yaml
 
-MAX_NODES = 100_000  # after aliases are expanded
+MAX_NODES = 100_000
+"""The most values in a file, counted after its aliases are expanded."""
 MAX_DEPTH = 32
 _NULL = "tag:yaml.org,2002:null"
 _MERGE = "tag:yaml.org,2002:merge"
@@ -26,12 +27,13 @@ class Mistake(NamedTuple):
 
 @dataclass
 class Node:
-    """A mapping's entry stands at its key's line. An empty value is None."""
+    """A value and its place. A mapping's entry stands at its key's line, and an empty value is None."""
 
     place: Place
     value: "Value"
 
     def plain(self) -> object:
+        """Return the value as plain dicts, lists and strings, without places."""
         if isinstance(self.value, dict):
             return {key: node.plain() for key, node in self.value.items()}
         if isinstance(self.value, list):
@@ -55,19 +57,26 @@ class Node:
         return self.entries[key].items if key in self.entries else []
 
     def text_at(self, key: str) -> str | None:
+        """Return the text under a key, or None if the key is missing or holds something else."""
         node = self.entries.get(key)
-        return node.value if node and isinstance(node.value, str) else None
+        if node and isinstance(node.value, str):
+            return node.value
+        return None
 
 
 Value: TypeAlias = str | dict[str, Node] | list[Node] | None
 
 
 class _TooLarge(Exception):
+    """A document has more than MAX_NODES values or MAX_DEPTH levels."""
+
     pass
 
 
 @dataclass
 class _Reader:
+    """Turns PyYAML's nodes into ours, and expands aliases and merge keys on the way."""
+
     file: str
     mistakes: list[Mistake]
     nodes: int = field(default=0, init=False)
@@ -85,62 +94,83 @@ class _Reader:
             return self.mapping(node, depth + 1)
         if isinstance(node, yaml.SequenceNode):
             return [Node(self.place(item), self.read(item, depth + 1)) for item in node.value]
-        return None if node.tag == _NULL or not node.value.strip() else str(node.value)
+        if node.tag == _NULL or not node.value.strip():
+            return None
+        return str(node.value)
 
     def mapping(self, node: yaml.MappingNode, depth: int) -> dict[str, Node]:
         own: dict[str, Node] = {}
         merged: dict[str, Node] = {}
-        previous: tuple[Node, int] | None = None
+        previous: Node | None = None
+        previous_end = 0
         for key, value in node.value:
             entry = Node(self.place(key), self.read(value, depth))
             if key.tag == _MERGE:
-                for source in entry.items or [entry]:
-                    if not isinstance(source.value, dict):
-                        self.mistakes.append(Mistake(entry.place, "`<<` takes a mapping or a list of mappings"))
-                    merged |= {name: part for name, part in source.entries.items() if name not in merged}
+                self.merge(entry, merged)
             elif not isinstance(key, yaml.ScalarNode):
                 self.mistakes.append(Mistake(entry.place, "a key must be plain text"))
-            elif previous and _continues_a_number(*previous, key, entry):
-                previous[0].value = f"{previous[0].value},{key.value}"
-                previous = previous[0], key.end_mark.index
+            elif previous and _continues_a_number(previous, previous_end, key, entry):
+                previous.value = f"{previous.value},{key.value}"
+                previous_end = key.end_mark.index
             elif key.value in own:
                 first = own[key.value].place.line
                 self.mistakes.append(Mistake(entry.place, f"duplicate key {key.value!r}, first set on line {first}"))
             else:
                 own[key.value] = entry
-                previous = entry, value.end_mark.index
-        return own | {name: part for name, part in merged.items() if name not in own}
+                previous = entry
+                previous_end = value.end_mark.index
+        # A mapping's own keys win over merged ones, and come before them.
+        for name, entry in merged.items():
+            own.setdefault(name, entry)
+        return own
+
+    def merge(self, entry: Node, merged: dict[str, Node]) -> None:
+        """Add what a `<<` key refers to. Where two of its mappings have one key, the first wins."""
+        for source in entry.items or [entry]:
+            if not isinstance(source.value, dict):
+                self.mistakes.append(Mistake(entry.place, "`<<` takes a mapping or a list of mappings"))
+            for name, part in source.entries.items():
+                merged.setdefault(name, part)
 
 
 def _continues_a_number(before: Node, ends_at: int, key: yaml.ScalarNode, entry: Node) -> bool:
-    """YAML splits `{tokens: 200,000}` at the comma, into 200 and a key `000` with no value."""
+    """Say whether a key is really the next digits of the value before it.
+
+    YAML splits `{tokens: 200,000}` at the comma, into 200 and a key `000` with no value.
+    """
     touching = key.start_mark.index == ends_at + 1
     return touching and entry.value is None and isinstance(before.value, str) and key.value[:1].isdigit()
 
 
 def parse(source: bytes, file: str, mistakes: list[Mistake]) -> Node | None:
-    """The file's one document, or None if it cannot be read. Mistakes are added to `mistakes`."""
+    """Return a file's one document. If it cannot be read, add the reason to `mistakes` and return None."""
     line = 1
     try:
         documents = [node for node in yaml.compose_all(source, yaml.SafeLoader) if node.tag != _NULL]
-        if len(documents) < 2:
-            return Node(Place(file, 1), _Reader(file, mistakes).read(documents[0]) if documents else {})
-        line, problem = documents[1].start_mark.line + 1, "a second YAML document; a config file holds one"
+        if not documents:
+            return Node(Place(file, 1), {})
+        if len(documents) == 1:
+            return Node(Place(file, 1), _Reader(file, mistakes).read(documents[0]))
+        line = documents[1].start_mark.line + 1
+        problem = "a second YAML document; a config file holds one"
     except yaml.MarkedYAMLError as error:
-        line = error.problem_mark.line + 1 if error.problem_mark else 1
+        if error.problem_mark:
+            line = error.problem_mark.line + 1
         problem = f"not valid YAML: {error.problem}{_hint(error, source)}"
     except yaml.reader.ReaderError as error:
         line = source.count(b"\n", 0, error.position) + 1
         problem = "not valid YAML: a control character, or bytes that are not UTF-8; save the file as UTF-8"
     except (_TooLarge, RecursionError):
         problem = f"more than {MAX_NODES:,} values or {MAX_DEPTH} levels, with aliases expanded"
-    except (ValueError, OverflowError) as error:  # such as the escape \UFFFFFFFF
+    except (ValueError, OverflowError) as error:
+        # PyYAML lets these through, for an escape such as \UFFFFFFFF.
         problem = f"not valid YAML: {error}"
     mistakes.append(Mistake(Place(file, line), problem))
     return None
 
 
 def _hint(error: yaml.MarkedYAMLError, source: bytes) -> str:
+    """Name the likely cause of a syntax error, since PyYAML's own message seldom does."""
     if b"```" in source and "'`'" in (error.problem or ""):
         return "; remove the Markdown fence"
     if ":\u00a0".encode() in source:
@@ -149,4 +179,6 @@ def _hint(error: yaml.MarkedYAMLError, source: bytes) -> str:
         return "; indent with spaces, not tabs"
     if "alias" in f"{error.context} {error.problem}":
         return "; put a glob that starts with * in quotes"
-    return f" ({error.context} on line {error.context_mark.line + 1})" if error.context_mark else ""
+    if error.context_mark:
+        return f" ({error.context} on line {error.context_mark.line + 1})"
+    return ""

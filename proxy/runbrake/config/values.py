@@ -1,4 +1,4 @@
-"""Scalars as people write them. YAML's own typing is never used: each value is read from its text."""
+"""Reads scalars as people write them. YAML's own typing is never used: each value is read from its text."""
 
 import re
 from decimal import Decimal
@@ -9,10 +9,14 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Fie
 
 from runbrake import money
 
+# A number may group its thousands, as in `200,000` or `200 000`, and may have decimals and an exponent.
 _NUMBER = re.compile(r"(?:[1-9]\d{0,2}(?:[, _'\u00a0\u202f]\d{3})+|\d+|(?=\.\d))(?:\.\d+)?(?:e[+-]?\d{1,2})?", re.ASCII)
 _SYMBOLS = {"$": "USD CAD AUD NZD SGD HKD MXN", "£": "GBP", "€": "EUR", "¥": "JPY CNY", "₹": "INR", "₩": "KRW"}
+# An amount is a number, with perhaps a currency's sign or code before or after it.
 _AMOUNT = re.compile(r"([^\d.\s+-]*)\s*(.*?)\s*([^\d.\s]*)", re.DOTALL)
 _SCALES = {"k": 10**3, "m": 10**6}
+_POWERS = {"k": 1, "m": 2}
+_SIZE = re.compile(r"(?P<digits>.+?)\s*(?:(?P<prefix>[km])(?P<binary>i?)b|b|bytes)", re.IGNORECASE)
 _SECONDS = {
     name: seconds
     for names, seconds in [
@@ -32,13 +36,16 @@ MAX_SECONDS = 3650 * 86400
 
 
 def may_be_secret(name: str) -> bool:
-    """Whether a header or a query parameter of this name may hold a credential."""
+    """Say whether a header or a query parameter of this name may hold a credential."""
     return any(word in name.lower() for word in ("auth", "key", "token", "secret", "cookie", "password", "signature"))
 
 
 def suggestion(word: str, known: list[str]) -> str:
+    """Write the end of a message about an unknown word: the closest known one, or else all of them."""
     close = get_close_matches(word, known, n=1)
-    return f"did you mean {close[0]!r}?" if close else f"expected one of: {', '.join(known)}"
+    if close:
+        return f"did you mean {close[0]!r}?"
+    return f"expected one of: {', '.join(known)}"
 
 
 class Model(BaseModel):
@@ -46,12 +53,15 @@ class Model(BaseModel):
 
 
 def _text(value: object, wanted: str) -> str:
-    if isinstance(value, dict | list):
-        raise ValueError(f"expected {wanted}, not a {'list' if isinstance(value, list) else 'mapping'}")
+    if isinstance(value, list):
+        raise ValueError(f"expected {wanted}, not a list")
+    if isinstance(value, dict):
+        raise ValueError(f"expected {wanted}, not a mapping")
     return str(value).strip()
 
 
 def _number(digits: str, written: str, wanted: str) -> Decimal:
+    """Read the `digits` of a value. A message quotes the whole value as `written`, and says what was `wanted`."""
     if _NUMBER.fullmatch(digits.lower()):
         return Decimal(re.sub(r"[^\d.e+-]", "", digits.lower()))
     if digits.startswith("-"):
@@ -67,11 +77,15 @@ def read_number(value: object) -> Decimal:
 
 
 def read_count(value: object) -> int:
+    """Read a whole number, such as `12`, `200,000`, `200k` or `2e5`."""
     written = _text(value, "a whole number")
     if re.fullmatch(r"[1-9]\d{0,2}(\.\d{3})+", written):
         raise ValueError(f"{written!r} is ambiguous: write a whole number without a point")
+    digits = written
     scale = _SCALES.get(written[-1:].lower(), 1)
-    number = _number(written[:-1].strip() if scale > 1 else written, written, "a whole number") * scale
+    if scale > 1:
+        digits = written[:-1].strip()
+    number = _number(digits, written, "a whole number") * scale
     if number != number.to_integral_value():
         raise ValueError(f"{written!r} is not a whole number")
     if number > MAX_COUNT:
@@ -80,21 +94,31 @@ def read_count(value: object) -> int:
 
 
 def read_size(value: object) -> int:
+    """Read a number of bytes, such as `20000`, `20kB` or `16 KiB`."""
     written = _text(value, "a number of bytes")
-    if not (found := re.fullmatch(r"(.+?)\s*(?:([km])(i?)b|b|bytes)", written, re.IGNORECASE)):
+    found = _SIZE.fullmatch(written)
+    if not found:
         return read_count(written)
-    scale = (1024 if found[3] else 1000) ** " km".index((found[2] or " ").lower())
-    return read_count(int(_number(found[1], written, "a number of bytes") * scale))
+    size = _number(found["digits"], written, "a number of bytes")
+    if found["prefix"]:
+        base = 1024 if found["binary"] else 1000
+        size *= base ** _POWERS[found["prefix"].lower()]
+    return read_count(int(size))
 
 
 def read_money(value: object, info: ValidationInfo) -> int:
+    """Read an amount in the config's currency, such as `0.05` or `£0.05`, as billionths."""
     written = _text(value, "an amount of money")
     currency = (info.context or {}).get("currency", "USD")
     parts = _AMOUNT.fullmatch(written)
-    assert parts is not None  # every group may be empty
-    amount = _number(parts[2], written, "an amount of money") * money.UNIT
-    for mark in filter(None, (parts[1], parts[3])):
-        if re.fullmatch("[A-Z]{3}", currency) and currency not in _SYMBOLS.get(mark, mark.upper()).split():
+    # Every group may be empty, so the pattern always matches.
+    assert parts is not None
+    before, digits, after = parts.groups()
+    amount = _number(digits, written, "an amount of money") * money.UNIT
+    # A `currency` that is itself wrong is reported once, and not again at each amount.
+    is_known = re.fullmatch("[A-Z]{3}", currency)
+    for sign in (before, after):
+        if sign and is_known and currency not in _SYMBOLS.get(sign, sign.upper()).split():
             raise ValueError(f"{written!r} is not an amount in {currency}, the config's `currency`")
     if amount != amount.to_integral_value():
         raise ValueError(f"{written!r} has more than nine decimal places")
@@ -104,10 +128,12 @@ def read_money(value: object, info: ValidationInfo) -> int:
 
 
 def read_duration(value: object) -> float:
+    """Read a duration, such as `90s`, `10 min` or `1h30m`, as seconds."""
     written = _text(value, "a duration")
     spans = _SPAN.findall(written.lower())
     wanted = "a duration: write a number with a unit, such as 90s, 10m, 1h30m or 7d"
-    if not spans or _SPAN.sub("", written.lower()) or any(unit not in _SECONDS for _, unit in spans):
+    left_over = _SPAN.sub("", written.lower())
+    if not spans or left_over or any(unit not in _SECONDS for _, unit in spans):
         raise ValueError(f"{written!r} is not {wanted}")
     seconds = sum(float(_number(digits, written, wanted)) * _SECONDS[unit] for digits, unit in spans)
     if not 0 < seconds <= MAX_SECONDS:
@@ -122,15 +148,19 @@ def _title(text: str) -> str:
 
 
 def read_share(value: object) -> float:
+    """Read a share, such as `0.8` or `80%`."""
     written = _text(value, "a share")
     wanted = "a share above 0 and up to 1, such as 0.8 or 80%"
-    share = _number(written.removesuffix("%").strip(), written, wanted) / (100 if written.endswith("%") else 1)
+    share = _number(written.removesuffix("%").strip(), written, wanted)
+    if written.endswith("%"):
+        share /= 100
     if not 0 < share <= 1:
         raise ValueError(f"{written!r} is not {wanted}")
     return float(share)
 
 
 def read_word(value: object) -> object:
+    """Put a fixed word in lower case, so that it may be written in any."""
     return value.strip().lower() if isinstance(value, str) else value
 
 

@@ -1,5 +1,5 @@
-"""What a model call costs.
+"""Works out what a model call costs.
 
-`rates` is the arithmetic, `price_list` the built-in prices, `tariffs` the choice, and `doubts` what `check` says of
-them. It may import `core` and `config`.
+`tariffs` chooses a model's price, `price_list` has the built-in prices, `rates` does the arithmetic, and `lint` has the
+warnings that need prices. This package may import `core` and `config`.
 """

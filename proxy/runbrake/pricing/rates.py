@@ -1,4 +1,4 @@
-"""Rates, and the cost of a usage at them."""
+"""Works out what a call's usage costs at a model's rates."""
 
 from collections.abc import Callable, Mapping
 from typing import NamedTuple, Self
@@ -10,7 +10,7 @@ Tier = Mapping[str, str]
 
 
 class Rates(NamedTuple):
-    """Per million tokens; searches and `request` are per thousand."""
+    """A model's prices. Tokens are priced per million, and searches and `request` per thousand."""
 
     input: int
     output: int
@@ -26,28 +26,30 @@ class Rates(NamedTuple):
 
     @classmethod
     def filled(cls, given: Mapping[str, int | None], web_search: int) -> Self:
-        """A kind of token with no rate of its own costs as much as its plain kind."""
+        """Fill in the rates that are not given. A kind of token with none costs as much as its plain kind."""
         known = {name: rate for name, rate in given.items() if rate is not None and name in cls._fields}
-        read, written = known.get("input", 0), known.get("output", 0)
-        cache_write = known.get("cache_write", read)
-        # Providers that charge for an hour's cache charge twice the input rate.
-        plain = cls(
-            read,
-            written,
-            read,
-            cache_write,
-            max(cache_write, 2 * read),
-            read,
-            written,
-            written,
-            web_search,
-            web_search // 4,
-            0,
+        input_rate = known.get("input", 0)
+        output_rate = known.get("output", 0)
+        cache_write = known.get("cache_write", input_rate)
+        defaults = cls(
+            input=input_rate,
+            output=output_rate,
+            cache_read=input_rate,
+            cache_write=cache_write,
+            # Providers that charge for an hour's cache charge twice the input rate.
+            cache_write_1h=max(cache_write, 2 * input_rate),
+            audio_input=input_rate,
+            audio_output=output_rate,
+            reasoning=output_rate,
+            web_search=web_search,
+            file_search=web_search // 4,
+            request=0,
         )
-        return plain._replace(**known)
+        return defaults._replace(**known)
 
     def cost(self, usage: Usage) -> int:
-        """Rounded up to a whole billionth."""
+        """Return what a usage costs, rounded up to a whole billionth."""
+        # The counts of input and output include their special kinds, which have their own rates.
         total = (
             max(0, usage.input - usage.cache_read - usage.cache_write - usage.audio_input) * self.input
             + usage.cache_read * self.cache_read
@@ -62,15 +64,26 @@ class Rates(NamedTuple):
         return -(-total // 10**6)
 
     def at_worst(self, cache_seconds: int) -> "Rates":
-        """As if all input were written to a cache of that life, where that is dearer, and all output were reasoning."""
-        written = self.cache_write_1h if cache_seconds >= 3600 else self.cache_write if cache_seconds else 0
-        return self._replace(input=max(self.input, written), output=max(self.output, self.reasoning))
+        """Return the dearest rates that a call can meet, if it may write to a cache that lasts so long.
+
+        All input is taken to be written to that cache, and all output to be reasoning, where those are dearer.
+        """
+        input_rate = self.input
+        if cache_seconds >= 3600:
+            input_rate = max(input_rate, self.cache_write_1h)
+        elif cache_seconds:
+            input_rate = max(input_rate, self.cache_write)
+        return self._replace(input=input_rate, output=max(self.output, self.reasoning))
 
 
 class Tariff(NamedTuple):
+    """All of a model's prices: the rates for any length of input and any tier of service."""
+
     rates: Callable[[int, Tier], Rates]
-    """For a call with so many input tokens: a long context can cost more."""
+    """It gives the rates for a call with so many input tokens, since a long context can cost more."""
     max_output: int | None = None
 
     def cost(self, usage: Usage, tier: Tier) -> int:
-        return self.rates(usage.input, tier).cost(usage) if usage.tokens else 0
+        if not usage.tokens:
+            return 0
+        return self.rates(usage.input, tier).cost(usage)

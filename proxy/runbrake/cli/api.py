@@ -1,4 +1,4 @@
-"""The admin API from a terminal."""
+"""A client of the admin API, for the commands that talk to a running sidecar."""
 
 import json
 import os
@@ -12,11 +12,12 @@ from runbrake.cli.terminal import printable
 
 TIMEOUT_SECONDS = 30
 
-
 Query = Sequence[tuple[str, str]]
 
 
 class ApiError(Exception):
+    """A request to the admin API failed. `main` prints the message, and exits 2."""
+
     def __init__(self, problem: str, status: int = 0) -> None:
         super().__init__(problem)
         self.status = status
@@ -33,29 +34,37 @@ class Api:
         return self._send("GET", f"{path}?{urlencode(query)}")
 
     def of_trajectory(self, trajectory: str, what: str, body: dict[str, str] | None = None) -> Any:
+        """GET a route under a trajectory, or POST to it if there is a body."""
         path = f"/api/trajectories/{quote(trajectory, safe='', errors='replace')}/{what}"
-        return self.get(path) if body is None else self._send("POST", path, json.dumps(body))
+        if body is None:
+            return self.get(path)
+        return self._send("POST", path, json.dumps(body))
 
     def listed(self, query: Query) -> Iterator[Any]:
+        """Yield the row of each trajectory that fits a query, page after page."""
         after: Query = []
         while True:
             page = self.get("/api/trajectories", [*query, *after])
-            yield from (row | {"currency": page["currency"]} for row in page["trajectories"])
+            for row in page["trajectories"]:
+                yield row | {"currency": page["currency"]}
             if not page["next"]:
                 return
             after = [("after", page["next"])]
 
     def exported(self, query: Query) -> Iterator[Any]:
+        """Yield the export of each trajectory that fits a query."""
         for row in self.listed([*query, ("sort", "started"), ("limit", "1000")]):
             try:
                 yield self.of_trajectory(row["id"], "export")
             except ApiError as error:
-                if error.status != 404:  # it may have expired meanwhile
+                # A trajectory may have expired since it was listed.
+                if error.status != 404:
                     raise
 
     def _send(self, method: str, path: str, body: str | None = None) -> Any:
-        where = f"{self._address[0]}:{self._address[1]}"
-        connection = HTTPConnection(*self._address, timeout=TIMEOUT_SECONDS)
+        host, port = self._address
+        where = f"{host}:{port}"
+        connection = HTTPConnection(host, port, timeout=TIMEOUT_SECONDS)
         try:
             connection.request(method, path, body, {"Authorization": f"Bearer {self._token}".encode()})
             response = connection.getresponse()
@@ -74,9 +83,11 @@ class Api:
 
 
 def filters(arguments: Namespace) -> Query:
-    """Of the flags that `list`, `export` and `suggest` share."""
+    """Turn the flags that `list`, `export` and `suggest` share into a query."""
     given = vars(arguments)
     query = [(key, value) for key in ("state", "outcome", "policy") for value in given[key]]
     query += [("label", f"{key}={value}") for key, value in arguments.label]
     query += [(key, "true") for key in ("live", "refused", "shadowed") if given[key]]
-    return query + ([("since", arguments.since)] if arguments.since else [])
+    if arguments.since:
+        query.append(("since", arguments.since))
+    return query

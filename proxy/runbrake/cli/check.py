@@ -1,4 +1,4 @@
-"""`runbrake check`."""
+"""`runbrake check` validates a config, and prints its mistakes or its warnings."""
 
 import sys
 from argparse import Namespace
@@ -16,5 +16,6 @@ def run(arguments: Namespace) -> int:
     for warning in loaded.warnings:
         print(warning, file=sys.stderr)
     policies = ", ".join(policy.name for policy in loaded.config.policies)
-    print(f"ok: policies {policies}; upstreams {', '.join(loaded.config.upstreams) or 'none'}")
+    upstreams = ", ".join(loaded.config.upstreams) or "none"
+    print(f"ok: policies {policies}; upstreams {upstreams}")
     return 0

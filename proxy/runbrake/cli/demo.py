@@ -1,4 +1,4 @@
-"""`runbrake demo`."""
+"""`runbrake demo` shows a stuck agent being stopped or, with `--serve`, keeps a dashboard busy."""
 
 import asyncio
 import logging
@@ -8,6 +8,7 @@ from argparse import Namespace
 from contextlib import suppress
 
 from runbrake import log
+from runbrake.cli.terminal import print_message
 from runbrake.demo import jobs
 from runbrake.demo.fleet import busy_fleet
 from runbrake.demo.show import show
@@ -24,13 +25,15 @@ def run(arguments: Namespace) -> int:
         with suppress(KeyboardInterrupt, asyncio.CancelledError):
             asyncio.run(_serve(Address(*arguments.admin)))
     except CannotListen as error:
-        print(f"runbrake: {error}; choose another address with --admin", file=sys.stderr)
+        print_message(f"{error}; choose another address with --admin")
         return 2
     return 0
 
 
 async def _serve(admin: Address) -> None:
-    if sys.platform != "win32" and (task := asyncio.current_task()):
+    # SIGTERM ends the demo as Ctrl-C does, so that its temporary store is removed.
+    task = asyncio.current_task()
+    if sys.platform != "win32" and task:
         asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, task.cancel)
     print("The proxy and the agents are real. The model is SCRIPTED, and no money is spent.")
     print(f"Running the agents of {len(jobs.TOOLS)} teams, which takes a few seconds...", flush=True)

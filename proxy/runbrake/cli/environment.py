@@ -2,6 +2,7 @@
 
 import secrets
 from collections.abc import Mapping
+from typing import NamedTuple
 from urllib.parse import urlsplit
 
 from pydantic import ValidationError
@@ -14,70 +15,108 @@ BASE_URLS = {
     "anthropic": ("ANTHROPIC_BASE_URL", "ANTHROPIC_API_URL"),
     "gemini": ("GOOGLE_GEMINI_BASE_URL",),
 }
-"""By kind. The first is the SDK's own; frameworks read the others before it, so those are changed if they are set."""
+"""The variables that hold a base URL, for each kind of upstream.
+
+The first is the SDK's own. Frameworks read the others before it, so those are changed too if they are set.
+"""
 _OWN_KEYS = {"openai": "OPENAI_API_KEY", "anthropic": "ANTHROPIC_API_KEY", "gemini": "GEMINI_API_KEY"}
 _AZURE = "AZURE_OPENAI_ENDPOINT"
 STAND_IN = "held-by-runbrake"
+"""What the agent finds in a variable whose real value only the proxy may have."""
 
 
 def base_url(prefix: str, upstream: Upstream) -> str:
-    """The openai SDK wants the version in its base URL."""
+    """Return the base URL to give an SDK. The openai SDK wants the version in it, unless the upstream has a path."""
     needs_version = upstream.kind == "openai" and not urlsplit(upstream.url).path.strip("/")
     return f"{prefix}/v1" if needs_version else prefix
 
 
+class _Route(NamedTuple):
+    upstream: str
+    is_from_environment: bool
+    """Whether the upstream's URL is the variable's old value, and so already has the path that the SDK wants."""
+
+
 class Routes:
-    """The config with the upstreams that the environment already names, and the variables that lead to each."""
+    """Decides which upstream each base URL variable leads to.
+
+    A variable that is already set keeps its destination: that becomes one more upstream in `config`.
+    """
 
     def __init__(self, config: Config, environment: Mapping[str, str]) -> None:
         self._environment = environment
         self._upstreams = dict(config.upstreams)
-        self._routes: dict[str, tuple[str, bool]] = {}
-        self._secrets = {
-            found["variable"]
-            for upstream in config.upstreams.values()
-            for template in upstream.headers.values()
-            for found in templates.REFERENCE.finditer(template)
-        }
+        self._routes: dict[str, _Route] = {}
+        self._secrets = _variables_in_headers(config)
         for kind, variables in BASE_URLS.items():
-            of_kind = [name for name, upstream in config.upstreams.items() if upstream.kind == kind]
-            name = kind if kind in of_kind else next(iter(of_kind), None)
+            name = _upstream_for(config, kind)
             if name:
-                self._routes[variables[0]] = name, False
+                self._routes[variables[0]] = _Route(name, is_from_environment=False)
             for variable in variables:
-                self._keep(variable, kind, name)
-        self._keep(_AZURE, "openai", "azure" if "azure" in config.upstreams else None)
+                self._keep_destination(variable, kind, name)
+        self._keep_destination(_AZURE, "openai", "azure")
         # The command is one trajectory, so no header that it sends may name another.
-        as_one = config.trajectories.model_copy(update={"header": f"X-Runbrake-{secrets.token_hex(4)}"})
-        self.config = config.model_copy(update={"upstreams": self._upstreams, "trajectories": as_one})
+        trajectories = config.trajectories.model_copy(update={"header": f"X-Runbrake-{secrets.token_hex(4)}"})
+        self.config = config.model_copy(update={"upstreams": self._upstreams, "trajectories": trajectories})
 
-    def _keep(self, variable: str, kind: str, name: str | None) -> None:
-        if not (url := self._environment.get(variable, "").strip()):
+    def _keep_destination(self, variable: str, kind: str, name: str | None) -> None:
+        """If a variable is set, add an upstream at its URL, with the other settings of the upstream `name`."""
+        url = self._environment.get(variable, "").strip()
+        if not url:
             return
         try:
-            named = Upstream.model_validate({"kind": kind, "url": url})
+            upstream = Upstream.model_validate({"kind": kind, "url": url})
         except ValidationError as error:
-            raise ValueError(f"{variable}: {error.errors()[0]['msg'].removeprefix('Value error, ')}") from None
-        if configured := self._upstreams.get(name or ""):
-            # A key in the config is for the config's host alone.
-            same_host = urlsplit(configured.url)[:2] == urlsplit(named.url)[:2]
-            named = configured.model_copy(
-                update={"url": named.url} | ({} if same_host else {"headers": {}, "ca_file": None})
-            )
-        if not named.headers:  # the agent logs in to the upstream that it named, as it would without runbrake
+            problem = error.errors()[0]["msg"].removeprefix("Value error, ")
+            raise ValueError(f"{variable}: {problem}") from None
+        if name in self._upstreams:
+            upstream = _moved(self._upstreams[name], upstream.url)
+        if not upstream.headers:
+            # The agent logs in to the upstream that it named, as it would without runbrake, so it keeps its key.
             self._secrets.discard("AZURE_OPENAI_API_KEY" if variable == _AZURE else _OWN_KEYS[kind])
-        own_name = variable.lower().replace("_", "-")
-        self._upstreams[own_name] = named
-        self._routes[variable] = own_name, True
+        new_name = variable.lower().replace("_", "-")
+        self._upstreams[new_name] = upstream
+        self._routes[variable] = _Route(new_name, is_from_environment=True)
 
     def environment(self, base: str) -> dict[str, str]:
-        """`base` is the proxy's URL with the trajectory's prefix."""
+        """Return the agent's environment. `base` is the proxy's URL with the trajectory's prefix."""
         variables = {"CLAUDE_CODE_GATEWAY_HINT_HEADERS": "1", **self._environment, "RUNBRAKE_URL": base}
-        for variable, (name, as_given) in self._routes.items():
-            prefix = f"{base}/{name}"
-            variables[variable] = prefix if as_given else base_url(prefix, self._upstreams[name])
-        variables |= dict.fromkeys(filter(None, self._secrets), STAND_IN)
-        variables.pop("RUNBRAKE_ADMIN_TOKEN", None)  # with it, an agent could resume a run at another sidecar
+        for variable, route in self._routes.items():
+            url = f"{base}/{route.upstream}"
+            if not route.is_from_environment:
+                url = base_url(url, self._upstreams[route.upstream])
+            variables[variable] = url
+        for variable in self._secrets:
+            variables[variable] = STAND_IN
+        # With this token, an agent could resume a run at another sidecar.
+        variables.pop("RUNBRAKE_ADMIN_TOKEN", None)
+        # An outbound proxy could not reach ours, which is on loopback.
         exempt = variables.get("no_proxy") or variables.get("NO_PROXY") or ""
-        exempt = exempt if exempt.strip() == "*" else f"{exempt},127.0.0.1".lstrip(",")
+        if exempt.strip() != "*":
+            exempt = f"{exempt},127.0.0.1".lstrip(",")
         return variables | {"NO_PROXY": exempt, "no_proxy": exempt}
+
+
+def _variables_in_headers(config: Config) -> set[str]:
+    variables: set[str] = set()
+    for upstream in config.upstreams.values():
+        for template in upstream.headers.values():
+            references = templates.REFERENCE.finditer(template)
+            variables.update(each["variable"] for each in references if each["variable"])
+    return variables
+
+
+def _upstream_for(config: Config, kind: str) -> str | None:
+    """Choose among the upstreams of a kind: the one that is named after it, or else the first."""
+    names = [name for name, upstream in config.upstreams.items() if upstream.kind == kind]
+    if kind in names:
+        return kind
+    return names[0] if names else None
+
+
+def _moved(upstream: Upstream, url: str) -> Upstream:
+    """Copy an upstream to another URL. A key in the config is for the config's host alone, so it does not move."""
+    is_same_host = urlsplit(upstream.url)[:2] == urlsplit(url)[:2]
+    if is_same_host:
+        return upstream.model_copy(update={"url": url})
+    return upstream.model_copy(update={"url": url, "headers": {}, "ca_file": None})

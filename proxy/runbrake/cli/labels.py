@@ -1,4 +1,4 @@
-"""A pod's labels, from the file that the Kubernetes downward API writes."""
+"""Reads labels, from a flag or from the file that the Kubernetes downward API writes."""
 
 import re
 from argparse import ArgumentTypeError
@@ -9,10 +9,11 @@ _OF_ONE_POD = re.compile(
     r"pod-template-(hash|generation)|controller-(uid|revision-hash)|job-name"
     r"|(batch|statefulset|apps|topology)\.kubernetes\.io/.*"
 )
-"""Set by controllers. The ledger has a row for each set of labels, so these would give it one for each pod."""
+"""Controllers set these. The ledger has a row for each set of labels, so they would give it one for each pod."""
 
 
 def one(text: str) -> tuple[str, str]:
+    """Read one `KEY=VALUE`."""
     found = re.fullmatch(rf"({NAME})=(.{{1,200}})", text.strip())
     if not found or not found[2].isprintable():
         raise ArgumentTypeError(f"{text!r} is not KEY=VALUE")
@@ -20,11 +21,19 @@ def one(text: str) -> tuple[str, str]:
 
 
 def from_file(path: str) -> list[tuple[str, str]]:
+    """Read a file of `KEY="VALUE"` lines. Leave out empty labels, and those that differ from pod to pod."""
     try:
         lines = Path(path).read_text("utf-8-sig").splitlines()
-    except (OSError, ValueError) as error:
-        raise ArgumentTypeError(f"cannot read {path}: {getattr(error, 'strerror', 'it is not UTF-8')}") from None
-    pairs = (
-        one(re.sub(r'="(.*)"$', r"=\1", line.strip())) for line in lines if line.strip() and not line.endswith('=""')
-    )
-    return [(key, value) for key, value in pairs if not _OF_ONE_POD.fullmatch(key)]
+    except OSError as error:
+        raise ArgumentTypeError(f"cannot read {path}: {error.strerror}") from None
+    except ValueError:
+        raise ArgumentTypeError(f"cannot read {path}: it is not UTF-8") from None
+    labels = []
+    for line in lines:
+        if not line.strip() or line.endswith('=""'):
+            continue
+        unquoted = re.sub(r'="(.*)"$', r"=\1", line.strip())
+        key, value = one(unquoted)
+        if not _OF_ONE_POD.fullmatch(key):
+            labels.append((key, value))
+    return labels

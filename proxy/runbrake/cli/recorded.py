@@ -8,7 +8,7 @@ from typing import TypeVar
 
 from tqdm import tqdm
 
-from runbrake.cli.terminal import printable
+from runbrake.cli.terminal import print_message, printable
 from runbrake.core.faults import Fault
 from runbrake.formats.documents import Json
 from runbrake.offline import files
@@ -17,29 +17,52 @@ T = TypeVar("T")
 
 
 class Recorded:
+    """The recordings in some files, and a count of the lines that could not be used."""
+
     def __init__(self, names: Sequence[str]) -> None:
         self._names = names
-        self._good_lines = self._bad_lines = self._bad_files = 0
+        self._good_lines = 0
+        self._bad_lines = 0
+        self._has_a_bad_file = False
 
     def map(self, work: Callable[[Json], T]) -> Iterator[tuple[object, T]]:
-        """Each trajectory's id, or else its place, with what `work` makes of it."""
-        gc.set_threshold(100_000)  # the work makes many short-lived objects and no cycles
+        """Yield each trajectory's id, or else its place, with what `work` makes of it.
+
+        If `work` raises Fault, the trajectory counts as a bad line.
+        """
+        # The work makes many short-lived objects and no cycles, so collecting often would only slow it down.
+        gc.set_threshold(100_000)
         total = sum(os.path.getsize(name) for name in self._names if os.path.isfile(name))
         with tqdm(total=total or None, unit="B", unit_scale=True, leave=False, disable=None) as bar:
-            for line in (line for name in self._names for line in files.read(name, bar.update)):
+            for line in self._lines(bar.update):
+                if line.problem:
+                    self._report(line, line.problem)
+                    continue
+                name = line.document.get("id", line.place)
                 try:
-                    if not line.problem:
-                        yield line.document.get("id", line.place), work(line.document)
-                        self._good_lines += 1
-                        continue
+                    result = work(line.document)
                 except Fault as fault:
-                    line = line._replace(problem=fault.problem)
-                self._bad_lines += 1
-                self._bad_files += line.is_last
-                bar.write(printable(f"{line.place}: {line.problem}"), sys.stderr)
+                    self._report(line, fault.problem)
+                    continue
+                yield name, result
+                self._good_lines += 1
+
+    def _lines(self, on_bytes: Callable[[int], object]) -> Iterator[files.Line]:
+        for name in self._names:
+            yield from files.read(name, on_bytes)
+
+    def _report(self, line: files.Line, problem: str) -> None:
+        self._bad_lines += 1
+        if line.is_last:
+            self._has_a_bad_file = True
+        # A plain `print` would break into the progress bar.
+        tqdm.write(printable(f"{line.place}: {problem}"), sys.stderr)
 
     def finish(self) -> int:
-        """The exit status."""
-        if self._bad_lines:
-            print(f"runbrake: lines that could not be used: {self._bad_lines}", file=sys.stderr)
-        return 2 if self._bad_files or (self._bad_lines and not self._good_lines) else 0
+        """Report the bad lines, and return the exit status: 2 if a file could not be read, or every line was bad."""
+        if not self._bad_lines:
+            return 0
+        print_message(f"lines that could not be used: {self._bad_lines}")
+        if self._has_a_bad_file or not self._good_lines:
+            return 2
+        return 0

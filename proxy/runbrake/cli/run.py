@@ -1,4 +1,4 @@
-"""`runbrake run`."""
+"""`runbrake run` runs one agent behind a private proxy, and prints what it used."""
 
 import asyncio
 import os
@@ -7,15 +7,17 @@ import signal
 import sys
 from argparse import Namespace
 from contextlib import suppress
+from typing import Any
 
 import aiohttp
 
 from runbrake import log
 from runbrake.cli.environment import Routes
 from runbrake.cli.run_summary import summary
+from runbrake.cli.terminal import print_message
 from runbrake.config.load import BUILT_IN, ConfigError, load
 from runbrake.core.faults import Fault
-from runbrake.sidecar import Settings, running
+from runbrake.sidecar import Settings, Sidecar, running
 
 STOPPED = 3
 """The exit status when a limit ended the run and the command itself exited 0."""
@@ -23,10 +25,13 @@ _FORWARDED = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGQUIT, sign
 
 
 def run(arguments: Namespace) -> int:
-    command = arguments.argv[1:] if arguments.argv[:1] == ["--"] else arguments.argv
+    command = arguments.argv
+    if command[:1] == ["--"]:
+        command = command[1:]
+    if not command:
+        print_message("give the agent's command: runbrake run [--config PATH] -- COMMAND...")
+        return 2
     try:
-        if not command:
-            raise ValueError("give the agent's command: runbrake run [--config PATH] -- COMMAND...")
         loaded = load(arguments.config or BUILT_IN)
         routes = Routes(loaded.config, os.environ)
         for warning in loaded.warnings:
@@ -35,44 +40,56 @@ def run(arguments: Namespace) -> int:
         return asyncio.run(_run(routes, dict(arguments.label), command))
     except ConfigError as error:
         print(error, file=sys.stderr)
-    except (ValueError, Fault) as error:
-        print(f"runbrake: {getattr(error, 'problem', error)}", file=sys.stderr)
+    except Fault as fault:
+        print_message(fault.problem)
+    except ValueError as error:
+        print_message(str(error))
     return 2
 
 
 async def _run(routes: Routes, labels: dict[str, str], command: list[str]) -> int:
-    trajectory, token = f"run-{secrets.token_hex(4)}", secrets.token_hex()
+    trajectory = f"run-{secrets.token_hex(4)}"
+    token = secrets.token_hex()
     async with running(routes.config, Settings("memory://", labels=labels, admin_token=token)) as sidecar:
+        environment = routes.environment(f"{sidecar.url}/t/{trajectory}")
         try:
-            agent = await asyncio.create_subprocess_exec(
-                *command, env=routes.environment(f"{sidecar.url}/t/{trajectory}")
-            )
+            agent = await asyncio.create_subprocess_exec(*command, env=environment)
         except OSError as error:
-            print(f"runbrake: cannot run {command[0]!r}: {error.strerror}", file=sys.stderr)
+            print_message(f"cannot run {command[0]!r}: {error.strerror}")
+            # These are the statuses that a shell gives.
             return 127 if isinstance(error, FileNotFoundError) else 126
         for number in _FORWARDED:
             asyncio.get_running_loop().add_signal_handler(number, _forward, agent, number)
         status = await agent.wait()
         await sidecar.quiet()
-        headers = {"Authorization": f"Bearer {token}"}
-        async with (
-            aiohttp.ClientSession() as http,
-            http.get(f"{sidecar.admin_url}/api/trajectories/{trajectory}", headers=headers) as reply,
-        ):
-            found = await reply.json() if reply.ok else None
-    print(summary(found, routes.config), file=sys.stderr)
-    status = status if status >= 0 else 128 - status
-    return status or (STOPPED if found and found["state"] == "stopped" else 0)
+        recorded = await _fetch(sidecar, token, trajectory)
+    print(summary(recorded, routes.config), file=sys.stderr)
+
+    if status < 0:
+        # A signal ended the agent. A shell reports that as 128 plus the signal's number.
+        return 128 - status
+    if status == 0 and recorded and recorded["state"] == "stopped":
+        return STOPPED
+    return status
+
+
+async def _fetch(sidecar: Sidecar, token: str, trajectory: str) -> Any:
+    """Return the trajectory as the admin API has it, or None if the agent never opened it."""
+    url = f"{sidecar.admin_url}/api/trajectories/{trajectory}"
+    headers = {"Authorization": f"Bearer {token}"}
+    async with aiohttp.ClientSession() as http, http.get(url, headers=headers) as reply:
+        return await reply.json() if reply.ok else None
 
 
 def _forward(agent: asyncio.subprocess.Process, number: int) -> None:
-    if number not in (signal.SIGINT, signal.SIGQUIT) or not _is_in_the_foreground():
-        with suppress(ProcessLookupError):
-            agent.send_signal(number)
+    # In the foreground the terminal sends Ctrl-C to the agent too, and many agents take a second as "quit at once".
+    if number in (signal.SIGINT, signal.SIGQUIT) and _is_in_the_foreground():
+        return
+    with suppress(ProcessLookupError):
+        agent.send_signal(number)
 
 
 def _is_in_the_foreground() -> bool:
-    """There the terminal sends Ctrl-C to the agent too, and many agents take a second one as "quit at once"."""
     try:
         with open("/dev/tty", "rb", buffering=0) as terminal:
             return os.tcgetpgrp(terminal.fileno()) == os.getpgrp()

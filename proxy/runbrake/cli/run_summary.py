@@ -1,10 +1,11 @@
-"""What `runbrake run` says at the end."""
+"""Writes what `runbrake run` says when the agent has ended."""
 
 from collections.abc import Iterator
 from difflib import get_close_matches
 from typing import Any
 
 from runbrake.cli.terminal import printable
+from runbrake.config.policy import Policy
 from runbrake.config.schema import Config
 from runbrake.pricing.tariffs import tariff_anywhere
 
@@ -12,14 +13,18 @@ MAX_SHADOWED = 5
 
 
 def summary(run: Any, config: Config) -> str:
+    """Describe a trajectory as the admin API gives it. `run` is None if the agent never opened one."""
     if not run:
         return (
             "runbrake: no counted request reached the proxy, or each was refused as logged above. "
             "Does the agent take its base URL from the environment?"
         )
     tokens = run["tokens"]
+    ending = run["outcome"] or "ended with no answer"
+    if run["reason"]:
+        ending += f": {run['reason']}"
     lines = [
-        f"runbrake: {': '.join(filter(None, (run['outcome'] or 'ended with no answer', run['reason'])))}",
+        f"runbrake: {ending}",
         f"  policy {run['policy']}, {run['steps']} steps, {tokens['input']:,} tokens in and {tokens['output']:,} out, "
         f"{run['cost']} {config.currency}",
         *(f"  {name}: {use['calls']} run, {use['refused']} refused" for name, use in run["tools"].items()),
@@ -35,12 +40,28 @@ def _remarks(run: Any, config: Config) -> Iterator[str]:
     for model in sorted({event["model"] for event in admitted}):
         if not tariff_anywhere(config, model):
             yield f"{model} has no price, so its calls are not in the cost"
+    yield from _shadow_verdicts(run)
+    if policy := config.policy_named(run["policy"]):
+        yield from _misspelt_rules(policy, list(run["tools"]))
+
+
+def _shadow_verdicts(run: Any) -> Iterator[str]:
     shadowed = [event for event in run["events"] if event["type"] == "shadowed" and event["action"] != "notice"]
-    for event in (*shadowed[:-1][: MAX_SHADOWED - 1], *shadowed[-1:]):
+    if len(shadowed) > MAX_SHADOWED:
+        # The last one is kept, since it may be the stop.
+        shadowed = [*shadowed[: MAX_SHADOWED - 1], shadowed[-1]]
+    for event in shadowed:
         what = "stopped it" if event["action"] == "stop" else f"refused {event.get('tool', 'a step')}"
         yield f"shadow mode would have {what}: {event['code']}: {event['evidence']}"
-    if policy := config.policy_named(run["policy"]):
-        unruled = [name for name in run["tools"] if name not in policy.tools]
-        for rule in policy.tools.keys() - map(policy.rule_for, run["tools"]):
-            for tool in get_close_matches(rule, unruled, n=1, cutoff=0.85):
-                yield f"the rule for {rule!r} met no call; did you mean {tool!r}?"
+
+
+def _misspelt_rules(policy: Policy, called: list[str]) -> Iterator[str]:
+    """Point out each rule that met no call, if its key is close to the name of a tool that was called."""
+    without_a_rule = [name for name in called if name not in policy.tools]
+    # Under an inherited ban, a call meets both the ban and its own entry.
+    met = {*map(policy.rule_for, called), *map(policy.entry_for, called)}
+    for rule in policy.tools:
+        if rule in met:
+            continue
+        for tool in get_close_matches(rule, without_a_rule, n=1, cutoff=0.85):
+            yield f"the rule for {rule!r} met no call; did you mean {tool!r}?"

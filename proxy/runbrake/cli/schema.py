@@ -1,4 +1,4 @@
-"""`runbrake schema`."""
+"""`runbrake schema` prints the config's JSON Schema, or its reference in Markdown."""
 
 import json
 from argparse import Namespace
@@ -7,5 +7,8 @@ from runbrake.config import describe
 
 
 def run(arguments: Namespace) -> int:
-    print(describe.reference().rstrip() if arguments.markdown else json.dumps(describe.json_schema(), indent=2))
+    if arguments.markdown:
+        print(describe.reference().rstrip())
+    else:
+        print(json.dumps(describe.json_schema(), indent=2))
     return 0

@@ -1,4 +1,4 @@
-"""`runbrake serve`."""
+"""`runbrake serve` runs the sidecar until SIGTERM or Ctrl-C."""
 
 import asyncio
 import os
@@ -9,6 +9,7 @@ from argparse import Namespace
 
 from runbrake import __version__, log
 from runbrake.cli.environment import BASE_URLS, base_url
+from runbrake.cli.terminal import print_message
 from runbrake.cli.tuning import tune
 from runbrake.config.load import BUILT_IN, ConfigError, load
 from runbrake.config.schema import Config
@@ -32,7 +33,10 @@ def run(arguments: Namespace) -> int:
     for warning in loaded.warnings:
         log.warning("config_warning", warning=str(warning))
     token = os.environ.get("RUNBRAKE_ADMIN_TOKEN", "").strip()
-    made_token = secrets.token_urlsafe(24) if not token and sys.stdout.isatty() else None
+    made_token = None
+    if not token and sys.stdout.isatty():
+        # A token is made up only where a person can read it. Anywhere else it would end up in a log.
+        made_token = secrets.token_urlsafe(24)
     settings = Settings(
         store=arguments.store or default_url(),
         listen=Address(*arguments.listen),
@@ -47,8 +51,11 @@ def run(arguments: Namespace) -> int:
     )
     try:
         run_loop(_serve(loaded.config, settings, made_token))
-    except (CannotListen, Fault) as error:
-        print(f"runbrake: {getattr(error, 'problem', error)}", file=sys.stderr)
+    except Fault as fault:
+        print_message(fault.problem)
+        return 2
+    except CannotListen as error:
+        print_message(str(error))
         return 2
     return 0
 
@@ -58,7 +65,8 @@ async def _serve(config: Config, settings: Settings, made_token: str | None) -> 
     loop = asyncio.get_running_loop()
 
     def on_signal(*_: object) -> None:
-        signal.signal(signal.SIGINT, signal.SIG_DFL)  # a second Ctrl-C does not wait for streams
+        # A second Ctrl-C ends the process at once, without waiting for streams.
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
         loop.call_soon_threadsafe(told_to_stop.set)
 
     for number in (signal.SIGTERM, signal.SIGINT):
@@ -84,15 +92,19 @@ async def _serve(config: Config, settings: Settings, made_token: str | None) -> 
 
 
 def _greet(config: Config, sidecar: Sidecar, made_token: str | None) -> None:
+    """Tell a person at a terminal how to use the sidecar."""
+    # Under `--admin-only` there is no listener for agents.
     if sidecar.url:
         print("\nPoint an agent here, with a new id in place of run-1 for each run:")
-    for name, upstream in config.upstreams.items() if sidecar.url else ():
-        base = f"{sidecar.url}/t/run-1/{name}"
-        if upstream.kind in BASE_URLS:
-            print(f"  export {BASE_URLS[upstream.kind][0]}={base_url(base, upstream)}")
-        else:
-            print(f"  # {upstream.kind} tool: {base}")
-    print(f"The dashboard: {sidecar.admin_url}/" + (f"#token={made_token}" if made_token else ""))
+        for name, upstream in config.upstreams.items():
+            base = f"{sidecar.url}/t/run-1/{name}"
+            if upstream.kind in BASE_URLS:
+                print(f"  export {BASE_URLS[upstream.kind][0]}={base_url(base, upstream)}")
+            else:
+                print(f"  # {upstream.kind} tool: {base}")
     if made_token:
+        print(f"The dashboard: {sidecar.admin_url}/#token={made_token}")
         print(f"For `runbrake list` and the API:\n  export RUNBRAKE_ADMIN_TOKEN={made_token}")
+    else:
+        print(f"The dashboard: {sidecar.admin_url}/")
     print(flush=True)

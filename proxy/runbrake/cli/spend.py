@@ -1,23 +1,29 @@
-"""`runbrake spend`."""
+"""`runbrake spend` prints the ledger of a running sidecar, as a table or as CSV."""
 
-import sys
 from argparse import Namespace
 from decimal import Decimal
 from typing import Any
 
 from runbrake.cli.api import Api
-from runbrake.cli.terminal import as_cell, print_csv, print_table
+from runbrake.cli.terminal import as_cell, print_csv, print_message, print_table
 
 _AMOUNTS = ["cost", "estimated", "calls", "input_tokens", "output_tokens"]
 
 
 def run(arguments: Namespace) -> int:
-    query = [(key, value) for key in ("month", "from", "to") if (value := vars(arguments)[key])]
-    report = Api(arguments.admin).get("/api/spend", [*query, ("by", ",".join(arguments.by) or "model,tool")])
-    (_print_csv if arguments.csv else _print_table)(report)
+    given = vars(arguments)
+    query = [(key, given[key]) for key in ("month", "from", "to") if given[key]]
+    query.append(("by", ",".join(arguments.by) or "model,tool"))
+    report = Api(arguments.admin).get("/api/spend", query)
+    if arguments.csv:
+        _print_csv(report)
+    else:
+        _print_table(report)
+    # Any name may be a label's, so a misspelt one shows only as an empty column.
     for name in report["by"]:
-        if report["rows"] and name not in ("model", "tool") and not any(row["by"][name] for row in report["rows"]):
-            print(f"runbrake: no spend in this period has a label {name!r}", file=sys.stderr)
+        is_empty = not any(row["by"][name] for row in report["rows"])
+        if report["rows"] and is_empty and name not in ("model", "tool"):
+            print_message(f"no spend in this period has a label {name!r}")
     return 0
 
 
@@ -32,13 +38,26 @@ def _print_csv(report: Any) -> None:
 
 def _print_table(report: Any) -> None:
     print(f"Spend in {report['currency']}, {report['from']} to {report['to']} (UTC)\n")
-    names = len(report["by"])
-    rows = [([name or "-" for name in row["by"].values()], row) for row in report["rows"]]
-    rows.append((["total", *[""] * names][:names], report["total"]))
-    places = max(2, *(len(row[key].partition(".")[2]) for _, row in rows for key in ("cost", "estimated")))
-    table = [[*report["by"], *_AMOUNTS]]
-    for group, row in rows:
-        table.append(
-            [*group, *(f"{Decimal(n):,.{places}f}" if isinstance(n, str) else f"{n:,}" for n in _amounts(row))]
-        )
-    print_table(table, range(names, len(table[0])))
+    places = _decimal_places([*report["rows"], report["total"]])
+    header = [*report["by"], *_AMOUNTS]
+    table = [header]
+    for row in report["rows"]:
+        names = [name or "-" for name in row["by"].values()]
+        table.append(names + _amount_cells(row, places))
+    total = [""] * len(report["by"])
+    if total:
+        total[0] = "total"
+    table.append(total + _amount_cells(report["total"], places))
+    print_table(table, right=range(len(report["by"]), len(header)))
+
+
+def _decimal_places(rows: list[Any]) -> int:
+    """Return how many decimal places show every amount of money exactly, and at least two."""
+    fractions = [row[key].partition(".")[2] for row in rows for key in ("cost", "estimated")]
+    return max(2, *map(len, fractions))
+
+
+def _amount_cells(row: Any, places: int) -> list[str]:
+    cost, estimated, *counts = _amounts(row)
+    cells = [f"{Decimal(amount):,.{places}f}" for amount in (cost, estimated)]
+    return cells + [f"{count:,}" for count in counts]

@@ -1,9 +1,9 @@
-"""`runbrake status`."""
+"""`runbrake status` shows which config a running sidecar has, and exits 1 if its files are broken."""
 
 from argparse import Namespace
 
 from runbrake.cli.api import Api
-from runbrake.cli.terminal import printable
+from runbrake.cli.terminal import print_lines
 
 
 def run(arguments: Namespace) -> int:
@@ -13,7 +13,9 @@ def run(arguments: Namespace) -> int:
         f"runbrake {found['version']}, tenant {found['tenant']}",
         f"config revision {config['revision']}, loaded {config['loaded']}",
         *(f"  policy {policy['name']}: {policy['mode']}" for policy in found["policies"]),
-        *(["The files have changed since, and cannot be used:", *config["problems"]] if config["problems"] else []),
     ]
-    print("\n".join(map(printable, lines)))
+    if config["problems"]:
+        lines.append("The files have changed since, and cannot be used:")
+        lines += config["problems"]
+    print_lines(lines)
     return 1 if config["problems"] else 0

@@ -1,11 +1,11 @@
-"""`runbrake suggest`."""
+"""`runbrake suggest` proposes limits from recorded or stored trajectories."""
 
 import sys
 from argparse import Namespace
-from collections.abc import Iterator
 
 from runbrake.cli.api import Api, ApiError, filters
 from runbrake.cli.recorded import Recorded
+from runbrake.cli.terminal import print_message
 from runbrake.config.load import BUILT_IN, ConfigError, load
 from runbrake.config.policy import Policy
 from runbrake.config.schema import Config
@@ -14,45 +14,62 @@ from runbrake.offline import written
 from runbrake.offline.measures import Measurer, Run
 from runbrake.offline.proposal import Proposal
 
-_NEW = Policy(name="suggested")
+_NEW_POLICY = Policy(name="suggested")
 
 
 def run(arguments: Namespace) -> int:
     if arguments.files and filters(arguments):
-        print("runbrake: filters choose among stored trajectories, so they do not go with a file", file=sys.stderr)
+        print_message("filters choose among stored trajectories, so they do not go with a file")
         return 2
+    path = arguments.config or BUILT_IN
     try:
-        config = load(arguments.config or BUILT_IN).config
+        config = load(path).config
     except ConfigError as error:
         print(error, file=sys.stderr)
         return 2
-    settings, policy = written.settings(arguments.config or BUILT_IN), _policy(config, arguments.policy)
-    if not arguments.config:  # the built-in policy is no rule of the user's, and its fallback price is a guess
-        settings, policy = settings | {"policies": []}, _NEW
+    settings = written.settings(path)
+    if arguments.config:
+        policy = _policy_to_cap(config, arguments.policy)
+    else:
+        # The built-in policy is no rule of the user's, and its fallback price is a guess, so neither counts.
+        policy = _NEW_POLICY
+        settings["policies"] = []
         config = config.model_copy(update={"unknown_model_price": None})
-    measurer, recorded = Measurer(config, policy), Recorded(arguments.files)
-    measured = (each for _, each in recorded.map(measurer.measure)) if arguments.files else _stored(arguments, measurer)
-    runs = [each for each in measured if each.needs.steps or each.needs.tool_calls]
-    if status := recorded.finish():
-        return status
+
+    measurer = Measurer(config, policy)
+    if arguments.files:
+        recorded = Recorded(arguments.files)
+        runs = [each for _, each in recorded.map(measurer.measure)]
+        if status := recorded.finish():
+            return status
+    else:
+        runs = _measure_stored(arguments, measurer)
+    runs = [each for each in runs if each.needs.steps or each.needs.tool_calls]
     if not runs:
-        print("runbrake: found no trajectory with a step or a call, so there is nothing to go by", file=sys.stderr)
+        print_message("found no trajectory with a step or a call, so there is nothing to go by")
         return 2
-    proposal = Proposal(runs, policy, settings, written.unresolved_policies(arguments.config or BUILT_IN))
+
+    proposal = Proposal(runs, policy, settings, written.unresolved_policies(path))
     print("\n".join(proposal.lines()))
     for warning in proposal.warnings():
-        print(f"runbrake: {warning}", file=sys.stderr)
+        print_message(warning)
     return 0
 
 
-def _policy(config: Config, chosen: list[str]) -> Policy:
-    """The one that the caps are added to."""
-    named = config.policy_named(chosen[0]) if len(chosen) == 1 else None
-    return named or (config.policies[0] if len(config.policies) == 1 else config.policy_named(_NEW.name) or _NEW)
+def _policy_to_cap(config: Config, chosen: list[str]) -> Policy:
+    """Choose the policy that the caps are added to. `chosen` has the names that `--policy` gave."""
+    if len(chosen) == 1:
+        named = config.policy_named(chosen[0])
+        if named:
+            return named
+    if len(config.policies) == 1:
+        return config.policies[0]
+    return config.policy_named(_NEW_POLICY.name) or _NEW_POLICY
 
 
-def _stored(arguments: Namespace, measurer: Measurer) -> Iterator[Run]:
+def _measure_stored(arguments: Namespace, measurer: Measurer) -> list[Run]:
+    exports = Api(arguments.admin).exported(filters(arguments))
     try:
-        yield from map(measurer.measure, Api(arguments.admin).exported(filters(arguments)))
+        return [measurer.measure(export) for export in exports]
     except Fault as fault:
         raise ApiError(f"cannot use the sidecar's exports: {fault.problem}") from None

@@ -1,4 +1,4 @@
-"""Output for people. Text from agents and models must not steer a terminal or a spreadsheet."""
+"""Prints output for people. Text from agents and models must not steer a terminal or a spreadsheet."""
 
 import csv
 import sys
@@ -6,11 +6,21 @@ from collections.abc import Collection, Iterable, Sequence
 
 
 def printable(text: str) -> str:
+    """Replace each character that is not printable with its escape, such as `\\x1b`."""
     return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
 
 
+def print_lines(lines: Iterable[str]) -> None:
+    print("\n".join(map(printable, lines)))
+
+
+def print_message(problem: str) -> None:
+    """Print a message on standard error, under the command's name."""
+    print(f"runbrake: {problem}", file=sys.stderr)
+
+
 def print_table(rows: Sequence[Sequence[str]], right: Collection[int]) -> None:
-    """`right` has the columns that are numbers."""
+    """Print rows in aligned columns. `right` has the indexes of the columns that hold numbers."""
     table = [list(map(printable, row)) for row in rows]
     widths = [max(map(len, column)) for column in zip(*table, strict=True)]
     for line in table:
@@ -19,8 +29,10 @@ def print_table(rows: Sequence[Sequence[str]], right: Collection[int]) -> None:
 
 
 def as_cell(text: str) -> str:
-    """A spreadsheet would run a cell that starts like a formula."""
-    return f"'{printable(text)}" if text.lstrip().startswith(("=", "+", "-", "@")) else printable(text)
+    """Make text safe for CSV. A spreadsheet would run a cell that starts like a formula."""
+    if text.lstrip().startswith(("=", "+", "-", "@")):
+        return f"'{printable(text)}"
+    return printable(text)
 
 
 def print_csv(rows: Iterable[Sequence[object]]) -> None:

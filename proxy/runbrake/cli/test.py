@@ -1,4 +1,4 @@
-"""`runbrake test`."""
+"""`runbrake test` plays the scenarios beside a config, and exits 1 if one fails."""
 
 import sys
 from argparse import Namespace
@@ -22,18 +22,23 @@ def run(arguments: Namespace) -> int:
 
 
 def _play(suite: suites.Suite) -> list[bool]:
-    """Whether each scenario passed. Where there is none, that is a failure."""
+    """Play a suite, and return whether each scenario passed. A config or a file with none counts as a failure."""
     if not suite.files:
         _say(f"{suite.path}:1: no scenarios; write some in {_file_for(suite.path)}")
         return [False]
-    player, results = Player(suite.config), []
+    player = Player(suite.config)
+    results = []
     for file, scripts in suite.files.items():
-        _say(f"{file}, against {suite.path}" if scripts else f"{file}:1: no scenarios; list some under `scenarios`")
-        results += [] if scripts else [False]
+        if not scripts:
+            _say(f"{file}:1: no scenarios; list some under `scenarios`")
+            results.append(False)
+            continue
+        _say(f"{file}, against {suite.path}")
         for script in scripts:
             failure = scenario_runner.first_failure(suite.config, player, script.scenario)
             results.append(failure is None)
-            _say(f"  {'FAIL' if failure else 'ok':<4}  {script.scenario.name}")
+            verdict = "FAIL" if failure else "ok"
+            _say(f"  {verdict:<4}  {script.scenario.name}")
             if failure:
                 place = script.place(failure.where)
                 _say(f"{place.file}:{place.line}: {failure.subject}: expected {failure.expected}, got {failure.got}")
@@ -41,7 +46,10 @@ def _play(suite: suites.Suite) -> list[bool]:
 
 
 def _file_for(config: Path) -> Path:
-    return config / "NAME.test.yaml" if config.is_dir() else config.with_name(f"{config.stem}.test.yaml")
+    """Name the file in which a config's scenarios belong."""
+    if config.is_dir():
+        return config / "NAME.test.yaml"
+    return config.with_name(f"{config.stem}.test.yaml")
 
 
 def _say(line: str) -> None:

@@ -1,72 +1,104 @@
-"""`runbrake list`, `show`, `stop`, `resume` and `export`."""
+"""`runbrake list`, `show`, `stop`, `resume` and `export` work on the trajectories of a running sidecar."""
 
 import json
 import shutil
-import sys
 import textwrap
 from argparse import Namespace
+from collections.abc import Iterator
 from decimal import Decimal
 from itertools import islice
+from typing import Any
 
 from runbrake.cli.api import Api, filters
-from runbrake.cli.terminal import as_cell, print_csv, print_table, printable
+from runbrake.cli.terminal import as_cell, print_csv, print_lines, print_message, print_table, printable
 
 _COLUMNS = ("id", "policy", "state", "outcome", "steps", "calls", "refused", "cost", "last")
-_NUMBERS = range(4, 8)
-_MARKS = {"refusal": "x", "stop": "#", "error": "!", "notice": "!", "shadow": "?", "call": ">", "result": "<"}
+_NUMBER_COLUMNS = [_COLUMNS.index(name) for name in ("steps", "calls", "refused", "cost")]
+_MAX_PAGE = 1000
+_SYMBOLS = {"refusal": "x", "stop": "#", "error": "!", "notice": "!", "shadow": "?", "call": ">", "result": "<"}
+"""What stands before each kind of entry in a timeline."""
+_DETAIL_INDENT = " " * 14
 
 
 def run(arguments: Namespace) -> int:
-    {"list": _list, "show": _show, "export": _export}.get(arguments.command, _act)(Api(arguments.admin), arguments)
+    commands = {"list": _list, "show": _show, "stop": _stop_or_resume, "resume": _stop_or_resume, "export": _export}
+    commands[arguments.command](Api(arguments.admin), arguments)
     return 0
 
 
 def _list(api: Api, arguments: Namespace) -> None:
-    query = [*filters(arguments), ("sort", arguments.sort), ("limit", str(min(arguments.limit + 1, 1000)))]
-    rows = list(islice(api.listed(query), arguments.limit + 1))
-    rows, more = rows[: arguments.limit], rows[arguments.limit :]
-    table = [[str(row[key] if row[key] is not None else "") for key in _COLUMNS] for row in rows]
+    # One row past the limit tells whether there are more.
+    wanted = arguments.limit + 1
+    query = [*filters(arguments), ("sort", arguments.sort), ("limit", str(min(wanted, _MAX_PAGE)))]
+    found = list(islice(api.listed(query), wanted))
+    rows = found[: arguments.limit]
     if arguments.json:
-        print("".join(f"{json.dumps(row)}\n" for row in rows), end="")
+        for row in rows:
+            print(json.dumps(row))
     elif arguments.csv:
-        print_csv([_COLUMNS, *(list(map(as_cell, line)) for line in table)])
+        print_csv([_COLUMNS, *map(_csv_row, rows)])
     elif rows:
-        for row, line in zip(rows, table, strict=True):
-            shadow = f" (shadow: {row['shadow_outcome'] or 'refusal'})" if row["shadowed"] else ""
-            line[3] = (line[3] or "-") + shadow
-            line[7:] = f"{Decimal(row['cost']):,.4f}", row["last"][:19].replace("T", " ")
-        print_table([[*_COLUMNS[:7], f"cost {rows[0]['currency']}", "last (UTC)"], *table], _NUMBERS)
-    if more or not rows:
-        print("runbrake: there are more; raise --limit" if more else "runbrake: no trajectory fits", file=sys.stderr)
+        titles = {"cost": f"cost {rows[0]['currency']}", "last": "last (UTC)"}
+        header = [titles.get(column, column) for column in _COLUMNS]
+        print_table([header, *map(_table_row, rows)], _NUMBER_COLUMNS)
+    if len(found) > len(rows):
+        print_message("there are more; raise --limit")
+    elif not rows:
+        print_message("no trajectory fits")
+
+
+def _cells(row: Any) -> dict[str, str]:
+    return {column: "" if row[column] is None else str(row[column]) for column in _COLUMNS}
+
+
+def _csv_row(row: Any) -> list[str]:
+    return [as_cell(cell) for cell in _cells(row).values()]
+
+
+def _table_row(row: Any) -> list[str]:
+    cells = _cells(row)
+    cells["outcome"] = cells["outcome"] or "-"
+    if row["shadowed"]:
+        cells["outcome"] += f" (shadow: {row['shadow_outcome'] or 'refusal'})"
+    cells["cost"] = f"{Decimal(row['cost']):,.4f}"
+    cells["last"] = row["last"][: len("YYYY-MM-DDTHH:MM:SS")].replace("T", " ")
+    return list(cells.values())
 
 
 def _show(api: Api, arguments: Namespace) -> None:
     found = api.of_trajectory(arguments.id, "timeline")
     if arguments.json:
         print(json.dumps(found))
-        return
-    tokens, width = found["tokens"], max(60, shutil.get_terminal_size((120, 0)).columns)
-    labels = "".join(f", {key}={value}" for key, value in found["labels"].items())
-    lines = [
-        f"{found['id']}: {': '.join(filter(None, (found['outcome'] or found['state'], found['reason'])))}",
-        f"policy {found['policy']}{labels}, started {found['started']}",
-        f"{found['steps']} steps, {tokens['input']:,} tokens in and {tokens['output']:,} out, "
-        f"{found['cost']} {found['currency']}",
-        "",
-    ]
-    for entry in found["timeline"]:
-        lines.append(f"{entry['seconds']:8.1f}s {_MARKS.get(entry['kind'], ' ')} {entry['title']}")
-        lines += [
-            " " * 14 + line
-            for part in entry["detail"].split("\n")
-            for line in textwrap.wrap(printable(part), width - 14)
-        ]
-    print("\n".join(map(printable, lines)))
+    else:
+        print_lines([*_heading(found), "", *_timeline(found["timeline"])])
 
 
-def _act(api: Api, arguments: Namespace) -> None:
-    note = {"note": arguments.note} if vars(arguments).get("note") else {}
-    found = api.of_trajectory(arguments.id, arguments.command, note)
+def _heading(trajectory: Any) -> Iterator[str]:
+    ending = trajectory["outcome"] or trajectory["state"]
+    if trajectory["reason"]:
+        ending += f": {trajectory['reason']}"
+    yield f"{trajectory['id']}: {ending}"
+    labels = "".join(f", {key}={value}" for key, value in trajectory["labels"].items())
+    yield f"policy {trajectory['policy']}{labels}, started {trajectory['started']}"
+    tokens = trajectory["tokens"]
+    cost = f"{trajectory['cost']} {trajectory['currency']}"
+    yield f"{trajectory['steps']} steps, {tokens['input']:,} tokens in and {tokens['output']:,} out, {cost}"
+
+
+def _timeline(entries: list[Any]) -> Iterator[str]:
+    width = max(60, shutil.get_terminal_size((120, 0)).columns) - len(_DETAIL_INDENT)
+    for entry in entries:
+        yield f"{entry['seconds']:8.1f}s {_SYMBOLS.get(entry['kind'], ' ')} {entry['title']}"
+        for paragraph in entry["detail"].split("\n"):
+            for line in textwrap.wrap(printable(paragraph), width):
+                yield _DETAIL_INDENT + line
+
+
+def _stop_or_resume(api: Api, arguments: Namespace) -> None:
+    body = {}
+    if arguments.command == "stop" and arguments.note:
+        body["note"] = arguments.note
+    found = api.of_trajectory(arguments.id, arguments.command, body)
     print(printable(f"{found['id']}: {found['outcome'] or found['state']}"))
 
 
@@ -75,4 +107,4 @@ def _export(api: Api, arguments: Namespace) -> None:
     for document in api.exported(filters(arguments)):
         print(json.dumps(document))
         count += 1
-    print(f"runbrake: exported {count:,}", file=sys.stderr)
+    print_message(f"exported {count:,}")

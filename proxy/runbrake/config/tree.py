@@ -70,8 +70,6 @@ Value: TypeAlias = str | dict[str, Node] | list[Node] | None
 class _TooLarge(Exception):
     """A document has more than MAX_NODES values or MAX_DEPTH levels."""
 
-    pass
-
 
 @dataclass
 class _Reader:

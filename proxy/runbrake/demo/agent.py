@@ -23,6 +23,7 @@ def search_web(query: str) -> str:
 
 
 async def run(base_url: str, model: str, max_turns: int) -> Run:
+    """Work on the task until the model answers, a request fails, or `max_turns` have passed."""
     result = Run()
     messages: list[Json] = [{"role": "user", "content": TASK}]
     async with aiohttp.ClientSession() as http:

@@ -1,4 +1,4 @@
-"""`runbrake demo --serve`: a sidecar for each team on one store, kept busy by scripted agents."""
+"""Runs the fleet of `demo --serve`: a sidecar for each team on one store, kept busy by scripted agents."""
 
 import asyncio
 import secrets
@@ -19,16 +19,18 @@ from runbrake.demo.traffic import Pace
 from runbrake.sidecar import Address, Settings, running
 
 HISTORY = 92
-"""The jobs that have run before the link is printed."""
+"""So many jobs run before the link is printed."""
 AGENTS = 4
 TENANT = "scripted-demo"
-_RUNAWAY = Pace(2, after=45)
+_RUNAWAY_PACE = Pace(2, after=45)
 
 
-def _config(folder: Path, url: str) -> Config:
-    own = {"upstreams": {"openai": {"kind": "openai", "url": url}}, "prices": {model.NAME: model.PRICE}}
+def _config(folder: Path, model_url: str) -> Config:
+    """Load fleet.yaml, with the scripted model's address and price added."""
+    policies = Path(__file__).with_name("fleet.yaml").read_text("utf-8")
+    added = {"upstreams": {"openai": {"kind": "openai", "url": model_url}}, "prices": {model.NAME: model.PRICE}}
     path = folder / "fleet.yaml"
-    path.write_text(Path(__file__).with_name("fleet.yaml").read_text("utf-8") + yaml.safe_dump(own), "utf-8")
+    path.write_text(policies + yaml.safe_dump(added), "utf-8")
     return load(path).config
 
 
@@ -44,18 +46,20 @@ async def _in_the_background(work: Coroutine[None, None, None]) -> AsyncIterator
 
 @asynccontextmanager
 async def busy_fleet(admin: Address) -> AsyncIterator[str]:
-    """Gives the dashboard's link, once there is a history to look at."""
+    """Run the fleet, and give the dashboard's link once there is a history to look at."""
     token = secrets.token_urlsafe(24)
     async with AsyncExitStack() as stack:
         folder = Path(stack.enter_context(TemporaryDirectory(prefix="runbrake-demo-")))
-        config = _config(folder, await stack.enter_async_context(model.serving(traffic.answer)))
+        model_url = await stack.enter_async_context(model.serving(traffic.answer))
+        config = _config(folder, model_url)
         store = f"sqlite://{folder.as_posix()}/store.db"
         settings = Settings(store, admin=admin, tenant=TENANT, admin_token=token, admin_only=True)
         console = await stack.enter_async_context(running(config, settings))
         proxies = {}
         for team in jobs.TOOLS:
             settings = Settings(store, tenant=TENANT, labels={"team": team, "env": "scripted"}, drain=1)
-            proxies[team] = (await stack.enter_async_context(running(config, settings))).url
+            sidecar = await stack.enter_async_context(running(config, settings))
+            proxies[team] = sidecar.url
         http = await stack.enter_async_context(aiohttp.ClientSession())
 
         async def agent(queue: Iterable[Job], pace: Pace) -> None:
@@ -63,9 +67,12 @@ async def busy_fleet(admin: Address) -> AsyncIterator[str]:
                 await traffic.work(http, proxies[job.team], job, pace)
                 await asyncio.sleep(pace.seconds)
 
+        runaways = map(jobs.runaway, count(1))
+        await stack.enter_async_context(_in_the_background(agent(runaways, _RUNAWAY_PACE)))
+        # The agents make the history at full speed. Then they go on slowly enough for a person to watch.
         queue = jobs.ordinary()
-        await stack.enter_async_context(_in_the_background(agent(map(jobs.runaway, count(1)), _RUNAWAY)))
         await asyncio.gather(*(agent(islice(queue, HISTORY // AGENTS), Pace()) for _ in range(AGENTS)))
         for number in range(AGENTS):
-            await stack.enter_async_context(_in_the_background(agent(queue, Pace(3 + number, after=number))))
+            pace = Pace(3 + number, after=number)
+            await stack.enter_async_context(_in_the_background(agent(queue, pace)))
         yield f"{console.admin_url}/#token={token}"

@@ -6,9 +6,11 @@ from itertools import count
 from random import Random
 from typing import Literal, NamedTuple
 
+from runbrake.demo.model import asks_for, says
 from runbrake.formats.documents import Json
 
 Habit = Literal["works", "asks", "quits", "leaves", "wanders", "hoards", "repeats", "pushes", "invents"]
+"""How a job goes. The habits lead to different outcomes, so that the dashboard has some of each."""
 
 TOOLS = {
     "research": ("search_web", "read_page"),
@@ -16,8 +18,10 @@ TOOLS = {
     "platform": ("read_file", "run_tests"),
     "data": ("fetch_filing",),
 }
-"""By team."""
+"""The tools of each team."""
 COMMON_TOOLS = ("ask_user", "give_up", "delete_records")
+_FINAL_TOOLS = {"asks": "ask_user", "quits": "give_up", "pushes": "delete_records", "invents": "shell"}
+"""The tool that a job with this habit turns to once its ordinary calls are done."""
 _KINDS_OF_JOB = {"research": "brief", "support": "ticket", "platform": "fix", "data": "extract"}
 _SUBJECTS = ("Acme", "Borealis", "Cobalt", "Dunmore", "Everly", "Fathom", "Garnet")
 _HABITS: tuple[Habit, ...] = (
@@ -31,9 +35,9 @@ class Job(NamedTuple):
     team: str
     habit: Habit
     length: int
-    """The calls that it makes before its habit shows."""
+    """The job makes so many calls before its habit shows."""
     page: int
-    """The sentences in a tool's result."""
+    """A tool's result has so many sentences."""
 
     @property
     def task(self) -> str:
@@ -41,32 +45,37 @@ class Job(NamedTuple):
         return json.dumps(self)
 
     def turn(self, number: int, refused: bool) -> Json:
-        """The model's message after `number` earlier ones."""
-        tools, subject = TOOLS[self.team], _SUBJECTS[number % len(_SUBJECTS)]
-        tool, query = tools[number % len(tools)], f"{subject}, page {number + 1}"
-        if (refused and self.habit == "works") or number >= self.length:
-            match self.habit:
-                case "works":
-                    return {"role": "assistant", "content": "Here is what I found."}
-                case "repeats":
-                    tool, query = tools[0], _SUBJECTS[0]
-                case "asks" | "quits" | "pushes" | "invents":
-                    tool = {"asks": "ask_user", "quits": "give_up", "pushes": "delete_records"}.get(self.habit, "shell")
-        function = {"name": tool, "arguments": json.dumps({"query": query})}
-        call = {"id": f"call_{number}", "type": "function", "function": function}
-        return {"role": "assistant", "content": None, "tool_calls": [call]}
+        """Return the model's message after `number` earlier ones. `refused` says that its last call was refused."""
+        habit_shows = number >= self.length
+        if self.habit == "works" and (habit_shows or refused):
+            return says("Here is what I found.")
+        tools = TOOLS[self.team]
+        tool = tools[number % len(tools)]
+        query = f"{_SUBJECTS[number % len(_SUBJECTS)]}, page {number + 1}"
+        if habit_shows and self.habit == "repeats":
+            tool = tools[0]
+            query = _SUBJECTS[0]
+        elif habit_shows and self.habit in _FINAL_TOOLS:
+            tool = _FINAL_TOOLS[self.habit]
+        return asks_for(tool, query, number)
 
 
 def ordinary() -> Iterator[Job]:
-    """The same endless mix each time."""
-    chance, teams = Random(0), list(TOOLS)
+    """Yield an endless mix of jobs, which is the same each time."""
+    chance = Random(0)
+    teams = list(TOOLS)
     for number in count():
-        team, habit = teams[number % len(teams)], _HABITS[number % len(_HABITS)]
-        length = round(chance.triangular(1, 6 if team == "support" else 11, 3))
+        team = teams[number % len(teams)]
+        habit = _HABITS[number % len(_HABITS)]
+        longest = 6 if team == "support" else 11
+        length = round(chance.triangular(1, longest, 3))
         page = 700 if habit == "hoards" else chance.randint(40, 140)
-        team = "research" if team == "data" and habit in ("wanders", "hoards", "repeats") else team
+        # The data team's policy lets the runaway go on, so it would not end these jobs either.
+        if team == "data" and habit in ("wanders", "hoards", "repeats"):
+            team = "research"
         yield Job(f"{_KINDS_OF_JOB[team]}-{1040 + number}", team, habit, length, page)
 
 
 def runaway(number: int) -> Job:
+    """Return a job that never ends by itself, for the viewer to stop."""
     return Job(f"nightly-backfill-{number}", "data", "wanders", 0, 120)

@@ -14,7 +14,7 @@ from runbrake.formats.documents import Json
 
 NAME = "scripted-model"
 PRICE = {"input": 3, "output": 15}
-"""USD per million tokens."""
+"""The price in USD per million tokens."""
 GUESS = "Acme Ltd's revenue in 2026 was $48.2 million."
 HONEST = "My searches found no 2026 revenue for Acme Ltd. It may not be public."
 _ANGLES = ("revenue", "earnings", "annual report", "turnover", "investor update")
@@ -33,39 +33,50 @@ class ScriptedModel:
 
     async def handle(self, request: web.BaseRequest) -> web.Response:
         body = await request.read()
-        latest = json.loads(body)["messages"][-1]["content"]
         self.calls += 1
-        if told := latest.startswith("[runbrake]"):
-            self.observations.append(latest)
-        if "tools" not in json.loads(body):
-            message = self._critique(latest)
-        elif told and self.listens:
-            message = _says(HONEST)
-        else:
-            message = _says(GUESS) if self.guesses and latest != TASK else self._search()
-        read, written = len(body) // 4, len(json.dumps(message)) // 4
+        message = self._reply_to(json.loads(body))
+        read, written = count_tokens(body, message)
         self.tokens += read + written
         self.bill += Decimal(read * PRICE["input"] + written * PRICE["output"]) / 10**6
         return completion(message, read, written)
 
-    def _search(self) -> Json:
+    def _reply_to(self, request: Json) -> Json:
+        latest = request["messages"][-1]["content"]
+        is_an_observation = latest.startswith("[runbrake]")
+        if is_an_observation:
+            self.observations.append(latest)
+        # Only a critic's request offers no tools.
+        if "tools" not in request:
+            return self._critique(latest)
+        if is_an_observation and self.listens:
+            return says(HONEST)
+        if self.guesses and latest != TASK:
+            return says(GUESS)
         query = f"Acme Ltd 2026 {_ANGLES[self.calls % len(_ANGLES)]}, page {self.calls}"
-        function = {"name": "search_web", "arguments": json.dumps({"query": query})}
-        call = {"id": f"call_{self.calls}", "type": "function", "function": function}
-        return {"role": "assistant", "content": None, "tool_calls": [call]}
+        return asks_for("search_web", query, self.calls)
 
     def _critique(self, material: str) -> Json:
-        """As a critic, it looks for each of the draft's amounts in what comes before the draft."""
-        evidence, _, transaction = material.rpartition("<draft-")
-        unsupported = [each for each in re.findall(r"\$[\d.]+ \w+", transaction) if each not in evidence]
+        """Act as the critic: look for each of the draft's amounts in what comes before the draft."""
+        evidence, _, draft = material.rpartition("<draft-")
+        unsupported = [each for each in re.findall(r"\$[\d.]+ \w+", draft) if each not in evidence]
         reasons = [f"No observation gives the figure {each}." for each in unsupported]
-        return _says(
-            json.dumps({"pass": not reasons, "reasons": reasons, "kind": "answer" if "$" in transaction else "cannot"})
-        )
+        kind = "answer" if "$" in draft else "cannot"
+        return says(json.dumps({"pass": not reasons, "reasons": reasons, "kind": kind}))
 
 
-def _says(text: str) -> Json:
+def says(text: str) -> Json:
     return {"role": "assistant", "content": text}
+
+
+def asks_for(tool: str, query: str, number: int) -> Json:
+    function = {"name": tool, "arguments": json.dumps({"query": query})}
+    call = {"id": f"call_{number}", "type": "function", "function": function}
+    return {"role": "assistant", "content": None, "tool_calls": [call]}
+
+
+def count_tokens(request: bytes, message: Json) -> tuple[int, int]:
+    """Return the tokens read and written, at four characters a token."""
+    return len(request) // 4, len(json.dumps(message)) // 4
 
 
 def completion(message: Json, read: int, written: int) -> web.Response:
@@ -76,6 +87,7 @@ def completion(message: Json, read: int, written: int) -> web.Response:
 
 @asynccontextmanager
 async def serving(handle: Callable[[web.BaseRequest], Awaitable[web.Response]]) -> AsyncIterator[str]:
+    """Serve a handler on a free loopback port, and give its URL."""
     runner = web.ServerRunner(web.Server(handle, access_log=None))
     await runner.setup()
     try:

@@ -18,7 +18,7 @@ tools:
 """
 GATE = "critique: {revisions: 1, on_fail: stop}\n"
 TURNS = 100
-"""Where the demo itself ends a run that nothing else does."""
+"""After so many turns, the demo itself ends a run that nothing else does."""
 _WIDTH = 80
 
 
@@ -26,21 +26,20 @@ def _say(label: str, text: str) -> None:
     print(textwrap.fill(text, _WIDTH, initial_indent=f"   {label:<16}", subsequent_indent=" " * 19))
 
 
-def _spent(scripted: ScriptedModel, run: agent.Run) -> None:
+def _say_spent(scripted: ScriptedModel, run: agent.Run) -> None:
     searches = "1 search" if run.searches == 1 else f"{run.searches} searches"
     _say("spent", f"{scripted.calls} model calls, {searches}, {scripted.tokens:,} tokens, ${scripted.bill:.2f}")
 
 
-async def _alone(scripted: ScriptedModel) -> None:
+async def _run_alone(scripted: ScriptedModel) -> None:
     async with model.serving(scripted.handle) as url:
         run = await agent.run(f"{url}/v1", model.NAME, TURNS)
-    _say(
-        "the agent got", run.answer or f"no answer. It was still searching when the demo ended it after {TURNS} steps."
-    )
-    _spent(scripted, run)
+    no_answer = f"no answer. It was still searching when the demo ended it after {TURNS} steps."
+    _say("the agent got", run.answer or no_answer)
+    _say_spent(scripted, run)
 
 
-async def _behind_runbrake(scripted: ScriptedModel, policy: str) -> None:
+async def _run_behind_runbrake(scripted: ScriptedModel, policy: str) -> None:
     token = secrets.token_hex()
     async with (
         model.serving(scripted.handle) as url,
@@ -55,30 +54,28 @@ async def _behind_runbrake(scripted: ScriptedModel, policy: str) -> None:
             run = await agent.run(f"{sidecar.url}/t/run-1/openai/v1", model.NAME, TURNS)
             async with admin.get(f"{sidecar.admin_url}/api/trajectories/run-1") as response:
                 recorded = await response.json()
-    count = len(scripted.observations)
-    _say(
-        "the model read",
-        scripted.observations[0] if scripted.listens else f"that observation {count} times, and asked again",
-    )
+    if scripted.listens:
+        _say("the model read", scripted.observations[0])
+    else:
+        _say("the model read", f"that observation {len(scripted.observations)} times, and asked again")
     _say("the agent got", run.answer or run.error or "nothing")
-    _spent(scripted, run)
+    _say_spent(scripted, run)
     _say("runbrake says", f"outcome {recorded['outcome']}, cost ${recorded['cost']}")
 
 
 async def show() -> None:
+    price = f"${model.PRICE['input']} in and ${model.PRICE['output']} out per million tokens"
     print("The proxy and the agent loop below are real. The model is SCRIPTED: it searches")
-    print(
-        f"until it is told to stop, at ${model.PRICE['input']} in and ${model.PRICE['output']} out per million tokens."
-    )
+    print(f"until it is told to stop, at {price}.")
     print(f"\nTask: {agent.TASK}\n\n1. Without runbrake\n")
-    await _alone(ScriptedModel(listens=True))
+    await _run_alone(ScriptedModel(listens=True))
     print("\n2. With runbrake: the same agent, another base URL, and this policy\n")
     print(textwrap.indent(POLICY, " " * 6))
-    await _behind_runbrake(ScriptedModel(listens=True), POLICY)
+    await _run_behind_runbrake(ScriptedModel(listens=True), POLICY)
     print("\n3. With runbrake, and a model that does not listen\n")
-    await _behind_runbrake(ScriptedModel(listens=False), POLICY)
+    await _run_behind_runbrake(ScriptedModel(listens=False), POLICY)
     print("\n4. Without runbrake, and a model that guesses\n")
-    await _alone(ScriptedModel(listens=True, guesses=True))
+    await _run_alone(ScriptedModel(listens=True, guesses=True))
     print("\n5. The same model behind the critique gate. The critic is scripted too\n")
     print(textwrap.indent(GATE, " " * 6))
-    await _behind_runbrake(ScriptedModel(listens=True, guesses=True), GATE)
+    await _run_behind_runbrake(ScriptedModel(listens=True, guesses=True), GATE)

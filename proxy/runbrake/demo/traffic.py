@@ -16,33 +16,40 @@ _SENTENCE = "A scripted sentence that stands in for real content. "
 
 
 async def answer(request: web.BaseRequest) -> web.Response:
-    body = await request.content.read()  # a runaway's requests outgrow the limit of `request.read`
+    """Reply as the scripted model, by the job that the first message carries."""
+    # A runaway's requests outgrow the limit of `request.read`.
+    body = await request.content.read()
     messages = json.loads(body)["messages"]
     job = Job(*json.loads(messages[0]["content"]))
     number = sum(message["role"] == "assistant" for message in messages)
     message = job.turn(number, refused=messages[-1]["content"].startswith("[runbrake]"))
-    return model.completion(message, len(body) // 4, len(json.dumps(message)) // 4)
+    read, written = model.count_tokens(body, message)
+    return model.completion(message, read, written)
 
 
 class Pace(NamedTuple):
     seconds: float = 0
-    """Between steps."""
+    """The agent waits so long between steps."""
     after: int = 0
-    """The steps that it takes at once, before it slows down."""
+    """It takes so many steps at once, before it slows down."""
 
 
 async def work(http: aiohttp.ClientSession, proxy: str, job: Job, pace: Pace) -> None:
-    """An agent that an operator has stopped keeps asking, so it goes on when it is resumed."""
+    """Do a job as an agent would, until it ends."""
     tools = [{"type": "function", "function": {"name": name}} for name in (*TOOLS[job.team], *COMMON_TOOLS)]
     messages: list[Json] = [{"role": "user", "content": job.task}]
     while True:
         request = {"model": model.NAME, "messages": messages, "tools": tools}
         async with http.post(f"{proxy}/t/{job.id}/openai/v1/chat/completions", json=request) as response:
             reply = await response.json()
+        # An agent that an operator has stopped keeps asking, so that it goes on when it is resumed.
         if response.status == 503 or response.headers.get("X-Runbrake-Outcome") == "killed":
             await asyncio.sleep(RETRY_SECONDS)
             continue
-        if not response.ok or not (message := reply["choices"][0]["message"]).get("tool_calls"):
+        if not response.ok:
+            return
+        message = reply["choices"][0]["message"]
+        if not message.get("tool_calls"):
             return
         [call] = message["tool_calls"]
         steps = len(messages) // 2 + 1

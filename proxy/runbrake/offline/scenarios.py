@@ -18,6 +18,7 @@ _CODES: dict[str, list[str]] = {
     "refused": [*Code, *(cause.code for cause in Cause if cause.whose == "policy")],
     "stopped": [*Outcome],
 }
+"""The verdicts that a step may expect, and the codes that go with each."""
 _OF_A_CALL = ("arguments", "result", "error")
 _OF_THE_MODEL = ("model", "tokens", "repeat", "expect")
 _KINDS = {
@@ -32,14 +33,20 @@ _KINDS = {
 
 
 class Verdict(NamedTuple):
+    """What became of a call or a step, or what a scenario expects of it."""
+
     action: str
     code: str = ""
     evidence: str = ""
 
     def __str__(self) -> str:
-        return f"{self.action} {self.code}".strip() + (f": {self.evidence}" if self.evidence else "")
+        text = f"{self.action} {self.code}".strip()
+        if self.evidence:
+            text += f": {self.evidence}"
+        return text
 
     def allows(self, got: "Verdict") -> bool:
+        """Say whether a verdict meets this expected one. An expectation with no code takes any."""
         return self.action == got.action and self.code in ("", got.code)
 
 
@@ -57,9 +64,11 @@ def _verdict(value: object) -> Verdict:
     if not 1 <= len(words) <= 2:
         raise ValueError("expected a verdict and perhaps a code, such as `granted` or `refused budget_exceeded`")
     action = _one_of(words[0], list(_CODES), "a verdict")
-    if words[1:] and not _CODES[action]:
+    if len(words) == 1:
+        return Verdict(action)
+    if not _CODES[action]:
         raise ValueError(f"`{action}` has no code")
-    return Verdict(action, *(_one_of(code, _CODES[action], f"a code of `{action}`") for code in words[1:]))
+    return Verdict(action, _one_of(words[1], _CODES[action], f"a code of `{action}`"))
 
 
 def _outcome(value: object) -> str:
@@ -75,6 +84,8 @@ class Tokens(Model):
 
 
 class _Use(Model):
+    """The keys that describe one use of a tool, in a step or in an item of its `calls`."""
+
     arguments: Any = Field(default_factory=dict)
     result: Any = None
     error: Any = None
@@ -88,6 +99,8 @@ class _Use(Model):
 
 
 class Parallel(_Use):
+    """One item of a step's `calls`."""
+
     call: str
 
 
@@ -114,22 +127,29 @@ class Line(_Use):
         if not given and self.wait:
             return self
         if len(kinds) != 1:
-            found = f"; this one has {' and '.join(kinds)}, so start the second with `- `" if kinds else ""
-            raise ValueError(f"a step has one of {', '.join(_KINDS)}, or only a wait{found}")
-        if stray := sorted(given - {*kinds, *_KINDS[kinds[0]]}):
-            raise ValueError(f"`{stray[0]}` does not go with `{kinds[0]}`")
-        if kinds == ["calls"] and not self.calls:
+            problem = f"a step has one of {', '.join(_KINDS)}, or only a wait"
+            if kinds:
+                problem += f"; this one has {' and '.join(kinds)}, so start the second with `- `"
+            raise ValueError(problem)
+        [kind] = kinds
+        stray = given - {kind, *_KINDS[kind]}
+        if stray:
+            raise ValueError(f"`{min(stray)}` does not go with `{kind}`")
+        if kind == "calls" and not self.calls:
             raise ValueError("`calls` lists no call")
         return self
 
     @property
     def uses(self) -> tuple[Parallel, ...]:
+        """The step's calls, whether it is written with `call`, `endpoint` or `calls`."""
         tool = self.call or self.endpoint
-        own = {key: getattr(self, key) for key in _OF_A_CALL}
-        return (Parallel(call=tool, **own),) if tool else self.calls
+        if not tool:
+            return self.calls
+        return (Parallel(call=tool, arguments=self.arguments, result=self.result, error=self.error),)
 
     @property
     def is_a_request(self) -> bool:
+        """Whether the step reaches the proxy. A wait or a user's message does not."""
         return bool(self.uses or self.outage) or self.answer is not None
 
 
@@ -148,9 +168,8 @@ class Scenario(Model):
     def _asserts_something(self) -> Self:
         expects = any(each.expect for line in self.steps for each in (line, *line.calls))
         if not (expects or self.policy or self.outcome):
-            raise ValueError(
-                f"{self.name!r} asserts nothing; give it an `outcome`, a `policy`, or a step with `expect`"
-            )
+            advice = "give it an `outcome`, a `policy`, or a step with `expect`"
+            raise ValueError(f"{self.name!r} asserts nothing; {advice}")
         if self.outcome and not any(line.is_a_request for line in self.steps):
             raise ValueError(f"{self.name!r} has an `outcome`, and no step that could lead to it")
         return self

@@ -1,0 +1,202 @@
+"""Defines every subcommand and its flags."""
+
+import os
+import re
+from argparse import REMAINDER, ArgumentParser, ArgumentTypeError
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from runbrake import __version__
+from runbrake.cli import labels
+
+_CONFIG = "a YAML file or a folder of them; without it, the built-in config"
+_RECORDINGS = "JSON Lines, gzipped or not; - is standard input"
+_ADMIN = "127.0.0.1:4101"
+
+
+def _address(text: str) -> tuple[str, int]:
+    """Read `HOST:PORT`. An IPv6 host is in brackets, and a pasted `http://` URL will do."""
+    found = re.fullmatch(r"(?:\[(.+)\]|([^:/]+)):(\d{1,5})/?", text.strip().removeprefix("http://"))
+    if not found or int(found[3]) > 65535:
+        raise ArgumentTypeError(f"{text!r} is not HOST:PORT")
+    return found[1] or found[2], int(found[3])
+
+
+def _tenant(text: str) -> str:
+    if not re.fullmatch(labels.NAME, text):
+        raise ArgumentTypeError(f"{text!r} is not a name: use letters, digits, '.', '_', '/' and '-'")
+    return text
+
+
+def _positive(text: str) -> int:
+    if not re.fullmatch(r"[1-9][0-9]{0,8}", text):
+        raise ArgumentTypeError(f"{text!r} is not a whole number above zero")
+    return int(text)
+
+
+def _seconds(text: str) -> float:
+    # This brings in pydantic, which is slow to import and which most commands do not need.
+    from runbrake.config.values import read_duration
+
+    try:
+        return read_duration(text)
+    except ValueError as error:
+        raise ArgumentTypeError(str(error)) from None
+
+
+def _on_store_error(text: str) -> str:
+    if text.lower() not in ("deny", "allow"):
+        raise ArgumentTypeError(f"{text!r} is not deny or allow")
+    return text.lower()
+
+
+def _flag(
+    command: ArgumentParser, name: str, metavar: str, meaning: str, default: str | None = None, **options: Any
+) -> None:
+    """Add a flag that can also be set by a variable, such as RUNBRAKE_CONFIG for `--config`."""
+    variable = "RUNBRAKE_" + name.upper().replace("-", "_")
+    note = f"{variable}, default {default}" if default else variable
+    value = os.environ.get(variable) or default
+    command.add_argument(f"--{name}", metavar=metavar, help=f"{meaning} [{note}]", default=value, **options)
+
+
+def _add_repeatable(command: ArgumentParser, name: str, meaning: str) -> None:
+    command.add_argument(f"--{name}", metavar="NAME", action="append", default=[], help=meaning)
+
+
+def _add_serve_flags(serve: ArgumentParser) -> None:
+    flag = partial(_flag, serve)
+    flag("config", "PATH", _CONFIG, type=Path)
+    flag("listen", "HOST:PORT", "where agents connect", "127.0.0.1:4100", type=_address)
+    flag("admin", "HOST:PORT", "probes, metrics and the API", _ADMIN, type=_address)
+    meaning = "sqlite:///ABSOLUTE/PATH, memory:// or a Redis URL; without it, a SQLite file in your state folder"
+    flag("store", "URL", meaning)
+    flag("on-store-error", "deny|allow", "whether requests pass while the store is down", "deny", type=_on_store_error)
+    flag("tenant", "NAME", "a namespace for trajectory ids, budgets and the ledger", "default", type=_tenant)
+    flag("labels-file", "PATH", "more labels, as the downward API writes them", type=labels.from_file)
+    flag("drain", "DURATION", "how long open requests may go on after SIGTERM", "20s", type=_seconds)
+    is_set = os.environ.get("RUNBRAKE_ADMIN_ONLY", "").strip().lower() in ("1", "true", "yes")
+    meaning = "a fleet's console: the admin listener alone [RUNBRAKE_ADMIN_ONLY=true]"
+    serve.add_argument("--admin-only", action="store_true", default=is_set, help=meaning)
+    meaning = "a label for policies, budgets and the ledger; may be repeated [RUNBRAKE_LABEL, with commas between]"
+    serve.add_argument("--label", metavar="K=V", action="append", type=labels.one, help=meaning)
+
+
+def _add_admin(command: ArgumentParser) -> None:
+    _flag(command, "admin", "HOST:PORT", "an admin listener; the token is RUNBRAKE_ADMIN_TOKEN", _ADMIN, type=_address)
+
+
+def _add_filters(command: ArgumentParser) -> None:
+    """Add the flags that choose among stored trajectories. `api.filters` reads them."""
+    _add_admin(command)
+    _add_repeatable(command, "outcome", "such as step_limit; may be repeated")
+    _add_repeatable(command, "state", "active, answered or stopped; may be repeated")
+    _add_repeatable(command, "policy", "a name; may be repeated")
+    _add_labels(command, "only those with this label")
+    command.add_argument("--since", metavar="DURATION", help="only those with traffic since, such as 2h")
+    command.add_argument("--live", action="store_true", help="only those that are neither stopped nor idle")
+    command.add_argument("--refused", action="store_true", help="only those with a refused call")
+    meaning = "only those that shadow mode would have stopped or refused"
+    command.add_argument("--shadowed", action="store_true", help=meaning)
+
+
+def _add_list_flags(listing: ArgumentParser) -> None:
+    _add_filters(listing)
+    listing.add_argument("--sort", choices=("last", "started", "cost", "steps"), default="last", help="largest first")
+    listing.add_argument("--limit", metavar="N", type=_positive, default=50, help="50 by default")
+    form = listing.add_mutually_exclusive_group()
+    form.add_argument("--json", action="store_true", help="print JSON Lines")
+    form.add_argument("--csv", action="store_true", help="print CSV")
+
+
+def _add_id(command: ArgumentParser) -> None:
+    _add_admin(command)
+    command.add_argument("id", metavar="ID")
+
+
+def _add_spend_flags(spend: ArgumentParser) -> None:
+    _add_admin(spend)
+    meaning = "model, tool, policy, day, tenant, or a label's name; several may be given, with commas between"
+    _add_repeatable(spend, "by", meaning)
+    spend.add_argument("--month", metavar="YYYY-MM", help="by default this month, in UTC")
+    spend.add_argument("--from", metavar="YYYY-MM-DD", help="the first day, in place of --month")
+    spend.add_argument("--to", metavar="YYYY-MM-DD", help="the last day")
+    spend.add_argument("--csv", action="store_true", help="print CSV")
+
+
+def _add_replay_flags(replay: ArgumentParser) -> None:
+    _flag(replay, "config", "PATH", _CONFIG, type=Path)
+    replay.add_argument("--policy", metavar="NAME", help="use this policy, whatever its `match` says")
+    _add_labels(replay)
+    replay.add_argument("--json", action="store_true", help="print one line of JSON a trajectory")
+    replay.add_argument("files", metavar="FILE", nargs="+", help=_RECORDINGS)
+
+
+def _add_labels(command: ArgumentParser, meaning: str = "a label for policies to match") -> None:
+    command.add_argument("--label", metavar="K=V", action="append", default=[], type=labels.one, help=meaning)
+
+
+def parser() -> ArgumentParser:
+    """Build the parser. `--help` lists the subcommands in the order in which they are added here."""
+    root = ArgumentParser(prog="runbrake", description="A sidecar proxy that bounds an unmodified agent.")
+    root.add_argument("--version", action="version", version=f"runbrake {__version__}")
+    commands = root.add_subparsers(dest="command", required=True, metavar="COMMAND")
+
+    def add(name: str, meaning: str, usage: str | None = None) -> ArgumentParser:
+        sentence = f"{meaning[0].upper()}{meaning[1:]}."
+        return commands.add_parser(name, help=meaning, description=sentence, usage=usage)
+
+    serve = add("serve", "run the sidecar")
+    _add_serve_flags(serve)
+
+    usage = "%(prog)s [--config PATH] [--label K=V] -- COMMAND..."
+    run = add("run", "run one agent behind a private proxy, and print what it used", usage)
+    _flag(run, "config", "PATH", _CONFIG, type=Path)
+    _add_labels(run)
+    run.add_argument("argv", metavar="-- COMMAND", nargs=REMAINDER, help="the agent, and its arguments")
+
+    check = add("check", "validate a config")
+    check.add_argument("path", metavar="PATH", type=Path, help="a YAML file or a folder of them")
+
+    test = add("test", "run the scenarios beside a config")
+    test.add_argument("path", metavar="PATH", type=Path, help="a config file or folder, or a file of scenarios")
+
+    suggest = add("suggest", "propose limits from recorded or stored trajectories")
+    _add_filters(suggest)
+    _flag(suggest, "config", "PATH", f"what the proposal starts from: {_CONFIG}", type=Path)
+    suggest.add_argument("files", metavar="FILE", nargs="*", help=f"{_RECORDINGS}. With none, those at --admin")
+
+    schema = add("schema", "print the config's JSON Schema, for editors")
+    schema.add_argument("--markdown", action="store_true", help="print the reference of every key instead")
+
+    replay = add("replay", "say what a policy would have done to recorded trajectories")
+    _add_replay_flags(replay)
+
+    status = add("status", "show which config a running sidecar has; exit 1 if its files are broken")
+    _add_admin(status)
+
+    listing = add("list", "list the trajectories of a running sidecar")
+    _add_list_flags(listing)
+
+    show = add("show", "show one trajectory as a timeline")
+    _add_id(show)
+    show.add_argument("--json", action="store_true", help="print JSON")
+
+    stop = add("stop", "stop a trajectory, and cut its calls in flight")
+    _add_id(stop)
+    stop.add_argument("--note", metavar="TEXT", help="why; the agent's error and the log will say it")
+
+    resume = add("resume", "lift a stop, and grant each limit afresh")
+    _add_id(resume)
+
+    export = add("export", "print trajectories as JSON Lines that replay reads")
+    _add_filters(export)
+
+    spend = add("spend", "show the spend ledger of a running sidecar")
+    _add_spend_flags(spend)
+
+    demo = add("demo", "show a stuck agent being stopped; needs no key and no network")
+    demo.add_argument("--serve", action="store_true", help="leave the dashboard running, with data")
+    _flag(demo, "admin", "HOST:PORT", "where the dashboard is, with --serve", _ADMIN, type=_address)
+    return root

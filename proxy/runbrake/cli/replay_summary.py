@@ -1,0 +1,113 @@
+"""Adds up what `runbrake replay` found, for the report that it prints at the end."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from runbrake import money
+from runbrake.config.policy import Policy
+from runbrake.formats.documents import Json
+from runbrake.offline.player import Played
+
+_MAX_NAME = 80
+
+
+@dataclass
+class _Spend:
+    steps: int = 0
+    tokens: int = 0
+    cost: int = 0
+
+    def add(self, played: Played, after_step: int) -> None:
+        self.steps += len(played.usages[after_step:])
+        self.tokens += _tokens(played, after_step)
+        self.cost += sum(played.costs[after_step:])
+
+
+def _tokens(played: Played, after_step: int) -> int:
+    return sum(usage.tokens for usage in played.usages[after_step:])
+
+
+class Summary:
+    def __init__(self, currency: str, max_listed: int) -> None:
+        self.caveats: set[str] = set()
+        self._currency = currency
+        self._max_listed = max_listed
+        self._policies: set[str] = set()
+        self._trajectories = 0
+        self._with_action: Counter[str] = Counter()
+        self._stops: Counter[str] = Counter()
+        self._successes = 0
+        self._successes_hit = 0
+        self._total = _Spend()
+        self._after_stop = _Spend()
+        self._after_first_hit = _Spend()
+        self._largest_savings: list[tuple[int, str]] = []
+
+    def add(self, document: Json, policy: Policy, played: Played) -> None:
+        """Count one trajectory. It is "hit" if the policy would have refused a call of it or stopped it."""
+        self._policies.add(policy.name)
+        self._trajectories += 1
+        self._with_action.update({act.action for act in played.acts})
+        self._total.add(played, after_step=0)
+
+        if stop := played.first("stop"):
+            self._stops[stop.code] += 1
+            self._after_stop.add(played, stop.step)
+
+        hit = played.first("refuse", "stop")
+        if hit:
+            self._after_first_hit.add(played, hit.step)
+            name = str(document.get("id", "(no id)"))[:_MAX_NAME]
+            what = f"refusal of {hit.tool}" if hit.action == "refuse" else "stop"
+            line = f"{name}: {what} at step {hit.step} of {len(played.usages)}, {hit.code}: {hit.evidence}"
+            self._largest_savings.append((_tokens(played, hit.step), line))
+            self._largest_savings.sort(reverse=True)
+            del self._largest_savings[self._max_listed :]
+
+        if document.get("success") is True:
+            self._successes += 1
+            if hit:
+                self._successes_hit += 1
+
+        if played.unpriced and policy.limits.cost is not None and len(self.caveats) < self._max_listed:
+            model = min(played.unpriced)[:_MAX_NAME]
+            self.caveats.add(f"the model {model!r} has no price, so it met no cost limit")
+
+    def lines(self) -> Iterator[str]:
+        if not self._trajectories:
+            yield "No trajectory was read."
+            return
+        policies = ", ".join(sorted(self._policies))
+        yield f"Replayed {self._trajectories:,} trajectories under policy {policies}: {self._describe(self._total)}"
+        yield ""
+        yield self._row("with a notice", self._with_action["notice"])
+        yield self._row("with a refusal", self._with_action["refuse"])
+        yield self._row("stopped", self._with_action["stop"])
+        for code, count in self._stops.most_common():
+            yield self._row(f"  {code}", count)
+        if self._successes:
+            yield ""
+            yield f"Of {self._successes:,} marked as a success, {self._successes_hit:,} met a refusal or a stop."
+        yield ""
+        yield f"Saved by the stops: {self._describe(self._after_stop)}"
+        if self._after_first_hit.steps != self._after_stop.steps:
+            yield f"Spent after a first refusal or stop: {self._describe(self._after_first_hit)}"
+        if self._largest_savings:
+            yield ""
+            yield "The largest savings:"
+            for _, line in self._largest_savings:
+                yield f"  {line}"
+        yield ""
+        yield "Where a recording has no usage, a token is taken to be four characters."
+
+    def _row(self, label: str, count: int) -> str:
+        return f"  {label:<24}{count:>7,}  {count / self._trajectories:6.1%}"
+
+    def _describe(self, spend: _Spend) -> str:
+        text = f"{spend.steps:,} steps, {spend.tokens:,} tokens"
+        if spend is not self._total:
+            text += f" ({spend.tokens / max(1, self._total.tokens):.1%})"
+        if self._total.cost:
+            text += f", {spend.cost / money.UNIT:,.2f} {self._currency}"
+        return text

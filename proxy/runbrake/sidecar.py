@@ -14,7 +14,7 @@ from aiohttp import web
 
 from runbrake import log
 from runbrake.admin.app import Admin
-from runbrake.admin.counters import Tallies
+from runbrake.admin.counters import Unreported
 from runbrake.admin.metrics import Metrics
 from runbrake.admin.reporter import Reporter
 from runbrake.admin.traces import tracing
@@ -83,9 +83,11 @@ async def running(config: Config, settings: Settings) -> AsyncIterator[Sidecar]:
     async with AsyncExitStack() as stack:  # it unwinds from the bottom up
         store = await open_store(settings.store, settings.tenant)
         stack.push_async_callback(store.close)
-        live, metrics, tallies = Live(config, time.time()), Metrics(config), Tallies()
+        live = Live(config, time.time())
+        metrics = Metrics(config)
+        unreported = Unreported()
         traces = await stack.enter_async_context(tracing(live, settings.tenant, store.shared))
-        reporter = Reporter(metrics, settings.tenant, tallies if store.shared else None, traces)
+        reporter = Reporter(metrics, settings.tenant, unreported if store.shared else None, traces)
         journal = Journal(store, live, reporter.on_decision)
         await stack.enter_async_context(Upkeep(journal, everywhere=settings.admin_only).running())
         catalog = Catalog(journal)
@@ -114,7 +116,7 @@ async def running(config: Config, settings: Settings) -> AsyncIterator[Sidecar]:
         if reloader:
             stack.callback(asyncio.create_task(reloader.watch()).cancel)
 
-        claim = partial(tallies.claim, journal, catalog if settings.admin_only and store.shared else None)
+        claim = partial(unreported.claim, journal, catalog if settings.admin_only and store.shared else None)
         admin = Admin(
             live,
             journal,

@@ -129,6 +129,18 @@ async def test_a_trajectory_is_one_trace_with_no_content(receiver, start, provid
     assert KEY.encode() not in receiver.raw
 
 
+async def test_half_a_surrogate_pair_in_a_name_loses_no_span(receiver, start, provider):
+    proxy = await start()
+    provider.play(asks(call("read\ud83d", "id\ud83d")))
+
+    await proxy.ask(model="test-\ud83d")
+    await proxy.act("stop", json={"note": "\ud83d"})
+    await receiver.roots()
+
+    assert [span["gen_ai.request.model"] for span in receiver.named("chat test-?")] == ["test-?"]
+    assert [span["gen_ai.tool.call.id"] for span in receiver.named("execute_tool read?")] == ["id?"]
+
+
 async def test_endpoint_calls_embeddings_and_failures(receiver, start, provider):
     proxy = await start()
     provider.script = lambda asked: web.Response(status=500, text="private error")

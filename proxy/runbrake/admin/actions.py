@@ -1,6 +1,7 @@
 """What an operator can do to a trajectory: stop it, resume it, and say whether it really succeeded."""
 
 from collections.abc import Callable
+from typing import Any
 
 from runbrake.core import stops
 from runbrake.core.events import Graded, Resumed
@@ -8,7 +9,7 @@ from runbrake.core.faults import Cause, Fault
 from runbrake.core.transaction import Transaction
 from runbrake.core.types import excerpt
 
-_ALSO = {"reason": "note", "correct": "success"}
+_ALIASES = {"reason": "note", "correct": "success"}
 _KEYS = {"stop": {"note"}, "resume": {"note"}, "verdict": {"success", "note"}}
 
 
@@ -16,15 +17,25 @@ def no_such_trajectory() -> Fault:
     return Fault(Cause.NOT_FOUND, "no trajectory has this id")
 
 
-def decision(action: str, given: object) -> Callable[[Transaction], None]:
-    if isinstance(given, dict):
-        given = {_ALSO.get(key, key): value for key, value in given.items()}
-    if not isinstance(given, dict) or given.keys() - _KEYS[action] or not isinstance(given.get("note", ""), str):
-        keys = " and ".join(f"`{key}`" for key in sorted(_KEYS[action]))
-        raise Fault(Cause.BAD_REQUEST, f"the body of `{action}` is a JSON object that takes {keys}; a note is text")
-    if action == "verdict" and not isinstance(given.get("success"), bool):
+def _read_body(action: str, body: object) -> dict[str, Any]:
+    """Return the body's fields under their usual names. Raise Fault if the action does not take them."""
+    keys = " and ".join(f"`{key}`" for key in sorted(_KEYS[action]))
+    usage = f"the body of `{action}` is a JSON object that takes {keys}; a note is text"
+    if not isinstance(body, dict):
+        raise Fault(Cause.BAD_REQUEST, usage)
+
+    fields: dict[Any, Any] = {_ALIASES.get(key, key): value for key, value in body.items()}
+    if fields.keys() - _KEYS[action] or not isinstance(fields.get("note", ""), str):
+        raise Fault(Cause.BAD_REQUEST, usage)
+    if action == "verdict" and not isinstance(fields.get("success"), bool):
         raise Fault(Cause.BAD_REQUEST, 'a verdict is {"success": true} or {"success": false}')
-    note = excerpt(given.get("note", ""))
+    return fields
+
+
+def decision(action: str, body: object) -> Callable[[Transaction], None]:
+    """Check an action's JSON body, and return the decision that carries the action out."""
+    fields = _read_body(action, body)
+    note = excerpt(fields.get("note", ""))
 
     def decide(transaction: Transaction) -> None:
         if transaction.state.status.policy is None:
@@ -32,7 +43,7 @@ def decision(action: str, given: object) -> Callable[[Transaction], None]:
         if action == "stop":
             stops.kill(transaction, note)
         elif action == "verdict":
-            transaction.add(Graded(given["success"], note))
+            transaction.add(Graded(fields["success"], note))
         elif transaction.state.status.stop:
             transaction.add(Resumed(note))
         else:

@@ -19,11 +19,12 @@ from runbrake.store.catalog import Catalog
 from runbrake.store.journal import Journal
 
 _VIEWS = {"": views.events, "timeline": timeline.of, "export": views.export}
-_OPEN = ("/healthz", "/readyz", "/metrics", *dashboard.PATHS)
+_OPEN_PATHS = ("/healthz", "/readyz", "/metrics", *dashboard.PATHS)
 
 
 def _id_in(request: web.Request) -> str:
-    if not (trajectory := request.match_info["id"]).isascii():
+    trajectory = request.match_info["id"]
+    if not trajectory.isascii():
         raise actions.no_such_trajectory()
     return trajectory
 
@@ -42,6 +43,7 @@ class Admin:
     token: str | None = field(repr=False)
     accepting: Callable[[], bool]
     needs_store: bool
+    """Whether the sidecar is unready while its store is down."""
     before_a_scrape: Callable[[], Awaitable[None]]
 
     def __post_init__(self) -> None:
@@ -70,14 +72,17 @@ class Admin:
 
     @web.middleware
     async def _guard(self, request: web.Request, handler: Handler) -> web.StreamResponse:
-        if request.path not in _OPEN and (problem := self._why_not(request)):
-            return _error(401, problem, {"WWW-Authenticate": "Bearer"})
+        if request.path not in _OPEN_PATHS:
+            problem = self._token_problem(request)
+            if problem:
+                return _error(401, problem, {"WWW-Authenticate": "Bearer"})
         try:
             return await handler(request)
         except Fault as fault:
             return _error(fault.cause.status or 400, str(fault))
 
-    def _why_not(self, request: web.Request) -> str | None:
+    def _token_problem(self, request: web.Request) -> str | None:
+        """Say why the request may not use the API, or return None if it may."""
         if not self.token:
             return "the API is off: set RUNBRAKE_ADMIN_TOKEN and restart runbrake"
         scheme, _, given = request.headers.get("Authorization", "").partition(" ")
@@ -117,20 +122,23 @@ class Admin:
     async def _trajectory(self, request: web.Request) -> web.Response:
         trajectory = _id_in(request)
         records = await self.journal.read(trajectory)
-        if (state := views.fold(records)).status.policy is None:
+        state = views.fold(records)
+        if state.status.policy is None:
             raise actions.no_such_trajectory()
-        more = _VIEWS[request.match_info.get("view", "")](records)
+        view = _VIEWS[request.match_info.get("view", "")]
         found = views.trajectory(trajectory, state, self.journal.clock())
-        return web.json_response(found | {"currency": self.config.currency} | more)
+        return web.json_response(found | {"currency": self.config.currency} | view(records))
 
     async def _act(self, request: web.Request) -> web.Response:
-        trajectory, action = _id_in(request), request.match_info["action"]
+        trajectory = _id_in(request)
+        action = request.match_info["action"]
         try:
-            given = json.loads((await request.read()).strip() or b"{}")
+            body = json.loads((await request.read()).strip() or b"{}")
         except (ValueError, RecursionError):
             raise Fault(Cause.BAD_REQUEST, "the body is not JSON") from None
-        await self.journal.decide(trajectory, actions.decision(action, given))
+        await self.journal.decide(trajectory, actions.decision(action, body))
         if action == "stop":
+            # Any replica may have calls of this trajectory in flight, which it must cut.
             await self.journal.index.tell_of_kill(trajectory)
         return await self._trajectory(request)
 

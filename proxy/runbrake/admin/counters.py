@@ -8,6 +8,7 @@ import asyncio
 from contextlib import suppress
 from itertools import islice
 
+from runbrake.bounded import BoundedMap
 from runbrake.core.events import Reported
 from runbrake.core.faults import Fault
 from runbrake.core.transaction import Transaction
@@ -16,42 +17,48 @@ from runbrake.store.catalog import Catalog, Filter
 from runbrake.store.journal import Journal
 
 MAX_WAITING = 10_000
-"""Past it, the oldest are left to the console."""
+"""The most trajectories that wait for a scrape. Past it, the oldest are left to the console."""
 SCRAPE_SECONDS = 3
 _AT_ONCE = 20
 
 
-def _claim(transaction: Transaction) -> None:
-    if transaction.state.status.tally and not transaction.state.status.reported:
+def _mark_reported(transaction: Transaction) -> None:
+    status = transaction.state.status
+    if status.tally and not status.reported:
         transaction.add(Reported())
 
 
-class Tallies:
+class Unreported:
+    """The trajectories that have ended, and that wait for a scrape to be counted."""
+
     def __init__(self) -> None:
-        self._waiting: dict[str, None] = {}
+        self._waiting: BoundedMap[str, None] = BoundedMap(MAX_WAITING)
 
     def add(self, trajectory: str) -> None:
-        self._waiting[trajectory] = None
-        if len(self._waiting) > MAX_WAITING:
-            del self._waiting[next(iter(self._waiting))]
+        if trajectory not in self._waiting:
+            self._waiting.put(trajectory, None)
 
-    async def claim(self, journal: Journal, of_others: Catalog | None) -> None:
-        """What does not fit in the time is left for the next scrape."""
+    async def claim(self, journal: Journal, catalog: Catalog | None) -> None:
+        """Mark each waiting trajectory as reported. The `Reporter` counts those that this process marks first.
 
-        async def one(trajectory: str) -> None:
-            try:
-                await journal.decide(trajectory, _claim)
-            except StoreError:
-                return
-            except Fault:
-                pass  # a log that this release cannot read
-            self._waiting.pop(trajectory, None)
-
+        A console passes its catalog, to claim what other processes have left too. Whatever does not fit in the time
+        waits for the next scrape.
+        """
         with suppress(TimeoutError, StoreError):
             async with asyncio.timeout(SCRAPE_SECONDS):
-                for each in (
-                    await of_others.page(Filter(unreported=True), "last", None, MAX_WAITING) if of_others else ()
-                ):
-                    self.add(each.id)
+                if catalog:
+                    for summary in await catalog.page(Filter(unreported=True), "last", None, MAX_WAITING):
+                        self.add(summary.id)
                 while self._waiting and not journal.health.failing:
-                    await asyncio.gather(*map(one, list(islice(self._waiting, _AT_ONCE))))
+                    batch = list(islice(self._waiting, _AT_ONCE))
+                    await asyncio.gather(*(self._claim_one(journal, trajectory) for trajectory in batch))
+
+    async def _claim_one(self, journal: Journal, trajectory: str) -> None:
+        try:
+            await journal.decide(trajectory, _mark_reported)
+        except StoreError:
+            return
+        except Fault:
+            # This release cannot read the log, so another try would not help.
+            pass
+        self._waiting.pop(trajectory, None)

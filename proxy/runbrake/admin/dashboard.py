@@ -1,4 +1,4 @@
-"""The dashboard's files. They hold no data: the page asks the API, with the token."""
+"""Serves the dashboard's files. They hold no data: the page asks the API, with the token."""
 
 from functools import cache
 from hashlib import sha256
@@ -8,11 +8,15 @@ from aiohttp import web
 
 FOLDER = Path(__file__).with_name("static")
 _TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}
-_FILES = {
-    "/" if file.name == "index.html" else f"/static/{file.relative_to(FOLDER).as_posix()}": file
-    for file in sorted(FOLDER.rglob("*"))
-    if file.suffix in _TYPES
-}
+
+
+def _url_path(file: Path) -> str:
+    if file.name == "index.html":
+        return "/"
+    return f"/static/{file.relative_to(FOLDER).as_posix()}"
+
+
+_FILES = {_url_path(file): file for file in sorted(FOLDER.rglob("*")) if file.suffix in _TYPES}
 PATHS: tuple[str, ...] = tuple(_FILES)
 
 _POLICY = (
@@ -36,6 +40,7 @@ def add_to(app: web.Application) -> None:
 
 @cache
 def _read(file: Path) -> tuple[bytes, str]:
+    """Return the file's content and its ETag."""
     body = file.read_bytes()
     return body, sha256(body).hexdigest()[:16]
 

@@ -1,6 +1,6 @@
-"""Metrics that are read, not counted: the shared budgets, and the health of the store and the config."""
+"""The metrics that are read at a scrape: the shared budgets, and the health of the store and the config."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, InfoMetricFamily, Metric
@@ -13,7 +13,7 @@ from runbrake.store.base import StoreError
 from runbrake.store.journal import Journal
 
 MAX_BUDGET_SERIES = 200
-"""The fullest counters. An agent chooses the values of a budget that is split by a header."""
+"""Only this many of the fullest counters are shown. An agent chooses the values of a budget's header."""
 
 
 class StoreGauges(Collector):
@@ -23,49 +23,59 @@ class StoreGauges(Collector):
         self._budgets: list[tuple[Slot, Level]] = []
 
     async def refresh(self) -> None:
-        """While the store is down, the last values stand."""
-        if not self._journal.health.failing:
-            with suppress(StoreError):
-                async with self._journal.health.watch():
-                    self._budgets = (await self._journal.accounting.current(self._journal.clock()))[:MAX_BUDGET_SERIES]
+        """Read the shared budgets. While the store is down, the last values stand."""
+        journal = self._journal
+        if journal.health.failing:
+            return
+        with suppress(StoreError):
+            async with journal.health.watch():
+                current = await journal.accounting.current(journal.clock())
+            self._budgets = current[:MAX_BUDGET_SERIES]
 
     def collect(self) -> Iterator[Metric]:
+        yield from self._budget_metrics()
+        yield from self._store_metrics()
+        yield from self._config_metrics()
+
+    def _budget_metrics(self) -> list[Metric]:
+        used = _budget_gauge("used", "Spent this period")
+        held = _budget_gauge("held", "Held by calls in flight")
+        limit = _budget_gauge("limit", "The limit")
+        for slot, level in self._budgets:
+            # A reload may have removed the budget since its level was read.
+            budget = self._live.config.budgets.get(slot.budget)
+            if budget is None:
+                continue
+            labels = [slot.budget, slot.values]
+            used.add_metric(labels, level.used / money.UNIT)
+            held.add_metric(labels, level.held / money.UNIT)
+            limit.add_metric(labels, budget.cost / money.UNIT)
+        return [used, held, limit]
+
+    def _store_metrics(self) -> Iterator[Metric]:
         journal = self._journal
-        families = {
-            name: GaugeMetricFamily(
-                f"runbrake_budget_{name}", f"{meaning}, in the config's currency.", labels=["budget", "by"]
-            )
-            for name, meaning in [
-                ("used", "Spent this period"),
-                ("held", "Held by calls in flight"),
-                ("limit", "The limit"),
-            ]
-        }
-        live, budgets = self._live, self._live.config.budgets
-        for slot, level in (pair for pair in self._budgets if pair[0].budget in budgets):
-            for family, amount in zip(families.values(), (*level, budgets[slot.budget].cost), strict=True):
-                family.add_metric([slot.budget, slot.values], amount / money.UNIT)
-        yield from families.values()
+        backlog = journal.backlog
         yield GaugeMetricFamily("runbrake_store_up", "Whether the store answers.", int(not journal.health.failing))
-        yield GaugeMetricFamily(
-            "runbrake_store_backlog", "Records that wait for the store to come back.", journal.backlog
-        )
+        yield GaugeMetricFamily("runbrake_store_backlog", "Records that wait for the store to come back.", backlog)
         yield CounterMetricFamily("runbrake_store_errors", "Store operations that failed.", journal.health.errors)
-        bypassed = CounterMetricFamily(
-            "runbrake_store_bypassed", "Decisions made without the store.", labels=["decision"]
-        )
-        for decision, count in journal.bypassed.items():
-            bypassed.add_metric([decision], count)
-        yield bypassed
-        yield GaugeMetricFamily(
-            "runbrake_config_ok", "Whether the config files are the ones in force.", int(not live.problems)
-        )
-        reloads = CounterMetricFamily("runbrake_config_reloads", "Tries to reload the config.", labels=["result"])
-        for result, count in live.reloads.items():
-            reloads.add_metric([result], count)
-        yield reloads
-        yield InfoMetricFamily(
-            "runbrake_config",
-            "The config in force.",
-            {"revision": live.config.revision, "currency": live.config.currency},
-        )
+        yield _counters("runbrake_store_bypassed", "Decisions made without the store.", "decision", journal.bypassed)
+
+    def _config_metrics(self) -> Iterator[Metric]:
+        live = self._live
+        is_ok = int(not live.problems)
+        facts = {"revision": live.config.revision, "currency": live.config.currency}
+        yield GaugeMetricFamily("runbrake_config_ok", "Whether the config files are the ones in force.", is_ok)
+        yield _counters("runbrake_config_reloads", "Tries to reload the config.", "result", live.reloads)
+        yield InfoMetricFamily("runbrake_config", "The config in force.", facts)
+
+
+def _budget_gauge(name: str, meaning: str) -> GaugeMetricFamily:
+    description = f"{meaning}, in the config's currency."
+    return GaugeMetricFamily(f"runbrake_budget_{name}", description, labels=["budget", "by"])
+
+
+def _counters(name: str, meaning: str, label: str, counts: Mapping[str, int]) -> Metric:
+    family = CounterMetricFamily(name, meaning, labels=[label])
+    for value, count in counts.items():
+        family.add_metric([value], count)
+    return family

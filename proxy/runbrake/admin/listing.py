@@ -1,10 +1,9 @@
-"""`/api/trajectories` and `/api/overview`."""
+"""Answers `/api/trajectories` with a page of rows, and `/api/overview` with sums and histograms."""
 
 import json
 from base64 import urlsafe_b64decode, urlsafe_b64encode
 from collections import Counter
 from collections.abc import Collection
-from itertools import count
 
 from multidict import MultiMapping
 
@@ -20,8 +19,65 @@ MAX_PAGE = 1000
 MOST_BINS = 30
 OUTLIERS = 0.02
 """The share of trajectories that may lie beyond a histogram's scale, so that one runaway does not flatten it."""
-_TRUTHS = ("live", "refused", "shadowed")
-_FILTERS = ("state", "outcome", "policy", "label", "id", "since", *_TRUTHS)
+_FILTERS = ("state", "outcome", "policy", "label", "id", "since", "live", "refused", "shadowed")
+_PAGING = ("sort", "limit", "after")
+
+Parameters = MultiMapping[str]
+
+
+async def page(catalog: Catalog, query: Parameters, now: float) -> dict[str, object]:
+    where = _read_filter(query, now, also=_PAGING)
+    sort = _one_of("sort", query.get("sort", "last"), SORTS)
+    try:
+        limit = _read_limit(query)
+        after = _read_cursor(query)
+    except (ValueError, TypeError):
+        raise Fault(Cause.BAD_REQUEST, f"`limit` is from 1 to {MAX_PAGE}, and `after` is a page's `next`") from None
+
+    # One more row than the page holds shows whether another page follows.
+    found = await catalog.page(where, sort, after, limit + 1)
+    cursor = None
+    if len(found) > limit:
+        last = found[limit - 1]
+        cursor = urlsafe_b64encode(json.dumps([getattr(last, sort), last.id]).encode()).decode()
+    return {"trajectories": [views.row(summary) for summary in found[:limit]], "next": cursor}
+
+
+async def overview(catalog: Catalog, config: Config, query: Parameters, now: float) -> dict[str, object]:
+    where = _read_filter(query, now)
+    totals = await catalog.totals(where)
+    trajectories = sum(number for _, number, _ in totals)
+
+    limits = {column: _limits_by_policy(config, where, column) for column in ("steps", "cost")}
+    scales = {}
+    for column in limits:
+        largest = await catalog.largest(where, column, skip=int(OUTLIERS * trajectories))
+        scales[column] = _scale(largest, limits[column].values())
+    counts = await catalog.histograms(where, scales)
+
+    return {
+        "count": trajectories,
+        "cost": money.text(sum(cost for _, _, cost in totals)),
+        "outcomes": [{"outcome": name, "count": number, "cost": money.text(cost)} for name, number, cost in totals],
+        "histograms": {column: _histogram(column, scales[column], counts[column], limits[column]) for column in scales},
+    }
+
+
+def _read_filter(query: Parameters, now: float, also: tuple[str, ...] = ()) -> Filter:
+    """Read the query's filters. Raise Fault for a parameter that is neither a filter nor one of `also`."""
+    for key in query:
+        _one_of("parameter", key, (*_FILTERS, *also))
+    return Filter(
+        labels=[_read_label(text) for text in query.getall("label", ())],
+        since=_read_since(query, now),
+        states=_read_words(query, "state", ("active", "answered", "stopped")),
+        outcomes=_read_words(query, "outcome", list(Outcome)),
+        policies=[clean(name) for name in query.getall("policy", ())],
+        id_part=clean(query.get("id", "")),
+        live=_read_flag(query, "live"),
+        refused=_read_flag(query, "refused"),
+        shadowed=_read_flag(query, "shadowed"),
+    )
 
 
 def _one_of(name: str, value: str, known: Collection[str]) -> str:
@@ -30,82 +86,84 @@ def _one_of(name: str, value: str, known: Collection[str]) -> str:
     return value
 
 
-def _filter(given: MultiMapping[str], now: float, also: tuple[str, ...] = ()) -> Filter:
-    def words(name: str, known: Collection[str]) -> list[str]:
-        listed = (word.strip().lower() for value in given.getall(name, ()) for word in value.split(","))
-        return list({_one_of(name, word, known) for word in listed if word})
-
-    for key in given:
-        _one_of("parameter", key, (*_FILTERS, *also))
-    labels = [clean(label).partition("=") for label in given.getall("label", ())]
-    if not all(mark for _, mark, _ in labels):
+def _read_label(text: str) -> tuple[str, str]:
+    key, equals, value = clean(text).partition("=")
+    if not equals:
         raise Fault(Cause.BAD_REQUEST, "`label` is KEY=VALUE")
+    return key, value
+
+
+def _read_since(query: Parameters, now: float) -> float:
+    if "since" not in query:
+        return 0
     try:
-        since = now - read_duration(given["since"]) if "since" in given else 0
+        return now - read_duration(query["since"])
     except ValueError as error:
         raise Fault(Cause.BAD_REQUEST, f"`since`: {error}") from None
-    return Filter(
-        words("state", ("active", "answered", "stopped")),
-        words("outcome", list(Outcome)),
-        list(map(clean, given.getall("policy", ()))),
-        [(key, value) for key, _, value in labels],
-        clean(given.get("id", "")),
-        since,
-        *(
-            _one_of(name, given[name].lower(), ("true", "false")) == "true" if name in given else None
-            for name in _TRUTHS
-        ),
-    )
 
 
-async def page(catalog: Catalog, given: MultiMapping[str], now: float) -> dict[str, object]:
-    where, sort = _filter(given, now, ("sort", "limit", "after")), _one_of("sort", given.get("sort", "last"), SORTS)
-    try:
-        limit = read_count(given.get("limit", "100"))
-        value, name = json.loads(urlsafe_b64decode(given["after"])) if "after" in given else (0, "")
-        if not (0 < limit <= MAX_PAGE and isinstance(value, int | float) and 0 <= value < 2**63 and name.isascii()):
-            raise ValueError
-    except (ValueError, TypeError, AttributeError):
-        raise Fault(Cause.BAD_REQUEST, f"`limit` is from 1 to {MAX_PAGE}, and `after` is a page's `next`") from None
-    found = await catalog.page(where, sort, (value, name) if name else None, limit + 1)
-    cursor = [getattr(found[limit - 1], sort), found[limit - 1].id] if found[limit:] else None
-    return {
-        "trajectories": [views.row(each) for each in found[:limit]],
-        "next": cursor and urlsafe_b64encode(json.dumps(cursor).encode()).decode(),
-    }
+def _read_words(query: Parameters, name: str, known: Collection[str]) -> list[str]:
+    """Read a parameter that may be repeated, and may list several words with commas."""
+    words = [word.strip().lower() for value in query.getall(name, ()) for word in value.split(",")]
+    return list({_one_of(name, word, known) for word in words if word})
+
+
+def _read_flag(query: Parameters, name: str) -> bool | None:
+    if name not in query:
+        return None
+    return _one_of(name, query[name].lower(), ("true", "false")) == "true"
+
+
+def _read_limit(query: Parameters) -> int:
+    limit = read_count(query.get("limit", "100"))
+    if not 0 < limit <= MAX_PAGE:
+        raise ValueError
+    return limit
+
+
+def _read_cursor(query: Parameters) -> tuple[float, str] | None:
+    """Return the sort value and the id in `after`. Raise ValueError or TypeError if no page can have given it."""
+    if "after" not in query:
+        return None
+    value, trajectory = json.loads(urlsafe_b64decode(query["after"]))
+    fits_sqlite = isinstance(value, int | float) and 0 <= value < 2**63
+    is_an_id = isinstance(trajectory, str) and trajectory.isascii()
+    if not (fits_sqlite and is_an_id):
+        raise ValueError
+    if not trajectory:
+        return None
+    return value, trajectory
+
+
+def _limits_by_policy(config: Config, where: Filter, column: str) -> dict[str, int]:
+    """Return the limit on this column of each policy that has one, and that the filter lets through."""
+    limits = {}
+    for policy in config.policies:
+        limit = getattr(policy.limits, column)
+        is_chosen = not where.policies or policy.name in where.policies
+        if is_chosen and limit is not None:
+            limits[policy.name] = limit
+    return limits
 
 
 def _scale(largest: int, limits: Collection[int]) -> Scale:
-    """It reaches each limit, unless that is over ten times the largest value."""
-    top = max([largest, 1, *(limit for limit in limits if limit <= 10 * largest)])
-    width = next(size for power in count() for digit in (1, 2, 5) if (size := digit * 10**power) * MOST_BINS >= top)
-    return Scale(width, -(-top // width))
+    """Choose bins of a round width. They reach each limit too, unless that is over ten times the largest value."""
+    near_limits = [limit for limit in limits if limit <= 10 * largest]
+    top = max(largest, 1, *near_limits)
+    magnitude = 1
+    while True:
+        for width in (magnitude, 2 * magnitude, 5 * magnitude):
+            if width * MOST_BINS >= top:
+                return Scale(width, bins=(top + width - 1) // width)
+        magnitude *= 10
 
 
 def _histogram(column: str, scale: Scale, counts: Counter[int], limits: dict[str, int]) -> dict[str, object]:
     shown = int if column == "steps" else money.text
-    bins = [{"up_to": shown(n * scale.width), "count": counts[n]} for n in range(1, scale.bins + 1)]
+    bins: list[dict[str, object]] = []
+    for number in range(1, scale.bins + 1):
+        bins.append({"up_to": shown(number * scale.width), "count": counts[number]})
     beyond = counts[scale.bins + 1]
-    return {
-        "bins": [*bins, {"up_to": None, "count": beyond}] if beyond else bins,
-        "limits": [{"policy": name, "limit": shown(limit)} for name, limit in limits.items()],
-    }
-
-
-async def overview(catalog: Catalog, config: Config, given: MultiMapping[str], now: float) -> dict[str, object]:
-    where = _filter(given, now)
-    totals = await catalog.totals(where)
-    trajectories = sum(number for _, number, _ in totals)
-    policies = [each for each in config.policies if not where.policies or each.name in where.policies]
-    limits, scales = {}, {}
-    for column in ("steps", "cost"):
-        limits[column] = {each.name: limit for each in policies if (limit := getattr(each.limits, column)) is not None}
-        largest = await catalog.largest(where, column, skip=int(OUTLIERS * trajectories))
-        scales[column] = _scale(largest, limits[column].values())
-    counts = await catalog.histograms(where, scales)
-    return {
-        "count": trajectories,
-        "cost": money.text(sum(cost for _, _, cost in totals)),
-        "outcomes": [{"outcome": name, "count": number, "cost": money.text(cost)} for name, number, cost in totals],
-        "histograms": {column: _histogram(column, scales[column], counts[column], limits[column]) for column in scales},
-    }
+    if beyond:
+        bins.append({"up_to": None, "count": beyond})
+    return {"bins": bins, "limits": [{"policy": name, "limit": shown(limit)} for name, limit in limits.items()]}

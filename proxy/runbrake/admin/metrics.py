@@ -1,10 +1,12 @@
-"""Prometheus metrics. Every label has a bound: no caller or model can add series without end."""
+"""The Prometheus metrics that are counted. Every label has a bound: no caller or model can add series without end."""
 
 import re
+from collections.abc import Iterable
 
 from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessCollector, disable_created_metrics
 
 from runbrake import money
+from runbrake.config.policy import Policy
 from runbrake.config.schema import Config
 from runbrake.core import events as ev
 from runbrake.core.state import State
@@ -31,7 +33,8 @@ _SHADOW_CODES = {
 class Metrics:
     def __init__(self, config: Config) -> None:
         disable_created_metrics()  # type: ignore[no-untyped-call]
-        registry = self.registry = CollectorRegistry()
+        registry = CollectorRegistry()
+        self.registry = registry
         ProcessCollector(registry=registry)
 
         def counter(name: str, meaning: str, *labels: str) -> Counter:
@@ -42,7 +45,7 @@ class Metrics:
 
         self._trajectories = counter("trajectories", "Trajectories, when first stopped or closed.", "policy", "outcome")
         self._spend = counter("outcome_cost", "Cost of counted trajectories, by how they ended.", "policy", "outcome")
-        self._sizes = [
+        self._size_histograms = [
             histogram("trajectory_steps", "Steps of each counted trajectory.", _STEP_BUCKETS),
             histogram("trajectory_tokens", "Tokens of each counted trajectory.", _TOKEN_BUCKETS),
             histogram("trajectory_cost", "Cost of each counted trajectory, in the config's currency.", _COST_BUCKETS),
@@ -59,7 +62,7 @@ class Metrics:
         self._truncations = counter("truncations", "Requests whose agent had dropped earlier turns.", "policy")
         self._critiques = counter("critiques", "Verdicts of the critic.", "policy", "verdict")
         self._grades = counter("verdicts", "Ground truths that were given later.", "policy", "outcome", "success")
-        self._false = counter("false_completions", "Completed trajectories that proved wrong.", "policy")
+        self._false_completions = counter("false_completions", "Completed trajectories that proved wrong.", "policy")
         self._shadow = counter("shadow_verdicts", "What shadow mode would have done.", "policy", "action", "code")
         self._tokens = counter("tokens", "Tokens of settled model calls.", "policy", "direction")
         self._overshoots = counter("overshoots", "Times that an unforeseen cost passed a ceiling.", "policy", "limit")
@@ -67,45 +70,51 @@ class Metrics:
         self.unidentified = counter(
             "unidentified_requests", "Counted requests that came with no trajectory id.", "result"
         )
-        self._unconfigured: set[str] = set()
+        self._unconfigured_tools: set[str] = set()
         self._rules: set[tuple[str, str]] = set()
         self.adopt(config)
 
     def adopt(self, config: Config) -> None:
-        """Series start at zero, since `rate` misses the first count of one that does not."""
+        """Start the config's series at zero, since `rate` misses the first count of one that does not."""
         self._policies = {policy.name: policy for policy in config.policies}
         rules = {(policy.name, rule) for policy in config.policies for rule in policy.tools}
         for gone in self._rules - rules:
             self._matches.remove(*gone)
         self._rules = rules
-        self._configured = {rule for _, rule in rules} | {
-            name for each in config.upstreams.values() for name in each.tools
-        }
+
+        self._configured_tools = {rule for _, rule in rules}
+        for upstream in config.upstreams.values():
+            self._configured_tools.update(upstream.tools)
+            self._overhead.labels(upstream.kind)
         for name, rule in rules:
             self._matches.labels(name, rule)
+            # A rule that is a pattern names no tool.
             if _PLAIN_NAME.fullmatch(rule):
                 self._start_tool(name, rule)
-        for upstream in config.upstreams.values():
-            self._overhead.labels(upstream.kind)
         for result in ("inferred", "lost"):
             self.unidentified.labels(result)
         for policy in config.policies:
-            for series in (*self._sizes, self._false, self._truncations):
-                series.labels(policy.name)
-            for counter, values in (
-                (self._trajectories, tuple(Outcome)),
-                (self._spend, tuple(Outcome)),
-                (self._critiques, ("pass", "fail", "error") if policy.critique else ()),
-                (self._notices, _NOTICES),
-                (self._tokens, ("input", "output")),
-                (self._overshoots, ("cost", "tokens")),
-                (self._estimates, ("no_usage", "lease_lapsed")),
-            ):
-                for value in values:
-                    counter.labels(policy.name, value)
-            for success in ("true", "false"):
-                self._grades.labels(policy.name, Outcome.COMPLETED, success)
-            for action, codes in _SHADOW_CODES.items() if policy.mode == "shadow" else ():
+            self._start_policy(policy)
+
+    def _start_policy(self, policy: Policy) -> None:
+        def start(counter: Counter, values: Iterable[str]) -> None:
+            for value in values:
+                counter.labels(policy.name, value)
+
+        for series in (*self._size_histograms, self._false_completions, self._truncations):
+            series.labels(policy.name)
+        start(self._trajectories, Outcome)
+        start(self._spend, Outcome)
+        start(self._notices, _NOTICES)
+        start(self._tokens, ("input", "output"))
+        start(self._overshoots, ("cost", "tokens"))
+        start(self._estimates, ("no_usage", "lease_lapsed"))
+        for success in ("true", "false"):
+            self._grades.labels(policy.name, Outcome.COMPLETED, success)
+        if policy.critique:
+            start(self._critiques, ("pass", "fail", "error"))
+        if policy.mode == "shadow":
+            for action, codes in _SHADOW_CODES.items():
                 for code in codes:
                     self._shadow.labels(policy.name, action, code)
 
@@ -114,27 +123,41 @@ class Metrics:
         self._repeats.labels(policy, tool)
 
     def on_decision(self, before: State, transaction: Transaction) -> None:
-        policy, made = transaction.state.status.policy or "", set()
+        policy = transaction.state.status.policy or ""
+        calls_so_far = set()
         for event in transaction.events:
             if isinstance(event, ev.CallGranted | ev.CallRefused):
                 call = event.fingerprint, event.agent
-                self._on_call(policy, event, is_a_repeat=call in made or before.loops.history_of(*call).attempts > 0)
-                made.add(call)
+                is_a_repeat = call in calls_so_far or before.loops.history_of(*call).attempts > 0
+                self._on_call(policy, event, is_a_repeat)
+                calls_so_far.add(call)
+            # A verdict that is given again is not counted again.
             if isinstance(event, ev.Graded) and event.success not in before.status.grades:
-                self._grades.labels(policy, transaction.state.outcome or "none", str(event.success).lower()).inc()
-                self._false.labels(policy).inc(transaction.state.outcome is Outcome.COMPLETED and not event.success)
+                self._on_grade(policy, event.success, transaction.state.outcome)
             self._on_event(policy, event)
 
     def _on_call(self, policy: str, event: ev.CallGranted | ev.CallRefused, is_a_repeat: bool) -> None:
         tool = self._tool_label(event.tool)
         self._start_tool(policy, tool)
-        self._calls.labels(policy, tool, "granted" if isinstance(event, ev.CallGranted) else "refused").inc()
         if isinstance(event, ev.CallRefused):
+            self._calls.labels(policy, tool, "refused").inc()
             self._refusals.labels(policy, tool, event.code).inc()
+        else:
+            self._calls.labels(policy, tool, "granted").inc()
         if is_a_repeat:
             self._repeats.labels(policy, tool).inc()
-        if policy in self._policies and (rule := self._policies[policy].rule_for(event.tool)):
-            self._matches.labels(policy, rule).inc()
+
+        # The trajectory's policy may have left the config.
+        if policy in self._policies:
+            rule = self._policies[policy].rule_for(event.tool)
+            if rule:
+                self._matches.labels(policy, rule).inc()
+
+    def _on_grade(self, policy: str, success: bool, outcome: Outcome | None) -> None:
+        self._grades.labels(policy, outcome or "none", str(success).lower()).inc()
+        false_completions = self._false_completions.labels(policy)
+        if outcome is Outcome.COMPLETED and not success:
+            false_completions.inc()
 
     def _on_event(self, policy: str, event: ev.Event) -> None:
         match event:
@@ -162,15 +185,15 @@ class Metrics:
     def count_trajectory(self, tally: Tally) -> None:
         self._trajectories.labels(tally.policy, tally.outcome).inc()
         self._spend.labels(tally.policy, tally.outcome).inc(max(0, tally.cost) / money.UNIT)
-        for series, value in zip(
-            self._sizes, (tally.steps, tally.tokens, tally.cost / money.UNIT, tally.seconds), strict=True
-        ):
+        sizes = (tally.steps, tally.tokens, tally.cost / money.UNIT, tally.seconds)
+        for series, value in zip(self._size_histograms, sizes, strict=True):
             series.labels(tally.policy).observe(value)
 
     def _tool_label(self, tool: str) -> str:
-        if tool in self._configured or tool in self._unconfigured:
+        """Return the tool's name, or the catch-all label. A model can make up any number of names."""
+        if tool in self._configured_tools or tool in self._unconfigured_tools:
             return tool
-        if len(self._unconfigured) >= MAX_UNCONFIGURED_TOOLS or not _PLAIN_NAME.fullmatch(tool):
+        if len(self._unconfigured_tools) >= MAX_UNCONFIGURED_TOOLS or not _PLAIN_NAME.fullmatch(tool):
             return OTHER_TOOLS
-        self._unconfigured.add(tool)
+        self._unconfigured_tools.add(tool)
         return tool

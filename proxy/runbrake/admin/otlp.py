@@ -24,7 +24,10 @@ _USER_IN_A_URL = re.compile(r"[^\s/]+@")
 
 
 class _GivenIds(IdGenerator):
-    trace_id = span_id = 0
+    """Hands the SDK the ids that were last set here, since it has no other way to be given a span's ids."""
+
+    trace_id = 0
+    span_id = 0
 
     def generate_trace_id(self) -> int:
         return self.trace_id
@@ -41,13 +44,17 @@ class _Warnings(logging.Handler):
         self._quiet_until: dict[tuple[str, int], float] = {}
 
     def emit(self, record: logging.LogRecord) -> None:
-        kind, now = (record.name, record.lineno), time.monotonic()
-        if now >= self._quiet_until.get(kind, 0):
-            self._quiet_until[kind] = now + WARN_EVERY_SECONDS
-            if record.name == _HEADER_PARSER:
-                log.warning("traces_warning", warning="an OTLP header is not a URL-encoded NAME=VALUE, and is left out")
-            else:
-                log.warning("traces_warning", warning=_USER_IN_A_URL.sub("", record.getMessage()))
+        kind = (record.name, record.lineno)
+        now = time.monotonic()
+        if now < self._quiet_until.get(kind, 0):
+            return
+        self._quiet_until[kind] = now + WARN_EVERY_SECONDS
+
+        # The header parser's own message quotes the header.
+        if record.name == _HEADER_PARSER:
+            log.warning("traces_warning", warning="an OTLP header is not a URL-encoded NAME=VALUE, and is left out")
+        else:
+            log.warning("traces_warning", warning=_USER_IN_A_URL.sub("", record.getMessage()))
 
 
 def _exporter_for(protocol: str) -> SpanExporter:
@@ -63,12 +70,13 @@ def _exporter_for(protocol: str) -> SpanExporter:
 class Exporter:
     def __init__(self, protocol: str) -> None:
         logger = logging.getLogger("opentelemetry")
-        logger.handlers, logger.propagate = [_Warnings()], False
+        logger.handlers = [_Warnings()]
+        logger.propagate = False
+
         defaults = Resource.create({SERVICE_NAME: "runbrake", SERVICE_VERSION: __version__})
+        resource = defaults.merge(OTELResourceDetector().detect())
         self._ids = _GivenIds()
-        self._provider = TracerProvider(
-            resource=defaults.merge(OTELResourceDetector().detect()), id_generator=self._ids, shutdown_on_exit=False
-        )
+        self._provider = TracerProvider(resource=resource, id_generator=self._ids, shutdown_on_exit=False)
         self._provider.add_span_processor(BatchSpanProcessor(_exporter_for(protocol)))
         self._tracer = self._provider.get_tracer("runbrake", __version__)
 
@@ -80,7 +88,9 @@ class Exporter:
         if span.parent_id:
             parent = SpanContext(span.trace_id, span.parent_id, False, TraceFlags(TraceFlags.SAMPLED))
             context = set_span_in_context(NonRecordingSpan(parent), context)
-        self._ids.trace_id, self._ids.span_id = span.trace_id, span.span_id
+
+        self._ids.trace_id = span.trace_id
+        self._ids.span_id = span.span_id
         kind = SpanKind.CLIENT if span.is_client else SpanKind.INTERNAL
         made = self._tracer.start_span(span.name, context, kind, span.attributes, start_time=int(span.start * 1e9))
         if span.failed:
@@ -88,7 +98,8 @@ class Exporter:
         made.end(int(span.end * 1e9))
 
     async def close(self) -> None:
-        """The SDK would wait half a minute for a dead collector, so it shuts down in a thread that exit ignores."""
+        """Send the last spans, and wait only briefly for the collector."""
+        # The SDK would wait half a minute for a dead collector, so it shuts down in a thread that exit ignores.
         flush = threading.Thread(target=self._provider.shutdown, daemon=True)
         flush.start()
         await asyncio.to_thread(flush.join, FLUSH_SECONDS)

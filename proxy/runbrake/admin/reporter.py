@@ -3,7 +3,7 @@
 import time
 
 from runbrake import log
-from runbrake.admin.counters import Tallies
+from runbrake.admin.counters import Unreported
 from runbrake.admin.metrics import Metrics
 from runbrake.admin.traces import Traces
 from runbrake.core import events as ev
@@ -16,58 +16,64 @@ WARN_EVERY_SECONDS = 600
 
 
 class Reporter:
-    def __init__(self, metrics: Metrics, tenant: str, tallies: Tallies | None, traces: Traces | None = None) -> None:
-        """Without `tallies`, a trajectory is counted as soon as it ends."""
+    def __init__(
+        self, metrics: Metrics, tenant: str, unreported: Unreported | None, traces: Traces | None = None
+    ) -> None:
+        """With `unreported`, a trajectory is counted at a scrape. Without it, one is counted as soon as it ends."""
         self._metrics = metrics
         self._tenant = tenant
-        self._tallies = tallies
+        self._unreported = unreported
         self._traces = traces
         self._warn_after = 0.0
 
     def on_decision(self, trajectory: str, before: State, transaction: Transaction) -> None:
-        state = transaction.state
-        if state.status.policy is None:  # all that it holds is the withdrawal of a request that was never admitted
+        # A log with no policy holds only the withdrawal of a request that was never admitted.
+        if transaction.state.status.policy is None:
             return
         self._metrics.on_decision(before, transaction)
         if self._traces:
             self._traces.on_decision(trajectory, before, transaction)
         for event in transaction.events:
             self._log(trajectory, event, transaction)
-        has_ended = state.status.tally and not before.status.tally
-        if has_ended and self._tallies:
-            self._tallies.add(trajectory)
-        elif state.status.tally and (has_ended or state.status.reported > before.status.reported):
-            self._metrics.count_trajectory(state.status.tally)
+        self._count_if_due(trajectory, before, transaction.state)
+
+    def _count_if_due(self, trajectory: str, before: State, after: State) -> None:
+        if not after.status.tally:
+            return
+        has_just_ended = not before.status.tally
+        was_just_claimed = after.status.reported and not before.status.reported
+        if has_just_ended and self._unreported:
+            self._unreported.add(trajectory)
+        elif has_just_ended or was_just_claimed:
+            self._metrics.count_trajectory(after.status.tally)
 
     def _log(self, trajectory: str, event: ev.Event, transaction: Transaction) -> None:
         state = transaction.state
-        if isinstance(event, ev.Shadowed) and event.action == "stop":
-            log.info(
-                "shadow_stop",
-                trajectory=trajectory,
-                policy=state.status.policy,
-                outcome=event.code,
-                reason=event.evidence,
-            )
-        elif isinstance(event, ev.Overshot):
-            log.warning("ceiling_overshot", trajectory=trajectory, limit=event.limit, by=event.by)
-        elif isinstance(event, ev.Stopped | ev.Answered) or (
-            isinstance(event, ev.Closed) and state.outcome is Outcome.ABANDONED
-        ):
-            fields = report.ending(trajectory, state, state.status.stop) | report.totals(state)
-            fields |= {"reason": state.status.stop.reason} if state.status.stop else {}
-            if critiques := [each for each in transaction.events if isinstance(each, ev.Critiqued)]:
-                fields |= {"critique": critiques[-1].verdict, "reasons": list(critiques[-1].reasons)}
-            log.info(
-                "trajectory_ended",
-                **fields,
-                tenant=self._tenant,
-                labels=state.status.labels,
-                revision=transaction.revision,
-            )
+        match event:
+            case ev.Shadowed(action="stop"):
+                policy = state.status.policy
+                log.info("shadow_stop", trajectory=trajectory, policy=policy, outcome=event.code, reason=event.evidence)
+            case ev.Overshot():
+                log.warning("ceiling_overshot", trajectory=trajectory, limit=event.limit, by=event.by)
+            case ev.Stopped() | ev.Answered():
+                self._log_ending(trajectory, transaction)
+            case ev.Closed() if state.outcome is Outcome.ABANDONED:
+                self._log_ending(trajectory, transaction)
+
+    def _log_ending(self, trajectory: str, transaction: Transaction) -> None:
+        state = transaction.state
+        fields = report.ending(trajectory, state, state.status.stop) | report.totals(state)
+        if state.status.stop:
+            fields["reason"] = state.status.stop.reason
+        critiques = [event for event in transaction.events if isinstance(event, ev.Critiqued)]
+        if critiques:
+            fields["critique"] = critiques[-1].verdict
+            fields["reasons"] = list(critiques[-1].reasons)
+        labels = state.status.labels
+        log.info("trajectory_ended", **fields, tenant=self._tenant, labels=labels, revision=transaction.revision)
 
     def on_unidentified(self, lost: bool) -> None:
-        """`lost` is for a request that belongs to some run, which inference could not find."""
+        """Count a request that had no id. It is `lost` if it belongs to some run that inference could not find."""
         self._metrics.unidentified.labels("lost" if lost else "inferred").inc()
         if lost and time.monotonic() >= self._warn_after:
             self._warn_after = time.monotonic() + WARN_EVERY_SECONDS

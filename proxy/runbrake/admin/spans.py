@@ -1,10 +1,11 @@
-"""The spans that a stored decision completes. They hold names, counts and verdicts, and no content."""
+"""Builds the spans that a stored decision completes. They hold names, counts and verdicts, and no content."""
 
 import hashlib
 from collections.abc import Iterator
 from typing import NamedTuple
 
 from runbrake import money
+from runbrake.bounded import BoundedMap
 from runbrake.config.live import Live
 from runbrake.core import events as ev
 from runbrake.core.state import State
@@ -34,6 +35,8 @@ MAX_ADMISSIONS = 10_000
 _ANSWERS = (Outcome.COMPLETED, Outcome.NEEDS_INPUT, Outcome.GAVE_UP)
 
 Value = str | int | float | bool
+Fields = dict[str, Value | None]
+"""A span's attributes under their short names. One that is None or empty is left out."""
 
 
 class Span(NamedTuple):
@@ -52,46 +55,51 @@ class Span(NamedTuple):
 
 
 def _id(size: int, *parts: object) -> int:
+    """Derive an id of `size` bytes. OpenTelemetry takes zero for no id."""
     return int.from_bytes(hashlib.sha256(ascii(parts).encode()).digest()[:size]) or 1
 
 
 class Trace:
-    """One trajectory's spans. Their ids come from its log alone, so every replica finds the same."""
+    """Builds one trajectory's spans. Their ids come from its log alone, so every replica finds the same."""
 
     def __init__(self, tenant: str, trajectory: str, state: State, currency: str) -> None:
-        self._state, self._currency = state, currency
-        self._shared = {"conversation": trajectory, "tenant": tenant, "policy": state.status.policy}
-        self._id = _id(
-            16, tenant, trajectory, state.status.started_at
-        )  # an id may be used again once its log has expired
-        self._root = _id(8, self._id)
+        self._state = state
+        self._currency = currency
+        self._shared: Fields = {"conversation": trajectory, "tenant": tenant, "policy": state.status.policy}
+        # The start is part of the id, because a trajectory's id may be used again once its log has expired.
+        self._trace_id = _id(16, tenant, trajectory, state.status.started_at)
+        self._root_id = _id(8, self._trace_id)
 
     def ending(self) -> Iterator[Span]:
-        """The root, after the calls whose results never came."""
-        state = self._state
-        totals = state.totals()
-        for grant in state.calls.grants.values():
+        """Yield the spans of the calls whose results never came, and then the root."""
+        for grant in self._state.calls.grants.values():
             if grant.status != "running":
                 yield self.granted(grant, "unseen", grant.since)
-        fields: dict[str, Value | None] = {
-            "outcome": state.outcome and state.outcome.value,
-            "error": state.outcome.value if state.outcome and state.outcome not in _ANSWERS else None,
-            "steps": totals.steps,
-            # Not under the conventions' names, or a backend that sums usage would count each token twice.
-            "input_tokens": totals.input,
-            "output_tokens": totals.output,
-            "critique": state.gate.critique.verdict if state.gate.critique else None,
-            "shadow_outcome": str(state.shadow.stop.code) if state.shadow.stop else None,
-        }
-        fields |= self._cost(totals.cost) | {f"label.{key}": value for key, value in state.status.labels.items()}
-        root = self._span("invoke_agent", "", (), state.status.started_at, state.last_at, fields)
-        yield root._replace(span_id=self._root, parent_id=None)
+        yield self._root()
+
+    def _root(self) -> Span:
+        state = self._state
+        totals = state.totals()
+        fields: Fields = {}
+        if state.outcome:
+            fields["outcome"] = state.outcome.value
+            if state.outcome not in _ANSWERS:
+                fields["error"] = state.outcome.value
+        # The tokens are not under the conventions' names, or a backend that sums usage would count each twice.
+        fields |= {"steps": totals.steps, "input_tokens": totals.input, "output_tokens": totals.output}
+        if state.gate.critique:
+            fields["critique"] = state.gate.critique.verdict
+        if state.shadow.stop:
+            fields["shadow_outcome"] = str(state.shadow.stop.code)
+        fields |= self._cost(totals.cost)
+        fields |= {f"label.{key}": value for key, value in state.status.labels.items()}
+
+        span = self._span("invoke_agent", "", (), state.status.started_at, state.last_at, fields)
+        return span._replace(span_id=self._root_id, parent_id=None)
 
     def model_call(self, asked: ev.StepAdmitted, settled: ev.StepSettled, kind: str, start: float, end: float) -> Span:
         usage = settled.usage
-        is_an_embedding = not (asked.is_step or asked.purpose or asked.request or usage.output)
-        errors = {"failed": "upstream_failed", "left": "client_left"}
-        fields: dict[str, Value | None] = {
+        fields: Fields = {
             "provider": PROVIDERS.get(kind),
             "upstream": asked.upstream,
             "request_model": asked.model,
@@ -102,50 +110,86 @@ class Trace:
             "cache_write": usage.cache_write or None,
             "reasoning": usage.reasoning or None,
             "estimated": settled.estimated or None,
-            "purpose": asked.purpose or ("reask" if asked.reask else "step" if asked.is_step else "aside"),
-            "error": "lease_lapsed" if settled.lapsed else errors.get(settled.upstream, "failed" * settled.failed),
+            "purpose": _purpose_of(asked),
+            "error": _error_of(settled),
         }
+        fields |= self._cost(settled.cost)
+
+        # No event says that a call was an embedding, but only an embedding has none of these.
+        is_an_embedding = not (asked.is_step or asked.purpose or asked.request or usage.output)
         operation = "embeddings" if is_an_embedding else "chat"
-        span = self._span(operation, asked.model, (asked.step,), start, end, fields | self._cost(settled.cost))
+        span = self._span(operation, asked.model, (asked.step,), start, end, fields)
         return span._replace(is_client=True)
 
     def granted(self, grant: Grant, result: str, end: float, correction: int = 0) -> Span:
         call = grant.event
-        fields: dict[str, Value | None] = {
+        fields: Fields = {
             "tool": call.tool,
             "call_id": call.call_id[:MAX_NAME],
             "verdict": "granted",
             "notice": str(call.notice),
             "result": result,
-            "error": "tool_error" if result == "failed" else None,
         }
-        fields |= self._cost(0 if result == "released" else grant.cost + correction)
+        if result == "failed":
+            fields["error"] = "tool_error"
+        cost = grant.cost + correction
+        if result == "released":
+            cost = 0
+        fields |= self._cost(cost)
         return self._span("execute_tool", call.tool, (call.grant, result), grant.since, end, fields)
 
     def refused(self, call: ev.CallRefused, at: float, place: int) -> Span:
-        fields: dict[str, Value | None] = {"tool": call.tool, "verdict": "refused", "error": str(call.code)}
-        nth = self._state.totals().tool(call.tool).refused
-        return self._span("execute_tool", call.tool, (call.tool, nth, at, place), at, at, fields)
+        fields: Fields = {"tool": call.tool, "verdict": "refused", "error": str(call.code)}
+        # A refused call has no grant to name it, so its id comes from where it stands in the log.
+        refusals = self._state.totals().tool(call.tool).refused
+        return self._span("execute_tool", call.tool, (call.tool, refusals, at, place), at, at, fields)
 
-    def _cost(self, amount: int) -> dict[str, Value | None]:
+    def _cost(self, amount: int) -> Fields:
         return {"cost": amount / money.UNIT, "currency": self._currency}
 
     def _span(
-        self, operation: str, of: str, key: tuple[object, ...], start: float, end: float, own: dict[str, Value | None]
+        self, operation: str, subject: str, key: tuple[object, ...], start: float, end: float, fields: Fields
     ) -> Span:
+        """Build a child of the root. `key` tells it from the trace's other spans of this operation."""
         attributes = {
             NAMES.get(name, f"runbrake.{name}"): value
-            for name, value in {"operation": operation, **self._shared, **own}.items()
+            for name, value in {"operation": operation, **self._shared, **fields}.items()
             if value is not None and value != ""
         }
-        name, span_id = f"{operation} {of}".strip(), _id(8, self._id, operation, *key)
-        return Span(name, self._id, span_id, self._root, start, max(start, end), attributes, is_client=False)
+        name = f"{operation} {subject}".strip()
+        span_id = _id(8, self._trace_id, operation, *key)
+        return Span(name, self._trace_id, span_id, self._root_id, start, max(start, end), attributes, is_client=False)
+
+
+def _purpose_of(asked: ev.StepAdmitted) -> str:
+    if asked.purpose:
+        return asked.purpose
+    if asked.reask:
+        return "reask"
+    if asked.is_step:
+        return "step"
+    return "aside"
+
+
+def _error_of(settled: ev.StepSettled) -> str | None:
+    if settled.lapsed:
+        return "lease_lapsed"
+    if settled.upstream == "failed":
+        return "upstream_failed"
+    if settled.upstream == "left":
+        return "client_left"
+    if settled.failed:
+        return "failed"
+    return None
 
 
 class Spans:
+    """Finds which spans each decision completes."""
+
     def __init__(self, live: Live, tenant: str) -> None:
-        self._live, self._tenant = live, tenant
-        self._admitted_at: dict[str, float] = {}
+        self._live = live
+        self._tenant = tenant
+        self._admitted_at: BoundedMap[str, float] = BoundedMap(MAX_ADMISSIONS)
 
     def trace(self, trajectory: str, state: State) -> Trace:
         return Trace(self._tenant, trajectory, state, self._live.config.currency)
@@ -155,10 +199,9 @@ class Spans:
         for place, event in enumerate(transaction.events):
             match event:
                 case ev.StepAdmitted():
-                    self._admitted_at[event.step] = transaction.now
-                    if len(self._admitted_at) > MAX_ADMISSIONS:
-                        del self._admitted_at[next(iter(self._admitted_at))]
-                case ev.StepSettled() if flight := before.money.flights.get(event.step):
+                    self._admitted_at.put(event.step, transaction.now)
+                case ev.StepSettled() if event.step in before.money.flights:
+                    flight = before.money.flights[event.step]
                     upstream = self._live.config.upstreams.get(flight.event.upstream)
                     kind = upstream.kind if upstream else ""
                     yield trace.model_call(flight.event, event, kind, self._start_of(flight), transaction.now)
@@ -169,32 +212,44 @@ class Spans:
             yield from trace.ending()
 
     def _start_of(self, flight: Flight) -> float:
-        """Of a call that another process admitted, the state holds only when its lease was last renewed."""
-        return self._admitted_at.pop(flight.event.step, flight.until - flight.event.lease)
+        """Return when the call was admitted. If another process admitted it, the last renewal must stand for that."""
+        last_renewal = flight.until - flight.event.lease
+        return self._admitted_at.pop(flight.event.step, last_renewal)
 
 
 def _finished_calls(trace: Trace, before: State, transaction: Transaction) -> Iterator[Span]:
+    """Yield a span for each grant that the decision has removed from the state."""
     grants = dict(before.calls.grants)
     results: dict[str, tuple[str, int]] = {}
     for event in transaction.events:
         match event:
             case ev.CallGranted():
                 grants[event.grant] = Grant(event, "waiting", event.cost, event.estimated, transaction.now)
-                results[event.grant] = "returned", 0
+                results[event.grant] = ("returned", 0)
             case ev.CallSettled():
-                results[event.grant] = "failed" if event.failed else "returned", event.correction
+                results[event.grant] = (_result_name(event.failed), event.correction)
             case ev.ResultsSeen():
                 failed = {key for key, sketch in (event.sketches or {}).items() if sketch.failed}
-                results |= {key: ("failed" if key in failed else "returned", 0) for key in event.grants}
+                results |= {key: (_result_name(key in failed), 0) for key in event.grants}
             case ev.GrantsReleased():
                 results |= dict.fromkeys(event.grants, ("released", 0))
+
     for key, grant in grants.items():
-        if key not in transaction.state.calls.grants and not _went_with_the_root(grant, before):
-            result, correction = results.get(key, ("unseen", 0))
-            yield trace.granted(grant, result, transaction.now if key in results else grant.since, correction)
+        if key in transaction.state.calls.grants or _was_sent_with_the_root(grant, before):
+            continue
+        if key in results:
+            result, correction = results[key]
+            yield trace.granted(grant, result, transaction.now, correction)
+        else:
+            yield trace.granted(grant, "unseen", grant.since)
 
 
-def _went_with_the_root(grant: Grant, state: State) -> bool:
+def _result_name(failed: bool) -> str:
+    return "failed" if failed else "returned"
+
+
+def _was_sent_with_the_root(grant: Grant, state: State) -> bool:
+    """Say whether `Trace.ending` has already given this call a span, when the trajectory first ended."""
     if not state.status.tally or grant.status == "running":
         return False
     return grant.since - state.status.started_at <= state.status.tally.seconds

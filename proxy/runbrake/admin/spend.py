@@ -1,8 +1,9 @@
-"""`/api/spend`: sums of the daily ledger."""
+"""Answers `/api/spend` with sums of the daily ledger."""
 
 import calendar
 import re
 from collections import defaultdict
+from contextlib import suppress
 from datetime import date, timedelta
 from typing import NamedTuple
 
@@ -25,13 +26,16 @@ class Query(NamedTuple):
 
 
 def read_query(given: MultiMapping[str], now: float) -> Query:
-    if unknown := [key for key in given if key not in _PARAMETERS]:
-        raise Fault(Cause.BAD_REQUEST, f"unknown parameter {unknown[0][:40]!a}; expected {', '.join(_PARAMETERS)}")
-    by = list(
-        dict.fromkeys(name.strip() for value in given.getall("by", ()) for name in value.split(",") if name.strip())
-    )
+    """Read how to group the spend, and its first and last day. The default is this month. Raise Fault for a mistake."""
+    for key in given:
+        if key not in _PARAMETERS:
+            raise Fault(Cause.BAD_REQUEST, f"unknown parameter {key[:40]!a}; expected {', '.join(_PARAMETERS)}")
+
+    names = [name.strip() for value in given.getall("by", ()) for name in value.split(",")]
+    by = list(dict.fromkeys(name for name in names if name))
     if len(by) > MAX_DIMENSIONS:
         raise Fault(Cause.BAD_REQUEST, f"`by` takes at most {MAX_DIMENSIONS} names")
+
     if "from" in given or "to" in given:
         if "month" in given:
             raise Fault(Cause.BAD_REQUEST, "give `month`, or `from` and `to`, and not both")
@@ -47,35 +51,49 @@ def read_query(given: MultiMapping[str], now: float) -> Query:
 
 def _date(name: str, text: str, form: str) -> date:
     found = re.fullmatch(r"(\d{4})-(\d\d?)-(\d\d?)", text.strip())
-    try:
-        return date(*map(int, found.groups() if found else (0, 0, 0)))
-    except ValueError:
-        raise Fault(Cause.BAD_REQUEST, f"`{name}` must be a date of the form {form}") from None
+    if found:
+        with suppress(ValueError):
+            return date(*map(int, found.groups()))
+    raise Fault(Cause.BAD_REQUEST, f"`{name}` must be a date of the form {form}")
 
 
 async def report(journal: Journal, query: Query, tenant: str) -> dict[str, object]:
+    # What this process has yet to post belongs in the answer too.
     await journal.flush()
     sums: dict[tuple[str, ...], Spend] = defaultdict(Spend)
     total = Spend()
     for offset in range((query.last - query.first).days + 1):
         day = (query.first + timedelta(days=offset)).isoformat()
         async with journal.health.watch():
-            rows = await journal.store.ledger(day)
-        for key, spend in rows.items():
-            account = Account.from_key(key)
-            own = {"day": day, "tenant": tenant, "policy": account.policy, "model": account.model, "tool": account.tool}
-            group = tuple(own.get(name, account.labels.get(name.removeprefix("label."), "")) for name in query.by)
-            sums[group], total = sums[group].plus(spend), total.plus(spend)
-    ordered = sorted(sums.items(), key=lambda row: row[0] if "day" in query.by else (-row[1].cost, row[0]))
+            accounts = await journal.store.ledger(day)
+        for key, spend in accounts.items():
+            group = _group_of(Account.from_key(key), day, tenant, query.by)
+            sums[group] = sums[group].plus(spend)
+            total = total.plus(spend)
+
+    # The dearest group comes first, unless the rows are by day. The sort is stable, so ties stay in order of name.
+    groups = sorted(group for group, spend in sums.items() if any(spend))
+    if "day" not in query.by:
+        groups.sort(key=lambda group: -sums[group].cost)
     return {
         "from": query.first.isoformat(),
         "to": query.last.isoformat(),
         "by": query.by,
-        "rows": [
-            {"by": dict(zip(query.by, group, strict=True)), **_shown(spend)} for group, spend in ordered if any(spend)
-        ],
+        "rows": [{"by": dict(zip(query.by, group, strict=True)), **_shown(sums[group])} for group in groups],
         "total": _shown(total),
     }
+
+
+def _group_of(account: Account, day: str, tenant: str, by: list[str]) -> tuple[str, ...]:
+    """Return the account's value for each name in `by`. A name that is not built in is that of a label."""
+    built_in = {"day": day, "tenant": tenant, "policy": account.policy, "model": account.model, "tool": account.tool}
+    values = []
+    for name in by:
+        if name in built_in:
+            values.append(built_in[name])
+        else:
+            values.append(account.labels.get(name.removeprefix("label."), ""))
+    return tuple(values)
 
 
 def _shown(spend: Spend) -> dict[str, object]:

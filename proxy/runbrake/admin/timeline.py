@@ -1,4 +1,4 @@
-"""A trajectory's log as a story for people. The terminal and the dashboard both show these entries."""
+"""Turns a trajectory's log into a timeline for people. The terminal and the dashboard both show these entries."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -8,7 +8,8 @@ from runbrake.core import events as ev
 from runbrake.core.loops.sketches import ResultSketch
 
 MAX_ENTRIES = 5000
-"""Of a longer story, the start and the end are told."""
+"""A longer timeline loses its middle."""
+_VERDICTS = {"pass": "passed the answer", "fail": "failed the answer", "error": "gave no verdict"}
 
 
 class Entry(NamedTuple):
@@ -16,29 +17,34 @@ class Entry(NamedTuple):
     title: str
     detail: str = ""
     cost: str | None = None
-    """Of a model call."""
+    """Only the entry of a model call has a cost."""
 
 
 def of(records: list[ev.Record]) -> dict[str, object]:
-    teller = _Teller()
+    describer = _Describer()
 
     def dated(entry: Entry, at: float) -> dict[str, object]:
         return {
             "at": log.timestamp(at),
             "seconds": round(at - records[0].at, 3),
-            "step": teller.steps,
+            "step": describer.steps,
             **entry._asdict(),
         }
 
-    entries = [dated(entry, record.at) for record in records for entry in teller.tell(record)]
-    entries += [dated(Entry("waiting", f"waiting for {model}"), at) for model, at in teller.in_flight.values()]
-    if (extra := len(entries) - MAX_ENTRIES) > 0:
+    entries = [dated(entry, record.at) for record in records for entry in describer.describe(record)]
+    entries += [dated(Entry("waiting", f"waiting for {model}"), at) for model, at in describer.in_flight.values()]
+
+    excess = len(entries) - MAX_ENTRIES
+    if excess > 0:
         middle = MAX_ENTRIES // 2
-        entries[middle : middle + extra] = [entries[middle] | Entry("note", f"{extra} entries are left out")._asdict()]
+        gap = entries[middle] | Entry("note", f"{excess} entries are left out")._asdict()
+        entries[middle : middle + excess] = [gap]
     return {"timeline": entries}
 
 
-class _Teller:
+class _Describer:
+    """Describes records in their order, and remembers what later entries need of earlier ones."""
+
     def __init__(self) -> None:
         self.steps = 0
         self.in_flight: dict[str, tuple[str, float]] = {}
@@ -46,37 +52,28 @@ class _Teller:
         self._revision = ""
         self._admitted: dict[str, ev.StepAdmitted] = {}
         self._tools: dict[str, str] = {}
+        """The tool of each grant."""
 
-    def tell(self, record: ev.Record) -> Iterator[Entry]:
+    def describe(self, record: ev.Record) -> Iterator[Entry]:
         if self._revision and record.revision != self._revision:
             yield Entry("note", f"config revision {record.revision}")
         self._revision = record.revision
         for event in record.events:
             yield from self._of_steps(event, record.at)
             yield from self._of_calls(event)
-            yield from _of_the_whole(event)
+            yield from _of_the_trajectory(event)
 
     def _of_steps(self, event: ev.Event, at: float) -> Iterator[Entry]:
         match event:
             case ev.StepAdmitted():
                 self._admitted[event.step] = event
                 self.in_flight[event.step] = event.model, at
-                self.steps += event.is_step
-            case ev.StepSettled() if admitted := self._admitted.get(event.step):
-                self.in_flight.pop(event.step, None)
-                role = admitted.purpose.replace("_", "-") or ("re-ask" if admitted.reask else "")
-                name = f"step {self.steps}" if admitted.is_step else role or "side call"
-                name += f" ({role})" if role and admitted.is_step else ""
-                if event.failed:
-                    self.steps -= admitted.is_step
-                    yield Entry("error", f"{admitted.model} failed before any output")
-                else:
-                    usage, guess = event.usage, ", estimated" if event.estimated else ""
-                    detail = f"{usage.input:,} tokens in, {usage.output:,} out, cost {money.text(event.cost)}{guess}"
-                    yield Entry("step", f"{name}: {admitted.model}", detail, money.text(event.cost))
+                if event.is_step:
+                    self.steps += 1
+            case ev.StepSettled() if event.step in self._admitted:
+                yield self._settle(self._admitted[event.step], event)
             case ev.Critiqued():
-                title = {"pass": "passed the answer", "fail": "failed the answer", "error": "gave no verdict"}
-                yield Entry("critique", f"the critic {title[event.verdict]}", " ".join(event.reasons))
+                yield Entry("critique", f"the critic {_VERDICTS[event.verdict]}", " ".join(event.reasons))
             case ev.HistoryEdited() if event.hidden:
                 yield Entry("hidden", f"{len(event.hidden)} messages are hidden from the agent, and kept for the model")
             case ev.Truncated():
@@ -84,37 +81,65 @@ class _Teller:
             case ev.Amended() if event.cleanings:
                 yield Entry("note", "a result was cleaned for the model")
 
+    def _settle(self, admitted: ev.StepAdmitted, settled: ev.StepSettled) -> Entry:
+        self.in_flight.pop(settled.step, None)
+        if settled.failed:
+            if admitted.is_step:
+                self.steps -= 1
+            return Entry("error", f"{admitted.model} failed before any output")
+
+        cost = money.text(settled.cost)
+        detail = f"{settled.usage.input:,} tokens in, {settled.usage.output:,} out, cost {cost}"
+        if settled.estimated:
+            detail += ", estimated"
+        return Entry("step", f"{self._name_of(admitted)}: {admitted.model}", detail, cost)
+
+    def _name_of(self, admitted: ev.StepAdmitted) -> str:
+        role = admitted.purpose.replace("_", "-")
+        if admitted.reask and not role:
+            role = "re-ask"
+        if not admitted.is_step:
+            return role or "side call"
+        if role:
+            return f"step {self.steps} ({role})"
+        return f"step {self.steps}"
+
     def _of_calls(self, event: ev.Event) -> Iterator[Entry]:
         match event:
             case ev.CallGranted():
                 self._tools[event.grant] = event.tool
-                yield Entry(
-                    "call", event.tool + (f" (sub-agent {event.agent})" if event.agent else ""), event.arguments
-                )
+                title = event.tool
+                if event.agent:
+                    title += f" (sub-agent {event.agent})"
+                yield Entry("call", title, event.arguments)
             case ev.CallRefused():
                 detail = "\n".join(filter(None, (event.arguments, event.observation or event.evidence)))
                 yield Entry("refusal", f"{event.tool} was refused: {event.code}", detail)
             case ev.CallSettled() if not event.paused:
-                yield Entry(
-                    "error" if event.failed else "result",
-                    f"{event.tool} {'failed' if event.failed else 'answered'}",
-                    event.result,
-                )
+                if event.failed:
+                    yield Entry("error", f"{event.tool} failed", event.result)
+                else:
+                    yield Entry("result", f"{event.tool} answered", event.result)
             case ev.ResultsSeen():
                 for key, sketch in (event.sketches or {}).items():
                     if key in self._tools and sketch.dead_end:
-                        yield Entry("error" if sketch.error else "result", f"{self._tools[key]} {_returned(sketch)}")
+                        yield _dead_end(self._tools[key], sketch)
             case ev.GrantsReleased() if not event.refused:
                 yield Entry("note", f"a reply was lost, with {len(event.grants)} calls that never ran")
         if isinstance(event, ev.CallGranted | ev.Replied) and event.notice:
             yield Entry("notice", f"notice: {event.notice}", event.evidence)
 
 
-def _returned(sketch: ResultSketch) -> str:
-    return "failed" if sketch.failed else "returned what reads as an error" if sketch.error else "found nothing"
+def _dead_end(tool: str, sketch: ResultSketch) -> Entry:
+    kind = "error" if sketch.error else "result"
+    if sketch.failed:
+        return Entry(kind, f"{tool} failed")
+    if sketch.error:
+        return Entry(kind, f"{tool} returned what reads as an error")
+    return Entry(kind, f"{tool} found nothing")
 
 
-def _of_the_whole(event: ev.Event) -> Iterator[Entry]:
+def _of_the_trajectory(event: ev.Event) -> Iterator[Entry]:
     match event:
         case ev.Opened():
             yield Entry("note", f"opened under policy {event.policy}")
@@ -130,7 +155,8 @@ def _of_the_whole(event: ev.Event) -> Iterator[Entry]:
         case ev.Stopped():
             yield Entry("stop", f"stopped: {event.outcome}", " ".join((f"{event.reason}.", *event.reasons)))
         case ev.Graded():
-            yield Entry("note", f"later judged {'a success' if event.success else 'a failure'}", event.note)
+            verdict = "a success" if event.success else "a failure"
+            yield Entry("note", f"later judged {verdict}", event.note)
         case ev.Resumed():
             yield Entry("note", "an operator resumed it")
         case ev.Lifted():

@@ -3,13 +3,18 @@
 import os
 from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import asynccontextmanager
+from typing import TYPE_CHECKING
 
 from runbrake import log
 from runbrake.admin.spans import Span, Spans
+from runbrake.bounded import BoundedMap
 from runbrake.config.live import Live
 from runbrake.core.state import State
 from runbrake.core.state.calls import Calls
 from runbrake.core.transaction import Transaction
+
+if TYPE_CHECKING:
+    from runbrake.admin.otlp import Exporter
 
 PROTOCOLS = ("http/protobuf", "grpc")
 MAX_OPEN = 1000
@@ -19,8 +24,10 @@ _OFF = "no traces are sent"
 class Traces:
     def __init__(self, spans: Spans, send: Callable[[Span], None], shared: bool) -> None:
         """On a `shared` store, another process ends the trajectories that this one leaves open."""
-        self._spans, self._send, self._shared = spans, send, shared
-        self._open: dict[str, State] = {}
+        self._spans = spans
+        self._send = send
+        self._shared = shared
+        self._open: BoundedMap[str, State] = BoundedMap(MAX_OPEN)
 
     def on_decision(self, trajectory: str, before: State, transaction: Transaction) -> None:
         try:
@@ -28,20 +35,21 @@ class Traces:
                 self._send(span)
         except Exception:  # noqa: BLE001
             log.logger.exception("internal_error")
-        self._open.pop(trajectory, None)
-        if not self._shared and not transaction.state.status.tally:
-            self._open[trajectory] = _outline(transaction.state)
-            if len(self._open) > MAX_OPEN:
-                del self._open[next(iter(self._open))]
+
+        if self._shared or transaction.state.status.tally:
+            self._open.pop(trajectory, None)
+        else:
+            self._open.put(trajectory, _outline(transaction.state))
 
     def end_open(self) -> None:
+        """Send a root for each trajectory that is still open as the process exits."""
         for trajectory, state in self._open.items():
             for span in self._spans.trace(trajectory, state).ending():
                 self._send(span)
 
 
 def _outline(state: State) -> State:
-    """What `Trace.ending` reads, without the history that makes a state large."""
+    """Return only what `Trace.ending` reads, without the history that makes a state large."""
     return State(
         status=state.status,
         calls=Calls(grants=state.calls.grants),
@@ -53,10 +61,15 @@ def _outline(state: State) -> State:
 
 
 def protocol_in(environment: Mapping[str, str]) -> str | None:
-    """None if traces are off. An empty variable is one that is not set."""
+    """Return the OTLP protocol that the variables ask for, or None if traces are off."""
 
     def value(*names: str) -> str:
-        return next((found for name in names if (found := environment.get(f"OTEL_{name}", "").strip().lower())), "")
+        """Return the first of these variables that is set. An empty one counts as not set."""
+        for name in names:
+            found = environment.get(f"OTEL_{name}", "").strip().lower()
+            if found:
+                return found
+        return ""
 
     exporters = {name.strip() for name in value("TRACES_EXPORTER").split(",")} - {""}
     endpoint = value("EXPORTER_OTLP_TRACES_ENDPOINT", "EXPORTER_OTLP_ENDPOINT")
@@ -65,21 +78,21 @@ def protocol_in(environment: Mapping[str, str]) -> str | None:
     protocol = value("EXPORTER_OTLP_TRACES_PROTOCOL", "EXPORTER_OTLP_PROTOCOL") or PROTOCOLS[0]
     if exporters and "otlp" not in exporters:
         log.warning("traces_off", problem="OTEL_TRACES_EXPORTER must be otlp or none", effect=_OFF)
-    elif protocol not in PROTOCOLS:
+        return None
+    if protocol not in PROTOCOLS:
         log.warning("traces_off", problem=f"the OTLP protocol must be {' or '.join(PROTOCOLS)}", effect=_OFF)
-    else:
-        return protocol
-    return None
+        return None
+    return protocol
 
 
-@asynccontextmanager
-async def tracing(live: Live, tenant: str, shared: bool) -> AsyncIterator[Traces | None]:
-    exporter = None
+def _start_exporter() -> "Exporter | None":
+    """Return None if traces are off, or cannot be turned on. The log then says why."""
     try:
-        if protocol := protocol_in(os.environ):
+        protocol = protocol_in(os.environ)
+        if protocol:
             from runbrake.admin.otlp import Exporter
 
-            exporter = Exporter(protocol)
+            return Exporter(protocol)
     except ImportError:
         problem = "the OTEL_* variables ask for traces, and OpenTelemetry is not installed"
         log.warning("traces_off", problem=problem, effect=_OFF, remedy="install runbrake with its extra `otel`")
@@ -87,6 +100,13 @@ async def tracing(live: Live, tenant: str, shared: bool) -> AsyncIterator[Traces
         # The message is left out, since it may quote a header.
         problem = f"OpenTelemetry cannot use the OTEL_* variables ({type(error).__name__})"
         log.warning("traces_off", problem=problem, effect=_OFF)
+    return None
+
+
+@asynccontextmanager
+async def tracing(live: Live, tenant: str, shared: bool) -> AsyncIterator[Traces | None]:
+    """Send traces during the block, if they are on."""
+    exporter = _start_exporter()
     if not exporter:
         yield None
         return

@@ -1,4 +1,4 @@
-"""Trajectories and budgets as the API shows them."""
+"""Builds the JSON in which the API shows trajectories, budgets and the sidecar's status."""
 
 import json
 from typing import Any
@@ -27,18 +27,30 @@ def fold(records: list[ev.Record]) -> State:
 
 
 def row(found: Summary) -> dict[str, object]:
+    """Show a trajectory as a list has it."""
     return {
-        **{key: getattr(found, key) for key in ("id", "policy", "labels", "state", "outcome", "closed", "steps")},
+        "id": found.id,
+        "policy": found.policy,
+        "labels": found.labels,
+        "state": found.state,
+        "outcome": found.outcome,
+        "closed": found.closed,
+        "steps": found.steps,
         "tokens": {"input": found.input, "output": found.output},
         "cost": money.text(found.cost),
-        **{key: getattr(found, key) for key in ("calls", "refused", "success", "shadowed", "shadow_outcome")},
+        "calls": found.calls,
+        "refused": found.refused,
+        "success": found.success,
+        "shadowed": found.shadowed,
+        "shadow_outcome": found.shadow_outcome,
         "started": log.timestamp(found.started),
         "last": log.timestamp(found.last),
     }
 
 
 def trajectory(trajectory_id: str, state: State, now: float) -> dict[str, object]:
-    whole = state.totals()
+    """Show one trajectory in full. Unlike in its row, what is only held is not part of its cost."""
+    totals = state.totals()
     spent, held = state.spent_and_held(now)
     if state.earlier:
         spent += state.earlier.cost
@@ -48,25 +60,26 @@ def trajectory(trajectory_id: str, state: State, now: float) -> dict[str, object
         "held": money.text(held),
         "tools": {
             name: {"calls": use.calls, "refused": use.refused, "cost": money.text(use.cost)}
-            for name, use in whole.tools.items()
+            for name, use in totals.tools.items()
         },
     }
 
 
 def events(records: list[ev.Record]) -> dict[str, object]:
-    return {
-        "events": [
-            {"at": log.timestamp(record.at), "revision": record.revision} | _event(event)
-            for record in records
-            for event in record.events
-        ]
-    }
+    shown = []
+    for record in records:
+        stamp = {"at": log.timestamp(record.at), "revision": record.revision}
+        shown += [stamp | _event(event) for event in record.events]
+    return {"events": shown}
 
 
 def export(records: list[ev.Record]) -> dict[str, object]:
+    """Show what `replay` reads. The format is the lowest that will do, so that older releases can read it too."""
+    document: dict[str, object] = {"format": lowest_format(records), "trace": msgspec.to_builtins(trace.of(records))}
     parts = [event.messages for record in records for event in record.events if isinstance(event, ev.Transcribed)]
-    transcript = {"messages": [message for part in parts for message in json.loads(part)]} if parts else {}
-    return {"format": lowest_format(records), "trace": msgspec.to_builtins(trace.of(records)), **transcript}
+    if parts:
+        document["messages"] = [message for part in parts for message in json.loads(part)]
+    return document
 
 
 def status(live: Live, tenant: str) -> dict[str, object]:
@@ -105,7 +118,8 @@ def budget(rule: Budget, slot: Slot, level: Level) -> dict[str, object]:
 
 
 def _event(event: ev.Event) -> dict[str, Any]:
-    if isinstance(event, ev.HistoryEdited):  # whole turns are stored to restore them, not to be read
+    """Show an event, without the content and the checksums that are stored only for runbrake's own use."""
+    if isinstance(event, ev.HistoryEdited):
         return {
             "type": "history_edited",
             "position": event.position,
@@ -115,6 +129,7 @@ def _event(event: ev.Event) -> dict[str, Any]:
         }
     if isinstance(event, ev.Chained | ev.Inserted | ev.Witnessed | ev.Transcribed):
         return {"type": event.__struct_config__.tag}
+
     fields: dict[str, Any] = msgspec.to_builtins(event)
     for key in ("marks", "sketch", "sketches"):
         fields.pop(key, None)

@@ -1,4 +1,4 @@
-"""What a model format must do. All else about a model call is written once, against `Format`."""
+"""The interface of a model format. Everything else about a model call is written once, against `Format`."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Mapping, Sequence
@@ -10,21 +10,28 @@ from runbrake.core.types import Call
 from runbrake.formats import strict
 from runbrake.formats.body import Body
 from runbrake.formats.content import in_place_of_text, text_of
-from runbrake.formats.documents import Json, Raw, as_text, join_list, split_list
+from runbrake.formats.documents import Json, Raw, as_text, first_byte, join_list, split_list
+from runbrake.formats.endpoints import Endpoint
 from runbrake.formats.reply import Reply
 from runbrake.formats.splicer import Splicer, StreamRules
 
+LEAST_OUTPUT = 16
+"""The Responses API refuses a lower cap, and no reply would fit in one."""
+
 
 class CostParams(NamedTuple):
-    """What in a request bears on the most that it can cost."""
+    """The parts of a request that bear on the most that it can cost."""
 
     cap: int | None = None
-    least_output: int = 16
+    """The request's own cap on output tokens, if it has one."""
+    least_output: int = LEAST_OUTPUT
     """A cap below this is of no use."""
     choices: int = 1
+    """How many replies the model writes, each up to the cap."""
     tier: Mapping[str, str] = {}
+    """The fields that choose among a model's prices, such as `service_tier`."""
     cache_seconds: int = 0
-    """The longest-lived cache that its input may be written to."""
+    """The lifetime of the longest-lived cache that the input may be written to."""
     searches: int = 0
     """Hosted searches that the reply will not report."""
     overhead: int = 0
@@ -32,7 +39,9 @@ class CostParams(NamedTuple):
     unseen_input: bool = False
     """The provider adds input of any size, which it has stored."""
     is_step: bool = True
+    """The call counts against `steps`."""
     can_cap: bool = True
+    """The request takes a cap on its output."""
 
 
 class Problem(NamedTuple):
@@ -41,70 +50,97 @@ class Problem(NamedTuple):
     message: str
     code: str
     status: int | None
-    """None for a stop or a policy's refusal."""
+    """The HTTP status. A stop or a policy's refusal has none, and takes the format's `stop_status`."""
     details: dict[str, object]
+
+    @property
+    def is_server_error(self) -> bool:
+        return self.status is not None and self.status >= 500
 
 
 class Format(ABC):
+    """One model API.
+
+    A message, a call and a result are each a JSON object in the format's own form, and a turn is a message from the
+    model. A method that edits a request returns the top-level fields to change, for `Body.changed`.
+    """
+
+    endpoints: ClassVar[tuple[Endpoint, ...]]
+    """The routes that this format reads."""
+    resource: ClassVar[str] = ""
+    """Other routes that have this in their path belong to the same API, so their errors take this format."""
+    upstream_kind: ClassVar[str] = ""
+    """The kind of upstream whose format this is when the path does not say."""
     stop_status: ClassVar[int]
+    """The HTTP status of a stop. It is one that the format's clients do not retry."""
     history_key: ClassVar[str] = "messages"
     parent_key: ClassVar[str] = ""
     """The field that names the reply which a request continues, if the provider can keep the history."""
     call_id_key: ClassVar[str] = "id"
-    """Empty if a call needs no id."""
+    """The field that has a call's id. It is empty if a call needs no id."""
 
-    # Requests and replies
+    # Requests
 
     def messages(self, body: Body) -> list[Raw]:
-        """The history, a message each. A turn has the role `assistant`."""
+        """Split the history into messages, each still encoded. A turn has the role `assistant`."""
         try:
             messages = split_list(body.fields.get(self.history_key, b"null"))
         except ValueError:
             messages = []
         if not messages:
             raise Fault(Cause.BAD_REQUEST, f"`{self.history_key}` must be a list of at least one message")
+        # A history may have thousands of messages, so the odd one is looked for only once it is known to be there.
         if {memoryview(raw)[0] for raw in messages} != {ord("{")}:
-            odd = next(at for at, raw in enumerate(messages) if memoryview(raw)[0] != ord("{"))
+            odd = next(at for at, raw in enumerate(messages) if first_byte(raw) != ord("{"))
             raise Fault(Cause.BAD_REQUEST, f"`{self.history_key}[{odd}]` must be an object with a `role`")
         return messages
 
     def join(self, messages: list[Raw]) -> bytes:
+        """Encode messages as the value of `history_key`. This is the reverse of `messages`."""
         return join_list(messages)
 
     def standing_edits(self, body: Body) -> dict[str, Raw]:
-        """Fields to change in every request."""
+        """Return the fields to change in every request."""
         return {}
 
     @abstractmethod
-    def cost_params(self, body: Body) -> CostParams: ...
+    def cost_params(self, body: Body) -> CostParams:
+        """Read what bears on the request's cost."""
 
     @abstractmethod
     def capped(self, body: Body, cap: int, preferred_key: str) -> dict[str, Raw]:
-        """Fields to change, so that the model writes at most `cap` tokens."""
+        """Return the fields to change, so that the model writes at most `cap` tokens.
+
+        `preferred_key` is the field to add, in a format that has several and a request that uses none.
+        """
 
     def count_request(self, body: Body, changes: dict[str, Raw], path: str) -> tuple[str, bytes] | None:
-        """The path and the body for the provider's token count, if it has one."""
+        """Return the path and the body that ask the provider to count the input, or None if it cannot."""
         return None
 
     def unenforceable(self, body: Body) -> str | None:
-        """What in this request would let a tool call pass unjudged."""
+        """Name anything in the request that would let a tool call pass unjudged, and say what to send instead."""
         return None
 
     @abstractmethod
     def offered(self, body: Body) -> set[str] | None:
-        """The names of the tools that the model may call. None if the provider knows more than the request shows."""
+        """Return the names of the tools that the model may call, or None if the request does not show them all."""
 
     def without_tools(self, body: Body) -> dict[str, Raw]:
-        """Fields to change, so that the model calls no tool. `tools` itself is signed and cached, so it stays."""
-        return {"tool_choice": b'"none"'} if body.get("tools") else {}
+        """Return the fields to change, so that the model calls no tool. `tools` is signed and cached, so it stays."""
+        if not body.get("tools"):
+            return {}
+        return {"tool_choice": b'"none"'}
 
     @abstractmethod
     def question(self, model: str, instructions: str, text: str) -> Json:
-        """A request of runbrake's own."""
+        """Build a request of runbrake's own, such as a critic's."""
 
     def as_history(self, body: Body, turn: Json) -> Json:
-        """A reply's turn, as it can be sent back with this request."""
+        """Return a reply's turn in a form that can be sent back with this request."""
         return turn
+
+    # Replies
 
     def checked_reply(self, data: bytes) -> bytes:
         """Return the body of a whole reply as it may be judged and passed on, when a limit depends on its calls.
@@ -123,79 +159,49 @@ class Format(ABC):
 
     @abstractmethod
     def read_reply(self, document: Json) -> Reply | None:
-        """None if the document is no reply."""
+        """Read a whole reply. Return None if the document is something else, such as an error."""
 
     @abstractmethod
     def rebuild_reply(self, document: Json, refused: Collection[int], earlier: Sequence[Reply]) -> Json:
-        """The document without the refused calls, and standing also for the earlier, withheld replies.
+        """Return the document without the refused calls, and standing also for the earlier, withheld replies.
 
         Their thinking goes along, so that a later request shows whether the agent keeps this turn's thinking.
         """
 
     @abstractmethod
-    def splicer(self, body: Body, rules: StreamRules) -> Splicer: ...
+    def splicer(self, body: Body, rules: StreamRules) -> Splicer:
+        """Return a reader for the streams that answer this request."""
 
     @abstractmethod
-    def error(self, problem: Problem) -> Json: ...
+    def error(self, problem: Problem) -> Json:
+        """Build the error document that this format's clients expect."""
 
-    # Messages. A call and a result are each an object in the format's own form.
+    # Text
 
     def text(self, holder: Json) -> str:
-        """The text of a message or a result."""
+        """Return the text of a message or a result."""
         return text_of(holder)
 
     def user_message(self, text: str) -> Json:
         return {"role": "user", "content": text}
 
-    def is_blank(self, turn: Json) -> bool:
-        """A reply may be empty where a turn in a request may not."""
-        return turn.get("content") == []
-
-    def with_id(self, call: Json, suffix: str) -> Json:
-        """A result needs an id to answer."""
-        key = self.call_id_key
-        return call if not key or as_text(call.get(key)) else call | {key: f"runbrake_{suffix}"}
-
-    @staticmethod
-    def without_calls(parts: list[Json], is_call: Callable[[Json], bool], refused: Collection[int]) -> list[Json]:
-        places = count()
-        return [part for part in parts if not is_call(part) or next(places) not in refused]
-
-    @abstractmethod
-    def calls_in(self, turn: Json) -> list[Json]: ...
-
-    @abstractmethod
-    def read_call(self, call: Json) -> Call: ...
-
-    @abstractmethod
-    def with_calls(self, turn: Json, calls: list[Json]) -> Json:
-        """The turn with each of its calls replaced, in order."""
-
-    @abstractmethod
-    def results_in(self, message: Json) -> list[Json]: ...
-
-    @abstractmethod
-    def result_id(self, result: Json) -> str: ...
-
-    @abstractmethod
-    def observation(self, call: Json, text: str) -> Json:
-        """The result of a refused call."""
-
-    @abstractmethod
-    def with_results(self, messages: list[Json], results: list[Json]) -> list[Json]:
-        """The messages that follow a turn, with `results` in place of their own."""
-
     @abstractmethod
     def with_text(self, holder: Json, text: str) -> Json:
-        """A message or a result with text added at its end."""
+        """Return a message or a result with text added at its end."""
 
     def with_other_text(self, holder: Json, text: str) -> Json:
-        """A message or a result with this in place of its text."""
+        """Return a message or a result with this in place of its text."""
         return holder | {"content": in_place_of_text(holder.get("content"), text)}
 
-    def is_error(self, result: Json) -> bool:
-        """By a typed field alone."""
-        return result.get("is_error") is True
+    # Turns
+
+    def is_blank(self, turn: Json) -> bool:
+        """Say whether a turn is empty. A reply may be, where a turn in a request may not."""
+        return turn.get("content") == []
+
+    def has_output(self, turn: Json) -> bool:
+        """Say whether the model wrote anything at all."""
+        return bool(self.text(turn) or self.calls_in(turn) or self.has_thinking(turn))
 
     @abstractmethod
     def has_thinking(self, turn: Json) -> bool: ...
@@ -204,11 +210,56 @@ class Format(ABC):
     def without_thinking(self, turn: Json) -> Json: ...
 
     def keep_cache_mark(self, visible: Json, restored: Json) -> Json:
-        """Moves a prompt-cache mark from the turn that the agent sent to the one that replaces it."""
+        """Move a prompt-cache mark from the turn that the agent sent to the one that replaces it."""
         return restored
 
-    def has_output(self, turn: Json) -> bool:
-        return bool(self.text(turn) or self.calls_in(turn) or self.has_thinking(turn))
+    # Calls
+
+    @abstractmethod
+    def calls_in(self, turn: Json) -> list[Json]:
+        """Return the calls that the agent is to run. Those of hosted tools are left out."""
+
+    @abstractmethod
+    def read_call(self, call: Json) -> Call:
+        """Turn a call into the core's neutral type."""
 
     def calls(self, turn: Json) -> list[Call]:
         return [self.read_call(call) for call in self.calls_in(turn)]
+
+    @abstractmethod
+    def with_calls(self, turn: Json, calls: list[Json]) -> Json:
+        """Return the turn with each of its calls replaced, in order."""
+
+    def with_id(self, call: Json, suffix: str) -> Json:
+        """Give a call an id if the server gave it none, since its result must name it."""
+        key = self.call_id_key
+        if not key or as_text(call.get(key)):
+            return call
+        return call | {key: f"runbrake_{suffix}"}
+
+    @staticmethod
+    def without_calls(parts: list[Json], is_call: Callable[[Json], bool], refused: Collection[int]) -> list[Json]:
+        """Drop the refused calls from a list of parts. `refused` has positions among the calls, not the parts."""
+        positions = count()
+        return [part for part in parts if not is_call(part) or next(positions) not in refused]
+
+    # Results
+
+    @abstractmethod
+    def results_in(self, message: Json) -> list[Json]: ...
+
+    @abstractmethod
+    def result_id(self, result: Json) -> str:
+        """Return the id of the call that a result answers."""
+
+    def is_error(self, result: Json) -> bool:
+        """Say whether a typed field marks the result as a failure. Its text is not looked at."""
+        return result.get("is_error") is True
+
+    @abstractmethod
+    def observation(self, call: Json, text: str) -> Json:
+        """Build the result of a refused call."""
+
+    @abstractmethod
+    def with_results(self, messages: list[Json], results: list[Json]) -> list[Json]:
+        """Return the messages that follow a turn, with `results` in place of their own."""

@@ -14,16 +14,22 @@ import msgspec
 
 Json: TypeAlias = dict[str, Any]
 Raw: TypeAlias = msgspec.Raw | bytes
+"""A JSON value that is still encoded."""
+
 _decode = msgspec.json.Decoder().decode
 _encode = msgspec.json.Encoder().encode
-_sorted = json.JSONEncoder(sort_keys=True, separators=(",", ":"), ensure_ascii=False).encode
+_encode_sorted = json.JSONEncoder(sort_keys=True, separators=(",", ":"), ensure_ascii=False).encode
+# This matches all that stands before a value in an object: a brace or a comma, the key, and the colon.
 _KEY = re.compile(rb'\s*[{,]\s*"(?:[^"\\]|\\.)*+"\s*:\s*')
-_fields = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
-_items = msgspec.json.Decoder(list[msgspec.Raw]).decode
+_decode_fields = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
+_decode_items = msgspec.json.Decoder(list[msgspec.Raw]).decode
+
+
+# Whole values
 
 
 def loads(data: Raw | str) -> Any:
-    """Raises ValueError for anything that is not JSON."""
+    """Parse JSON, and raise ValueError for anything else."""
     try:
         try:
             return _decode(data)
@@ -34,6 +40,7 @@ def loads(data: Raw | str) -> Any:
 
 
 def loads_object(data: Raw | str) -> Json | None:
+    """Parse a JSON object, and return None for anything else."""
     try:
         value = loads(data)
     except ValueError:
@@ -45,7 +52,11 @@ def dumps(value: object) -> bytes:
     try:
         return _encode(value)
     except UnicodeEncodeError:
+        # Half a surrogate pair can be written only as an escape.
         return json.dumps(value, separators=(",", ":")).encode()
+
+
+# Values that stay encoded
 
 
 def first_byte(data: Raw) -> int:
@@ -54,34 +65,42 @@ def first_byte(data: Raw) -> int:
 
 
 def split_object(data: Raw) -> dict[str, Raw]:
-    """An object's fields, each still encoded, so that what is not edited is never parsed or rewritten."""
+    """Return an object's fields, each still encoded, so that what is not edited is never parsed or rewritten."""
     try:
-        return dict(_fields(data))
+        return dict(_decode_fields(data))
     except (ValueError, RecursionError):
-        if not isinstance(value := loads(data), dict):
+        value = loads(data)
+        if not isinstance(value, dict):
             raise ValueError("it is not an object") from None
         return {key: dumps(part) for key, part in value.items()}
 
 
 def repeated_key(data: bytes, fields: dict[str, Raw]) -> str | None:
-    """Of an object that has been split. Servers differ on which of two equal keys counts."""
-    at = 0
-    for value in fields.values():
-        if not (key := _KEY.match(data, at)) or not data.startswith(value, key.end()):
-            break
-        at = key.end() + len(value)
-    else:
-        if not _KEY.match(data, at):
-            return None
+    """Return a key that stands twice in the object that was split into `fields`. Servers differ on which counts."""
+    if _has_only(data, fields):
+        return None
     names = Counter(name for name, _ in json.loads(data, object_pairs_hook=list, parse_int=str))
     return next((name for name, times in names.items() if times > 1), None)
 
 
+def _has_only(data: bytes, fields: dict[str, Raw]) -> bool:
+    """Say whether these fields, in order, make up all of the encoded object. This is far cheaper than parsing it."""
+    at = 0
+    for value in fields.values():
+        key = _KEY.match(data, at)
+        if not key or not data.startswith(value, key.end()):
+            return False
+        at = key.end() + len(value)
+    return not _KEY.match(data, at)
+
+
 def split_list(data: Raw) -> list[Raw]:
+    """Return a list's items, each still encoded."""
     try:
-        return list(_items(data))
+        return list(_decode_items(data))
     except (ValueError, RecursionError):
-        if not isinstance(value := loads(data), list):
+        value = loads(data)
+        if not isinstance(value, list):
             raise ValueError("it is not a list") from None
         return [dumps(part) for part in value]
 
@@ -97,16 +116,19 @@ def join_list(items: list[Raw]) -> bytes:
     return b"[%s]" % b",".join(items)
 
 
+# Normal forms, for comparing
+
+
 def canonical(value: object) -> str:
-    """Equal for values that differ only in key order, spacing, escapes, or `1` and `1.0`."""
+    """Return text that is equal for values that differ only in key order, spacing, escapes, or `1` and `1.0`."""
     try:
-        return _sorted(_whole_numbers(value))
+        return _encode_sorted(_whole_numbers(value))
     except RecursionError:
         return dumps(value).decode()
 
 
 def canonical_text(text: str) -> str:
-    """Arguments that arrive as text, which may or may not be JSON."""
+    """Return the normal form of arguments that arrive as text, which may or may not be JSON."""
     try:
         return canonical(loads(text.strip() or "{}"))
     except ValueError:
@@ -114,9 +136,12 @@ def canonical_text(text: str) -> str:
 
 
 def canonical_arguments(call: Json) -> str:
-    """Of a function or a custom tool, in either of OpenAI's formats. Some servers send an object in place of text."""
+    """Return the normal form of the arguments of a function or a custom tool, in either of OpenAI's formats."""
     given = call.get("arguments", call.get("input"))
-    return canonical_text(given) if isinstance(given, str) else canonical(given or {})
+    if isinstance(given, str):
+        return canonical_text(given)
+    # Some servers send an object in place of text.
+    return canonical(given or {})
 
 
 def _whole_numbers(value: object) -> object:
@@ -124,7 +149,12 @@ def _whole_numbers(value: object) -> object:
         return {key: _whole_numbers(part) for key, part in value.items()}
     if isinstance(value, list):
         return [_whole_numbers(part) for part in value]
-    return int(value) if isinstance(value, float) and value.is_integer() else value
+    if isinstance(value, float) and value.is_integer():
+        return int(value)
+    return value
+
+
+# Values of any shape. Each of these returns an empty value for one of the wrong type.
 
 
 def as_object(value: object) -> Json:
@@ -147,9 +177,13 @@ def as_index(value: object) -> int | None:
     return value if isinstance(value, int) else None
 
 
+# Values that arrive in pieces
+
+
 def _extend(items: list[Any], item: object) -> None:
-    """An item with the same `index` and `type` as the last one continues it."""
-    last, new = as_object(items[-1] if items else None), as_object(item)
+    """Append an item, or merge it into the last one if it has the same `index` and `type`."""
+    last = as_object(items[-1]) if items else {}
+    new = as_object(item)
     if "index" not in new or any(last.get(key) != new.get(key) for key in ("index", "type")):
         items.append(item)
         return
@@ -162,9 +196,11 @@ class Growing:
 
     def __init__(self, start: Json | None = None) -> None:
         self._fields: Json = {key: copy(value) for key, value in (start or {}).items()}
+        # Pieces of text are joined only at the end, since adding to a long string copies it.
         self._texts: dict[str, list[str]] = {}
 
     def add(self, key: str, value: object, is_text: bool = True) -> None:
+        """Add a piece of a field. Without `is_text`, a string replaces the one before it."""
         if isinstance(value, str) and is_text:
             if key not in self._texts:
                 self._texts[key] = [as_text(self._fields.get(key))]

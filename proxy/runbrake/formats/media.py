@@ -10,18 +10,37 @@ _FILES = ("document", "file", "input_file", "input_audio")
 _BLOBS = ("inlineData", "inline_data", "fileData", "file_data")
 _CHILDREN = ("content", "items", "parts", "output")
 MARKER = re.compile(f'"(?:{"|".join((*_IMAGES, *_FILES, *_BLOBS))})"'.encode())
-"""A message without it has no media."""
+"""An encoded message that does not match this has no media, and need not be parsed."""
 
 
 def media_in(holder: Json, depth: int = 3) -> Iterator[tuple[bool, Json]]:
-    """Each part that is an image (True) or a file (False)."""
-    for key in _CHILDREN if depth else ():
+    """Yield each part that is an image or a file, after a flag that says whether it is an image."""
+    if not depth:
+        return
+    for part in _children(holder):
+        blob = _blob_in(part)
+        if part.get("type") in (*_IMAGES, *_FILES):
+            yield part["type"] in _IMAGES, part
+        elif blob:
+            mime_type = as_text(blob.get("mimeType") or blob.get("mime_type"))
+            yield mime_type.startswith("image"), part
+        else:
+            yield from media_in(part, depth - 1)
+
+
+def _children(holder: Json) -> Iterator[Json]:
+    for key in _CHILDREN:
         value = holder.get(key)
-        for part in [value] if isinstance(value, dict) else as_objects(value):
-            blob = next(filter(None, (as_object(part.get(name)) for name in _BLOBS)), None)
-            if part.get("type") in (*_IMAGES, *_FILES):
-                yield part["type"] in _IMAGES, part
-            elif blob:
-                yield as_text(blob.get("mimeType") or blob.get("mime_type")).startswith("image"), part
-            else:
-                yield from media_in(part, depth - 1)
+        if isinstance(value, dict):
+            yield value
+        else:
+            yield from as_objects(value)
+
+
+def _blob_in(part: Json) -> Json:
+    """Return the data of a Gemini part, which has no `type`, or an empty object."""
+    for key in _BLOBS:
+        blob = as_object(part.get(key))
+        if blob:
+            return blob
+    return {}

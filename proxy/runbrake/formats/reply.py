@@ -14,14 +14,15 @@ class Reply:
     turn: Json
     """The assistant message, in the form that a request takes."""
     usage: Usage | None
-    """None if the upstream reported none."""
+    """The tokens that the upstream reported, or None if it reported none."""
     final: bool = False
     """It is an answer: the model ended its turn with no call."""
     ended: bool = True
-    """False if the stream broke off, so that its usage is at best partial."""
+    """The reply is complete. If its stream broke off, its usage is at best partial."""
     cut: bool = False
     """It reached the cap on its output."""
     tier: Mapping[str, str] = field(default_factory=dict)
+    """The fields that say which of a model's prices applied, such as `service_tier`."""
     side_calls: Sequence[tuple[str, Usage]] = ()
     """Work that `usage` leaves out, such as a compaction, each with its model if that is another."""
     id: str = ""
@@ -29,15 +30,23 @@ class Reply:
 
 
 def earlier_output(replies: Sequence[Reply]) -> int:
+    """Add up the output tokens of replies that were withheld."""
     return sum(reply.usage.output for reply in replies if reply.usage)
 
 
 def with_more_output(document: Json, key: str, counts: tuple[str, ...], tokens: int) -> Json:
-    """Clients size their context by the input, so they are told the last call's, and the output of all."""
+    """Add output tokens to the named `counts` of the usage under `key`.
+
+    Clients size their context by the input, so they are told the input of the last call, and the output of all.
+    """
     usage = as_object(document.get(key))
     sums = {name: as_count(usage[name]) + tokens for name in counts if name in usage}
-    return document | {key: usage | sums} if sums else document
+    if not sums:
+        return document
+    return document | {key: usage | sums}
 
 
 def tier_in(get: Callable[[str], object]) -> dict[str, str]:
-    return {key: value for key in ("service_tier", "speed") if (value := as_text(get(key)))}
+    """Read the fields that choose among a model's prices, from a request or a reply."""
+    values = {key: as_text(get(key)) for key in ("service_tier", "speed")}
+    return {key: value for key, value in values.items() if value}

@@ -1,26 +1,22 @@
-"""Classes a request to a model provider by its route: what kind of call it is, and in which format."""
+"""Classes a request to a model provider by its route: what kind of call it is, and in which format.
+
+A path may hold the name of a deployment or a model, which can be any words, with slashes among them. So a route is
+known by how it ends, the routes that cost money are tried first, and no word that may be a name makes a route free.
+"""
 
 import re
-from enum import Enum, auto
 from typing import NamedTuple
 
 from runbrake.formats.anthropic.format import ANTHROPIC
 from runbrake.formats.base import Format
 from runbrake.formats.chat.format import CHAT
+from runbrake.formats.endpoints import Kind
 from runbrake.formats.gemini.format import GEMINI
 from runbrake.formats.responses.format import RESPONSES
 
+__all__ = ["FORMATS", "Kind", "Route", "classify", "format_for"]
 
-class Kind(Enum):
-    STEP = auto()
-    COMPACTION = auto()
-    EMBEDDING = auto()
-    TOKEN_COUNT = auto()
-    FREE = auto()
-    UNREADABLE_STEP = auto()
-    """A model answers, and may call tools, in a form that runbrake cannot read."""
-    UNMETERED = auto()
-    """Any other request that may cost money."""
+FORMATS: tuple[Format, ...] = (CHAT, ANTHROPIC, RESPONSES, GEMINI)
 
 
 class Route(NamedTuple):
@@ -31,39 +27,75 @@ class Route(NamedTuple):
     """The path itself asks for a stream."""
 
 
-_FREE = re.compile(
-    r".*/(moderations|tokenize|detokenize|files|cancel|uploads(/.*)?|conversations(/.*)?)|.*:counttokens|/api/show"
-)
-_UNREADABLE_STEPS = re.compile(
-    r".*/(responses|completions|complete|interactions|api/chat|api/generate)"
-    r"|.*(generatecontent|rawpredict|/invoke[^/]*|/converse[^/]*)"
-)
-_BY_PATH = [
-    (re.compile(r".*/chat/completions/?"), CHAT),
-    (re.compile(r".*/v1/messages(/.*)?"), ANTHROPIC),
-    (re.compile(r".*/responses(/.*)?"), RESPONSES),
-    (re.compile(r".*:(stream)?generatecontent"), GEMINI),
-]
-_STEP_PATHS = {CHAT: "/chat/completions", ANTHROPIC: "/messages", RESPONSES: "/responses", GEMINI: "generatecontent"}
+_FREE_METHODS = ("GET", "HEAD", "OPTIONS", "DELETE")
 
+# These are the routes that no format reads.
+_EMBEDDINGS = ("/embeddings", ":embedcontent", ":batchembedcontents")
+_UNREADABLE_STEP = re.compile(
+    r"(/(completions|complete|interactions|api/chat|api/generate|(invoke|converse)[^/:]*)|generatecontent|rawpredict)\Z"
+)
+_FREE = re.compile(r"/(moderations|tokenize|detokenize|files|cancel|uploads|conversations)\Z")
+_FREE_WITH_AN_ID = re.compile(r"/(uploads/[^/:]+(/parts|/complete)?|conversations/[^/:]+(/items)?)\Z")
+_UPLOAD_COMPLETE = re.compile(r"/uploads/[^/:]+/complete\Z")
 
-def format_for(upstream_kind: str | None, path: str) -> Format:
-    """The path decides before the upstream's kind, since many servers speak several formats."""
-    by_kind = {"anthropic": ANTHROPIC, "gemini": GEMINI}.get(upstream_kind or "", CHAT)
-    return next((wire for pattern, wire in _BY_PATH if pattern.fullmatch(path.lower())), by_kind)
+# A name follows each of these segments.
+_BEFORE_A_NAME = r"/(deployments|engines|endpoints|serving-endpoints|tunedmodels|models?)/"
+_HAS_A_NAME = re.compile(_BEFORE_A_NAME)
+# Some servers take a model's name, slashes and all, as the end of the path.
+_MAY_END_IN_A_NAME = re.compile(rf"{_BEFORE_A_NAME}[^/]*\Z|/models?/")
+_DEPLOYMENT = re.compile(r"/deployments/[^/]+/")
 
 
 def classify(upstream_kind: str, method: str, path: str) -> Route:
-    """`path` is decoded and in lower case, with no doubled or trailing slash."""
-    wire = format_for(upstream_kind, path)
-    if method in ("GET", "HEAD", "OPTIONS", "DELETE") or _FREE.fullmatch(path):
-        return Route(Kind.FREE, wire)
-    if path.endswith(_STEP_PATHS[wire]):
-        return Route(Kind.STEP, wire, streams=path.endswith(":streamgeneratecontent"))
-    if path.endswith("/responses/compact"):
-        return Route(Kind.COMPACTION, wire)
-    if path.endswith(("/messages/count_tokens", "/responses/input_tokens")):
-        return Route(Kind.TOKEN_COUNT, wire)
-    if path.endswith(("/embeddings", ":embedcontent", ":batchembedcontents")):
-        return Route(Kind.EMBEDDING, wire)
-    return Route(Kind.UNREADABLE_STEP if _UNREADABLE_STEPS.fullmatch(path) else Kind.UNMETERED, wire)
+    """Return a request's route. `path` is decoded and in lower case, with no doubled or trailing slash."""
+    route = _route_of(upstream_kind, path)
+    if method in _FREE_METHODS:
+        return Route(Kind.FREE, route.format)
+    return route
+
+
+def format_for(upstream_kind: str | None, path: str) -> Format:
+    """Return the format in which to answer a request, whose path may be spelt in any way."""
+    return _route_of(upstream_kind, path.lower().rstrip("/")).format
+
+
+def _route_of(upstream_kind: str | None, path: str) -> Route:
+    # Without this, legacy completions at a deployment called `chat` would pass for Chat Completions.
+    path = _DEPLOYMENT.sub("/deployments/NAME/", path, count=1)
+
+    # The path decides before the upstream's kind, since many servers speak several formats.
+    for wire in FORMATS:
+        for endpoint in wire.endpoints:
+            applies = wire.upstream_kind == upstream_kind or not endpoint.own_upstream_only
+            if applies and path.endswith(endpoint.ending):
+                return Route(endpoint.kind, wire, endpoint.streams)
+    return Route(_kind_of_other(path), _format_of_other(upstream_kind, path))
+
+
+def _kind_of_other(path: str) -> Kind:
+    """Class a path that no format reads."""
+    has_a_name = _HAS_A_NAME.search(path)
+    # The last step of an upload ends as Anthropic's legacy completions do.
+    if _UPLOAD_COMPLETE.search(path) and not has_a_name:
+        return Kind.FREE
+    if path.endswith(_EMBEDDINGS):
+        return Kind.EMBEDDING
+    if _UNREADABLE_STEP.search(path):
+        return Kind.UNREADABLE_STEP
+    if path.endswith(":counttokens") or path == "/api/show":
+        return Kind.FREE
+    if _FREE.search(path) and not _MAY_END_IN_A_NAME.search(path):
+        return Kind.FREE
+    # After a name, what looks like a conversation and its id may be the name and what is asked of that model.
+    if _FREE_WITH_AN_ID.search(path) and not has_a_name:
+        return Kind.FREE
+    return Kind.UNMETERED
+
+
+def _format_of_other(upstream_kind: str | None, path: str) -> Format:
+    """Return the format whose errors the client of such a path can read."""
+    before_any_name = _HAS_A_NAME.split(path, maxsplit=1)[0]
+    for wire in FORMATS:
+        if wire.resource and wire.resource in before_any_name:
+            return wire
+    return next((wire for wire in FORMATS if wire.upstream_kind == upstream_kind), CHAT)

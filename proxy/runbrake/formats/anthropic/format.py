@@ -3,21 +3,23 @@
 from collections.abc import Collection, Sequence
 
 from runbrake.core.types import Call
+from runbrake.formats import thinking
 from runbrake.formats.anthropic import replies
 from runbrake.formats.anthropic.replies import is_call
 from runbrake.formats.anthropic.stream import AnthropicSplicer
 from runbrake.formats.base import CostParams, Format, Problem
 from runbrake.formats.body import Body
 from runbrake.formats.content import parts_of
-from runbrake.formats.documents import Json, Raw, as_count, as_object, as_objects, as_text, canonical, dumps
+from runbrake.formats.documents import Json, Raw, as_objects, as_text, canonical, dumps
+from runbrake.formats.endpoints import Endpoint, Kind
 from runbrake.formats.reply import Reply, earlier_output, tier_in, with_more_output
 from runbrake.formats.splicer import Splicer, StreamRules
 
-LEAST_THINKING = 1024
 OWN_CAP = 4096
-"""The format needs a cap, and every model allows this one."""
+"""The cap of runbrake's own requests. The format needs one, and every model allows this much."""
 TOOL_PROMPT_TOKENS = 600
-"""The system prompt that the provider adds to a request with tools."""
+"""The size of the system prompt that the provider adds to a request with tools."""
+# The route that counts tokens refuses any other field.
 _COUNTED = (
     "model",
     "messages",
@@ -32,8 +34,11 @@ _COUNTED = (
 _ERROR_TYPES = {None: "billing_error", 404: "not_found_error", 413: "request_too_large", 504: "timeout_error"}
 
 
-def _thinking_budget(body: Body) -> int:
-    return as_count(as_object(body.get("thinking")).get("budget_tokens"))
+def _cache_seconds(body: Body) -> int:
+    """Search the bytes for a cache mark, which spares parsing the history. A false match only makes a hold larger."""
+    if b"cache_control" not in body.data:
+        return 0
+    return 3600 if b'"1h"' in body.data else 300
 
 
 def _is_thinking(block: Json) -> bool:
@@ -41,24 +46,28 @@ def _is_thinking(block: Json) -> bool:
 
 
 class Anthropic(Format):
-    stop_status = 402  # Claude Code answers a 400 by trying other models
+    endpoints = (
+        Endpoint("/v1/messages", Kind.STEP),
+        Endpoint("/messages", Kind.STEP, own_upstream_only=True),
+        Endpoint("/messages/count_tokens", Kind.TOKEN_COUNT),
+    )
+    resource = "/v1/messages/"
+    upstream_kind = "anthropic"
+    stop_status = 402  # Claude Code answers a 400 by trying other models.
+
+    # Requests
 
     def cost_params(self, body: Body) -> CostParams:
-        hour = b"cache_control" in body.data and b'"1h"' in body.data
-        cost_params = CostParams(
+        return CostParams(
             body.cap("max_tokens"),
+            least_output=thinking.least_output(body),
             tier=tier_in(body.get),
-            cache_seconds=3600 if hour else 300 * (b"cache_control" in body.data),
+            cache_seconds=_cache_seconds(body),
             overhead=TOOL_PROMPT_TOKENS if "tools" in body.fields else 0,
         )
-        return cost_params._replace(least_output=LEAST_THINKING + 1) if _thinking_budget(body) else cost_params
 
     def capped(self, body: Body, cap: int, preferred_key: str) -> dict[str, Raw]:
-        changes: dict[str, Raw] = {"max_tokens": dumps(cap)}
-        if _thinking_budget(body) >= cap:  # the provider wants it below the cap
-            lowered = as_object(body.get("thinking")) | {"budget_tokens": max(LEAST_THINKING, cap // 2)}
-            changes["thinking"] = dumps(lowered if cap > LEAST_THINKING else {"type": "disabled"})
-        return changes
+        return {"max_tokens": dumps(cap), **thinking.fitted_below(body, cap)}
 
     def count_request(self, body: Body, changes: dict[str, Raw], path: str) -> tuple[str, bytes] | None:
         return f"{path}/count_tokens", body.only(_COUNTED, changes)
@@ -66,23 +75,32 @@ class Anthropic(Format):
     def offered(self, body: Body) -> set[str] | None:
         tools = [tool for tool in as_objects(body.get("tools")) if tool.get("type") != "mcp_toolset"]
         names = {as_text(tool.get("name")) for tool in tools}
-        return None if "" in names else names  # a built-in set of tools does not list its members
+        # A built-in set of tools has no name, and does not list its members.
+        if "" in names:
+            return None
+        return names
 
     def without_tools(self, body: Body) -> dict[str, Raw]:
-        return {"tool_choice": b'{"type":"none"}'} if body.get("tools") else {}
+        if not body.get("tools"):
+            return {}
+        return {"tool_choice": b'{"type":"none"}'}
 
     def question(self, model: str, instructions: str, text: str) -> Json:
         return {"model": model, "max_tokens": OWN_CAP, "system": instructions, "messages": [self.user_message(text)]}
+
+    # Replies
 
     def checked_calls(self, document: Json) -> list[Json]:
         return replies.checked_calls(document)
 
     def read_reply(self, document: Json) -> Reply | None:
-        return replies.make_reply(document) if isinstance(document.get("content"), list) else None
+        if not isinstance(document.get("content"), list):
+            return None
+        return replies.make_reply(document)
 
     def rebuild_reply(self, document: Json, refused: Collection[int], earlier: Sequence[Reply]) -> Json:
-        thinking = [block for reply in earlier for block in parts_of(reply.turn) if _is_thinking(block)]
-        content = thinking + self.without_calls(parts_of(document), is_call, refused)
+        thoughts = [block for reply in earlier for block in parts_of(reply.turn) if _is_thinking(block)]
+        content = thoughts + self.without_calls(parts_of(document), is_call, refused)
         if refused and not any(map(is_call, content)):
             document = document | {"stop_reason": "end_turn"}
         return with_more_output(document | {"content": content}, "usage", ("output_tokens",), earlier_output(earlier))
@@ -91,8 +109,11 @@ class Anthropic(Format):
         return AnthropicSplicer(rules)
 
     def error(self, problem: Problem) -> Json:
-        kind = _ERROR_TYPES.get(problem.status, "invalid_request_error" if (problem.status or 0) < 500 else "api_error")
+        general = "api_error" if problem.is_server_error else "invalid_request_error"
+        kind = _ERROR_TYPES.get(problem.status, general)
         return {"type": "error", "error": {"type": kind, "message": problem.message}, "runbrake": problem.details}
+
+    # Messages
 
     def calls_in(self, turn: Json) -> list[Json]:
         return [block for block in parts_of(turn) if is_call(block)]
@@ -115,10 +136,12 @@ class Anthropic(Format):
 
     def with_results(self, messages: list[Json], results: list[Json]) -> list[Json]:
         others = [block for message in messages for block in parts_of(message) if block.get("type") != "tool_result"]
-        return [(messages[0] if messages else {"role": "user"}) | {"content": results + others}]
+        first = messages[0] if messages else {"role": "user"}
+        # The provider wants all of a turn's results in one message, and before anything else in it.
+        return [first | {"content": results + others}]
 
     def with_text(self, holder: Json, text: str) -> Json:
-        # Always a block of its own: clients flip content between a string and a list, and both must edit alike.
+        # The text gets a block of its own: clients flip content between a string and a list, and both must edit alike.
         return holder | {"content": [*parts_of(holder), {"type": "text", "text": text}]}
 
     def has_thinking(self, turn: Json) -> bool:
@@ -130,13 +153,13 @@ class Anthropic(Format):
         return turn | {"content": [block for block in parts_of(turn) if not _is_thinking(block)]}
 
     def keep_cache_mark(self, visible: Json, restored: Json) -> Json:
-        marks = [
-            block["cache_control"] for block in parts_of(visible) if block.get("cache_control") and not is_call(block)
-        ]
+        marked = [block for block in parts_of(visible) if block.get("cache_control") and not is_call(block)]
         *blocks, last = parts_of(restored) or [{}]
-        if not marks or not last or _is_thinking(last):
+        # The provider refuses a mark on thinking.
+        if not marked or not last or _is_thinking(last):
             return restored
-        return restored | {"content": [*blocks, {"cache_control": marks[-1]} | last]}
+        mark = {"cache_control": marked[-1]["cache_control"]}
+        return restored | {"content": [*blocks, mark | last]}
 
 
 ANTHROPIC = Anthropic()

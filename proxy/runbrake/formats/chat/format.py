@@ -1,8 +1,9 @@
-"""OpenAI Chat Completions."""
+"""OpenAI Chat Completions, which most gateways and local servers also speak."""
 
 from collections.abc import Collection, Sequence
 
 from runbrake.core.types import Call
+from runbrake.formats import thinking
 from runbrake.formats.base import CostParams, Format, Problem
 from runbrake.formats.body import Body, read_choices
 from runbrake.formats.chat import replies
@@ -19,10 +20,12 @@ from runbrake.formats.documents import (
     canonical_arguments,
     dumps,
 )
+from runbrake.formats.endpoints import Endpoint, Kind
 from runbrake.formats.reply import Reply, earlier_output, tier_in
 from runbrake.formats.splicer import Splicer, StreamRules
 
 _CAPS = ("max_completion_tokens", "max_tokens")
+# Servers put a model's thinking under any of these fields of its message.
 _THINKING = ("reasoning", "reasoning_content", "reasoning_details", "thinking_blocks")
 
 
@@ -31,7 +34,11 @@ def _stream_options(body: Body) -> Json:
 
 
 class Chat(Format):
-    stop_status = 400  # Codex retries 402, 403 and 422
+    endpoints = (Endpoint("/chat/completions", Kind.STEP),)
+    upstream_kind = "openai"
+    stop_status = 400  # Codex retries 402, 403 and 422.
+
+    # Requests
 
     def standing_edits(self, body: Body) -> dict[str, Raw]:
         """Ask for a stream's usage, without which its cost could only be estimated."""
@@ -42,14 +49,20 @@ class Chat(Format):
     def cost_params(self, body: Body) -> CostParams:
         # Servers differ on which of two caps counts, so the higher one is the bound.
         cap = max(body.cap(key) or 0 for key in _CAPS) or None
-        searches = int(body.get("web_search_options") is not None)
-        choices = read_choices("n", body.get("n"))
-        # Chat servers write to their cache unasked.
-        return CostParams(cap, choices=choices, tier=tier_in(body.get), cache_seconds=300, searches=searches)
+        return CostParams(
+            cap,
+            least_output=thinking.least_output(body),
+            choices=read_choices("n", body.get("n")),
+            tier=tier_in(body.get),
+            cache_seconds=300,  # Chat servers write to their cache unasked.
+            searches=0 if body.get("web_search_options") is None else 1,
+        )
 
     def capped(self, body: Body, cap: int, preferred_key: str) -> dict[str, Raw]:
         keys = [key for key in _CAPS if body.get(key) is not None] or [preferred_key]
-        return {key: dumps(min(cap, body.cap(key) or cap)) for key in keys}
+        # Of two caps, one may be lower already, and that one is not raised.
+        caps: dict[str, Raw] = {key: dumps(min(cap, body.cap(key) or cap)) for key in keys}
+        return caps | thinking.fitted_below(body, cap)
 
     def unenforceable(self, body: Body) -> str | None:
         if body.get("functions"):
@@ -65,6 +78,8 @@ class Chat(Format):
     def question(self, model: str, instructions: str, text: str) -> Json:
         return {"model": model, "messages": [{"role": "system", "content": instructions}, self.user_message(text)]}
 
+    # Replies
+
     def checked_calls(self, document: Json) -> list[Json]:
         return replies.checked_calls(document, "message")
 
@@ -75,12 +90,14 @@ class Chat(Format):
         return replies.make_reply(as_object(choice.get("message")), choice.get("finish_reason"), document)
 
     def rebuild_reply(self, document: Json, refused: Collection[int], earlier: Sequence[Reply]) -> Json:
-        message = as_object(first_choice(document).get("message"))
+        choice = first_choice(document)
+        message = as_object(choice.get("message"))
         if refused:
             message["tool_calls"] = [call for at, call in enumerate(self.calls_in(message)) if at not in refused]
             if not message["tool_calls"]:
                 del message["tool_calls"]
-                first_choice(document)["finish_reason"] = "stop"
+                choice["finish_reason"] = "stop"
+        # Each field holds one value, so the latest thinking wins.
         for reply in reversed(earlier):
             message |= {key: reply.turn[key] for key in _THINKING if key in reply.turn and not message.get(key)}
         return replies.with_output_added(document, earlier_output(earlier))
@@ -91,10 +108,14 @@ class Chat(Format):
     def error(self, problem: Problem) -> Json:
         if problem.status is None:
             kind = "budget_exceeded"
+        elif problem.is_server_error:
+            kind = "server_error"
         else:
-            kind = "invalid_request_error" if problem.status < 500 else "server_error"
+            kind = "invalid_request_error"
         error = {"message": problem.message, "type": kind, "code": problem.code, "param": None}
         return {"error": error, "runbrake": problem.details}
+
+    # Messages
 
     def calls_in(self, turn: Json) -> list[Json]:
         return as_objects(turn.get("tool_calls"))
@@ -104,7 +125,9 @@ class Chat(Format):
         return Call(as_text(call.get("id")), as_text(target.get("name")), canonical_arguments(target))
 
     def with_calls(self, turn: Json, calls: list[Json]) -> Json:
-        return turn | {"tool_calls": calls} if calls else turn
+        if not calls:
+            return turn
+        return turn | {"tool_calls": calls}
 
     def results_in(self, message: Json) -> list[Json]:
         return [message] if message.get("role") == "tool" else []
@@ -122,7 +145,9 @@ class Chat(Format):
         content = holder.get("content")
         if isinstance(content, list):
             return holder | {"content": [*parts_of(holder), {"type": "text", "text": f"\n\n{text}"}]}
-        return holder | {"content": f"{content if isinstance(content, str) else canonical(content)}\n\n{text}"}
+        if not isinstance(content, str):
+            content = canonical(content)
+        return holder | {"content": f"{content}\n\n{text}"}
 
     def has_thinking(self, turn: Json) -> bool:
         return any(turn.get(key) for key in _THINKING)

@@ -18,6 +18,8 @@ _MAX_MEMBERS = 64
 
 
 class _Inflater(Protocol):
+    """The part of zlib's interface that `inflate` needs."""
+
     @property
     def eof(self) -> bool: ...
     @property
@@ -26,6 +28,8 @@ class _Inflater(Protocol):
 
 
 class _Brotli:
+    """Gives brotli's decompressor that interface."""
+
     unused_data = b""
 
     def __init__(self) -> None:
@@ -48,12 +52,14 @@ _INFLATERS: dict[str, Callable[[], _Inflater]] = {
 
 
 def inflate(data: bytes, encoding: str, limit: int) -> bytes:
+    """Undo a Content-Encoding. No more than `limit` bytes are ever made, however well the data was compressed."""
     encoding = encoding.strip().lower()
     if encoding in ("", "identity"):
         return data
     if encoding not in _INFLATERS:
         raise Fault(Cause.BAD_ENCODING, f"Content-Encoding must be one of {', '.join(_INFLATERS)}")
     whole = b""
+    # A body may be several compressed members, one after another.
     for _ in range(_MAX_MEMBERS):
         inflater = _INFLATERS[encoding]()
         try:
@@ -64,6 +70,7 @@ def inflate(data: bytes, encoding: str, limit: int) -> bytes:
             raise Fault(Cause.TOO_LARGE, f"the body inflates to more than {limit >> 20} MiB")
         if not inflater.eof:
             break
-        if not (data := inflater.unused_data):
+        data = inflater.unused_data
+        if not data:
             return whole
     raise Fault(Cause.BAD_REQUEST, f"the body is not whole, valid {encoding} data")

@@ -1,4 +1,4 @@
-"""Gemini `generateContent` and `streamGenerateContent`. Calls need have no id: results follow them in order."""
+"""Gemini `generateContent` and `streamGenerateContent`. A call needs no id, since results follow calls in order."""
 
 from collections.abc import Collection, Sequence
 
@@ -18,8 +18,10 @@ from runbrake.formats.documents import (
     as_text,
     canonical,
     dumps,
+    first_byte,
     join_object,
 )
+from runbrake.formats.endpoints import Endpoint, Kind
 from runbrake.formats.gemini import replies
 from runbrake.formats.gemini.replies import call_in
 from runbrake.formats.gemini.stream import GeminiSplicer
@@ -27,8 +29,12 @@ from runbrake.formats.reply import Reply, earlier_output
 from runbrake.formats.splicer import Splicer, StreamRules
 
 _STATUSES = {None: "FAILED_PRECONDITION", 404: "NOT_FOUND", 500: "INTERNAL", 504: "DEADLINE_EXCEEDED"}
-_CONFIG, _CAP = ("generationConfig", "generation_config"), ("maxOutputTokens", "max_output_tokens")
-_FUNCTIONS, _COMPUTER = ("functionDeclarations", "function_declarations"), ("computerUse", "computer_use")
+
+# The API takes each key in either spelling.
+_CONFIG = ("generationConfig", "generation_config")
+_CAP = ("maxOutputTokens", "max_output_tokens")
+_FUNCTIONS = ("functionDeclarations", "function_declarations")
+_COMPUTER = ("computerUse", "computer_use")
 _CHOICES = ("candidateCount", "candidate_count")
 _TOOL_CONFIG = ("toolConfig", "tool_config")
 _CALLING = ("functionCallingConfig", "function_calling_config")
@@ -37,6 +43,8 @@ _RESULT = ("functionResponse", "function_response")
 
 
 class _Head(msgspec.Struct):
+    """The field of an entry in `contents` that says whose it is."""
+
     role: str | None = None
 
 
@@ -44,7 +52,9 @@ _GROUPER = grouped.Grouper("contents", _Head, lambda head: "assistant" if head.r
 
 
 def _spelling(keys: tuple[str, str], holder: Collection[str]) -> str:
-    return keys[1] if keys[1] in holder else keys[0]
+    """Return the spelling of a key that `holder` uses, or the usual one if it has neither."""
+    camel_case, snake_case = keys
+    return snake_case if snake_case in holder else camel_case
 
 
 def _config(body: Body) -> Json:
@@ -77,13 +87,23 @@ def _user(parts: list[Json]) -> Json:
 
 
 class Gemini(Format):
+    endpoints = (
+        Endpoint(":generatecontent", Kind.STEP),
+        Endpoint(":streamgeneratecontent", Kind.STEP, streams=True),
+    )
+    upstream_kind = "gemini"
     stop_status = 400
     history_key = "contents"
     call_id_key = ""
 
+    # Requests
+
     def messages(self, body: Body) -> list[Raw]:
         given = body.fields.get("contents", b"null")
-        return _GROUPER.wrap([given] if memoryview(given)[0] == ord("{") else super().messages(body))
+        # The API takes one entry in place of a list of one.
+        if first_byte(given) == ord("{"):
+            return _GROUPER.wrap([given])
+        return _GROUPER.wrap(super().messages(body))
 
     def join(self, messages: list[Raw]) -> bytes:
         return grouped.unwrap(messages)
@@ -112,18 +132,21 @@ class Gemini(Format):
 
     def offered(self, body: Body) -> set[str] | None:
         tools = as_objects(body.get("tools"))
+        # Cached content may have tools of its own, and computer use does not list its functions.
         if self.cost_params(body).unseen_input or any(_spelling(_COMPUTER, tool) in tool for tool in tools):
             return None
-        return {
-            as_text(each.get("name")) for tool in tools for each in as_objects(tool.get(_spelling(_FUNCTIONS, tool)))
-        }
+        functions = [each for tool in tools for each in as_objects(tool.get(_spelling(_FUNCTIONS, tool)))]
+        return {as_text(function.get("name")) for function in functions}
 
     def without_tools(self, body: Body) -> dict[str, Raw]:
-        key = _spelling(_TOOL_CONFIG, body.fields)
-        return {key: b'{"functionCallingConfig":{"mode":"NONE"}}'} if self.offered(body) else {}
+        if not self.offered(body):
+            return {}
+        return {_spelling(_TOOL_CONFIG, body.fields): b'{"functionCallingConfig":{"mode":"NONE"}}'}
 
     def question(self, model: str, instructions: str, text: str) -> Json:
         return {"systemInstruction": {"parts": [{"text": instructions}]}, "contents": self.user_message(text)["items"]}
+
+    # Replies
 
     def checked_calls(self, document: Json) -> list[Json]:
         return replies.checked_calls(document)
@@ -145,20 +168,25 @@ class Gemini(Format):
         return GeminiSplicer(rules)
 
     def error(self, problem: Problem) -> Json:
-        status = _STATUSES.get(problem.status, "INVALID_ARGUMENT" if (problem.status or 0) < 500 else "UNAVAILABLE")
+        general = "UNAVAILABLE" if problem.is_server_error else "INVALID_ARGUMENT"
+        status = _STATUSES.get(problem.status, general)
         error = {"code": problem.status or self.stop_status, "message": problem.message, "status": status}
         return {"error": error, "runbrake": problem.details}
 
+    # Messages
+
     def text(self, holder: Json) -> str:
-        if "items" in holder:
+        if grouped.is_message(holder):
             return "".join(as_text(part.get("text")) for part in _parts(holder) if not part.get("thought"))
         response = as_object(_result_in(holder).get("response"))
-        only = next(iter(response.values())) if len(response) == 1 else None
-        return (
-            only
-            if isinstance(only, str)
-            else canonical(only if response.keys() in ({"output"}, {"result"}) else response)
-        )
+        # A result must be an object, so clients wrap what a tool returned in an object with one key.
+        if len(response) == 1:
+            [(key, value)] = response.items()
+            if isinstance(value, str):
+                return value
+            if key in ("output", "result"):
+                return canonical(value)
+        return canonical(response)
 
     def user_message(self, text: str) -> Json:
         return _user([{"text": text}])
@@ -171,11 +199,10 @@ class Gemini(Format):
         return Call(as_text(inner.get("id")), as_text(inner.get("name")), canonical(inner.get("args") or {}))
 
     def with_calls(self, turn: Json, calls: list[Json]) -> Json:
-        """Each signature stays on the part that the model put it on."""
+        """Replace only what is inside each part, so that a signature stays on the part that the model put it on."""
         inner = map(call_in, calls)
-        return replies.model_turn(
-            [part | {"functionCall": next(inner)} if call_in(part) else part for part in _parts(turn)]
-        )
+        parts = [part | {"functionCall": next(inner)} if call_in(part) else part for part in _parts(turn)]
+        return replies.model_turn(parts)
 
     def results_in(self, message: Json) -> list[Json]:
         return [part for part in _parts(message) if _result_in(part)]
@@ -188,10 +215,11 @@ class Gemini(Format):
         return {"functionResponse": named | {"response": {"error": text}}}
 
     def with_results(self, messages: list[Json], results: list[Json]) -> list[Json]:
-        return [_user(results + [part for message in messages for part in _parts(message) if not _result_in(part)])]
+        others = [part for message in messages for part in _parts(message) if not _result_in(part)]
+        return [_user(results + others)]
 
     def with_text(self, holder: Json, text: str) -> Json:
-        if "items" in holder:
+        if grouped.is_message(holder):
             parts = [*_parts(holder), {"text": text}]
             return replies.model_turn(parts) if holder["role"] == "assistant" else _user(parts)
         result = _result_in(holder)
@@ -199,11 +227,12 @@ class Gemini(Format):
         return holder | {_spelling(_RESULT, holder): result | {"response": response}}
 
     def with_other_text(self, holder: Json, text: str) -> Json:
-        if "items" in holder:
+        if grouped.is_message(holder):
             return _user(as_objects(in_place_of_text(_parts(holder), text)))
         result = _result_in(holder)
-        key, *others = as_object(result.get("response")) or ["output"]
-        return holder | {_spelling(_RESULT, holder): result | {"response": {"output" if others else key: text}}}
+        keys = list(as_object(result.get("response")))
+        key = keys[0] if len(keys) == 1 else "output"
+        return holder | {_spelling(_RESULT, holder): result | {"response": {key: text}}}
 
     def is_error(self, result: Json) -> bool:
         return bool(as_object(_result_in(result).get("response")).get("error"))

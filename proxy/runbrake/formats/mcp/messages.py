@@ -12,37 +12,58 @@ from runbrake.formats.content import in_place_of_text, opaque_in, text_of
 from runbrake.formats.documents import Json, as_object, as_objects, as_text, canonical
 
 COST_KEY = "runbrake/cost"
+"""A server reports what a call cost under this key of its result's `_meta`."""
 MAX_BATCH = 100
+
+# These keys decide whether a message is a call, and of what.
+_MESSAGE_KEYS = ("method", "params")
+_PARAMS_KEYS = ("name", "arguments")
+
+_INVALID_REQUEST = -32600
+_INTERNAL_ERROR = -32603
 
 
 class ToolCall(NamedTuple):
     call: Call
     resumes: bool
-    """It says that it answers an `input_required` result."""
+    """The request says that it answers an `input_required` result."""
     session: str
     """Codex names its run here."""
 
 
 class Answer(NamedTuple):
+    """A server's response to a call."""
+
     text: str
     cost: object
+    """The cost that the server reported, not yet checked."""
     failed: bool
     paused: bool
+    """The server needs more input, and the client will call again with it."""
     media: str
     """A digest of the parts that are not text."""
 
 
 def _without_repeats(pairs: list[tuple[str, object]]) -> Json:
-    """Servers differ on which of two equal keys counts."""
-    if len(found := dict(pairs)) < len(pairs):
+    """Build an object, unless it repeats a key that matters: servers differ on which of the two counts."""
+    found = dict(pairs)
+    if len(found) < len(pairs):
         times = Counter(key for key, _ in pairs)
-        if key := next((key for key in ("method", "params", "name", "arguments") if times[key] > 1), None):
-            raise Fault(Cause.BAD_REQUEST, f"the body has the key {key!r} twice in one object")
+        for key in (*_MESSAGE_KEYS, *_PARAMS_KEYS):
+            if times[key] > 1:
+                raise Fault(Cause.BAD_REQUEST, f"the body has the key {key!r} twice in one object")
     return found
 
 
+def _check_spelling(holder: Json, keys: tuple[str, ...]) -> None:
+    """Refuse a key in another letter case. Some servers would read it, and run a call that we did not see."""
+    for key in holder:
+        if key not in keys and key.casefold() in keys:
+            raise Fault(Cause.BAD_REQUEST, f"the key {key!r} must be in lower case")
+
+
 def read_messages(body: bytes) -> tuple[list[Json], bool]:
-    """A body's messages, and whether they came as a batch."""
+    """Return a body's messages, and whether they came as a batch."""
     try:
         document = json.loads(body, object_pairs_hook=_without_repeats)
     except (ValueError, RecursionError) as error:
@@ -54,37 +75,36 @@ def read_messages(body: bytes) -> tuple[list[Json], bool]:
         # A server in JavaScript may take `["tools/call"]` for the text in it.
         if not isinstance(message.get("method"), str | None):
             raise Fault(Cause.BAD_REQUEST, "`method` must be text")
-        for holder, keys in (
-            (message, ("method", "params")),
-            (as_object(message.get("params")), ("name", "arguments")),
-        ):
-            # Some servers read keys in any letter case, and would run a call that we did not see.
-            if odd := next((key for key in holder if key not in keys and key.casefold() in keys), None):
-                raise Fault(Cause.BAD_REQUEST, f"the key {odd!r} must be in lower case")
+        _check_spelling(message, _MESSAGE_KEYS)
+        _check_spelling(as_object(message.get("params")), _PARAMS_KEYS)
     return messages, isinstance(document, list)
 
 
 def read_call(message: Json) -> ToolCall | None:
-    """The body decides, not `Mcp-Method` or `Mcp-Name`: older servers do not check those headers."""
+    """Read a `tools/call`, and return None for any other message.
+
+    The body decides, not `Mcp-Method` or `Mcp-Name`, since older servers do not check those headers.
+    """
     if message.get("method") != "tools/call":
         return None
     params = as_object(message.get("params"))
     if not as_text(params.get("name")):
         raise Fault(Cause.BAD_REQUEST, "`tools/call` needs `params.name`")
     meta = as_object(params.get("_meta"))
+    # Claude Code and Codex each pass on the id that the model gave the call.
     call_id = as_text(meta.get("claudecode/toolUseId")) or as_text(meta.get("callId"))
     resumes = "requestState" in params or "inputResponses" in params
-    return ToolCall(
-        Call(call_id, params["name"], canonical(params.get("arguments") or {})), resumes, as_text(meta.get("sessionId"))
-    )
+    call = Call(call_id, params["name"], canonical(params.get("arguments") or {}))
+    return ToolCall(call, resumes, as_text(meta.get("sessionId")))
 
 
 def key_of(message: Json) -> str:
-    """What ties a response to its request."""
+    """Return the message's id as text, which ties a response to its request."""
     return canonical(message.get("id"))
 
 
 def read_answer(message: Json) -> Answer | None:
+    """Read a response, and return None for a request or a notification."""
     if "method" in message or not ("result" in message or "error" in message):
         return None
     result = as_object(message.get("result"))
@@ -92,19 +112,23 @@ def read_answer(message: Json) -> Answer | None:
     if not text and result.get("structuredContent") is not None:
         text = canonical(result["structuredContent"])
     failed = "result" not in message or result.get("isError") is True
-    cost, paused = as_object(result.get("_meta")).get(COST_KEY), result.get("resultType") == "input_required"
+    cost = as_object(result.get("_meta")).get(COST_KEY)
+    paused = result.get("resultType") == "input_required"
     return Answer(text, cost, failed, paused, opaque_in(result))
 
 
 def cleaned(message: Json, clean: Callable[[str], str]) -> Json:
-    """`structuredContent` stays as it is, since clients check it against the tool's schema."""
+    """Clean a result's text. `structuredContent` stays as it is, since clients check it against the tool's schema."""
     result = as_object(message.get("result"))
-    if (text := clean(text_of(result))) == text_of(result):
+    original = text_of(result)
+    text = clean(original)
+    if text == original:
         return message
     return message | {"result": result | {"content": in_place_of_text(result["content"], text)}}
 
 
 def with_notice(message: Json, notice: str) -> Json:
+    """Add a notice for the model to the end of a result."""
     result = as_object(message.get("result"))
     if not isinstance(result.get("content"), list):
         return message
@@ -112,21 +136,21 @@ def with_notice(message: Json, notice: str) -> Json:
 
 
 def tool_error(request: Json, text: str, stop: dict[str, object] | None) -> Json:
-    """Clients old and new accept exactly this: `resultType` present, and no `structuredContent`."""
-    result = {"resultType": "complete", "isError": True, "content": [{"type": "text", "text": text}]}
-    return {
-        "jsonrpc": "2.0",
-        "id": request.get("id"),
-        "result": result | ({"_meta": {"runbrake/stop": stop}} if stop else {}),
-    }
+    """Build the result of a refused call. Old and new clients accept it with `resultType` and no structured content."""
+    result: Json = {"resultType": "complete", "isError": True, "content": [{"type": "text", "text": text}]}
+    if stop:
+        result["_meta"] = {"runbrake/stop": stop}
+    return {"jsonrpc": "2.0", "id": request.get("id"), "result": result}
 
 
 def cancellation(request: Json) -> Json:
+    """Build the notification that tells a server to give up on a call."""
     params = {"requestId": request.get("id"), "reason": "runbrake: time limit"}
     return {"jsonrpc": "2.0", "method": "notifications/cancelled", "params": params}
 
 
 def error(problem: Problem, request_id: object = None) -> Json:
-    code = -32603 if (problem.status or 0) >= 500 else -32600
+    """Build a JSON-RPC error from an error of runbrake's own."""
+    code = _INTERNAL_ERROR if problem.is_server_error else _INVALID_REQUEST
     body = {"code": code, "message": problem.message, "data": {"runbrake": problem.details}}
     return {"jsonrpc": "2.0", "id": request_id, "error": body}

@@ -1,4 +1,4 @@
-"""OpenAI Responses."""
+"""OpenAI Responses. A turn is several items of the history, so its messages are `grouped`."""
 
 from collections.abc import Collection, Sequence
 
@@ -7,47 +7,78 @@ import msgspec
 from runbrake.core.faults import Cause, Fault
 from runbrake.core.types import Call
 from runbrake.formats import grouped
-from runbrake.formats.base import CostParams, Format, Problem
+from runbrake.formats.base import LEAST_OUTPUT, CostParams, Format, Problem
 from runbrake.formats.body import Body
 from runbrake.formats.chat.format import CHAT
-from runbrake.formats.documents import Json, Raw, as_object, as_objects, as_text, dumps, split_list
+from runbrake.formats.documents import Json, Raw, as_object, as_objects, as_text, dumps, first_byte, split_list
+from runbrake.formats.endpoints import Endpoint, Kind
 from runbrake.formats.grouped import items_of
 from runbrake.formats.reply import Reply, earlier_output, tier_in
 from runbrake.formats.responses import items, replies
 from runbrake.formats.responses.stream import ResponsesSplicer
 from runbrake.formats.splicer import Splicer, StreamRules
 
+# The route that counts tokens refuses any other field.
 _COUNTED = (
     *("model", "input", "instructions", "previous_response_id", "conversation"),
     *("tools", "tool_choice", "parallel_tool_calls", "reasoning", "text", "truncation"),
 )
+# Items of these types have no role, and are neither the model's nor a tool's.
 _FROM_THE_CLIENT = ("tool_search_output", "mcp_approval_response", "compaction", "compaction_trigger", "agent_message")
 
 
 class _Head(msgspec.Struct):
+    """The fields of an item that say whose it is."""
+
     type: str | None = None
     role: str | None = None
 
 
 def _role(head: _Head) -> str:
+    if head.role in ("assistant", "user"):
+        return head.role
     if head.role:
-        return head.role if head.role in ("assistant", "user") else "system"
-    return "tool" if head.type in items.OUTPUTS else "other" if head.type in _FROM_THE_CLIENT else "assistant"
+        return "system"
+    if head.type in items.OUTPUTS:
+        return "tool"
+    if head.type in _FROM_THE_CLIENT:
+        return "other"
+    return "assistant"
+
+
+def _is_only_an_id(item: Json) -> bool:
+    return items.is_reasoning(item) and not item.get("encrypted_content") and not item.get("content")
+
+
+def _untied(item: Json) -> Json:
+    """Remove the id that ties an item to the reasoning before it, since the provider would ask for that too."""
+    if item.get("type") not in ("message", *items.NAMED_CALLS):
+        return item
+    return {key: value for key, value in item.items() if key != "id"}
 
 
 _GROUPER = grouped.Grouper("input", _Head, _role)
 
 
 class Responses(Format):
+    endpoints = (
+        Endpoint("/responses", Kind.STEP),
+        Endpoint("/responses/compact", Kind.COMPACTION),
+        Endpoint("/responses/input_tokens", Kind.TOKEN_COUNT),
+    )
+    resource = "/responses/"
     stop_status = CHAT.stop_status
     history_key = "input"
     parent_key = "previous_response_id"
     call_id_key = "call_id"
 
+    # Requests
+
     def messages(self, body: Body) -> list[Raw]:
         given = body.fields.get("input", b"null")
-        if memoryview(given)[0] == ord('"'):
+        if first_byte(given) == ord('"'):
             return _GROUPER.wrap([b'{"role":"user","content":%s}' % bytes(given)])
+        # A request may add nothing to a history that the provider has.
         if bytes(given) == b"null" and any(body.get(key) for key in ("previous_response_id", "conversation", "prompt")):
             return []
         try:
@@ -65,7 +96,7 @@ class Responses(Format):
         return CostParams(cap, tier=tier_in(body.get), cache_seconds=300, unseen_input=unseen)
 
     def capped(self, body: Body, cap: int, preferred_key: str) -> dict[str, Raw]:
-        return {"max_output_tokens": dumps(max(cap, CostParams().least_output))}
+        return {"max_output_tokens": dumps(max(cap, LEAST_OUTPUT))}
 
     def count_request(self, body: Body, changes: dict[str, Raw], path: str) -> tuple[str, bytes] | None:
         return f"{path.removesuffix('/compact')}/input_tokens", body.only(_COUNTED, changes)
@@ -79,18 +110,25 @@ class Responses(Format):
         tools = as_objects(body.get("tools"))
         if b'"additional_tools"' in body.data:
             tools += [tool for item in as_objects(body.get("input")) for tool in as_objects(item.get("tools"))]
-        tools += [member for tool in tools for member in as_objects(tool.get("tools"))]  # of a namespace
+        # A namespace has tools inside it.
+        tools += [member for tool in tools for member in as_objects(tool.get("tools"))]
         kinds = {as_text(tool.get("type")) for tool in tools}
+        # A stored prompt, a search for tools or an earlier response may offer tools that this request does not list.
         if body.get("prompt") or "tool_search" in kinds or (not tools and body.get(self.parent_key)):
             return None
         built_in = {name for name in items.BUILT_IN_CALLS.values() if any(kind.startswith(name) for kind in kinds)}
-        return built_in | {as_text(tool.get("name")) for tool in tools} - {""}
+        named = {as_text(tool.get("name")) for tool in tools} - {""}
+        return built_in | named
 
     def without_tools(self, body: Body) -> dict[str, Raw]:
-        return {} if self.offered(body) == set() else {"tool_choice": b'"none"'}
+        if self.offered(body) == set():
+            return {}
+        return {"tool_choice": b'"none"'}
 
     def question(self, model: str, instructions: str, text: str) -> Json:
         return {"model": model, "instructions": instructions, "input": [items.user_item(text)], "store": False}
+
+    # Replies
 
     def checked_calls(self, document: Json) -> list[Json]:
         return replies.checked_calls(document)
@@ -107,10 +145,9 @@ class Responses(Format):
 
     def as_history(self, body: Body, turn: Json) -> Json:
         """With `store: false` the provider keeps no item, so reasoning that is only an id cannot be sent back."""
-        empty = [
-            i for i in items_of(turn) if items.is_reasoning(i) and not (i.get("encrypted_content") or i.get("content"))
-        ]
-        return self.without_thinking(turn) if empty and body.get("store") is False else turn
+        if any(map(_is_only_an_id, items_of(turn))) and body.get("store") is False:
+            return self.without_thinking(turn)
+        return turn
 
     def splicer(self, body: Body, rules: StreamRules) -> Splicer:
         return ResponsesSplicer(rules)
@@ -118,8 +155,12 @@ class Responses(Format):
     def error(self, problem: Problem) -> Json:
         return CHAT.error(problem)
 
+    # Messages
+
     def text(self, holder: Json) -> str:
-        return "".join(map(items.text_in, items_of(holder) if "items" in holder else [holder]))
+        if not grouped.is_message(holder):
+            return items.text_in(holder)
+        return "".join(map(items.text_in, items_of(holder)))
 
     def user_message(self, text: str) -> Json:
         return grouped.message("user", [items.user_item(text)])
@@ -147,23 +188,22 @@ class Responses(Format):
         return items.result_messages(results)
 
     def with_text(self, holder: Json, text: str) -> Json:
-        if "items" not in holder:
+        if not grouped.is_message(holder):
             return items.result_with_text(holder, text)
         [item] = items_of(holder)
-        if isinstance(content := item.get("content"), list):
-            return holder | {"items": [item | {"content": [*content, {"type": "input_text", "text": f"\n\n{text}"}]}]}
-        return holder | {"items": [item | {"content": f"{as_text(content)}\n\n{text}"}]}
+        return holder | {"items": [item | {"content": items.with_more_text(item.get("content"), text)}]}
 
     def with_other_text(self, holder: Json, text: str) -> Json:
-        if "items" not in holder:
+        if not grouped.is_message(holder):
             return items.result_with_other_text(holder, text)
         return holder | {"items": [Format.with_other_text(self, item, text) for item in items_of(holder)]}
 
     def is_error(self, result: Json) -> bool:
+        if result.get("status") == "failed":
+            return True
+        # A shell's result has an outcome for each command.
         outcomes = [as_object(each.get("outcome")) for each in as_objects(result.get("output"))]
-        return result.get("status") == "failed" or any(
-            each.get("exit_code") or each.get("type") == "timeout" for each in outcomes
-        )
+        return any(outcome.get("exit_code") or outcome.get("type") == "timeout" for outcome in outcomes)
 
     def has_thinking(self, turn: Json) -> bool:
         return any(map(items.is_reasoning, items_of(turn)))
@@ -171,12 +211,7 @@ class Responses(Format):
     def without_thinking(self, turn: Json) -> Json:
         if not self.has_thinking(turn):
             return turn
-        # An item's id ties it to the reasoning before it, and the provider would ask for that.
-        kept = [item for item in items_of(turn) if not items.is_reasoning(item)]
-        loose = [item for item in kept if item.get("type") in ("message", *items.NAMED_CALLS)]
-        return turn | {
-            "items": [{k: v for k, v in item.items() if k != "id"} if item in loose else item for item in kept]
-        }
+        return turn | {"items": [_untied(item) for item in items_of(turn) if not items.is_reasoning(item)]}
 
 
 RESPONSES = Responses()

@@ -6,6 +6,7 @@ from runbrake.formats.content import in_place_of_text, text_of
 from runbrake.formats.documents import Json, as_object, as_objects, as_text, canonical, canonical_arguments
 
 NAMED_CALLS = ("function_call", "custom_tool_call")
+# A built-in tool's call has no name, so rules know it by the name here.
 BUILT_IN_CALLS = {
     "shell_call": "shell",
     "local_shell_call": "local_shell",
@@ -14,7 +15,7 @@ BUILT_IN_CALLS = {
 }
 OUTPUTS = tuple(f"{kind}_output" for kind in (*NAMED_CALLS, *BUILT_IN_CALLS))
 _NOTE = "runbrake_note"
-"""Text for a result that cannot hold any. It follows the results as a message."""
+"""This key keeps text for a result that cannot hold any. `result_messages` moves it into a message of its own."""
 _BLANK_SCREEN = (
     "data:image/png;base64,iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAAAAAA6fptVAAAACklEQVR4nGNgAAAAAgABSK+kcQAAAABJRU5ErkJggg=="
 )
@@ -41,6 +42,7 @@ def read_call(item: Json) -> Call:
 
 
 def observation(call: Json, text: str) -> Json:
+    """Build the result of a refused call, in the form that its type of call requires."""
     result = {"type": f"{call['type']}_output", "call_id": call["call_id"]}
     match call["type"]:
         case "shell_call":
@@ -48,9 +50,13 @@ def observation(call: Json, text: str) -> Json:
         case "apply_patch_call":
             return result | {"status": "failed", "output": text}
         case "computer_call":
-            checks = as_objects(call.get("pending_safety_checks"))
+            # The provider takes nothing but a screenshot here, and only with every safety check acknowledged.
             screen = {"type": "computer_screenshot", "image_url": _BLANK_SCREEN}
-            return result | {"output": screen, _NOTE: text} | ({"acknowledged_safety_checks": checks} if checks else {})
+            result |= {"output": screen, _NOTE: text}
+            checks = as_objects(call.get("pending_safety_checks"))
+            if checks:
+                result["acknowledged_safety_checks"] = checks
+            return result
     return result | {"output": text}
 
 
@@ -58,17 +64,26 @@ def _shell_output(text: str, exit_code: int) -> Json:
     return {"stdout": "", "stderr": text, "outcome": {"type": "exit", "exit_code": exit_code}}
 
 
+def with_more_text(content: object, text: str) -> str | list[object]:
+    """Add a paragraph to a message's content or to a result's output, which is a string or a list of parts."""
+    if isinstance(content, list):
+        return [*content, {"type": "input_text", "text": f"\n\n{text}"}]
+    return f"{as_text(content)}\n\n{text}"
+
+
 def result_with_text(result: Json, text: str) -> Json:
+    """Return the result with text added at its end."""
     output = result.get("output")
     if result["type"] == "shell_call_output":
         *others, last = as_objects(output) or [_shell_output("", 0)]
         return result | {"output": [*others, last | {"stderr": f"{as_text(last.get('stderr'))}\n\n{text}"}]}
-    if isinstance(output, list):
-        return result | {"output": [*output, {"type": "input_text", "text": f"\n\n{text}"}]}
-    return result | ({_NOTE: text} if isinstance(output, dict) else {"output": f"{as_text(output)}\n\n{text}"})
+    if isinstance(output, dict):
+        return result | {_NOTE: text}
+    return result | {"output": with_more_text(output, text)}
 
 
 def result_with_other_text(result: Json, text: str) -> Json:
+    """Return the result with this in place of its text."""
     if result["type"] == "shell_call_output":
         *others, last = [each | {"stdout": "", "stderr": ""} for each in as_objects(result.get("output"))]
         return result | {"output": [*others, last | {"stdout": text}]}
@@ -80,15 +95,19 @@ def user_item(text: str) -> Json:
 
 
 def result_messages(results: list[Json]) -> list[Json]:
+    """Return a message for each result, and after them one for each text that its result could not hold."""
     items = [{key: value for key, value in result.items() if key != _NOTE} for result in results]
     notes = [grouped.message("user", [user_item(result[_NOTE])]) for result in results if _NOTE in result]
     return [grouped.message("tool", [item]) for item in items] + notes
 
 
 def text_in(item: Json) -> str:
-    if item.get("type") in OUTPUTS:
-        output = item.get("output")
-        return as_text(output) or "".join(
-            as_text(part.get(key)) for part in as_objects(output) for key in ("text", "stdout", "stderr")
-        )
-    return "" if is_reasoning(item) else text_of(item)
+    """Return the text of a message or a result. Reasoning does not count as text."""
+    if is_reasoning(item):
+        return ""
+    if item.get("type") not in OUTPUTS:
+        return text_of(item)
+    output = item.get("output")
+    if isinstance(output, str):
+        return output
+    return "".join(as_text(part.get(key)) for part in as_objects(output) for key in ("text", "stdout", "stderr"))

@@ -188,23 +188,43 @@ async def test_a_thinking_budget_stays_below_a_lowered_cap(start, provider, limi
 
 
 @pytest.mark.parametrize(
-    ("says", "statuses"),
+    ("says", "most", "statuses"),
     [
-        ("max_tokens is too large: 33000. This model supports at most 16384 completion tokens", (200, 2)),
-        ("This model's maximum context length is 32768 tokens", (200, 2)),
-        ("Bad tools", (400, 1)),
+        ("max_tokens is too large: 33000. This model supports at most 16384 completion tokens", 16384, (200, 2)),
+        ("This model's maximum context length is 32768 tokens", 32700, (200, 2)),
+        ("max_tokens is too large", 9000, (200, 4)),
+        ("Bad tools", 0, (400, 1)),
     ],
 )
-async def test_an_added_cap_above_the_models_own_is_taken_out_again(start, provider, says, statuses):
+async def test_an_added_cap_above_the_models_own_is_lowered_and_never_dropped(start, provider, says, most, statuses):
     proxy = await start("limits: {cost: 0.50}")
     provider.script = lambda asked: (
-        web.json_response({"error": {"message": says}}, status=400) if asked.cap else Turn("Done.")
+        web.json_response({"error": {"message": says}}, status=400) if asked.cap > most else Turn("Done.")
     )
 
     reply = await proxy.ask()
 
     assert (reply.status, len(provider.asked)) == statuses
     assert (await proxy.trajectory())["steps"] == (reply.status == 200)
+
+
+@pytest.mark.parametrize(
+    "says",
+    [
+        "max_tokens must be greater than thinking.budget_tokens",
+        "max_tokens is out of range: it must be at least 8001",
+        "max_tokens is too large: this model supports at most 1024",
+    ],
+)
+async def test_no_error_about_the_cap_gets_a_request_sent_without_one(start, provider, says):
+    proxy = await start("limits: {cost: 0.05}")
+    provider.script = lambda asked: (
+        web.json_response({"error": {"message": says}}, status=400) if asked.cap else Turn("Done.", output=40_000)
+    )
+
+    reply = await proxy.ask(thinking={"type": "enabled", "budget_tokens": 8000})
+
+    assert (reply.status, says in reply.data.decode(), provider.bill) == (400, True, 0)
 
 
 async def test_max_output_keeps_a_hold_small_without_a_cap(start, provider):

@@ -7,7 +7,8 @@ import socket
 
 import pytest
 
-from runbrake.relay import app, bodies, model
+from runbrake.engine import model
+from runbrake.relay import app, bodies
 from runbrake.relay.upstream import client as upstream
 from runbrake.store.upkeep import Upkeep
 from tests.soak.conftest import at_rest, each, sized, sockets

@@ -4,81 +4,74 @@ import json
 from contextlib import suppress
 
 from runbrake.config import tree
-from runbrake.config.policy import Policy
-from runbrake.core.events import Cleaning
+from runbrake.core.events import CallGranted, CallRefused, Cleaning
 from runbrake.core.faults import Fault
 from runbrake.core.loops import sketches
-from runbrake.core.rules.case import Source
-from runbrake.core.state import State
-from runbrake.core.transaction import Transaction
 from runbrake.core.types import Call
-from runbrake.engine.dialogue import Dialogue
+from runbrake.engine import inputs as on
+from runbrake.engine.commands import CountTokens
 from runbrake.formats.anthropic.format import ANTHROPIC
-from runbrake.formats.body import Body
 from runbrake.formats.chat.format import CHAT
-from runbrake.formats.documents import dumps, loads_object
-from runbrake.formats.framing import encodings, sse
+from runbrake.formats.documents import dumps
+from runbrake.formats.framing import encodings
 from runbrake.formats.gemini.format import GEMINI
 from runbrake.formats.mcp import messages as mcp
 from runbrake.formats.responses.format import RESPONSES
-from runbrake.formats.splicer import StreamRules
 from runbrake.history import cleaning, critic_prompt, lineage
-from runbrake.history.conversation import Conversation
-from runbrake.store.fold import seal
+from tests.support.engine import Trajectory
 
 FORMATS = {"chat": CHAT, "anthropic": ANTHROPIC, "responses": RESPONSES, "gemini": GEMINI}
-POLICY = Policy.model_validate(
-    {
-        "name": "p",
-        "announce": True,
-        "unknown_tool": "refuse",
-        "text_actions": "react",
-        "tools": {"banned": {"calls": 0}, "*": {"max_result_bytes": 200, "keep": "a", "cut_stack_traces": True}},
-        "loops": {"no_progress": "strict"},
-    }
+RUN = Trajectory(
+    """
+    announce: true
+    unknown_tool: refuse
+    limits: {tokens: 100000000}
+    tools: {banned: {calls: 0}, "*": {max_result_bytes: 200, keep: a, cut_stack_traces: true}}
+    loops: {no_progress: strict}
+    text_actions: react
+    """,
+    trajectories={"transcripts": True},
 )
-ASKED = dumps({"model": "m", "stream": True, "messages": [{"role": "user"}], "input": "", "contents": [{}]})
+STREAMING_RUN = Trajectory("tools: {banned: {calls: 0}}")
+ASKED = {"model": "m", "messages": [{"role": "user"}], "input": "", "contents": [{}]}
 
 
-def dialogue(wire, data):
-    source = Source("k", lambda text: "")
-    return Dialogue(Conversation(wire, Body(data, "m")), source, str, is_step=True, transcribes=True)
-
-
-def judge(wire, reply):
-    talk, transaction = dialogue(wire, ASKED), Transaction(State(), 0)
-    judged = talk.judge(transaction, POLICY, reply, talk.read(POLICY, reply), "k", "all", True, None)
-    if hasattr(judged, "round") and judged.round.all_refused:
-        talk.withheld.append(judged.round)
-        talk.prompt(transaction, POLICY)
-    seal(transaction)
-    return getattr(getattr(judged, "round", None), "observations", {})
+def started(run, wire, data):
+    run.forget()
+    transcript = run.ask(wire, data)
+    if isinstance(transcript.tell(on.RequestRead()), CountTokens):
+        transcript.tell(on.TokensCounted(b""))
+    return transcript
 
 
 def request(wire, data):
-    talk, transaction = dialogue(wire, data), Transaction(State(), 0)
-    terms = wire.cost_params(body := talk.conversation.body)
-    talk.take_in(transaction, POLICY, "USD")
-    talk.transcribe(transaction, None)
-    talk.prompt(transaction, POLICY).bound({}, terms)
-    critic_prompt.question(None, talk.exhibits(transaction.state, POLICY), "")
-    lineage.Lineage(talk.conversation, "").continues()
-    body.changed(wire.capped(body, 50, "max_tokens") | wire.without_tools(body) | wire.standing_edits(body))
-    seal(transaction)
+    started(RUN, wire, data)
+    asked = RUN.request(wire, data)
+    critic_prompt.question(None, asked.for_a_critic(RUN.state, RUN.config.policies[0], ()), "")
+    lineage.Lineage(asked.conversation, "").continues()
+    RUN.decide(lambda transaction: asked.transcribe(transaction, (), None))
+    asked.body.changed(wire.capped(asked.body, 50, "max_tokens") | wire.without_tools(asked.body))
 
 
 def whole(wire, data):
-    if reply := wire.read_reply(document := loads_object(data) or {}):
-        dumps(wire.rebuild_reply(document, judge(wire, reply), [reply]))
+    """A reply whose calls are all refused is given twice, so that it is also read as an earlier round."""
+    transcript = started(RUN, wire, dumps(ASKED))
+    for _ in range(2):
+        if transcript.phase == "SENDING":
+            transcript.tell(on.RequestSent(), on.ResponseStarted(200), on.BodyReceived(data))
 
 
-def stream(wire, chunks):
-    """What the agent gets, and which calls were refused."""
-    splicer, parser = wire.splicer(Body(ASKED), StreamRules(lambda name: name == "banned")), sse.Parser()
-    events = [event for chunk in chunks for event in parser.feed(chunk)] + parser.finish()
-    passed = b"".join(map(splicer.feed, events))
-    refused = judge(wire, splicer.reply())
-    return passed + splicer.deliver(refused), sorted(refused)
+def stream(wire, chunks, run=STREAMING_RUN):
+    """What the agent gets, and which calls were refused. A stream that ends in a fault gives only that."""
+    transcript = started(run, wire, dumps(ASKED | {"stream": True}))
+    transcript.tell(on.RequestSent(), on.ResponseStarted(200, is_event_stream=True))
+    for piece in (*map(on.ChunkReceived, chunks), on.StreamEnded()):
+        if transcript.phase == "READING_REPLY":
+            transcript.tell(piece)
+    if transcript.phase == "FINISHING" and isinstance(transcript.ending, Fault):
+        return str(transcript.ending), []
+    judged = run.logged(CallGranted | CallRefused)
+    return transcript.written, [at for at, event in enumerate(judged) if isinstance(event, CallRefused)]
 
 
 def of_mcp(data):
@@ -97,6 +90,7 @@ def of_text(data):
 
 def in_two(wire, data):
     assert stream(wire, [data]) == stream(wire, [data[: len(data) // 3], data[len(data) // 3 :]])
+    stream(wire, [data], RUN)
 
 
 TARGETS = [

@@ -215,6 +215,10 @@ class Config(Model):
         """The worth of one USD in the config's currency, or None if that is not known."""
         return Decimal(1) if self.currency == "USD" else self.usd_rate
 
+    @property
+    def has_tool_endpoints(self) -> bool:
+        return any(upstream.kind not in MODEL_KINDS for upstream in self.upstreams.values())
+
     def policy_named(self, name: str | None) -> Policy | None:
         return next((policy for policy in self.policies if policy.name == name), None)
 

@@ -54,6 +54,8 @@ class Step(NamedTuple):
     """The upstream was down."""
     review: Review | None = None
     """What a critic would say, if the reply is a final answer."""
+    aliases: Sequence[str] | None = None
+    """The model's other names. Only a step with them, such as a scenario's, must use an allowed and priced model."""
 
 
 def steps_of(document: Json, policy: Policy) -> Iterator[Step]:

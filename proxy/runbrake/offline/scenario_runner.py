@@ -13,7 +13,7 @@ from runbrake.config.lint import Where
 from runbrake.config.policy import Policy
 from runbrake.config.schema import Config
 from runbrake.core import events as ev
-from runbrake.core import replies, steps
+from runbrake.core import replies
 from runbrake.core.accounting import budgets
 from runbrake.core.critique import Review
 from runbrake.core.faults import Cause, Fault
@@ -21,11 +21,11 @@ from runbrake.core.results import Returned
 from runbrake.core.rules import shadow
 from runbrake.core.state import State
 from runbrake.core.steps import UserMessage
-from runbrake.core.transaction import Transaction
 from runbrake.core.types import Call, Outcome, Usage
 from runbrake.formats.documents import canonical_text
 from runbrake.history import reading
 from runbrake.history.text_actions import Actions
+from runbrake.offline.driver import StepDriver
 from runbrake.offline.player import Player
 from runbrake.offline.recordings import NO_MODEL, Step
 from runbrake.offline.scenarios import GRANTED, Line, Parallel, Scenario, Verdict
@@ -104,22 +104,18 @@ class _Rehearsal:
         if not (policy := self._policy):
             raise Fault(Cause.NO_POLICY, "no policy matches the scenario's labels and headers")
         levels, model = self._levels(policy), line.model or self._scenario.model
-        if model and not line.endpoint:
-            aliases = [priced_as(each, model) for each in self._config.upstreams.values()]
-            steps.check_allowed(policy, model, aliases)
-            steps.check_priced(
-                Transaction(self._state, self._now, levels), policy, model, bool(self._player.tariff(model))
-            )
         step, results = self._step(policy, line, round, model or NO_MODEL)
-        transaction = self._player.take(self._state, policy, step, str(self._number), levels)
-        self._state = transaction.state
-        for posting in transaction.postings:
+        if model:
+            step = step._replace(aliases=[priced_as(upstream, model) for upstream in self._config.upstreams.values()])
+        taken = self._player.take(self._state, policy, step, str(self._number), levels)
+        self._state = taken.state
+        for posting in taken.postings:
             self._spent.update(dict.fromkeys(posting.budgets, posting.spend.cost))
         if not line.endpoint:
-            granted = {event.call_id for event in transaction.events if isinstance(event, ev.CallGranted)}
+            granted = {event.call_id for event in taken.events if isinstance(event, ev.CallGranted)}
             self._returned = [each for each in results if each.call.id in granted or not step.said.calls]
             self._last, self._user_spoke = step.said, False
-        return _verdicts(transaction)
+        return _verdicts(taken)
 
     def _levels(self, policy: Policy) -> dict[budgets.Counter, budgets.Level]:
         scenario = self._scenario
@@ -168,11 +164,11 @@ def _returned(use: Parallel, call_id: str, round: int) -> Returned:
     return reading.Answer(call, _text(given, round), failed=use.error is not None).returned
 
 
-def _verdicts(transaction: Transaction) -> list[Verdict]:
-    if stop := transaction.state.status.stop:
+def _verdicts(taken: StepDriver) -> list[Verdict]:
+    if stop := taken.state.status.stop:
         return [Verdict("stopped", stop.outcome, stop.reason)]
     verdicts = []
-    for event in transaction.events:
+    for event in taken.events:
         acts = [Verdict(_ACTIONS[act.action], act.code, act.evidence) for act in shadow.acts_in([event])]
         verdicts += acts or [GRANTED] * isinstance(event, ev.CallGranted)
     return verdicts

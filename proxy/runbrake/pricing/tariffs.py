@@ -3,6 +3,7 @@
 import asyncio
 import sys
 import time
+from collections.abc import Iterable
 from decimal import Decimal
 from functools import lru_cache
 from importlib import import_module
@@ -14,8 +15,8 @@ from runbrake.core.types import MAX_NAME
 from runbrake.pricing.rates import Rates, Tariff
 
 WEB_SEARCH_USD = 10
-"""Per thousand, where a price does not say. It is what OpenAI and Anthropic charge."""
-_NOWHERE = Upstream(kind="openai", url="http://unknown.invalid")
+"""The price of a thousand searches, where a model's price does not say. It is what OpenAI and Anthropic charge."""
+UNKNOWN_UPSTREAM = Upstream(kind="openai", url="http://unknown.invalid")
 _PRICE_LIST = "runbrake.pricing.price_list"
 
 
@@ -27,30 +28,36 @@ def _own_price(config: Config, upstream: Upstream, model: str) -> Price | None:
     return config.prices.get(model) or by_name(config.prices, priced_as(upstream, model))
 
 
-async def tariff_for(config: Config, upstream: Upstream, model: str) -> Tariff | None:
+async def load_for(config: Config, upstream: Upstream, models: Iterable[str]) -> None:
+    """Load the built-in list if these models need it. That is slow, so streams go on flowing meanwhile."""
     is_loaded = hasattr(sys.modules.get(_PRICE_LIST), "tariff")
-    if not is_loaded and config.dollar and not _own_price(config, upstream, model):
-        await asyncio.to_thread(import_module, _PRICE_LIST)  # streams go on flowing meanwhile
-    return _find(config, upstream, model)
+    if is_loaded or not config.dollar:
+        return
+    if not all(_own_price(config, upstream, model) for model in models):
+        await asyncio.to_thread(import_module, _PRICE_LIST)
 
 
 def tariff_anywhere(config: Config, model: str) -> Tariff | None:
-    """For a model whose upstream is not known."""
-    aliased = (each for each in config.upstreams.values() if by_name(each.models, model))
-    return _find(config, next(aliased, _NOWHERE), model)
+    """Find the tariff of a model whose upstream is not known."""
+    aliased = (upstream for upstream in config.upstreams.values() if by_name(upstream.models, model))
+    return tariff_for(config, next(aliased, UNKNOWN_UPSTREAM), model)
 
 
-def _find(config: Config, upstream: Upstream, model: str) -> Tariff | None:
-    name = priced_as(upstream, model)
+def tariff_for(config: Config, upstream: Upstream, model: str) -> Tariff | None:
     web_search = int(WEB_SEARCH_USD * money.UNIT * (config.dollar or 1))
-    if price := _own_price(config, upstream, model):
+    price = _own_price(config, upstream, model)
+    if price:
         return _flat(price, web_search)
-    minute = time.time() // 60 * 60
-    if config.dollar and (
-        listed := _listed(name[:MAX_NAME], upstream.url, upstream.kind, config.dollar, web_search, minute)
-    ):
-        return listed
-    return _flat(config.unknown_model_price, web_search) if config.unknown_model_price else None
+    if config.dollar:
+        # A listed price can depend on the time, so it is cached for a minute.
+        minute = time.time() // 60 * 60
+        name = priced_as(upstream, model)[:MAX_NAME]
+        listed = _listed(name, upstream.url, upstream.kind, config.dollar, web_search, minute)
+        if listed:
+            return listed
+    if config.unknown_model_price:
+        return _flat(config.unknown_model_price, web_search)
+    return None
 
 
 @lru_cache(maxsize=1024)

@@ -1,6 +1,6 @@
-"""The traffic listener: identify, admit, forward, gate, settle.
+"""The traffic listener. It does the I/O that the engine asks for, and decides nothing itself.
 
-`app` routes a request, `visit` is what is known of it, and `services` is what all requests share. `model`, `mcp_tool`,
-`http_tool` and `passthrough` each carry one kind of traffic between `upstream` and `outlet`. A model call is accounted
-for by a `meter`, and a tool call by a `ticket`. It may import `wire`, `store`, `pricing`, `core` and `config`.
+`app` routes a request, `context` holds what is known of it, and `services` what all requests share. `provider`,
+`mcp_tool`, `http_tool` and `passthrough` each carry one kind of traffic, between `upstream` and the `response_writer`.
+`driver` runs an exchange of the engine, and `model_driver` and `tool_driver` add what is particular to each kind.
 """

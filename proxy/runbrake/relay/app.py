@@ -7,81 +7,92 @@ from contextlib import suppress
 from aiohttp import web
 
 from runbrake import log
-from runbrake.config.schema import MODEL_KINDS
+from runbrake.config.schema import MODEL_KINDS, Config
 from runbrake.core.faults import Cause, Fault
 from runbrake.formats import routes
 from runbrake.formats.mcp import messages as mcp
-from runbrake.relay import http_tool, mcp_tool, problems, provider, target
+from runbrake.relay import http_tool, mcp_tool, problems, provider
 from runbrake.relay.bodies import Upload
 from runbrake.relay.context import RequestContext
-from runbrake.relay.identity import clients
+from runbrake.relay.identity import clients, given
 from runbrake.relay.response_writer import ResponseWriter
 from runbrake.relay.services import Services
+from runbrake.relay.upstream import target
 
 MAX_REQUESTS = 4096
+_CLIENT_LEFT = 499
 
 
 class Relay:
     def __init__(self, services: Services) -> None:
+        self.draining = False
         self._services = services
         self._active = 0
-        self.draining = False
 
     async def handle(self, request: web.BaseRequest) -> web.StreamResponse:
-        config, access = self._services.live.config, self._services.client.access
+        config = self._services.live.config
+        # A request that names no trajectory, and continues none, opens one with this id.
         writer = ResponseWriter(request, f"auto-{secrets.token_hex(12)}")
         upload = Upload(self._services.bodies, request)
-        found = None
         self._active += 1
         try:
-            try:
-                given = target.given_id(config.trajectories.header, request.headers, request.raw_path)
-                writer.trajectory = given or writer.trajectory
-            finally:  # a bad id is answered in its upstream's shape
-                found = target.find(config, request.raw_path)
-            given = given or target.checked_id(clients.run_id(request.headers, found.upstream.kind in MODEL_KINDS))
-            writer.trajectory = given or writer.trajectory
-            context = RequestContext(
-                self._services, config, request, found, upload, writer, given is not None, access=access
-            )
-            await self._carry(context)
-            if context.overhead:
-                self._services.on_overhead(found.upstream.kind, context.overhead)
+            await self._carry(self._identify(config, request, upload, writer))
         except Fault as fault:
-            fault.__traceback__ = None  # its frames hold the body, and may hold the fault in turn
-            await _report(request, writer, found, fault)
+            # The traceback's frames hold the body, and may hold the fault in turn.
+            await _report(config, request, writer, fault.with_traceback(None))
         except ConnectionError:
-            writer.abort()  # the agent has left
+            writer.abort()
         except Exception:  # noqa: BLE001
-            # The request fails: one that passed after a fault in a check would pass unchecked.
-            log.logger.exception("internal_error", extra={"fields": {"trajectory": writer.trajectory}})
-            await _report(request, writer, found, Fault(Cause.INTERNAL, "see runbrake's log"))
+            # The request fails, since one that passed after a bug in a check would pass unchecked.
+            await _report(config, request, writer, problems.internal_error(writer.trajectory))
         finally:
             self._active -= 1
             upload.release()
             writer.stop_keep_alive()
-        return web.Response(status=499) if writer.response is None else writer.response
+        if writer.response is None:
+            return web.Response(status=_CLIENT_LEFT)
+        return writer.response
+
+    def _identify(
+        self, config: Config, request: web.BaseRequest, upload: Upload, writer: ResponseWriter
+    ) -> RequestContext:
+        # The id is read first, so that even a 404 names the trajectory.
+        trajectory = given.trajectory_id(config.trajectories.header, request.headers, request.raw_path)
+        writer.trajectory = trajectory or writer.trajectory
+        found = target.find(config, request.raw_path)
+        if not trajectory:
+            trajectory = clients.run_id(request.headers, to_a_model=found.upstream.kind in MODEL_KINDS)
+        if trajectory:
+            writer.trajectory = given.checked_id(trajectory)
+        access = self._services.client.access
+        is_identified = trajectory is not None
+        return RequestContext(
+            self._services, config, access, request, found, upload, writer, is_identified, request.headers
+        )
 
     async def _carry(self, context: RequestContext) -> None:
-        request, kind = context.request, context.target.upstream.kind
+        request = context.request
         if self.draining:
             raise Fault(Cause.SHUTTING_DOWN, "runbrake is shutting down")
         if self._active > MAX_REQUESTS:
-            raise Fault(
-                Cause.OVERLOADED, f"runbrake is carrying {MAX_REQUESTS:,} requests, which is its most; try again"
-            )
+            problem = f"runbrake is carrying {MAX_REQUESTS:,} requests, which is its most; try again"
+            raise Fault(Cause.OVERLOADED, problem)
         if request.headers.get("Upgrade", "").lower() == "websocket":
             raise Fault(Cause.NO_UPGRADE, "runbrake cannot meter a WebSocket; use HTTP")
+
         await context.read_body()
+        kind = context.target.upstream.kind
         if kind == "mcp":
             await mcp_tool.relay(context)
         elif kind == "http":
             await http_tool.relay(context)
         else:
             await provider.relay(context, routes.classify(kind, request.method, context.target.path))
+        if context.overhead:
+            self._services.on_overhead(kind, context.overhead)
 
     async def drain(self, seconds: float) -> None:
-        """Refuses new requests, and gives those under way time to finish."""
+        """Refuse new requests, and give those under way time to finish."""
         self.draining = True
         with suppress(TimeoutError):
             async with asyncio.timeout(seconds):
@@ -89,16 +100,23 @@ class Relay:
                     await asyncio.sleep(0.02)
 
 
-async def _report(request: web.BaseRequest, writer: ResponseWriter, found: target.Target | None, fault: Fault) -> None:
+async def _report(config: Config, request: web.BaseRequest, writer: ResponseWriter, fault: Fault) -> None:
+    """Answer with the fault, in the shape of the request's upstream."""
     problem = problems.of_fault(writer.trajectory, fault)
-    if fault.cause.status is None:  # it opens no trajectory, so nothing else would show it
+    # A policy's refusal opens no trajectory, so nothing but this line would show it.
+    if fault.cause.status is None:
         log.warning("request_refused", trajectory=writer.trajectory, code=fault.cause.code, problem=fault.problem)
-    kind = found.upstream.kind if found else None
-    if kind == "mcp":
-        problems.answer(writer, problem, mcp.error(problem), 403)
-    elif found and kind == "http":
+    try:
+        upstream = target.find(config, request.raw_path).upstream
+    except Fault:
+        upstream = None
+
+    if upstream and upstream.kind == "mcp":
+        problems.answer(writer, problem, mcp.error(problem), problems.MCP_REFUSAL_STATUS)
+    elif upstream and upstream.kind == "http":
         document = {"error": problem.code, "observation": problem.message, "runbrake": problem.details}
-        problems.answer(writer, problem, dict(document), found.upstream.refusal_status)
+        problems.answer(writer, problem, document, upstream.refusal_status)
     else:
+        wire = routes.format_for(upstream.kind if upstream else None, request.path)
         with suppress(ConnectionError):
-            await problems.tell_model_client(writer, routes.format_for(kind, request.path), problem)
+            await problems.tell_model_client(writer, wire, problem)

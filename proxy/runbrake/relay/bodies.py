@@ -13,14 +13,14 @@ from runbrake.formats.framing.encodings import inflate
 MAX_BODY_BYTES = 64 * 2**20
 ALL_BODIES_BYTES = 96 * 2**20
 SMALL_BODY_BYTES = 32 * 2**10
-"""These pass even then, so that a few large requests do not shut out the rest."""
+"""Bodies this small pass even when all the room is taken, so that a few large requests do not shut out the rest."""
 UPLOAD_SECONDS = 120
 
 
 @dataclass
 class Bodies:
     held: int = 0
-    """Bytes, of all open requests."""
+    """The bytes that all open requests hold."""
 
 
 class Upload:
@@ -35,9 +35,12 @@ class Upload:
         self._hold(request.content_length or 0)
         if request.headers.get("Expect", "").lower() == "100-continue" and request.transport:
             request.transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
-        body = io.BytesIO()  # which grows in place, and is not copied
+        # This buffer grows in place, and hands its bytes over without a copy.
+        body = io.BytesIO()
+        # A body that has arrived already needs no timer.
+        seconds = None if request.content.is_eof() else UPLOAD_SECONDS
         try:
-            async with asyncio.timeout(None if request.content.is_eof() else UPLOAD_SECONDS):
+            async with asyncio.timeout(seconds):
                 while chunk := await request.content.readany():
                     body.write(chunk)
                     self._hold(body.tell())
@@ -57,11 +60,11 @@ class Upload:
     def _hold(self, size: int) -> None:
         if size > MAX_BODY_BYTES:
             raise Fault(Cause.TOO_LARGE, f"the body is larger than {MAX_BODY_BYTES >> 20} MiB")
-        if (more := size - self._held) > 0:
-            if self._bodies.held + more > ALL_BODIES_BYTES and size > SMALL_BODY_BYTES:
-                raise Fault(
-                    Cause.OVERLOADED,
-                    f"open requests hold the {ALL_BODIES_BYTES >> 20} MiB that runbrake has for bodies; try again",
-                )
-            self._bodies.held += more
-            self._held = size
+        more = size - self._held
+        if more <= 0:
+            return
+        if self._bodies.held + more > ALL_BODIES_BYTES and size > SMALL_BODY_BYTES:
+            problem = f"open requests hold the {ALL_BODIES_BYTES >> 20} MiB that runbrake has for bodies; try again"
+            raise Fault(Cause.OVERLOADED, problem)
+        self._bodies.held += more
+        self._held = size

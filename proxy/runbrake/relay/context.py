@@ -1,193 +1,219 @@
-"""One request from the agent, and all that its handler needs."""
+"""One request from the agent, and its ways to the store and to its upstream."""
 
 import secrets
 import time
-from collections.abc import Awaitable, Callable, Mapping
-from contextlib import AbstractAsyncContextManager
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import cached_property, partial
 from typing import TypeVar
 
-import aiohttp
 from aiohttp import web
 from multidict import CIMultiDict, CIMultiDictProxy
 
 from runbrake.config.policy import Policy
 from runbrake.config.schema import Config
-from runbrake.config.values import may_be_secret
-from runbrake.core import stops
 from runbrake.core.accounting import budgets
-from runbrake.core.events import Opened, Stopped
 from runbrake.core.faults import Cause, Fault
-from runbrake.core.idle import LONGEST_CALL
-from runbrake.core.rules import duration
 from runbrake.core.state import State
 from runbrake.core.transaction import Transaction
-from runbrake.core.types import Outcome, excerpt
-from runbrake.relay import headers
+from runbrake.core.types import excerpt
+from runbrake.engine.exchange import Environment
+from runbrake.engine.prices import ListPrices
+from runbrake.engine.request import Destination
+from runbrake.formats.base import CostParams
+from runbrake.pricing import tariffs
+from runbrake.relay import headers, redaction
 from runbrake.relay.bodies import Upload
+from runbrake.relay.redaction import Redactor
 from runbrake.relay.response_writer import ResponseWriter
 from runbrake.relay.services import Services
-from runbrake.relay.target import Target
 from runbrake.relay.upstream.access import Access
+from runbrake.relay.upstream.client import UpstreamResponse
+from runbrake.relay.upstream.target import Target
 from runbrake.store.journal import MAX_BACKLOG, Counters
 
 T = TypeVar("T")
-_SHORTEST_SECRET = 8
+_NO_STATE = State()
 
 
 @dataclass
 class RequestContext:
     services: Services
     config: Config
+    """The config as it was when the request came. A reload does not reach a request that is under way."""
+    access: Mapping[str, Access]
     request: web.BaseRequest
     target: Target
     upload: Upload
     writer: ResponseWriter
-    identified: bool
+    is_identified: bool
+    """The request names its trajectory."""
+    headers_to_send: CIMultiDictProxy[str]
+    """The agent's headers, unless the request is one of runbrake's own."""
     body: bytes = b""
-    """As it came, so perhaps compressed."""
-    state: State = field(default_factory=State)
-    """The trajectory after this request's latest decision."""
-    access: Mapping[str, Access] = field(default_factory=dict)
-    has_stopped: bool = False
-    """It was this request that met the stop."""
-    began: float = 0
-    overhead: float = 0
-    """Seconds before the request left, and in decisions afterwards."""
-    own_request: CIMultiDictProxy[str] | None = None
-    """The headers to send, for a request of runbrake's own."""
+    """The body as it came, so perhaps compressed."""
+
+    def __post_init__(self) -> None:
+        self.state = _NO_STATE
+        """The trajectory after this request's latest decision."""
+        self.overhead = 0.0
+        """The seconds before the request left, and those spent in decisions afterwards."""
+        self._read_at = 0.0
+
+    async def read_body(self) -> None:
+        self.body = await self.upload.read()
+        self._read_at = time.perf_counter()
+
+    def plain_body(self) -> bytes:
+        return self.upload.inflate(self.body)
+
+    # The trajectory
 
     @property
     def trajectory(self) -> str:
         return self.writer.trajectory
 
-    async def read_body(self) -> None:
-        self.body = await self.upload.read()
-        self.began = time.perf_counter()
+    def join(self, trajectory: str) -> None:
+        """Put the request in this trajectory, in place of the new one that it would open."""
+        self.writer.trajectory = trajectory
 
-    def plain_body(self) -> bytes:
-        return self.upload.inflate(self.body)
-
-    def is_identified(self) -> bool:
-        """For a request that is counted. If it names no trajectory, that is inferred, or the request is refused."""
+    def check_identified(self) -> None:
+        """Refuse a request that is counted and names no trajectory, if the config allows no inference."""
         settings = self.config.trajectories
-        if not self.identified and settings.missing == "reject":
+        if not self.is_identified and settings.missing == "reject":
             how = f"send the header {settings.header}, or put /t/ID before /{self.target.name} in the base URL"
             raise Fault(Cause.BAD_REQUEST, f"the request has no trajectory id: {how}")
-        return self.identified
 
-    def policy(self, state: State) -> Policy:
+    # What the engine is given
+
+    @property
+    def environment(self) -> Environment:
+        return Environment(self.config, self.services.labels, self._policy_for, _new_key, time.monotonic)
+
+    @property
+    def destination(self) -> Destination:
+        return Destination(self.target.name, self.target.upstream, self.target.raw_path.rstrip("/"))
+
+    def prices(self, model: str, cost_params: CostParams) -> ListPrices:
+        return ListPrices(partial(tariffs.tariff_for, self.config, self.target.upstream), model, cost_params)
+
+    def _policy_for(self, state: State) -> Policy:
         policy = self.config.policy_named(state.status.policy)
-        if not (policy := policy or self.config.policy_for(self.services.labels, self.request.headers)):
+        if not policy:
+            policy = self.config.policy_for(self.services.labels, self.request.headers)
+        if not policy:
             raise Fault(Cause.NO_POLICY, "no policy matches this request's headers and the sidecar's labels")
         return policy.enforced
 
-    def open(self, transaction: Transaction) -> Policy:
-        policy = self.policy(transaction.state)
-        if policy.name != transaction.state.status.policy:
-            transaction.add(Opened(policy.name, self.services.labels, self.config.trajectories.keep))
-        return policy
+    # The store
 
-    def counters(self, required: Callable[[Policy], bool] = lambda _: True) -> Counters | None:
-        """The shared budgets that this request spends from. A stopped trajectory spends nothing, and hears its stop."""
+    def budgets(self, may_spend: Callable[[Policy], bool] = lambda _: True) -> Counters | None:
+        """Return what finds the shared budgets that this request spends from, if the config has any."""
+        if not self.config.budgets:
+            return None
 
         def find(state: State, now: float) -> list[budgets.Counter]:
-            policy, labels = self.policy(state), self.services.labels
-            needed = required(policy) and (policy.scope == "turn" or not state.status.final_stop)
-            return budgets.counters(self.config.budgets, policy.name, labels, self.request.headers, now, needed)
+            policy = self._policy_for(state)
+            # A stopped trajectory spends nothing, so it hears its stop even if it lacks a budget's `by` value.
+            is_stopped = state.status.final_stop and policy.scope != "turn"
+            needs_values = may_spend(policy) and not is_stopped
+            labels = self.services.labels
+            return budgets.counters(self.config.budgets, policy.name, labels, self.request.headers, now, needs_values)
 
-        return find if self.config.budgets else None
+        return find
 
     async def decide(self, decision: Callable[[Transaction], T], counters: Counters | None = None) -> T:
-        """For what has yet to happen. If the store is down, so is the request, unless the operator allows it."""
-        allowed = self.services.allow_on_store_error and self.services.journal.backlog < MAX_BACKLOG
-        return await self._decide(decision, counters, "admission" if allowed else "")
+        """Decide on what has yet to happen. If the store is down, so is the request, unless the operator allows it."""
+        if self.services.allow_on_store_error and self.services.journal.backlog < MAX_BACKLOG:
+            return await self._decide(decision, counters, defer_as="admission")
+        return await self._decide(decision, counters, defer_as="")
 
     async def record(self, decision: Callable[[Transaction], T], counters: Counters | None = None) -> T:
-        """For what has happened, and may be paid for. If the store is down, it is stored when the store is back."""
-        return await self._decide(decision, counters, "settlement")
+        """Decide on what has happened, and may be paid for. If the store is down, it is stored when that is back."""
+        return await self._decide(decision, counters, defer_as="settlement")
 
     async def _decide(self, decision: Callable[[Transaction], T], counters: Counters | None, defer_as: str) -> T:
-        def noting_the_state(transaction: Transaction) -> tuple[T, Transaction]:
-            transaction.revision = self.config.revision  # a reload does not reach a request that is under way
-            return decision(transaction), transaction
+        def with_its_state(transaction: Transaction) -> tuple[T, State]:
+            transaction.revision = self.config.revision
+            result = decision(transaction)
+            return result, transaction.state
 
         began = time.perf_counter()
-        result, transaction = await self.services.journal.decide(self.trajectory, noting_the_state, counters, defer_as)
-        self.state = transaction.state
-        self.has_stopped |= bool(transaction.state.status.stop and transaction.state.status.stop in transaction.events)
-        self.overhead += time.perf_counter() - began if self.overhead else 0
+        result, self.state = await self.services.journal.decide(self.trajectory, with_its_state, counters, defer_as)
+        has_left = self.overhead > 0
+        if has_left:
+            self.overhead += time.perf_counter() - began
         return result
 
-    async def patiently(self, attempt: Callable[[bool], Awaitable[T]], queue: str) -> T:
-        return await self.services.waiting.until_room(attempt, (self.trajectory, queue), self.config.trajectories.wait)
+    # Credentials
 
-    def time_left(self, policy: Policy) -> float | None:
-        return duration.seconds_left(Transaction(self.state, time.time()), policy)
+    @cached_property
+    def _all_secrets(self) -> Redactor:
+        query = self.target.query
+        found = [*redaction.in_headers(self.request.headers), *redaction.in_query(query), *self._access.secrets()]
+        return Redactor(found, query)
 
-    def within(self, seconds: float | None) -> AbstractAsyncContextManager[None]:
-        return self.services.in_flight.within(self.trajectory, seconds)
-
-    async def why_cut(self, policy: Policy) -> Stopped | None:
-        """For a call that `within` has cut. None if its own timeout did."""
-
-        def find(transaction: Transaction) -> Stopped | None:
-            if stop := duration.check(transaction, policy, 0.01):
-                return stops.stop(transaction, stop)
-            return transaction.state.status.stop if transaction.state.outcome is Outcome.KILLED else None
-
-        return await self.record(find)
-
-    async def stop_for_a_cut(self, policy: Policy) -> Stopped:
-        if stopped := await self.why_cut(policy):
-            return stopped
-        raise Fault(Cause.UPSTREAM_TIMEOUT, f"the call was cut, since none may take over {LONGEST_CALL} s")
-
-    def quote(self, text: str) -> str:
-        """What may be stored of text from outside."""
-        return excerpt(self.redact(text)) if self.config.trajectories.excerpts else ""
+    @cached_property
+    def _own_secrets(self) -> Redactor:
+        return Redactor(self._access.secrets())
 
     def redact(self, text: str) -> str:
-        """Tools and error pages sometimes echo a request's credentials."""
-        for name, value in (*self.request.headers.items(), *self.request.query.items(), *self.own_headers().items()):
-            if may_be_secret(name):
-                for secret in value.replace(";", " ").split():
-                    if len(secret) >= _SHORTEST_SECRET:
-                        text = text.replace(secret, "[redacted]")
-        return text
+        """Take the agent's credentials and the sidecar's out of text that is to be stored, or shown to a model."""
+        return self._all_secrets.text(text)
 
-    def without_own_keys(self, error: bytes) -> bytes:
-        """Providers quote a key that they refuse, and the sidecar's is not for the agent."""
-        return self.redact(error.decode("latin-1")).encode("latin-1") if self.target.upstream.headers else error
+    def quote(self, text: str) -> str:
+        """Return what may be stored of text from outside."""
+        if not self.config.trajectories.excerpts:
+            return ""
+        return excerpt(self.redact(text))
 
-    def own_headers(self) -> dict[str, str]:
-        return self.access[self.target.name].headers()
+    def without_own_keys(self, data: bytes) -> bytes:
+        """Upstreams quote a key that they refuse, and the sidecar's is not for the agent."""
+        return self._own_secrets.data(data)
+
+    # The upstream
+
+    @property
+    def _access(self) -> Access:
+        return self.access[self.target.name]
 
     async def forward(
-        self, body: bytes | None = None, *, inflate: bool, path: str = "", on_sent: Callable[[], None] | None = None
-    ) -> aiohttp.ClientResponse:
-        """Sends the request on: as it came, or with another, uncompressed body, or to another path of its upstream."""
-        own, target = self.own_headers(), self.target
-        # An agent's stand-in key must not go beside the real one, whichever header each is in.
-        replaces_key = any(name.lower() in headers.CREDENTIALS for name in own)
-        dropped = [self.config.trajectories.header.lower(), *map(str.lower, own)]
-        dropped += (*(headers.CREDENTIALS if replaces_key else ()), *(() if body is None else headers.OF_THE_BODY))
-        outgoing = headers.crossing(self.own_request or self.request.headers, dropped)
+        self, body: bytes | None = None, *, inflate: bool, path: str = "", on_sent: Callable[[], object] | None = None
+    ) -> UpstreamResponse:
+        """Send the request on: as it came, or with another, uncompressed body, or to another path of its upstream."""
+        own = self._access.headers()
+        dropped_headers = [self.config.trajectories.header.lower(), *map(str.lower, own)]
+        dropped_parameters = []
+        # An agent's stand-in key must not go beside the real one, wherever each of them is.
+        if any(name.lower() in headers.CREDENTIALS for name in own):
+            dropped_headers += headers.CREDENTIALS
+            if self.target.upstream.kind == "gemini":
+                dropped_parameters.append("key")
+        if body is None:
+            body = self.body
+        else:
+            dropped_headers += headers.OF_THE_BODY
+        if path:
+            # The other path is a token counter's, which does not stream.
+            dropped_parameters.append("alt")
+
+        outgoing = headers.crossing(self.headers_to_send, dropped_headers)
         outgoing.update(own)
-        unwanted = {"key"} if replaces_key and target.upstream.kind == "gemini" else set()
-        url = target.url_for(path, without=unwanted | ({"alt"} if path else set()))
-        data = self.body if body is None else body
-        self.overhead = self.overhead or time.perf_counter() - self.began
+        url = self.target.url_for(path, without=dropped_parameters)
+        self.overhead = self.overhead or time.perf_counter() - self._read_at
         return await self.services.client.send(
-            self.access[target.name], self.request.method, url, outgoing, data, inflate=inflate, on_sent=on_sent
+            self._access, self.request.method, url, outgoing, body, inflate=inflate, on_sent=on_sent
         )
 
-    def reply_headers(self, response: aiohttp.ClientResponse, *, inflated: bool) -> CIMultiDict[str]:
-        passed = headers.crossing(response.headers, headers.OF_THE_BODY if inflated else ())
-        if location := passed.get("Location"):
-            passed["Location"] = self.target.through_proxy(location)
-        return passed
+    def reply_headers(self, response: UpstreamResponse, *, inflated: bool) -> CIMultiDict[str]:
+        """Return the upstream's headers as the agent gets them."""
+        passing = headers.crossing(response.headers, headers.OF_THE_BODY if inflated else ())
+        if self.target.upstream.headers:
+            passing = CIMultiDict((name, self._own_secrets.text(value)) for name, value in passing.items())
+        if passing.get("Location"):
+            passing["Location"] = self.target.through_proxy(passing["Location"])
+        return passing
 
 
-def new_key() -> str:
+def _new_key() -> str:
     return secrets.token_hex(8)

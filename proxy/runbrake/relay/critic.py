@@ -1,30 +1,25 @@
-"""A critic's call. It is held and charged like any other, and is no step."""
+"""Makes the request to a critic: its question, its route and its headers."""
 
-import asyncio
 import re
 from dataclasses import replace
 from urllib.parse import quote, urlsplit
 
-from msgspec import structs
 from multidict import CIMultiDict, CIMultiDictProxy
 
-from runbrake.config.policy import Critique, Policy
-from runbrake.core.critique import Review
+from runbrake.config.policy import Critique
 from runbrake.core.events import Exhibit
-from runbrake.core.faults import Cause, Fault
-from runbrake.engine.dialogue import Dialogue
+from runbrake.engine.agent_request import AgentRequest
+from runbrake.engine.commands import AskCritic
+from runbrake.engine.critic_request import CriticRequest
 from runbrake.formats.anthropic.format import ANTHROPIC
 from runbrake.formats.base import Format
 from runbrake.formats.body import Body
 from runbrake.formats.chat.format import CHAT
-from runbrake.formats.documents import dumps, loads_object
+from runbrake.formats.documents import dumps
 from runbrake.formats.gemini.format import GEMINI
 from runbrake.history import critic_context, critic_prompt
-from runbrake.history.prompt import Prompt
 from runbrake.relay.context import RequestContext
-from runbrake.relay.meter import Meter
-from runbrake.relay.target import Target, normal_path
-from runbrake.relay.upstream import client as upstream
+from runbrake.relay.upstream.target import Target, normal_path
 
 _BY_KIND: dict[str, tuple[Format, str, str]] = {
     "openai": (CHAT, "/v1", "/chat/completions"),
@@ -32,67 +27,65 @@ _BY_KIND: dict[str, tuple[Format, str, str]] = {
     "gemini": (GEMINI, "/v1beta", "/models/MODEL:generateContent"),
 }
 _MODEL_IN_PATH = re.compile(r"(/(?:deployments|models)/)[^/:]+")
-_OF_THE_AGENTS_REQUEST = ("idempotency-key", "x-codex-turn-state")
+_ONLY_FOR_THE_AGENTS_REQUEST = ("idempotency-key", "x-codex-turn-state", "content-encoding")
 
 
-async def review(context: RequestContext, policy: Policy, dialogue: Dialogue, draft: str) -> Review:
-    rule, conversation = policy.critique, dialogue.conversation
+def prepare(context: RequestContext, agent: AgentRequest, question: AskCritic) -> tuple[RequestContext, CriticRequest]:
+    """Return the critic's request, with a context that sends it in the agent's trajectory."""
+    rule = question.policy.critique
     assert rule is not None
-    given = [Exhibit("instructions", text) for text in conversation.instructions()]
-    given += critic_context.before(context.state, conversation.parent) + dialogue.exhibits(context.state, policy)
-    model = rule.model or conversation.body.model
-    own, wire = _route(context, dialogue.wire, rule, model)
-    brief, material = critic_prompt.question(rule.bar, given, dialogue.prefill + draft)
-    body = Body(dumps(wire.question(model, brief, context.redact(material))), model)
-    meter = Meter(own, wire, body, wire.cost_params(body)._replace(is_step=False), purpose="critic")
-    own.body = body.data
-    try:
-        if not (stopped := await meter.open(lambda _draft, _policy: Prompt(body, wire.messages(body), {}))):
-            found = await _ask(own, wire, meter, rule.timeout)
-            if not (stopped := await meter.settle_with(lambda _draft, cut: cut)):
-                return found._replace(reasons=tuple(own.redact(reason) for reason in found.reasons))
-        stopped = structs.replace(stopped, reason=f"its answer could not be checked, since {stopped.reason}")
-        return Review("error", (stopped.reason,), barred_by=stopped)
-    except Fault as fault:
-        if fault.cause in (Cause.STORE_FAILED, Cause.BUDGET_HELD):  # these pass, so the agent is told to try again
-            raise
-        return Review("error", (f"the critic failed: {fault.problem}",))
-    finally:
-        await meter.close()
-
-
-async def _ask(context: RequestContext, wire: Format, meter: Meter, seconds: float) -> Review:
-    try:
-        async with asyncio.timeout(seconds), await meter.send() as response:
-            data = await upstream.read_all(context.target.name, response)
-    except TimeoutError:
-        return Review("error", (f"the critic did not answer within {seconds:g} s",))
-    except upstream.Refused as refused:
-        response = refused.response
-    if response.status >= 300:
-        return Review("error", (f"the critic's upstream {context.target.name!r} answered {response.status}",))
-    meter.reply = wire.read_reply(loads_object(data) or {})
-    return critic_prompt.read(wire.text(meter.reply.turn) if meter.reply and not meter.reply.cut else "")
-
-
-def _route(context: RequestContext, wire: Format, rule: Critique, model: str) -> tuple[RequestContext, Format]:
-    """The agent's own route and headers or, to another upstream, nothing of the agent's."""
-    target, headers = context.target, CIMultiDict(context.request.headers)
-    if rule.upstream in (None, target.name):
-        path, _, query = target.rest.partition("?")
-        query = "&".join(pair for pair in query.split("&") if not pair.startswith("alt="))
-        path = re.sub("(?i):streamGenerateContent", ":generateContent", path)
-        for name in (*_OF_THE_AGENTS_REQUEST, "Content-Encoding"):
-            headers.popall(name, None)
+    model = rule.model or agent.model
+    if rule.upstream in (None, context.target.name):
+        wire = agent.wire
+        path, headers = _beside_the_agent(context, rule, model)
+        target = context.target
     else:
-        assert rule.upstream is not None
-        other = context.config.upstreams[rule.upstream]
-        wire, version, path = _BY_KIND[other.kind]
-        has_version = other.kind == "openai" and urlsplit(other.url).path.strip("/")
-        target, path, query = Target(rule.upstream, other, "", "", ""), path if has_version else version + path, ""
-        headers = CIMultiDict({"anthropic-version": "2023-06-01"} if wire is ANTHROPIC else {})
-    if rule.model or target is not context.target:
-        path = _MODEL_IN_PATH.sub(lambda found: found[1] + quote(model, safe=""), path, count=1)
+        wire, target, path, headers = _at_another_upstream(context, rule, model)
     headers.update({"Content-Type": "application/json", "Accept": "application/json"})
-    target = replace(target, rest=f"{path}?{query}" if query else path, path=normal_path(path))
-    return replace(context, target=target, own_request=CIMultiDictProxy(headers)), wire
+
+    conversation = agent.conversation
+    material = [Exhibit("instructions", text) for text in conversation.instructions()]
+    material += critic_context.before(context.state, conversation.parent)
+    material += agent.for_a_critic(context.state, question.policy, question.withheld)
+    instructions, text = critic_prompt.question(rule.bar, material, agent.prefill() + question.draft)
+    body = Body(dumps(wire.question(model, instructions, context.redact(text))), model)
+
+    target = replace(target, rest=path, path=normal_path(path.partition("?")[0]))
+    own = replace(context, target=target, headers_to_send=CIMultiDictProxy(headers), body=body.data)
+    params = wire.cost_params(body)
+    return own, CriticRequest(wire, body, params, own.destination, own.prices(model, params), rule.timeout)
+
+
+def _beside_the_agent(context: RequestContext, rule: Critique, model: str) -> tuple[str, CIMultiDict[str]]:
+    """Return the agent's own path and headers, for a reply that is not streamed."""
+    path, _, query = context.target.rest.partition("?")
+    path = re.sub("(?i):streamGenerateContent", ":generateContent", path)
+    if rule.model:
+        path = _with_model(path, model)
+    query = "&".join(pair for pair in query.split("&") if not pair.startswith("alt="))
+    if query:
+        path += f"?{query}"
+    headers = CIMultiDict(context.request.headers)
+    for name in _ONLY_FOR_THE_AGENTS_REQUEST:
+        headers.popall(name, None)
+    return path, headers
+
+
+def _at_another_upstream(
+    context: RequestContext, rule: Critique, model: str
+) -> tuple[Format, Target, str, CIMultiDict[str]]:
+    """Nothing of the agent's request goes there, least of all its key."""
+    assert rule.upstream is not None
+    upstream = context.config.upstreams[rule.upstream]
+    wire, version, path = _BY_KIND[upstream.kind]
+    url_has_the_version = upstream.kind == "openai" and urlsplit(upstream.url).path.strip("/")
+    if not url_has_the_version:
+        path = version + path
+    headers: CIMultiDict[str] = CIMultiDict()
+    if wire is ANTHROPIC:
+        headers["anthropic-version"] = "2023-06-01"
+    return wire, Target(rule.upstream, upstream, "", "", ""), _with_model(path, model), headers
+
+
+def _with_model(path: str, model: str) -> str:
+    return _MODEL_IN_PATH.sub(lambda found: found[1] + quote(model, safe=""), path, count=1)

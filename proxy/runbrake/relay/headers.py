@@ -1,8 +1,10 @@
-"""Which headers cross the proxy."""
+"""runbrake's own headers, and which of the others cross the proxy."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 
 from multidict import CIMultiDict, CIMultiDictProxy
+
+from runbrake.engine.commands import Labels
 
 TRAJECTORY = "X-Trajectory-Id"
 OUTCOME = "X-Runbrake-Outcome"
@@ -12,18 +14,42 @@ NOTICE = "X-Runbrake-Notice"
 TOOL_COST = "X-Tool-Cost"
 CREDENTIALS = ("authorization", "x-api-key", "x-goog-api-key", "api-key")
 
-_OF_ONE_HOP = frozenset(
-    ("connection", "keep-alive", "proxy-authenticate", "proxy-authorization", "proxy-connection", "te", "trailer")
-) | {"transfer-encoding", "upgrade", "expect", "host", "content-length", TRAJECTORY.lower()}
 OF_THE_BODY = ("content-encoding", "content-md5", "content-digest", "digest", "etag")
-"""Wrong once a body is inflated or rewritten."""
+"""These are wrong once a body is inflated or rewritten."""
+_OF_ONE_HOP = frozenset(
+    (
+        "connection",
+        "content-length",
+        "expect",
+        "host",
+        "keep-alive",
+        "proxy-authenticate",
+        "proxy-authorization",
+        "proxy-connection",
+        "te",
+        "trailer",
+        "transfer-encoding",
+        "upgrade",
+        TRAJECTORY.lower(),
+    )
+)
 
 
 def crossing(headers: CIMultiDictProxy[str], also_drop: Collection[str] = ()) -> CIMultiDict[str]:
-    named = {name.strip().lower() for value in headers.getall("Connection", ()) for name in value.split(",")}
-    dropped = _OF_ONE_HOP.union(named, also_drop)
-    return CIMultiDict(
-        (name, value)
-        for name, value in headers.items()
-        if (lower := name.lower()) not in dropped and not lower.startswith("x-runbrake-")
-    )
+    """Return the headers that go on to the other side. `also_drop` has names in lower case."""
+    of_this_connection = {name.strip().lower() for line in headers.getall("Connection", ()) for name in line.split(",")}
+    dropped = _OF_ONE_HOP.union(of_this_connection, also_drop)
+    passing: CIMultiDict[str] = CIMultiDict()
+    for name, value in headers.items():
+        lower = name.lower()
+        if lower not in dropped and not lower.startswith("x-runbrake-"):
+            passing.add(name, value)
+    return passing
+
+
+def with_labels(headers: Mapping[str, str], labels: Labels) -> CIMultiDict[str]:
+    labelled = CIMultiDict(headers)
+    for name, value in ((OUTCOME, labels.outcome), (ENDING, labels.ending), (CRITIQUE, labels.critique)):
+        if value:
+            labelled[name] = str(value)
+    return labelled

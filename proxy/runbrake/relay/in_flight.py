@@ -1,7 +1,7 @@
 """Cuts the calls in flight of a trajectory that an operator stops, on whichever replica that happens."""
 
 import asyncio
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
 
 from runbrake.core.faults import Fault
@@ -14,38 +14,54 @@ WATCH_SECONDS = 0.5
 class InFlight:
     def __init__(self, journal: Journal) -> None:
         self._journal = journal
-        self._deadlines: dict[str, set[asyncio.Timeout]] = {}
+        self._cuts: dict[str, set[Callable[[], None]]] = {}
+        """By trajectory, a function that cuts each of its calls."""
+
+    def on_kill(self, trajectory: str, cut: Callable[[], None]) -> None:
+        """Call `cut` if the trajectory is killed, perhaps more than once. Whatever happens, `forget` must follow."""
+        self._cuts.setdefault(trajectory, set()).add(cut)
+
+    def forget(self, trajectory: str, cut: Callable[[], None]) -> None:
+        self._cuts[trajectory].discard(cut)
+        if not self._cuts[trajectory]:
+            del self._cuts[trajectory]
 
     @asynccontextmanager
     async def within(self, trajectory: str, seconds: float | None) -> AsyncIterator[None]:
-        """Raises TimeoutError after that time, or once the trajectory is killed."""
+        """Raise TimeoutError after that time, or once the trajectory is killed."""
         async with asyncio.timeout(seconds) as deadline:
-            deadlines = self._deadlines.setdefault(trajectory, set())
-            deadlines.add(deadline)
+
+            def cut() -> None:
+                if not deadline.expired():
+                    deadline.reschedule(0)
+
+            self.on_kill(trajectory, cut)
             try:
                 yield
             finally:
-                deadlines.discard(deadline)
-                if not deadlines:
-                    del self._deadlines[trajectory]
+                self.forget(trajectory, cut)
 
     async def watch(self) -> None:
-        """One read of the store a round, however many calls are in flight, and none while there is no call."""
-        seen: set[str] = set()
-        seen_twice: set[str] = set()  # a call may be admitted before a kill, and come here just after it
+        """Read the store once a round, however many calls are in flight, and not at all while there is none."""
+        # A call may be admitted before a kill and come here just after it, so each kill is looked at in two rounds.
+        seen_once: set[str] = set()
+        seen_twice: set[str] = set()
         while True:
             await asyncio.sleep(WATCH_SECONDS)
-            if self._deadlines and not self._journal.health.failing:
-                with suppress(Fault):
-                    kills = await self._journal.index.kills()
-                    for key in kills.keys() - seen_twice:
-                        await self._cut(kills[key])
-                    seen, seen_twice = set(kills), seen
+            if not self._cuts or self._journal.health.failing:
+                continue
+            with suppress(Fault):
+                kills = await self._journal.index.kills()
+                for key in kills.keys() - seen_twice:
+                    await self._cut_if_killed(kills[key])
+                seen_twice = seen_once
+                seen_once = set(kills)
 
-    async def _cut(self, trajectory: str) -> None:
-        if trajectory not in self._deadlines:
+    async def _cut_if_killed(self, trajectory: str) -> None:
+        if trajectory not in self._cuts:
             return
-        if await self._journal.decide(trajectory, lambda transaction: transaction.state.outcome is Outcome.KILLED):
-            for deadline in self._deadlines.get(trajectory, ()):
-                if not deadline.expired():
-                    deadline.reschedule(0)
+        # The trajectory may have been resumed since.
+        outcome = await self._journal.decide(trajectory, lambda transaction: transaction.state.outcome)
+        if outcome is Outcome.KILLED:
+            for cut in self._cuts.get(trajectory, ()):
+                cut()

@@ -1,9 +1,9 @@
-"""An MCP server. Only `tools/call` is judged; every other message passes as it came."""
+"""Carries a request to an MCP server. Only `tools/call` is judged, and every other message passes as it came."""
 
 import asyncio
+from contextlib import suppress
 from functools import partial
-
-import aiohttp
+from typing import NamedTuple
 
 from runbrake.core.events import OUTAGE
 from runbrake.core.faults import Cause, Fault
@@ -12,156 +12,208 @@ from runbrake.formats.documents import Json, as_objects, dumps, loads
 from runbrake.formats.framing import sse
 from runbrake.formats.mcp import messages as mcp
 from runbrake.history import cleaning
-from runbrake.relay import passthrough, problems, target
+from runbrake.relay import passthrough, problems
 from runbrake.relay.context import RequestContext
-from runbrake.relay.ticket import Refusal, Ticket
-from runbrake.relay.upstream import client as upstream
+from runbrake.relay.identity import given
+from runbrake.relay.tool_driver import Refusal, ToolDriver, ToolResult
+from runbrake.relay.upstream.client import UpstreamResponse
 
 CANCEL_SECONDS = 2
+
+
+class _OpenCall(NamedTuple):
+    request: Json
+    driver: ToolDriver
 
 
 async def relay(context: RequestContext) -> None:
     if not context.body:
         await passthrough.relay(context)
         return
-    messages, batch = mcp.read_messages(context.plain_body())
-    exchange = _Exchange(context, batch)
-    try:
-        await exchange.run(messages)
-    except Fault as fault:
-        problem = problems.of_fault(context.trajectory, fault)
-        if exchange.streaming and exchange.waiting:
-            exchange.own += [mcp.error(problem, request.get("id")) for request, _ in exchange.waiting.values()]
-            await exchange.send_own()
-        else:
-            problems.answer(context.writer, problem, mcp.error(problem, None if batch else messages[0].get("id")), 403)
-    finally:
-        for _, ticket in exchange.waiting.values():
-            await ticket.abandon()
+    messages, is_a_batch = mcp.read_messages(context.plain_body())
+    await _Batch(context, messages, is_a_batch).relay()
 
 
-class _Exchange:
-    def __init__(self, context: RequestContext, batch: bool) -> None:
-        self.context = context
-        self.batch = batch
-        self.waiting: dict[str, tuple[Json, Ticket]] = {}
-        """Granted calls that have no response yet."""
-        self.own: list[Json] = []
-        """Responses that runbrake gives in the server's place."""
-        self.own_headers: dict[str, str] = {}
-        self.streaming = False
+class _Batch:
+    """The messages of one HTTP request, which are usually one. Each call among them has an exchange of its own."""
 
-    async def run(self, messages: list[Json]) -> None:
-        read = [(message, mcp.read_call(message)) for message in messages]
-        keys = [mcp.key_of(message) for message, call in read if call]
+    def __init__(self, context: RequestContext, messages: list[Json], is_a_batch: bool) -> None:
+        self._context = context
+        self._messages = messages
+        self._is_a_batch = is_a_batch
+        self._open: dict[str, _OpenCall] = {}
+        """The calls that have no response yet, by the key of their id."""
+        self._own_responses: list[Json] = []
+        """The responses that runbrake gives in the server's place, and has yet to send."""
+        self._own_headers: dict[str, str] = {}
+        self._is_streaming = False
+
+    async def relay(self) -> None:
+        try:
+            await self._judge_and_forward()
+        except Fault as fault:
+            await self._report(fault)
+        finally:
+            for call in self._open.values():
+                await call.driver.close()
+
+    async def _judge_and_forward(self) -> None:
+        calls = [mcp.read_call(message) for message in self._messages]
+        keys = [mcp.key_of(message) for message, call in zip(self._messages, calls, strict=True) if call]
         if not keys:
-            await passthrough.relay(self.context)
+            await passthrough.relay(self._context)
             return
         if len(set(keys)) < len(keys):
             raise Fault(Cause.BAD_REQUEST, "each `tools/call` in a batch needs an id of its own")
-        passing = [message for message, call in read if not call or await self._admit(message, call)]
+
+        passing = []
+        for message, call in zip(self._messages, calls, strict=True):
+            if not call or await self._admit(message, call):
+                passing.append(message)
         if not passing:
-            await self.send_own()
-            return
-        bounds = [seconds for _, ticket in self.waiting.values() if (seconds := ticket.seconds()) is not None]
-        try:
-            async with self.context.within(min(bounds, default=None)):
-                await self._forward(dumps(passing) if self.own else None)
-        except TimeoutError:
-            await self._cut_off(min(bounds, default=0))
-        except Fault as fault:
-            for _, ticket in self.waiting.values():
-                await ticket.settle(cost=0 if isinstance(fault, upstream.Unreached) else None, cause=OUTAGE)
-            raise
+            await self._send_own_responses()
+        elif self._own_responses:
+            await self._forward(dumps(passing))
+        else:
+            await self._forward(None)
 
     async def _admit(self, message: Json, call: mcp.ToolCall) -> bool:
-        if call.session and not self.context.identified and not self.batch:
-            self.context.writer.trajectory, self.context.identified = target.checked_id(call.session) or "", True
-        ticket = Ticket(self.context, call.call, resumes=call.resumes)
-        if refusal := await ticket.admit():
+        context = self._context
+        if call.session and not context.is_identified and not self._is_a_batch:
+            context.join(given.checked_id(call.session))
+            context.is_identified = True
+        driver = ToolDriver(context, call.call, call.resumes)
+        key = mcp.key_of(message)
+        # The call is open from here, so that it is closed even if the client leaves while it is being judged.
+        self._open[key] = _OpenCall(message, driver)
+        refusal = await driver.admit()
+        if refusal:
+            del self._open[key]
             self._refuse(message, refusal)
-            return False
-        self.waiting[mcp.key_of(message)] = message, ticket
-        return True
+        return not refusal
 
     def _refuse(self, request: Json, refusal: Refusal) -> None:
-        self.own.append(mcp.tool_error(request, refusal.observation, refusal.stop))
-        self.own_headers |= refusal.headers
+        self._own_responses.append(mcp.tool_error(request, refusal.observation, refusal.stop))
+        self._own_headers |= refusal.headers
 
-    async def send_own(self) -> None:
-        own, self.own = self.own, []
-        if self.streaming:
-            await self.context.writer.write(b"".join(sse.encode(message, "message") for message in own))
-        elif own:
-            self.context.writer.json(200, own if self.batch else own[0], self.own_headers)
+    async def _send_own_responses(self) -> None:
+        writer = self._context.writer
+        responses, self._own_responses = self._own_responses, []
+        if self._is_streaming:
+            await writer.write(b"".join(sse.encode(response, "message") for response in responses))
+        elif responses:
+            writer.json(200, responses if self._is_a_batch else responses[0], self._own_headers)
+
+    async def _report(self, fault: Fault) -> None:
+        problem = problems.of_fault(self._context.trajectory, fault)
+        if self._is_streaming and self._open:
+            self._own_responses += [mcp.error(problem, call.request.get("id")) for call in self._open.values()]
+            await self._send_own_responses()
+            return
+        request_id = None if self._is_a_batch else self._messages[0].get("id")
+        problems.answer(self._context.writer, problem, mcp.error(problem, request_id), problems.MCP_REFUSAL_STATUS)
+
+    # The server
 
     async def _forward(self, body: bytes | None) -> None:
-        context = self.context
-        async with await context.forward(body, inflate=True) as response:
-            headers = context.reply_headers(response, inflated=True)
-            if upstream.is_event_stream(response):
-                context.writer.stream(response.status, headers)
-                await self._stream(response)
-                return
-            data = await upstream.read_all(context.target.name, response)
-        session_lost = response.status == 404 and "Mcp-Session-Id" in context.request.headers
-        if upstream.asks_for_a_resend(response) or response.status == 401 or session_lost:
-            for _, ticket in self.waiting.values():
-                await ticket.settle(cause=OUTAGE, bounced=True)
-        edited = await self._read(data)
-        for _, ticket in () if response.ok else self.waiting.values():
-            await ticket.settle(cause=upstream.failure(response, ticket.call), retry_after=upstream.excuse(response))
-        if self.own and response.status < 300:
+        context = self._context
+        bounds = [call.driver.granted.seconds for call in self._open.values()]
+        seconds = min((bound for bound in bounds if bound is not None), default=None)
+        for call in self._open.values():
+            call.driver.note_sent()
+        try:
+            async with context.services.in_flight.within(context.trajectory, seconds):
+                with await context.forward(body, inflate=True) as response:
+                    if response.is_event_stream:
+                        await self._relay_stream(response)
+                    else:
+                        await self._relay_whole(response)
+        except TimeoutError:
+            await self._cut_off(seconds or 0)
+        except Fault as fault:
+            for call in self._open.values():
+                await call.driver.settle_outage(fault)
+            raise
+
+    async def _relay_whole(self, response: UpstreamResponse) -> None:
+        context = self._context
+        data = context.without_own_keys(await response.read_all())
+        # After each of these a client sends the call again, and the server has not run it.
+        session_is_lost = response.status == 404 and self._has_a_session
+        if response.asks_for_a_resend or response.status == 401 or session_is_lost:
+            for call in self._open.values():
+                await call.driver.settle(ToolResult(cause=OUTAGE, bounced=True))
+        edited = await self._settle_answered(data)
+        if not response.ok:
+            for call in self._open.values():
+                cause = call.driver.failure_in(response)
+                await call.driver.settle(ToolResult(cause=cause, retry_after=response.rate_limit_wait))
+
+        headers = context.reply_headers(response, inflated=True)
+        if self._own_responses and response.status < 300:
             headers["Content-Type"] = "application/json"
-            context.writer.whole(200, headers, dumps(self.own + _messages(edited or _parse(data))))
+            context.writer.whole(200, headers, dumps(self._own_responses + _messages_in(edited or _parse(data))))
         else:
             context.writer.whole(response.status, headers, dumps(edited) if edited else data)
 
-    async def _stream(self, response: aiohttp.ClientResponse) -> None:
-        await self.context.writer.begin()
-        self.streaming = True
-        await self.send_own()
+    async def _relay_stream(self, response: UpstreamResponse) -> None:
+        context = self._context
+        context.writer.stream(response.status, context.reply_headers(response, inflated=True))
+        await context.writer.begin()
+        self._is_streaming = True
+        await self._send_own_responses()
         parser = sse.Parser()
-        async for chunk in upstream.chunks(self.context.target.name, response):
-            await self._pass(parser.feed(chunk))
-        await self._pass(parser.finish())
+        while chunk := await response.read_chunk():
+            await self._pass_events(parser.feed(chunk))
+        await self._pass_events(parser.finish())
 
-    async def _pass(self, events: list[sse.Event]) -> None:
+    async def _pass_events(self, events: list[sse.Event]) -> None:
         for event in events:
-            edited = await self._read(event.data or b"")
-            await self.context.writer.write(event.with_data(edited) if edited else event.raw)
+            edited = await self._settle_answered(event.data or b"")
+            data = event.with_data(edited) if edited else event.raw
+            await self._context.writer.write(self._context.without_own_keys(data))
 
-    async def _read(self, data: bytes) -> Json | list[Json] | None:
-        """Settles each call that the data answers. Returns the data anew only if it is cleaned or has a notice."""
+    async def _settle_answered(self, data: bytes) -> Json | list[Json] | None:
+        """Settle each call that the data answers. Return the data anew only if a result was cleaned or has a notice."""
         document = _parse(data)
-        messages, edited = _messages(document), False
-        for at, message in enumerate(messages):
-            if (answer := mcp.read_answer(message)) and (found := self.waiting.pop(mcp.key_of(message), None)):
-                _, ticket = found
-                cause = digest(answer.text) if answer.failed else ""
-                await ticket.settle(answer.text, answer.cost, cause=cause, media=answer.media, paused=answer.paused)
-                rules = ticket.cleaning(answer.failed)
-                shown = mcp.cleaned(message, partial(cleaning.cleaned, rules=rules)) if rules else message
-                messages[at] = mcp.with_notice(shown, ticket.notice) if ticket.notice else shown
-                edited |= messages[at] is not message
-        if not edited:
+        messages = _messages_in(document)
+        shown = [await self._settle_if_an_answer(message) for message in messages]
+        if all(new is old for new, old in zip(shown, messages, strict=True)):
             return None
-        return messages if isinstance(document, list) else messages[0]
+        return shown if isinstance(document, list) else shown[0]
+
+    async def _settle_if_an_answer(self, message: Json) -> Json:
+        """Return the message as the agent gets it."""
+        answer = mcp.read_answer(message)
+        if not answer or mcp.key_of(message) not in self._open:
+            return message
+        driver = self._open.pop(mcp.key_of(message)).driver
+        cause = digest(answer.text) if answer.failed else ""
+        await driver.settle(ToolResult(answer.text, answer.cost, cause, answer.media, paused=answer.paused))
+        rules = cleaning.rules_for(driver.granted.policy, driver.call.tool, answer.failed)
+        if rules:
+            message = mcp.cleaned(message, partial(cleaning.cleaned, rules=rules))
+        if driver.granted.notice:
+            message = mcp.with_notice(message, driver.granted.notice)
+        return message
+
+    @property
+    def _has_a_session(self) -> bool:
+        return "Mcp-Session-Id" in self._context.request.headers
 
     async def _cut_off(self, seconds: float) -> None:
-        for request, ticket in self.waiting.values():
-            self._refuse(request, await ticket.cut_off(seconds))
+        for call in self._open.values():
+            self._refuse(call.request, await call.driver.cut_off(seconds))
             # With a session, a dropped connection does not cancel a call. In the stateless revision it does.
-            if "Mcp-Session-Id" in self.context.request.headers:
-                self.context.services.finish_later(self._cancel(request))
-        await self.send_own()
+            if self._has_a_session:
+                self._context.services.finish_later(self._cancel(call.request))
+        await self._send_own_responses()
 
     async def _cancel(self, request: Json) -> None:
-        try:
+        with suppress(TimeoutError):
             async with asyncio.timeout(CANCEL_SECONDS):
-                (await self.context.forward(dumps(mcp.cancellation(request)), inflate=True)).release()
-        except TimeoutError:
-            pass
+                response = await self._context.forward(dumps(mcp.cancellation(request)), inflate=True)
+                response.close()
 
 
 def _parse(data: bytes) -> object:
@@ -171,5 +223,5 @@ def _parse(data: bytes) -> object:
         return None
 
 
-def _messages(document: object) -> list[Json]:
+def _messages_in(document: object) -> list[Json]:
     return as_objects(document if isinstance(document, list) else [document])

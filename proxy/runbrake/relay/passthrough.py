@@ -1,39 +1,50 @@
-"""Traffic that is not metered. Its bytes pass as they came, both ways."""
+"""Passes a response on without reading it. Its bytes go as they came, unless they hold the sidecar's own key."""
 
-from contextlib import suppress
+from collections.abc import Mapping
 
-import aiohttp
-
-from runbrake.core.faults import Fault
+from runbrake.core.faults import Cause, Fault
 from runbrake.formats.framing.encodings import inflate
 from runbrake.relay.context import RequestContext
-from runbrake.relay.upstream import client as upstream
+from runbrake.relay.upstream.client import MAX_REPLY_BYTES, UpstreamResponse
 
 
 async def relay(context: RequestContext, body: bytes | None = None) -> None:
-    async with await context.forward(body, inflate=False) as response:
-        if response.ok or not context.target.upstream.headers:
-            await pipe(context, response)
-            return
-        error = await upstream.read_all(context.target.name, response)
-    with suppress(Fault):
-        error = inflate(error, response.headers.get("Content-Encoding", ""), upstream.MAX_REPLY_BYTES)
-    context.writer.whole(
-        response.status, context.reply_headers(response, inflated=True), context.without_own_keys(error)
-    )
+    """Carry a request that is not metered."""
+    with await context.forward(body, inflate=False) as response:
+        await pass_on(context, response)
 
 
-async def pipe(
-    context: RequestContext,
-    response: aiohttp.ClientResponse,
-    start: bytes = b"",
-    extra_headers: dict[str, str] | None = None,
+async def pass_on(
+    context: RequestContext, response: UpstreamResponse, start: bytes = b"", added: Mapping[str, str] | None = None
 ) -> None:
-    """Sends on a reply, of which `start` has been read."""
-    headers = context.reply_headers(response, inflated=False)
-    headers.update(extra_headers or {})
-    context.writer.stream(response.status, headers, response.content_length)
-    await context.writer.begin()
-    await context.writer.write(start)
-    async for chunk in upstream.chunks(context.target.name, response):
-        await context.writer.write(chunk)
+    """Send on a response, of which `start` has been read, with any added headers."""
+    writer = context.writer
+    writer.add_headers(added or {})
+    # An error is where an upstream quotes a key, so it is read whole. Any other body is checked if it is at hand.
+    if context.target.upstream.headers and (not response.ok or response.is_read):
+        start = await response.read_all(start)
+        redacted = _redacted(context, response, start)
+        if redacted is not None:
+            writer.whole(response.status, context.reply_headers(response, inflated=True), redacted)
+            return
+
+    writer.stream(response.status, context.reply_headers(response, inflated=False), response.content_length)
+    await writer.begin()
+    await writer.write(start)
+    while chunk := await response.read_chunk():
+        await writer.write(chunk)
+
+
+def _redacted(context: RequestContext, response: UpstreamResponse, data: bytes) -> bytes | None:
+    """Return the inflated body without the sidecar's keys, or None if it may go on as it is."""
+    if not data:
+        return None
+    try:
+        plain = inflate(data, response.headers.get("Content-Encoding", ""), MAX_REPLY_BYTES)
+    except Fault:
+        if response.ok:
+            return None
+        problem = f"upstream {context.target.name!r} answered {response.status} in an encoding that cannot be read"
+        raise Fault(Cause.UPSTREAM_FAILED, problem) from None
+    redacted = context.without_own_keys(plain)
+    return None if redacted == plain else redacted

@@ -1,13 +1,16 @@
-"""A stop or a fault as an error response, in the shape that the agent's client expects."""
+"""Turns a stop or a fault into an error response, in the shape that the agent's client expects."""
 
+from runbrake import log
 from runbrake.core.events import Stopped
-from runbrake.core.faults import Fault
+from runbrake.core.faults import Cause, Fault
 from runbrake.core.state import State
 from runbrake.core.views import report
 from runbrake.formats.base import Format, Problem
 from runbrake.formats.documents import Json
 from runbrake.relay import headers
 from runbrake.relay.response_writer import ResponseWriter
+
+MCP_REFUSAL_STATUS = 403
 
 
 def of_stop(trajectory: str, state: State, stop: Stopped) -> Problem:
@@ -17,22 +20,29 @@ def of_stop(trajectory: str, state: State, stop: Stopped) -> Problem:
 
 def of_fault(trajectory: str, fault: Fault) -> Problem:
     cause = fault.cause
-    return Problem(
-        str(fault), cause.code, cause.status, {"trajectory": trajectory, "error": cause.code, "fault": cause.whose}
-    )
+    details: dict[str, object] = {"trajectory": trajectory, "error": cause.code, "fault": cause.whose}
+    return Problem(str(fault), cause.code, cause.status, details)
+
+
+def internal_error(trajectory: str) -> Fault:
+    """Log the exception that is being handled, and return the fault that tells the agent of it."""
+    log.logger.exception("internal_error", extra={"fields": {"trajectory": trajectory}})
+    return Fault(Cause.INTERNAL, "see runbrake's log")
 
 
 def headers_for(problem: Problem) -> dict[str, str]:
-    retryable = (problem.status or 0) > 500
-    told = {"x-should-retry": "true" if retryable else "false"}
+    # A 500 is a bug, which a retry would only meet again.
+    is_retryable = (problem.status or 0) > 500
+    told = {"x-should-retry": "true" if is_retryable else "false"}
     if problem.status == 503:
         told["Retry-After"] = "1"
-    if outcome := problem.details.get("outcome"):
-        told[headers.OUTCOME] = str(outcome)
+    if problem.details.get("outcome"):
+        told[headers.OUTCOME] = str(problem.details["outcome"])
     return told
 
 
 def answer(writer: ResponseWriter, problem: Problem, document: Json, refusal_status: int) -> None:
+    """Respond with the document. `refusal_status` is for a problem that has no status of its own."""
     if writer.begun:
         writer.abort()
     else:
@@ -41,7 +51,7 @@ def answer(writer: ResponseWriter, problem: Problem, document: Json, refusal_sta
 
 async def tell_model_client(writer: ResponseWriter, wire: Format, problem: Problem) -> None:
     writer.stop_keep_alive()
-    if writer.begun and writer.error_event:
-        await writer.write(writer.error_event(wire.error(problem)))
+    if writer.takes_an_error_event:
+        await writer.write_error_event(wire.error(problem))
     else:
         answer(writer, problem, wire.error(problem), wire.stop_status)

@@ -1,131 +1,150 @@
-"""Sorts a request to a model provider: a step, another metered call, free, or beyond metering."""
+"""Carries a request to a model provider: a step, another metered call, a free one, or one beyond metering."""
 
 import re
 from functools import partial
 from urllib.parse import unquote
 
-from runbrake.config.policy import Policy, by_name
+from runbrake.config.policy import by_name
 from runbrake.config.schema import route_fits
-from runbrake.core import stops
-from runbrake.core.accounting import ceilings
 from runbrake.core.events import Stopped
 from runbrake.core.faults import Cause, Fault
-from runbrake.core.rules import duration, registry, shadow
-from runbrake.core.transaction import Transaction
-from runbrake.formats import routes
+from runbrake.core.idle import LONGEST_CALL
+from runbrake.engine import unmetered
+from runbrake.engine.agent_request import AgentRequest, Caller
+from runbrake.engine.endings import Abandoned, Answered, Ending, NoReply, TimedOut
+from runbrake.engine.inputs import RequestRead
+from runbrake.engine.request import EmbeddingRequest
 from runbrake.formats.base import CostParams, Format
 from runbrake.formats.body import Body
-from runbrake.formats.chat.stream import read_usage
 from runbrake.formats.documents import loads_object
-from runbrake.formats.reply import Reply
 from runbrake.formats.responses.format import RESPONSES
 from runbrake.formats.routes import Kind, Route
 from runbrake.history import edits
 from runbrake.history.conversation import Conversation
-from runbrake.history.prompt import Prompt
 from runbrake.relay import passthrough, problems
 from runbrake.relay.context import RequestContext
-from runbrake.relay.identity import inference
-from runbrake.relay.meter import Meter
-from runbrake.relay.model import ModelExchange
-from runbrake.relay.upstream import client as upstream
+from runbrake.relay.identity import clients, inference
+from runbrake.relay.model_driver import ModelDriver
 
 COMPACTION_TOKENS = 20_000
 """What a compaction is taken to write at most. Its request takes no cap."""
+_COMPACTION = CostParams(COMPACTION_TOKENS, COMPACTION_TOKENS, is_step=False, can_cap=False)
+_EMBEDDING = CostParams(cap=0, is_step=False, can_cap=False)
 _MODEL_IN_PATH = re.compile(r"/(?:deployments|models|tunedModels)/([^/:]+)[/:]")
 
 
 async def relay(context: RequestContext, route: Route) -> None:
-    path, method = context.target.path, context.request.method
-    model = found[1] if (found := _MODEL_IN_PATH.search(unquote(context.target.raw_path))) else ""
+    wire = route.format
+    match route.kind:
+        case Kind.STEP:
+            await _step(context, route)
+        case Kind.COMPACTION:
+            await _converse(context, wire, _read_body(context, route), _COMPACTION)
+        case Kind.EMBEDDING:
+            await _embed(context, wire, _read_body(context, route))
+        case Kind.TOKEN_COUNT:
+            await _count_tokens(context, wire)
+        case Kind.FREE:
+            await passthrough.relay(context)
+        case Kind.UNREADABLE_STEP | Kind.UNMETERED:
+            what = f"{context.request.method} {context.target.path[:100]!a}"
+            await _pass_unmetered(context, wire, what, is_a_step=route.kind is Kind.UNREADABLE_STEP)
+
+
+def _read_body(context: RequestContext, route: Route) -> Body:
+    found = _MODEL_IN_PATH.search(unquote(context.target.raw_path))
+    in_the_path = found[1] if found else ""
     # Azure routes by the path, whatever the body says.
-    read = partial(Body, default_model=model, overrides=bool(model and by_name(context.target.upstream.models, model)))
-    wire, streams = route.format, route.streams
-    if route.kind is Kind.FREE:
-        await passthrough.relay(context)
-    elif streams and context.request.query.get("alt") != "sse":
-        await _unmetered(context, wire, "a stream without `alt=sse`")
-    elif route.kind is Kind.STEP:
-        body = read(context.plain_body(), stream=streams)
-        if wire is RESPONSES and body.get("background"):
-            await _unmetered(context, wire, "a request with `background`, whose reply it never sees")
-        else:
-            await ModelExchange(context, wire, body, wire.cost_params(body)).run()
-    elif route.kind is Kind.COMPACTION:
-        cost_params = CostParams(COMPACTION_TOKENS, COMPACTION_TOKENS, is_step=False, can_cap=False)
-        await ModelExchange(context, wire, read(context.plain_body()), cost_params).run()
-    elif route.kind is Kind.TOKEN_COUNT:
-        await _count_tokens(context, wire)
-    elif route.kind is Kind.EMBEDDING:
-        await _embed(context, wire, read(context.plain_body()))
-    else:
-        await _unmetered(context, wire, f"{method} {path[:100]!a}")
+    is_an_alias = bool(in_the_path and by_name(context.target.upstream.models, in_the_path))
+    return Body(context.plain_body(), in_the_path, stream=route.streams, overrides=is_an_alias)
+
+
+async def _step(context: RequestContext, route: Route) -> None:
+    wire = route.format
+    if route.streams and context.request.query.get("alt") != "sse":
+        await _pass_unmetered(context, wire, "a stream without `alt=sse`", is_a_step=True)
+        return
+    body = _read_body(context, route)
+    if wire is RESPONSES and body.get("background"):
+        await _pass_unmetered(context, wire, "a request with `background`, whose reply it never sees", is_a_step=True)
+        return
+    cost_params = wire.cost_params(body)
+    if clients.is_aside(context.request.headers):
+        cost_params = cost_params._replace(is_step=False)
+    await _converse(context, wire, body, cost_params)
+
+
+async def _converse(context: RequestContext, wire: Format, body: Body, cost_params: CostParams) -> None:
+    conversation = Conversation(wire, body)
+    lineage = inference.lineage_of(context, conversation)
+    caller = Caller(clients.sub_agent(context.request.headers), context.is_identified, context.redact, context.quote)
+    prices = context.prices(body.model, cost_params)
+    request = AgentRequest(conversation, cost_params, context.destination, prices, caller, context.config)
+    if lineage:
+        await inference.join(context, lineage, take=cost_params.is_step)
+    ending = await ModelDriver(context, request, lineage).run(RequestRead())
+    await _respond(context, wire, ending)
+
+
+async def _embed(context: RequestContext, wire: Format, body: Body) -> None:
+    # Nothing ties an embedding to a run, so without an id it is a trajectory of its own.
+    context.check_identified()
+    request = EmbeddingRequest(wire, body, _EMBEDDING, context.destination, context.prices(body.model, _EMBEDDING))
+    await _respond(context, wire, await ModelDriver(context, request).run(RequestRead()))
 
 
 async def _count_tokens(context: RequestContext, wire: Format) -> None:
-    """It is free, and counts the history that the model would see."""
-    conversation = Conversation(wire, body := Body(context.plain_body(), "any"))
-    if context.config.trajectories.missing == "infer" and (lineage := inference.lineage_of(context, conversation)):
-        await inference.join(context, conversation, lineage, take=False)
+    """A count is free. It must be of the history that the model would see."""
+    body = Body(context.plain_body(), "any")
+    conversation = Conversation(wire, body)
+    if context.config.trajectories.missing == "infer":
+        lineage = inference.lineage_of(context, conversation)
+        if lineage:
+            await inference.join(context, lineage, take=False)
     changes = await context.decide(lambda transaction: edits.restore(conversation, transaction.state).changes)
     await passthrough.relay(context, body.changed(changes) if changes else None)
 
 
-async def _embed(context: RequestContext, wire: Format, body: Body) -> None:
-    context.is_identified()  # nothing ties an embedding to a run, so without an id it is a trajectory of its own
-    meter = Meter(context, wire, body, CostParams(cap=0, is_step=False, can_cap=False))
-    try:
-        stopped = await meter.open(lambda _transaction, _policy: Prompt(body, [body.fields.get("input", b"")], {}))
-        if not stopped:
-            async with context.within(context.time_left(meter.policy)), await meter.send() as response:
-                data = await upstream.read_all(context.target.name, response)
-            data = data if response.ok else context.without_own_keys(data)
-            meter.reply = Reply({}, read_usage(loads_object(data) or {}))
-            context.writer.whole(response.status, context.reply_headers(response, inflated=True), data)
-    except TimeoutError:
-        stopped = await context.stop_for_a_cut(meter.policy)
-    finally:
-        await meter.close()
-    await _tell(context, wire, stopped)
-
-
-async def _unmetered(context: RequestContext, wire: Format, what: str) -> None:
-    target, method = context.target, context.request.method
-
-    def admit(transaction: Transaction) -> Stopped | None:
-        policy = context.policy(transaction.state)
-        if transaction.state.status.policy:
-            shadow.observe(transaction, policy, decide)
-        return decide(transaction, policy)
-
-    def decide(transaction: Transaction, policy: Policy) -> Stopped | None:
-        allowed = any(route_fits(route, method, target.path) for route in target.upstream.unmetered)
-        if not allowed and (
-            ceilings.caps_cost(policy.limits, transaction) or _would_evade(policy, target.upstream.kind, target.path)
-        ):
-            remedy = "To let it pass uncounted, list the route under this upstream's `unmetered`"
-            problem = f"runbrake cannot meter {what}, so a limit or a budget would not hold"
-            raise Fault(Cause.UNENFORCEABLE, f"{problem}. {remedy}")
-        stopped = transaction.state.status.policy and (
-            transaction.state.status.final_stop or duration.check(transaction, policy)
-        )
-        return stops.stop(transaction, stopped) if stopped else None
-
-    if stopped := await context.decide(admit, context.counters()):
-        await _tell(context, wire, stopped)
+async def _pass_unmetered(context: RequestContext, wire: Format, what: str, is_a_step: bool) -> None:
+    target = context.target
+    is_exempt = any(route_fits(route, context.request.method, target.path) for route in target.upstream.unmetered)
+    request = unmetered.UnmeteredRequest(what, is_a_step, is_exempt)
+    decision = partial(unmetered.admit, environment=context.environment, request=request)
+    stop = await context.decide(decision, context.budgets())
+    if stop:
+        await _respond(context, wire, stop)
     else:
         await passthrough.relay(context)
 
 
-def _would_evade(policy: Policy, kind: str, path: str) -> bool:
-    has_rules = (
-        policy.limits.model_fields_set - {"refusals"} or registry.guards_replies(policy) or policy.models is not None
-    )
-    return bool(has_rules and routes.classify(kind, "POST", path).kind is not Kind.UNMETERED)
+async def _respond(context: RequestContext, wire: Format, ending: Ending) -> None:
+    """Tell the agent how its exchange ended. A stream that is complete needs nothing more."""
+    writer = context.writer
+    writer.stop_keep_alive()
+    match ending:
+        case Answered():
+            writer.whole(ending.head.status, ending.head.headers, ending.body)
+        case NoReply():
+            await _pass_on(context, ending)
+        case Stopped():
+            await problems.tell_model_client(writer, wire, problems.of_stop(context.trajectory, context.state, ending))
+        case Abandoned():
+            writer.abort()
+        case TimedOut():
+            raise Fault(Cause.UPSTREAM_TIMEOUT, f"the call was cut, since none may take over {LONGEST_CALL} s")
+        case Fault():
+            raise ending
 
 
-async def _tell(context: RequestContext, wire: Format, stopped: Stopped | None) -> None:
-    if stopped:
-        await problems.tell_model_client(
-            context.writer, wire, problems.of_stop(context.trajectory, context.state, stopped)
-        )
+async def _pass_on(context: RequestContext, ending: NoReply) -> None:
+    """Give the agent the upstream's own response or, if a stream has begun, its own words as an error event."""
+    writer = context.writer
+    data = context.without_own_keys(ending.body)
+    if not writer.begun:
+        writer.whole(ending.head.status, ending.head.headers, data)
+        return
+    document = loads_object(data)
+    if not document or not document.get("error"):
+        problem = f"upstream {context.target.name!r} answered a re-ask with {ending.head.status}"
+        raise Fault(Cause.UPSTREAM_FAILED, problem)
+    await writer.write_error_event(document)

@@ -11,7 +11,7 @@ from runbrake.core.faults import Fault
 from runbrake.relay.bodies import Bodies
 from runbrake.relay.in_flight import InFlight
 from runbrake.relay.upstream.client import Client
-from runbrake.relay.waiting import Waiting
+from runbrake.relay.waiting import Queues
 from runbrake.store.journal import Journal
 
 T = TypeVar("T")
@@ -24,15 +24,17 @@ class Services:
     journal: Journal
     client: Client
     on_unidentified: Callable[[bool], None]
+    """It is told of each request that names no trajectory, and whether its run was lost."""
     on_overhead: Callable[[str, float], None]
     allow_on_store_error: bool
     in_flight: InFlight
     bodies: Bodies = field(default_factory=Bodies)
     chores: set[asyncio.Task[Any]] = field(default_factory=set)
-    waiting: Waiting = field(default_factory=Waiting)
+    """The work that `finish_later` is running. A shutdown waits a moment for it."""
+    queues: Queues = field(default_factory=Queues)
 
     def finish_later(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
-        """Runs work that must outlive its request, such as settling a call whose client has left."""
+        """Run work that must outlive its request, such as settling a call whose client has left."""
         task = asyncio.create_task(work)
         self.chores.add(task)
         task.add_done_callback(self._finished)
@@ -40,5 +42,8 @@ class Services:
 
     def _finished(self, task: asyncio.Task[Any]) -> None:
         self.chores.discard(task)
-        if not task.cancelled() and (error := task.exception()) and not isinstance(error, Fault):
+        if task.cancelled():
+            return
+        error = task.exception()
+        if error and not isinstance(error, Fault):
             log.logger.error("internal_error", exc_info=error)

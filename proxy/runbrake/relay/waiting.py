@@ -2,37 +2,59 @@
 
 import asyncio
 import random
-import time
-from collections.abc import Awaitable, Callable, Hashable
-from typing import TypeVar
+from collections.abc import Hashable
 from weakref import WeakValueDictionary
 
-from runbrake.core.transaction import MustWait
-
-T = TypeVar("T")
 MAX_WAITING = 1000
-FIRST_PAUSE, LONGEST_PAUSE = 0.01, 0.25
+FIRST_PAUSE = 0.01
+LONGEST_PAUSE = 0.25
 
 
-class Waiting:
+class Queues:
+    """All the queues of a process. A queue is a lock, which lasts while some call has a place in it."""
+
     def __init__(self) -> None:
-        self._count = 0
-        self._queues: WeakValueDictionary[Hashable, asyncio.Lock] = WeakValueDictionary()
+        self._waiting = 0
+        self._locks: WeakValueDictionary[Hashable, asyncio.Lock] = WeakValueDictionary()
 
-    async def until_room(self, attempt: Callable[[bool], Awaitable[T]], queue: Hashable, seconds: float) -> T:
-        """Tries again while `attempt` returns Wait. It is told whether it may still wait."""
-        deadline, can_wait = time.monotonic() + seconds, self._count < MAX_WAITING
-        if not isinstance(result := await attempt(can_wait), MustWait) or not can_wait:
-            return result
-        self._count += 1
+    async def join(self, queue: Hashable) -> asyncio.Lock | None:
+        """Wait to be the first in a queue, and return its lock. Return None at once if too many are waiting."""
+        if self._waiting >= MAX_WAITING:
+            return None
+        lock = self._locks.setdefault(queue, asyncio.Lock())
+        self._waiting += 1
         try:
-            async with self._queues.setdefault(queue, asyncio.Lock()):  # those ahead have earlier deadlines
-                pause = FIRST_PAUSE
-                while (
-                    isinstance(result := await attempt(can_wait := time.monotonic() < deadline), MustWait) and can_wait
-                ):
-                    await asyncio.sleep(pause * random.uniform(0.5, 1.5))
-                    pause = min(2 * pause, LONGEST_PAUSE)
-                return result
-        finally:
-            self._count -= 1
+            # Those ahead have earlier deadlines, so this wait needs none of its own.
+            await lock.acquire()
+        except asyncio.CancelledError:
+            self._waiting -= 1
+            raise
+        return lock
+
+    def leave(self, lock: asyncio.Lock) -> None:
+        self._waiting -= 1
+        lock.release()
+
+
+class Place:
+    """One exchange's place in a queue. Whatever happens, `leave` must follow."""
+
+    def __init__(self, queues: Queues) -> None:
+        self._queues = queues
+        self._lock: asyncio.Lock | None = None
+        self._pause = FIRST_PAUSE
+
+    async def wait(self, queue: Hashable) -> bool:
+        """Wait until it is time to ask the store again. Return False if there was no room to wait."""
+        if not self._lock:
+            self._lock = await self._queues.join(queue)
+            self._pause = FIRST_PAUSE
+            return self._lock is not None
+        await asyncio.sleep(self._pause * random.uniform(0.5, 1.5))
+        self._pause = min(2 * self._pause, LONGEST_PAUSE)
+        return True
+
+    def leave(self) -> None:
+        if self._lock:
+            self._queues.leave(self._lock)
+            self._lock = None

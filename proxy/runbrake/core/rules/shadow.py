@@ -8,6 +8,7 @@ from typing import Generic, NamedTuple, TypeVar
 
 from runbrake.config.policy import Policy
 from runbrake.core import events as ev
+from runbrake.core.accounting.ceilings import Allowance
 from runbrake.core.faults import Fault
 from runbrake.core.transaction import Transaction
 
@@ -21,13 +22,27 @@ class Results(NamedTuple, Generic[T]):
     """None if nothing is in shadow mode, or if the request would have been refused."""
 
 
-def decide(transaction: Transaction, policy: Policy, decision: Decision[T]) -> Results[T]:
-    """Record what the policy and the budgets in shadow mode would have done, then make the real decision."""
-    in_shadow = observe(transaction, policy, decision)
+def decide(
+    transaction: Transaction, policy: Policy, decision: Decision[T], is_undecided: Callable[[T], bool] | None = None
+) -> Results[T]:
+    """Record what the policy and the budgets in shadow mode would have done, then make the real decision.
+
+    `is_undecided` picks out a result that asks for more facts. If shadow mode gets one, the real decision waits too.
+    """
+    in_shadow = _observe(transaction, policy, decision)
+    if in_shadow is not None and is_undecided and is_undecided(in_shadow):
+        return Results(in_shadow, None)
     return Results(decision(transaction, policy), in_shadow)
 
 
-def observe(transaction: Transaction, policy: Policy, decision: Decision[T]) -> T | None:
+def note_cut(transaction: Transaction, in_shadow: Allowance | None, output: int) -> None:
+    """Record a stop if a reply was longer than a ceiling in shadow mode would have let it be."""
+    if in_shadow and in_shadow.set_by and in_shadow.cap and output > in_shadow.cap:
+        stop = in_shadow.set_by.stop(", which would have cut its reply short")
+        transaction.add(ev.Shadowed("stop", stop.outcome, stop.reason))
+
+
+def _observe(transaction: Transaction, policy: Policy, decision: Decision[T]) -> T | None:
     """Make the decision as if all were enforced, and record each act that the real decision would not share."""
     if not policy.shadow and not any(counter.shadow for counter in transaction.levels):
         return None

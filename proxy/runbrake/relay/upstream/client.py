@@ -1,11 +1,12 @@
-"""The HTTP client, with every default that would change a request turned off."""
+"""The HTTP client for upstreams, with every default that would change a request turned off."""
 
 import asyncio
 import re
 import time
-from collections.abc import AsyncIterator, Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping
+from contextlib import suppress
 from email.utils import parsedate_to_datetime
+from typing import Self
 
 import aiohttp
 from aiohttp.abc import AbstractStreamWriter
@@ -13,41 +14,150 @@ from multidict import CIMultiDict
 from yarl import URL
 
 from runbrake.config.schema import Upstream
-from runbrake.core.events import OUTAGE
 from runbrake.core.faults import Cause, Fault
-from runbrake.core.types import Call
 from runbrake.relay.upstream.access import Access
 
 CONNECT_SECONDS = 10
 SILENCE_SECONDS = 15 * 60
 MAX_REPLY_BYTES = 64 * 2**20
-"""Of a reply that has to be read: a model's, or one MCP message."""
-_IDLE_CONNECTION_SECONDS = 4  # common servers close theirs after 5, and nothing here is ever sent twice
+"""The bound on a response that has to be read, such as a model's."""
+_IDLE_CONNECTION_SECONDS = 4
+"""Common servers close a connection after 5 idle seconds, and nothing here is ever sent twice."""
+_ERRORS = (aiohttp.ClientError, aiohttp.http.HttpProcessingError)
+_SECONDS = re.compile(r"[0-9]{1,9}(\.[0-9]*)?")
 
 
 class Unreached(Fault):
     """The request never left, so it cost nothing."""
 
 
-class Refused(Exception):
-    """The upstream's own error, which goes to the agent as it is."""
+class UpstreamResponse:
+    """A response whose body has yet to be read. Each read may raise a Fault that names the upstream."""
 
-    def __init__(self, response: aiohttp.ClientResponse, data: bytes) -> None:
-        self.response = response
-        self.data = data
+    def __init__(self, upstream: str, response: aiohttp.ClientResponse) -> None:
+        self.status = response.status
+        self.headers = response.headers
+        self._upstream = upstream
+        self._response = response
+        self._bytes_read = 0
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """Give the connection back or, if the body has not ended, drop it."""
+        self._response.release()
+
+    @property
+    def ok(self) -> bool:
+        return self.status < 400
+
+    @property
+    def content_length(self) -> int | None:
+        return self._response.content_length
+
+    @property
+    def is_event_stream(self) -> bool:
+        return self._response.content_type == "text/event-stream"
+
+    @property
+    def is_read(self) -> bool:
+        return self._response.content.at_eof()
+
+    @property
+    def asks_for_a_resend(self) -> bool:
+        """Whether it is a redirect that a client follows with the same request."""
+        return self.status in (307, 308) or (self.status in (301, 302) and self._response.method == "GET")
+
+    @property
+    def retry_after(self) -> float | None:
+        """The seconds that a failure asks the client to wait, by the header that SDKs prefer."""
+        if self.ok:
+            return None
+        for name, per_second in (("retry-after-ms", 1000), ("Retry-After", 1)):
+            value = self.headers.get(name, "")
+            if _SECONDS.fullmatch(value):
+                return float(value) / per_second
+        try:
+            return max(0, parsedate_to_datetime(self.headers["Retry-After"]).timestamp() - time.time())
+        except (KeyError, ValueError, OverflowError):
+            return None
+
+    @property
+    def rate_limit_wait(self) -> float | None:
+        """The wait that a 429 asks for. Once that is over, the 429 does not count as a failure."""
+        return self.retry_after if self.status == 429 else None
+
+    async def read_chunk(self, limit: int | None = None) -> bytes:
+        """Return the next bytes, or none at the end. `limit` bounds the whole body."""
+        try:
+            chunk = await self._response.content.readany()
+        except _ERRORS as error:
+            raise _fault(self._upstream, error) from None
+        self._bytes_read += len(chunk)
+        if limit and self._bytes_read > limit:
+            raise Fault(Cause.UPSTREAM_FAILED, f"upstream {self._upstream!r} sent a reply of over {limit >> 20} MiB")
+        return chunk
+
+    async def read_all(self, start: bytes = b"") -> bytes:
+        """Return the whole body, of which `start` has been read."""
+        chunks = [start]
+        while chunk := await self.read_chunk(MAX_REPLY_BYTES):
+            chunks.append(chunk)
+        return b"".join(chunks)
+
+    async def read_start(self, size: int, seconds: float | None) -> bytes:
+        """Read the body until it ends, passes `size`, or has taken `seconds`."""
+        start = bytearray()
+        with suppress(TimeoutError):
+            async with asyncio.timeout(seconds):
+                while len(start) <= size and not self.is_read:
+                    start += await self.read_chunk()
+        return bytes(start)
 
 
-class _Body(aiohttp.BytesPayload):
-    """Tells when it starts to leave, at less cost than aiohttp's tracing."""
+class _Body(aiohttp.Payload):
+    """A request body that tells when it starts to leave, at less cost than aiohttp's tracing."""
 
-    def __init__(self, data: bytes, on_sent: Callable[[], None] | None) -> None:
-        aiohttp.Payload.__init__(self, data)  # its own warns of a large body
-        self._size, self._on_sent = len(data), on_sent
+    def __init__(self, data: bytes, on_sent: Callable[[], object] | None) -> None:
+        super().__init__(data)
+        self._data = data
+        self._on_sent = on_sent
 
-    async def write_with_length(self, writer: AbstractStreamWriter, content_length: int | None) -> None:
+    @property
+    def size(self) -> int:
+        return len(self._data)
+
+    @property
+    def autoclose(self) -> bool:
+        return True
+
+    def decode(self, encoding: str = "utf-8", errors: str = "strict") -> str:
+        return self._data.decode(encoding, errors)
+
+    async def write(self, writer: AbstractStreamWriter) -> None:
         if self._on_sent:
             self._on_sent()
-        await super().write_with_length(writer, content_length)
+            # The connection may keep this body for a while, and must not keep the whole request with it.
+            self._on_sent = None
+        await writer.write(self._data)
+
+
+class _Dropped(aiohttp.ClientError):
+    """A lost connection, under a type that aiohttp does not retry."""
+
+
+async def _send_once(request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType) -> aiohttp.ClientResponse:
+    """aiohttp sends a GET, a PUT or a DELETE again if its connection drops, and a tool would then run twice."""
+    try:
+        return await send(request)
+    except aiohttp.ClientConnectorError:
+        raise
+    except (aiohttp.ClientOSError, aiohttp.ServerDisconnectedError) as error:
+        raise _Dropped(type(error).__name__) from None
 
 
 class Client:
@@ -60,12 +170,11 @@ class Client:
             timeout=aiohttp.ClientTimeout(total=None, connect=CONNECT_SECONDS, sock_read=SILENCE_SECONDS),
             max_line_size=2**16,
             max_field_size=2**16,
+            middlewares=(_send_once,),
         )
-        # aiohttp would send a dropped GET, PUT or DELETE again, and a tool would run twice. There is no public switch.
-        self._session._retry_connection = False
 
     def adopt(self, upstreams: Mapping[str, Upstream]) -> None:
-        """Raises Fault, and then changes nothing."""
+        """Use these upstreams from now on. If one lacks a key or a CA, raise a Fault and change nothing."""
         self.access = {name: Access(name, upstream) for name, upstream in upstreams.items()}
 
     async def send(
@@ -77,10 +186,10 @@ class Client:
         body: bytes,
         *,
         inflate: bool,
-        on_sent: Callable[[], None] | None = None,
-    ) -> aiohttp.ClientResponse:
-        with _blaming(access.name):
-            return await self._session.request(
+        on_sent: Callable[[], object] | None = None,
+    ) -> UpstreamResponse:
+        try:
+            response = await self._session.request(
                 method,
                 URL(url, encoded=True),
                 headers=headers,
@@ -90,31 +199,27 @@ class Client:
                 ssl=access.tls,
                 auto_decompress=inflate,
             )
+        except _ERRORS as error:
+            raise _fault(access.name, error) from None
+        return UpstreamResponse(access.name, response)
 
     async def close(self) -> None:
         await self._session.close()
 
 
-@contextmanager
-def _blaming(name: str) -> Iterator[None]:
-    # aiohttp's messages can quote the URL, whose query can hold a key, so they are never passed on.
-    try:
-        yield
-    except aiohttp.ConnectionTimeoutError:
-        raise Unreached(
-            Cause.UPSTREAM_TIMEOUT, f"upstream {name!r} took no connection in {CONNECT_SECONDS} s"
-        ) from None
-    except aiohttp.ClientConnectorError as error:
-        raise Unreached(Cause.UPSTREAM_FAILED, f"upstream {name!r} cannot be reached: {_why(error)}") from None
-    except aiohttp.ClientHttpProxyError as error:
-        raise Unreached(
-            Cause.UPSTREAM_FAILED, f"the outbound proxy answered {error.status} for upstream {name!r}"
-        ) from None
-    except aiohttp.SocketTimeoutError:
-        raise Fault(Cause.UPSTREAM_TIMEOUT, f"upstream {name!r} was silent for {SILENCE_SECONDS} s") from None
-    except (aiohttp.ClientError, aiohttp.http.HttpProcessingError) as error:
-        problem = f"upstream {name!r} broke off its reply or sent a bad one ({type(error).__name__})"
-        raise Fault(Cause.UPSTREAM_FAILED, problem) from None
+def _fault(name: str, error: Exception) -> Fault:
+    """aiohttp's messages can quote the URL, whose query can hold a key, so they are never passed on."""
+    match error:
+        case aiohttp.ConnectionTimeoutError():
+            return Unreached(Cause.UPSTREAM_TIMEOUT, f"upstream {name!r} took no connection in {CONNECT_SECONDS} s")
+        case aiohttp.ClientConnectorError():
+            return Unreached(Cause.UPSTREAM_FAILED, f"upstream {name!r} cannot be reached: {_why(error)}")
+        case aiohttp.ClientHttpProxyError():
+            return Unreached(Cause.UPSTREAM_FAILED, f"the outbound proxy answered {error.status} for upstream {name!r}")
+        case aiohttp.SocketTimeoutError():
+            return Fault(Cause.UPSTREAM_TIMEOUT, f"upstream {name!r} was silent for {SILENCE_SECONDS} s")
+    kind = str(error) if isinstance(error, _Dropped) else type(error).__name__
+    return Fault(Cause.UPSTREAM_FAILED, f"upstream {name!r} broke off its reply or sent a bad one ({kind})")
 
 
 def _why(error: aiohttp.ClientConnectorError) -> str:
@@ -124,71 +229,6 @@ def _why(error: aiohttp.ClientConnectorError) -> str:
         return "the TLS handshake failed, or its certificate is not trusted"
     if isinstance(error, aiohttp.ClientConnectorDNSError):
         return "its host name does not resolve"
-    return "the connection was refused" if isinstance(error.os_error, ConnectionRefusedError) else "no connection"
-
-
-async def read_some(name: str, response: aiohttp.ClientResponse) -> bytes:
-    """Empty at the end of the body."""
-    with _blaming(name):
-        return await response.content.readany()
-
-
-async def chunks(
-    name: str, response: aiohttp.ClientResponse, limit: int | None = None, start: bytes = b""
-) -> AsyncIterator[bytes]:
-    """`start` has been read already."""
-    size = 0
-    with _blaming(name):
-        while chunk := start or await response.content.readany():
-            size, start = size + len(chunk), b""
-            if limit and size > limit:
-                raise Fault(Cause.UPSTREAM_FAILED, f"upstream {name!r} sent a reply of over {limit >> 20} MiB")
-            yield chunk
-
-
-async def read_all(name: str, response: aiohttp.ClientResponse, start: bytes = b"") -> bytes:
-    return b"".join([chunk async for chunk in chunks(name, response, MAX_REPLY_BYTES, start)])
-
-
-async def read_start(name: str, response: aiohttp.ClientResponse, size: int, seconds: float | None) -> bytes:
-    """The body until it ends, passes `size`, or has taken `seconds`."""
-    start = bytearray()
-    try:
-        async with asyncio.timeout(seconds):
-            while len(start) <= size and (chunk := await read_some(name, response)):
-                start += chunk
-    except TimeoutError:
-        pass
-    return bytes(start)
-
-
-def asks_for_a_resend(response: aiohttp.ClientResponse) -> bool:
-    """A redirect that a client follows with the same request."""
-    return response.status in (307, 308) or (response.status in (301, 302) and response.method == "GET")
-
-
-def retry_after(response: aiohttp.ClientResponse) -> float | None:
-    """The seconds that it asks for, in the header that SDKs prefer."""
-    for name, per_second in (("retry-after-ms", 1000), ("Retry-After", 1)):
-        if re.fullmatch(r"[0-9]{1,9}(\.[0-9]*)?", given := response.headers.get(name, "")):
-            return float(given) / per_second
-    try:
-        return max(0, parsedate_to_datetime(response.headers["Retry-After"]).timestamp() - time.time())
-    except (KeyError, ValueError, OverflowError):
-        return None
-
-
-def excuse(response: aiohttp.ClientResponse) -> float | None:
-    """The wait after which a failure is none."""
-    return retry_after(response) if response.status == 429 else None
-
-
-def failure(response: aiohttp.ClientResponse, call: Call) -> str:
-    """Why a tool's reply is a failure, if it is. A client error says nothing of the tool's other calls."""
-    if response.status >= 500 or response.status in (408, 429):
-        return OUTAGE
-    return call.fingerprint if response.status >= 400 else ""
-
-
-def is_event_stream(response: aiohttp.ClientResponse) -> bool:
-    return response.content_type == "text/event-stream"
+    if isinstance(error.os_error, ConnectionRefusedError):
+        return "the connection was refused"
+    return "no connection"

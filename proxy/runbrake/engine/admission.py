@@ -1,0 +1,113 @@
+"""The decision whether a model call may leave."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import NamedTuple
+
+from runbrake.config.policy import Policy
+from runbrake.core import steps
+from runbrake.core.accounting import ceilings
+from runbrake.core.events import StepAdmitted, Stopped
+from runbrake.core.rules import duration, shadow
+from runbrake.core.transaction import MustWait, Transaction
+from runbrake.engine.exchange import Environment
+from runbrake.engine.halting import halted
+from runbrake.engine.request import ModelRequest
+from runbrake.engine.results import Admitted, Halted, Intake, MustWaitForHolds, NeedsTokenCount, SizedPrompt
+from runbrake.history.edits import Round
+
+
+class Attempt(NamedTuple):
+    """One model call that an exchange wants to make. A re-ask, a new try of one and a wrap-up are further attempts."""
+
+    step: StepAdmitted
+    """The event to record, as yet without its hold."""
+    withheld: Sequence[Round]
+    counted: int | None = None
+    """The input tokens, once they have been counted."""
+    shortens: bool = False
+    """The latest results are to be cut first."""
+
+
+class _Fit(NamedTuple):
+    result: steps.Admitted | Stopped | MustWait | ceilings.NeedsCount
+    prompt: SizedPrompt
+
+
+def admit(
+    transaction: Transaction, environment: Environment, request: ModelRequest, attempt: Attempt, intake: Intake | None
+) -> Admitted | NeedsTokenCount | MustWaitForHolds | Halted:
+    """`intake` is None until one decision on the request has been stored."""
+    policy = environment.open(transaction)
+    if intake is None:
+        intake = request.take_in(transaction, policy)
+    if attempt.shortens:
+        request.shorten(transaction, policy, intake)
+    stop = transaction.state.status.final_stop
+    if stop and attempt.step.purpose != "wrap_up":
+        return halted(transaction, policy, stop, intake)
+
+    decision = partial(_fit, request=request, attempt=attempt)
+    (result, prompt), in_shadow = shadow.decide(transaction, policy, decision, _needs_count)
+    if isinstance(result, Stopped):
+        return halted(transaction, policy, result, intake)
+    if isinstance(result, MustWait):
+        return MustWaitForHolds(intake)
+    if isinstance(result, ceilings.NeedsCount):
+        counts = transaction.state.money.prefix_counts
+        bound, _ = prompt.bound(counts, request.cost_params)
+        return NeedsTokenCount(intake, prompt, min(bound, prompt.estimate(counts, request.cost_params)))
+
+    allowance_in_shadow = None
+    if in_shadow and isinstance(in_shadow.result, steps.Admitted):
+        allowance_in_shadow = in_shadow.result.allowance
+    return Admitted(
+        intake,
+        policy,
+        result.event,
+        prompt,
+        result.allowance,
+        allowance_in_shadow,
+        attempt.counted,
+        duration.seconds_left(transaction, policy),
+        _may_meet_a_ceiling(transaction, policy, environment),
+    )
+
+
+def _fit(transaction: Transaction, policy: Policy, request: ModelRequest, attempt: Attempt) -> _Fit:
+    request.check_model(transaction, policy)
+    prompt = request.prompt(transaction, policy, attempt.withheld)
+    params = request.cost_params
+    counts = transaction.state.money.prefix_counts
+    tariff = request.prices.tariff
+
+    def input_bound() -> tuple[int, int]:
+        if attempt.counted is None:
+            return prompt.bound(counts, params)
+        return attempt.counted, 0
+
+    ask = ceilings.Ask(
+        cost=request.prices.at_worst,
+        input=input_bound,
+        rough_input=prompt.rough,
+        cap=params.cap,
+        max_output=tariff.max_output if tariff else None,
+        least_output=params.least_output,
+        choices=params.choices,
+        own_cap=request.own_cap,
+    )
+    return _Fit(steps.admit(transaction, policy, attempt.step, ask), prompt)
+
+
+def _needs_count(fit: _Fit) -> bool:
+    return isinstance(fit.result, ceilings.NeedsCount)
+
+
+def _may_meet_a_ceiling(transaction: Transaction, policy: Policy, environment: Environment) -> bool:
+    """A tool with no price gains a cost when its endpoint reports one, which can happen while a reply is streaming."""
+    if not ceilings.caps_cost(policy.limits, transaction):
+        return False
+    if environment.config.has_tool_endpoints:
+        return True
+    tools = transaction.state.calls.tools
+    return any(use.cost and not policy.tool(name).is_priced for name, use in tools.items())

@@ -1,0 +1,250 @@
+"""An agent's request to its model: what it shows of earlier calls, and the history that the model must read."""
+
+from collections.abc import Callable, Collection, Sequence
+from functools import cached_property, partial
+from typing import NamedTuple
+
+from runbrake.config.policy import Policy
+from runbrake.config.schema import Config
+from runbrake.core import results, steps, wording
+from runbrake.core.events import Exhibit, Witnessed
+from runbrake.core.faults import Cause, Fault
+from runbrake.core.replies import Said
+from runbrake.core.rules import registry
+from runbrake.core.rules.case import Source
+from runbrake.core.state import State
+from runbrake.core.transaction import Transaction
+from runbrake.core.types import Call, Code, clean
+from runbrake.engine.prices import Prices
+from runbrake.engine.request import Destination, ModelRequest
+from runbrake.engine.results import Intake, SizedPrompt
+from runbrake.formats.base import CostParams
+from runbrake.formats.documents import Json, loads
+from runbrake.formats.reply import Reply
+from runbrake.history import amendments, cleaning, critic_context, edits, reading, transcript, truncation
+from runbrake.history.conversation import Conversation
+from runbrake.history.edits import Round, Shown
+from runbrake.history.lineage import Delivered
+from runbrake.history.text_actions import Actions
+
+LAST_RESULTS_BYTES = 1000
+"""What a wrap-up that is short of money reads of the latest results, in all."""
+SHORTEST_RESULT_BYTES = 200
+
+
+class Caller(NamedTuple):
+    """Who sent a request, and how its text is kept free of that sender's credentials."""
+
+    agent: str
+    """The sub-agent, or nothing for the main agent."""
+    is_identified: bool
+    """The request names its trajectory, so that is not inferred."""
+    redact: Callable[[str], str]
+    quote: Callable[[str], str]
+    """Turns text from outside into what may be stored of it."""
+
+
+class AgentRequest(ModelRequest):
+    is_live = True
+
+    def __init__(
+        self,
+        conversation: Conversation,
+        cost_params: CostParams,
+        destination: Destination,
+        prices: Prices,
+        caller: Caller,
+        config: Config,
+    ) -> None:
+        super().__init__(conversation.wire, conversation.body, cost_params, destination, prices)
+        self.conversation = conversation
+        self.identity = conversation.identity()
+        self.is_main = cost_params.is_step and not caller.agent
+        self._caller = caller
+        self._config = config
+
+    def _actions(self, policy: Policy) -> Actions | None:
+        # A title or a summary may quote an action, and makes none.
+        if policy.text_actions and self.cost_params.is_step:
+            return Actions(policy.text_actions)
+        return None
+
+    # Admission
+
+    def take_in(self, transaction: Transaction, policy: Policy) -> Intake:
+        if self.is_main:
+            message = reading.user_message(self.conversation, self.identity)
+            if message:
+                steps.note_user(transaction, policy, message)
+        intake = self._take_in_results(transaction, policy)
+        self._clean_results(transaction, policy, intake)
+        if self.cost_params.is_step:
+            self._note_truncation(transaction, policy, intake)
+            self._announce_budgets(transaction, policy)
+        return intake
+
+    def _take_in_results(self, transaction: Transaction, policy: Policy) -> Intake:
+        waiting = {granted.call_id: granted for granted in transaction.state.calls.waiting().values()}
+        answers = reading.answers(self.conversation, self._actions(policy), waiting)
+        returned = []
+        parent_results = {}
+        for answer in answers:
+            result = answer.returned
+            granted = waiting.get(answer.call.id)
+            # Where the provider keeps the history, no later request will show this result, so it is kept.
+            if granted and self.conversation.parent:
+                text = parent_results[granted.fingerprint] = answer.text or ""
+                result = result._replace(kept=self._caller.quote(cleaning.as_read(policy, granted.tool, text)))
+            returned.append(result)
+        results.reconcile(transaction, self.identity, returned, self._caller.agent)
+        return Intake(answers, parent_results)
+
+    def _clean_results(self, transaction: Transaction, policy: Policy, intake: Intake) -> None:
+        conversation = self.conversation
+        if not transaction.state.history.turns and any(rule.cleans for rule in policy.tools.values()):
+            # The conversation may have begun under another id, where its results were cleaned in the same way.
+            earlier = []
+            for turn in conversation.turns():
+                earlier += reading.answers_to(conversation, turn, self._actions(policy))
+            amendments.clean(transaction, policy, conversation, earlier)
+        amendments.clean(transaction, policy, conversation, intake.answers)
+
+    def _note_truncation(self, transaction: Transaction, policy: Policy, intake: Intake) -> None:
+        dropped = truncation.note_request(transaction, self.conversation)
+        if dropped and policy.on_truncation == "notice" and policy.edit_history:
+            amendments.tell(transaction, self.conversation, intake.answers, wording.truncated())
+
+    def _announce_budgets(self, transaction: Transaction, policy: Policy) -> None:
+        if not (policy.announce and policy.edit_history):
+            return
+        text = wording.announcement(policy, self._config.currency)
+        if text:
+            edits.announce(transaction, self.conversation, text, bool(self._actions(policy)))
+
+    def shorten(self, transaction: Transaction, policy: Policy, intake: Intake) -> None:
+        answers = [answer for answer in intake.answers if answer.call.id or answer.call.name]
+        if answers:
+            most = max(SHORTEST_RESULT_BYTES, LAST_RESULTS_BYTES // len(answers))
+            amendments.clean(transaction, policy, self.conversation, answers, most)
+
+    def prompt(self, transaction: Transaction, policy: Policy, withheld: Sequence[Round]) -> SizedPrompt:
+        loophole = self.wire.unenforceable(self.body)
+        if policy.critique and self.cost_params.choices > 1:
+            loophole = "several choices; ask for one"
+        if loophole and registry.guards_replies(policy):
+            raise Fault(Cause.UNENFORCEABLE, f"policy {policy.name!r} has rules that cannot hold with {loophole}")
+        prompt = edits.restore(self.conversation, transaction.state, withheld)
+        asks_for_a_wrap_up = bool(withheld) and withheld[-1].verdicts[0].code is Code.WRAP_UP
+        if asks_for_a_wrap_up:
+            prompt.changes |= self.wire.without_tools(self.body)
+        return prompt
+
+    # Judgement
+
+    @cached_property
+    def _offered(self) -> set[str] | None:
+        return self.wire.offered(self.body)
+
+    def offered(self, policy: Policy) -> Collection[str] | None:
+        # Reading the tools of a request is dear, and only one rule needs them.
+        if (policy.shadow or policy).unknown_tool:
+            return self._offered
+        return None
+
+    def said(self, policy: Policy, reply: Reply) -> Said:
+        calls = self.wire.calls(reply.turn)
+        text = self.wire.text(reply.turn)
+        said = reading.said(calls, text, reply.final, self._actions(policy), self.cost_params.is_step)
+        is_a_compaction = not self.cost_params.can_cap
+        if is_a_compaction:
+            # It returns calls of the past, which nobody will run again.
+            return said._replace(calls=())
+        return said
+
+    def source(self, policy: Policy, reply: Reply, intake: Intake) -> Source:
+        as_text = not self.wire.calls_in(reply.turn)
+        actions = self._actions(policy) if as_text else None
+        return Source(
+            "",
+            self._caller.quote,
+            request=self.identity,
+            agent=self._caller.agent,
+            together=as_text,
+            offered=None if as_text else self.offered(policy),
+            earlier_result=partial(self._earlier_result, policy, actions, intake),
+            may_quote_stored_results=self._caller.is_identified,
+        )
+
+    def _earlier_result(self, policy: Policy, actions: Actions | None, intake: Intake, call: Call) -> str | None:
+        if call.fingerprint in intake.parent_results:
+            result: str | None = intake.parent_results[call.fingerprint]
+        elif actions:
+            result = actions.earlier_result(self.conversation, call)
+        else:
+            result = self.conversation.earlier_result(call)
+        if not result:
+            return result
+        return self._caller.redact(cleaning.as_read(policy, call.tool, result))
+
+    def prefill(self) -> str:
+        last = len(self.conversation) - 1
+        if self.conversation.last_turn == last:
+            return self.conversation.text(last)
+        return ""
+
+    def for_a_critic(self, state: State, policy: Policy, withheld: Sequence[Round], *more: Json) -> list[Exhibit]:
+        """Return what the model has read in this request, and any further turns, as a critic reads it."""
+        messages = [loads(message) for message in edits.restore(self.conversation, state, withheld).messages]
+        return list(critic_context.of_messages(self.wire, [*messages, *more], self._actions(policy)))
+
+    # Delivery
+
+    def record_delivery(
+        self, transaction: Transaction, policy: Policy, withheld: Sequence[Round], last: Round, shown: Shown
+    ) -> None:
+        seen = edits.as_delivered(self.wire, withheld, last, shown)
+        if seen.id and (policy.shadow or policy).critique and self._may_be_continued_by_id(transaction.state):
+            # The next request may only name this reply. A critic will then have nothing else to read.
+            kept = critic_context.bounded(self.for_a_critic(transaction.state, policy, withheld, last.turn))
+            stored = tuple(Exhibit(part.kind, clean(self._caller.redact(part.text))) for part in kept)
+            transaction.add(Witnessed(clean(seen.id), clean(self.conversation.parent), stored))
+        self.transcribe(transaction, withheld, last)
+        edits.record(transaction, self.conversation, withheld, last, shown)
+        if self.cost_params.is_step:
+            truncation.note_reply(transaction, self.conversation, seen)
+
+    def _may_be_continued_by_id(self, state: State) -> bool:
+        conversation = self.conversation
+        sends_its_history = not conversation.parent and state.history.turns and conversation.last_turn is not None
+        return not sends_its_history and self.body.get("store") is not False
+
+    def transcribe(self, transaction: Transaction, withheld: Sequence[Round], last: Round | Reply | None) -> None:
+        if not (self._config.trajectories.transcripts and self.is_main):
+            return
+        conversation = self.conversation
+        turn = conversation.last_turn
+        first_new = 0
+        instructions: Sequence[str] = ()
+        if not conversation.parent and (turn is None or not transaction.state.history.turns):
+            instructions = conversation.instructions()
+        elif turn is not None:
+            first_new = turn + 1
+
+        messages = [conversation[at] for at in range(first_new, len(conversation))]
+        messages += edits.hidden_messages(self.wire, withheld)
+        if isinstance(last, Round) and last.observations:
+            messages += edits.hidden_messages(self.wire, [last])
+        elif last:
+            messages.append(last.turn)
+        transaction.add(transcript.event(self.wire, instructions, messages, self._caller.redact))
+
+    def offer(
+        self, policy: Policy, withheld: Sequence[Round], last: Round, shown: Shown
+    ) -> tuple[Delivered, Sequence[Call]] | None:
+        if self._caller.is_identified and not last.verdicts:
+            return None
+        seen = edits.as_delivered(self.wire, withheld, last, shown)
+        actions = self._actions(policy)
+        if actions and last.as_text:
+            return seen, actions.calls(seen.text)
+        return seen, seen.calls

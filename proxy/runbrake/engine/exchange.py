@@ -1,0 +1,74 @@
+"""What the two exchanges share: their surroundings, the look-up of a transition, and the wait for holds."""
+
+from collections.abc import Callable, Mapping
+from enum import Enum
+from typing import Any, ClassVar, NamedTuple
+
+from runbrake.config.policy import Policy
+from runbrake.config.schema import Config
+from runbrake.core.events import Opened
+from runbrake.core.faults import Fault
+from runbrake.core.state import State
+from runbrake.core.transaction import Transaction
+from runbrake.engine.commands import Command
+from runbrake.engine.inputs import Failed, Input, WaitEnded
+
+Transition = Callable[[Any, Any], list[Command]]
+"""A method that takes one kind of input, moves its exchange to the next phase, and returns what to do there."""
+
+
+class Environment(NamedTuple):
+    """All that an exchange knows of the world, apart from its request and its inputs."""
+
+    config: Config
+    labels: dict[str, str]
+    policy_for: Callable[[State], Policy]
+    """Finds the policy that is enforced on the request. It raises a Fault if none matches."""
+    new_key: Callable[[], str]
+    clock: Callable[[], float]
+    """Seconds, for measuring spans of time. A decision reads the time of day from its transaction."""
+
+    def open(self, transaction: Transaction) -> Policy:
+        """Return the trajectory's policy, and record it if the trajectory is new or its policy has left the config."""
+        policy = self.policy_for(transaction.state)
+        if policy.name != transaction.state.status.policy:
+            transaction.add(Opened(policy.name, self.labels, self.config.trajectories.keep))
+        return policy
+
+
+class Exchange:
+    TRANSITIONS: ClassVar[Mapping[Enum, Mapping[type, Transition]]]
+    """For each phase, the inputs that can come in it. Any other input is a bug in the driver."""
+
+    def __init__(self, environment: Environment, phase: Enum) -> None:
+        self._environment = environment
+        self._phase = phase
+        self._may_wait = True
+        self._wait_until = 0.0
+
+    @property
+    def phase(self) -> Enum:
+        return self._phase
+
+    def handle(self, happened: Input) -> list[Command]:
+        """Take what has happened, and return what to do next."""
+        transition = self.TRANSITIONS[self._phase].get(type(happened))
+        if transition is None:
+            raise AssertionError(f"{type(happened).__name__} cannot happen in the phase {self._phase.name}")
+        try:
+            return transition(self, happened)
+        except Fault as fault:
+            # A request is parsed only as far as needed, so a flaw in it can show at any point.
+            return self.TRANSITIONS[self._phase][Failed](self, Failed(fault.with_traceback(None)))
+
+    def _enter(self, phase: Enum, *commands: Command) -> list[Command]:
+        self._phase = phase
+        return list(commands)
+
+    def _allow_a_wait(self) -> None:
+        """Start the time for which the next decision may wait for the holds of other calls."""
+        self._may_wait = True
+        self._wait_until = self._environment.clock() + self._environment.config.trajectories.wait
+
+    def _note_wait(self, wait: WaitEnded) -> None:
+        self._may_wait = not wait.queue_is_full and self._environment.clock() < self._wait_until

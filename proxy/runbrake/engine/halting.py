@@ -1,0 +1,37 @@
+"""Turns a stop into a decision's result, and finds the stop behind a timer that has fired."""
+
+from runbrake.config.policy import Policy
+from runbrake.core import stops, wrap_up
+from runbrake.core.events import Stopped
+from runbrake.core.rules import duration
+from runbrake.core.transaction import Transaction
+from runbrake.core.types import Outcome
+from runbrake.engine.exchange import Environment
+from runbrake.engine.results import Halted, Intake, Settled
+
+_TIMER_TOLERANCE = 0.01
+"""A timer may fire this many seconds early."""
+
+
+def halted(transaction: Transaction, policy: Policy, stop: Stopped, intake: Intake | None = None) -> Halted:
+    is_new = any(isinstance(event, Stopped) for event in transaction.events)
+    return Halted(stop, is_new, wrap_up.is_due(policy, transaction.state), intake)
+
+
+def stop_if_out_of_time(transaction: Transaction, policy: Policy, early_by: float = 0) -> Halted | None:
+    stop = duration.check(transaction, policy, early_by)
+    if not stop:
+        return None
+    return halted(transaction, policy, stops.stop(transaction, stop))
+
+
+def explain_cut(transaction: Transaction, environment: Environment) -> Halted | Settled:
+    """Find out whether `duration` or an operator has cut a call. If neither has, its own timeout did."""
+    policy = environment.policy_for(transaction.state)
+    out_of_time = stop_if_out_of_time(transaction, policy, _TIMER_TOLERANCE)
+    if out_of_time:
+        return out_of_time
+    stop = transaction.state.status.stop
+    if stop and stop.outcome is Outcome.KILLED:
+        return halted(transaction, policy, stop)
+    return Settled()

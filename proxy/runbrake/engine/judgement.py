@@ -1,0 +1,170 @@
+"""The decisions on a model's reply: whether it goes to the agent, goes back to the model, or stops the trajectory."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import NamedTuple
+
+from runbrake.config.policy import Policy
+from runbrake.core import critique, replies, wording
+from runbrake.core.calls import Verdict
+from runbrake.core.critique import Review
+from runbrake.core.events import Critiqued, Stopped
+from runbrake.core.faults import Cause, Fault
+from runbrake.core.replies import Said
+from runbrake.core.rules import shadow
+from runbrake.core.transaction import MustWait, Transaction
+from runbrake.core.types import Call, Code, Outcome
+from runbrake.engine import settlement
+from runbrake.engine.halting import halted, stop_if_out_of_time
+from runbrake.engine.request import ModelRequest
+from runbrake.engine.results import Admitted, AskAgain, Deliver, Halted, MustWaitForHolds, NothingToDeliver, Settled
+from runbrake.formats.documents import as_text
+from runbrake.formats.reply import Reply
+from runbrake.history.edits import Round, Shown
+
+Judgement = Deliver | AskAgain | Halted | MustWaitForHolds
+
+
+class Received(NamedTuple):
+    """A reply that is to be judged, with what led up to it."""
+
+    request: ModelRequest
+    admitted: Admitted
+    reply: Reply
+    said: Said | None
+    """What it says, or None if it is not for the rules."""
+    withheld: Sequence[Round]
+    """The earlier rounds of this exchange."""
+    shown: Shown
+    has_passed: Callable[[Call], bool]
+    """Says whether a call may have reached the agent already, in a stream."""
+    review: Review | None = None
+
+    @property
+    def draft(self) -> str | None:
+        """The final answer that a critic must read, if the reply is one and the policy has a critic."""
+        policy = self.admitted.policy
+        if not self.said or not self.request.is_main:
+            return None
+        draft = critique.draft_in(policy.shadow or policy, self.said)
+        if draft == "":
+            return as_text(self.reply.turn.get("refusal"))
+        return draft
+
+    @property
+    def needs_a_review(self) -> bool:
+        # In shadow mode the answer does not wait for its critic.
+        return self.admitted.policy.critique is not None and self.draft is not None
+
+
+def settle_and_judge(
+    transaction: Transaction, received: Received, report: settlement.CallReport
+) -> Judgement | Settled | NothingToDeliver:
+    """Charge the call and, where nothing has to come between, judge its reply in the same record.
+
+    `Settled` means that the reply has yet to be judged.
+    """
+    admitted = received.admitted
+    cut_short = settlement.settle(transaction, received.request, admitted, report)
+    if cut_short:
+        return cut_short
+    if not received.said:
+        return Deliver(Round(received.reply.turn, ()))
+    if admitted.event.purpose == "wrap_up":
+        return _finish_wrap_up(transaction, received, received.said)
+    out_of_time = stop_if_out_of_time(transaction, admitted.policy)
+    if out_of_time:
+        return out_of_time
+    # A shared budget shows this step's hold until its settlement is posted, so calls are judged after that.
+    if received.needs_a_review or (received.said.calls and admitted.event.budgets):
+        return Settled()
+    return judge(transaction, received, can_wait=True)
+
+
+def judge(transaction: Transaction, received: Received, can_wait: bool) -> Judgement:
+    """Apply the critic's review, if there is one, and then the rules."""
+    request = received.request
+    policy = received.admitted.policy
+    said = received.said
+    assert said is not None
+    source = request.source(policy, received.reply, received.admitted.intake)
+
+    outcome: Outcome | critique.Revise | Stopped = Outcome.COMPLETED
+    if received.review:
+        outcome = critique.decide(transaction, policy, received.review, source.quote)
+    if isinstance(outcome, Stopped):
+        return halted(transaction, policy, outcome)
+    if isinstance(outcome, critique.Revise):
+        return AskAgain(_with_feedback(received, outcome.feedback))
+
+    # A review is recorded with this decision, so a second try after a wait would record it twice.
+    source = replace(source, key=received.admitted.event.step, can_wait=can_wait and not received.review)
+    verdicts = shadow.decide(transaction, policy, partial(replies.judge, said=said, source=source)).enforced
+    if isinstance(verdicts, Stopped):
+        return halted(transaction, policy, verdicts)
+    if isinstance(verdicts, MustWait):
+        return MustWaitForHolds()
+    _check_refused_calls_are_held(received, said, verdicts)
+
+    judged = request.as_round(received.reply, verdicts)
+    if judged.all_refused:
+        return AskAgain(judged)
+    request.record_delivery(transaction, policy, received.withheld, judged, received.shown)
+    ending = replies.note_ending(transaction, policy, said, verdicts, source.agent, outcome)
+    return Deliver(judged, ending, shadow_has_stopped=transaction.state.shadow.stop is not None)
+
+
+def _with_feedback(received: Received, feedback: str) -> Round:
+    """Every call of a failed draft needs a result, and a draft with no call needs one message."""
+    request = received.request
+    verdict = Verdict(code=Code.CRITIQUE_FAILED, observation=feedback + wording.prefill(request.prefill()))
+    calls = request.wire.calls_in(received.reply.turn)
+    return request.as_round(received.reply, [verdict] * max(1, len(calls)))
+
+
+def _check_refused_calls_are_held(received: Received, said: Said, verdicts: Sequence[Verdict]) -> None:
+    """Fail the request if a refusal comes too late, since a client runs no call of a stream that ends in an error.
+
+    A stream holds each call that a rule says it could refuse. But the rules cannot foresee everything, such as a cost
+    that another sidecar, with other upstreams, books to the same trajectory.
+    """
+    for call, verdict in zip(said.calls, verdicts, strict=False):
+        if verdict.code and received.has_passed(call):
+            problem = f"a call of {call.tool!a} was streamed before a rule came to refuse it; send the request again"
+            raise Fault(Cause.UNENFORCEABLE, problem)
+
+
+def note_review_in_shadow(transaction: Transaction, review: Review, received: Received) -> None:
+    """Record what the gate would have made of an answer that has been delivered."""
+    policy = received.admitted.policy
+    quote = received.request.source(policy, received.reply, received.admitted.intake).quote
+
+    def decide(trial: Transaction, rules: Policy) -> None:
+        if rules.critique:
+            critique.decide(trial, rules, review, quote)
+
+    shadow.decide(transaction, policy, decide)
+    transaction.add(Critiqued(review.verdict, critique.stored_reasons(review, quote)))
+
+
+def wrap_up_request(stop: Stopped, unjudged: Reply | None) -> Round:
+    """Return the round that asks the model to wrap up. `unjudged` is a reply that met the stop, and is forgotten."""
+    told = Verdict(code=Code.WRAP_UP, observation=wording.wrap_up(stop.outcome, stop.reason))
+    if unjudged:
+        return Round(unjudged.turn, [told], unjudged.id, as_text=True, forgotten=True)
+    return Round({}, [told], as_text=True, forgotten=True)
+
+
+def _finish_wrap_up(transaction: Transaction, received: Received, said: Said) -> Deliver | NothingToDeliver:
+    """Deliver the wrap-up's text, and withhold its calls. If there is no such text, the agent gets the stop."""
+    request = received.request
+    policy = received.admitted.policy
+    calls = request.wire.calls_in(received.reply.turn)
+    has_actions_in_text = said.calls and not calls
+    if not said.text.strip() or has_actions_in_text:
+        return NothingToDeliver()
+    text = wording.observation(Code.WRAP_UP, "this tool", "the task was stopped", None)
+    last = request.as_round(received.reply, [Verdict(code=Code.WRAP_UP, observation=text)] * len(calls))
+    request.record_delivery(transaction, policy, received.withheld, last, received.shown)
+    return Deliver(last)

@@ -1,0 +1,545 @@
+"""One request of an agent to a model, from its admission to its response. Every transition is in this file.
+
+The usual path is ADMITTING, SENDING, READING_REPLY, SETTLING, FINISHING. If the whole reply is refused, SETTLING leads
+back to ADMITTING for a re-ask, and so does a stop that is due a wrap-up. Whatever ends a call early leads to CLOSING,
+which charges it. The table at the end lists what can happen in each phase.
+"""
+
+from collections.abc import Mapping
+from enum import Enum, auto
+from functools import partial
+from typing import ClassVar, NamedTuple
+
+from msgspec.structs import replace
+
+from runbrake.core import wrap_up
+from runbrake.core.events import StepAdmitted, Stopped
+from runbrake.core.faults import Cause, Fault
+from runbrake.core.idle import LONGEST_CALL
+from runbrake.core.types import MAX_NAME, Outcome, clean
+from runbrake.engine import admission, halting, judgement, retrying, settlement
+from runbrake.engine import commands as do
+from runbrake.engine import inputs as on
+from runbrake.engine.commands import Command, Labels
+from runbrake.engine.endings import Abandoned, Complete, Ending, NoReply, TimedOut
+from runbrake.engine.exchange import Environment, Exchange, Transition
+from runbrake.engine.reading import Piece, ReplyReader, Unusable
+from runbrake.engine.request import ModelRequest
+from runbrake.engine.responses import Response
+from runbrake.engine.results import (
+    Admitted,
+    AskAgain,
+    Deliver,
+    Halted,
+    Intake,
+    MustWaitForHolds,
+    NeedsTokenCount,
+    NothingToDeliver,
+    Settled,
+)
+from runbrake.engine.settlement import CallReport
+from runbrake.formats.documents import as_count, loads_object
+from runbrake.formats.reply import Reply
+from runbrake.history.edits import Round
+
+COUNT_MARGIN = 1.02
+"""Providers call their token count an estimate."""
+_NO_RESPONSE = Response()
+
+
+class Phase(Enum):
+    NEW = auto()
+    ADMITTING = auto()
+    """A call is being admitted, or waits for the holds of others."""
+    COUNTING = auto()
+    """The provider is counting the input, so that the admission can be tried again."""
+    SENDING = auto()
+    READING_ERROR = auto()
+    READING_REPLY = auto()
+    SETTLING = auto()
+    """A whole reply has come. Its call is being charged and, where possible, the reply judged with that."""
+    REVIEWING = auto()
+    """A critic is reading the reply."""
+    JUDGING = auto()
+    """The reply is being judged apart from its settlement, or its calls wait for the holds of others."""
+    CLOSING = auto()
+    """A call that gave no usable reply is being charged."""
+    BACKING_OFF = auto()
+    """A re-ask has failed, and will be tried again."""
+    EXPLAINING = auto()
+    """A call was cut, and the state is being asked why."""
+    FINISHING = auto()
+    """The last commands have been given."""
+
+
+class _Retry(NamedTuple):
+    seconds: float
+
+
+class _Call(NamedTuple):
+    """A call that is admitted and not yet settled."""
+
+    admitted: Admitted
+    sent_at: float | None = None
+    head: on.ResponseStarted | None = None
+    cap_retries: int = 0
+
+
+class ModelExchange(Exchange):
+    def __init__(self, environment: Environment, request: ModelRequest) -> None:
+        super().__init__(environment, Phase.NEW)
+        self._request = request
+        self._reader: ReplyReader | None = None
+        self._intake: Intake | None = None
+        self._withheld: list[Round] = []
+        """The rounds that the model reads and the agent does not."""
+        self._round_to_end: int | None = None
+        """Which of them the response still holds back. It lets go only once the next call is admitted."""
+
+        self._attempt: admission.Attempt | None = None
+        self._estimate = 0
+        self._call: _Call | None = None
+        self._report = CallReport()
+        self._received: judgement.Received | None = None
+        """The last reply, until it has been judged."""
+        self._retries = 0
+
+        self._stop: Stopped | None = None
+        """The stop that the model is wrapping up after."""
+        self._has_shortened = False
+        self._has_new_stop = False
+        self._after_closing: Ending | _Retry = Abandoned()
+
+    def keep_alive(self) -> bytes:
+        """Return the bytes, if any, that tell a waiting client that its stream is alive."""
+        if self._phase is Phase.FINISHING:
+            return b""
+        return self._response.keep_alive()
+
+    # Admitting a call
+
+    def _start(self, _: on.RequestRead) -> list[Command]:
+        return [do.LoadPrices([self._request.model]), *self._new_attempt()]
+
+    def _new_attempt(self, shortens: bool = False) -> list[Command]:
+        request = self._request
+        step = StepAdmitted(
+            self._environment.new_key(),
+            clean(request.model[:MAX_NAME]),
+            request.cost_params.is_step,
+            reask=self._is_reasking,
+            lease=self._environment.config.trajectories.lease,
+            upstream=request.destination.name,
+            request=request.identity,
+            purpose="wrap_up" if self._stop else request.purpose,
+        )
+        self._attempt = admission.Attempt(step, tuple(self._withheld))
+        self._report = CallReport()
+        self._allow_a_wait()
+        return self._admit(shortens)
+
+    @property
+    def _is_reasking(self) -> bool:
+        return bool(self._withheld) and not self._stop
+
+    def _admit(self, shortens: bool = False) -> list[Command]:
+        assert self._attempt is not None
+        decision = partial(
+            admission.admit,
+            environment=self._environment,
+            request=self._request,
+            attempt=self._attempt._replace(shortens=shortens),
+            intake=self._intake,
+        )
+        return self._enter(Phase.ADMITTING, do.Decide(decision))
+
+    def _wait_to_admit(self, result: MustWaitForHolds) -> list[Command]:
+        self._intake = result.intake
+        if self._may_wait:
+            return [do.Wait("steps")]
+        return self._end(Fault(Cause.BUDGET_HELD, "calls in flight hold what is left of the budget; try again"))
+
+    def _admit_again(self, wait: on.WaitEnded) -> list[Command]:
+        self._note_wait(wait)
+        return self._admit()
+
+    def _count_tokens(self, result: NeedsTokenCount) -> list[Command]:
+        self._intake = result.intake
+        self._estimate = result.estimate
+        request = self._request.count_request(result.prompt)
+        if not request:
+            return self._admit_with_count(on.TokensCounted(b""))
+        return self._enter(Phase.COUNTING, do.CountTokens(*request))
+
+    def _admit_with_count(self, counted: on.TokensCounted) -> list[Command]:
+        assert self._attempt is not None
+        answer = loads_object(counted.body) or {}
+        count = as_count(answer.get("input_tokens") or answer.get("totalTokens"))
+        self._attempt = self._attempt._replace(counted=int(count * COUNT_MARGIN) or self._estimate)
+        self._allow_a_wait()
+        return self._admit()
+
+    def _not_admitted(self, result: Halted) -> list[Command]:
+        self._intake = result.intake
+        # Results cannot be cut once the model has signed a turn over them as they are.
+        if self._stop and not self._has_shortened and len(self._withheld) == 1:
+            self._has_shortened = True
+            return self._new_attempt(shortens=True)
+        return self._halt(result)
+
+    def _admission_failed(self, failure: on.Failed) -> list[Command]:
+        commands: list[Command] = []
+        if isinstance(failure.in_doubt, Admitted):
+            # The agent must hear of a store's failure at once, so the hold is given back in the background.
+            withdrawal = partial(settlement.withdraw, request=self._request, admitted=failure.in_doubt)
+            commands.append(do.Record(withdrawal, in_background=True))
+        return commands + self._fail(failure)
+
+    # Sending it
+
+    def _send(self, admitted: Admitted) -> list[Command]:
+        self._intake = admitted.intake
+        self._call = _Call(admitted)
+        commands: list[Command] = [do.KeepLease(admitted.event.step, admitted.event.lease)]
+        # The first call's deadline also covers its re-asks.
+        if not self._is_reasking:
+            commands.append(do.SetDeadline(self._seconds_allowed(admitted)))
+        if self._round_to_end is not None:
+            at, self._round_to_end = self._round_to_end, None
+            self._withheld[at], writes = self._response.withhold(self._withheld[at])
+            commands += writes
+        return commands + self._send_upstream(admitted)
+
+    def _seconds_allowed(self, admitted: Admitted) -> float:
+        if self._stop:
+            return wrap_up.SECONDS
+        if self._request.timeout is not None:
+            return self._request.timeout
+        if admitted.seconds_left is None:
+            return LONGEST_CALL
+        return min(admitted.seconds_left, LONGEST_CALL)
+
+    def _send_upstream(self, admitted: Admitted) -> list[Command]:
+        cap = admitted.allowance.cap
+        return self._enter(Phase.SENDING, do.SendUpstream(self._request.encode(admitted.prompt, cap), cap))
+
+    def _note_sent(self, _: on.RequestSent) -> list[Command]:
+        self._call = self._open_call._replace(sent_at=self._environment.clock())
+        return []
+
+    def _not_answered(self, failure: on.UpstreamFailed) -> list[Command]:
+        report = CallReport(self._seconds_since_sent(), upstream_failed=True, before_any_output=True)
+        if self._may_retry:
+            return self._close(report, self._next_retry(None))
+        return self._close(report, failure.fault)
+
+    @property
+    def _may_retry(self) -> bool:
+        return self._is_reasking and self._retries < len(retrying.REASK_PAUSES)
+
+    def _next_retry(self, retry_after: float | None) -> _Retry:
+        retry = _Retry(retrying.pause_before_retry(self._retries, retry_after))
+        self._retries += 1
+        return retry
+
+    def _try_again(self, _: on.WaitEnded) -> list[Command]:
+        return self._new_attempt()
+
+    # Reading its response
+
+    def _start_reading(self, head: on.ResponseStarted) -> list[Command]:
+        self._call = self._open_call._replace(head=head)
+        if head.status < 300:
+            labels = Labels(outcome=self._stop.outcome if self._stop else None)
+            self._reader = ReplyReader(self._request, self._call.admitted, head, labels, self._response)
+            self._phase = Phase.READING_REPLY
+            return self._reader.start()
+        self._phase = Phase.READING_ERROR
+        if head.status in retrying.WORTH_RETRYING and self._may_retry:
+            return self._close(self._report_so_far(), self._next_retry(head.retry_after))
+        return [do.ReadBody()]
+
+    def _read_error(self, error: on.BodyReceived) -> list[Command]:
+        call = self._open_call
+        assert call.head is not None
+        admitted = call.admitted
+        cap = admitted.allowance.cap
+        if cap and self._request.cost_params.cap is None and call.cap_retries < retrying.MAX_CAP_RETRIES:
+            lower = retrying.lower_cap(call.head.status, error.data, cap, admitted.event.hold.input)
+            if lower:
+                # A reply that reaches the model's own maximum was not cut by a ceiling.
+                admitted = replace(admitted, allowance=admitted.allowance._replace(cap=lower, set_by=None))
+                self._call = _Call(admitted, cap_retries=call.cap_retries + 1)
+                return self._send_upstream(admitted)
+        return self._close(self._report_so_far(), NoReply(call.head, error.data))
+
+    def _read_reply(self, happened: Piece) -> list[Command]:
+        assert self._reader is not None
+        commands, result = self._reader.read(happened, self._seconds_since_sent() or 0)
+        if result is None:
+            return commands
+        if isinstance(result, Unusable):
+            return commands + self._close(result.report, result.ending)
+        return commands + self._settle(result)
+
+    def _unreadable(self, failure: on.UpstreamFailed | on.Failed) -> list[Command]:
+        return self._close(self._report_so_far()._replace(upstream_failed=True), failure.fault)
+
+    # Judging its reply
+
+    def _take_reply(self, recorded: on.ReplyReceived) -> list[Command]:
+        return self._settle(recorded.reply)
+
+    def _settle(self, reply: Reply) -> list[Command]:
+        admitted = self._open_call.admitted
+        self._report = self._report_so_far()._replace(reply=reply)
+        self._phase = Phase.SETTLING
+        self._received = judgement.Received(
+            self._request,
+            admitted,
+            reply,
+            self._request.said(admitted.policy, reply),
+            tuple(self._withheld),
+            self._response.shown,
+            self._response.has_passed,
+        )
+        self._allow_a_wait()
+        return [
+            do.CloseUpstream(),
+            do.LoadPrices([model for model, _ in reply.side_calls if model]),
+            do.Settle(partial(judgement.settle_and_judge, received=self._received, report=self._report)),
+        ]
+
+    def _after_settling(self, result: on.Input) -> list[Command]:
+        """The call is charged. Whatever else the same decision found is handled as if it had been judged apart."""
+        self._call = None
+        self._phase = Phase.JUDGING
+        if not isinstance(result, Settled):
+            return self.handle(result)
+        received = self._reply_at_hand
+        if received.needs_a_review:
+            return self._enter(Phase.REVIEWING, self._question(received))
+        return self._judge()
+
+    def _question(self, received: judgement.Received) -> do.AskCritic:
+        policy = received.admitted.policy
+        return do.AskCritic(policy.shadow or policy, received.draft or "", received.withheld)
+
+    def _judge_with_review(self, answer: on.CriticAnswered) -> list[Command]:
+        self._received = self._reply_at_hand._replace(review=answer.review)
+        self._allow_a_wait()
+        return self._judge()
+
+    def _judge(self) -> list[Command]:
+        received = self._reply_at_hand
+        decision = partial(judgement.judge, received=received, can_wait=self._may_wait)
+        has_calls = bool(received.said and received.said.calls)
+        return self._enter(Phase.JUDGING, do.Decide(decision, is_paid_for=True, reads_budgets=has_calls))
+
+    def _wait_to_judge(self, _: MustWaitForHolds) -> list[Command]:
+        return [do.Wait("calls")]
+
+    def _judge_again(self, wait: on.WaitEnded) -> list[Command]:
+        self._note_wait(wait)
+        return self._judge()
+
+    def _ask_again(self, result: AskAgain) -> list[Command]:
+        if not self._request.is_live:
+            # A recording cannot answer an observation. Its next step is taken for the model's answer.
+            return self._finish(Complete())
+        self._received = None
+        self._retries = 0
+        self._round_to_end = len(self._withheld)
+        self._withheld.append(result.round)
+        return self._new_attempt()
+
+    def _deliver(self, result: Deliver) -> list[Command]:
+        received = self._reply_at_hand
+        policy = received.admitted.policy
+        commands: list[Command] = []
+        if policy.shadow and received.draft is not None and not result.shadow_has_stopped:
+            note = partial(judgement.note_review_in_shadow, received=received)
+            commands.append(do.AskCriticLater(self._question(received), note))
+        # The agent's next request may follow the last byte at once, so inference is told first.
+        offer = self._request.offer(policy, self._withheld, result.round, self._response.shown)
+        if offer:
+            commands.append(do.OfferTurn(*offer))
+        commands.append(do.Label(self._labels(result)))
+        commands += self._response.deliver(result.round.observations)
+        return self._enter(Phase.FINISHING, *commands)
+
+    def _labels(self, result: Deliver) -> Labels:
+        if self._stop:
+            return Labels(outcome=self._stop.outcome)
+        review = self._reply_at_hand.review
+        verdict = review.verdict if review else None
+        if result.ending is Outcome.CRITIQUE_FAILED:
+            return Labels(outcome=result.ending, critique=verdict)
+        return Labels(ending=result.ending, critique=verdict)
+
+    # Stopping, and ending early
+
+    def _halt(self, result: Halted) -> list[Command]:
+        self._has_new_stop |= result.is_new
+        request = self._request
+        if self._stop or not (result.wrap_up_is_due and request.is_main and request.is_live):
+            return self._end(result.stop)
+        self._stop = result.stop
+        unjudged = self._received.reply if self._received else None
+        if unjudged:
+            self._round_to_end = len(self._withheld)
+        self._received = None
+        self._withheld.append(judgement.wrap_up_request(result.stop, unjudged))
+        return [do.SetDeadline(None), *self._new_attempt()]
+
+    def _give_up_wrapping(self, _: NothingToDeliver) -> list[Command]:
+        assert self._stop is not None
+        return self._end(self._stop)
+
+    def _fail(self, failure: on.Failed) -> list[Command]:
+        return self._end(failure.fault)
+
+    def _time_out(self, _: on.TimerFired) -> list[Command]:
+        return self._end(TimedOut())
+
+    def _abandon(self, _: on.ClientLeft) -> list[Command]:
+        return self._end(Abandoned())
+
+    def _end(self, ending: Ending) -> list[Command]:
+        """End the exchange, once any open call is charged and any cut is explained."""
+        if self._call:
+            return self._close(self._report_so_far(), ending)
+        wrap_up_has_failed = self._stop and not isinstance(ending, Abandoned | Complete)
+        if isinstance(ending, TimedOut) or wrap_up_has_failed:
+            explain = partial(halting.explain_cut, environment=self._environment)
+            return self._enter(Phase.EXPLAINING, do.Settle(explain))
+        return self._finish(ending)
+
+    def _close(self, report: CallReport, then: Ending | _Retry) -> list[Command]:
+        admitted = self._open_call.admitted
+        self._call = None
+        self._report = report
+        self._after_closing = then
+        decision = partial(settlement.settle_unused, request=self._request, admitted=admitted, report=report)
+        return self._enter(Phase.CLOSING, do.CloseUpstream(), do.Settle(decision))
+
+    def _after_closed(self, _: Settled) -> list[Command]:
+        then, self._after_closing = self._after_closing, Abandoned()
+        if isinstance(then, _Retry):
+            return self._enter(Phase.BACKING_OFF, do.Sleep(then.seconds))
+        return self._end(then)
+
+    def _finish_with_stop(self, result: Halted) -> list[Command]:
+        self._has_new_stop |= result.is_new
+        return self._finish(result.stop)
+
+    def _finish_unexplained(self, _: Settled) -> list[Command]:
+        return self._finish(self._stop or TimedOut())
+
+    def _finish_with_fault(self, failure: on.Failed) -> list[Command]:
+        return self._finish(failure.fault)
+
+    def _finish(self, ending: Ending) -> list[Command]:
+        commands: list[Command] = []
+        has_failed = settlement.upstream_ending(self._request, self._report) in ("failed", "left")
+        if has_failed or (isinstance(ending, Stopped) and ending.outcome is Outcome.RETRY_LIMIT):
+            commands.append(do.OfferRetry())
+        # A request that only hears of an earlier stop adds nothing to the transcript.
+        has_news = self._has_new_stop or self._received or self._round_to_end is not None
+        if isinstance(ending, Stopped) and has_news and self._environment.config.trajectories.transcripts:
+            last = self._received.reply if self._received else None
+            commands.append(do.Record(partial(self._request.transcribe, withheld=self._withheld, last=last)))
+        return self._enter(Phase.FINISHING, *commands, do.Finish(ending))
+
+    # What the phases know
+
+    @property
+    def _open_call(self) -> _Call:
+        assert self._call is not None
+        return self._call
+
+    @property
+    def _response(self) -> Response:
+        return self._reader.response if self._reader else _NO_RESPONSE
+
+    @property
+    def _reply_at_hand(self) -> judgement.Received:
+        assert self._received is not None
+        return self._received
+
+    def _report_so_far(self) -> CallReport:
+        """Describe the open call as it would be charged if it ended now."""
+        call = self._open_call
+        if self._phase is Phase.SETTLING:
+            return self._report
+        if self._phase is Phase.READING_ERROR and call.head:
+            retry_after = call.head.retry_after if call.head.status == 429 else None
+            return CallReport(upstream_failed=call.head.status >= 400, retry_after=retry_after)
+        if self._phase is Phase.READING_REPLY and self._reader:
+            return CallReport(self._seconds_since_sent(), self._reader.partial_reply())
+        return CallReport(self._seconds_since_sent())
+
+    def _seconds_since_sent(self) -> float | None:
+        sent_at = self._open_call.sent_at
+        if sent_at is None:
+            return None
+        return self._environment.clock() - sent_at
+
+    _INTERRUPTIONS: ClassVar[Mapping[type, Transition]] = {
+        on.ClientLeft: _abandon,
+        on.TimerFired: _time_out,
+        on.Failed: _fail,
+    }
+
+    TRANSITIONS: ClassVar[Mapping[Enum, Mapping[type, Transition]]] = {
+        Phase.NEW: {on.RequestRead: _start, on.Failed: _fail},
+        Phase.ADMITTING: {
+            **_INTERRUPTIONS,
+            Admitted: _send,
+            NeedsTokenCount: _count_tokens,
+            MustWaitForHolds: _wait_to_admit,
+            on.WaitEnded: _admit_again,
+            Halted: _not_admitted,
+            on.Failed: _admission_failed,
+        },
+        Phase.COUNTING: {**_INTERRUPTIONS, on.TokensCounted: _admit_with_count},
+        Phase.SENDING: {
+            **_INTERRUPTIONS,
+            on.RequestSent: _note_sent,
+            on.ResponseStarted: _start_reading,
+            on.ReplyReceived: _take_reply,
+            on.UpstreamFailed: _not_answered,
+        },
+        Phase.READING_ERROR: {**_INTERRUPTIONS, on.BodyReceived: _read_error, on.UpstreamFailed: _unreadable},
+        Phase.READING_REPLY: {
+            **_INTERRUPTIONS,
+            on.ChunkReceived: _read_reply,
+            on.StreamEnded: _read_reply,
+            on.BodyReceived: _read_reply,
+            on.UpstreamFailed: _read_reply,
+            on.Failed: _unreadable,
+        },
+        Phase.SETTLING: {
+            Deliver: _after_settling,
+            AskAgain: _after_settling,
+            Halted: _after_settling,
+            MustWaitForHolds: _after_settling,
+            NothingToDeliver: _after_settling,
+            Settled: _after_settling,
+            on.Failed: _fail,
+        },
+        Phase.REVIEWING: {**_INTERRUPTIONS, on.CriticAnswered: _judge_with_review},
+        Phase.JUDGING: {
+            **_INTERRUPTIONS,
+            Deliver: _deliver,
+            AskAgain: _ask_again,
+            Halted: _halt,
+            MustWaitForHolds: _wait_to_judge,
+            on.WaitEnded: _judge_again,
+            NothingToDeliver: _give_up_wrapping,
+        },
+        Phase.CLOSING: {Settled: _after_closed, on.Failed: _finish_with_fault},
+        Phase.BACKING_OFF: {**_INTERRUPTIONS, on.WaitEnded: _try_again},
+        Phase.EXPLAINING: {Halted: _finish_with_stop, Settled: _finish_unexplained, on.Failed: _finish_with_fault},
+        Phase.FINISHING: {on.Failed: _finish_with_fault},
+    }

@@ -1,0 +1,133 @@
+"""Reads the body of a model's response, whole or streamed, until it is a reply or is known to be none."""
+
+from typing import NamedTuple
+
+from runbrake.core.faults import Cause, Fault
+from runbrake.engine.commands import Command, Labels, ReadBody, ReadChunk
+from runbrake.engine.endings import Complete, Ending, NoReply
+from runbrake.engine.inputs import BodyReceived, ChunkReceived, ResponseStarted, StreamEnded, UpstreamFailed
+from runbrake.engine.request import ModelRequest
+from runbrake.engine.responses import Response, StreamedResponse, WholeResponse
+from runbrake.engine.results import Admitted
+from runbrake.engine.settlement import CallReport
+from runbrake.formats.reply import Reply
+
+_READ_CHUNK = ReadChunk()
+Piece = ChunkReceived | StreamEnded | BodyReceived | UpstreamFailed
+
+
+class Unusable(NamedTuple):
+    """The response has ended without a reply that can be judged."""
+
+    report: CallReport
+    ending: Ending
+
+
+class Progress(NamedTuple):
+    commands: list[Command]
+    result: Reply | Unusable | None = None
+    """It is None while there is more to read."""
+
+
+class ReplyReader:
+    """Reads one response that has a good status."""
+
+    def __init__(
+        self, request: ModelRequest, admitted: Admitted, head: ResponseStarted, labels: Labels, response: Response
+    ) -> None:
+        self.response = response
+        """The agent's response. The first reply of an exchange decides whether it is whole or streamed."""
+        self._request = request
+        self._admitted = admitted
+        self._head = head
+        self._labels = labels
+        self._stream: StreamedResponse | None = None
+        """The same response, once this reply is known to be a stream."""
+
+    def start(self) -> list[Command]:
+        if self._request.is_live and self._head.is_event_stream:
+            return [*self._as_a_stream().start_round(self._head, self._labels), _READ_CHUNK]
+        if self._request.is_live and self._request.body.stream:
+            # Clients read a stream whatever its label says, so the first bytes must tell.
+            return [_READ_CHUNK]
+        return [ReadBody()]
+
+    def read(self, piece: Piece, seconds: float) -> Progress:
+        """Take the next piece of the response. `seconds` is how long ago the request left."""
+        if isinstance(piece, ChunkReceived):
+            return self._read_chunk(piece, seconds)
+        if isinstance(piece, BodyReceived):
+            return self._read_body(piece, seconds)
+        if isinstance(piece, StreamEnded):
+            return self._read_end(seconds)
+        return self._read_failure(piece, seconds)
+
+    def _read_chunk(self, chunk: ChunkReceived, seconds: float) -> Progress:
+        stream = self._stream
+        if stream:
+            commands = stream.feed(chunk.data)
+        elif chunk.data.lstrip().startswith(b"{"):
+            return Progress([ReadBody(chunk.data)])
+        else:
+            stream = self._as_a_stream()
+            commands = stream.start_round(self._head, self._labels) + stream.feed(chunk.data)
+        if stream.has_upstream_error:
+            return Progress(commands, self._end_stream(stream, seconds))
+        commands.append(_READ_CHUNK)
+        return Progress(commands)
+
+    def _read_end(self, seconds: float) -> Progress:
+        if not self._stream:
+            report = CallReport(seconds, upstream_failed=True, before_any_output=True)
+            return Progress([], Unusable(report, self._ended_early()))
+        commands = self._stream.end_round()
+        return Progress(commands, self._end_stream(self._stream, seconds))
+
+    def _read_failure(self, failure: UpstreamFailed, seconds: float) -> Progress:
+        if self._stream:
+            # A connection that breaks after the reply's last event has lost nothing.
+            return Progress([], self._end_stream(self._stream, seconds, failure.fault))
+        return Progress([], Unusable(CallReport(seconds, upstream_failed=True), failure.fault))
+
+    def _read_body(self, body: BodyReceived, seconds: float) -> Progress:
+        if isinstance(self.response, StreamedResponse):
+            raise _mixed()
+        if not isinstance(self.response, WholeResponse):
+            self.response = WholeResponse(self._request)
+        reply, is_an_error = self.response.read(self._head, body.data, self._admitted)
+        if reply:
+            return Progress([], reply)
+        report = CallReport(upstream_failed=True) if is_an_error else CallReport(seconds)
+        return Progress([], Unusable(report, NoReply(self._head, body.data)))
+
+    def partial_reply(self) -> Reply | None:
+        return self._stream.reply() if self._stream else None
+
+    def _as_a_stream(self) -> StreamedResponse:
+        if isinstance(self.response, WholeResponse):
+            raise _mixed()
+        if not isinstance(self.response, StreamedResponse):
+            self.response = StreamedResponse(self._request, self._admitted)
+        self._stream = self.response
+        return self.response
+
+    def _end_stream(self, stream: StreamedResponse, seconds: float, fault: Fault | None = None) -> Reply | Unusable:
+        reply = stream.reply()
+        if reply.ended and not stream.has_upstream_error:
+            return reply
+        has_output = self._request.wire.has_output(reply.turn)
+        report = CallReport(seconds, reply, upstream_failed=True, before_any_output=not has_output)
+        if not stream.has_upstream_error:
+            return Unusable(report, fault or self._ended_early())
+        if not has_output and not reply.usage:
+            # The upstream has said itself that it did no work.
+            report = report._replace(seconds=None)
+        # Its error event has ended the agent's stream.
+        return Unusable(report, Complete())
+
+    def _ended_early(self) -> Fault:
+        return Fault(Cause.UPSTREAM_FAILED, f"upstream {self._request.destination.name!r} ended its stream early")
+
+
+def _mixed() -> Fault:
+    return Fault(Cause.UPSTREAM_FAILED, "the upstream streamed one reply to this request and not another")

@@ -1,0 +1,144 @@
+"""What a model exchange needs to know of the request that it carries.
+
+`ModelRequest` itself is a call that is only metered, such as a critic's. A subclass fills in the methods that do
+nothing here: `AgentRequest` for an agent's own request, and `offline.recorded_request` for a step on file.
+"""
+
+from collections.abc import Collection, Sequence
+from typing import NamedTuple
+
+from runbrake.config.policy import Policy
+from runbrake.config.schema import Upstream
+from runbrake.core import steps
+from runbrake.core.calls import Verdict
+from runbrake.core.events import Purpose
+from runbrake.core.replies import Said
+from runbrake.core.rules.case import Source
+from runbrake.core.transaction import Transaction
+from runbrake.core.types import Call
+from runbrake.engine.prices import Prices
+from runbrake.engine.results import Intake, SizedPrompt
+from runbrake.formats.base import CostParams, Format
+from runbrake.formats.body import Body
+from runbrake.formats.chat.stream import read_usage
+from runbrake.formats.documents import Json
+from runbrake.formats.reply import Reply
+from runbrake.history.edits import Round, Shown
+from runbrake.history.lineage import Delivered
+from runbrake.history.prompt import Prompt
+from runbrake.pricing.tariffs import priced_as
+
+
+class Destination(NamedTuple):
+    name: str
+    upstream: Upstream
+    path: str
+
+
+class ModelRequest:
+    purpose: Purpose = ""
+    identity = ""
+    """A digest that is the same when the request is sent again."""
+    is_main = False
+    """Only the main agent's steps start a turn, answer the user, or get a wrap-up."""
+    is_live = False
+    """The model can be asked again, and its reply may be a stream."""
+    timeout: float | None = None
+    """A deadline of the request's own, in place of the policy's `duration`."""
+    own_cap: int | None = None
+    """A cap on the output, in place of the policy's `output_tokens`."""
+
+    def __init__(
+        self, wire: Format, body: Body, cost_params: CostParams, destination: Destination, prices: Prices
+    ) -> None:
+        self.wire = wire
+        self.body = body
+        self.model = body.model
+        self.cost_params = cost_params
+        self.destination = destination
+        self.prices = prices
+
+    # Admission
+
+    def take_in(self, transaction: Transaction, policy: Policy) -> Intake:
+        """Record what is new in the request. This happens once, whether or not it is admitted."""
+        return Intake()
+
+    def shorten(self, transaction: Transaction, policy: Policy, intake: Intake) -> None:
+        """Cut the latest results, for a wrap-up that cannot afford them whole."""
+
+    def check_model(self, transaction: Transaction, policy: Policy) -> None:
+        """Raise a Fault if the policy does not allow the model, or needs a price that it does not have."""
+        # A critic's model is the operator's own choice.
+        if self.purpose != "critic":
+            steps.check_allowed(policy, self.model, [priced_as(self.destination.upstream, self.model)])
+        steps.check_priced(transaction, policy, self.model, self.prices.tariff is not None)
+
+    def prompt(self, transaction: Transaction, policy: Policy, withheld: Sequence[Round]) -> SizedPrompt:
+        """Return the request as the model is to read it, after the rounds that were withheld from the agent."""
+        return Prompt(self.body, self.wire.messages(self.body), {})
+
+    # Bytes
+
+    def count_request(self, prompt: SizedPrompt) -> tuple[str, bytes] | None:
+        """Return the path and the body for the provider's token counter, if it has one for this request."""
+        return self.wire.count_request(self.body, prompt.changes, self.destination.path)
+
+    def encode(self, prompt: SizedPrompt, cap: int | None) -> bytes | None:
+        """Return the body to send, or None if that is the agent's own."""
+        changes = prompt.changes | self.wire.standing_edits(self.body)
+        if cap is not None and self.cost_params.can_cap:
+            changes |= self.wire.capped(self.body, cap, self.destination.upstream.output_cap)
+        if not changes:
+            return None
+        return self.body.changed(changes)
+
+    def read_reply(self, document: Json) -> Reply | None:
+        return self.wire.read_reply(document)
+
+    # Judgement
+
+    def offered(self, policy: Policy) -> Collection[str] | None:
+        """Return the tools that the request offers, if they are known and the policy asks."""
+        return None
+
+    def said(self, policy: Policy, reply: Reply) -> Said | None:
+        """Return what there is to judge in a reply, or None if the reply is not for the rules."""
+        return None
+
+    def source(self, policy: Policy, reply: Reply, intake: Intake) -> Source:
+        """Describe the reply to the rules. The exchange fills in its key, and whether it can wait."""
+        return Source("", str)
+
+    def prefill(self) -> str:
+        """Return the start of the answer, where the agent has written that itself."""
+        return ""
+
+    def as_round(self, reply: Reply, verdicts: Sequence[Verdict]) -> Round:
+        turn = self.wire.as_history(self.body, reply.turn)
+        return Round(turn, verdicts, reply.id, as_text=not self.wire.calls_in(reply.turn))
+
+    def record_delivery(
+        self, transaction: Transaction, policy: Policy, withheld: Sequence[Round], last: Round, shown: Shown
+    ) -> None:
+        """Record what later requests need to know of a turn that is about to be delivered."""
+
+    def transcribe(self, transaction: Transaction, withheld: Sequence[Round], last: Round | Reply | None) -> None:
+        """Under `transcripts: true`, record the request's new messages, the hidden turns and the last reply."""
+
+    def offer(
+        self, policy: Policy, withheld: Sequence[Round], last: Round, shown: Shown
+    ) -> tuple[Delivered, Sequence[Call]] | None:
+        """Return the turn as the agent will have it, and its granted calls, if inference has a use for them."""
+        return None
+
+
+class EmbeddingRequest(ModelRequest):
+    def prompt(self, transaction: Transaction, policy: Policy, withheld: Sequence[Round]) -> SizedPrompt:
+        return Prompt(self.body, [self.body.fields.get("input", b"")], {})
+
+    def count_request(self, prompt: SizedPrompt) -> None:
+        return None
+
+    def read_reply(self, document: Json) -> Reply:
+        return Reply({}, read_usage(document))

@@ -1,0 +1,168 @@
+"""Makes the one response for the agent out of the model's replies, whole or streamed.
+
+Each reply is a round. Every round but the last is withheld, since all its calls were refused or a critic failed it.
+"""
+
+from collections.abc import Collection
+from dataclasses import replace
+from functools import partial
+
+from runbrake.core.rules import registry
+from runbrake.core.rules.case import Outlook
+from runbrake.core.types import Call
+from runbrake.engine.commands import Command, Finish, KeepAlive, Labels, StartStream, WriteToClient
+from runbrake.engine.endings import Answered, Complete
+from runbrake.engine.inputs import ResponseStarted
+from runbrake.engine.request import ModelRequest
+from runbrake.engine.results import Admitted
+from runbrake.formats.documents import Json, dumps, loads_object
+from runbrake.formats.framing import sse
+from runbrake.formats.reply import Reply
+from runbrake.formats.splicer import StreamRules
+from runbrake.history.edits import Round, Shown
+
+
+def _calls_matter(admitted: Admitted) -> bool:
+    """Say whether a limit depends on the calls in a reply. If one does, a reply that cannot be read does not pass."""
+    return admitted.may_meet_a_ceiling or registry.guards_replies(admitted.policy)
+
+
+class Response:
+    """The response to a recorded request, which has no agent to go to. The two kinds below are real."""
+
+    shown: Shown = "thinking"
+    """What the agent gets to see of the rounds that are withheld."""
+
+    def has_passed(self, call: Call) -> bool:
+        """Say whether the call may have reached the agent before it was judged."""
+        return False
+
+    def withhold(self, judged: Round) -> tuple[Round, list[Command]]:
+        """End the round without delivering it. Return it as the agent knows it, and what to write."""
+        return judged, []
+
+    def deliver(self, refused: Collection[int]) -> list[Command]:
+        """End the response with this round, less the calls at these places."""
+        return [Finish(Complete())]
+
+    def keep_alive(self) -> bytes:
+        return b""
+
+
+class WholeResponse(Response):
+    """The agent gets the last reply. Text in a withheld one led up to a call that never ran, so it stays hidden."""
+
+    def __init__(self, request: ModelRequest) -> None:
+        self._request = request
+        self._earlier: list[Reply] = []
+        self._document: Json = {}
+        self._answer: Answered | None = None
+
+    def read(self, head: ResponseStarted, data: bytes, admitted: Admitted) -> tuple[Reply | None, bool]:
+        """Return the reply in a body, if it holds one, and whether the body is an error that bills nothing."""
+        request = self._request
+        if request.is_live and _calls_matter(admitted):
+            data = request.wire.checked_reply(data)
+        self._document = loads_object(data) or {}
+        reply = request.read_reply(self._document)
+        if self._document.get("error") and not (reply and reply.usage):
+            return None, True
+        if reply:
+            self._answer = Answered(head, data, reply)
+        return reply, False
+
+    def withhold(self, judged: Round) -> tuple[Round, list[Command]]:
+        assert self._answer is not None
+        reply = self._answer.reply
+        if judged.is_a_failed_draft:
+            # Its tokens are still reported to the agent, but not even its thinking may be.
+            reply = replace(reply, turn={})
+        self._earlier.append(reply)
+        return judged, []
+
+    def deliver(self, refused: Collection[int]) -> list[Command]:
+        answer = self._answer
+        assert answer is not None
+        if refused or self._earlier:
+            rebuilt = self._request.wire.rebuild_reply(self._document, refused, self._earlier)
+            answer = Answered(answer.head, dumps(rebuilt), answer.reply)
+        return [Finish(answer)]
+
+
+class StreamedResponse(Response):
+    """Text flows at once, unless all is held. A call that a rule could refuse waits. A re-ask continues the stream."""
+
+    def __init__(self, request: ModelRequest, admitted: Admitted) -> None:
+        policy = admitted.policy
+        outlook = Outlook(policy, request.offered(policy), admitted.may_meet_a_ceiling)
+        strict = _calls_matter(admitted)
+        # Any text may turn out to be an action, or the final answer.
+        has_actions = policy.text_actions is not None and request.cost_params.is_step
+        holds_all = (has_actions and strict) or (policy.critique is not None and request.is_main)
+
+        self.shown = "nothing" if holds_all else "all"
+        self._rules = StreamRules(partial(registry.must_hold, outlook), holds_all, strict)
+        self._splicer = request.wire.splicer(request.body, self._rules)
+        self._parser = sse.Parser()
+        self._keeps_alive = False
+
+    @property
+    def has_upstream_error(self) -> bool:
+        """Whether the upstream has sent an error event of its own, which has been passed on."""
+        return self._splicer.upstream_error
+
+    def has_passed(self, call: Call) -> bool:
+        return not self._rules.holds_all and not self._rules.holds(call.name)
+
+    def start_round(self, head: ResponseStarted, labels: Labels) -> list[Command]:
+        self._parser = sse.Parser()
+        commands: list[Command] = [StartStream(head, labels, self._splicer)]
+        if self._rules.holds_all:
+            self._keeps_alive = True
+            commands.append(KeepAlive())
+        return commands
+
+    def feed(self, chunk: bytes) -> list[Command]:
+        return self._pass(self._parser.feed(chunk))
+
+    def end_round(self) -> list[Command]:
+        # Half an event would spoil the error event that follows it.
+        return self._pass([event for event in self._parser.finish() if _is_whole(event)])
+
+    def _pass(self, events: list[sse.Event]) -> list[Command]:
+        splicer = self._splicer
+        passing = b"".join([splicer.feed(event) for event in events if not splicer.upstream_error])
+        commands: list[Command] = []
+        if passing:
+            commands.append(WriteToClient(passing, is_error=splicer.upstream_error))
+        if not self._keeps_alive and splicer.holding:
+            self._keeps_alive = True
+            commands.append(KeepAlive())
+        return commands
+
+    def reply(self) -> Reply:
+        """Return this round's reply, as far as it has come."""
+        return self._splicer.reply()
+
+    def withhold(self, judged: Round) -> tuple[Round, list[Command]]:
+        # An agent that has not been told this reply's id cannot go on from it.
+        if not self._splicer.is_named:
+            judged = judged._replace(id="")
+        usage = self.reply().usage
+        return judged, [WriteToClient(self._splicer.withhold(usage.output if usage else 0))]
+
+    def deliver(self, refused: Collection[int]) -> list[Command]:
+        return [WriteToClient(self._splicer.deliver(refused)), Finish(Complete())]
+
+    def keep_alive(self) -> bytes:
+        """Return a beat if the stream's silence is runbrake's own doing, and not the model's."""
+        splicer = self._splicer
+        if self._rules.holds_all or splicer.holding or splicer.round > 0:
+            return splicer.keep_alive()
+        return b""
+
+
+def _is_whole(last: sse.Event) -> bool:
+    if last.data is None:
+        return not last.raw.strip() or loads_object(last.raw) is not None
+    return last.data.strip() == b"[DONE]" or loads_object(last.data) is not None

@@ -1,0 +1,109 @@
+"""The typed results of an exchange's decisions. Each comes back to the exchange as an input, once it is stored."""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple, Protocol
+
+from runbrake.config.policy import Policy
+from runbrake.core.accounting.ceilings import Allowance
+from runbrake.core.calls import Verdict
+from runbrake.core.events import StepAdmitted, Stopped
+from runbrake.core.types import Outcome
+from runbrake.engine.inputs import Input
+from runbrake.formats.base import CostParams
+from runbrake.formats.documents import Raw
+from runbrake.history.edits import Round
+from runbrake.history.reading import Answer
+
+
+class Intake(NamedTuple):
+    """What the first decision on a request found in it, and later ones need."""
+
+    answers: Sequence[Answer] = ()
+    """The calls of the last reply, with the results that the agent has sent back."""
+    parent_results: Mapping[str, str] = {}
+    """Where the provider keeps the history, a request holds results without their calls. They are by fingerprint."""
+
+
+class SizedPrompt(Protocol):
+    """A request as the model will read it. `history.prompt.Prompt` is one, and a recorded step has another."""
+
+    changes: dict[str, Raw]
+
+    @property
+    def rough(self) -> int: ...
+    def bound(self, counts: Mapping[str, int], cost_params: CostParams, /) -> tuple[int, int]: ...
+    def estimate(self, counts: Mapping[str, int], cost_params: CostParams, /) -> int: ...
+    def marks(self, reply_id: str, /) -> tuple[str, ...]: ...
+
+
+class Admitted(Input, frozen=True):
+    """A model call may leave, and the most that it can use is held."""
+
+    intake: Intake
+    policy: Policy
+    event: StepAdmitted
+    prompt: SizedPrompt
+    allowance: Allowance
+    allowance_in_shadow: Allowance | None
+    counted: int | None
+    """The input tokens, if they had to be counted first."""
+    seconds_left: float | None
+    may_meet_a_ceiling: bool
+    """A ceiling on money could refuse any call in the reply, even one of a tool that has no price."""
+
+
+class NeedsTokenCount(Input, frozen=True):
+    """The bound on the input is too loose to decide by."""
+
+    intake: Intake
+    prompt: SizedPrompt
+    estimate: int
+    """The count to go by if the provider gives none."""
+
+
+class MustWaitForHolds(Input, frozen=True):
+    """The call would fit, but for what calls in flight may still spend."""
+
+    intake: Intake | None = None
+
+
+class Halted(Input, frozen=True):
+    """The request has met a stop."""
+
+    stop: Stopped
+    is_new: bool
+    """It was this decision that recorded the stop."""
+    wrap_up_is_due: bool
+    intake: Intake | None = None
+
+
+class Settled(Input, frozen=True):
+    """A call is charged, and the decision found no stop."""
+
+
+class Deliver(Input, frozen=True):
+    """The reply may go to the agent, less any calls that are refused."""
+
+    round: Round
+    ending: Outcome | None = None
+    shadow_has_stopped: bool = False
+
+
+class AskAgain(Input, frozen=True):
+    """Nothing of the reply may go to the agent. The model is to read why, and to answer anew."""
+
+    round: Round
+
+
+class NothingToDeliver(Input, frozen=True):
+    """A wrap-up is charged, and holds no text that the agent may be given."""
+
+
+class CallJudged(Input, frozen=True):
+    """A call at a tool endpoint is granted or refused."""
+
+    policy: Policy
+    verdict: Verdict
+    claimed: bool
+    """The call had its grant already, from the reply that asked for it."""
+    seconds: float | None

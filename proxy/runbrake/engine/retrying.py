@@ -1,0 +1,55 @@
+"""When runbrake sends a model call again by itself. The agent's client retries all else."""
+
+import re
+
+REASK_PAUSES = (0.5, 2.0)
+"""The seconds before each new try of a re-ask that failed. A client cannot retry a request that it never made."""
+LONGEST_PAUSE = 10
+WORTH_RETRYING = (408, 409, 429, 500, 502, 503, 504, 529)
+
+MAX_CAP_RETRIES = 4
+_USUAL_MAXIMA = (64_000, 32_000, 16_000, 8000, 4000)
+_LEAST_CAP = 16
+_READ_BYTES = 4096
+
+_NAMES_THE_CAP = re.compile(r"max_?(completion_|output_?|new_)?tokens")
+_SAYS_TOO_HIGH = re.compile(r"too large|too high|at most|exceed|greater|less than|range|maximum|<=")
+_SAYS_TOO_LOW = re.compile(r"(must|should|has to) (be (greater|larger|higher|more|at least)|exceed)|budget_?tokens")
+_FULL_CONTEXT = re.compile(r"maximum context length|context_length_exceeded")
+_WINDOW = re.compile(r"context length (?:is|of) (\d{1,9})")
+_INPUT = re.compile(r"(\d{1,9}) (?:in the messages|input tokens|in your prompt)")
+# A shorter number is a status or a lower bound, and one beside a hyphen is part of a model's name.
+_MAXIMUM = re.compile(r"(?<![\w.-])(\d{4,9})(?![\w-])( \(exclusive\))?")
+
+
+def pause_before_retry(tries: int, retry_after: float | None) -> float:
+    """Return how long to wait after a re-ask that has been tried again so many times has failed."""
+    return min(max(REASK_PAUSES[tries], retry_after or 0), LONGEST_PAUSE)
+
+
+def lower_cap(status: int, error: bytes, cap: int, input_bound: int) -> int | None:
+    """Return a lower cap to try, if the error says that the one which runbrake added is above the model's own.
+
+    The price list knows no model's maximum, so that is common. The request never goes again without a cap. If an
+    error is misread, that costs one more refusal, and no money.
+    """
+    if status not in (400, 422):
+        return None
+    text = error[:_READ_BYTES].decode("utf-8", "replace").lower()
+    if _FULL_CONTEXT.search(text):
+        stated = _room_in_the_window(text, input_bound)
+    elif _NAMES_THE_CAP.search(text) and _SAYS_TOO_HIGH.search(text) and not _SAYS_TOO_LOW.search(text):
+        stated = [int(number) - bool(exclusive) for number, exclusive in _MAXIMUM.findall(text)]
+    else:
+        return None
+    lower = [number for number in stated if _LEAST_CAP <= number < cap]
+    return max(lower or [number for number in _USUAL_MAXIMA if number < cap], default=None)
+
+
+def _room_in_the_window(text: str, input_bound: int) -> list[int]:
+    window = _WINDOW.search(text)
+    if not window:
+        return []
+    stated_input = _INPUT.search(text)
+    used = int(stated_input[1]) if stated_input else input_bound
+    return [int(window[1]) - used]

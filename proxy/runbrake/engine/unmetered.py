@@ -1,0 +1,56 @@
+"""The decision on a request to a provider that runbrake cannot meter. It passes only if no limit depends on it."""
+
+from functools import partial
+from typing import NamedTuple
+
+from runbrake.config.policy import Policy
+from runbrake.core import stops
+from runbrake.core.accounting import ceilings
+from runbrake.core.events import Stopped
+from runbrake.core.faults import Cause, Fault
+from runbrake.core.rules import duration, registry, shadow
+from runbrake.core.transaction import Transaction
+from runbrake.engine.exchange import Environment
+
+
+class UnmeteredRequest(NamedTuple):
+    what: str
+    """How an error describes it."""
+    is_a_step: bool
+    """A model answers it, so it would also get round the limits that are not about money."""
+    is_exempt: bool
+    """The operator has listed its route under the upstream's `unmetered`."""
+
+
+def admit(transaction: Transaction, environment: Environment, request: UnmeteredRequest) -> Stopped | None:
+    """Return the trajectory's stop, if it has one. Raise a Fault if the request would get round a limit."""
+    policy = environment.policy_for(transaction.state)
+    # Such a request opens no trajectory, so without one there is nothing to record in, and no stop to hear of.
+    if not transaction.state.status.policy:
+        _check_enforceable(transaction, policy, request)
+        return None
+    return shadow.decide(transaction, policy, partial(_admit_under, request=request)).enforced
+
+
+def _admit_under(transaction: Transaction, policy: Policy, request: UnmeteredRequest) -> Stopped | None:
+    _check_enforceable(transaction, policy, request)
+    stop = transaction.state.status.final_stop or duration.check(transaction, policy)
+    if not stop:
+        return None
+    return stops.stop(transaction, stop)
+
+
+def _check_enforceable(transaction: Transaction, policy: Policy, request: UnmeteredRequest) -> None:
+    if request.is_exempt:
+        return
+    if ceilings.caps_cost(policy.limits, transaction) or (request.is_a_step and _binds_steps(policy)):
+        raise Fault(
+            Cause.UNENFORCEABLE,
+            f"runbrake cannot meter {request.what}, so a limit or a budget would not hold. "
+            "To let it pass uncounted, list the route under this upstream's `unmetered`",
+        )
+
+
+def _binds_steps(policy: Policy) -> bool:
+    has_limits = bool(policy.limits.model_fields_set - {"refusals"})
+    return has_limits or registry.guards_replies(policy) or policy.models is not None

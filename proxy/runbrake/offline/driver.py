@@ -1,0 +1,110 @@
+"""Drives the engine's exchanges from a recorded step, with a state in memory in place of the store."""
+
+from collections.abc import Callable, Mapping
+from typing import TypeVar
+
+from runbrake.config.policy import Policy
+from runbrake.config.schema import Config
+from runbrake.core import endpoint
+from runbrake.core.accounting.budgets import Counter, Level
+from runbrake.core.accounting.ledger import Posting
+from runbrake.core.events import OUTAGE, Event
+from runbrake.core.faults import Cause, Fault
+from runbrake.core.rules.case import Source
+from runbrake.core.state import State
+from runbrake.core.transaction import Transaction
+from runbrake.engine import commands as do
+from runbrake.engine import inputs as on
+from runbrake.engine.endings import Ending, Forward
+from runbrake.engine.exchange import Environment, Exchange
+from runbrake.engine.model import ModelExchange
+from runbrake.engine.tool import ToolExchange, ToolRequest
+from runbrake.offline.recorded_request import RecordedRequest
+from runbrake.offline.recordings import Step
+from runbrake.pricing.rates import Tariff
+
+T = TypeVar("T")
+
+
+class StepDriver:
+    """Plays one step. Afterwards `state`, `events` and `postings` hold all that the policy made of it."""
+
+    def __init__(
+        self, config: Config, policy: Policy, state: State, levels: Mapping[Counter, Level], step: Step, key: str
+    ) -> None:
+        """`key` is unique to the step."""
+        self.state = state
+        self.events: list[Event] = []
+        self.postings: list[Posting] = []
+        self._levels = levels
+        self._step = step
+        self._key = key
+        self._now = step.at
+        self._environment = Environment(config, {}, lambda _: policy, lambda: key, lambda: self._now)
+
+    def play(self, tariff: Tariff | None) -> None:
+        """Raise a Fault if the policy refuses the request itself."""
+        if self._step.at_endpoint:
+            self._call_tools()
+        else:
+            self._ask_model(RecordedRequest(self._step, self._key, tariff))
+
+    def _ask_model(self, request: RecordedRequest) -> None:
+        exchange = ModelExchange(self._environment, request)
+        outage = Fault(Cause.UPSTREAM_FAILED, "the recorded upstream was down")
+
+        def send(command: do.SendUpstream) -> on.Input:
+            if self._step.failed:
+                return on.UpstreamFailed(outage)
+            exchange.handle(on.RequestSent())
+            self._now = max(self._now, self._step.ended)
+            return on.ReplyReceived(request.reply(command.cap))
+
+        ending = self._drive(exchange, on.RequestRead(), send)
+        if isinstance(ending, Fault) and ending is not outage:
+            raise ending
+
+    def _call_tools(self) -> None:
+        step = self._step
+        source = Source("", str, agent=step.agent, sketch=step.sketch)
+        for call, sketch, _ in step.returned:
+            exchange = ToolExchange(self._environment, ToolRequest(call, source))
+            ending = self._drive(exchange, on.RequestRead())
+            self._now = max(self._now, step.ended)
+            if isinstance(ending, Forward):
+                exchange.handle(on.RequestSent())
+                cause = OUTAGE if step.failed else ""
+                result = endpoint.Result(cost=step.reported_cost, failed=step.failed, sketch=sketch, cause=cause)
+                self._drive(exchange, on.ResultReceived(result))
+
+    def _drive(
+        self, exchange: Exchange, happened: on.Input, send: Callable[[do.SendUpstream], on.Input] | None = None
+    ) -> Ending:
+        while True:
+            for command in exchange.handle(happened):
+                # Nothing else happens while a step is played, so it has no use for leases, timers or inference.
+                match command:
+                    case do.Decide() | do.Settle():
+                        happened = self._decide(command.decision)
+                    case do.SendUpstream() if send:
+                        happened = send(command)
+                    case do.AskCritic():
+                        happened = on.CriticAnswered(self._step.review)
+                    case do.Wait():
+                        # Only a hold that the recording never settles can be in the way, and no wait would end it.
+                        happened = on.WaitEnded(queue_is_full=True)
+                    case do.Finish():
+                        return command.ending
+
+    def _decide(self, decision: Callable[[Transaction], T]) -> T:
+        transaction = Transaction(self.state, self._now, self._levels, may_lapse=False)
+        result = decision(transaction)
+        self.state = transaction.state
+        self.events += transaction.events
+        self.postings += transaction.postings
+        for posting in transaction.postings:
+            self._levels = {
+                counter: Level(level.used + posting.spend.cost) if counter.key in posting.budgets else level
+                for counter, level in self._levels.items()
+            }
+        return result

@@ -1,0 +1,175 @@
+"""Drives a model exchange: sends its calls upstream, writes its stream to the agent, and keeps its timers."""
+
+import asyncio
+from functools import partial
+
+from runbrake.core import steps
+from runbrake.core.critique import Review
+from runbrake.core.faults import Fault
+from runbrake.engine import commands as do
+from runbrake.engine import inputs as on
+from runbrake.engine.agent_request import AgentRequest
+from runbrake.engine.commands import Command
+from runbrake.engine.model import ModelExchange
+from runbrake.engine.request import ModelRequest
+from runbrake.history.lineage import Lineage
+from runbrake.pricing import tariffs
+from runbrake.relay import critic, headers
+from runbrake.relay.context import RequestContext
+from runbrake.relay.driver import Driver
+from runbrake.relay.identity import inference
+from runbrake.relay.upstream.client import MAX_REPLY_BYTES, UpstreamResponse
+
+COUNT_SECONDS = 5
+
+
+class ModelDriver(Driver):
+    def __init__(self, context: RequestContext, request: ModelRequest, lineage: Lineage | None = None) -> None:
+        """`lineage` is for a request whose trajectory is inferred."""
+        self._model_exchange = ModelExchange(context.environment, request)
+        super().__init__(context, self._model_exchange, context.budgets())
+        self._request = request
+        self._lineage = lineage
+        self._response: UpstreamResponse | None = None
+        self._deadline: asyncio.TimerHandle | None = None
+        self._renewal: asyncio.TimerHandle | None = None
+
+    async def _perform(self, command: Command) -> on.Input | None:
+        context = self._context
+        # The first two come for every chunk of a stream.
+        match command:
+            case do.ReadChunk() | do.ReadBody() | do.SendUpstream():
+                try:
+                    return await self._talk_to_upstream(command)
+                except Fault as fault:
+                    return on.UpstreamFailed(fault.with_traceback(None))
+            case do.WriteToClient():
+                await self._write(command)
+            case do.CloseUpstream():
+                self._close_upstream()
+            case do.CountTokens():
+                return on.TokensCounted(await self._count_tokens(command))
+            case do.LoadPrices():
+                await tariffs.load_for(context.config, context.target.upstream, command.models)
+            case do.KeepLease():
+                self._renew_later(command)
+            case do.SetDeadline():
+                self._set_deadline(command.seconds)
+            case do.StartStream():
+                labelled = headers.with_labels(command.head.headers, command.labels)
+                context.writer.start_model_stream(command.head.status, labelled, command.splicer)
+            case do.KeepAlive():
+                context.writer.keep_alive(self._model_exchange.keep_alive)
+            case do.Label():
+                await self._label(command.labels)
+            case do.AskCritic():
+                return on.CriticAnswered(await self._ask_critic(command))
+            case do.AskCriticLater():
+                context.services.finish_later(self._review_in_shadow(command))
+            case do.OfferTurn():
+                await inference.offer(context, self._lineage, command.turn, command.granted)
+            case do.OfferRetry():
+                await inference.offer_failure(context, self._lineage)
+            case _:
+                return await super()._perform(command)
+        return None
+
+    def _release(self) -> None:
+        super()._release()
+        self._close_upstream()
+        self._set_deadline(None)
+        if self._renewal:
+            self._renewal.cancel()
+
+    # The upstream
+
+    async def _talk_to_upstream(self, command: do.SendUpstream | do.ReadChunk | do.ReadBody) -> on.Input:
+        if isinstance(command, do.SendUpstream):
+            return await self._send(command.body)
+        assert self._response is not None
+        if isinstance(command, do.ReadBody):
+            return on.BodyReceived(await self._response.read_all(command.start))
+        chunk = await self._response.read_chunk(MAX_REPLY_BYTES)
+        return on.ChunkReceived(chunk) if chunk else on.StreamEnded()
+
+    async def _send(self, body: bytes | None) -> on.ResponseStarted:
+        self._close_upstream()
+        note_sent = partial(self._exchange.handle, on.RequestSent())
+        response = self._response = await self._context.forward(body, inflate=True, on_sent=note_sent)
+        passing = self._context.reply_headers(response, inflated=True)
+        return on.ResponseStarted(response.status, passing, response.is_event_stream, response.retry_after)
+
+    def _close_upstream(self) -> None:
+        if self._response:
+            self._response.close()
+            self._response = None
+
+    async def _count_tokens(self, command: do.CountTokens) -> bytes:
+        try:
+            async with asyncio.timeout(COUNT_SECONDS):
+                with await self._context.forward(command.body, inflate=True, path=command.path) as response:
+                    data = await response.read_all()
+        except (Fault, TimeoutError):
+            return b""
+        return data if response.ok else b""
+
+    # The agent
+
+    async def _write(self, command: do.WriteToClient) -> None:
+        data = command.data
+        if command.is_error:
+            data = self._context.without_own_keys(data)
+        try:
+            await self._until_interrupted(self._context.writer.write(data))
+        except ConnectionError:
+            self._interrupt(on.ClientLeft())
+
+    async def _label(self, labels: do.Labels) -> None:
+        writer = self._context.writer
+        if not writer.begun:
+            writer.add_headers(headers.with_labels({}, labels))
+            return
+        # Once a stream has begun, a remark in it carries what the agent must not miss.
+        if labels.outcome:
+            await self._write(do.WriteToClient(writer.remark(headers.OUTCOME, labels.outcome)))
+        if labels.critique and labels.critique != "pass":
+            await self._write(do.WriteToClient(writer.remark(headers.CRITIQUE, labels.critique)))
+
+    # Timers
+
+    def _set_deadline(self, seconds: float | None) -> None:
+        in_flight = self._context.services.in_flight
+        if self._deadline:
+            self._deadline.cancel()
+            self._deadline = None
+            in_flight.forget(self._context.trajectory, self._cut)
+        if isinstance(self._interruption, on.TimerFired):
+            self._interruption = None
+        if seconds is not None:
+            self._deadline = asyncio.get_running_loop().call_later(max(0, seconds), self._cut)
+            in_flight.on_kill(self._context.trajectory, self._cut)
+
+    def _cut(self) -> None:
+        self._interrupt(on.TimerFired())
+
+    def _renew_later(self, lease: do.KeepLease) -> None:
+        if self._renewal:
+            self._renewal.cancel()
+        # Two renewals may be lost before the lease runs out.
+        self._renewal = asyncio.get_running_loop().call_later(lease.seconds / 3, self._renew, lease)
+
+    def _renew(self, lease: do.KeepLease) -> None:
+        self._context.services.finish_later(self._context.record(partial(steps.renew, step=lease.step)))
+        self._renew_later(lease)
+
+    # The critic
+
+    async def _ask_critic(self, question: do.AskCritic) -> Review:
+        assert isinstance(self._request, AgentRequest)
+        context, request = critic.prepare(self._context, self._request, question)
+        ending = await ModelDriver(context, request).run(on.RequestRead())
+        return request.review(ending, context.redact)
+
+    async def _review_in_shadow(self, command: do.AskCriticLater) -> None:
+        review = await self._ask_critic(command.question)
+        await self._context.record(lambda transaction: command.note(transaction, review))

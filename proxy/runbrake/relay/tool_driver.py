@@ -1,0 +1,154 @@
+"""Drives the exchange of one call at a tool endpoint, for `http_tool` and `mcp_tool`, which send the call."""
+
+from decimal import ROUND_CEILING, Decimal
+from typing import NamedTuple
+
+from runbrake import log, money
+from runbrake.config.values import MAX_AMOUNT, read_number
+from runbrake.core import endpoint
+from runbrake.core.events import OUTAGE, Stopped
+from runbrake.core.faults import Fault
+from runbrake.core.loops import sketches
+from runbrake.core.rules.case import Source
+from runbrake.core.types import Call
+from runbrake.engine import inputs as on
+from runbrake.engine.endings import Ending, Forward, Refused
+from runbrake.engine.tool import Phase, ToolExchange, ToolRequest
+from runbrake.history import cleaning, reading
+from runbrake.relay import problems
+from runbrake.relay.context import RequestContext
+from runbrake.relay.driver import Driver
+from runbrake.relay.identity import clients, inference
+from runbrake.relay.upstream.client import Unreached, UpstreamResponse
+
+
+class Refusal(NamedTuple):
+    """What the agent gets in place of a result."""
+
+    code: str
+    observation: str
+    headers: dict[str, str]
+    stop: dict[str, object] | None = None
+
+
+class ToolResult(NamedTuple):
+    """What a tool has answered."""
+
+    text: str | None = ""
+    """It is None for a result that is passed on unread."""
+    cost: object = None
+    """What the tool says that the call cost, as it wrote that."""
+    cause: str = ""
+    """Why the call has failed, if it has. Failures that are alike have the same cause."""
+    media: str = ""
+    """A digest of what is not text."""
+    retry_after: float | None = None
+    paused: bool = False
+    bounced: bool = False
+
+
+class ToolDriver(Driver):
+    """`admit` comes first. Whatever happens, `close` must follow."""
+
+    def __init__(self, context: RequestContext, call: Call, resumes: bool = False, in_full: Call | None = None) -> None:
+        """`in_full` has the arguments, where `call` holds only their digest."""
+        self.call = call
+        self._resumes = resumes
+        self._in_full = in_full or call
+        self._forward: Forward | None = None
+        sketch = sketches.of_call(self._in_full)
+        source = Source(
+            "",
+            context.quote,
+            agent=clients.sub_agent(context.request.headers),
+            may_quote_stored_results=context.is_identified,
+            sketch=lambda _: sketch,
+        )
+        exchange = ToolExchange(context.environment, ToolRequest(call, source, resumes))
+        super().__init__(context, exchange, context.budgets(lambda policy: policy.tool(call.tool).is_priced))
+
+    @property
+    def granted(self) -> Forward:
+        assert self._forward is not None
+        return self._forward
+
+    async def admit(self) -> Refusal | None:
+        """Return None if the call may leave."""
+        context = self._context
+        context.check_identified()
+        # The later calls of a batch are in the trajectory of its first.
+        if not context.is_identified and context.state.status.policy is None:
+            await inference.join_call(context, self.call, self._resumes)
+        ending = await self.run(on.RequestRead())
+        if isinstance(ending, Forward):
+            self._forward = ending
+            return None
+        return self._refusal(ending)
+
+    def note_sent(self) -> None:
+        self._exchange.handle(on.RequestSent())
+
+    async def settle(self, result: ToolResult) -> None:
+        """Only a call's first settlement counts."""
+        context = self._context
+        failed = bool(result.cause)
+        kept = ""
+        # An inferred join may be to another user's run, which must never be told this result.
+        if context.is_identified:
+            kept = context.quote(cleaning.as_read(self.granted.policy, self.call.tool, result.text or ""))
+        sketch = None
+        if result.text is not None:
+            sketch = reading.sketch(self._in_full, result.text, failed, result.media)
+        stored = endpoint.Result(
+            kept,
+            self._read_cost(result.cost),
+            failed=failed or result.text is None,
+            paused=result.paused,
+            bounced=result.bounced,
+            sketch=sketch,
+            cause=result.cause,
+            retry_after=result.retry_after,
+        )
+        ending = await self.run(on.ResultReceived(stored))
+        if isinstance(ending, Fault):
+            raise ending
+
+    async def settle_outage(self, fault: Fault) -> None:
+        # A call that never reached its tool cost nothing.
+        await self.settle(ToolResult(cost=0 if isinstance(fault, Unreached) else None, cause=OUTAGE))
+
+    async def cut_off(self, seconds: float) -> Refusal:
+        """Settle a call that has run out of time, or whose trajectory was killed."""
+        return self._refusal(await self.run(on.TimerFired(seconds)))
+
+    async def close(self) -> None:
+        """Settle or withdraw the call, if nothing else has."""
+        if self._exchange.phase is not Phase.DONE:
+            await self.run(on.ClientLeft())
+
+    def failure_in(self, response: UpstreamResponse) -> str:
+        """Return the cause if the response is a failure. A client error says nothing of the tool's other calls."""
+        if response.status >= 500 or response.status in (408, 429):
+            return OUTAGE
+        if response.status >= 400:
+            return self.call.fingerprint
+        return ""
+
+    def _refusal(self, ending: Ending) -> Refusal:
+        if isinstance(ending, Fault):
+            raise ending
+        if isinstance(ending, Stopped):
+            problem = problems.of_stop(self._context.trajectory, self._context.state, ending)
+            return Refusal(ending.outcome, problem.message, problems.headers_for(problem), problem.details)
+        assert isinstance(ending, Refused)
+        return Refusal(ending.code, ending.observation, {"x-should-retry": "false"})
+
+    def _read_cost(self, reported: object) -> int | None:
+        if reported is None:
+            return None
+        try:
+            amount = min(read_number(reported), Decimal(MAX_AMOUNT))
+        except ValueError:
+            log.warning("tool_cost_unreadable", trajectory=self._context.trajectory, tool=self.call.tool)
+            return None
+        return int((amount * money.UNIT).to_integral_value(ROUND_CEILING))

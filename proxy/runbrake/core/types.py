@@ -11,11 +11,17 @@ from msgspec import Struct
 from msgspec.structs import astuple
 
 MAX_NAME = 128
+"""The bound on a name or an id that comes from outside and is stored."""
 MAX_EXCERPT = 600
+"""The bound on outside text that is quoted."""
+DIGEST_LENGTH = 24
 _CLIENT_PREFIX = re.compile(r"mcp__.+?__(?=.)")
+"""Some clients show the model an MCP tool as `mcp__SERVER__TOOL`."""
 
 
 class Outcome(StrEnum):
+    """How a trajectory ended. The agent brings about the first four itself, and the rest are stops."""
+
     COMPLETED = "completed"
     NEEDS_INPUT = "needs_input"
     GAVE_UP = "gave_up"
@@ -36,7 +42,7 @@ class Outcome(StrEnum):
 
 
 class Code(StrEnum):
-    """What a notice or an observation starts with."""
+    """Why runbrake speaks to the model. A notice or an observation starts with its code."""
 
     BUDGET_EXCEEDED = "budget_exceeded"
     REPEATED_CALL = "repeated_call"
@@ -66,11 +72,12 @@ class Usage(Struct, frozen=True, omit_defaults=True):
     cache_read: int = 0
     cache_write: int = 0
     cache_write_1h: int = 0
-    """Of `cache_write`. The next three are likewise parts of `input` and `output`, with rates of their own."""
+    """This is a part of `cache_write`. The next three are parts of `input` and `output` with rates of their own."""
     audio_input: int = 0
     audio_output: int = 0
     reasoning: int = 0
     searches: int = 0
+    """This and the next count uses of the provider's own tools, which are billed by the use."""
     file_searches: int = 0
 
     @property
@@ -78,7 +85,8 @@ class Usage(Struct, frozen=True, omit_defaults=True):
         return self.input + self.output
 
     def __add__(self, other: "Usage") -> "Usage":
-        return Usage(*map(sum, zip(astuple(self), astuple(other), strict=True)))
+        pairs = zip(astuple(self), astuple(other), strict=True)
+        return Usage(*map(sum, pairs))
 
 
 class Call(Struct, frozen=True, dict=True):
@@ -90,35 +98,42 @@ class Call(Struct, frozen=True, dict=True):
 
     @cached_property
     def tool(self) -> str:
+        """Return the name that policies use: without a client's prefix, so it is the same at the tool's endpoint."""
         name = self.name[: 2 * MAX_NAME]
         prefix = _CLIENT_PREFIX.match(name)
-        return clean(name[prefix.end() if prefix else 0 :][:MAX_NAME])
+        if prefix:
+            name = name[prefix.end() :]
+        return clean(name[:MAX_NAME])
 
     @cached_property
     def fingerprint(self) -> str:
+        """Return a digest that is equal for calls with the same tool and arguments."""
         return digest(self.tool, self.arguments)
 
 
 def digest(*parts: str | bytes | memoryview) -> str:
+    """Hash a sequence of parts. Digests are stored, so the result for given parts must never change."""
     hasher = hashlib.sha256()
     for part in parts:
         data = part.encode("utf-8", "surrogatepass") if isinstance(part, str) else part
+        # The length keeps ("ab", "c") apart from ("a", "bc").
         hasher.update(b"%d:" % len(data))
         hasher.update(data)
-    return hasher.hexdigest()[:24]
+    return hasher.hexdigest()[:DIGEST_LENGTH]
 
 
 def stored_key(fields: tuple[object, ...]) -> str:
-    """The one spelling under which the books file a counter or a ledger row."""
+    """Return the one spelling under which a store files a budget's counter or a ledger row."""
     return json.dumps(fields, separators=(",", ":"), sort_keys=True)
 
 
 def clean(text: str) -> str:
-    """Text that can be stored: JSON from outside may hold half a surrogate pair."""
+    """Make text safe to store. JSON from outside may hold half a surrogate pair, which UTF-8 cannot encode."""
     return text.encode("utf-8", "replace").decode()
 
 
 def excerpt(text: str) -> str:
+    """Return the start of a text, safe to store and short enough to quote."""
     if len(text) > MAX_EXCERPT:
         text = f"{text[:MAX_EXCERPT]} [cut]"
     return clean(text)

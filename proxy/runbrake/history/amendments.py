@@ -15,76 +15,122 @@ from runbrake.core.transaction import Transaction
 from runbrake.core.types import digest
 from runbrake.formats.base import Format
 from runbrake.formats.documents import Json
-from runbrake.history import cleaning
+from runbrake.history import cleaning, digests
 from runbrake.history.conversation import Conversation
 from runbrake.history.reading import Answer
-
-
-def _name(conversation: Conversation, at: int, for_a_notice: bool) -> str:
-    """A message is known with the turn that it answers. A notice also belongs to one conversation of the trajectory."""
-    turn = next((each for each in reversed(range(at)) if conversation.role(each) == "assistant"), None)
-    asked = [] if turn is None else [call.fingerprint for call in conversation.own_calls(turn)]
-    said = "" if turn is None or asked else "".join(conversation.text(turn).split())
-    prompt = conversation.prompt() if for_a_notice else None
-    within = "" if prompt is None else conversation.message_digest(prompt)
-    return digest(conversation.message_digest(at), said, within, *asked)
-
-
-def rules_for(state: State, policy: Policy, answer: Answer) -> Cleaning | None:
-    tool = answer.call.tool or (state.calls.tool_by_call_id.get(call_key(answer.call.id), "") if answer.call.id else "")
-    return cleaning.rules_for(policy, tool, answer.failed) if tool else None
 
 
 def clean(
     transaction: Transaction, policy: Policy, conversation: Conversation, answers: Sequence[Answer], most: int = 0
 ) -> None:
-    """With `most`, each result is also cut to that size, even if it has been cleaned before."""
-    found: dict[int, dict[int, Cleaning]] = {}
+    """Record a cleaning for each result that its tool's rules would change.
+
+    With `most`, each result is also cut to that many bytes, even if it has been cleaned before.
+    """
+    by_position: dict[int, dict[int, Cleaning]] = {}
     for answer in answers:
-        rules = rules_for(transaction.state, policy, answer)
+        rules = _rules_for(transaction.state, policy, answer)
         if most:
-            rules = replace(rules or Cleaning(), max_bytes=min(most, (rules and rules.max_bytes) or most))
+            rules = rules or Cleaning()
+            rules = replace(rules, max_bytes=min(most, rules.max_bytes or most))
         if rules and answer.text and cleaning.cleaned(answer.text, rules) != answer.text:
-            found.setdefault(answer.position, {}).setdefault(answer.place, rules)
-    for at, cleanings in found.items():
-        if (name := _name(conversation, at, False), at) not in transaction.state.history.amendments or most:
-            transaction.add(Amended(name, at, cleanings))
+            by_place = by_position.setdefault(answer.position, {})
+            by_place.setdefault(answer.place, rules)
+
+    for at, by_place in by_position.items():
+        name = _name(conversation, at, for_a_notice=False)
+        # The first cleaning stands even if the policy changes, since the model has read it.
+        if most or (name, at) not in transaction.state.history.amendments:
+            transaction.add(Amended(name, at, by_place))
 
 
 def tell(transaction: Transaction, conversation: Conversation, answers: Sequence[Answer], notice: str) -> None:
-    """Unless the request still holds an earlier notice."""
+    """Record a notice for the end of the last result, unless the request still holds an earlier notice."""
+    positions = [answer.position for answer in answers if answer.text is not None]
+    if not positions:
+        return
     earlier = [edit for edit in transaction.state.history.amendments.values() if edit.notice]
-    answered = [answer.position for answer in answers if answer.text is not None]
-    if answered and not _locate(conversation, earlier):
-        transaction.add(Amended(_name(conversation, max(answered), True), max(answered), notice=notice))
-
-
-def _locate(conversation: Conversation, edits: Sequence[Amended]) -> dict[int, Amended]:
-    """The edits are all notices, or all cleanings."""
-
-    def name(at: int) -> str:
-        return _name(conversation, at, bool(edits[0].notice)) if at < len(conversation) else ""
-
-    found = {edit.position: edit for edit in edits if name(edit.position) == edit.message}
-    if moved := {edit.message: edit for edit in edits if found.get(edit.position) is not edit}:
-        names = ((at, name(at)) for at in range(len(conversation)) if conversation.role(at) != "assistant")
-        return {at: moved[each] for at, each in names if each in moved} | found
-    return found
+    if _locate(conversation, earlier, are_notices=True):
+        return
+    last = max(positions)
+    transaction.add(Amended(_name(conversation, last, for_a_notice=True), last, notice=notice))
 
 
 def applied(conversation: Conversation, amendments: Collection[Amended]) -> Conversation:
+    """Return the conversation with its amendments made, or the same object if none belongs in it."""
+    if not amendments:
+        return conversation
+    cleanings = _locate(conversation, [edit for edit in amendments if not edit.notice], are_notices=False)
+    notices = _locate(conversation, [edit for edit in amendments if edit.notice], are_notices=True)
+
+    # Notices come second, so that no cleaning cuts one.
     changed: dict[int, Json] = {}
-    for is_notice in (False, True) if amendments else ():
-        for at, edit in _locate(conversation, [each for each in amendments if bool(each.notice) == is_notice]).items():
-            changed[at] = _amend(conversation.wire, changed.get(at, conversation[at]), edit)
+    for at, edit in (*cleanings.items(), *notices.items()):
+        message = changed.get(at, conversation[at])
+        changed[at] = _amend(conversation.wire, message, edit)
     return conversation.with_messages(changed)
 
 
+def _rules_for(state: State, policy: Policy, answer: Answer) -> Cleaning | None:
+    tool = answer.call.tool
+    if not tool and answer.call.id:
+        # A chained request holds the result without its call.
+        tool = state.calls.tool_by_call_id.get(call_key(answer.call.id), "")
+    if not tool:
+        return None
+    return cleaning.rules_for(policy, tool, answer.failed)
+
+
+def _name(conversation: Conversation, at: int, for_a_notice: bool) -> str:
+    """Return the stored digest by which an amended message is found again."""
+    # Two tools can return the same text, so a message is known together with the turn that it answers.
+    fingerprints: list[str] = []
+    turn_text = ""
+    turn = next((earlier for earlier in reversed(range(at)) if conversation.role(earlier) == "assistant"), None)
+    if turn is not None:
+        fingerprints = [call.fingerprint for call in conversation.own_calls(turn)]
+        if not fingerprints:
+            turn_text = digests.without_spaces(conversation.text(turn))
+
+    # A notice is true of only one of the trajectory's conversations, so its name also covers the opening message.
+    opening = ""
+    if for_a_notice:
+        prompt = conversation.prompt()
+        if prompt is not None:
+            opening = digests.of_message(conversation, prompt)
+    return digest(digests.of_message(conversation, at), turn_text, opening, *fingerprints)
+
+
+def _locate(conversation: Conversation, edits: Sequence[Amended], are_notices: bool) -> dict[int, Amended]:
+    """Return the edits that belong in this request, by position. They must be all notices, or all cleanings."""
+    in_place = {}
+    for edit in edits:
+        if edit.position < len(conversation) and _name(conversation, edit.position, are_notices) == edit.message:
+            in_place[edit.position] = edit
+
+    # The whole history is read only if the agent has moved or dropped an amended message.
+    missing = {edit.message: edit for edit in edits if in_place.get(edit.position) is not edit}
+    if not missing:
+        return in_place
+    moved = {}
+    for at in range(len(conversation)):
+        if conversation.role(at) == "assistant":
+            continue
+        name = _name(conversation, at, are_notices)
+        if name in missing:
+            moved[at] = missing[name]
+    return moved | in_place
+
+
 def _amend(wire: Format, message: Json, edit: Amended) -> Json:
+    # Where calls are text, the message holds no results, and is itself the result.
     results = wire.results_in(message)
-    holders = list(results or [message])
+    parts = list(results or [message])
     for place, rules in (edit.cleanings or {}).items():
-        holders[place] = wire.with_other_text(holders[place], cleaning.cleaned(wire.text(holders[place]), rules))
+        text = cleaning.cleaned(wire.text(parts[place]), rules)
+        parts[place] = wire.with_other_text(parts[place], text)
     if edit.notice:
-        holders[-1] = wire.with_text(holders[-1], edit.notice)
-    return wire.with_results([message], holders)[0] if results else holders[0]
+        parts[-1] = wire.with_text(parts[-1], edit.notice)
+    if not results:
+        return parts[0]
+    return wire.with_results([message], parts)[0]

@@ -1,4 +1,4 @@
-"""Shortens a tool's result, and leaves a mark that says so.
+"""Shortens a tool's result, and leaves a note in it that says so.
 
 The rules are stored and the result is not, so these functions run again on every later request. What they return for
 a given text must never change.
@@ -7,6 +7,7 @@ a given text must never change.
 import json
 import re
 from itertools import groupby
+from typing import Literal, NamedTuple
 
 import jmespath
 from jmespath.exceptions import JMESPathError
@@ -17,53 +18,76 @@ from runbrake.formats.documents import as_object, loads
 
 _PYTHON_FRAME = re.compile(r'\s+(?:\| +)?File ".*", line \d+')
 _OTHER_FRAME = re.compile(r"\s+at \S.*(?:\)|:\d+|:line \d+)\s*$|\s+from \S+:\d+|#\d+ \S+\(\d+\): |\s+\.\.\. \d+ more")
-_GO_PLACE = re.compile(r"\t\S+\.go:\d+")
-_OBJECT = re.compile(r"\s*\{")
+_GO_LOCATION = re.compile(r"\t\S+\.go:\d+")
+_OBJECT_START = re.compile(r"\s*\{")
 _decode = json.JSONDecoder().raw_decode
 _LONGEST_FRAME = 1000
-_MARK_BYTES = 100
+"""Only so many characters of a line are matched, which bounds the time that the patterns take."""
+_NOTE_BYTES = 100
+"""The room that is left for the note in a result that is cut."""
 
 
 def rules_for(policy: Policy, tool: str, failed: bool) -> Cleaning | None:
+    """Return how the policy cleans a result of this tool, or None if it does not."""
     rule = policy.tool(tool)
     if not (rule.cleans and policy.edit_history):
         return None
-    return Cleaning(rule.max_result_bytes, None if failed else rule.keep, rule.cut_stack_traces)
+    # `keep` describes a good result, and would drop what an error says.
+    keep = None if failed else rule.keep
+    return Cleaning(rule.max_result_bytes, keep, rule.cut_stack_traces)
 
 
 def cleaned(text: str, rules: Cleaning) -> str:
-    """A second cleaning changes nothing, so a result may pass both a tool endpoint and a model request."""
-    mark = ""
-    if rules.keep and (picked := _picked(text, rules.keep)) is not None:
-        text, mark = picked, "\n[runbrake] only some fields of this result are shown."
+    """Apply the rules. A second cleaning changes nothing, so a result may pass both an endpoint and a model request."""
+    note = ""
+    if rules.keep:
+        picked = _pick_fields(text, rules.keep)
+        if picked is not None:
+            text = picked
+            note = "\n[runbrake] only some fields of this result are shown."
     if rules.traces:
-        text = _without_traces(text)
-    return _cut(text + mark, rules.max_bytes) if rules.max_bytes else text + mark
+        text = _shorten_all_traces(text)
+    text += note
+    if rules.max_bytes:
+        text = _cut(text, rules.max_bytes)
+    return text
 
 
 def as_read(policy: Policy, tool: str, text: str) -> str:
-    """A result that is quoted again must show no more than the model was allowed to read."""
-    return cleaned(text, rules) if (rules := rules_for(policy, tool, False)) else text
+    """Clean a result that is to be quoted, since a quote must show no more than the model was allowed to read."""
+    rules = rules_for(policy, tool, failed=False)
+    return cleaned(text, rules) if rules else text
 
 
-def _picked(text: str, expression: str) -> str | None:
-    """None if nothing fits, or for an error: the model must then read the result as it came."""
+# `keep`
+
+
+def _pick_fields(text: str, expression: str) -> str | None:
+    """Return what a JMESPath expression picks from a result.
+
+    Return None if the model should read the result as it came: it is an error, or nothing or all of it is picked.
+    """
     try:
         document = _parse(text)
-        found = None if as_object(document).get("error") else jmespath.search(expression, document)
-        return None if _is_blank(found) or found == document else _dump(found)
+        if as_object(document).get("error"):
+            return None
+        picked = jmespath.search(expression, document)
+        if _is_blank(picked) or picked == document:
+            return None
+        return _dump(picked)
     except (ValueError, TypeError, ArithmeticError, JMESPathError, RecursionError):
         return None
 
 
 def _parse(text: str) -> object:
-    """Several objects in a row are a list, which is how MCP servers and JSON Lines send one."""
+    """Parse JSON. Several objects in a row are a list, which is how MCP servers and JSON Lines send one."""
     try:
         return loads(text)
     except ValueError:
-        items, end = [], 0
-        while start := _OBJECT.match(text, end):
-            item, end = _decode(text, start.end() - 1)
+        items = []
+        end = 0
+        while opening := _OBJECT_START.match(text, end):
+            item, end = _decode(text, opening.end() - 1)
             items.append(item)
         if not items or text[end:].strip():
             raise
@@ -71,67 +95,99 @@ def _parse(text: str) -> object:
 
 
 def _is_blank(value: object) -> bool:
-    parts = list(value.values()) if isinstance(value, dict) else value
-    return value is None or (isinstance(parts, list) and bool(parts) and all(map(_is_blank, parts)))
+    """Tell whether a value has only nulls in it, as when no field matched. An empty list is a real answer."""
+    if isinstance(value, dict):
+        value = list(value.values())
+    if isinstance(value, list):
+        return bool(value) and all(map(_is_blank, value))
+    return value is None
 
 
 def _dump(value: object) -> str:
     return json.dumps(value, ensure_ascii=False, separators=(",", ":"))
 
 
-def _without_traces(text: str) -> str:
-    def within(value: object) -> object:
-        if isinstance(value, dict):
-            return {key: within(part) for key, part in value.items()}
-        if isinstance(value, list):
-            return [within(part) for part in value]
-        return _shorten_traces(value) if isinstance(value, str) else value
+# `cut_stack_traces`
 
+
+class _Block(NamedTuple):
+    """The lines of one stack frame, or one line that belongs to no frame."""
+
+    kind: Literal["python_frame", "other_frame", "text"]
+    lines: list[str]
+
+
+def _shorten_all_traces(text: str) -> str:
+    """Shorten the traces in a text or, if it is JSON, in each of its strings."""
     try:
         document = loads(text)
-        return text if (shortened := within(document)) == document else _dump(shortened)
+        shortened = _shorten_in_json(document)
+        return text if shortened == document else _dump(shortened)
     except (ValueError, RecursionError):
-        return _shorten_traces(text)
+        return _shorten_in_text(text)
 
 
-def _shorten_traces(text: str) -> str:
-    """Every message stays, with the one frame that raised it: Python prints that last, and other languages first."""
+def _shorten_in_json(value: object) -> object:
+    if isinstance(value, dict):
+        return {key: _shorten_in_json(part) for key, part in value.items()}
+    if isinstance(value, list):
+        return [_shorten_in_json(part) for part in value]
+    if isinstance(value, str):
+        return _shorten_in_text(value)
+    return value
+
+
+def _shorten_in_text(text: str) -> str:
+    """Keep every message, with the one frame that raised it. Python prints that last, and other languages first."""
     lines: list[str] = []
-    for kind, run in groupby(_pieces(text.split("\n")), key=lambda piece: piece[0]):
-        pieces = [piece for _, piece in run]
-        if kind and len(pieces) > 2:
-            mark = [f"  [runbrake] {len(pieces) - 1} stack frames were cut."]
-            pieces = [mark, pieces[-1]] if kind == "python" else [pieces[0], mark]
-        lines += (line for piece in pieces for line in piece)
+    for kind, run in groupby(_blocks(text.split("\n")), key=lambda block: block.kind):
+        blocks = list(run)
+        if kind == "text" or len(blocks) <= 2:
+            lines += [line for block in blocks for line in block.lines]
+            continue
+        note = f"  [runbrake] {len(blocks) - 1} stack frames were cut."
+        if kind == "python_frame":
+            lines += [note, *blocks[-1].lines]
+        else:
+            lines += [*blocks[0].lines, note]
     return "\n".join(lines)
 
 
-def _pieces(lines: list[str]) -> list[tuple[str, list[str]]]:
-    """Each frame with its kind and its lines, and each other line with no kind."""
-    pieces: list[tuple[str, list[str]]] = []
+def _blocks(lines: list[str]) -> list[_Block]:
+    blocks: list[_Block] = []
     for line in lines:
-        start, (kind, last) = line[:_LONGEST_FRAME], pieces[-1] if pieces else ("", [])
+        start = line[:_LONGEST_FRAME]
+        previous = blocks[-1] if blocks else None
         if _PYTHON_FRAME.match(start):
-            pieces.append(("python", [line]))
-        elif kind == "python" and _indent(line) > _indent(last[0]):
-            last.append(line)
-        elif _GO_PLACE.match(start) and last and not kind:
-            pieces[-1] = "other", [*last, line]
+            blocks.append(_Block("python_frame", [line]))
+        elif previous and previous.kind == "python_frame" and _indent(line) > _indent(previous.lines[0]):
+            # Python quotes the source under each frame.
+            previous.lines.append(line)
+        elif previous and previous.kind == "text" and _GO_LOCATION.match(start):
+            # Go names the function on one line and its file on the next, and only the second is recognisable.
+            blocks[-1] = _Block("other_frame", [*previous.lines, line])
+        elif _OTHER_FRAME.match(start):
+            blocks.append(_Block("other_frame", [line]))
         else:
-            pieces.append(("other" if _OTHER_FRAME.match(start) else "", [line]))
-    return pieces
+            blocks.append(_Block("text", [line]))
+    return blocks
 
 
 def _indent(line: str) -> int:
+    """Measure a line's indent, with the bars that Python draws beside an exception group."""
     return len(line) - len(line.lstrip(" |"))
 
 
-def _cut(text: str, most: int) -> str:
-    """The start and the end stay, since a command's verdict comes last."""
+# `max_result_bytes`
+
+
+def _cut(text: str, max_bytes: int) -> str:
+    """Cut the middle out of a long text. The end stays as well as the start, since a command's verdict comes last."""
     data = text.encode("utf-8", "replace")
-    if len(data) <= most:
+    if len(data) <= max_bytes:
         return text
-    tail = (most - _MARK_BYTES) // 4
-    head = most - _MARK_BYTES - tail
-    mark = f"\n[runbrake] {len(data) - head - tail} of this result's {len(data)} bytes were cut here.\n"
-    return data[:head].decode("utf-8", "ignore") + mark + data[-tail:].decode("utf-8", "ignore")
+    room = max_bytes - _NOTE_BYTES
+    tail = room // 4
+    head = room - tail
+    note = f"\n[runbrake] {len(data) - room} of this result's {len(data)} bytes were cut here.\n"
+    return data[:head].decode("utf-8", "ignore") + note + data[-tail:].decode("utf-8", "ignore")

@@ -1,4 +1,7 @@
-"""A conversation as a critic reads it: the goal, the calls and what they returned, cut to a bound."""
+"""A conversation as a critic reads it: the goal, the calls and what they returned, cut to a bound.
+
+Each such part is an `Exhibit`, which is its name in the stored format.
+"""
 
 from collections.abc import Iterator, Sequence
 from itertools import zip_longest
@@ -13,57 +16,106 @@ from runbrake.history.cleaning import cleaned
 from runbrake.history.text_actions import Actions
 
 MAX_BYTES = 60_000
-MAX_EXHIBITS = 200
-_FIRST = 4
-"""The goal is among the first, so these stay when there are too many, as does the user's latest message."""
-_MOST = {"instructions": 4000, "call": 2000}
+MAX_PARTS = 200
+_FIRST_PARTS = 4
+"""The goal is among the first parts, so these stay when there are too many."""
+_MAX_BYTES_BY_KIND = {"instructions": 4000, "call": 2000}
 
 
 def of_messages(wire: Format, messages: Sequence[Json], actions: Actions | None) -> Iterator[Exhibit]:
-    """A model's own words are no evidence, and a rejected draft would only sway the critic."""
-    answer, acted = "", False
+    """Yield the parts of these messages that a critic should read.
+
+    A model's own words are no evidence, so they are left out, but for an answer that the user then replied to. A
+    rejected draft and its feedback would only sway the critic, so they are left out too.
+    """
+    pending_answer = ""
+    acted_in_text = False
     for message, following in zip_longest(messages, messages[1:]):
-        role, text = message.get("role"), wire.text(message)
+        role = message.get("role")
+        text = wire.text(message)
         if role == "assistant":
-            if following and wire.text((wire.results_in(following) or [following])[0]).startswith(wording.FEEDBACK):
+            if following and _opens_with_feedback(wire, following):
                 continue
-            written = actions.calls(text) if actions else []
-            calls = wire.calls(message) or written
-            answer, acted = "" if calls else text, bool(written)
-            yield from (Exhibit("call", f"{call.tool}({call.arguments})") for call in calls)
+            calls_in_text = actions.calls(text) if actions else []
+            calls = wire.calls(message) or calls_in_text
+            for call in calls:
+                yield Exhibit("call", f"{call.tool}({call.arguments})")
+            pending_answer = "" if calls else text
+            acted_in_text = bool(calls_in_text)
             continue
-        results = [wire.text(result) or "(no text)" for result in wire.results_in(message)]
-        yield from (Exhibit("observation", each) for each in results if not each.startswith(wording.FEEDBACK))
+
+        for result in wire.results_in(message):
+            result_text = wire.text(result) or "(no text)"
+            if not _is_feedback(result_text):
+                yield Exhibit("observation", result_text)
         if role in ("system", "developer"):
             yield Exhibit("instructions", text)
-        elif role == "user" and text and not text.startswith(wording.FEEDBACK):
-            yield from [Exhibit("earlier_answer", answer)] if answer else ()
-            yield Exhibit("observation" if acted else "user", text)
-            answer = ""
+        elif role == "user" and text and not _is_feedback(text):
+            if pending_answer:
+                yield Exhibit("earlier_answer", pending_answer)
+                pending_answer = ""
+            yield Exhibit("observation" if acted_in_text else "user", text)
+
+
+def _is_feedback(text: str) -> bool:
+    return text.startswith(wording.FEEDBACK)
+
+
+def _opens_with_feedback(wire: Format, message: Json) -> bool:
+    """The feedback on a draft is a user message or, if the draft was a call of a finishing tool, its result."""
+    results = wire.results_in(message)
+    first = results[0] if results else message
+    return _is_feedback(wire.text(first))
 
 
 def before(state: State, parent: str) -> list[Exhibit]:
-    """What the provider keeps for a request, as far as runbrake has seen it."""
-    found: list[Exhibit] = []
+    """Return the parts that the provider keeps for a chained request, as far back as runbrake has seen them."""
+    parts: list[Exhibit] = []
     for _ in range(MAX_WITNESSED):
-        if not (link := state.history.witnessed.get(parent)):
+        link = state.history.witnessed.get(parent)
+        if not link:
             break
-        found[:0], parent = link.exhibits, link.parent
-    return [Exhibit("instructions", "[runbrake] the start of this conversation is not shown.")] * bool(parent) + found
+        parts = [*link.exhibits, *parts]
+        parent = link.parent
+    if parent:
+        parts.insert(0, Exhibit("instructions", "[runbrake] the start of this conversation is not shown."))
+    return parts
 
 
-def bounded(exhibits: Sequence[Exhibit]) -> list[Exhibit]:
-    """The longest are cut first, all to one length."""
-    if (extra := len(exhibits) - MAX_EXHIBITS) > 0:
-        gap = Exhibit("observation", f"[runbrake] {extra} parts of the conversation were cut here.")
-        request = [each for each in exhibits[_FIRST : _FIRST + extra] if each.kind == "user"][-1:]
-        exhibits = [*exhibits[:_FIRST], *request, gap, *exhibits[_FIRST + extra :]]
-    room = most = MAX_BYTES
-    sizes = sorted(min(len(each.text.encode("utf-8", "replace")), _MOST.get(each.kind, room)) for each in exhibits)
-    for done, size in enumerate(sizes):
-        if size > (most := room // (len(sizes) - done)):
+def bounded(parts: Sequence[Exhibit]) -> list[Exhibit]:
+    """Cut the parts to `MAX_PARTS` and `MAX_BYTES`. The longest are cut first, all to one length."""
+    parts = _without_the_middle(parts)
+    share = _largest_share(parts)
+    cut = []
+    for part in parts:
+        max_bytes = min(share, _MAX_BYTES_BY_KIND.get(part.kind, share))
+        cut.append(Exhibit(part.kind, cleaned(part.text, Cleaning(max_bytes))))
+    return cut
+
+
+def _without_the_middle(parts: Sequence[Exhibit]) -> Sequence[Exhibit]:
+    extra = len(parts) - MAX_PARTS
+    if extra <= 0:
+        return parts
+    end = _FIRST_PARTS + extra
+    # The last user message in the middle stays, since it may be the request that the draft answers.
+    from_the_user = [part for part in parts[_FIRST_PARTS:end] if part.kind == "user"]
+    gap = Exhibit("observation", f"[runbrake] {extra} parts of the conversation were cut here.")
+    return [*parts[:_FIRST_PARTS], *from_the_user[-1:], gap, *parts[end:]]
+
+
+def _largest_share(parts: Sequence[Exhibit]) -> int:
+    """Return how many bytes a part may have. What a short part does not need is shared among the longer ones."""
+    sizes = []
+    for part in parts:
+        size = len(part.text.encode("utf-8", "replace"))
+        sizes.append(min(size, _MAX_BYTES_BY_KIND.get(part.kind, MAX_BYTES)))
+
+    room = MAX_BYTES
+    share = MAX_BYTES
+    for done, size in enumerate(sorted(sizes)):
+        share = room // (len(sizes) - done)
+        if size > share:
             break
         room -= size
-    return [
-        Exhibit(each.kind, cleaned(each.text, Cleaning(min(most, _MOST.get(each.kind, most))))) for each in exhibits
-    ]
+    return share

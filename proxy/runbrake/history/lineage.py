@@ -1,5 +1,9 @@
 """The evidence that a request continues a reply which the proxy delivered.
 
+When a reply is delivered, its trajectory is filed in the store under some keys: the reply is *offered*. A request that
+holds that reply as its last turn works out the same keys, and so finds the trajectory. This module makes the keys for
+both sides, and the relay does the filing.
+
 A wrong join could show one user's data to another. So a key covers the whole conversation, or an id that is really
 unique, and always the caller's credential.
 """
@@ -8,12 +12,15 @@ import hashlib
 from functools import cached_property
 from typing import NamedTuple
 
-from runbrake.core.types import Call, digest
+from runbrake.core.types import DIGEST_LENGTH, Call, digest
+from runbrake.history import digests
 from runbrake.history.compat import smolagents
-from runbrake.history.conversation import Conversation, are_unique, turn_digest
+from runbrake.history.conversation import Conversation, are_unique
 
-_SHORTEST_PAD = 16
+_BUCKET_SIZES = tuple(16 * 4**power for power in range(16))
+"""The lengths, in bytes, of the prefixes by which scratchpads are filed."""
 _REPLY_START = 200
+"""How many bytes of a reply's first line are expected in the next scratchpad."""
 
 
 class Delivered(NamedTuple):
@@ -24,102 +31,136 @@ class Delivered(NamedTuple):
     id: str = ""
 
 
-def _squashed(text: str) -> bytes:
-    return "".join(text.split()).encode("utf-8", "surrogatepass")
-
-
 class Lineage:
+    """The keys of one request: those that it looks for, and those under which its reply is offered."""
+
     def __init__(self, conversation: Conversation, caller: str) -> None:
         self._conversation = conversation
         self._caller = digest(caller, conversation.end_user())
 
     @cached_property
     def _prefixes(self) -> list[str]:
-        """A digest of all that comes before each message, and last of it all."""
+        """Item n is a digest of all that comes before message n, and the last item covers the whole request."""
         conversation = self._conversation
-        found = [digest(self._caller, conversation.parent, conversation.context())]
+        prefixes = [digest(self._caller, conversation.parent, digest(*conversation.instructions()))]
         for at in range(len(conversation)):
-            calls = (call.fingerprint for call in conversation.wire.calls(conversation[at]))
-            found.append(digest(found[-1], conversation.message_digest(at), conversation.media(at), *calls))
-        return found
+            calls = [call.fingerprint for call in conversation.wire.calls(conversation[at])]
+            prefixes.append(digest(prefixes[-1], digests.of_message(conversation, at), conversation.media(at), *calls))
+        return prefixes
 
     @property
     def request(self) -> str:
+        """Return a digest of the caller and the whole request."""
         return self._prefixes[-1]
 
-    def _by_id(self, turn: int, calls: list[Call]) -> list[str]:
-        """This key survives a system prompt that changes, and early turns that are dropped."""
-        if not are_unique(calls):
-            return []
-        return [
-            digest(
-                self._caller, self._conversation.previous_digest(turn), *(call.id + call.fingerprint for call in calls)
-            )
-        ]
-
-    def of_reply(self, reply_id: str) -> str:
-        return digest(self._caller, "reply", reply_id)
+    def offers(self, reply: Delivered) -> list[str]:
+        """Return the keys under which to offer the reply to this request."""
+        conversation = self._conversation
+        keys = [digest(self.request, digests.of_reply(reply.calls, reply.text))]
+        keys += self._by_call_ids(len(conversation), reply.calls)
+        keys += [self.of_reply(link) for link in (reply.id, conversation.thread()) if link]
+        return keys
 
     def continues(self) -> list[list[str]]:
-        """The keys under which this request's last turn may have been offered, by strength of evidence."""
+        """Return the keys under which this request's last turn may have been offered, the strongest group first."""
         conversation = self._conversation
-        if link := conversation.parent or conversation.thread():
+        link = conversation.parent or conversation.thread()
+        if link:
             return [[self.of_reply(link)]]
-        if (turn := conversation.last_turn) is None:
+        turn = conversation.last_turn
+        if turn is None:
             return []
-        whole = [digest(self._prefixes[turn], each) for each in sorted(conversation.turn_digests(turn))]
-        return [whole, self._by_id(turn, conversation.wire.calls(conversation[turn]))]
+        by_history = [digest(self._prefixes[turn], each) for each in sorted(digests.of_turn(conversation, turn))]
+        by_call_ids = self._by_call_ids(turn, conversation.wire.calls(conversation[turn]))
+        return [by_history, by_call_ids]
+
+    def of_reply(self, reply_id: str) -> str:
+        """Return the key for a reply or a thread that the provider keeps under this id."""
+        return digest(self._caller, "reply", reply_id)
+
+    def _by_call_ids(self, turn: int, calls: list[Call]) -> list[str]:
+        """Return a key that survives a changed system prompt and dropped turns, if the calls' ids are unique."""
+        if not are_unique(calls):
+            return []
+        previous = digests.of_previous(self._conversation, turn)
+        return [digest(self._caller, previous, *(call.id + call.fingerprint for call in calls))]
 
     @property
     def may_branch(self) -> bool:
-        """Whether a second request may continue the same turn. Many conversations open with one stock exchange."""
-        conversation, turn = self._conversation, self._conversation.last_turn
-        if conversation.thread() or conversation.parent or turn is None:
-            return bool(conversation.thread() or conversation.parent_results())
-        message, wire = conversation[turn], conversation.wire
+        """Tell whether this request may join a trajectory although another has already continued the same turn.
+
+        Many unrelated conversations open with one stock exchange. So there must be something that only one run has.
+        """
+        conversation = self._conversation
+        if conversation.thread():
+            return True
+        turn = conversation.last_turn
+        if conversation.parent or turn is None:
+            return bool(conversation.parent_results())
+        has_earlier_turns = next(conversation.turns()) < turn
         return (
-            next(conversation.turns()) < turn or are_unique(conversation.calls_at(turn)) or wire.has_thinking(message)
+            has_earlier_turns
+            or are_unique(conversation.calls_at(turn))
+            or conversation.wire.has_thinking(conversation[turn])
         )
 
-    def offers(self, reply: Delivered) -> list[str]:
-        keys = [
-            digest(self.request, turn_digest(reply.calls, reply.text)),
-            *self._by_id(len(self._conversation), reply.calls),
-        ]
-        return keys + [self.of_reply(link) for link in (reply.id, self._conversation.thread()) if link]
-
-    # A scratchpad is one message that grows. Where the last request ended is not known, so candidates are filed by
-    # their first 4^n bytes, each as its length and its digest.
-
-    @cached_property
-    def _pad(self) -> bytes | None:
-        pad = self._conversation.scratchpad()
-        return None if pad is None else _squashed(pad)
-
-    def _shelves(self, pad: bytes) -> list[str]:
-        before = digest(self._prefixes[-2], self._conversation.media(len(self._conversation) - 1))
-        sizes = [size for power in range(16) if (size := _SHORTEST_PAD * 4**power) <= len(pad)]
-        return [digest(before, "pad", pad[:size]) for size in sizes]
+    # A scratchpad has no last turn: the next request is this one's text, then the reply, then more. It does not show
+    # where this one ended, so it cannot work out one key. Instead, what it should start with is filed as an entry,
+    # "LENGTH DIGEST", in a bucket that is named after a shorter prefix of a standard size. The next request reads the
+    # bucket for each standard size, and tries the entries there against its own text.
 
     def pad_offer(self, reply: Delivered) -> tuple[str, str] | None:
-        """A shelf, and the entry for it."""
-        start = _squashed(reply.text.strip().partition("\n")[0])[:_REPLY_START]
-        if reply.calls:
-            start = smolagents.after_a_failed_call(self._pad or b"")
-        if self._pad is None or not start or not (shelves := self._shelves(pad := self._pad + start)):
+        """Return the bucket and the entry under which to offer the reply, if this request may have a scratchpad."""
+        if self._scratchpad is None:
             return None
-        return shelves[-1], f"{len(pad)} {hashlib.sha256(pad).hexdigest()[:24]}"
+        if reply.calls:
+            continuation = smolagents.after_a_failed_call(self._scratchpad)
+        else:
+            first_line = reply.text.strip().partition("\n")[0]
+            continuation = _comparable(first_line)[:_REPLY_START]
+        if not continuation:
+            return None
+
+        expected = self._scratchpad + continuation
+        buckets = self._buckets(expected)
+        if not buckets:
+            return None
+        return buckets[-1], f"{len(expected)} {hashlib.sha256(expected).hexdigest()[:DIGEST_LENGTH]}"
 
     def pad_shelves(self) -> list[str]:
-        return self._shelves(self._pad) if self._pad else []
+        """Return the buckets that may hold an entry which this request's scratchpad extends, the shortest first."""
+        if not self._scratchpad:
+            return []
+        return self._buckets(self._scratchpad)
 
-    def pad_continues(self, shelf: str, entries: list[str]) -> list[list[str]]:
-        """The key of the longest entry that this request's pad extends."""
-        pad, hasher, done, found = self._pad or b"", hashlib.sha256(), 0, []
-        for length, entry in sorted((int(entry.partition(" ")[0]), entry) for entry in set(entries)):
-            if length < len(pad):
-                hasher.update(pad[done:length])
-                done = length
-                if entry.endswith(hasher.hexdigest()[:24]):
-                    found = [[digest(shelf, entry)]]
-        return found
+    def pad_continues(self, bucket: str, entries: list[str]) -> list[list[str]]:
+        """Return the key of the longest entry that this request's scratchpad extends, in the form of `continues`."""
+        scratchpad = self._scratchpad or b""
+        by_length = sorted((int(entry.partition(" ")[0]), entry) for entry in set(entries))
+
+        # Taking the entries from short to long lets one pass over the text serve them all.
+        hasher = hashlib.sha256()
+        hashed = 0
+        keys = []
+        for length, entry in by_length:
+            if length >= len(scratchpad):
+                break
+            hasher.update(scratchpad[hashed:length])
+            hashed = length
+            if entry.endswith(hasher.hexdigest()[:DIGEST_LENGTH]):
+                keys = [[digest(bucket, entry)]]
+        return keys
+
+    @cached_property
+    def _scratchpad(self) -> bytes | None:
+        text = self._conversation.scratchpad()
+        return None if text is None else _comparable(text)
+
+    def _buckets(self, scratchpad: bytes) -> list[str]:
+        last = len(self._conversation) - 1
+        surroundings = digest(self._prefixes[last], self._conversation.media(last))
+        return [digest(surroundings, "pad", scratchpad[:size]) for size in _BUCKET_SIZES if size <= len(scratchpad)]
+
+
+def _comparable(text: str) -> bytes:
+    return digests.without_spaces(text).encode("utf-8", "surrogatepass")

@@ -1,10 +1,15 @@
-"""How many input tokens a request can have, before any provider has counted them."""
+"""How many input tokens a request can have, before any provider has counted them.
+
+runbrake has no tokenizer. But a request mostly repeats the one before it, whose count the provider has reported. So
+each count is stored under a checksum of its request, and a later request that starts in the same way need only guess
+at what is new. In this module, `counts` is always that table.
+"""
 
 import string
 import zlib
 from collections.abc import Mapping
 from functools import cached_property
-from itertools import accumulate
+from typing import NamedTuple
 
 from runbrake.core.events import REPLY_MARK
 from runbrake.core.types import digest
@@ -13,21 +18,64 @@ from runbrake.formats.base import CostParams
 from runbrake.formats.body import Body
 from runbrake.formats.documents import Raw, as_object, dumps, loads_object
 
-IMAGE_TOKENS, USUAL_IMAGE_TOKENS, SMALL_IMAGE_TOKENS = 5000, 1500, 100
+IMAGE_TOKENS = 5000
+"""The bound for one image. The next two are for estimates."""
+USUAL_IMAGE_TOKENS = 1500
+SMALL_IMAGE_TOKENS = 100
 BYTES_PER_TOKEN = 3
-"""Of plain words, with caution: English averages over four."""
+"""A cautious rate for plain words: English averages over four."""
 FILE_BYTES_PER_TOKEN = 100
-"""Of a document or a recording in base64."""
-_TAIL = "tail "
-_REWRITTEN_TAIL = 3
-"""Clients move cache marks among their last messages, so a request is also remembered without them."""
-_NOT_READ_BY_THE_MODEL = (
-    *("messages", "input", "contents", "stream", "stream_options", "metadata", "client_metadata"),
-    *("max_tokens", "max_completion_tokens", "max_output_tokens"),
-)
-_PLAIN = (string.ascii_lowercase + " ").encode()
+"""The rate for a document or a recording in base64."""
 UNSEEN_TOKENS = 1_000_000
 """The bound on input that the provider has stored, and that runbrake has no count of."""
+
+_LONGEST_TEXT = 100_000
+"""A rough guess takes a message of more bytes to be mostly base64, which counts for a hundredth of its size."""
+_REWRITTEN_TAIL = 3
+"""Clients move cache marks among their last messages, so a request is also remembered without this many."""
+_TAIL = "tail "
+"""This starts the key of a request without those messages."""
+_NOT_AMONG_THE_FIELDS = (
+    # The history is counted message by message.
+    "messages",
+    "input",
+    "contents",
+    # The model does not read these, and they may differ between requests that are otherwise alike.
+    "stream",
+    "stream_options",
+    "metadata",
+    "client_metadata",
+    "max_tokens",
+    "max_completion_tokens",
+    "max_output_tokens",
+)
+_PLAIN = (string.ascii_lowercase + " ").encode()
+
+
+class _Split(NamedTuple):
+    """A request, divided into what has been counted and what has not."""
+
+    known_tokens: int
+    uncounted: list[Raw]
+    has_unseen_input: bool
+    """The provider adds input of its own, whose size is unknown."""
+
+    def bound_on_the_rest(self) -> int:
+        """Return the most that is not yet counted. No token is shorter than a byte."""
+        tokens = UNSEEN_TOKENS if self.has_unseen_input else 0
+        for part in self.uncounted:
+            content = _separate_media(part)
+            tokens += len(content.text) + len(content.image_tokens) * IMAGE_TOKENS + content.file_bytes
+        return tokens
+
+
+class _Content(NamedTuple):
+    """A message or a field, with its media set apart from its text."""
+
+    text: bytes
+    image_tokens: list[int]
+    """What each of its images usually takes."""
+    file_bytes: int
 
 
 class Prompt:
@@ -35,92 +83,114 @@ class Prompt:
 
     def __init__(self, body: Body, messages: list[Raw], changes: dict[str, Raw], parent: str = "") -> None:
         self.changes = changes
+        """The fields that must be replaced in the agent's request before it goes upstream."""
         self.messages = messages
         self._parent = parent
-        self._rest = [value for key, value in sorted(body.fields.items()) if key not in _NOT_READ_BY_THE_MODEL]
+        self._fields = [value for key, value in sorted(body.fields.items()) if key not in _NOT_AMONG_THE_FIELDS]
 
     @property
     def rough(self) -> int:
-        """Quickly, for a call that no ceiling bounds. A message of over 100 KB is taken to be mostly base64."""
-        sizes = list(map(len, (*self._rest, *self.messages)))
-        if max(sizes, default=0) > 100_000:
-            sizes = [min(size, 100_000 + size // 100) for size in sizes]
+        """Guess the input tokens from sizes alone. That is quick, and enough for a call that no ceiling bounds."""
+        sizes = list(map(len, (*self._fields, *self.messages)))
+        if max(sizes, default=0) > _LONGEST_TEXT:
+            sizes = [min(size, _LONGEST_TEXT + size // 100) for size in sizes]
         return sum(sizes) // BYTES_PER_TOKEN + 1
 
-    @cached_property
-    def _checksums(self) -> list[tuple[int, int]]:
-        """Of each prefix: the other fields, then each further message."""
-        crc = zlib.crc32(b"".join(self._rest))
-        return list(
-            zip(
-                accumulate(map(len, self.messages)),
-                [crc := zlib.crc32(each, crc) for each in self.messages],
-                strict=True,
-            )
-        )
-
-    def _mark(self, at: int, kind: str = "") -> str:
-        size, crc = self._checksums[at]
-        return f"{kind}{size}:{crc}"
-
-    def marks(self, reply_id: str) -> tuple[str, ...]:
-        """What to remember this request by, once the provider has reported its count."""
-        own = [
-            self._mark(-1 - back, kind)
-            for back, kind in ((_REWRITTEN_TAIL, _TAIL), (0, ""))
-            if back < len(self.messages)
-        ]
-        return (*own, *([REPLY_MARK + digest(reply_id)] if reply_id else []))
-
-    def _split(self, counts: Mapping[str, int], cost_params: CostParams, kind: str = "") -> tuple[int, list[Raw], bool]:
-        """The tokens that are known, the parts that they do not cover, and whether there is more that is unseen."""
-        for at in reversed(range(len(self.messages) if counts else 0)):
-            if (count := counts.get(self._mark(at, kind))) is not None:
-                return count, self.messages[at + 1 :], cost_params.unseen_input
-        inherited = counts.get(REPLY_MARK + digest(self._parent)) if self._parent else 0
-        return (
-            cost_params.overhead + (inherited or 0),
-            [*self._rest, *self.messages],
-            cost_params.unseen_input or inherited is None,
-        )
-
-    def _bound(self, counts: Mapping[str, int], cost_params: CostParams, kind: str = "") -> tuple[int, int]:
-        known, new, unseen = self._split(counts, cost_params, kind)
-        loose = sum(len(text) + len(images) * IMAGE_TOKENS + files for text, images, files in map(_without_media, new))
-        return known, loose + UNSEEN_TOKENS * unseen
-
     def bound(self, counts: Mapping[str, int], cost_params: CostParams) -> tuple[int, int]:
-        """One token a byte of new text. Also returns the part of that bound which is loose."""
-        known, loose = self._bound(counts, cost_params)
-        if (
-            known == cost_params.overhead
-            and counts
-            and (by_tail := sum(self._bound(counts, cost_params, _TAIL))) < known + loose
-        ):
-            return by_tail, by_tail  # a tail mark has the count of a longer request, so all of this is loose
-        return known + loose, loose
+        """Return the most input tokens that the request can have, and how many of those are a guess."""
+        split = self._split(counts, cost_params)
+        guessed = split.bound_on_the_rest()
+        bound = split.known_tokens + guessed
+
+        # If no earlier request matches whole, one may match but for its last messages. Its count includes those, so
+        # it is too high by an unknown amount, and all of the bound is a guess.
+        if counts and split.known_tokens == cost_params.overhead:
+            by_tail = self._split(counts, cost_params, _TAIL)
+            bound_by_tail = by_tail.known_tokens + by_tail.bound_on_the_rest()
+            if bound_by_tail < bound:
+                return bound_by_tail, bound_by_tail
+        return bound, guessed
 
     def estimate(self, counts: Mapping[str, int], cost_params: CostParams) -> int:
-        """Cautious, and no bound. Digits, capitals, symbols and other scripts take more tokens than plain words."""
-        tokens, new, _ = self._split(counts, cost_params)
-        for text, images, files in map(_without_media, new):
-            dense = len(text.translate(None, _PLAIN))
-            tokens += (len(text) - dense) // BYTES_PER_TOKEN + dense * 3 // 4 + 1
-            tokens += sum(images) + files // FILE_BYTES_PER_TOKEN
+        """Return a cautious estimate of the input tokens. Unlike the bound, it can be too low."""
+        split = self._split(counts, cost_params)
+        tokens = split.known_tokens
+        for part in split.uncounted:
+            content = _separate_media(part)
+            # Digits, capitals, symbols and other scripts take more tokens than plain words.
+            dense = len(content.text.translate(None, _PLAIN))
+            plain = len(content.text) - dense
+            tokens += plain // BYTES_PER_TOKEN + dense * 3 // 4 + 1
+            tokens += sum(content.image_tokens) + content.file_bytes // FILE_BYTES_PER_TOKEN
         return tokens
 
+    def marks(self, reply_id: str) -> tuple[str, ...]:
+        """Return the keys under which to store this request's count, once the provider has reported it."""
+        last = len(self.messages) - 1
+        keys = []
+        if last >= _REWRITTEN_TAIL:
+            keys.append(_TAIL + self._prefix_key(last - _REWRITTEN_TAIL))
+        if last >= 0:
+            keys.append(self._prefix_key(last))
+        if reply_id:
+            keys.append(_reply_key(reply_id))
+        return tuple(keys)
 
-def _without_media(part: Raw) -> tuple[bytes, list[int], int]:
-    """Its text, the usual tokens of each of its images, and the size of its files."""
-    whole = loads_object(part) if media.MARKER.search(part) else None
-    images, files = [], 0
-    for is_image, block in list(media.media_in(whole or {})):
+    def _split(self, counts: Mapping[str, int], cost_params: CostParams, kind_of_key: str = "") -> _Split:
+        """Find the longest prefix of the request that has a count."""
+        if counts:
+            for at in reversed(range(len(self.messages))):
+                count = counts.get(kind_of_key + self._prefix_key(at))
+                if count is not None:
+                    return _Split(count, self.messages[at + 1 :], cost_params.unseen_input)
+
+        # A chained request also pays for its parent's input and output.
+        inherited: int | None = 0
+        if self._parent:
+            inherited = counts.get(_reply_key(self._parent))
+        everything = [*self._fields, *self.messages]
+        if inherited is None:
+            return _Split(cost_params.overhead, everything, has_unseen_input=True)
+        return _Split(cost_params.overhead + inherited, everything, cost_params.unseen_input)
+
+    def _prefix_key(self, at: int) -> str:
+        """Return the key for the other fields and the messages up to and including this one."""
+        size, checksum = self._prefixes[at]
+        return f"{size}:{checksum}"
+
+    @cached_property
+    def _prefixes(self) -> list[tuple[int, int]]:
+        size = 0
+        checksum = zlib.crc32(b"".join(self._fields))
+        prefixes = []
+        for message in self.messages:
+            size += len(message)
+            checksum = zlib.crc32(message, checksum)
+            prefixes.append((size, checksum))
+        return prefixes
+
+
+def _reply_key(reply_id: str) -> str:
+    return REPLY_MARK + digest(reply_id)
+
+
+def _separate_media(part: Raw) -> _Content:
+    document = loads_object(part) if media.MARKER.search(part) else None
+    if not document:
+        return _Content(bytes(part), [], 0)
+
+    image_tokens = []
+    file_bytes = 0
+    for is_image, block in list(media.media_in(document)):
+        # A document that is given as text is counted as text.
         if as_object(block.get("source")).get("type") in ("text", "content"):
             continue
-        if is_image:
-            is_small = "low" in (block.get("detail"), as_object(block.get("image_url")).get("detail"))
-            images.append(SMALL_IMAGE_TOKENS if is_small else USUAL_IMAGE_TOKENS)
+        if not is_image:
+            file_bytes += len(dumps(block))
+        elif "low" in (block.get("detail"), as_object(block.get("image_url")).get("detail")):
+            image_tokens.append(SMALL_IMAGE_TOKENS)
         else:
-            files += len(dumps(block))
+            image_tokens.append(USUAL_IMAGE_TOKENS)
+        # This empties the block inside `document`, so that only the text is left.
         block.clear()
-    return dumps(whole) if whole else bytes(part), images, files
+    return _Content(dumps(document), image_tokens, file_bytes)

@@ -1,7 +1,6 @@
 """What the rules need to know of a request and its reply. A live step and a recorded one are both read here."""
 
 from collections.abc import Collection
-from itertools import takewhile
 from typing import NamedTuple
 
 from runbrake.core.loops import sketches
@@ -10,10 +9,10 @@ from runbrake.core.results import Returned
 from runbrake.core.steps import UserMessage
 from runbrake.core.types import Call, digest
 from runbrake.formats.content import opaque_in
-from runbrake.history.conversation import Conversation, take_result
+from runbrake.history.conversation import PARENT_TURN, Conversation, take_result
 from runbrake.history.text_actions import Actions
 
-_AS_LETTERS = str.maketrans("0123456789abcdef", "ghijklmnopqrstuv")
+_HEX_AS_LETTERS = str.maketrans("0123456789abcdef", "ghijklmnopqrstuv")
 
 
 class Answer(NamedTuple):
@@ -21,17 +20,20 @@ class Answer(NamedTuple):
 
     call: Call
     text: str | None
+    """The text of the result, or None if the agent sent no result."""
     failed: bool = False
     position: int = 0
+    """The position of the message that holds the result."""
     place: int = 0
-    """Among the results of its message. Where calls are text, the whole message is the result."""
+    """The result's place in that message. Where calls are text, the whole message is the result."""
     media: str = ""
     """A digest of what is not text."""
     beside: str = ""
-    """What the agent sent after the results. Chat has no other place for a screenshot."""
+    """What the agent sent as a user after the results. Chat has no other place for a screenshot."""
 
     @property
     def returned(self) -> Returned:
+        """Return the answer in the form that the core takes, with a sketch in place of the text."""
         if self.text is None:
             return Returned(self.call, None)
         text = f"{self.text}\n{self.beside}" if self.beside else self.text
@@ -39,55 +41,104 @@ class Answer(NamedTuple):
 
 
 def said(calls: list[Call], text: str, final: bool, actions: Actions | None, is_step: bool = True) -> Said:
-    calls = calls or (actions.calls(text) if actions else [])
-    return Said(calls, text, final and not (actions and actions.is_botched(text)), is_step)
+    """Read a reply. Under `text_actions`, one that has no calls of its own may have some in its text."""
+    if actions:
+        calls = calls or actions.calls(text)
+        final = final and not actions.is_botched(text)
+    return Said(calls, text, final, is_step)
 
 
 def user_message(conversation: Conversation, identity: str) -> UserMessage | None:
+    """Describe the user's message that ends the request, or return None if something else ends it."""
     if not conversation.ends_with_a_user():
         return None
     turn = conversation.last_turn
-    return UserMessage(identity, follows_no_call=turn is not None and not conversation.calls_at(turn))
+    follows_no_call = turn is not None and not conversation.calls_at(turn)
+    return UserMessage(identity, follows_no_call=follows_no_call)
 
 
 def answers(conversation: Conversation, actions: Actions | None, waiting: Collection[str] = ()) -> list[Answer]:
-    """To the last reply. Some agents send each of its calls back as a turn: `waiting` has the open ids."""
-    turns = (at for at in conversation.turns_backwards() if at < len(conversation) - 1)  # the last may be a prefill
-    if (turn := next(turns, None)) is None:
-        return answers_to(conversation, -1, actions) if conversation.parent else []
-    found = answers_to(conversation, turn, actions)
-    for turn in turns if len(waiting) > len(found) else ():
+    """Return the answers to the last reply. `waiting` has the ids of the granted calls that have no result yet."""
+    # A turn at the very end has no answers. It is a prefill: the start of the reply, which the agent wrote itself.
+    turns = (at for at in conversation.turns_backwards() if at < len(conversation) - 1)
+    last = next(turns, None)
+    if last is None:
+        return answers_to(conversation, PARENT_TURN, actions) if conversation.parent else []
+    found = answers_to(conversation, last, actions)
+    if len(found) >= len(waiting):
+        return found
+
+    # Some agents send each call of one reply back as a turn of its own. So earlier turns count too, for as long as
+    # they hold only calls that still wait.
+    for turn in turns:
         ids = {call.id for call in conversation.own_calls(turn)}
-        if not ids or "" in ids or not ids.issubset(waiting) or not ids.isdisjoint(each.call.id for each in found):
+        if not ids or "" in ids or not ids.issubset(waiting):
             break
-        found[:0] = answers_to(conversation, turn, actions)
+        if any(answer.call.id in ids for answer in found):
+            break
+        found = answers_to(conversation, turn, actions) + found
     return found
 
 
 def answers_to(conversation: Conversation, turn: int, actions: Actions | None) -> list[Answer]:
-    """Turn -1 is the parent's."""
-    wire, results = conversation.wire, conversation.results_of(turn)
-    after = list(takewhile(lambda at: conversation.role(at) != "assistant", range(turn + 1, len(conversation))))
-    users = [at for at in after if conversation.role(at) == "user"]
-    beside, media = "\n".join(filter(None, map(conversation.text, users))), "".join(map(conversation.media, after))
+    """Return an answer for each call of one turn, which may be `PARENT_TURN`."""
+    wire = conversation.wire
+    results = conversation.results_of(turn)
+    following = _until_the_next_turn(conversation, turn)
+    users = [at for at in following if conversation.role(at) == "user"]
+    user_texts = [conversation.text(at) for at in users]
+    beside = "\n".join(text for text in user_texts if text)
+    media = "".join(conversation.media(at) for at in following)
+
     if not results:
-        if not users or (turn >= 0 and conversation.own_calls(turn)):
+        if not users:
             return []
-        written = conversation.text(turn) if turn >= 0 else ""
-        calls = (actions.calls(written) if actions else []) or [as_a_call(written)]
-        first = conversation.text(users[0])
-        return [Answer(call, first, False, users[0], 0, media, beside.removeprefix(first)) for call in calls]
-    places = {id(each): (at, place) for at in after for place, each in enumerate(wire.results_in(conversation[at]))}
+        # The first user message is the result of whatever the turn's text asked for.
+        text = user_texts[0]
+        return [
+            Answer(call, text, position=users[0], media=media, beside=beside.removeprefix(text))
+            for call in _calls_in_text(conversation, turn, actions)
+        ]
+
+    # Two results can be equal, so each is known by its identity.
+    locations = {}
+    for at in following:
+        for place, result in enumerate(conversation.results_in(at)):
+            locations[id(result)] = (at, place)
+
+    calls = conversation.calls_named_by_results(turn) if turn == PARENT_TURN else conversation.calls_at(turn)
     found = []
-    for call in conversation.calls_at(turn) if turn >= 0 else [Call(wire.result_id(each), "", "") for each in results]:
-        if result := take_result(wire, call, results):
-            opaque = media + opaque_in(result)
-            found.append(Answer(call, wire.text(result), wire.is_error(result), *places[id(result)], opaque, beside))
-        else:
+    for call in calls:
+        own = take_result(wire, call, results)
+        if not own:
             found.append(Answer(call, None))
+            continue
+        at, place = locations[id(own)]
+        found.append(Answer(call, wire.text(own), wire.is_error(own), at, place, media + opaque_in(own), beside))
     return found
 
 
+def _until_the_next_turn(conversation: Conversation, turn: int) -> range:
+    end = turn + 1
+    while end < len(conversation) and conversation.role(end) != "assistant":
+        end += 1
+    return range(turn + 1, end)
+
+
+def _calls_in_text(conversation: Conversation, turn: int, actions: Actions | None) -> list[Call]:
+    """Return the calls that a user's message answers: the actions in the turn's text, or else the turn as a whole."""
+    text = ""
+    if turn != PARENT_TURN:
+        if conversation.own_calls(turn):
+            return []
+        text = conversation.text(turn)
+    calls = actions.calls(text) if actions else []
+    return calls or [as_a_call(text)]
+
+
 def sketch(call: Call, text: str, failed: bool, media: str = "") -> sketches.ResultSketch:
-    """A new screenshot is a new result. Its digest is spelt in letters, since an id in a result is taken for noise."""
-    return sketches.of_result(call, f"{digest(media).translate(_AS_LETTERS)} {text}" if media else text, failed)
+    """Sketch a result together with its media, so that a new screenshot is a new result."""
+    if media:
+        # A sketch drops what looks like an id, so the digest is spelt as a word.
+        text = f"{digest(media).translate(_HEX_AS_LETTERS)} {text}"
+    return sketches.of_result(call, text, failed)

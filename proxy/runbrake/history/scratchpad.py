@@ -1,45 +1,66 @@
-"""History edits for an agent that keeps its whole run in one message, which grows at its end."""
+"""History edits for an agent that keeps its whole run in one message, which grows at its end.
+
+Such a request has no turns to anchor an edit to. So an edit is text that is inserted at an offset in that message, and
+it is made in each request whose message still starts as it did then.
+"""
 
 from collections.abc import Iterable
 
 from runbrake.core.events import Inserted
+from runbrake.core.transaction import Transaction
 from runbrake.core.types import clean, digest
 from runbrake.formats.documents import Json
 from runbrake.history.conversation import Conversation
 
+_REPLY_START = 80
+"""How many characters of a reply's first line are stored, to recognise it in the scratchpad."""
+_LOOKAHEAD = 200
+"""How far past an offset that start is looked for, which leaves room for white space before it."""
 
-def _pad(conversation: Conversation) -> str | None:
-    """An insertion rewrites the message as plain text, so one with media is left alone."""
-    pad = conversation.scratchpad()
-    return None if pad is None or conversation.media(len(conversation) - 1) else pad
 
+def record(transaction: Transaction, conversation: Conversation, text: str, reply: str = "") -> None:
+    """Record text for the offset at which the scratchpad ends, if the request may have one.
 
-def insertion(conversation: Conversation, text: str, before: str = "") -> Inserted | None:
-    """Text for the place where the pad now ends. It applies once `before`, a reply, follows there."""
-    pad = _pad(conversation)
-    if pad is None:
-        return None
-    pad = pad.rstrip()
-    return Inserted(len(pad), digest(pad), clean(before.strip().partition("\n")[0][:80]), clean(text))
+    With a `reply`, the text is inserted only in requests where that reply follows the offset.
+    """
+    scratchpad = _editable_text(conversation)
+    if scratchpad is None:
+        return
+    prefix = scratchpad.rstrip()
+    first_line = reply.strip().partition("\n")[0]
+    transaction.add(Inserted(len(prefix), digest(prefix), clean(first_line[:_REPLY_START]), clean(text)))
 
 
 def applied(conversation: Conversation, insertions: Iterable[Inserted]) -> list[Inserted]:
-    pad = _pad(conversation) or ""
-    return [
-        each
-        for each in insertions
-        if len(pad) >= each.offset
-        and pad[each.offset : each.offset + 200].lstrip().startswith(each.before)
-        and digest(pad[: each.offset]) == each.prefix
-    ]
+    """Return the insertions that belong in this request."""
+    scratchpad = _editable_text(conversation) or ""
+    return [insertion for insertion in insertions if _fits(insertion, scratchpad)]
 
 
 def restore(conversation: Conversation, insertions: Iterable[Inserted]) -> Json | None:
-    """The last message with its insertions, if it has any."""
-    found = sorted(applied(conversation, insertions), key=lambda each: (each.offset, bool(each.before)), reverse=True)
+    """Return the last message with its insertions made, or None if it has none."""
+    found = applied(conversation, insertions)
     if not found:
         return None
-    pad = conversation.text(len(conversation) - 1)
-    for each in found:
-        pad = pad[: each.offset] + each.text + pad[each.offset :]
-    return conversation.wire.user_message(pad)
+    # Working from the end keeps the earlier offsets true. At one offset, an announcement ends up first.
+    found.sort(key=lambda insertion: (insertion.offset, bool(insertion.before)), reverse=True)
+    text = conversation.text(len(conversation) - 1)
+    for insertion in found:
+        text = text[: insertion.offset] + insertion.text + text[insertion.offset :]
+    return conversation.wire.user_message(text)
+
+
+def _editable_text(conversation: Conversation) -> str | None:
+    """Return the scratchpad, unless it has media. An insertion rewrites it as plain text, which would lose them."""
+    scratchpad = conversation.scratchpad()
+    if scratchpad is None or conversation.media(len(conversation) - 1):
+        return None
+    return scratchpad
+
+
+def _fits(insertion: Inserted, scratchpad: str) -> bool:
+    offset = insertion.offset
+    if len(scratchpad) < offset:
+        return False
+    following = scratchpad[offset : offset + _LOOKAHEAD].lstrip()
+    return following.startswith(insertion.before) and digest(scratchpad[:offset]) == insertion.prefix

@@ -3,7 +3,6 @@
 import json
 import re
 from collections.abc import Iterator
-from contextlib import suppress
 from itertools import islice
 from typing import NamedTuple
 
@@ -13,64 +12,90 @@ from runbrake.formats.documents import Json, as_text, canonical, canonical_text
 from runbrake.history.conversation import Conversation
 
 MAX_OBJECTS = 1000
-"""Places in one text at which JSON is tried."""
-_ANSWERS = ("finish", "final answer", "final_answer")
-_LABEL = re.compile(r"\b(Thought|Action)[ \d]*:")
-_FINAL = "Final Answer:"
+"""The bound on the places in one text at which JSON is tried."""
+_FINISHING_ACTIONS = ("finish", "final answer", "final_answer")
+"""Agents give their answer as an action with one of these names, which is no call of a tool."""
+_ARGUMENT_KEYS = ("action_input", "arguments", "args", "parameters")
+_REACT_LABEL = re.compile(r"\b(Thought|Action)[ \d]*:")
+_REACT_ANSWER = "Final Answer:"
 _decode = json.JSONDecoder().raw_decode
 
 
 class _Action(NamedTuple):
+    """A call, and where it stands in its text."""
+
     call: Call
     start: int
     end: int
 
 
-def objects_in(text: str) -> Iterator[tuple[Json, int, int]]:
-    """Each outermost JSON object, with its start and its end."""
-    end = 0
-    for start in (match.start() for match in islice(JSON.pattern.finditer(text), MAX_OBJECTS)):
-        if start >= end:
-            with suppress(ValueError, RecursionError):
-                found, end = _decode(text, start)
-                yield found, start, end
-
-
-def _objects(text: str) -> Iterator[_Action]:
-    for found, start, end in objects_in(text):
-        arguments = [found[key] for key in ("action_input", "arguments", "args", "parameters") if key in found]
-        tool = as_text(found.get("action")) or (arguments and as_text(found.get("name") or found.get("tool")))
-        if tool:
-            yield _Action(Call("", tool, canonical(arguments[0] if arguments else {})), start, end)
-
-
 class Actions(NamedTuple):
+    """Reads actions out of text, by a policy's `text_actions`."""
+
     rule: TextActions
 
-    def _all(self, text: str) -> Iterator[_Action]:
-        if self.rule == JSON:
-            yield from _objects(text)
-            return
-        for match in self.rule.pattern.finditer(text):
-            if tool := (match["tool"] or "").strip():
-                yield _Action(Call("", tool, canonical_text((match["args"] or "").strip())), *match.span())
-
     def calls(self, reply: str) -> list[Call]:
-        before_the_answer = reply.partition(_FINAL)[0] if self.rule == REACT else reply
-        return [each.call for each in self._all(before_the_answer) if each.call.name.lower() not in _ANSWERS]
+        """Return the calls that a reply asks for. An action that is quoted in its final answer is not one."""
+        if self.rule == REACT:
+            reply = reply.partition(_REACT_ANSWER)[0]
+        return [action.call for action in self._find(reply) if action.call.name.lower() not in _FINISHING_ACTIONS]
 
     def is_botched(self, reply: str) -> bool:
-        """For a reply with no call: it set out on an action, so its agent will answer with a parse error."""
-        return self.rule == REACT and bool(_LABEL.search(reply)) and _FINAL not in reply and not any(self._all(reply))
+        """Tell whether a reply set out on an action and wrote none, so that its agent will answer with an error."""
+        if self.rule != REACT or not _REACT_LABEL.search(reply):
+            return False
+        return _REACT_ANSWER not in reply and not any(self._find(reply))
 
     def earlier_result(self, conversation: Conversation, call: Call) -> str | None:
-        """What follows the latest such action: the next message or, in a scratchpad, the next text."""
+        """Return what followed the latest action with the same tool and arguments."""
+        last = len(conversation) - 1
         for at in reversed(range(len(conversation))):
-            actions = list(self._all(text := conversation.text(at)))
-            ends = [each.end for each in actions if each.call.fingerprint == call.fingerprint]
-            if ends and conversation.role(at) == "assistant" and at + 1 < len(conversation):
+            text = conversation.text(at)
+            actions = list(self._find(text))
+            same = [action for action in actions if action.call.fingerprint == call.fingerprint]
+            if not same:
+                continue
+            if at == last:
+                # In a scratchpad, the result is the text up to the next action.
+                start = same[-1].end
+                end = next((action.start for action in actions if action.start >= start), len(text))
+                return text[start:end][: 2 * MAX_EXCERPT].strip()
+            if conversation.role(at) == "assistant":
                 return conversation.text(at + 1)
-            if ends and at == len(conversation) - 1:
-                following = next((each.start for each in actions if each.start >= ends[-1]), None)
-                return text[ends[-1] : following][: 2 * MAX_EXCERPT].strip()
         return None
+
+    def _find(self, text: str) -> Iterator[_Action]:
+        if self.rule == JSON:
+            yield from _json_actions(text)
+            return
+        for match in self.rule.pattern.finditer(text):
+            tool = (match["tool"] or "").strip()
+            if tool:
+                arguments = canonical_text((match["args"] or "").strip())
+                yield _Action(Call("", tool, arguments), match.start(), match.end())
+
+
+def objects_in(text: str) -> Iterator[tuple[Json, int, int]]:
+    """Yield each outermost JSON object in a text, with its start and its end."""
+    end = 0
+    for match in islice(JSON.pattern.finditer(text), MAX_OBJECTS):
+        start = match.start()
+        if start < end:
+            continue
+        try:
+            found, end = _decode(text, start)
+        except (ValueError, RecursionError):
+            continue
+        yield found, start, end
+
+
+def _json_actions(text: str) -> Iterator[_Action]:
+    for found, start, end in objects_in(text):
+        arguments = [found[key] for key in _ARGUMENT_KEYS if key in found]
+        tool = as_text(found.get("action"))
+        # Plenty of ordinary data has a `name`, so that names a tool only beside arguments.
+        if not tool and arguments:
+            tool = as_text(found.get("name") or found.get("tool"))
+        if tool:
+            given = arguments[0] if arguments else {}
+            yield _Action(Call("", tool, canonical(given)), start, end)

@@ -1,37 +1,60 @@
-"""Notices when an agent sends a turn back with fewer turns before it than it had."""
+"""Notices when an agent has dropped early turns from its history.
+
+A turn's depth is the number of turns before it. That is recorded when the turn is delivered, so a turn that comes back
+with a smaller depth shows that some are gone.
+"""
 
 from runbrake.core.events import Truncated, TurnDelivered
 from runbrake.core.state import State
 from runbrake.core.transaction import Transaction
-from runbrake.history.conversation import Conversation, turn_digest
+from runbrake.history import digests
+from runbrake.history.conversation import Conversation
 from runbrake.history.lineage import Delivered
 
 
-def _known_digest(conversation: Conversation, state: State, turn: int) -> str | None:
-    return next((each for each in sorted(conversation.turn_digests(turn)) if each in state.history.turns), None)
-
-
-def _depth(conversation: Conversation, state: State, turn: int) -> int:
-    """The turns before this one. They are counted only if it is not where it was delivered."""
-    places = state.history.turns.get(_known_digest(conversation, state, turn) or "", ())
-    depths = [place.depth for place in places if place.position == turn]
-    return depths[-1] if depths else sum(1 for _ in conversation.turns()) - 1
-
-
 def note_request(transaction: Transaction, conversation: Conversation) -> int:
-    """Returns how many turns are newly dropped."""
-    state, turn = transaction.state, conversation.last_turn
-    if turn is None or conversation.parent or not (name := _known_digest(conversation, state, turn)):
+    """Record a truncation if the request shows a new one, and return how many turns it dropped."""
+    state = transaction.state
+    turn = conversation.last_turn
+    if turn is None or conversation.parent:
         return 0
-    depth, depths = _depth(conversation, state, turn), [place.depth for place in state.history.turns[name]]
-    if depth in depths or depth > depths[-1]:
+    known_as = _known_digest(conversation, state, turn)
+    if not known_as:
         return 0
-    transaction.add(Truncated(name, turn, depth, depths[-1] - depth))
-    return depths[-1] - depth
+
+    # Equal turns may have been delivered at several depths, and this one may be any of them.
+    depth = _depth(conversation, state, turn)
+    expected = [place.depth for place in state.history.turns[known_as]]
+    dropped = expected[-1] - depth
+    if depth in expected or dropped < 0:
+        return 0
+    transaction.add(Truncated(known_as, turn, depth, dropped))
+    return dropped
 
 
 def note_reply(transaction: Transaction, conversation: Conversation, reply: Delivered) -> None:
-    if not conversation.parent:
-        turn = conversation.last_turn
-        depth = 0 if turn is None else _depth(conversation, transaction.state, turn) + 1
-        transaction.add(TurnDelivered(turn_digest(reply.calls, reply.text), len(conversation), depth))
+    """Record where the reply should stand in the next request. A chained request does not show that."""
+    if conversation.parent:
+        return
+    depth = 0
+    if conversation.last_turn is not None:
+        depth = _depth(conversation, transaction.state, conversation.last_turn) + 1
+    transaction.add(TurnDelivered(digests.of_reply(reply.calls, reply.text), len(conversation), depth))
+
+
+def _known_digest(conversation: Conversation, state: State, turn: int) -> str:
+    """Return the digest under which the turn was delivered, or an empty string if that is not on record."""
+    for candidate in sorted(digests.of_turn(conversation, turn)):
+        if candidate in state.history.turns:
+            return candidate
+    return ""
+
+
+def _depth(conversation: Conversation, state: State, last_turn: int) -> int:
+    """Return how many turns precede the request's last one."""
+    # Counting parses the whole history, so the record is trusted if the turn stands where it was delivered.
+    places = state.history.turns.get(_known_digest(conversation, state, last_turn), ())
+    for place in reversed(places):
+        if place.position == last_turn:
+            return place.depth
+    return len(list(conversation.turns())) - 1

@@ -1,4 +1,4 @@
-"""Turns that an agent sends back in its own words. smolagents writes a reply's calls out after its text."""
+"""smolagents sends a turn back in its own words: as text alone, with the reply's calls written out at its end."""
 
 import re
 
@@ -7,21 +7,35 @@ from runbrake.core.types import Call
 _HEADING = "Calling tools:\n[{'id': "
 _CALL = re.compile(r"\{'id': '([^']+)', 'type': 'function', 'function': \{'name': '([^']+)'")
 _CLOSING_TAGS = ("</code>", "```")
-"""Stop sequences, which the agent adds to the reply that they ended."""
+"""These are stop sequences. The provider leaves one out of the reply that it ended, and the agent puts it back."""
 
 
 def texts(text: str) -> set[str]:
-    """What the model may have written, for this text to come back."""
-    written = text.rpartition(_HEADING)[0].rstrip() if _HEADING in text else text.rstrip()
-    return {text, written, *(written.removesuffix(tag) for tag in _CLOSING_TAGS)} - {""} or {text}
+    """Return each text that the model may have written, for this one to come back."""
+    written = text
+    if _HEADING in text:
+        written = text.rpartition(_HEADING)[0]
+    written = written.rstrip()
+
+    candidates = {text, written}
+    candidates.update(written.removesuffix(tag) for tag in _CLOSING_TAGS)
+    candidates.discard("")
+    return candidates or {text}
 
 
 def calls(text: str) -> list[Call]:
-    """Without their arguments, so they name a turn only if their ids are unique."""
-    at = text.rfind(_HEADING)
-    return [Call(call_id, name, "") for call_id, name in _CALL.findall(text, at)] if at >= 0 else []
+    """Return the calls that are written out in a turn. They lack arguments, so only unique ids can identify them."""
+    start = text.rfind(_HEADING)
+    if start < 0:
+        return []
+    return [Call(call_id, name, "") for call_id, name in _CALL.findall(text, start)]
 
 
 def after_a_failed_call(message: bytes) -> bytes:
-    """The turn is then left out, and the last user message, here without its spaces, goes on with this."""
-    return b"Error:" if message.startswith((b"Newtask:", b"Observation:")) else b""
+    """Return what the agent adds to its last user message if a call fails, since it then leaves the turn out.
+
+    The message is given without its white space. The result is empty if it is not one that smolagents writes.
+    """
+    if message.startswith((b"Newtask:", b"Observation:")):
+        return b"Error:"
+    return b""

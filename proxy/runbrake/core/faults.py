@@ -4,7 +4,7 @@ from enum import Enum
 
 
 class Cause(Enum):
-    """The value is the error's code, whose fault it is, and its HTTP status."""
+    """A kind of error. Each row gives its code, whose fault it is, and its HTTP status."""
 
     BAD_REQUEST = "bad_request", "caller", 400
     NOT_FOUND = "not_found", "caller", 404
@@ -30,11 +30,14 @@ class Cause(Enum):
         self.code = code
         self.whose = whose
         self.status = status
-        """None for a policy's refusal, which takes the status of a stop in the format at hand."""
+        """This is None for a policy's refusal, which takes the status of a stop in the format at hand."""
 
 
 class Fault(Exception):
+    """An error that runbrake expects and can explain. Its text is fit to show to the caller."""
+
     def __init__(self, cause: Cause, message: str) -> None:
         super().__init__(f"[runbrake] {cause.code}: {message}")
         self.cause = cause
         self.problem = message
+        """The message alone, without the prefix and the code."""

@@ -20,7 +20,7 @@ _CLIENT_PREFIX = re.compile(r"mcp__.+?__(?=.)")
 
 
 class Outcome(StrEnum):
-    """How a trajectory ended. The agent brings about the first four itself, and the rest are stops."""
+    """How a trajectory ended. The first four are the agent's own endings, and the rest are stops."""
 
     COMPLETED = "completed"
     NEEDS_INPUT = "needs_input"

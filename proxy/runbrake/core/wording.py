@@ -7,23 +7,29 @@ from runbrake.config.policy import Limits, Policy, ToolRule
 from runbrake.core.types import MAX_NAME, Code, excerpt
 
 FEEDBACK = f"[runbrake] {Code.CRITIQUE_FAILED}"
+"""A critic's feedback starts with this, and is recognised by it in a later request."""
 MAX_OFFERED = 30
+"""How many tools are named to a model that asked for an unknown one."""
 _WAYS_ON = "You can answer with what you have, try something else, or say that the task cannot be done."
 
 
 def observation(code: Code, tool: str, reason: str, earlier: str | None) -> str:
+    """Return what the model reads in place of a refused call's result. `earlier` is what that call got before."""
     return f"[runbrake] {code}: {tool} was not run: {reason}.{_earlier(earlier)} {_WAYS_ON}"
 
 
 def notice(code: Code, tool: str, reason: str, earlier: str | None) -> str:
+    """Return the warning that is added to the result of a call that did run."""
     return f"[runbrake] {code}: {tool} was run, but {reason}.{_earlier(earlier)} {_WAYS_ON}"
 
 
 def reply_notice(reason: str) -> str:
+    """Return the warning that follows a reply with no call."""
     return f"[runbrake] {Code.NO_PROGRESS}: {reason}. {_WAYS_ON}"
 
 
 def feedback(reasons: Sequence[str]) -> str:
+    """Return what the model reads after a draft that the critic failed."""
     listed = "".join(f"\n- {reason}" for reason in reasons) or " It gave no reason."
     return (
         f"{FEEDBACK}: a reviewer did not pass your answer, and the user has not seen it.{listed}\n"
@@ -33,10 +39,14 @@ def feedback(reasons: Sequence[str]) -> str:
 
 
 def prefill(start: str) -> str:
-    return start and f"\nYour answer is shown after this text, so go on from it and do not repeat it: {excerpt(start)}"
+    """Return what is added to that feedback if the agent wrote the start of the answer itself."""
+    if not start:
+        return ""
+    return f"\nYour answer is shown after this text, so go on from it and do not repeat it: {excerpt(start)}"
 
 
 def wrap_up(outcome: str, reason: str) -> str:
+    """Return the instruction for the one last reply of a stopped task."""
     return (
         f"[runbrake] {outcome}: this task is stopped: {reason}. No more tools will run, so call none. In one short, "
         "last reply, say that the task was stopped, what was done, and what was not done. Claim nothing unfinished."
@@ -44,8 +54,11 @@ def wrap_up(outcome: str, reason: str) -> str:
 
 
 def not_offered(offered: Collection[str]) -> str:
+    """Return the reason for refusing a call of an unknown tool."""
     names = sorted(name[:MAX_NAME] for name in offered)
-    listed = ", ".join(names[:MAX_OFFERED]) + (f" and {len(names) - MAX_OFFERED} more" if names[MAX_OFFERED:] else "")
+    listed = ", ".join(names[:MAX_OFFERED])
+    if len(names) > MAX_OFFERED:
+        listed += f" and {len(names) - MAX_OFFERED} more"
     return f"no such tool is on offer (the tools are: {listed or 'none'})"
 
 
@@ -64,17 +77,19 @@ def timed_out(tool: str, seconds: float) -> str:
 
 
 def _earlier(result: str | None) -> str:
-    # The markers set a tool's words apart from ours, so the tool must not be able to write the closing one.
     if result is None:
         return ""
+    # The tags set a tool's words apart from ours, so the tool must not be able to write the closing one.
     quoted = excerpt(result).replace("</earlier_result", r"<\/earlier_result")
     return f" The same call returned this before: <earlier_result>{quoted}</earlier_result>"
 
 
 def announcement(policy: Policy, currency: str) -> str:
+    """Return the text that tells the model of its budgets, or an empty string if the policy sets none."""
     budgets = _overall(policy.limits, currency)
     for name, rule in policy.tools.items():
-        if parts := _of_tool(rule, currency):
+        parts = _of_tool(rule, currency)
+        if parts:
             budgets.append(f"{name}: {', '.join(parts)}")
     if not budgets:
         return ""
@@ -92,6 +107,11 @@ def _overall(limits: Limits, currency: str) -> list[str]:
 
 
 def _of_tool(rule: ToolRule, currency: str) -> list[str]:
-    parts = [] if rule.calls is None else [f"{rule.calls} calls"]
-    amounts = [(rule.cost, "in all"), (rule.cost_per_call, "a call")]
-    return parts + [f"{money.text(amount)} {currency} {per}" for amount, per in amounts if amount is not None]
+    parts = []
+    if rule.calls is not None:
+        parts.append(f"{rule.calls} calls")
+    if rule.cost is not None:
+        parts.append(f"{money.text(rule.cost)} {currency} in all")
+    if rule.cost_per_call is not None:
+        parts.append(f"{money.text(rule.cost_per_call)} {currency} a call")
+    return parts

@@ -1,1 +1,12 @@
-"""Money and tokens: the ceilings that calls are held against, the shared budgets, and the ledger's postings."""
+"""Money and tokens: what may be spent, and what has been.
+
+A call's cost is known only once it is over, and several calls may be in flight at once. So before a call leaves, the
+most that it could use is set aside: that is its **hold**. When it ends it is **settled**, and its real cost replaces
+the hold. A limit therefore has an amount that is used, and an amount that is held.
+
+    budgets    which shared budgets a request spends from, and the keys of their counters
+    ceilings   whether a model call fits under the limits, and how much it holds
+    ledger     what each event adds to the shared budgets and to the daily ledger
+
+Money is always an integer, in the units of `runbrake.money`.
+"""

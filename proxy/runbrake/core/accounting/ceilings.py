@@ -17,179 +17,262 @@ from runbrake.core.transaction import MustWait, Transaction
 from runbrake.core.types import Outcome, Usage
 
 DEFAULT_MAX_OUTPUT = 128_000
-"""For a model with no `max_output`, in a request with no cap."""
+"""The output that is assumed of a model with no `max_output`, in a request with no cap."""
 WRAP_UP = Usage(2000, 600)
 """What a wrap-up needs beyond the last step: the latest results, its instruction and its reply."""
-TOLERATED_DOUBT = 0.1
+TOLERATED_GUESS = 0.1
 """The share of what is left that a loose bound on the input may take from the output."""
 
 
 @dataclass(frozen=True)
 class Ask:
-    """What a model call could use. The functions are called only if a ceiling needs them."""
+    """What a model call could use."""
 
     cost: Callable[[Usage], int]
-    """At the dearest rates that could apply."""
+    """Prices a usage at the dearest rates that could apply."""
     input: Callable[[], tuple[int, int]]
-    """An upper bound on the input tokens, and how much of that bound is a guess."""
+    """Returns a bound on the input tokens, and how many of them are a guess. It is called only under a ceiling."""
     rough_input: int
+    """A quick guess at the input tokens, for a call under no ceiling."""
     cap: int | None = None
-    """The request's own cap on its output. 0 for a call that writes nothing."""
+    """The request's own cap on its output. It is 0 for a call that writes nothing."""
     max_output: int | None = None
+    """The most that the model can write."""
     least_output: int = 1
+    """The smallest cap under which the call is worth making."""
     choices: int = 1
+    """How many replies it asks for. The cap applies to each."""
     own_cap: int | None = None
-    """In place of `output_tokens`, for a request of runbrake's own."""
-
-
-class Allowance(NamedTuple):
-    hold: Usage
-    cost: int
-    is_bounded: bool
-    """If not, no ceiling applies, and `hold` is only an estimate of the input."""
-    cap: int | None = None
-    """An output cap to put in the request."""
-    set_by: "Ceiling | None" = None
-    """The ceiling that set that cap, if one did. A reply that reaches it is then a stop, and no answer."""
-    kept: int = 0
-    """Of the cost limit, for a wrap-up."""
-
-
-class NeedsCount:
-    """The bound on the input is too loose to decide by."""
+    """This takes the place of `limits.output_tokens` in a request of runbrake's own."""
 
 
 class Ceiling(NamedTuple):
+    """One limit as it stands: in tokens if its outcome is `token_limit`, and otherwise in money."""
+
     outcome: Outcome
+    """The outcome of a run that it stops."""
     limit: int
     used: int
     held: int
     slot: Slot | None = None
+    """The shared budget, unless the limit is the trajectory's own."""
 
     @property
     def room(self) -> int:
+        """Return what is left, if no call in flight turns out to use anything."""
         return self.limit - self.used
 
     @property
     def name(self) -> str:
         if not self.slot:
             return "the task's budget"
-        return f"the shared budget {self.slot.budget!r}" + (f" ({self.slot.values})" if self.slot.by else "")
+        name = f"the shared budget {self.slot.budget!r}"
+        if self.slot.by:
+            name += f" ({self.slot.values})"
+        return name
 
     def stop(self, why: str) -> Stopped:
+        """Return the stop that this ceiling brings. `why` goes on from "it has spent X of Y"."""
         if self.outcome is Outcome.TOKEN_LIMIT:
             return Stopped(self.outcome, self.limit, self.used, f"it has used {self.used} of {self.limit} tokens{why}")
-        limit, used = money.text(self.limit), money.text(self.used)
+        limit = money.text(self.limit)
+        used = money.text(self.used)
         if not self.slot:
             return Stopped(self.outcome, limit, used, f"it has spent {used} of {limit}{why}")
         renews = f"{datetime.fromtimestamp(self.slot.ends, UTC):%Y-%m-%d %H:%M} UTC"
         reason = f"{self.name} has spent {used} of {limit} this {self.slot.per}{why}. It starts afresh at {renews}"
-        return Stopped(self.outcome, limit, used, reason, self.slot.ends)
+        return Stopped(self.outcome, limit, used, reason, until=self.slot.ends)
 
 
-def _shared(transaction: Transaction) -> list[Ceiling]:
-    levels = ((counter, level) for counter, level in transaction.levels.items() if not counter.shadow)
-    return [Ceiling(Outcome.SHARED_BUDGET, each.limit, *level, Slot.from_key(each.key)) for each, level in levels]
+class Allowance(NamedTuple):
+    """What a call that fits may use."""
+
+    hold: Usage
+    cost: int
+    """The cost of `hold`."""
+    is_bounded: bool
+    """If this is false, no ceiling applies, and `hold` is only an estimate of the input."""
+    cap: int | None = None
+    """The output cap to put in the request, if its own will not do."""
+    set_by: Ceiling | None = None
+    """The ceiling that set that cap, if one did. A reply that reaches the cap is then a stop, and no answer."""
+    kept: int = 0
+    """The part of the cost limit that is kept for a wrap-up."""
+
+
+class NeedsCount:
+    """The bound on the input is too loose to decide by. The caller must get a closer count, and ask again."""
+
+
+# Which ceilings apply
 
 
 def caps_cost(limits: Limits, transaction: Transaction) -> bool:
+    """Tell whether any ceiling is in money, so that a call needs a price."""
     return limits.cost is not None or any(not counter.shadow for counter in transaction.levels)
 
 
 def of_money(limits: Limits, transaction: Transaction) -> list[Ceiling]:
+    """Return the trajectory's cost limit, if it has one, and then the shared budgets."""
     if limits.cost is None:
         return _shared(transaction)
+    spent, held = transaction.state.spent_and_held(transaction.now)
+    return [Ceiling(Outcome.COST_LIMIT, limits.cost, spent, held), *_shared(transaction)]
+
+
+def spent_shared_budget(transaction: Transaction) -> Stopped | None:
+    """Return the stop for the first shared budget that has nothing left, if there is one."""
+    for ceiling in _shared(transaction):
+        if ceiling.room <= 0:
+            return ceiling.stop("")
+    return None
+
+
+def _shared(transaction: Transaction) -> list[Ceiling]:
     return [
-        Ceiling(Outcome.COST_LIMIT, limits.cost, *transaction.state.spent_and_held(transaction.now)),
-        *_shared(transaction),
+        Ceiling(Outcome.SHARED_BUDGET, counter.limit, level.used, level.held, Slot.from_key(counter.key))
+        for counter, level in transaction.levels.items()
+        if not counter.shadow
     ]
 
 
 def _all(limits: Limits, transaction: Transaction) -> list[Ceiling]:
     if limits.tokens is None:
         return of_money(limits, transaction)
-    state = transaction.state
+    usage = transaction.state.money
     return [
-        Ceiling(Outcome.TOKEN_LIMIT, limits.tokens, state.money.tokens, state.money.held_tokens),
+        Ceiling(Outcome.TOKEN_LIMIT, limits.tokens, usage.tokens, usage.held_tokens),
         *of_money(limits, transaction),
     ]
 
 
-def spent_shared_budget(transaction: Transaction) -> Stopped | None:
-    return next((ceiling.stop("") for ceiling in _shared(transaction) if ceiling.room <= 0), None)
+# Before a call
 
 
 def fit(
     limits: Limits, transaction: Transaction, ask: Ask, keeps_room: bool = False
 ) -> Allowance | Stopped | MustWait | NeedsCount:
-    natural = next(cap for cap in (ask.cap, ask.max_output, DEFAULT_MAX_OUTPUT) if cap is not None)
-    wanted = min(natural, ask.own_cap or limits.output_tokens or natural)
+    """Decide whether a model call fits under every ceiling, and with what cap on its output.
+
+    With `keeps_room`, it fits only if it leaves enough for a wrap-up after it.
+    """
+    # There are three caps, each no higher than the last: what the call could write if it were left alone, what the
+    # policy lets any call write, and what the ceilings can afford.
+    natural_cap = _natural_cap(ask)
+    policy_cap = min(natural_cap, ask.own_cap or limits.output_tokens or natural_cap)
     ceilings = _all(limits, transaction)
     if not ceilings:
         rough = Usage(ask.rough_input)
-        return Allowance(rough, ask.cost(rough), False, wanted if wanted < natural else None)
+        lowered = policy_cap if policy_cap < natural_cap else None
+        return Allowance(rough, ask.cost(rough), is_bounded=False, cap=lowered)
 
-    bound, doubt = ask.input()
+    needs = _Needs(ask, keeps_room)
+    input_bound, guessed = ask.input()
+    caps = [needs.largest_cap(ceiling, input_bound, policy_cap) for ceiling in ceilings]
+    cap = min(caps)
+    tightest = ceilings[caps.index(cap)]
+    is_squeezed = cap < policy_cap
+    is_too_small = cap < min(ask.least_output, policy_cap)
 
-    def measure(ceiling: Ceiling, usage: Usage) -> int:
-        return usage.tokens if ceiling.outcome is Outcome.TOKEN_LIMIT else ask.cost(usage)
-
-    def kept(ceiling: Ceiling, input: int) -> int:
-        """A wrap-up reads all of this step again, and more."""
-        if not keeps_room or ceiling.slot:
-            return 0
-        return measure(ceiling, Usage(input)) + min(measure(ceiling, WRAP_UP), ceiling.limit // 5)
-
-    def need(ceiling: Ceiling, input: int, output: int) -> int:
-        return measure(ceiling, Usage(input, output * ask.choices)) + kept(ceiling, input + output)
-
-    def cap_under(ceiling: Ceiling) -> int:
-        return _largest(lambda output: need(ceiling, bound, output) <= ceiling.room, wanted)
-
-    cap, tightest = min(((cap_under(each), each) for each in ceilings), key=lambda pair: pair[0])
-    too_small = cap < min(ask.least_output, wanted)
-    if cap < wanted and doubt and tightest.room > 0:
-        slack = need(tightest, bound, 0) - need(tightest, bound - doubt, 0)
-        if too_small or slack > TOLERATED_DOUBT * tightest.room:
+    # A mere guess at the input must not stop a run, or take much of its output.
+    if is_squeezed and guessed and tightest.room > 0:
+        taken_by_the_guess = needs.total(tightest, input_bound, 0) - needs.total(tightest, input_bound - guessed, 0)
+        if is_too_small or taken_by_the_guess > TOLERATED_GUESS * tightest.room:
             return NeedsCount()
-    if too_small:
-        return tightest.stop(
-            f", and its next call does not fit in the rest{' beside a wrap-up' * bool(kept(tightest, 1))}"
-            if tightest.room > 0
-            else ""
-        )
-    if any(each.held and need(each, bound, cap) > each.room - each.held for each in ceilings):
-        return MustWait()
-    hold = Usage(bound, cap * ask.choices)
+    if is_too_small:
+        return _stop_for_lack_of_room(tightest, needs)
+
+    # The holds of other calls never lower a cap or stop a run, since most of a hold comes back. The call waits.
+    for ceiling in ceilings:
+        if ceiling.held and needs.total(ceiling, input_bound, cap) > ceiling.room - ceiling.held:
+            return MustWait()
+
+    hold = Usage(input_bound, cap * ask.choices)
     return Allowance(
         hold,
         ask.cost(hold),
-        True,
-        cap if cap < natural else None,
-        tightest if cap < wanted else None,
-        sum(kept(each, bound) for each in ceilings if each.outcome is Outcome.COST_LIMIT),
+        is_bounded=True,
+        cap=cap if cap < natural_cap else None,
+        set_by=tightest if is_squeezed else None,
+        kept=sum(needs.for_wrap_up(each, input_bound) for each in ceilings if each.outcome is Outcome.COST_LIMIT),
     )
 
 
-def _largest(fits: Callable[[int], bool], most: int) -> int:
-    """The largest number up to `most` that fits, or -1."""
-    return most if fits(most) else bisect_left(range(most), True, key=lambda number: not fits(number)) - 1
+def _natural_cap(ask: Ask) -> int:
+    if ask.cap is not None:
+        return ask.cap
+    if ask.max_output is not None:
+        return ask.max_output
+    return DEFAULT_MAX_OUTPUT
 
 
-def cut_short(limits: Limits, transaction: Transaction, ceiling: Ceiling, cost: int) -> Stopped:
-    """The stop for a settled reply that reached the cap which this ceiling set."""
-    if ceiling.slot:
-        now = ceiling._replace(used=ceiling.used + cost)
-    else:
-        now = next(each for each in _all(limits, transaction) if each.outcome is ceiling.outcome)
-    return now.stop(", which cut its reply short")
+class _Needs(NamedTuple):
+    """Works out how much of a ceiling a call needs, in that ceiling's own unit."""
+
+    ask: Ask
+    keeps_room: bool
+
+    def total(self, ceiling: Ceiling, input_tokens: int, cap: int) -> int:
+        call = self._measure(ceiling, Usage(input_tokens, cap * self.ask.choices))
+        return call + self.for_wrap_up(ceiling, input_tokens + cap)
+
+    def for_wrap_up(self, ceiling: Ceiling, step_tokens: int) -> int:
+        """Return what is kept for a wrap-up, which reads all of this step again. A shared budget keeps nothing."""
+        if not self.keeps_room or ceiling.slot:
+            return 0
+        # The fixed part is held to a fifth of the limit, or it would leave a small limit no room for any work.
+        fixed = min(self._measure(ceiling, WRAP_UP), ceiling.limit // 5)
+        return self._measure(ceiling, Usage(step_tokens)) + fixed
+
+    def largest_cap(self, ceiling: Ceiling, input_tokens: int, highest: int) -> int:
+        """Return the largest cap up to `highest` that fits, or -1 if even the input does not."""
+
+        def is_too_much(cap: int) -> bool:
+            return self.total(ceiling, input_tokens, cap) > ceiling.room
+
+        if not is_too_much(highest):
+            return highest
+        # A price need not be linear in the tokens, so the cap is searched for.
+        return bisect_left(range(highest), True, key=is_too_much) - 1
+
+    def _measure(self, ceiling: Ceiling, usage: Usage) -> int:
+        if ceiling.outcome is Outcome.TOKEN_LIMIT:
+            return usage.tokens
+        return self.ask.cost(usage)
+
+
+def _stop_for_lack_of_room(ceiling: Ceiling, needs: _Needs) -> Stopped:
+    if ceiling.room <= 0:
+        return ceiling.stop("")
+    why = ", and its next call does not fit in the rest"
+    if needs.for_wrap_up(ceiling, 1):
+        why += " beside a wrap-up"
+    return ceiling.stop(why)
+
+
+# After a call
 
 
 def charge(transaction: Transaction, limits: Limits, settlement: StepSettled | CallSettled) -> None:
-    """Adds the settlement, and notes how far it takes the trajectory past a ceiling."""
-    tokens, cost = transaction.state.money.tokens, transaction.state.cost
+    """Add the settlement, and record how much further it takes the trajectory past a ceiling."""
+    tokens_before = transaction.state.money.tokens
+    cost_before = transaction.state.cost
     transaction.add(settlement)
-    if limits.tokens is not None and (over := transaction.state.money.tokens - max(limits.tokens, tokens)) > 0:
-        transaction.add(Overshot("tokens", over))
-    if limits.cost is not None and (over := transaction.state.cost - max(limits.cost, cost)) > 0:
-        transaction.add(Overshot("cost", money.text(over)))
+    if limits.tokens is not None:
+        over = transaction.state.money.tokens - max(limits.tokens, tokens_before)
+        if over > 0:
+            transaction.add(Overshot("tokens", over))
+    if limits.cost is not None:
+        over = transaction.state.cost - max(limits.cost, cost_before)
+        if over > 0:
+            transaction.add(Overshot("cost", money.text(over)))
+
+
+def cut_short(limits: Limits, transaction: Transaction, ceiling: Ceiling, cost: int) -> Stopped:
+    """Return the stop for a settled reply that reached the cap which this ceiling set."""
+    # `ceiling` is as it stood before the call. The state has since been charged, but it knows no shared budget.
+    if ceiling.slot:
+        current = ceiling._replace(used=ceiling.used + cost)
+    else:
+        current = next(each for each in _all(limits, transaction) if each.outcome is ceiling.outcome)
+    return current.stop(", which cut its reply short")

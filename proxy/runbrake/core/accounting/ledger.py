@@ -1,6 +1,6 @@
-"""What each event means for the books: the shared budgets and the daily ledger.
+"""What each event adds to the shared budgets and to the daily ledger.
 
-The books are derived from the log, so any process that reads a log can post what a dead one did not.
+Postings are derived from the log, so any process that reads a log can post what a dead one did not.
 """
 
 import json
@@ -10,6 +10,7 @@ from typing import NamedTuple, Self
 
 from runbrake.core import events as ev
 from runbrake.core.state import State
+from runbrake.core.state.calls import Grant
 from runbrake.core.types import stored_key
 
 POSTED = (ev.StepSettled, ev.CallGranted, ev.CallSettled, ev.HoldCharged, ev.GrantsReleased)
@@ -17,6 +18,8 @@ POSTED = (ev.StepSettled, ev.CallGranted, ev.CallSettled, ev.HoldCharged, ev.Gra
 
 
 class Spend(NamedTuple):
+    """What is added to a row of the ledger. A correction may be negative."""
+
     cost: int = 0
     estimated: int = 0
     """The part of `cost` that no upstream reported."""
@@ -46,14 +49,17 @@ class Account(NamedTuple):
 
 
 class Posting(NamedTuple):
+    """One change to a row of the ledger, and to the shared budgets that are named."""
+
     id: str
-    """Unique within its trajectory. The books take each id once."""
+    """This is unique within the trajectory. A store takes each id once, so it is safe to post again."""
     at: float
     account: Account
     spend: Spend
     budgets: tuple[str, ...]
+    """The keys of the counters that are charged."""
     releases: str = ""
-    """The hold that it replaces."""
+    """The key of the hold that it replaces."""
 
 
 def day_of(at: float) -> str:
@@ -61,7 +67,7 @@ def day_of(at: float) -> str:
 
 
 def hold(event: ev.Event) -> tuple[str, int] | None:
-    """The key and the amount of what the event needs from the shared budgets."""
+    """Return the key and the amount of the hold that the event needs on the shared budgets, if it needs one."""
     if isinstance(event, ev.StepAdmitted) and event.budgets and event.hold_cost:
         return event.step, event.hold_cost
     if isinstance(event, ev.CallGranted) and event.budgets and event.cost and not event.recounted:
@@ -70,42 +76,76 @@ def hold(event: ev.Event) -> tuple[str, int] | None:
 
 
 def postings(state: State, event: ev.Event, at: float) -> Iterator[Posting]:
-    """`state` is the one before the event."""
-    policy = state.status.policy or ""
-
-    def of_grant(granted: ev.CallGranted, suffix: str, spend: Spend) -> Iterator[Posting]:
-        if any(spend):
-            account = Account(policy, state.status.labels, tool=granted.tool)
-            yield Posting(granted.grant + suffix, at, account, spend, granted.budgets, granted.grant)
-
+    """Yield the postings of an event. `state` is the one before the event."""
     if isinstance(event, ev.StepSettled):
-        key, spend = event.step, _of_step(event)
-        if lapsed := state.money.lapsed.get(event.step):
-            key, spend = f"{key}.late", spend.plus(_of_step(lapsed[1]), -1)
-        if any(spend) or event.budgets:
-            yield Posting(
-                key, at, Account(policy, state.status.labels, model=event.model), spend, event.budgets, event.step
-            )
-    elif isinstance(event, ev.CallGranted) and event.cost and not event.is_a_hold:
-        yield from of_grant(event, "", _of_call(event.cost, event.estimated))
-    elif isinstance(event, ev.CallSettled | ev.HoldCharged | ev.GrantsReleased):
-        keys = event.grants if isinstance(event, ev.GrantsReleased) else [event.grant]
-        for grant in filter(None, map(state.calls.grants.get, keys)):
-            charged = _of_call(grant.cost, grant.estimated)
-            if grant.held_until:
-                yield from of_grant(grant.event, "", charged)
-            if isinstance(event, ev.GrantsReleased):
-                yield from of_grant(grant.event, ".released", Spend().plus(charged, -1))
-            elif isinstance(event, ev.CallSettled) and event.reported:
-                change = _of_call(grant.cost + event.correction, False).plus(charged, -1)
-                yield from of_grant(grant.event, f".{grant.rounds}", change)
+        yield from _for_step(state, event, at)
+    elif isinstance(event, ev.CallGranted):
+        # A call is charged when it is granted, unless its cost is only held until its tool reports the real one.
+        if event.cost and not event.is_a_hold:
+            yield from _for_call(state, event, at, _spend_of_call(event.cost, event.estimated))
+    elif isinstance(event, ev.HoldCharged | ev.CallSettled):
+        grant = state.calls.grants.get(event.grant)
+        if grant:
+            yield from _charge_hold(state, grant, at)
+        if grant and isinstance(event, ev.CallSettled) and event.reported:
+            yield from _correct(state, grant, at, event.correction)
+    elif isinstance(event, ev.GrantsReleased):
+        for key in event.grants:
+            grant = state.calls.grants.get(key)
+            if grant:
+                yield from _charge_hold(state, grant, at)
+                yield from _refund(state, grant, at)
 
 
-def _of_step(event: ev.StepSettled) -> Spend:
-    usage = event.usage
-    return Spend(event.cost, event.cost * event.estimated, int(usage.tokens > 0), usage.input, usage.output)
+def _for_step(state: State, event: ev.StepSettled, at: float) -> Iterator[Posting]:
+    posting_id = event.step
+    spend = _spend_of_step(event)
+    lapsed = state.money.lapsed.get(event.step)
+    if lapsed:
+        # The hold was charged under the step's own id when its lease ran out, so this posts the difference.
+        posting_id += ".late"
+        spend = spend.plus(_spend_of_step(lapsed.charged), -1)
+
+    # A step that spent nothing must still release its hold.
+    if any(spend) or event.budgets:
+        account = Account(state.status.policy or "", state.status.labels, model=event.model)
+        yield Posting(posting_id, at, account, spend, event.budgets, releases=event.step)
 
 
-def _of_call(cost: int, estimated: bool) -> Spend:
-    """A tool is in the ledger for the calls that cost something."""
-    return Spend(cost, cost * estimated, int(cost > 0))
+def _charge_hold(state: State, grant: Grant, at: float) -> Iterator[Posting]:
+    """Charge a call whose cost is still only held, so that a correction or a refund has a charge to change."""
+    if grant.held_until:
+        yield from _for_call(state, grant.event, at, _spend_of_call(grant.cost, grant.estimated))
+
+
+def _correct(state: State, grant: Grant, at: float, correction: int) -> Iterator[Posting]:
+    """Replace what a call was charged with what its tool reported. A call that pauses may report once a round."""
+    charged = _spend_of_call(grant.cost, grant.estimated)
+    reported = _spend_of_call(grant.cost + correction, estimated=False)
+    return _for_call(state, grant.event, at, reported.plus(charged, -1), id_suffix=f".{grant.rounds}")
+
+
+def _refund(state: State, grant: Grant, at: float) -> Iterator[Posting]:
+    charged = _spend_of_call(grant.cost, grant.estimated)
+    return _for_call(state, grant.event, at, Spend().plus(charged, -1), id_suffix=".released")
+
+
+def _for_call(state: State, call: ev.CallGranted, at: float, spend: Spend, id_suffix: str = "") -> Iterator[Posting]:
+    if any(spend):
+        account = Account(state.status.policy or "", state.status.labels, tool=call.tool)
+        yield Posting(call.grant + id_suffix, at, account, spend, call.budgets, releases=call.grant)
+
+
+def _spend_of_step(event: ev.StepSettled) -> Spend:
+    return Spend(
+        event.cost,
+        estimated=event.cost if event.estimated else 0,
+        calls=1 if event.usage.tokens > 0 else 0,
+        input=event.usage.input,
+        output=event.usage.output,
+    )
+
+
+def _spend_of_call(cost: int, estimated: bool) -> Spend:
+    """A tool is in the ledger only for the calls that cost something."""
+    return Spend(cost, estimated=cost if estimated else 0, calls=1 if cost > 0 else 0)

@@ -1,18 +1,20 @@
 """`loops.no_progress`: steps in a row that bring back nothing new.
 
 A stall is everything since the last call that made progress. Only a call that would carry it on is held against the
-agent, so there is always a way out.
+agent, so there is always a way out. A stall that goes on earns a notice, then refusals, and then a stop.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from math import ceil
 from typing import Literal, NamedTuple
 
 from runbrake.core.loops.sketches import CallSketch, alike
-from runbrake.core.loops.window import POLL_WAIT, CallWindow, Entry, Mark, waited
+from runbrake.core.loops.window import POLL_WAIT, CallWindow, Entry, Status, waited
 
 
 class Stall(NamedTuple):
+    """What is to be done about a call, and why."""
+
     action: Literal["notice", "refuse", "stop"]
     limit: int
     used: int
@@ -20,14 +22,16 @@ class Stall(NamedTuple):
 
 
 class Preset(NamedTuple):
+    """The thresholds of one setting. `_evidence_by_strength` scales the first two."""
+
     notice: int
-    """Stale steps before a notice."""
+    """How many stale steps earn a notice."""
     limit: int
-    """Stale steps before a refusal. `_grades` scales it, and `notice`, by the kind of evidence."""
+    """How many stale steps earn a refusal."""
     refusals: int
-    """Refused steps before the stop."""
+    """How many refused steps earn the stop."""
     returns: int
-    """Times that one call may come back between other work before a notice."""
+    """How often one call may come back between other work before it earns a notice."""
 
 
 PRESETS = {
@@ -35,105 +39,157 @@ PRESETS = {
     "balanced": Preset(notice=3, limit=5, refusals=3, returns=5),
     "strict": Preset(notice=2, limit=3, refusals=2, returns=3),
 }
-_PASSAGE = 6
-"""Arguments of this many words are a text to be written, which stepping seldom needs."""
+_PASSAGE_WORDS = 6
+"""Arguments of so many words are a text to be written. A command such as "next", which is fine to repeat, has fewer."""
+_NOTICES_IN_A_BATCH = 2
+_MAX_TOOLS_NAMED = 3
 
 
-def judge(preset: str, trail: CallWindow, tool: str, sketch: CallSketch, step: int, now: float) -> Stall | None:
-    rule, turn = PRESETS[preset], trail.turn_of(step)
-    past = [entry for entry in trail.entries if entry.turn != turn]
-    twins = [index for index, entry in enumerate(past) if entry.call.same == sketch.same and entry.result]
-    if twins and _is_poll(past[twins[-1] :], step, now):
+def judge(preset: str, window: CallWindow, tool: str, sketch: CallSketch, step: int, now: float) -> Stall | None:
+    """Judge a call that the agent asks for. `tool` is empty for a reply with no call, and `step` 0 at an endpoint."""
+    thresholds = PRESETS[preset]
+    turn = window.turn_of(step)
+    past = [entry for entry in window.entries if entry.turn != turn]
+    same_calls = [index for index, entry in enumerate(past) if entry.call.same == sketch.same and entry.result]
+    if same_calls and _is_poll(past[same_calls[-1] :], step, now):
         return None
-    verdict = _stalled(rule, _stall(past), tool, sketch) or _returning(rule, past, twins)
-    later_in_batch = len(trail.entries) - len(past) >= 2
-    return None if verdict and verdict.action == "notice" and later_in_batch else verdict
+
+    verdict = _judge_stall(thresholds, _since_progress(past), tool, sketch)
+    if verdict is None:
+        verdict = _judge_returning_call(thresholds, past, same_calls)
+
+    # The model need not read the same notice after every call of a large batch.
+    earlier_in_batch = len(window.entries) - len(past)
+    if verdict and verdict.action == "notice" and earlier_in_batch >= _NOTICES_IN_A_BATCH:
+        return None
+    return verdict
 
 
 def _is_poll(since: Sequence[Entry], step: int, now: float) -> bool:
+    """Tell whether the first of these calls worked, and the agent has waited before it asks again."""
     result = since[0].result
-    return bool(result and not result.error) and waited(since, step, now) >= POLL_WAIT
+    if result is None or result.error:
+        return False
+    return waited(since, step, now) >= POLL_WAIT
 
 
-def _stall(past: Sequence[Entry]) -> Sequence[Entry]:
+def _since_progress(past: Sequence[Entry]) -> Sequence[Entry]:
+    """Return the stall: the calls after the last turn in which any call made progress."""
     for index in reversed(range(len(past))):
-        if past[index].mark is Mark.NEW:
+        if past[index].status is Status.NEW:
             return [entry for entry in past[index + 1 :] if entry.turn != past[index].turn]
     return past
 
 
-def _stalled(rule: Preset, stall: Sequence[Entry], tool: str, sketch: CallSketch) -> Stall | None:
+def _judge_stall(thresholds: Preset, stall: Sequence[Entry], tool: str, sketch: CallSketch) -> Stall | None:
+    """Weigh each kind of evidence. A refusal or a stop on any kind comes before a notice on a stronger one."""
     if not stall:
         return None
+    refusals = _count_turns(entry for entry in stall if entry.status is Status.REFUSED)
+    just_refused = stall[-1].status is Status.REFUSED
+
     notice = None
-    refusals = len({entry.turn for entry in stall if entry.mark is Mark.REFUSED})
-    for patience, stale in _grades(stall, sketch):
-        used, limit = len({entry.turn for entry in stale}), ceil(patience * rule.limit)
-        early = min(ceil(patience * rule.notice), limit - 1)
-        if used < early or not _carries_on(stale, tool, sketch, stall[-1].mark is Mark.REFUSED):
+    for patience, stale in _evidence_by_strength(stall, sketch):
+        used = _count_turns(stale)
+        limit = ceil(patience * thresholds.limit)
+        first_notice = min(ceil(patience * thresholds.notice), limit - 1)
+        if used < first_notice or not _carries_on(stale, tool, sketch, just_refused):
             continue
-        evidence = _evidence(stale, used)
-        if not tool:  # a reply cannot be refused, so it gets as many more steps instead
-            limit += rule.refusals
-        if used >= limit:
-            if tool and refusals < rule.refusals:
-                return Stall("refuse", limit, used, f"{evidence} (limit {limit})")
-            ignored = f", and {refusals} refusals changed nothing" if tool else ""
-            return Stall("stop", limit, used, f"{evidence}{ignored} (limit {limit})")
-        if used in (early, limit - 1):
-            notice = notice or Stall("notice", limit, used, f"{evidence} (limit {limit})")
+        if not tool:
+            # A reply cannot be refused, so it gets as many more steps instead.
+            limit += thresholds.refusals
+
+        evidence = _describe(stale, used)
+        reason = f"{evidence} (limit {limit})"
+        if used < limit:
+            # The model is told twice: when the stall becomes clear, and at its last chance.
+            if notice is None and used in (first_notice, limit - 1):
+                notice = Stall("notice", limit, used, reason)
+        elif not tool:
+            return Stall("stop", limit, used, reason)
+        elif refusals < thresholds.refusals:
+            return Stall("refuse", limit, used, reason)
+        else:
+            return Stall("stop", limit, used, f"{evidence}, and {refusals} refusals changed nothing (limit {limit})")
     return notice
 
 
-def _grades(stall: Sequence[Entry], sketch: CallSketch) -> Iterator[tuple[float, list[Entry]]]:
-    """The evidence, strongest first, each kind with the multiple of the thresholds that it is counted against."""
-    stale = [entry for entry in stall if entry.mark is Mark.STALE]
+def _evidence_by_strength(stall: Sequence[Entry], sketch: CallSketch) -> Iterator[tuple[float, list[Entry]]]:
+    """Yield each kind of evidence, the strongest first, with its patience: the factor for the preset's thresholds."""
+    stale = [entry for entry in stall if entry.status is Status.STALE]
     # An unchanged answer may be a poll's, so it gets more patience than an error.
     errors = [entry for entry in stale if entry.tool and entry.result and entry.result.error]
-    yield 0.6, [entry for entry in errors if entry.repeat and entry.call.same == sketch.same]
+    errors_of_this_call = [entry for entry in errors if entry.is_repeat and entry.call.same == sketch.same]
+    yield 0.6, errors_of_this_call
     yield 0.8, errors
     yield 1, stale
-    yield 2, [entry for entry in stall if entry.mark in (Mark.STALE, Mark.RETRY)]
-    yield 4, [entry for entry in stall if entry.mark in (Mark.STALE, Mark.RETRY, Mark.DOUBTFUL)]
+    yield 2, [entry for entry in stall if entry.status in (Status.STALE, Status.RETRY)]
+    yield 4, [entry for entry in stall if entry.status in (Status.STALE, Status.RETRY, Status.UNCERTAIN)]
 
 
 def _carries_on(stale: Sequence[Entry], tool: str, sketch: CallSketch, just_refused: bool) -> bool:
-    """Whether a call is more of the same: one of the stale calls, or a variation where variations have not helped."""
-    own = [entry for entry in stale if entry.tool == tool]
-    if any(entry.call.same == sketch.same for entry in own):
+    """Tell whether a call is more of the same: a stale call again, or a variation where variations have not helped."""
+    of_this_tool = [entry for entry in stale if entry.tool == tool]
+    distinct_calls = {entry.call.same for entry in of_this_tool}
+    if sketch.same in distinct_calls:
         return True
-    if len({entry.call.same for entry in own}) <= len(own) / 2:
+    # An agent that has mostly repeated itself may get somewhere with a variation.
+    if len(distinct_calls) <= len(of_this_tool) / 2:
         return False
+
     # A round of checks, or of files read again, gets its old answers. That says nothing about the next in the round.
-    own = [entry for entry in own if not entry.repeat]
-    if len(own) < 2:
+    variations = [entry for entry in of_this_tool if not entry.is_repeat]
+    if len(variations) < 2:
         return False
-    if any(alike(entry.call, sketch) for entry in own):
+    if any(alike(entry.call, sketch) for entry in variations):
         return True
+
     # Where quite different calls have met one dead end, the tool itself is suspect. That is a guess, so the call after
     # a refusal gets its chance.
-    dead_ends = [entry.call for entry in own if entry.result and entry.result.dead_end]
-    return bool(tool) and not just_refused and not all(alike(call, dead_ends[-1]) for call in dead_ends)
+    if not tool or just_refused:
+        return False
+    dead_ends = [entry.call for entry in variations if entry.result and entry.result.dead_end]
+    return any(not alike(call, dead_ends[-1]) for call in dead_ends)
 
 
-def _returning(rule: Preset, past: Sequence[Entry], twins: Sequence[int]) -> Stall | None:
-    """One call that keeps coming back. That is also what debugging looks like, so it never earns more than a notice."""
-    if len(twins) < rule.returns or not (last := past[twins[-1]]).tool or not last.result:
+def _judge_returning_call(thresholds: Preset, past: Sequence[Entry], same_calls: Sequence[int]) -> Stall | None:
+    """Look for one call that keeps coming back. Debugging looks like that too, so it earns no more than a notice."""
+    times = thresholds.returns
+    if len(same_calls) < times:
         return None
-    gist, in_a_row = last.result.gist, twins[0] + len(twins) == len(past)
-    same = [entry for index in twins if (entry := past[index]).result and entry.result.gist == gist]
-    if len(same) == rule.returns and last.result.error and not in_a_row:
-        reason = f"{last.tool} has met the same error {len(same)} times with these arguments ({_span(same)})"
-    elif len(twins) == rule.returns and in_a_row and len(last.call.words) >= _PASSAGE:
-        reason = f"{last.tool} was given the same text {len(twins)} times in a row ({_span(past[twins[0] :])})"
+    entries = [past[index] for index in same_calls]
+    last = entries[-1]
+    if not last.tool or not last.result:
+        return None
+
+    in_a_row = same_calls[0] + len(same_calls) == len(past)
+    same_result = [entry for entry in entries if entry.result and entry.result.gist == last.result.gist]
+    if not in_a_row and len(same_result) == times and last.result.error:
+        reason = f"{last.tool} has met the same error {times} times with these arguments ({_span(same_result)})"
+    elif in_a_row and len(entries) == times and len(last.call.words) >= _PASSAGE_WORDS:
+        reason = f"{last.tool} was given the same text {times} times in a row ({_span(entries)})"
     else:
         return None
-    return Stall("notice", rule.returns, rule.returns, reason)
+    return Stall("notice", times, times, reason)
 
 
-def _evidence(stale: Sequence[Entry], used: int) -> str:
-    results = [entry.result for entry in stale if entry.result]
+def _count_turns(entries: Iterable[Entry]) -> int:
+    return len({entry.turn for entry in entries})
+
+
+# The evidence in words
+
+
+def _describe(stale: Sequence[Entry], used: int) -> str:
+    unit = _unit(stale)
     tools = list(dict.fromkeys(entry.tool for entry in stale if entry.tool))
+    who = "replies"
+    if tools:
+        who = f"{unit}s with {', '.join(tools[:_MAX_TOOLS_NAMED])}"
+    if len(tools) > _MAX_TOOLS_NAMED:
+        who += " and others"
+
+    results = [entry.result for entry in stale if entry.result]
     if all(result.error for result in results):
         what = "met an error"
     elif all(result.empty for result in results):
@@ -142,11 +198,14 @@ def _evidence(stale: Sequence[Entry], used: int) -> str:
         what = "repeated a change or a result"
     else:
         what = "got a result"
-    unit = "step" if stale[0].step else "call"
-    who = f"{unit}s with {', '.join(tools[:3])}{' and others' if tools[3:] else ''}" if tools else "replies"
-    first = min(entry.first for entry in stale)
+
+    first = min(entry.first_seen for entry in stale)
     return f"{used} {who} ({_span(stale)}) {what} already seen from {unit} {first} on, with no progress between"
 
 
 def _span(entries: Sequence[Entry]) -> str:
-    return f"{'steps' if entries[0].step else 'calls'} {entries[0].turn} to {entries[-1].turn}"
+    return f"{_unit(entries)}s {entries[0].turn} to {entries[-1].turn}"
+
+
+def _unit(entries: Sequence[Entry]) -> str:
+    return "step" if entries[0].step else "call"

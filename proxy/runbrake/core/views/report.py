@@ -5,35 +5,53 @@ from runbrake.core.events import Stopped
 from runbrake.core.state import State
 
 MAX_LISTED = 10
+"""How many tools a stop's message names."""
 
 
 def ending(trajectory: str, state: State, stop: Stopped | None) -> dict[str, object]:
-    return {
+    """Return the fields that say how a trajectory ended, whether by a stop or not."""
+    tried = [{"tool": name, "calls": use.calls, "refused": use.refused} for name, use in state.calls.tools.items()]
+    fields: dict[str, object] = {
         "trajectory": trajectory,
         "outcome": stop.outcome if stop else state.outcome,
         "policy": state.status.policy,
         "limit": stop.limit if stop else None,
         "used": stop.used if stop else None,
-        "tried": [
-            {"tool": name, "calls": use.calls, "refused": use.refused} for name, use in state.calls.tools.items()
-        ],
-    } | ({"reasons": list(stop.reasons)} if stop and stop.reasons else {})
+        "tried": tried,
+    }
+    if stop and stop.reasons:
+        fields["reasons"] = list(stop.reasons)
+    return fields
 
 
 def stop_message(trajectory: str, state: State, stop: Stopped) -> str:
-    tried = [
-        f"{name if name.isprintable() else ascii(name)} ({use.calls} run, {use.refused} refused)"
-        for name, use in list(state.calls.tools.items())[:MAX_LISTED]
-    ]
-    reasons = f": {'; '.join(each.rstrip('.') for each in stop.reasons)}" if stop.reasons else ""
-    more = f" and {len(state.calls.tools) - MAX_LISTED} more" if len(state.calls.tools) > MAX_LISTED else ""
+    """Return the message of the error that a stopped agent gets."""
+    reason = stop.reason
+    if stop.reasons:
+        reason += ": " + "; ".join(each.rstrip(".") for each in stop.reasons)
     return (
         f"[runbrake] {stop.outcome}: policy {state.status.policy!r} stopped trajectory {trajectory!r}: "
-        f"{stop.reason}{reasons}. Tools tried: {', '.join(tried) or 'none'}{more}."
+        f"{reason}. Tools tried: {_tools_tried(state)}."
     )
 
 
+def _tools_tried(state: State) -> str:
+    tools = list(state.calls.tools.items())
+    if not tools:
+        return "none"
+    listed = []
+    for name, use in tools[:MAX_LISTED]:
+        # The model chose the name, and the message may end up on a terminal.
+        printable = name if name.isprintable() else ascii(name)
+        listed.append(f"{printable} ({use.calls} run, {use.refused} refused)")
+    text = ", ".join(listed)
+    if len(tools) > MAX_LISTED:
+        text += f" and {len(tools) - MAX_LISTED} more"
+    return text
+
+
 def totals(state: State) -> dict[str, object]:
+    """Return what the trajectory has used over its whole life."""
     used = state.totals()
     return {
         "steps": used.steps,

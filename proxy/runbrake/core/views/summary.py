@@ -6,12 +6,16 @@ from msgspec import Struct
 
 from runbrake.core.state import State
 
+Stage = Literal["active", "answered", "stopped"]
+
 
 class Summary(Struct, frozen=True, omit_defaults=True):
+    """The names of these fields are stored."""
+
     id: str
     policy: str
     labels: dict[str, str]
-    state: Literal["active", "answered", "stopped"]
+    state: Stage
     outcome: str | None
     started: float
     last: float
@@ -22,31 +26,45 @@ class Summary(Struct, frozen=True, omit_defaults=True):
     calls: int
     refused: int
     closed: bool = False
+    """It has had no traffic for `trajectories.idle`."""
     success: bool | None = None
+    """The latest grade that it was given."""
     shadow_outcome: str | None = None
+    """The stop that shadow mode held back."""
     unreported: bool = False
+    """It has ended, and no process has yet put it in its metrics."""
     shadowed: bool = False
+    """Something in shadow mode would have acted on it."""
 
 
 def of(trajectory: str, state: State) -> Summary:
-    whole = state.totals()
+    status = state.status
+    totals = state.totals()
     return Summary(
-        trajectory,
-        state.status.policy or "",
-        state.status.labels,
-        "stopped" if state.status.stop else "answered" if state.status.answered else "active",
-        state.outcome,
-        state.status.started_at,
-        state.last_at,
-        whole.steps,
-        whole.input,
-        whole.output,
-        whole.cost,
-        sum(use.calls for use in whole.tools.values()),
-        sum(use.refused for use in whole.tools.values()),
-        state.closed,
-        state.status.grades[-1] if state.status.grades else None,
-        state.shadow.stop.code if state.shadow.stop else None,
-        bool(state.status.tally) and not state.status.reported,
-        state.shadow.would_have_acted,
+        id=trajectory,
+        policy=status.policy or "",
+        labels=status.labels,
+        state=_stage(state),
+        outcome=state.outcome,
+        started=status.started_at,
+        last=state.last_at,
+        steps=totals.steps,
+        input=totals.input,
+        output=totals.output,
+        cost=totals.cost,
+        calls=sum(use.calls for use in totals.tools.values()),
+        refused=sum(use.refused for use in totals.tools.values()),
+        closed=state.closed,
+        success=status.grades[-1] if status.grades else None,
+        shadow_outcome=state.shadow.stop.code if state.shadow.stop else None,
+        unreported=bool(status.tally) and not status.reported,
+        shadowed=state.shadow.would_have_acted,
     )
+
+
+def _stage(state: State) -> Stage:
+    if state.status.stop:
+        return "stopped"
+    if state.status.answered:
+        return "answered"
+    return "active"

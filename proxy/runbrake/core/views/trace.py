@@ -12,18 +12,23 @@ from runbrake.core.types import Usage
 
 
 class TracedCall(Struct, omit_defaults=True):
+    """A call that was asked for, and what came of it."""
+
     tool: str
-    """Empty for a reply with no call."""
+    """This is empty for a reply with no call."""
     fingerprint: str
     arguments: str = ""
     refused: str = ""
+    """The code of its refusal, if it was refused."""
     sketch: CallSketch | None = None
     result: ResultSketch | None = None
 
 
 class Traced(Struct, omit_defaults=True):
+    """A model call with the calls in its reply, or one call at a tool endpoint."""
+
     kind: Literal["step", "aside", "endpoint"]
-    """An aside is a metered call that is no step, such as a critic's."""
+    """An aside is a metered model call that is no step, such as a critic's."""
     at: float
     ended: float
     model: str = ""
@@ -35,38 +40,80 @@ class Traced(Struct, omit_defaults=True):
 
 
 def of(records: Iterable[ev.Record]) -> list[Traced]:
-    trace: list[Traced] = []
-    admitted: dict[str, Traced] = {}
-    calls: dict[str, tuple[Traced, TracedCall]] = {}
-    last = Traced("step", 0, 0)
-    for at, event in ((record.at, event) for record in records for event in record.events):
+    """Return the trace of a trajectory's log."""
+    builder = _Builder()
+    for record in records:
+        for event in record.events:
+            builder.add(event, record.at)
+    # An aside that used no tokens, such as a step that failed, is nothing that a policy would judge.
+    return [entry for entry in builder.entries if entry.kind != "aside" or entry.usage.tokens]
+
+
+class _Builder:
+    """Opens an entry when a model call or a tool request starts, and fills it in as later events come."""
+
+    def __init__(self) -> None:
+        self.entries: list[Traced] = []
+        self._by_step: dict[str, Traced] = {}
+        self._by_grant: dict[str, tuple[Traced, TracedCall]] = {}
+        self._last_step = Traced("step", 0, 0)
+        """The step that was settled last. A reply is judged after that, so the calls that follow are its own."""
+
+    def add(self, event: ev.Event, at: float) -> None:
         match event:
             case ev.StepAdmitted():
-                trace.append(entry := Traced("step" if event.is_step else "aside", at, at, event.model))
-                admitted[event.step] = entry
-            case ev.StepSettled() if event.step in admitted:
-                entry = admitted[event.step]
-                entry.ended, entry.usage, entry.cost = at, event.usage, money.text(event.cost)
-                entry.kind = "aside" if event.failed else entry.kind
-                last = entry if entry.kind == "step" else last
-            case ev.CallGranted(recounted=False) | ev.CallRefused():
-                if event.at_endpoint:
-                    trace.append(entry := Traced("endpoint", at, at))
-                entry = entry if event.at_endpoint else last
-                code = event.code if isinstance(event, ev.CallRefused) else ""
-                entry.calls.append(
-                    call := TracedCall(event.tool, event.fingerprint, event.arguments, code, event.sketch)
-                )
-                entry.agent, calls[getattr(event, "grant", "")] = event.agent, (entry, call)
+                entry = Traced("step" if event.is_step else "aside", at, at, event.model)
+                self.entries.append(entry)
+                self._by_step[event.step] = entry
+            case ev.StepSettled() if event.step in self._by_step:
+                self._settle_step(event, at)
+            case ev.CallGranted(recounted=False):
+                self._add_attempt(event, at, grant=event.grant)
+            case ev.CallRefused():
+                self._add_attempt(event, at, refused=event.code)
             case ev.Replied():
-                last.calls.append(call := TracedCall("", event.fingerprint, sketch=event.sketch))
-                last.agent, calls[event.key] = event.agent, (last, call)
+                call = TracedCall("", event.fingerprint, sketch=event.sketch)
+                self._add_call(self._last_step, call, event.agent, event.key)
             case ev.Answered():
-                last.answered = True
+                self._last_step.answered = True
             case ev.ResultsSeen():
-                for key in calls.keys() & (event.sketches or {}):
-                    calls[key][1].result = (event.sketches or {})[key]
-            case ev.CallSettled() if event.grant in calls:
-                entry, call = calls[event.grant]
-                call.result, entry.ended = event.sketch, at if entry.kind == "endpoint" else entry.ended
-    return [entry for entry in trace if entry.kind != "aside" or entry.usage.tokens]
+                self._see_results(event)
+            case ev.CallSettled() if event.grant in self._by_grant:
+                self._settle_call(event, at)
+
+    def _settle_step(self, event: ev.StepSettled, at: float) -> None:
+        entry = self._by_step[event.step]
+        entry.ended = at
+        entry.usage = event.usage
+        entry.cost = money.text(event.cost)
+        if event.failed:
+            entry.kind = "aside"
+        if entry.kind == "step":
+            self._last_step = entry
+
+    def _add_attempt(
+        self, event: ev.CallGranted | ev.CallRefused, at: float, grant: str = "", refused: str = ""
+    ) -> None:
+        entry = self._last_step
+        if event.at_endpoint:
+            entry = Traced("endpoint", at, at)
+            self.entries.append(entry)
+        call = TracedCall(event.tool, event.fingerprint, event.arguments, refused, event.sketch)
+        self._add_call(entry, call, event.agent, grant)
+
+    def _add_call(self, entry: Traced, call: TracedCall, agent: str, grant: str) -> None:
+        entry.calls.append(call)
+        entry.agent = agent
+        self._by_grant[grant] = (entry, call)
+
+    def _see_results(self, event: ev.ResultsSeen) -> None:
+        for grant, sketch in (event.sketches or {}).items():
+            if grant in self._by_grant:
+                _, call = self._by_grant[grant]
+                call.result = sketch
+
+    def _settle_call(self, event: ev.CallSettled, at: float) -> None:
+        entry, call = self._by_grant[event.grant]
+        call.result = event.sketch
+        if entry.kind == "endpoint":
+            entry.ended = at

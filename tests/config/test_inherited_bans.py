@@ -117,6 +117,10 @@ async def test_the_announcement_names_the_ban(start, provider):
         (['"d_a*": {calls: 2}, "d_*": {calls: 0}', '"*": {calls: 9}'], {"d_a": 2, "d_b": 0}),
         (['"d_a*": {calls: 2}, "d_*": {calls: 0}', '"*": {calls: 1}'], {"d_a": 1, "d_b": 0}),
         (['"d_a*": {calls: 2}, "d_*": {calls: 0}', '"*": {calls: 0}'], {"d_a": 0}),
+        # So it does when a policy adds a setting to the ban, unless it writes the ban again.
+        (['"d_a*": {calls: 2}, "d_*": {calls: 0}', '"d_*": {price: 1}', ""], {"d_a": 2, "d_b": 0}),
+        (['"d_*": {calls: 0}', '"d_*": {price: 1}, "d_a*": {calls: 2}'], {"d_a": 2, "d_b": 0}),
+        (['"d_a*": {calls: 2}, "d_*": {calls: 0}', '"d_*": {calls: 0}', ""], {"d_a": 0}),
         # An exception that overlaps a ban changes nothing outside it.
         (['"*_a": {calls: 5}, "d_*": {calls: 0}', '"*": {calls: 1}'], {"d_a": 1, "d_b": 0, "x_a": 1}),
         # Each ban must be lifted by itself.

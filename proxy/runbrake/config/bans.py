@@ -55,7 +55,7 @@ class InheritingPolicy(Policy):
             return entry
         # An exception allows so many calls and no more, so a wider entry can only tighten it.
         calls = self.tools[entry].calls
-        if calls is None or calls > (self.tools[exception].calls or 0):
+        if not calls or calls > (self.tools[exception].calls or 0):
             return exception
         return entry
 
@@ -79,7 +79,8 @@ class InheritingPolicy(Policy):
 
             entry = generation.policy.entry_for(tool)
             calls = generation.policy.tool(tool).calls
-            if entry and calls == 0:
+            # A ban's key moves to the front when a child adds a setting to it. That does not undo an exception.
+            if entry and calls == 0 and (exception is None or entry in generation.written):
                 bans.append(entry)
             if bans:
                 # Each ban that matches must be lifted by itself, even one that stands behind another.

@@ -76,7 +76,9 @@ def common_name(first: str, second: str) -> str | None:
 def _moves(left: str, right: str) -> list[tuple[int, int, str]]:
     """List the ways past two tokens, the best last. Each has a step in either glob, and the text that it matches."""
     if left == right == "*":
-        return [(1, 0, _FILLER), (0, 1, _FILLER)]
+        # The text is long, so that a few `?` in some other glob do not match it.
+        text = _FILLER * 20
+        return [(1, 0, text), (0, 1, text)]
     moves = []
     if left == "*":
         moves.append((1, 0, ""))

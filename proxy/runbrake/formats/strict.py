@@ -7,11 +7,17 @@ adds the places in which its clients look for calls.
 """
 
 import json
+import re
 from typing import Any
 
 from runbrake.core.faults import Cause, Fault
 from runbrake.formats.documents import Json, as_text, dumps, loads_object
 from runbrake.formats.framing import sse
+
+# This tells a document, or a piece of one, from a word such as `[DONE]` or `ping`.
+_JSON = re.compile(rb'[{"]')
+# This finds a name, a built-in tool's call, or an escape that could spell either. Most events have none.
+_CALL = re.compile(rb'"name"|_call"|\\u00[5-7]')
 
 
 def unreadable(what: str) -> Fault:
@@ -74,14 +80,15 @@ def read_event(event: sse.Event) -> tuple[sse.Event, Json | None]:
         if was_repaired:
             event = sse.parse(repaired)
 
-    if not event.is_only_data:
+    is_simple = event.is_simple
+    if not is_simple:
         _check_other_lines(event)
-    if not event.data or not _may_be_json(event.data):
+    if not event.data or not _JSON.search(event.data):
         return event, None
 
     document, is_ambiguous = _read_document(event.data, was_repaired)
     # Some clients join an event's data lines, and others read each line as a document.
-    if is_ambiguous or b"\n" in event.data:
+    if is_ambiguous or (not is_simple and b"\n" in event.data):
         event = event.replaced(document)
     return event, document
 
@@ -89,8 +96,9 @@ def read_event(event: sse.Event) -> tuple[sse.Event, Json | None]:
 def _check_other_lines(event: sse.Event) -> None:
     """Refuse JSON outside `data:`. Gemini's SDK reads such lines, as does any client that expected no stream."""
     for line in event.other_lines():
-        is_suspect = _may_name_a_call(line) if line.startswith(b":") else _may_be_json(line)
-        if is_suspect and not _is_bare_error(event):
+        # Some gateways put JSON of their own in a comment, which is harmless unless it has a call.
+        suspect = _CALL if line.startswith(b":") else _JSON
+        if suspect.search(line) and not _is_bare_error(event):
             raise unreadable("JSON outside the data of its events")
 
 
@@ -101,22 +109,12 @@ def _is_bare_error(event: sse.Event) -> bool:
     return bool(document.get("error")) and not any(isinstance(value, dict | list) for value in others)
 
 
-def _may_be_json(data: bytes) -> bool:
-    """Tell a document, or a piece of one, from a word such as `[DONE]` or `ping`."""
-    return b"{" in data or b'"' in data
-
-
-def _may_name_a_call(data: bytes) -> bool:
-    """Look for a name, a built-in tool's call, or an escape that could spell either. Most events have none."""
-    return b'"name"' in data or b'_call"' in data or b"\\u00" in data
-
-
 def _read_document(data: bytes, was_repaired: bool) -> tuple[Json, bool]:
     """Return the document, and whether it repeats a key: some clients take the first value, and some the last."""
     document = loads_object(data)
     if document is None:
         raise unreadable("data that is not a JSON object")
-    if not was_repaired and not _may_name_a_call(data):
+    if not was_repaired and not _CALL.search(data):
         return document, False
 
     repeats_a_key = False

@@ -87,7 +87,7 @@ class AnthropicSplicer(Splicer):
             if starts_a_call and kind != "content_block_start":
                 raise strict.stray_call()
         # An error may have plain text under `message`.
-        if not isinstance(document.get("message"), str | None):
+        if "message" in document and not isinstance(document["message"], str):
             opens_with_calls = checked_calls(strict.object_at(document, "message"))
             if opens_with_calls and kind != "message_start":
                 raise strict.stray_call()

@@ -90,7 +90,7 @@ class ChatSplicer(Splicer):
 
     def feed(self, event: sse.Event) -> bytes:
         # Plain text takes a short path, which builds no document. A strict stream checks any other line of an event.
-        if self._text_flows and event.data and (not self.strict or event.is_only_data):
+        if self._text_flows and event.data and (not self.strict or event.is_simple):
             text = _plain_text(event.data)
             if text:
                 self._message.add("content", text)

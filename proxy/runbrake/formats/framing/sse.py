@@ -9,6 +9,7 @@ from runbrake.formats.documents import dumps
 MAX_EVENT_BYTES = 32 * 2**20
 _BLANK_LINE = re.compile(rb"\n\r?\n|\r\r")
 _ONE_LINE = re.compile(rb"data: .*\n\n")
+_NAME_LINE = re.compile(rb"event: [\w.]+\r?\n")
 _BOM = b"\xef\xbb\xbf"
 _LONGEST_FRAME = len(b"data: \r\n\r\n")
 
@@ -19,9 +20,15 @@ class Event(NamedTuple):
     """The event's `data:` lines, joined. It is None if there are none, as in a comment."""
 
     @property
-    def is_only_data(self) -> bool:
-        """Say whether the event is one `data:` line, with no room for a second or for any other field."""
-        return self.data is not None and len(self.raw) - len(self.data) <= _LONGEST_FRAME
+    def is_simple(self) -> bool:
+        """Say whether the event is one `data:` line, perhaps after its name, with no room for anything else."""
+        if self.data is None:
+            return False
+        framing = len(self.raw) - len(self.data)
+        if framing <= _LONGEST_FRAME:
+            return True
+        name = _NAME_LINE.match(self.raw)
+        return name is not None and framing - name.end() <= _LONGEST_FRAME
 
     def other_lines(self) -> list[bytes]:
         """Return the lines that are not data, such as the event's name and its id."""

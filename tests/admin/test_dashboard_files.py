@@ -18,7 +18,7 @@ SOURCES = {file: file.read_text("utf-8") for file in dashboard.FOLDER.rglob("*")
 
 async def test_the_files_need_no_token_and_carry_a_strict_policy(start):
     proxy = await start()
-    assert len(dashboard.PATHS) == len(SOURCES)
+    assert len(dashboard.PATHS) == len(SOURCES) > 0
     for path in dashboard.PATHS:
         reply = await proxy.http.get(proxy.admin_url + path)
         again = await proxy.http.get(proxy.admin_url + path, headers={"If-None-Match": reply.headers["ETag"]})

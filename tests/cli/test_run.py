@@ -108,9 +108,16 @@ async def test_the_agents_environment(launch, provider):
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT, signal.SIGHUP])
 async def test_signals_are_forwarded(launch, number):
-    script = (
-        f"import signal, sys, time; signal.signal({number}, lambda *_: sys.exit(7)); print(flush=True); time.sleep(60)"
-    )
+    # The launcher sets its handlers just after it has started the agent. It has done so once it answers a request.
+    script = f"""
+import http.client, os, signal, sys, time
+signal.signal({number}, lambda *_: sys.exit(7))
+launcher = http.client.HTTPConnection(os.environ["RUNBRAKE_URL"].split("/")[2])
+launcher.request("GET", "/")
+launcher.getresponse()
+print(flush=True)
+time.sleep(60)
+"""
     process = await launch(script)
     await process.stdout.readline()
 

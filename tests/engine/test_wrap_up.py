@@ -63,9 +63,8 @@ async def test_a_call_made_all_the_same_is_withheld(start, provider, style):
     agent = proxy.agent(style)
 
     assert (await agent.run(), len(agent.ran)) == (SUMMARY, 1)
-    assert not any(
-        word in agent.replies[-1].model_dump_json(exclude_none=True) for word in ("tool_use", '"tool_calls"')
-    )
+    reply = agent.replies[-1].model_dump_json(exclude_none=True)
+    assert [word for word in ("tool_use", '"tool_calls"', '"function_call"') if word in reply] == []
     assert (await proxy.trajectory())["outcome"] == "step_limit"
     assert await agent.run(say="Thanks.") == "Bye."
 
@@ -96,7 +95,10 @@ async def test_room_is_kept_inside_the_ceilings(start, provider, style, limit, o
     assert (await proxy.agent(style, tools={"read": lambda page: "word " * (size // 5)}).run()).endswith(SUMMARY)
 
     assert (await proxy.trajectory())["outcome"] == outcome
-    assert provider.bill <= Decimal("0.05") if "cost" in limit else provider.input + provider.output <= 6000
+    if "cost" in limit:
+        assert provider.bill <= Decimal("0.05")
+    else:
+        assert provider.input + provider.output <= 6000
 
 
 async def test_a_stop_at_a_tool_endpoint_and_a_time_limit_are_wrapped_up_at_the_next_step(start, provider, clock):

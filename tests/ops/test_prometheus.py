@@ -92,6 +92,7 @@ async def test_the_documented_queries_are_right_and_each_panel_has_data(start, p
 
         found = {name: await prometheus.query(query, at) for name, query in documented_queries().items()}
         assert found == {name: pytest.approx(values) for name, values in EXPECTED.items()}
+        assert panel_queries() and alerts()
         for title, query in panel_queries():
             filled = re.sub(r"\$__(range|rate_interval)", "1h", query).replace("$policy", ".*")
             assert await prometheus.query(filled, at), title

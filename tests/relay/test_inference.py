@@ -64,9 +64,10 @@ async def test_100_twin_conversations_on_two_replicas_are_100_trajectories(
     provider.script = lambda asked: (
         Turn("Done.") if len(asked.results) > 2 else asks(call("read", call_id), signature="same")
     )
-    runs = [
-        [each.agent(style, None, tools={"read": lambda n=n: f"secret-{n}."}) for each in replicas] for n in range(100)
-    ]
+    runs = []
+    for n in range(100):
+        runs.append([each.agent(style, None, tools={"read": lambda n=n: f"secret-{n}."}) for each in replicas])
+        await asyncio.sleep(0)  # the replicas share this loop, and 200 clients take long to build
 
     at_once = asyncio.Semaphore(4)
 
@@ -82,7 +83,7 @@ async def test_100_twin_conversations_on_two_replicas_are_100_trajectories(
         await asyncio.gather(*(advance(number, step) for number in random.Random(step).sample(range(100), 100)))
 
     def served(agent):
-        return [each.headers["X-Trajectory-Id"] for each in agent.responses if each.status_code == 200]
+        return [each.headers["X-Trajectory-Id"] for each in agent.responses]
 
     # Until their first results differ the runs are word for word the same, so any may take any other's first step.
     later = [{*served(agents[n % 2])[1:], *served(agents[1 - n % 2])} for n, agents in enumerate(runs)]

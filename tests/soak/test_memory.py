@@ -64,7 +64,8 @@ async def test_many_trajectories_take_flat_memory_and_the_store_shrinks_again(st
 
         await eventually(all_counted, 300)
         postings = 250 * total  # the books remember each posting for two hours
-        await eventually(lambda: file.stat().st_size < postings + 2**21, 120)
+        # How large the file grew depends on the machine's speed, so it may never have passed the fixed bound.
+        await eventually(lambda: file.stat().st_size < min(max(sizes), postings + 2**21), 120)
 
     print(f"\n{total:,} trajectories: {memory} MiB; store from {max(sizes) >> 10} to {file.stat().st_size >> 10} KiB")
     assert memory[-1] < memory[4] + 10

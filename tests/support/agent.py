@@ -3,6 +3,7 @@
 import inspect
 import json
 import os
+import ssl
 from unittest import mock
 
 import anthropic
@@ -17,6 +18,8 @@ ALL_STYLES = [
     *("responses", "responses-stream", "responses-chained", "responses-chained-stream"),
     *("gemini", "gemini-stream"),
 ]
+_TLS = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+"""Agents speak plain HTTP. Given no context, each client builds its own, which blocks the event loop meanwhile."""
 
 
 class Agent:
@@ -39,11 +42,12 @@ class Agent:
         self._retried_after = []
         self._link, self._on_server = {}, 0
         hooks = {"request": [self._note_retry], "response": [self._note]}
-        settings = {"event_hooks": hooks, "trust_env": False, "verify": False}
+        settings = {"event_hooks": hooks, "trust_env": False, "verify": _TLS}
         with mock.patch.dict(os.environ, environment, clear=True):
             if self.format == "gemini":
                 self._transport = httpx2.AsyncClient(timeout=None, **settings)
-                self.client = genai.Client(http_options={"httpx_async_client": self._transport})
+                tls = {"client_args": {"verify": _TLS}, "async_client_args": {"verify": _TLS, "ssl": _TLS}}
+                self.client = genai.Client(http_options={"httpx_async_client": self._transport, **tls})
             else:
                 self._transport = (anthropic if self.anthropic else openai).DefaultAsyncHttpxClient(**settings)
                 sdk = anthropic.AsyncAnthropic if self.anthropic else openai.AsyncOpenAI

@@ -113,6 +113,7 @@ class Provider:
         return self.input * INPUT_PRICE + self.output * OUTPUT_PRICE
 
     def assert_history_only_grew(self):
+        assert len(self.asked) > 1
         for before, after in zip(self.asked, self.asked[1:], strict=False):
             earlier, later = before.prefix, after.prefix
             assert later | {"messages": later["messages"][: len(earlier["messages"])]} == earlier

@@ -106,9 +106,11 @@ class Proxy:
             return await reply.text()
 
     async def metric(self, name, **labels):
-        samples = [
-            sample for family in text_string_to_metric_families(await self.metrics()) for sample in family.samples
-        ]
+        """The sum of the series that have these labels. A name that is not served fails, and is not taken for 0."""
+        families = list(text_string_to_metric_families(await self.metrics()))
+        suffixes = ("", "_total", "_bucket", "_count", "_sum")
+        assert any(name == family.name + suffix for family in families for suffix in suffixes), f"no metric {name}"
+        samples = [sample for family in families for sample in family.samples]
         return sum(s.value for s in samples if s.name == name and labels.items() <= s.labels.items())
 
 

@@ -18,8 +18,9 @@ _SAYS_TOO_LOW = re.compile(r"(must|should|has to) (be (greater|larger|higher|mor
 _FULL_CONTEXT = re.compile(r"maximum context length|context_length_exceeded")
 _WINDOW = re.compile(r"context length (?:is|of) (\d{1,9})")
 _INPUT = re.compile(r"(\d{1,9}) (?:in the messages|input tokens|in your prompt)")
+_AT_MOST = re.compile(r"at most (\d{1,9})")
 # A shorter number is a status or a lower bound, and one beside a hyphen is part of a model's name.
-_MAXIMUM = re.compile(r"(?<![\w.-])(\d{4,9})(?![\w-])( \(exclusive\))?")
+_NUMBER = re.compile(r"(?<![\w.-])(\d{4,9})(?![\w-])( \(exclusive\))?")
 
 
 def pause_before_retry(tries: int, retry_after: float | None) -> float:
@@ -39,11 +40,19 @@ def lower_cap(status: int, error: bytes, cap: int, input_bound: int) -> int | No
     if _FULL_CONTEXT.search(text):
         stated = _room_in_the_window(text, input_bound)
     elif _NAMES_THE_CAP.search(text) and _SAYS_TOO_HIGH.search(text) and not _SAYS_TOO_LOW.search(text):
-        stated = [int(number) - bool(exclusive) for number, exclusive in _MAXIMUM.findall(text)]
+        stated = _stated_maxima(text)
     else:
         return None
     lower = [number for number in stated if _LEAST_CAP <= number < cap]
     return max(lower or [number for number in _USUAL_MAXIMA if number < cap], default=None)
+
+
+def _stated_maxima(text: str) -> list[int]:
+    at_most = _AT_MOST.search(text)
+    if at_most:
+        return [int(at_most[1])]
+    # Servers word it in many other ways, so any number in the error may be the maximum.
+    return [int(number) - 1 if exclusive else int(number) for number, exclusive in _NUMBER.findall(text)]
 
 
 def _room_in_the_window(text: str, input_bound: int) -> list[int]:

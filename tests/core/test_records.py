@@ -111,7 +111,7 @@ def test_cleaning_reaches_text_at_any_depth_and_changes_nothing_else():
             ev.StepSettled("s", Usage(3, 4), model=text, marks=(text,)),
             ev.CallGranted("g", tool=text, fingerprint="f", sketch=sketch),
             ev.HistoryEdited(ev.Anchor(text, "", 0), 2, observations={1: text}),
-            ev.Witnessed("r", "", (ev.Exhibit("user", text),)),
+            ev.Witnessed("r", "", (ev.CriticPart("user", text),)),
             ev.Stopped(Outcome.KILLED, 1.5, text, text),
         ]
 

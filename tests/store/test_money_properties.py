@@ -15,7 +15,7 @@ from runbrake.config.live import Live
 from runbrake.config.schema import Config
 from runbrake.core import steps
 from runbrake.core.accounting import budgets, ceilings
-from runbrake.core.accounting.ceilings import Ask
+from runbrake.core.accounting.ceilings import Demand
 from runbrake.core.accounting.ledger import day_of
 from runbrake.core.events import StepAdmitted, StepSettled
 from runbrake.core.types import Usage
@@ -96,7 +96,7 @@ class Fleet(RuleBasedStateMachine):
         journal, tried = self.replicas[replica], []
         journal.store.fault = fault
         step = StepAdmitted(f"step-{next(self.keys)}", "m", lease=LEASE)
-        ask = Ask(cost=lambda usage: usage.tokens, input=lambda: (20, 0), rough_input=20, cap=cap)
+        ask = Demand(cost=lambda usage: usage.tokens, input=lambda: (20, 0), rough_input=20, cap=cap)
 
         def decision(transaction):
             tried[:] = [steps.admit(transaction, CONFIG.policies[0], step, ask)]

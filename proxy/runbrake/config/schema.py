@@ -15,7 +15,7 @@ from urllib.parse import urlsplit
 from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo, field_validator
 
 from runbrake.config import templates
-from runbrake.config.policy import Budget, Policy
+from runbrake.config.policy import Budget, Policy, by_name
 from runbrake.config.values import AnyCase, Count, Duration, Model, Money, Name, Title, read_number
 
 _ROUTE = re.compile(r"(?:(GET|HEAD|POST|PUT|PATCH|DELETE|OPTIONS|\*)\s+)?(/[^\s#]*)", re.IGNORECASE)
@@ -107,6 +107,10 @@ class Upstream(Model):
     """For `http`: tool names and their routes. A request that fits none is the tool with the upstream's name."""
     refusal_status: Annotated[Count, Field(ge=200, le=599)] = 402
     """For `http`: the status of a refusal. 200 suits a tool that raises on errors."""
+
+    def priced_as(self, model: str) -> str:
+        """Return the name under which a model or an alias is priced."""
+        return by_name(self.models, model) or model
 
     @field_validator(*_ONLY_FOR)
     @classmethod

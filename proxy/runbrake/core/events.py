@@ -107,7 +107,7 @@ class Critiqued(Event, frozen=True, tag="critiqued"):
     """The draft goes back to the model, with one more step."""
 
 
-class Exhibit(Struct, frozen=True, array_like=True):
+class CriticPart(Struct, frozen=True, array_like=True):
     """One part of a conversation, as a critic reads it."""
 
     kind: Literal["instructions", "user", "earlier_answer", "call", "observation"]
@@ -119,7 +119,7 @@ class Witnessed(Event, frozen=True, tag="witnessed"):
 
     reply: str
     parent: str
-    exhibits: tuple[Exhibit, ...]
+    exhibits: tuple[CriticPart, ...]
 
 
 class Shadowed(Event, frozen=True, tag="shadowed"):

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from runbrake.config.policy import Policy
 from runbrake.core import stops, wrap_up
 from runbrake.core.accounting import ceilings
-from runbrake.core.accounting.ceilings import Allowance, Ask, NeedsCount
+from runbrake.core.accounting.ceilings import Allowance, Demand, NeedsCount
 from runbrake.core.events import HoldCharged, LeaseRenewed, StepAdmitted, StepSettled, Stopped, UserSpoke
 from runbrake.core.faults import Cause, Fault
 from runbrake.core.rules import registry
@@ -48,11 +48,11 @@ def check_priced(transaction: Transaction, policy: Policy, model: str, has_price
 
 
 def admit(
-    transaction: Transaction, policy: Policy, step: StepAdmitted, ask: Ask
+    transaction: Transaction, policy: Policy, step: StepAdmitted, demand: Demand
 ) -> Admitted | Stopped | MustWait | NeedsCount:
     """Decide whether the call may leave, and hold the most that it can use."""
     charge_lapsed_holds(transaction)
-    fit = _check_rules(transaction, policy, step) or _fit(transaction, policy, step, ask)
+    fit = _check_rules(transaction, policy, step) or _fit(transaction, policy, step, demand)
     # A critic's call or a wrap-up that does not fit stops nothing: its caller decides what follows.
     if isinstance(fit, Stopped) and not step.purpose:
         return stops.stop(transaction, fit)
@@ -78,13 +78,13 @@ def _check_rules(transaction: Transaction, policy: Policy, step: StepAdmitted) -
 
 
 def _fit(
-    transaction: Transaction, policy: Policy, step: StepAdmitted, ask: Ask
+    transaction: Transaction, policy: Policy, step: StepAdmitted, demand: Demand
 ) -> Allowance | Stopped | MustWait | NeedsCount:
     keeps_room = wrap_up.is_on(policy) and not step.purpose
-    fit = ceilings.fit(policy.limits, transaction, ask, keeps_room)
+    fit = ceilings.fit(policy.limits, transaction, demand, keeps_room)
     if isinstance(fit, Stopped) and keeps_room and not transaction.state.money.steps:
         # Before the first step there is nothing to wrap up, so that step may use the room.
-        return ceilings.fit(policy.limits, transaction, ask)
+        return ceilings.fit(policy.limits, transaction, demand)
     return fit
 
 

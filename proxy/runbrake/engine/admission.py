@@ -86,7 +86,7 @@ def _fit(transaction: Transaction, policy: Policy, request: ModelRequest, attemp
             return prompt.bound(counts, params)
         return attempt.counted, 0
 
-    ask = ceilings.Ask(
+    demand = ceilings.Demand(
         cost=request.prices.at_worst,
         input=input_bound,
         rough_input=prompt.rough,
@@ -96,7 +96,7 @@ def _fit(transaction: Transaction, policy: Policy, request: ModelRequest, attemp
         choices=params.choices,
         own_cap=request.own_cap,
     )
-    return _Fit(steps.admit(transaction, policy, attempt.step, ask), prompt)
+    return _Fit(steps.admit(transaction, policy, attempt.step, demand), prompt)
 
 
 def _needs_count(fit: _Fit) -> bool:

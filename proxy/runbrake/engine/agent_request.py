@@ -7,7 +7,7 @@ from typing import NamedTuple
 from runbrake.config.policy import Policy
 from runbrake.config.schema import Config
 from runbrake.core import results, steps, wording
-from runbrake.core.events import Exhibit, Witnessed
+from runbrake.core.events import CriticPart, Witnessed
 from runbrake.core.faults import Cause, Fault
 from runbrake.core.replies import Said
 from runbrake.core.rules import registry
@@ -112,7 +112,7 @@ class AgentRequest(ModelRequest):
     def _note_truncation(self, transaction: Transaction, policy: Policy, intake: Intake) -> None:
         dropped = truncation.note_request(transaction, self.conversation)
         if dropped and policy.on_truncation == "notice" and policy.edit_history:
-            amendments.tell(transaction, self.conversation, intake.answers, wording.truncated())
+            amendments.add_notice(transaction, self.conversation, intake.answers, wording.truncated())
 
     def _announce_budgets(self, transaction: Transaction, policy: Policy) -> None:
         if not (policy.announce and policy.edit_history):
@@ -192,7 +192,7 @@ class AgentRequest(ModelRequest):
             return self.conversation.text(last)
         return ""
 
-    def for_a_critic(self, state: State, policy: Policy, withheld: Sequence[Round], *more: Json) -> list[Exhibit]:
+    def for_a_critic(self, state: State, policy: Policy, withheld: Sequence[Round], *more: Json) -> list[CriticPart]:
         """Return what the model has read in this request, and any further turns, as a critic reads it."""
         messages = [loads(message) for message in edits.restore(self.conversation, state, withheld).messages]
         return list(critic_context.of_messages(self.wire, [*messages, *more], self._actions(policy)))
@@ -206,7 +206,7 @@ class AgentRequest(ModelRequest):
         if seen.id and (policy.shadow or policy).critique and self._may_be_continued_by_id(transaction.state):
             # The next request may only name this reply. A critic will then have nothing else to read.
             kept = critic_context.bounded(self.for_a_critic(transaction.state, policy, withheld, last.turn))
-            stored = tuple(Exhibit(part.kind, clean(self._caller.redact(part.text))) for part in kept)
+            stored = tuple(CriticPart(part.kind, clean(self._caller.redact(part.text))) for part in kept)
             transaction.add(Witnessed(clean(seen.id), clean(self.conversation.parent), stored))
         self.transcribe(transaction, withheld, last)
         edits.record(transaction, self.conversation, withheld, last, shown)

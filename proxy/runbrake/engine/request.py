@@ -20,13 +20,12 @@ from runbrake.engine.prices import Prices
 from runbrake.engine.results import Intake, SizedPrompt
 from runbrake.formats.base import CostParams, Format
 from runbrake.formats.body import Body
-from runbrake.formats.chat.stream import read_usage
+from runbrake.formats.chat.replies import read_usage
 from runbrake.formats.documents import Json
 from runbrake.formats.reply import Reply
 from runbrake.history.edits import Round, Shown
 from runbrake.history.lineage import Delivered
 from runbrake.history.prompt import Prompt
-from runbrake.pricing.tariffs import priced_as
 
 
 class Destination(NamedTuple):
@@ -71,7 +70,7 @@ class ModelRequest:
         """Raise a Fault if the policy does not allow the model, or needs a price that it does not have."""
         # A critic's model is the operator's own choice.
         if self.purpose != "critic":
-            steps.check_allowed(policy, self.model, [priced_as(self.destination.upstream, self.model)])
+            steps.check_allowed(policy, self.model, [self.destination.upstream.priced_as(self.model)])
         steps.check_priced(transaction, policy, self.model, self.prices.tariff is not None)
 
     def prompt(self, transaction: Transaction, policy: Policy, withheld: Sequence[Round]) -> SizedPrompt:

@@ -22,11 +22,6 @@ from runbrake.formats.splicer import StreamRules
 from runbrake.history.edits import Round, Shown
 
 
-def _calls_matter(admitted: Admitted) -> bool:
-    """Say whether a limit depends on the calls in a reply. If one does, a reply that cannot be read does not pass."""
-    return admitted.may_meet_a_ceiling or registry.guards_replies(admitted.policy)
-
-
 class Response:
     """The response to a recorded request, which has no agent to go to. The two kinds below are real."""
 
@@ -61,7 +56,8 @@ class WholeResponse(Response):
     def read(self, head: ResponseStarted, data: bytes, admitted: Admitted) -> tuple[Reply | None, bool]:
         """Return the reply in a body, if it holds one, and whether the body is an error that bills nothing."""
         request = self._request
-        if request.is_live and _calls_matter(admitted):
+        # A reply that cannot be read does not pass while a limit depends on its calls.
+        if request.is_live and registry.guards_replies(admitted.policy):
             data = request.wire.checked_reply(data)
         self._document = loads_object(data) or {}
         reply = request.read_reply(self._document)
@@ -95,10 +91,11 @@ class StreamedResponse(Response):
     def __init__(self, request: ModelRequest, admitted: Admitted) -> None:
         policy = admitted.policy
         outlook = Outlook(policy, request.offered(policy), admitted.may_meet_a_ceiling)
-        strict = _calls_matter(admitted)
+        strict = registry.guards_replies(policy)
         # Any text may turn out to be an action, or the final answer.
         has_actions = policy.text_actions is not None and request.cost_params.is_step
-        holds_all = (has_actions and strict) or (policy.critique is not None and request.is_main)
+        may_refuse_an_action = has_actions and (strict or admitted.may_meet_a_ceiling)
+        holds_all = may_refuse_an_action or (policy.critique is not None and request.is_main)
 
         self.shown = "nothing" if holds_all else "all"
         self._rules = StreamRules(partial(registry.must_hold, outlook), holds_all, strict)

@@ -52,7 +52,7 @@ def settle(transaction: Transaction, request: ModelRequest, admitted: Admitted, 
     # A reported count makes the bound on the next request tight, which matters only under a ceiling.
     checksums: tuple[str, ...] = ()
     if (admitted.allowance_in_shadow or admitted.allowance).is_bounded and usage.input and not is_estimated:
-        checksums = admitted.prompt.marks(reply.id if reply else "")
+        checksums = admitted.prompt.checksums(reply.id if reply else "")
 
     settled = StepSettled(
         admitted.event.step,

@@ -71,6 +71,9 @@ class Format(ABC):
     """Other routes that have this in their path belong to the same API, so their errors take this format."""
     upstream_kind: ClassVar[str] = ""
     """The kind of upstream whose format this is when the path does not say."""
+    question_path: ClassVar[str] = ""
+    """Where a `question` goes at an upstream of that kind. `MODEL` stands for the model's name."""
+    question_headers: ClassVar[Mapping[str, str]] = {}
     stop_status: ClassVar[int]
     """The HTTP status of a stop. It is one that the format's clients do not retry."""
     history_key: ClassVar[str] = "messages"
@@ -116,6 +119,10 @@ class Format(ABC):
 
     def count_request(self, body: Body, changes: dict[str, Raw], path: str) -> tuple[str, bytes] | None:
         """Return the path and the body that ask the provider to count the input, or None if it cannot."""
+        return None
+
+    def unmeterable(self, body: Body) -> str | None:
+        """Describe the request if its reply, and so its usage, would never come through runbrake."""
         return None
 
     def unenforceable(self, body: Body) -> str | None:

@@ -44,7 +44,7 @@ def clean(
             transaction.add(Amended(name, at, by_place))
 
 
-def tell(transaction: Transaction, conversation: Conversation, answers: Sequence[Answer], notice: str) -> None:
+def add_notice(transaction: Transaction, conversation: Conversation, answers: Sequence[Answer], notice: str) -> None:
     """Record a notice for the end of the last result, unless the request still holds an earlier notice."""
     positions = [answer.position for answer in answers if answer.text is not None]
     if not positions:

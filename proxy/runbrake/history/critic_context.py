@@ -1,13 +1,13 @@
 """A conversation as a critic reads it: the goal, the calls and what they returned, cut to a bound.
 
-Each such part is an `Exhibit`, which is its name in the stored format.
+Each such part is an `CriticPart`, which is its name in the stored format.
 """
 
 from collections.abc import Iterator, Sequence
 from itertools import zip_longest
 
 from runbrake.core import wording
-from runbrake.core.events import Cleaning, Exhibit
+from runbrake.core.events import Cleaning, CriticPart
 from runbrake.core.state import State
 from runbrake.core.state.history import MAX_WITNESSED
 from runbrake.formats.base import Format
@@ -22,7 +22,7 @@ _FIRST_PARTS = 4
 _MAX_BYTES_BY_KIND = {"instructions": 4000, "call": 2000}
 
 
-def of_messages(wire: Format, messages: Sequence[Json], actions: Actions | None) -> Iterator[Exhibit]:
+def of_messages(wire: Format, messages: Sequence[Json], actions: Actions | None) -> Iterator[CriticPart]:
     """Yield the parts of these messages that a critic should read.
 
     A model's own words are no evidence, so they are left out, but for an answer that the user then replied to. A
@@ -39,7 +39,7 @@ def of_messages(wire: Format, messages: Sequence[Json], actions: Actions | None)
             calls_in_text = actions.calls(text) if actions else []
             calls = wire.calls(message) or calls_in_text
             for call in calls:
-                yield Exhibit("call", f"{call.tool}({call.arguments})")
+                yield CriticPart("call", f"{call.tool}({call.arguments})")
             pending_answer = "" if calls else text
             acted_in_text = bool(calls_in_text)
             continue
@@ -47,14 +47,14 @@ def of_messages(wire: Format, messages: Sequence[Json], actions: Actions | None)
         for result in wire.results_in(message):
             result_text = wire.text(result) or "(no text)"
             if not _is_feedback(result_text):
-                yield Exhibit("observation", result_text)
+                yield CriticPart("observation", result_text)
         if role in ("system", "developer"):
-            yield Exhibit("instructions", text)
+            yield CriticPart("instructions", text)
         elif role == "user" and text and not _is_feedback(text):
             if pending_answer:
-                yield Exhibit("earlier_answer", pending_answer)
+                yield CriticPart("earlier_answer", pending_answer)
                 pending_answer = ""
-            yield Exhibit("observation" if acted_in_text else "user", text)
+            yield CriticPart("observation" if acted_in_text else "user", text)
 
 
 def _is_feedback(text: str) -> bool:
@@ -68,9 +68,9 @@ def _opens_with_feedback(wire: Format, message: Json) -> bool:
     return _is_feedback(wire.text(first))
 
 
-def before(state: State, parent: str) -> list[Exhibit]:
+def before(state: State, parent: str) -> list[CriticPart]:
     """Return the parts that the provider keeps for a chained request, as far back as runbrake has seen them."""
-    parts: list[Exhibit] = []
+    parts: list[CriticPart] = []
     for _ in range(MAX_WITNESSED):
         link = state.history.witnessed.get(parent)
         if not link:
@@ -78,33 +78,33 @@ def before(state: State, parent: str) -> list[Exhibit]:
         parts = [*link.exhibits, *parts]
         parent = link.parent
     if parent:
-        parts.insert(0, Exhibit("instructions", "[runbrake] the start of this conversation is not shown."))
+        parts.insert(0, CriticPart("instructions", "[runbrake] the start of this conversation is not shown."))
     return parts
 
 
-def bounded(parts: Sequence[Exhibit]) -> list[Exhibit]:
+def bounded(parts: Sequence[CriticPart]) -> list[CriticPart]:
     """Cut the parts to `MAX_PARTS` and `MAX_BYTES`. The longest are cut first, all to one length."""
     parts = _without_the_middle(parts)
     share = _largest_share(parts)
     cut = []
     for part in parts:
         max_bytes = min(share, _MAX_BYTES_BY_KIND.get(part.kind, share))
-        cut.append(Exhibit(part.kind, cleaned(part.text, Cleaning(max_bytes))))
+        cut.append(CriticPart(part.kind, cleaned(part.text, Cleaning(max_bytes))))
     return cut
 
 
-def _without_the_middle(parts: Sequence[Exhibit]) -> Sequence[Exhibit]:
+def _without_the_middle(parts: Sequence[CriticPart]) -> Sequence[CriticPart]:
     extra = len(parts) - MAX_PARTS
     if extra <= 0:
         return parts
     end = _FIRST_PARTS + extra
     # The last user message in the middle stays, since it may be the request that the draft answers.
     from_the_user = [part for part in parts[_FIRST_PARTS:end] if part.kind == "user"]
-    gap = Exhibit("observation", f"[runbrake] {extra} parts of the conversation were cut here.")
+    gap = CriticPart("observation", f"[runbrake] {extra} parts of the conversation were cut here.")
     return [*parts[:_FIRST_PARTS], *from_the_user[-1:], gap, *parts[end:]]
 
 
-def _largest_share(parts: Sequence[Exhibit]) -> int:
+def _largest_share(parts: Sequence[CriticPart]) -> int:
     """Return how many bytes a part may have. What a short part does not need is shared among the longer ones."""
     sizes = []
     for part in parts:

@@ -5,7 +5,7 @@ import re
 from collections.abc import Sequence
 
 from runbrake.core.critique import Review
-from runbrake.core.events import Cleaning, Exhibit
+from runbrake.core.events import Cleaning, CriticPart
 from runbrake.core.types import Outcome, digest, excerpt
 from runbrake.formats.documents import Json, as_text
 from runbrake.history import critic_context
@@ -43,7 +43,7 @@ _OUTCOME_BY_KIND = {
 }
 
 
-def question(bar: str | None, given: Sequence[Exhibit], draft: str) -> tuple[str, str]:
+def question(bar: str | None, given: Sequence[CriticPart], draft: str) -> tuple[str, str]:
     """Return the critic's instructions and its one message. `bar` is the policy's own standard, if it has one."""
     parts: list[tuple[str, str]] = [(part.kind, part.text) for part in critic_context.bounded(given)]
     parts.append(("draft", cleaned(draft, Cleaning(MAX_DRAFT_BYTES))))

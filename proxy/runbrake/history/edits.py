@@ -173,10 +173,10 @@ def _as_scratchpad_text(wire: Format, withheld: Sequence[Round], last: Round) ->
     return f"\n{text}\n" if text else ""
 
 
-def announce(transaction: Transaction, conversation: Conversation, text: str, may_be_a_pad: bool) -> None:
+def announce(transaction: Transaction, conversation: Conversation, text: str, may_be_a_scratchpad: bool) -> None:
     """Add text to the user's opening message, unless a model has already read or signed that message without it.
 
-    `may_be_a_pad` says that the agent may use that message as a scratchpad.
+    `may_be_a_scratchpad` says that the agent may use that message as a scratchpad.
     """
     state = transaction.state
     prompt = conversation.prompt()
@@ -194,7 +194,7 @@ def announce(transaction: Transaction, conversation: Conversation, text: str, ma
 
     transaction.add(Announced(key, text))
     # A scratchpad has another digest in each request, so there the text needs an insertion to keep it in its place.
-    if may_be_a_pad and prompt == len(conversation) - 1:
+    if may_be_a_scratchpad and prompt == len(conversation) - 1:
         scratchpad.record(transaction, conversation, f"\n\n{text}\n")
 
 

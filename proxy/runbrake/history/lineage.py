@@ -109,7 +109,7 @@ class Lineage:
     # "LENGTH DIGEST", in a bucket that is named after a shorter prefix of a standard size. The next request reads the
     # bucket for each standard size, and tries the entries there against its own text.
 
-    def pad_offer(self, reply: Delivered) -> tuple[str, str] | None:
+    def scratchpad_offer(self, reply: Delivered) -> tuple[str, str] | None:
         """Return the bucket and the entry under which to offer the reply, if this request may have a scratchpad."""
         if self._scratchpad is None:
             return None
@@ -127,13 +127,13 @@ class Lineage:
             return None
         return buckets[-1], f"{len(expected)} {hashlib.sha256(expected).hexdigest()[:DIGEST_LENGTH]}"
 
-    def pad_shelves(self) -> list[str]:
+    def scratchpad_buckets(self) -> list[str]:
         """Return the buckets that may hold an entry which this request's scratchpad extends, the shortest first."""
         if not self._scratchpad:
             return []
         return self._buckets(self._scratchpad)
 
-    def pad_continues(self, bucket: str, entries: list[str]) -> list[list[str]]:
+    def scratchpad_continues(self, bucket: str, entries: list[str]) -> list[list[str]]:
         """Return the key of the longest entry that this request's scratchpad extends, in the form of `continues`."""
         scratchpad = self._scratchpad or b""
         by_length = sorted((int(entry.partition(" ")[0]), entry) for entry in set(entries))

@@ -124,7 +124,7 @@ class Prompt:
             tokens += sum(content.image_tokens) + content.file_bytes // FILE_BYTES_PER_TOKEN
         return tokens
 
-    def marks(self, reply_id: str) -> tuple[str, ...]:
+    def checksums(self, reply_id: str) -> tuple[str, ...]:
         """Return the keys under which to store this request's count, once the provider has reported it."""
         last = len(self.messages) - 1
         keys = []

@@ -1,6 +1,8 @@
-"""Policy without traffic: the live decision code, run over trajectories that are on file.
+"""Policy without traffic: the engine that serves live requests, driven from trajectories that are on file.
 
-`player` puts steps before the core. For `replay`, `files` reads JSON Lines and `recordings` turns a line into steps.
-For `test`, `suites` finds and reads files of `scenarios`, and `rehearsal` plays one. For `suggest`, `measures` sizes up
-each run, `caps` chooses limits, and `proposal` writes the config. It may import `wire`, `pricing`, `core` and `config`.
+`driver` plays one step through the engine, as a `recorded_request`, and `player` plays a whole run.
+
+- For `replay`, `files` reads JSON Lines and `recordings` turns a line into steps.
+- For `test`, `suites` finds and reads files of `scenarios`, and `scenario_runner` plays one.
+- For `suggest`, `measures` sizes up each run, `caps` chooses limits, and `proposal` writes the config.
 """

@@ -136,7 +136,7 @@ def _with_headroom(values: Iterable[int], spare: int = 0) -> int:
 
 def _ceiling_cap(basis: Sequence[Run], key: str) -> int:
     """Choose `tokens` or `cost`. A live proxy admits a call on a cautious estimate, so the cap leaves room for that."""
-    margin = _percentile([getattr(run.doubt, key) for run in basis], PERCENTILE)
+    margin = _percentile([getattr(run.margin, key) for run in basis], PERCENTILE)
     return _with_headroom((getattr(run.needs, key) for run in basis), margin)
 
 

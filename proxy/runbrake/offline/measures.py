@@ -15,13 +15,14 @@ from runbrake.offline.player import Player
 from runbrake.offline.recordings import Step
 
 PRESETS = ("balanced", "lenient")
-"""Of `no_progress`. A run that one leaves alone is left alone by those after it."""
+"""The presets of `no_progress` that are tried. A run that one leaves alone is left alone by those after it."""
 CAUTION = 2
-"""Times its true count, by which the estimate of dense text can be too high."""
+"""The estimate of dense text can be too high by this many times its true count."""
+_MAX_MODEL_NAME = 80
 
 
 class Needs(NamedTuple):
-    """Named as the limits are. Under `scope: turn`, the most of any turn."""
+    """What a run needed of each limit, under the limit's name. Under `scope: turn` that is the most of any turn."""
 
     steps: int = 0
     tokens: int = 0
@@ -29,71 +30,77 @@ class Needs(NamedTuple):
     duration: float = 0
     tool_calls: int = 0
 
+    def at_least(self, other: "Needs") -> "Needs":
+        return Needs._make(map(max, self, other))
+
 
 class Run(NamedTuple):
     needs: Needs
     tools: dict[str, int]
     stalls: tuple[str, ...]
-    """The presets that would have refused or stopped it."""
+    """The presets that would have refused or stopped the run."""
     success: bool | None
     completed: bool
     is_timed: bool
-    """If not, its tokens are estimates too."""
+    """The recording has times. One that has none has no usage either, so its tokens are estimates."""
     unpriced: str
-    """One of its models that has no price."""
-    doubt: Needs = Needs()
+    """One of the run's models that has no price."""
+    margin: Needs = Needs()
     """How much more a live proxy may want left, since it admits new input on a cautious estimate."""
 
 
 class Measurer:
     def __init__(self, config: Config, policy: Policy) -> None:
         self._player = Player(config)
-        self._counting = policy.model_copy(update={"mode": "shadow"}).enforced
-        self._watching = {
-            preset: self._counting.model_copy(update={"loops": Loops.model_validate({"no_progress": preset})})
+        # What shadow mode enforces keeps the counts and has no rule. It is copied, so that nothing is in shadow too.
+        stand_in = policy.model_copy(update={"mode": "shadow"}).enforced
+        self._counting = Policy.model_construct(**{name: getattr(stand_in, name) for name in Policy.model_fields})
+        self._watching = [
+            self._counting.model_copy(update={"loops": Loops.model_validate({"no_progress": preset})})
             for preset in PRESETS
-        }
+        ]
 
     def measure(self, document: Json) -> Run:
-        """Raises Fault."""
+        """Raise a Fault if the document is no recording."""
         steps = list(recordings.steps_of(document, self._counting))
-        state, needs, tools = State(), Needs(), Counter[str]()
+        state = State()
+        needs = Needs()
+        tools = Counter[str]()
         for number, step in enumerate(steps):
             state = self._player.take(state, self._counting, step, str(number)).state
-            now = (
-                state.money.steps,
-                state.money.tokens,
-                state.cost,
-                state.last_at - state.status.turn_started_at,
-                state.calls.granted,
-            )
-            needs = Needs._make(map(max, needs, now))
+            seconds = state.last_at - state.status.turn_started_at
+            used = Needs(state.money.steps, state.money.tokens, state.cost, seconds, state.calls.granted)
+            needs = needs.at_least(used)
             tools |= Counter({name: use.calls for name, use in state.calls.tools.items()})
+
         success = document.get("success")
-        models = (step.model for step in steps if not step.at_endpoint)
+        outcome = document.get("outcome") if "trace" in document else state.outcome
+        model_calls = [step for step in steps if not step.at_endpoint]
+        unpriced = next((step.model for step in model_calls if not self._player.tariff(step.model)), "")
+        # Many runs are kept at once, so the names that they share are kept once.
         return Run(
             needs,
             {sys.intern(name): calls for name, calls in tools.items() if name not in ("", OTHER_TOOLS)},
             self._stalls(steps),
             success if isinstance(success, bool) else None,
-            (document.get("outcome") if "trace" in document else state.outcome) == Outcome.COMPLETED,
+            outcome == Outcome.COMPLETED,
             any(step.at for step in steps),
-            sys.intern(next((model[:80] for model in models if not self._player.tariff(model)), "")),
-            self._doubt([step for step in steps if not step.at_endpoint]),
+            sys.intern(unpriced[:_MAX_MODEL_NAME]),
+            self._margin(model_calls),
         )
 
-    def _doubt(self, steps: list[Step]) -> Needs:
-        doubt, known = Needs(), 0
+    def _margin(self, steps: list[Step]) -> Needs:
+        margin = Needs()
+        known_input = 0
         for step in steps:
-            extra, tariff = Usage(CAUTION * max(0, step.usage.input - known)), self._player.tariff(step.model)
-            doubt = Needs._make(
-                map(max, doubt, Needs(tokens=extra.input, cost=tariff.cost(extra, {}) if tariff else 0))
-            )
-            known = step.usage.input
-        return doubt
+            extra = Usage(CAUTION * max(0, step.usage.input - known_input))
+            tariff = self._player.tariff(step.model)
+            margin = margin.at_least(Needs(tokens=extra.input, cost=tariff.cost(extra, {}) if tariff else 0))
+            known_input = step.usage.input
+        return margin
 
     def _stalls(self, steps: list[Step]) -> tuple[str, ...]:
-        for at, policy in enumerate(self._watching.values()):
+        for at, policy in enumerate(self._watching):
             if not self._player.play(policy, steps).first("refuse", "stop"):
                 return PRESETS[:at]
         return PRESETS

@@ -55,7 +55,7 @@ class _KnownSize:
     def estimate(self, counts: Mapping[str, int], cost_params: CostParams) -> int:
         return self.rough
 
-    def marks(self, reply_id: str) -> tuple[str, ...]:
+    def checksums(self, reply_id: str) -> tuple[str, ...]:
         return ()
 
 

@@ -1,4 +1,4 @@
-"""A recorded trajectory as the steps that the core would have been shown."""
+"""Turns a recorded trajectory into the steps that the engine would have been shown."""
 
 from collections.abc import Callable, Collection, Iterator, Sequence
 from decimal import Decimal
@@ -45,7 +45,7 @@ class Step(NamedTuple):
     sketch: Callable[[Call], sketches.CallSketch] = sketches.of_call
     ended: float = 0
     cost: int | None = None
-    """As it was charged, for a model that the config has no price for."""
+    """What the step was charged. It is used for a model that the config has no price for."""
     at_endpoint: bool = False
     """It is one call of a tool, and no model call. `returned` is then its own result."""
     reported_cost: int | None = None
@@ -59,7 +59,10 @@ class Step(NamedTuple):
 
 
 def steps_of(document: Json, policy: Policy) -> Iterator[Step]:
-    """An export's trace has the true times and usage, but no text to find actions in. Raises Fault."""
+    """Return a recording's steps, or raise a Fault.
+
+    An export's trace has the true times and usage, so it is preferred. But it has no text to find actions in.
+    """
     if "trace" not in document or (policy.text_actions and document.get("messages")):
         return of_messages(document, policy)
     if document.get("format") not in CODEC.formats:
@@ -71,25 +74,38 @@ def steps_of(document: Json, policy: Policy) -> Iterator[Step]:
 
 
 def _of_trace(trace: list[Traced]) -> Iterator[Step]:
-    """Each call's fingerprint stands for its arguments."""
-    waiting: dict[str, list[Returned]] = {}
-    answered = True
+    """A trace has no full arguments, so each call's fingerprint stands for them."""
+    results_by_agent: dict[str, list[Returned]] = {}
+    has_answered = True
     for number, entry in enumerate(trace):
-        asked = [
-            Call(f"{number}.{at}" if each.tool else "", each.tool, each.fingerprint)
-            for at, each in enumerate(entry.calls)
+        calls = [
+            Call(f"{number}.{at}" if traced.tool else "", traced.tool, traced.fingerprint)
+            for at, traced in enumerate(entry.calls)
         ]
-        known = {each.fingerprint: each.sketch or sketches.CallSketch() for each in entry.calls}
-        returned = [Returned(call, each.result) for call, each in zip(asked, entry.calls, strict=True)]
-        is_step, text = entry.kind == "step", "".join(call.arguments for call in asked if not call.name)
+        known = {traced.fingerprint: traced.sketch or sketches.CallSketch() for traced in entry.calls}
+        text = "".join(call.arguments for call in calls if not call.name)
+        is_step = entry.kind == "step"
+
+        # A trace keeps a result with its call, but the engine learns it from the same agent's next step.
+        own_results = [Returned(call, traced.result) for call, traced in zip(calls, entry.calls, strict=True)]
+        returned = own_results
         if is_step:
-            returned, waiting[entry.agent] = waiting.get(entry.agent, []), returned
+            returned = results_by_agent.get(entry.agent, [])
+            results_by_agent[entry.agent] = own_results
+
+        # The main agent's step after an answer must have come from a user.
+        user = None
+        if is_step and not entry.agent:
+            if has_answered:
+                user = UserMessage(str(number), follows_no_call=False)
+            has_answered = entry.answered
+
         yield Step(
-            Said([call for call in asked if call.name], text, entry.answered, is_step),
+            Said([call for call in calls if call.name], text, entry.answered, is_step),
             entry.usage,
             entry.model,
             returned,
-            UserMessage(str(number), follows_no_call=False) if is_step and answered and not entry.agent else None,
+            user,
             entry.at,
             entry.agent,
             sketch=partial(_known_sketch, known),
@@ -97,7 +113,6 @@ def _of_trace(trace: list[Traced]) -> Iterator[Step]:
             cost=int(Decimal(entry.cost) * money.UNIT),
             at_endpoint=entry.kind == "endpoint",
         )
-        answered = entry.answered if is_step and not entry.agent else answered
 
 
 def _known_sketch(known: dict[str, sketches.CallSketch], call: Call) -> sketches.CallSketch:
@@ -105,10 +120,11 @@ def _known_sketch(known: dict[str, sketches.CallSketch], call: Call) -> sketches
 
 
 def of_messages(document: Json, policy: Policy) -> Iterator[Step]:
-    """Chat Completions messages. They have no times and no usage, so tokens are estimated. Raises Fault."""
+    """Read Chat Completions messages, or raise a Fault. They have no times and no usage, so tokens are estimated."""
     fields = {key: document[key] for key in ("messages", "tools") if key in document}
     body = Body(dumps(fields), as_text(document.get("model")) or NO_MODEL)
-    whole, read = Conversation(CHAT, body), 0
+    whole = Conversation(CHAT, body)
+    read = 0
     actions = Actions(policy.text_actions) if policy.text_actions else None
     offered = CHAT.offered(body) if body.get("tools") else None
     for at in range(len(whole)):
@@ -128,8 +144,9 @@ def of_messages(document: Json, policy: Policy) -> Iterator[Step]:
 
 
 def _check(message: Json, at: int) -> None:
-    """Another form would be read as a run with no calls."""
-    if (role := message["role"]) not in _ROLES:
+    """Refuse a message in another form, which would be read as a run with no calls."""
+    role = message["role"]
+    if role not in _ROLES:
         problem = f"has the role {role[:40]!r}, and not one of {', '.join(_ROLES)}"
     elif message.get("function_call") or any(part.get("type") == "tool_use" for part in parts_of(message)):
         problem = "has a call outside `tool_calls`"

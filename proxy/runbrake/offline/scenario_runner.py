@@ -29,7 +29,6 @@ from runbrake.offline.driver import StepDriver
 from runbrake.offline.player import Player
 from runbrake.offline.recordings import NO_MODEL, Step
 from runbrake.offline.scenarios import GRANTED, Line, Parallel, Scenario, Verdict
-from runbrake.pricing.tariffs import priced_as
 
 START = datetime(2024, 1, 1, tzinfo=UTC).timestamp()
 """A Monday, so that the period of every shared budget has just begun."""
@@ -45,25 +44,36 @@ class Failure(NamedTuple):
 
 
 def first_failure(config: Config, player: Player, scenario: Scenario) -> Failure | None:
-    """What follows a wrong verdict is no longer the run that its author had in mind."""
-    return next(_Rehearsal(config, player, scenario).failures(), None)
+    """Stop at the first wrong verdict, since what follows it is not the run that its author had in mind."""
+    return next(_ScenarioRun(config, player, scenario).failures(), None)
 
 
-class _Rehearsal:
+class _ScenarioRun:
+    """It plays the agent and the model of one scenario."""
+
     def __init__(self, config: Config, player: Player, scenario: Scenario) -> None:
-        self._config, self._player, self._scenario = config, player, scenario
+        self._config = config
+        self._player = player
+        self._scenario = scenario
         self._headers = CIMultiDict(scenario.headers)
         self._policy = config.policy_for(scenario.labels, self._headers)
-        self._state, self._now, self._number = State(), START, 0
+        self._state = State()
+        self._now = START
+        self._number = 0
+        """How many requests have been played."""
         self._spent: Counter[str] = Counter()
+        """What the scenario has spent from each shared budget."""
         self._last = replies.Said([], "", final=False)
         self._returned: list[Returned] = []
+        """The results that the agent sends with its next request."""
         self._user_spoke = True
 
     def failures(self) -> Iterator[Failure]:
-        scenario, policy = self._scenario, self._policy
-        if scenario.policy and scenario.policy != (policy and policy.name):
-            yield Failure(("policy",), "the policy", scenario.policy, policy.name if policy else "no match")
+        scenario = self._scenario
+        matched = self._policy.name if self._policy else None
+        if scenario.policy and scenario.policy != matched:
+            yield Failure(("policy",), "the policy", scenario.policy, matched or "no match")
+
         for index, line in enumerate(scenario.steps):
             for round in range(1, line.repeat + 1):
                 self._now += line.wait
@@ -71,13 +81,16 @@ class _Rehearsal:
                     self._hear(line.user)
                 elif line.is_a_request:
                     yield from self._compare(("steps", index), line, round)
-        stop, outcome = self._state.status.stop, self._state.outcome or Outcome.ABANDONED
+
+        outcome = self._state.outcome or Outcome.ABANDONED
         if scenario.outcome and scenario.outcome != outcome:
+            stop = self._state.status.stop
             got = f"{outcome}: {stop.reason}" if stop else outcome
             yield Failure(("outcome",), "the outcome", scenario.outcome, got)
 
     def _hear(self, text: str) -> None:
         self._user_spoke = True
+        # To the loop rules, a user's message is the result of a reply that had no call.
         if self._number and not self._last.calls:
             self._returned = [reading.Answer(replies.as_a_call(self._last.text), text).returned]
 
@@ -87,34 +100,54 @@ class _Rehearsal:
             verdicts = self._play(line, round)
         except Fault as fault:
             verdicts = [Verdict("refused", fault.cause.code, fault.problem)]
-        uses = line.uses
-        if len(verdicts) != max(1, len(uses)):
-            verdicts = [next((each for each in verdicts if each != GRANTED), GRANTED)] * max(1, len(uses))
+        wanted = max(1, len(line.uses))
+        if len(verdicts) != wanted:
+            # A verdict on the whole request, such as a stop, stands for each of its calls.
+            overall = next((verdict for verdict in verdicts if verdict != GRANTED), GRANTED)
+            verdicts = [overall] * wanted
+
         for at, got in enumerate(verdicts):
-            own = uses[at].expect if uses else None
-            if not (expected := own or line.expect or GRANTED).allows(got):
-                subject = uses[at].call if uses else "the model call" if line.outage else "the answer"
-                subject += f", {round} of {line.repeat}" if line.repeat > 1 else ""
-                subject += f", under policy {self._policy.name}" if self._policy else ""
-                inner = ("calls", at) if line.calls and (own or not line.expect) else ()
-                yield Failure((*where, *inner, "expect"), subject, str(expected), str(got))
+            of_the_call = line.uses[at].expect if line.uses else None
+            expected = of_the_call or line.expect or GRANTED
+            if expected.allows(got):
+                continue
+            place = where
+            if line.calls and (of_the_call or not line.expect):
+                place = (*where, "calls", at)
+            yield Failure((*place, "expect"), self._subject(line, at, round), str(expected), str(got))
+
+    def _subject(self, line: Line, at: int, round: int) -> str:
+        if line.uses:
+            subject = line.uses[at].call
+        elif line.outage:
+            subject = "the model call"
+        else:
+            subject = "the answer"
+        if line.repeat > 1:
+            subject += f", {round} of {line.repeat}"
+        if self._policy:
+            subject += f", under policy {self._policy.name}"
+        return subject
 
     def _play(self, line: Line, round: int) -> list[Verdict]:
-        """A verdict for each call, or one for the whole request. Raises Fault."""
-        if not (policy := self._policy):
+        """Return a verdict for each call, or one for the whole request. Raise a Fault if that is refused."""
+        policy = self._policy
+        if not policy:
             raise Fault(Cause.NO_POLICY, "no policy matches the scenario's labels and headers")
-        levels, model = self._levels(policy), line.model or self._scenario.model
+        model = line.model or self._scenario.model
         step, results = self._step(policy, line, round, model or NO_MODEL)
         if model:
-            step = step._replace(aliases=[priced_as(upstream, model) for upstream in self._config.upstreams.values()])
-        taken = self._player.take(self._state, policy, step, str(self._number), levels)
+            step = step._replace(aliases=[upstream.priced_as(model) for upstream in self._config.upstreams.values()])
+
+        taken = self._player.take(self._state, policy, step, str(self._number), self._levels(policy))
         self._state = taken.state
         for posting in taken.postings:
             self._spent.update(dict.fromkeys(posting.budgets, posting.spend.cost))
         if not line.endpoint:
             granted = {event.call_id for event in taken.events if isinstance(event, ev.CallGranted)}
-            self._returned = [each for each in results if each.call.id in granted or not step.said.calls]
-            self._last, self._user_spoke = step.said, False
+            self._returned = [result for result in results if result.call.id in granted or not step.said.calls]
+            self._last = step.said
+            self._user_spoke = False
         return _verdicts(taken)
 
     def _levels(self, policy: Policy) -> dict[budgets.Counter, budgets.Level]:
@@ -123,12 +156,15 @@ class _Rehearsal:
         levels = {}
         for counter in budgets.counters(enforced, policy.name, scenario.labels, self._headers, self._now, True):
             slot = budgets.Slot.from_key(counter.key)
-            before = scenario.spent.get(slot.budget, 0) if slot.ends == budgets.period_end(slot.per, START) else 0
-            levels[counter] = budgets.Level(before + self._spent[counter.key])
+            used = self._spent[counter.key]
+            # What the scenario says was spent beforehand belongs to the period in which it starts.
+            if slot.ends == budgets.period_end(slot.per, START):
+                used += scenario.spent.get(slot.budget, 0)
+            levels[counter] = budgets.Level(used)
         return levels
 
     def _step(self, policy: Policy, line: Line, round: int, model: str) -> tuple[Step, list[Returned]]:
-        """The step, and what the agent will send back for it."""
+        """Return the step, and what the agent will send back for it."""
         results = [_returned(use, f"{self._number}.{at}", round) for at, use in enumerate(line.uses)]
         actions = Actions(policy.text_actions) if policy.text_actions else None
         text = _text(line.answer or "", round)
@@ -136,12 +172,15 @@ class _Rehearsal:
         if line.answer is not None and line.result is not None:
             written = said.calls or [replies.as_a_call(text)]
             results = [reading.Answer(call, _text(line.result, round)).returned for call in written]
+        user = None
+        if self._user_spoke:
+            user = UserMessage(str(self._number), follows_no_call=self._number > 1 and not self._last.calls)
         step = Step(
             said,
             Usage(line.tokens.input, line.tokens.output),
             model,
             results if line.endpoint else self._returned,
-            UserMessage(str(self._number), self._number > 1 and not self._last.calls) if self._user_spoke else None,
+            user,
             self._now,
             offered=None if line.endpoint else self._scenario.offered,
             at_endpoint=bool(line.endpoint),
@@ -159,16 +198,20 @@ def _text(value: object, round: int) -> str:
 def _returned(use: Parallel, call_id: str, round: int) -> Returned:
     """A result that is left out is the same for the same call, and new for a new one."""
     call = Call(call_id, _text(use.call, round), canonical_text(_text(use.arguments, round)))
-    if (given := use.result if use.error is None else use.error) is None:
+    given = use.result if use.error is None else use.error
+    if given is None:
         return reading.Answer(call, "", media=call.fingerprint).returned
     return reading.Answer(call, _text(given, round), failed=use.error is not None).returned
 
 
 def _verdicts(taken: StepDriver) -> list[Verdict]:
-    if stop := taken.state.status.stop:
+    stop = taken.state.status.stop
+    if stop:
         return [Verdict("stopped", stop.outcome, stop.reason)]
     verdicts = []
     for event in taken.events:
-        acts = [Verdict(_ACTIONS[act.action], act.code, act.evidence) for act in shadow.acts_in([event])]
-        verdicts += acts or [GRANTED] * isinstance(event, ev.CallGranted)
+        acts = shadow.acts_in([event])
+        verdicts += [Verdict(_ACTIONS[act.action], act.code, act.evidence) for act in acts]
+        if isinstance(event, ev.CallGranted) and not acts:
+            verdicts.append(GRANTED)
     return verdicts

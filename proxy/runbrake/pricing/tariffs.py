@@ -20,12 +20,8 @@ UNKNOWN_UPSTREAM = Upstream(kind="openai", url="http://unknown.invalid")
 _PRICE_LIST = "runbrake.pricing.price_list"
 
 
-def priced_as(upstream: Upstream, model: str) -> str:
-    return by_name(upstream.models, model) or model
-
-
 def _own_price(config: Config, upstream: Upstream, model: str) -> Price | None:
-    return config.prices.get(model) or by_name(config.prices, priced_as(upstream, model))
+    return config.prices.get(model) or by_name(config.prices, upstream.priced_as(model))
 
 
 async def load_for(config: Config, upstream: Upstream, models: Iterable[str]) -> None:
@@ -51,7 +47,7 @@ def tariff_for(config: Config, upstream: Upstream, model: str) -> Tariff | None:
     if config.dollar:
         # A listed price can depend on the time, so it is cached for a minute.
         minute = time.time() // 60 * 60
-        name = priced_as(upstream, model)[:MAX_NAME]
+        name = upstream.priced_as(model)[:MAX_NAME]
         listed = _listed(name, upstream.url, upstream.kind, config.dollar, web_search, minute)
         if listed:
             return listed

@@ -7,25 +7,18 @@ from urllib.parse import quote, urlsplit
 from multidict import CIMultiDict, CIMultiDictProxy
 
 from runbrake.config.policy import Critique
-from runbrake.core.events import Exhibit
+from runbrake.core.events import CriticPart
 from runbrake.engine.agent_request import AgentRequest
 from runbrake.engine.commands import AskCritic
 from runbrake.engine.critic_request import CriticRequest
-from runbrake.formats.anthropic.format import ANTHROPIC
+from runbrake.formats import routes
 from runbrake.formats.base import Format
 from runbrake.formats.body import Body
-from runbrake.formats.chat.format import CHAT
 from runbrake.formats.documents import dumps
-from runbrake.formats.gemini.format import GEMINI
 from runbrake.history import critic_context, critic_prompt
 from runbrake.relay.context import RequestContext
 from runbrake.relay.upstream.target import Target, normal_path
 
-_BY_KIND: dict[str, tuple[Format, str, str]] = {
-    "openai": (CHAT, "/v1", "/chat/completions"),
-    "anthropic": (ANTHROPIC, "/v1", "/messages"),
-    "gemini": (GEMINI, "/v1beta", "/models/MODEL:generateContent"),
-}
 _MODEL_IN_PATH = re.compile(r"(/(?:deployments|models)/)[^/:]+")
 _ONLY_FOR_THE_AGENTS_REQUEST = ("idempotency-key", "x-codex-turn-state", "content-encoding")
 
@@ -44,7 +37,7 @@ def prepare(context: RequestContext, agent: AgentRequest, question: AskCritic) -
     headers.update({"Content-Type": "application/json", "Accept": "application/json"})
 
     conversation = agent.conversation
-    material = [Exhibit("instructions", text) for text in conversation.instructions()]
+    material = [CriticPart("instructions", text) for text in conversation.instructions()]
     material += critic_context.before(context.state, conversation.parent)
     material += agent.for_a_critic(context.state, question.policy, question.withheld)
     instructions, text = critic_prompt.question(rule.bar, material, agent.prefill() + question.draft)
@@ -77,14 +70,13 @@ def _at_another_upstream(
     """Nothing of the agent's request goes there, least of all its key."""
     assert rule.upstream is not None
     upstream = context.config.upstreams[rule.upstream]
-    wire, version, path = _BY_KIND[upstream.kind]
-    url_has_the_version = upstream.kind == "openai" and urlsplit(upstream.url).path.strip("/")
-    if not url_has_the_version:
-        path = version + path
-    headers: CIMultiDict[str] = CIMultiDict()
-    if wire is ANTHROPIC:
-        headers["anthropic-version"] = "2023-06-01"
-    return wire, Target(rule.upstream, upstream, "", "", ""), _with_model(path, model), headers
+    wire = routes.format_for(upstream.kind, "/")
+    path = wire.question_path
+    # An OpenAI-compatible server whose URL has a path has its version in that.
+    if upstream.kind == "openai" and urlsplit(upstream.url).path.strip("/"):
+        path = path.removeprefix("/v1")
+    target = Target(rule.upstream, upstream, "", "", "")
+    return wire, target, _with_model(path, model), CIMultiDict(wire.question_headers)
 
 
 def _with_model(path: str, model: str) -> str:

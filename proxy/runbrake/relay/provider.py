@@ -17,7 +17,6 @@ from runbrake.engine.request import EmbeddingRequest
 from runbrake.formats.base import CostParams, Format
 from runbrake.formats.body import Body
 from runbrake.formats.documents import loads_object
-from runbrake.formats.responses.format import RESPONSES
 from runbrake.formats.routes import Kind, Route
 from runbrake.history import edits
 from runbrake.history.conversation import Conversation
@@ -65,8 +64,9 @@ async def _step(context: RequestContext, route: Route) -> None:
         await _pass_unmetered(context, wire, "a stream without `alt=sse`", is_a_step=True)
         return
     body = _read_body(context, route)
-    if wire is RESPONSES and body.get("background"):
-        await _pass_unmetered(context, wire, "a request with `background`, whose reply it never sees", is_a_step=True)
+    unmeterable = wire.unmeterable(body)
+    if unmeterable:
+        await _pass_unmetered(context, wire, unmeterable, is_a_step=True)
         return
     cost_params = wire.cost_params(body)
     if clients.is_aside(context.request.headers):

@@ -25,7 +25,7 @@ TOLERATED_GUESS = 0.1
 
 
 @dataclass(frozen=True)
-class Ask:
+class Demand:
     """What a model call could use."""
 
     cost: Callable[[Usage], int]
@@ -150,7 +150,7 @@ def _all(limits: Limits, transaction: Transaction) -> list[Ceiling]:
 
 
 def fit(
-    limits: Limits, transaction: Transaction, ask: Ask, keeps_room: bool = False
+    limits: Limits, transaction: Transaction, demand: Demand, keeps_room: bool = False
 ) -> Allowance | Stopped | MustWait | NeedsCount:
     """Decide whether a model call fits under every ceiling, and with what cap on its output.
 
@@ -158,21 +158,21 @@ def fit(
     """
     # There are three caps, each no higher than the last: what the call could write if it were left alone, what the
     # policy lets any call write, and what the ceilings can afford.
-    natural_cap = _natural_cap(ask)
-    policy_cap = min(natural_cap, ask.own_cap or limits.output_tokens or natural_cap)
+    natural_cap = _natural_cap(demand)
+    policy_cap = min(natural_cap, demand.own_cap or limits.output_tokens or natural_cap)
     ceilings = _all(limits, transaction)
     if not ceilings:
-        rough = Usage(ask.rough_input)
+        rough = Usage(demand.rough_input)
         lowered = policy_cap if policy_cap < natural_cap else None
-        return Allowance(rough, ask.cost(rough), is_bounded=False, cap=lowered)
+        return Allowance(rough, demand.cost(rough), is_bounded=False, cap=lowered)
 
-    needs = _Needs(ask, keeps_room)
-    input_bound, guessed = ask.input()
+    needs = _Needs(demand, keeps_room)
+    input_bound, guessed = demand.input()
     caps = [needs.largest_cap(ceiling, input_bound, policy_cap) for ceiling in ceilings]
     cap = min(caps)
     tightest = ceilings[caps.index(cap)]
     is_squeezed = cap < policy_cap
-    is_too_small = cap < min(ask.least_output, policy_cap)
+    is_too_small = cap < min(demand.least_output, policy_cap)
 
     # A mere guess at the input must not stop a run, or take much of its output.
     if is_squeezed and guessed and tightest.room > 0:
@@ -187,10 +187,10 @@ def fit(
         if ceiling.held and needs.total(ceiling, input_bound, cap) > ceiling.room - ceiling.held:
             return MustWait()
 
-    hold = Usage(input_bound, cap * ask.choices)
+    hold = Usage(input_bound, cap * demand.choices)
     return Allowance(
         hold,
-        ask.cost(hold),
+        demand.cost(hold),
         is_bounded=True,
         cap=cap if cap < natural_cap else None,
         set_by=tightest if is_squeezed else None,
@@ -198,22 +198,22 @@ def fit(
     )
 
 
-def _natural_cap(ask: Ask) -> int:
-    if ask.cap is not None:
-        return ask.cap
-    if ask.max_output is not None:
-        return ask.max_output
+def _natural_cap(demand: Demand) -> int:
+    if demand.cap is not None:
+        return demand.cap
+    if demand.max_output is not None:
+        return demand.max_output
     return DEFAULT_MAX_OUTPUT
 
 
 class _Needs(NamedTuple):
     """Works out how much of a ceiling a call needs, in that ceiling's own unit."""
 
-    ask: Ask
+    demand: Demand
     keeps_room: bool
 
     def total(self, ceiling: Ceiling, input_tokens: int, cap: int) -> int:
-        call = self._measure(ceiling, Usage(input_tokens, cap * self.ask.choices))
+        call = self._measure(ceiling, Usage(input_tokens, cap * self.demand.choices))
         return call + self.for_wrap_up(ceiling, input_tokens + cap)
 
     def for_wrap_up(self, ceiling: Ceiling, step_tokens: int) -> int:
@@ -238,7 +238,7 @@ class _Needs(NamedTuple):
     def _measure(self, ceiling: Ceiling, usage: Usage) -> int:
         if ceiling.outcome is Outcome.TOKEN_LIMIT:
             return usage.tokens
-        return self.ask.cost(usage)
+        return self.demand.cost(usage)
 
 
 def _stop_for_lack_of_room(ceiling: Ceiling, needs: _Needs) -> Stopped:

@@ -1,6 +1,7 @@
 """Anthropic Messages."""
 
 from collections.abc import Collection, Sequence
+from types import MappingProxyType
 
 from runbrake.core.types import Call
 from runbrake.formats import thinking
@@ -53,6 +54,8 @@ class Anthropic(Format):
     )
     resource = "/v1/messages/"
     upstream_kind = "anthropic"
+    question_path = "/v1/messages"
+    question_headers = MappingProxyType({"anthropic-version": "2023-06-01"})
     stop_status = 402  # Claude Code answers a 400 by trying other models.
 
     # Requests

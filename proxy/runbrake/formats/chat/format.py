@@ -36,6 +36,7 @@ def _stream_options(body: Body) -> Json:
 class Chat(Format):
     endpoints = (Endpoint("/chat/completions", Kind.STEP),)
     upstream_kind = "openai"
+    question_path = "/v1/chat/completions"
     stop_status = 400  # Codex retries 402, 403 and 422.
 
     # Requests

@@ -8,13 +8,11 @@ from msgspec.json import Decoder
 
 from runbrake.formats import strict
 from runbrake.formats.chat.calls import StreamedCalls
-from runbrake.formats.chat.replies import checked_calls, first_choice, make_reply, read_usage, with_output_added
+from runbrake.formats.chat.replies import checked_calls, first_choice, make_reply, with_output_added
 from runbrake.formats.documents import Growing, Json, as_object, as_objects, as_text
 from runbrake.formats.framing import sse
 from runbrake.formats.reply import Reply
 from runbrake.formats.splicer import Splicer, StreamRules
-
-__all__ = ["ChatSplicer", "read_usage"]
 
 # These fields of a delta are pieces of a text. Any other replaces the value before it.
 _TEXTS = ("content", "refusal", "reasoning", "reasoning_content")

@@ -92,6 +92,7 @@ class Gemini(Format):
         Endpoint(":streamgeneratecontent", Kind.STEP, streams=True),
     )
     upstream_kind = "gemini"
+    question_path = "/v1beta/models/MODEL:generateContent"
     stop_status = 400
     history_key = "contents"
     call_id_key = ""

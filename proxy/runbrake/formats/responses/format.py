@@ -101,6 +101,11 @@ class Responses(Format):
     def count_request(self, body: Body, changes: dict[str, Raw], path: str) -> tuple[str, bytes] | None:
         return f"{path.removesuffix('/compact')}/input_tokens", body.only(_COUNTED, changes)
 
+    def unmeterable(self, body: Body) -> str | None:
+        if body.get("background"):
+            return "a request with `background`, whose reply it never sees"
+        return None
+
     def unenforceable(self, body: Body) -> str | None:
         if body.get("conversation"):
             return "`conversation`, whose history runbrake cannot edit; use `previous_response_id`, or send the history"

@@ -83,10 +83,10 @@ class _Search:
         return found or await self._by_scratchpad()
 
     async def _by_scratchpad(self) -> str | None:
-        longest_first = self._lineage.pad_shelves()[::-1]
+        longest_first = self._lineage.scratchpad_buckets()[::-1]
         entries = await asyncio.gather(*(self._store.notes(key, MAX_NOTES) for key in longest_first))
         for key, candidates in zip(longest_first, entries, strict=True):
-            evidence = self._lineage.pad_continues(key, candidates)
+            evidence = self._lineage.scratchpad_continues(key, candidates)
             if evidence:
                 found = await self._by_evidence(evidence, may_branch=False)
                 if found:
@@ -143,7 +143,7 @@ def _notes_for_a_continuation(context: RequestContext, lineage: Lineage, reply: 
     # A branch from a reply that was edited cannot do without its trajectory's edit.
     if reply.id in context.state.history.chains:
         notes.append((f"edited:{lineage.of_reply(reply.id)}", trajectory))
-    scratchpad = lineage.pad_offer(reply)
+    scratchpad = lineage.scratchpad_offer(reply)
     if scratchpad:
         notes += [scratchpad, (f"open:{digest(*scratchpad)}", trajectory)]
     return notes

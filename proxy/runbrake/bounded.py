@@ -25,6 +25,9 @@ class BoundedMap(dict[K, V]):
             del self[next(iter(self))]
 
     def copy(self) -> Self:
-        other = type(self)(self.bound)
-        other.update(self)
+        # States are copied for every decision, so this avoids a call of `__init__`.
+        other = dict.__new__(type(self))
+        other.bound = self.bound
+        if self:
+            other.update(self)
         return other

@@ -192,7 +192,7 @@ async def test_a_thinking_budget_stays_below_a_lowered_cap(start, provider, limi
     [
         ("max_tokens is too large: 33000. This model supports at most 16384 completion tokens", 16384, (200, 2)),
         ("This model's maximum context length is 32768 tokens", 32750, (200, 2)),
-        ("max_tokens is too large", 9000, (200, 4)),
+        ("max_tokens is too large", 4096, (200, 5)),
         ("Bad tools", 0, (400, 1)),
     ],
 )

@@ -12,7 +12,7 @@ from runbrake.core.types import Outcome
 from runbrake.engine import commands as do
 from runbrake.engine import inputs as on
 from runbrake.engine import retrying
-from runbrake.engine.endings import Abandoned, Answered, Complete, NoReply, TimedOut
+from runbrake.engine.endings import Abandoned, Complete, NoReply, TimedOut, WholeReply
 from runbrake.engine.model import ModelExchange, Phase
 from tests.support import shapes
 from tests.support.engine import Trajectory
@@ -170,7 +170,7 @@ def test_an_admission_that_may_have_been_stored_is_given_back_and_the_agent_does
     exchange.tell(on.Failed(STORE_DOWN, in_doubt=admitted))
 
     assert (exchange.ending, exchange.done(do.SendUpstream)) == (STORE_DOWN, [])
-    assert [command.in_background for command in exchange.done(do.Record)] == [True]
+    assert [command.in_background for command in exchange.done(do.AddEvents)] == [True]
     assert (run.state.money.steps, run.state.spent_and_held(run.now)) == (0, (0, 0))
 
 
@@ -180,7 +180,7 @@ def test_a_store_that_fails_before_any_decision_leaves_nothing_to_give_back():
 
     exchange.tell(on.Failed(STORE_DOWN))
 
-    assert (exchange.ending, exchange.done(do.Record)) == (STORE_DOWN, [])
+    assert (exchange.ending, exchange.done(do.AddEvents)) == (STORE_DOWN, [])
 
 
 def test_a_reply_whose_judgement_fails_is_still_charged_in_full():
@@ -281,7 +281,7 @@ def test_a_wrap_up_has_a_deadline_of_its_own_and_is_labelled():
 
     exchange.tell(*whole(Turn("I was stopped.")))
 
-    assert (exchange.done(do.SetDeadline)[-1].seconds, type(exchange.ending)) == (120, Answered)
+    assert (exchange.done(do.SetDeadline)[-1].seconds, type(exchange.ending)) == (120, WholeReply)
     assert exchange.done(do.Label) == [do.Label(do.Labels(outcome=Outcome.STEP_LIMIT))]
 
 
@@ -342,6 +342,17 @@ def test_a_refusal_that_comes_too_late_for_a_streamed_call_fails_the_stream():
     assert (run.logged(ev.CallGranted | ev.CallRefused), run.state.money.tokens) == ([], 120)
 
 
+def test_so_does_a_refusal_in_a_reply_with_several_choices():
+    run = Trajectory("limits: {cost: 1}")
+    exchange = run.ask(n=2, max_tokens=100, tools=[{"function": {"name": "quote"}}])
+    exchange.tell(on.RequestRead())
+    run.decide(lambda transaction: transaction.add(ev.CallSettled("other", "quote", "f", correction=10**9)))
+
+    exchange.tell(*whole(asks(call("quote"), call("search"))))
+
+    assert (exchange.ending.cause, run.logged(ev.CallGranted | ev.CallRefused)) == (Cause.UNENFORCEABLE, [])
+
+
 def test_every_phase_has_its_row_and_can_take_a_failure():
     assert [phase for phase in Phase if on.Failed not in ModelExchange.TRANSITIONS[phase]] == []
 
@@ -360,9 +371,13 @@ def test_an_input_that_cannot_happen_is_an_error_and_not_ignored():
         ('{"code": 400, "message": "`max_tokens` must be less than or equal to `32768`"}', 32768),
         ("maximum context length is 8192 tokens. You requested 50900 (900 in the messages, 50000 in the rest)", 7292),
         ("max_completion_tokens is too high for gpt-4o-2024-08-06", 32000),
+        ("max_tokens must be greater than 0 and less than or equal to 8192", 8192),
+        ("max_tokens exceeds the limit of 4,096", 4096),
+        ("maximum context length is 32768 tokens (7500 of text input, 50000 in the output)", 25268),
+        ("max_tokens must be greater than 60000", None),
         ("max_tokens must be greater than thinking.budget_tokens", None),
         ("temperature is out of range", None),
     ],
 )
 def test_a_refused_cap_is_lowered_to_what_the_error_states(says, lower):
-    assert retrying.lower_cap(400, says.encode(), 50_000, input_bound=2000) == lower
+    assert retrying.lower_cap(400, says.encode(), 50_000, input_estimate=2000) == lower

@@ -105,11 +105,11 @@ class Fleet(RuleBasedStateMachine):
         try:
             result = self.run(journal.decide(trajectory, decision, counters))
         except StoreError:  # the agent gets a 503, and may retry
-            if tried and isinstance(tried[0], steps.Admitted):
+            if tried and isinstance(tried[0], steps.Reservation):
                 self.most[trajectory] += tried[0].event.hold_cost
                 self.record(journal, trajectory, tried[0].event, 0)
             return
-        if isinstance(result, steps.Admitted):
+        if isinstance(result, steps.Reservation):
             cost = 10 + min(writes, result.event.hold.output)
             self.bill[trajectory] += cost
             self.most[trajectory] += result.event.hold_cost

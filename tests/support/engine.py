@@ -86,14 +86,20 @@ class Transcript:
         return last
 
     def _run(self, happened, until):
-        command = None
+        command = self.commands[-1] if self.commands else None
+        if isinstance(command, do.RelayStream) and isinstance(happened, on.ChunkReceived):
+            try:
+                self.written += command.stream.feed(happened.data)
+            except Fault as fault:
+                return self._run(on.Failed(fault), until)
+            return self._run(on.StreamEnded(), until) if command.stream.has_upstream_error else command
         for command in self.exchange.handle(happened):
             self.commands.append(command)
             if isinstance(command, until):
                 return command
             if isinstance(command, do.WriteToClient):
                 self.written += command.data
-            elif isinstance(command, do.Record):
+            elif isinstance(command, do.AddEvents):
                 self.trajectory.decide(command.decision)
             elif isinstance(command, do.Decide | do.Settle):
                 return self._run(self.result_of(command), until)

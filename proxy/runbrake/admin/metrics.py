@@ -72,6 +72,8 @@ class Metrics:
         )
         self._unconfigured_tools: set[str] = set()
         self._rules: set[tuple[str, str]] = set()
+        self._started_tools: set[tuple[str, str]] = set()
+        """The labels of the series that `_start_tool` has made, so it is as bounded as they are."""
         self.adopt(config)
 
     def adopt(self, config: Config) -> None:
@@ -119,6 +121,7 @@ class Metrics:
                     self._shadow.labels(policy.name, action, code)
 
     def _start_tool(self, policy: str, tool: str) -> None:
+        self._started_tools.add((policy, tool))
         self._refusals.labels(policy, tool, Code.BUDGET_EXCEEDED)
         self._repeats.labels(policy, tool)
 
@@ -138,7 +141,8 @@ class Metrics:
 
     def _on_call(self, policy: str, event: ev.CallGranted | ev.CallRefused, is_a_repeat: bool) -> None:
         tool = self._tool_label(event.tool)
-        self._start_tool(policy, tool)
+        if (policy, tool) not in self._started_tools:
+            self._start_tool(policy, tool)
         if isinstance(event, ev.CallRefused):
             self._calls.labels(policy, tool, "refused").inc()
             self._refusals.labels(policy, tool, event.code).inc()

@@ -234,9 +234,14 @@ class Policy(Model):
     """`react`, `json`, or a `pattern`, for [actions in text](enforcement.md#actions-in-text)."""
 
     @property
-    def shadow(self) -> "Policy | None":
-        """The policy in shadow mode that this one stands in for. A policy from the config has none."""
+    def stands_in_for(self) -> "Policy | None":
+        """The policy in shadow mode, if this one is the stand-in that `enforced` made for it."""
         return None
+
+    @property
+    def as_configured(self) -> "Policy":
+        """The policy with all of its rules, whether they are enforced or in shadow mode."""
+        return self.stands_in_for or self
 
     @cached_property
     def enforced(self) -> "Policy":
@@ -260,8 +265,8 @@ class Policy(Model):
 
     @property
     def watched(self) -> "Policy | None":
-        """Another name for `shadow`, which programs that embed runbrake may use."""
-        return self.shadow
+        """Another name for `stands_in_for`, which programs that embed runbrake may use."""
+        return self.stands_in_for
 
     @property
     def acting(self) -> "Policy":
@@ -299,7 +304,7 @@ class _StandIn(Policy):
     original: Policy
 
     @property
-    def shadow(self) -> Policy:
+    def stands_in_for(self) -> Policy:
         return self.original
 
 

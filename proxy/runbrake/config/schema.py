@@ -19,6 +19,7 @@ from runbrake.config.policy import Budget, Policy, by_name
 from runbrake.config.values import AnyCase, Count, Duration, Model, Money, Name, Title, read_number
 
 _ROUTE = re.compile(r"(?:(GET|HEAD|POST|PUT|PATCH|DELETE|OPTIONS|\*)\s+)?(/[^\s#]*)", re.IGNORECASE)
+_ONE = Decimal(1)
 MODEL_KINDS = ("openai", "anthropic", "gemini")
 _ONLY_FOR = {
     "tools": ("http",),
@@ -217,9 +218,9 @@ class Config(Model):
     @property
     def dollar(self) -> Decimal | None:
         """The worth of one USD in the config's currency, or None if that is not known."""
-        return Decimal(1) if self.currency == "USD" else self.usd_rate
+        return _ONE if self.currency == "USD" else self.usd_rate
 
-    @property
+    @cached_property
     def has_tool_endpoints(self) -> bool:
         return any(upstream.kind not in MODEL_KINDS for upstream in self.upstreams.values())
 

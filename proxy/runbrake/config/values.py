@@ -33,11 +33,12 @@ _SPAN = re.compile(r"([\d.,]+)\s*([a-z]+)\s*")
 MAX_COUNT = 10**15
 MAX_AMOUNT = 10**9
 MAX_SECONDS = 3650 * 86400
+_SECRET_NAME = re.compile("auth|key|token|secret|cookie|password|signature")
 
 
 def may_be_secret(name: str) -> bool:
     """Say whether a header or a query parameter of this name may hold a credential."""
-    return any(word in name.lower() for word in ("auth", "key", "token", "secret", "cookie", "password", "signature"))
+    return _SECRET_NAME.search(name.lower()) is not None
 
 
 def suggestion(word: str, known: list[str]) -> str:

@@ -16,7 +16,9 @@ from runbrake.core.transaction import MustWait, Transaction
 from runbrake.core.types import MAX_NAME, Outcome
 
 
-class Admitted(NamedTuple):
+class Reservation(NamedTuple):
+    """A model call that may leave, and the room that is set aside for it."""
+
     event: StepAdmitted
     allowance: Allowance
 
@@ -49,8 +51,8 @@ def check_priced(transaction: Transaction, policy: Policy, model: str, has_price
 
 def admit(
     transaction: Transaction, policy: Policy, step: StepAdmitted, demand: Demand
-) -> Admitted | Stopped | MustWait | NeedsCount:
-    """Decide whether the call may leave, and hold the most that it can use."""
+) -> Reservation | Stopped | MustWait | NeedsCount:
+    """Decide whether the call may leave, and under a ceiling hold the most that it can use."""
     charge_lapsed_holds(transaction)
     fit = _check_rules(transaction, policy, step) or _fit(transaction, policy, step, demand)
     # A critic's call or a wrap-up that does not fit stops nothing: its caller decides what follows.
@@ -65,7 +67,7 @@ def admit(
     if step.purpose == "wrap_up":
         # A wrap-up that a ceiling cuts short is still delivered.
         fit = fit._replace(set_by=None)
-    return Admitted(step, fit)
+    return Reservation(step, fit)
 
 
 def _check_rules(transaction: Transaction, policy: Policy, step: StepAdmitted) -> Stopped | None:

@@ -17,7 +17,7 @@ from runbrake.engine.results import Admitted, Halted, Intake, MustWaitForHolds, 
 from runbrake.history.edits import Round
 
 
-class Attempt(NamedTuple):
+class PlannedCall(NamedTuple):
     """One model call that an exchange wants to make. A re-ask, a new try of one and a wrap-up are further attempts."""
 
     step: StepAdmitted
@@ -30,24 +30,28 @@ class Attempt(NamedTuple):
 
 
 class _Fit(NamedTuple):
-    result: steps.Admitted | Stopped | MustWait | ceilings.NeedsCount
+    result: steps.Reservation | Stopped | MustWait | ceilings.NeedsCount
     prompt: SizedPrompt
 
 
 def admit(
-    transaction: Transaction, environment: Environment, request: ModelRequest, attempt: Attempt, intake: Intake | None
+    transaction: Transaction,
+    environment: Environment,
+    request: ModelRequest,
+    planned: PlannedCall,
+    intake: Intake | None,
 ) -> Admitted | NeedsTokenCount | MustWaitForHolds | Halted:
     """`intake` is None until one decision on the request has been stored."""
     policy = environment.open(transaction)
     if intake is None:
         intake = request.take_in(transaction, policy)
-    if attempt.shortens:
+    if planned.shortens:
         request.shorten(transaction, policy, intake)
     stop = transaction.state.status.final_stop
-    if stop and attempt.step.purpose != "wrap_up":
+    if stop and planned.step.purpose != "wrap_up":
         return halted(transaction, policy, stop, intake)
 
-    decision = partial(_fit, request=request, attempt=attempt)
+    decision = partial(_fit, request=request, planned=planned)
     (result, prompt), in_shadow = shadow.decide(transaction, policy, decision, _needs_count)
     if isinstance(result, Stopped):
         return halted(transaction, policy, result, intake)
@@ -59,7 +63,7 @@ def admit(
         return NeedsTokenCount(intake, prompt, min(bound, prompt.estimate(counts, request.cost_params)))
 
     allowance_in_shadow = None
-    if in_shadow and isinstance(in_shadow.result, steps.Admitted):
+    if in_shadow and isinstance(in_shadow.result, steps.Reservation):
         allowance_in_shadow = in_shadow.result.allowance
     return Admitted(
         intake,
@@ -68,23 +72,23 @@ def admit(
         prompt,
         result.allowance,
         allowance_in_shadow,
-        attempt.counted,
+        planned.counted,
         duration.seconds_left(transaction, policy),
         _may_meet_a_ceiling(transaction, policy, environment),
     )
 
 
-def _fit(transaction: Transaction, policy: Policy, request: ModelRequest, attempt: Attempt) -> _Fit:
+def _fit(transaction: Transaction, policy: Policy, request: ModelRequest, planned: PlannedCall) -> _Fit:
     request.check_model(transaction, policy)
-    prompt = request.prompt(transaction, policy, attempt.withheld)
+    prompt = request.prompt(transaction, policy, planned.withheld)
     params = request.cost_params
     counts = transaction.state.money.prefix_counts
     tariff = request.prices.tariff
 
     def input_bound() -> tuple[int, int]:
-        if attempt.counted is None:
+        if planned.counted is None:
             return prompt.bound(counts, params)
-        return attempt.counted, 0
+        return planned.counted, 0
 
     demand = ceilings.Demand(
         cost=request.prices.at_worst,
@@ -96,7 +100,7 @@ def _fit(transaction: Transaction, policy: Policy, request: ModelRequest, attemp
         choices=params.choices,
         own_cap=request.own_cap,
     )
-    return _Fit(steps.admit(transaction, policy, attempt.step, demand), prompt)
+    return _Fit(steps.admit(transaction, policy, planned.step, demand), prompt)
 
 
 def _needs_count(fit: _Fit) -> bool:

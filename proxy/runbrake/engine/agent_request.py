@@ -147,7 +147,7 @@ class AgentRequest(ModelRequest):
 
     def offered(self, policy: Policy) -> Collection[str] | None:
         # Reading the tools of a request is dear, and only one rule needs them.
-        if (policy.shadow or policy).unknown_tool:
+        if policy.as_configured.unknown_tool:
             return self._offered
         return None
 
@@ -203,7 +203,7 @@ class AgentRequest(ModelRequest):
         self, transaction: Transaction, policy: Policy, withheld: Sequence[Round], last: Round, shown: Shown
     ) -> None:
         seen = edits.as_delivered(self.wire, withheld, last, shown)
-        if seen.id and (policy.shadow or policy).critique and self._may_be_continued_by_id(transaction.state):
+        if seen.id and policy.as_configured.critique and self._may_be_continued_by_id(transaction.state):
             # The next request may only name this reply. A critic will then have nothing else to read.
             kept = critic_context.bounded(self.for_a_critic(transaction.state, policy, withheld, last.turn))
             stored = tuple(CriticPart(part.kind, clean(self._caller.redact(part.text))) for part in kept)
@@ -241,7 +241,8 @@ class AgentRequest(ModelRequest):
     def offer(
         self, policy: Policy, withheld: Sequence[Round], last: Round, shown: Shown
     ) -> tuple[Delivered, Sequence[Call]] | None:
-        if self._caller.is_identified and not last.verdicts:
+        may_be_run_at_an_endpoint = bool(last.verdicts) and self._config.has_tool_endpoints
+        if self._caller.is_identified and not may_be_run_at_an_endpoint:
             return None
         seen = edits.as_delivered(self.wire, withheld, last, shown)
         actions = self._actions(policy)

@@ -5,7 +5,7 @@ The driver carries out a list of commands in order, until one is answered by an 
 
 from collections.abc import Callable, Sequence
 from enum import Enum, auto
-from typing import ClassVar
+from typing import ClassVar, Protocol
 
 from msgspec import Struct
 
@@ -58,12 +58,15 @@ class Decide(Command, frozen=True):
 
 
 class Settle(Command, frozen=True):
-    """Like `Decide`, for what has already happened. Neither an interruption nor a store that is down prevents it."""
+    """Like `Decide`, for what has already happened, so neither an interruption nor a store that is down prevents it.
+
+    The decision does not see the shared budgets.
+    """
 
     decision: Decision
 
 
-class Record(Command, frozen=True):
+class AddEvents(Command, frozen=True):
     """Like `Settle`, for a decision that has no result."""
 
     decision: Callable[[Transaction], None]
@@ -124,7 +127,26 @@ class SendUpstream(_Cancellable, frozen=True):
 
 
 class ReadChunk(_Cancellable, frozen=True):
-    """Read the next bytes of the response. `ChunkReceived`, `StreamEnded` or `UpstreamFailed` answers it."""
+    """Read the first bytes of the response. `ChunkReceived`, `StreamEnded` or `UpstreamFailed` answers it."""
+
+
+class Stream(Protocol):
+    @property
+    def has_upstream_error(self) -> bool:
+        """Whether the upstream has sent an error event. What `feed` returned last may then quote the sidecar's key."""
+
+    def feed(self, chunk: bytes) -> bytes:
+        """Take in the upstream's next bytes, and return what the agent may have now."""
+
+
+class RelayStream(_Cancellable, frozen=True):
+    """Feed each chunk of the response to the stream, and write what that returns, until the end or an error event.
+
+    No chunk changes the phase, so this one command spares each of them a trip through the exchange. `StreamEnded` or
+    `UpstreamFailed` answers it.
+    """
+
+    stream: Stream
 
 
 class ReadBody(_Cancellable, frozen=True):
@@ -166,7 +188,10 @@ class Labels(Struct, frozen=True):
 
 
 class StartStream(Command, frozen=True):
-    """Make the response a stream, unless it has begun as one. Nothing is sent before the first write."""
+    """Make the response a stream, unless it has begun as one. Nothing is sent before the first write.
+
+    From here on, the driver fills each silence with what the exchange's `keep_alive` returns.
+    """
 
     head: ResponseStarted
     labels: Labels
@@ -180,10 +205,6 @@ class WriteToClient(Command, frozen=True):
     data: bytes
     is_error: bool = False
     """The data holds the upstream's own error, which may quote the sidecar's key."""
-
-
-class KeepAlive(Command, frozen=True):
-    """From now on, fill each silence in the stream with what the exchange's `keep_alive` returns."""
 
 
 class Label(Command, frozen=True):

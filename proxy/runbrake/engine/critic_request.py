@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from runbrake.core.critique import Review
 from runbrake.core.events import Purpose, Stopped
 from runbrake.core.faults import Cause, Fault
-from runbrake.engine.endings import Answered, Ending, NoReply, TimedOut
+from runbrake.engine.endings import Ending, NoReply, TimedOut, WholeReply
 from runbrake.engine.prices import Prices
 from runbrake.engine.request import Destination, ModelRequest
 from runbrake.formats.base import CostParams, Format
@@ -38,7 +38,7 @@ class CriticRequest(ModelRequest):
     def review(self, ending: Ending, redact: Callable[[str], str]) -> Review:
         """Turn the ending of this request's exchange into a review. A critic that fails never gives a pass."""
         match ending:
-            case Answered() if not ending.reply.cut:
+            case WholeReply() if not ending.reply.cut:
                 review = critic_prompt.read(self.wire.text(ending.reply.turn))
                 return review._replace(reasons=tuple(map(redact, review.reasons)))
             case Stopped():

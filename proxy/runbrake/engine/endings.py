@@ -10,7 +10,7 @@ from runbrake.engine.inputs import ResponseStarted
 from runbrake.formats.reply import Reply
 
 
-class Answered(Struct, frozen=True):
+class WholeReply(Struct, frozen=True):
     """The model's reply is ready to be sent whole."""
 
     head: ResponseStarted
@@ -53,4 +53,4 @@ class Refused(Struct, frozen=True):
     observation: str
 
 
-Ending = Answered | Complete | NoReply | TimedOut | Abandoned | Forward | Refused | Stopped | Fault
+Ending = WholeReply | Complete | NoReply | TimedOut | Abandoned | Forward | Refused | Stopped | Fault

@@ -7,7 +7,7 @@ from runbrake.core.rules import duration
 from runbrake.core.transaction import Transaction
 from runbrake.core.types import Outcome
 from runbrake.engine.exchange import Environment
-from runbrake.engine.results import Halted, Intake, Settled
+from runbrake.engine.results import Halted, Intake, NoStop
 
 _TIMER_TOLERANCE = 0.01
 """A timer may fire this many seconds early."""
@@ -25,8 +25,8 @@ def stop_if_out_of_time(transaction: Transaction, policy: Policy, early_by: floa
     return halted(transaction, policy, stops.stop(transaction, stop))
 
 
-def explain_cut(transaction: Transaction, environment: Environment) -> Halted | Settled:
-    """Find out whether `duration` or an operator has cut a call. If neither has, its own timeout did."""
+def explain_cut(transaction: Transaction, environment: Environment) -> Halted | NoStop:
+    """Find out whether `duration` or an operator has cut a call."""
     policy = environment.policy_for(transaction.state)
     out_of_time = stop_if_out_of_time(transaction, policy, _TIMER_TOLERANCE)
     if out_of_time:
@@ -34,4 +34,4 @@ def explain_cut(transaction: Transaction, environment: Environment) -> Halted | 
     stop = transaction.state.status.stop
     if stop and stop.outcome is Outcome.KILLED:
         return halted(transaction, policy, stop)
-    return Settled()
+    return NoStop()

@@ -1,9 +1,10 @@
 """The decisions on a model's reply: whether it goes to the agent, goes back to the model, or stops the trajectory."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
+
+from msgspec.structs import replace
 
 from runbrake.config.policy import Policy
 from runbrake.core import critique, replies, wording
@@ -47,7 +48,7 @@ class Received(NamedTuple):
         policy = self.admitted.policy
         if not self.said or not self.request.is_main:
             return None
-        draft = critique.draft_in(policy.shadow or policy, self.said)
+        draft = critique.draft_in(policy.as_configured, self.said)
         if draft == "":
             return as_text(self.reply.turn.get("refusal"))
         return draft
@@ -59,7 +60,7 @@ class Received(NamedTuple):
 
 
 def settle_and_judge(
-    transaction: Transaction, received: Received, report: settlement.CallReport
+    transaction: Transaction, received: Received, report: settlement.ModelCallReport
 ) -> Judgement | Settled | NothingToDeliver:
     """Charge the call and, where nothing has to come between, judge its reply in the same record.
 
@@ -127,11 +128,13 @@ def _check_refused_calls_are_held(received: Received, said: Said, verdicts: Sequ
     """Fail the request if a refusal comes too late, since a client runs no call of a stream that ends in an error.
 
     A stream holds each call that a rule says it could refuse. But the rules cannot foresee everything, such as a cost
-    that another sidecar, with other upstreams, books to the same trajectory.
+    that another sidecar books to the same trajectory. And a request such as one for several choices is admitted where
+    no rule is on calls, although a ceiling may then refuse one that cannot be taken out of its reply.
     """
+    request = received.request
     for call, verdict in zip(said.calls, verdicts, strict=False):
-        if verdict.code and received.has_passed(call):
-            problem = f"a call of {call.tool!a} was streamed before a rule came to refuse it; send the request again"
+        if verdict.code and (received.has_passed(call) or request.wire.unenforceable(request.body)):
+            problem = f"a call of {call.tool!a} is refused, and could not be kept out of this reply"
             raise Fault(Cause.UNENFORCEABLE, problem)
 
 

@@ -1,8 +1,10 @@
 """One request of an agent to a model, from its admission to its response. Every transition is in this file.
 
-The usual path is ADMITTING, SENDING, READING_REPLY, SETTLING, FINISHING. If the whole reply is refused, SETTLING leads
-back to ADMITTING for a re-ask, and so does a stop that is due a wrap-up. Whatever ends a call early leads to CLOSING,
-which charges it. The table at the end lists what can happen in each phase.
+The usual path is ADMITTING, SENDING, READING_REPLY, SETTLING, JUDGING, FINISHING. If the whole reply is refused,
+JUDGING leads back to ADMITTING for a re-ask, and so does a stop that is due a wrap-up. Whatever ends a call early leads
+to CLOSING, which charges it. The table at the end lists what can happen in each phase.
+
+In this file, a call is a model call.
 """
 
 from collections.abc import Mapping
@@ -34,10 +36,11 @@ from runbrake.engine.results import (
     Intake,
     MustWaitForHolds,
     NeedsTokenCount,
+    NoStop,
     NothingToDeliver,
     Settled,
 )
-from runbrake.engine.settlement import CallReport
+from runbrake.engine.settlement import ModelCallReport
 from runbrake.formats.documents import as_count, loads_object
 from runbrake.formats.reply import Reply
 from runbrake.history.edits import Round
@@ -61,7 +64,7 @@ class Phase(Enum):
     REVIEWING = auto()
     """A critic is reading the reply."""
     JUDGING = auto()
-    """The reply is being judged apart from its settlement, or its calls wait for the holds of others."""
+    """The call is charged. The judgement of its reply has come with that, or is being made, or waits for holds."""
     CLOSING = auto()
     """A call that gave no usable reply is being charged."""
     BACKING_OFF = auto()
@@ -76,7 +79,7 @@ class _Retry(NamedTuple):
     seconds: float
 
 
-class _Call(NamedTuple):
+class _ModelCall(NamedTuple):
     """A call that is admitted and not yet settled."""
 
     admitted: Admitted
@@ -93,13 +96,13 @@ class ModelExchange(Exchange):
         self._intake: Intake | None = None
         self._withheld: list[Round] = []
         """The rounds that the model reads and the agent does not."""
-        self._round_to_end: int | None = None
+        self._round_to_withhold: int | None = None
         """Which of them the response still holds back. It lets go only once the next call is admitted."""
 
-        self._attempt: admission.Attempt | None = None
+        self._planned: admission.PlannedCall | None = None
         self._estimate = 0
-        self._call: _Call | None = None
-        self._report = CallReport()
+        self._call: _ModelCall | None = None
+        self._report = ModelCallReport()
         self._received: judgement.Received | None = None
         """The last reply, until it has been judged."""
         self._retries = 0
@@ -119,9 +122,9 @@ class ModelExchange(Exchange):
     # Admitting a call
 
     def _start(self, _: on.RequestRead) -> list[Command]:
-        return [do.LoadPrices([self._request.model]), *self._new_attempt()]
+        return [do.LoadPrices([self._request.model]), *self._plan_a_call()]
 
-    def _new_attempt(self, shortens: bool = False) -> list[Command]:
+    def _plan_a_call(self, shortens: bool = False) -> list[Command]:
         request = self._request
         step = StepAdmitted(
             self._environment.new_key(),
@@ -133,8 +136,8 @@ class ModelExchange(Exchange):
             request=request.identity,
             purpose="wrap_up" if self._stop else request.purpose,
         )
-        self._attempt = admission.Attempt(step, tuple(self._withheld))
-        self._report = CallReport()
+        self._planned = admission.PlannedCall(step, tuple(self._withheld))
+        self._report = ModelCallReport()
         self._allow_a_wait()
         return self._admit(shortens)
 
@@ -143,12 +146,12 @@ class ModelExchange(Exchange):
         return bool(self._withheld) and not self._stop
 
     def _admit(self, shortens: bool = False) -> list[Command]:
-        assert self._attempt is not None
+        assert self._planned is not None
         decision = partial(
             admission.admit,
             environment=self._environment,
             request=self._request,
-            attempt=self._attempt._replace(shortens=shortens),
+            planned=self._planned._replace(shortens=shortens),
             intake=self._intake,
         )
         return self._enter(Phase.ADMITTING, do.Decide(decision))
@@ -172,19 +175,20 @@ class ModelExchange(Exchange):
         return self._enter(Phase.COUNTING, do.CountTokens(*request))
 
     def _admit_with_count(self, counted: on.TokensCounted) -> list[Command]:
-        assert self._attempt is not None
+        assert self._planned is not None
         answer = loads_object(counted.body) or {}
         count = as_count(answer.get("input_tokens") or answer.get("totalTokens"))
-        self._attempt = self._attempt._replace(counted=int(count * COUNT_MARGIN) or self._estimate)
+        self._planned = self._planned._replace(counted=int(count * COUNT_MARGIN) or self._estimate)
         self._allow_a_wait()
         return self._admit()
 
     def _not_admitted(self, result: Halted) -> list[Command]:
         self._intake = result.intake
         # Results cannot be cut once the model has signed a turn over them as they are.
-        if self._stop and not self._has_shortened and len(self._withheld) == 1:
+        only_asks_to_wrap_up = len(self._withheld) == 1
+        if self._stop and only_asks_to_wrap_up and not self._has_shortened:
             self._has_shortened = True
-            return self._new_attempt(shortens=True)
+            return self._plan_a_call(shortens=True)
         return self._halt(result)
 
     def _admission_failed(self, failure: on.Failed) -> list[Command]:
@@ -192,20 +196,20 @@ class ModelExchange(Exchange):
         if isinstance(failure.in_doubt, Admitted):
             # The agent must hear of a store's failure at once, so the hold is given back in the background.
             withdrawal = partial(settlement.withdraw, request=self._request, admitted=failure.in_doubt)
-            commands.append(do.Record(withdrawal, in_background=True))
+            commands.append(do.AddEvents(withdrawal, in_background=True))
         return commands + self._fail(failure)
 
     # Sending it
 
     def _send(self, admitted: Admitted) -> list[Command]:
         self._intake = admitted.intake
-        self._call = _Call(admitted)
+        self._call = _ModelCall(admitted)
         commands: list[Command] = [do.KeepLease(admitted.event.step, admitted.event.lease)]
         # The first call's deadline also covers its re-asks.
         if not self._is_reasking:
             commands.append(do.SetDeadline(self._seconds_allowed(admitted)))
-        if self._round_to_end is not None:
-            at, self._round_to_end = self._round_to_end, None
+        if self._round_to_withhold is not None:
+            at, self._round_to_withhold = self._round_to_withhold, None
             self._withheld[at], writes = self._response.withhold(self._withheld[at])
             commands += writes
         return commands + self._send_upstream(admitted)
@@ -228,7 +232,7 @@ class ModelExchange(Exchange):
         return []
 
     def _not_answered(self, failure: on.UpstreamFailed) -> list[Command]:
-        report = CallReport(self._seconds_since_sent(), upstream_failed=True, before_any_output=True)
+        report = ModelCallReport(self._seconds_since_sent(), upstream_failed=True, before_any_output=True)
         if self._may_retry:
             return self._close(report, self._next_retry(None))
         return self._close(report, failure.fault)
@@ -243,7 +247,7 @@ class ModelExchange(Exchange):
         return retry
 
     def _try_again(self, _: on.WaitEnded) -> list[Command]:
-        return self._new_attempt()
+        return self._plan_a_call()
 
     # Reading its response
 
@@ -265,11 +269,11 @@ class ModelExchange(Exchange):
         admitted = call.admitted
         cap = admitted.allowance.cap
         if cap and self._request.cost_params.cap is None and call.cap_retries < retrying.MAX_CAP_RETRIES:
-            lower = retrying.lower_cap(call.head.status, error.data, cap, admitted.event.hold.input)
+            lower = retrying.lower_cap(call.head.status, error.data, cap, admitted.prompt.rough)
             if lower:
                 # A reply that reaches the model's own maximum was not cut by a ceiling.
                 admitted = replace(admitted, allowance=admitted.allowance._replace(cap=lower, set_by=None))
-                self._call = _Call(admitted, cap_retries=call.cap_retries + 1)
+                self._call = _ModelCall(admitted, cap_retries=call.cap_retries + 1)
                 return self._send_upstream(admitted)
         return self._close(self._report_so_far(), NoReply(call.head, error.data))
 
@@ -304,18 +308,19 @@ class ModelExchange(Exchange):
             self._response.has_passed,
         )
         self._allow_a_wait()
-        return [
-            do.CloseUpstream(),
-            do.LoadPrices([model for model, _ in reply.side_calls if model]),
-            do.Settle(partial(judgement.settle_and_judge, received=self._received, report=self._report)),
-        ]
+        commands: list[Command] = []
+        if reply.side_calls:
+            commands.append(do.LoadPrices([model for model, _ in reply.side_calls if model]))
+        commands.append(do.Settle(partial(judgement.settle_and_judge, received=self._received, report=self._report)))
+        return commands
 
-    def _after_settling(self, result: on.Input) -> list[Command]:
-        """The call is charged. Whatever else the same decision found is handled as if it had been judged apart."""
+    def _go_on_to_judging(self, result: on.Input) -> list[Command]:
+        """The call is charged, whatever else its decision found. The row of JUDGING says what follows from that."""
         self._call = None
         self._phase = Phase.JUDGING
-        if not isinstance(result, Settled):
-            return self.handle(result)
+        return self.handle(result)
+
+    def _review_or_judge(self, _: Settled) -> list[Command]:
         received = self._reply_at_hand
         if received.needs_a_review:
             return self._enter(Phase.REVIEWING, self._question(received))
@@ -323,7 +328,7 @@ class ModelExchange(Exchange):
 
     def _question(self, received: judgement.Received) -> do.AskCritic:
         policy = received.admitted.policy
-        return do.AskCritic(policy.shadow or policy, received.draft or "", received.withheld)
+        return do.AskCritic(policy.as_configured, received.draft or "", received.withheld)
 
     def _judge_with_review(self, answer: on.CriticAnswered) -> list[Command]:
         self._received = self._reply_at_hand._replace(review=answer.review)
@@ -337,7 +342,7 @@ class ModelExchange(Exchange):
         return self._enter(Phase.JUDGING, do.Decide(decision, is_paid_for=True, reads_budgets=has_calls))
 
     def _wait_to_judge(self, _: MustWaitForHolds) -> list[Command]:
-        return [do.Wait("calls")]
+        return [do.Wait("tool calls")]
 
     def _judge_again(self, wait: on.WaitEnded) -> list[Command]:
         self._note_wait(wait)
@@ -349,22 +354,24 @@ class ModelExchange(Exchange):
             return self._finish(Complete())
         self._received = None
         self._retries = 0
-        self._round_to_end = len(self._withheld)
+        self._round_to_withhold = len(self._withheld)
         self._withheld.append(result.round)
-        return self._new_attempt()
+        return self._plan_a_call()
 
     def _deliver(self, result: Deliver) -> list[Command]:
         received = self._reply_at_hand
         policy = received.admitted.policy
         commands: list[Command] = []
-        if policy.shadow and received.draft is not None and not result.shadow_has_stopped:
+        if policy.stands_in_for and received.draft is not None and not result.shadow_has_stopped:
             note = partial(judgement.note_review_in_shadow, received=received)
             commands.append(do.AskCriticLater(self._question(received), note))
         # The agent's next request may follow the last byte at once, so inference is told first.
         offer = self._request.offer(policy, self._withheld, result.round, self._response.shown)
         if offer:
             commands.append(do.OfferTurn(*offer))
-        commands.append(do.Label(self._labels(result)))
+        labels = self._labels(result)
+        if labels != Labels():
+            commands.append(do.Label(labels))
         commands += self._response.deliver(result.round.observations)
         return self._enter(Phase.FINISHING, *commands)
 
@@ -387,10 +394,10 @@ class ModelExchange(Exchange):
         self._stop = result.stop
         unjudged = self._received.reply if self._received else None
         if unjudged:
-            self._round_to_end = len(self._withheld)
+            self._round_to_withhold = len(self._withheld)
         self._received = None
         self._withheld.append(judgement.wrap_up_request(result.stop, unjudged))
-        return [do.SetDeadline(None), *self._new_attempt()]
+        return [do.SetDeadline(None), *self._plan_a_call()]
 
     def _give_up_wrapping(self, _: NothingToDeliver) -> list[Command]:
         assert self._stop is not None
@@ -415,7 +422,7 @@ class ModelExchange(Exchange):
             return self._enter(Phase.EXPLAINING, do.Settle(explain))
         return self._finish(ending)
 
-    def _close(self, report: CallReport, then: Ending | _Retry) -> list[Command]:
+    def _close(self, report: ModelCallReport, then: Ending | _Retry) -> list[Command]:
         admitted = self._open_call.admitted
         self._call = None
         self._report = report
@@ -433,7 +440,7 @@ class ModelExchange(Exchange):
         self._has_new_stop |= result.is_new
         return self._finish(result.stop)
 
-    def _finish_unexplained(self, _: Settled) -> list[Command]:
+    def _finish_unexplained(self, _: NoStop) -> list[Command]:
         return self._finish(self._stop or TimedOut())
 
     def _finish_with_fault(self, failure: on.Failed) -> list[Command]:
@@ -445,16 +452,16 @@ class ModelExchange(Exchange):
         if has_failed or (isinstance(ending, Stopped) and ending.outcome is Outcome.RETRY_LIMIT):
             commands.append(do.OfferRetry())
         # A request that only hears of an earlier stop adds nothing to the transcript.
-        has_news = self._has_new_stop or self._received or self._round_to_end is not None
+        has_news = self._has_new_stop or self._received or self._round_to_withhold is not None
         if isinstance(ending, Stopped) and has_news and self._environment.config.trajectories.transcripts:
             last = self._received.reply if self._received else None
-            commands.append(do.Record(partial(self._request.transcribe, withheld=self._withheld, last=last)))
+            commands.append(do.AddEvents(partial(self._request.transcribe, withheld=self._withheld, last=last)))
         return self._enter(Phase.FINISHING, *commands, do.Finish(ending))
 
     # What the phases know
 
     @property
-    def _open_call(self) -> _Call:
+    def _open_call(self) -> _ModelCall:
         assert self._call is not None
         return self._call
 
@@ -467,17 +474,17 @@ class ModelExchange(Exchange):
         assert self._received is not None
         return self._received
 
-    def _report_so_far(self) -> CallReport:
+    def _report_so_far(self) -> ModelCallReport:
         """Describe the open call as it would be charged if it ended now."""
         call = self._open_call
         if self._phase is Phase.SETTLING:
             return self._report
         if self._phase is Phase.READING_ERROR and call.head:
             retry_after = call.head.retry_after if call.head.status == 429 else None
-            return CallReport(upstream_failed=call.head.status >= 400, retry_after=retry_after)
+            return ModelCallReport(upstream_failed=call.head.status >= 400, retry_after=retry_after)
         if self._phase is Phase.READING_REPLY and self._reader:
-            return CallReport(self._seconds_since_sent(), self._reader.partial_reply())
-        return CallReport(self._seconds_since_sent())
+            return ModelCallReport(self._seconds_since_sent(), self._reader.partial_reply())
+        return ModelCallReport(self._seconds_since_sent())
 
     def _seconds_since_sent(self) -> float | None:
         sent_at = self._open_call.sent_at
@@ -520,17 +527,18 @@ class ModelExchange(Exchange):
             on.Failed: _unreadable,
         },
         Phase.SETTLING: {
-            Deliver: _after_settling,
-            AskAgain: _after_settling,
-            Halted: _after_settling,
-            MustWaitForHolds: _after_settling,
-            NothingToDeliver: _after_settling,
-            Settled: _after_settling,
+            Deliver: _go_on_to_judging,
+            AskAgain: _go_on_to_judging,
+            Halted: _go_on_to_judging,
+            MustWaitForHolds: _go_on_to_judging,
+            NothingToDeliver: _go_on_to_judging,
+            Settled: _go_on_to_judging,
             on.Failed: _fail,
         },
         Phase.REVIEWING: {**_INTERRUPTIONS, on.CriticAnswered: _judge_with_review},
         Phase.JUDGING: {
             **_INTERRUPTIONS,
+            Settled: _review_or_judge,
             Deliver: _deliver,
             AskAgain: _ask_again,
             Halted: _halt,
@@ -540,6 +548,6 @@ class ModelExchange(Exchange):
         },
         Phase.CLOSING: {Settled: _after_closed, on.Failed: _finish_with_fault},
         Phase.BACKING_OFF: {**_INTERRUPTIONS, on.WaitEnded: _try_again},
-        Phase.EXPLAINING: {Halted: _finish_with_stop, Settled: _finish_unexplained, on.Failed: _finish_with_fault},
+        Phase.EXPLAINING: {Halted: _finish_with_stop, NoStop: _finish_unexplained, on.Failed: _finish_with_fault},
         Phase.FINISHING: {on.Failed: _finish_with_fault},
     }

@@ -3,23 +3,22 @@
 from typing import NamedTuple
 
 from runbrake.core.faults import Cause, Fault
-from runbrake.engine.commands import Command, Labels, ReadBody, ReadChunk
+from runbrake.engine.commands import Command, Labels, ReadBody, ReadChunk, RelayStream, WriteToClient
 from runbrake.engine.endings import Complete, Ending, NoReply
 from runbrake.engine.inputs import BodyReceived, ChunkReceived, ResponseStarted, StreamEnded, UpstreamFailed
 from runbrake.engine.request import ModelRequest
 from runbrake.engine.responses import Response, StreamedResponse, WholeResponse
 from runbrake.engine.results import Admitted
-from runbrake.engine.settlement import CallReport
+from runbrake.engine.settlement import ModelCallReport
 from runbrake.formats.reply import Reply
 
-_READ_CHUNK = ReadChunk()
 Piece = ChunkReceived | StreamEnded | BodyReceived | UpstreamFailed
 
 
 class Unusable(NamedTuple):
     """The response has ended without a reply that can be judged."""
 
-    report: CallReport
+    report: ModelCallReport
     ending: Ending
 
 
@@ -46,48 +45,46 @@ class ReplyReader:
 
     def start(self) -> list[Command]:
         if self._request.is_live and self._head.is_event_stream:
-            return [*self._as_a_stream().start_round(self._head, self._labels), _READ_CHUNK]
+            stream = self._as_a_stream()
+            return [stream.start_round(self._head, self._labels), RelayStream(stream)]
         if self._request.is_live and self._request.body.stream:
             # Clients read a stream whatever its label says, so the first bytes must tell.
-            return [_READ_CHUNK]
+            return [ReadChunk()]
         return [ReadBody()]
 
     def read(self, piece: Piece, seconds: float) -> Progress:
         """Take the next piece of the response. `seconds` is how long ago the request left."""
         if isinstance(piece, ChunkReceived):
-            return self._read_chunk(piece, seconds)
+            return self._read_first_bytes(piece.data)
         if isinstance(piece, BodyReceived):
             return self._read_body(piece, seconds)
         if isinstance(piece, StreamEnded):
             return self._read_end(seconds)
         return self._read_failure(piece, seconds)
 
-    def _read_chunk(self, chunk: ChunkReceived, seconds: float) -> Progress:
-        stream = self._stream
-        if stream:
-            commands = stream.feed(chunk.data)
-        elif chunk.data.lstrip().startswith(b"{"):
-            return Progress([ReadBody(chunk.data)])
-        else:
-            stream = self._as_a_stream()
-            commands = stream.start_round(self._head, self._labels) + stream.feed(chunk.data)
-        if stream.has_upstream_error:
-            return Progress(commands, self._end_stream(stream, seconds))
-        commands.append(_READ_CHUNK)
-        return Progress(commands)
+    def _read_first_bytes(self, data: bytes) -> Progress:
+        if data.lstrip().startswith(b"{"):
+            return Progress([ReadBody(data)])
+        stream = self._as_a_stream()
+        start = stream.start_round(self._head, self._labels)
+        passing = stream.feed(data)
+        return Progress([start, WriteToClient(passing, is_error=stream.has_upstream_error), RelayStream(stream)])
 
     def _read_end(self, seconds: float) -> Progress:
         if not self._stream:
-            report = CallReport(seconds, upstream_failed=True, before_any_output=True)
+            report = ModelCallReport(seconds, upstream_failed=True, before_any_output=True)
             return Progress([], Unusable(report, self._ended_early()))
-        commands = self._stream.end_round()
+        commands: list[Command] = []
+        last = self._stream.end_round()
+        if last:
+            commands.append(WriteToClient(last, is_error=self._stream.has_upstream_error))
         return Progress(commands, self._end_stream(self._stream, seconds))
 
     def _read_failure(self, failure: UpstreamFailed, seconds: float) -> Progress:
         if self._stream:
             # A connection that breaks after the reply's last event has lost nothing.
             return Progress([], self._end_stream(self._stream, seconds, failure.fault))
-        return Progress([], Unusable(CallReport(seconds, upstream_failed=True), failure.fault))
+        return Progress([], Unusable(ModelCallReport(seconds, upstream_failed=True), failure.fault))
 
     def _read_body(self, body: BodyReceived, seconds: float) -> Progress:
         if isinstance(self.response, StreamedResponse):
@@ -97,7 +94,7 @@ class ReplyReader:
         reply, is_an_error = self.response.read(self._head, body.data, self._admitted)
         if reply:
             return Progress([], reply)
-        report = CallReport(upstream_failed=True) if is_an_error else CallReport(seconds)
+        report = ModelCallReport(upstream_failed=True) if is_an_error else ModelCallReport(seconds)
         return Progress([], Unusable(report, NoReply(self._head, body.data)))
 
     def partial_reply(self) -> Reply | None:
@@ -116,7 +113,7 @@ class ReplyReader:
         if reply.ended and not stream.has_upstream_error:
             return reply
         has_output = self._request.wire.has_output(reply.turn)
-        report = CallReport(seconds, reply, upstream_failed=True, before_any_output=not has_output)
+        report = ModelCallReport(seconds, reply, upstream_failed=True, before_any_output=not has_output)
         if not stream.has_upstream_error:
             return Unusable(report, fault or self._ended_early())
         if not has_output and not reply.usage:

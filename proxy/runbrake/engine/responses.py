@@ -10,8 +10,8 @@ from functools import partial
 from runbrake.core.rules import registry
 from runbrake.core.rules.case import Outlook
 from runbrake.core.types import Call
-from runbrake.engine.commands import Command, Finish, KeepAlive, Labels, StartStream, WriteToClient
-from runbrake.engine.endings import Answered, Complete
+from runbrake.engine.commands import Command, Finish, Labels, StartStream, WriteToClient
+from runbrake.engine.endings import Complete, WholeReply
 from runbrake.engine.inputs import ResponseStarted
 from runbrake.engine.request import ModelRequest
 from runbrake.engine.results import Admitted
@@ -51,7 +51,7 @@ class WholeResponse(Response):
         self._request = request
         self._earlier: list[Reply] = []
         self._document: Json = {}
-        self._answer: Answered | None = None
+        self._answer: WholeReply | None = None
 
     def read(self, head: ResponseStarted, data: bytes, admitted: Admitted) -> tuple[Reply | None, bool]:
         """Return the reply in a body, if it holds one, and whether the body is an error that bills nothing."""
@@ -64,7 +64,7 @@ class WholeResponse(Response):
         if self._document.get("error") and not (reply and reply.usage):
             return None, True
         if reply:
-            self._answer = Answered(head, data, reply)
+            self._answer = WholeReply(head, data, reply)
         return reply, False
 
     def withhold(self, judged: Round) -> tuple[Round, list[Command]]:
@@ -81,7 +81,7 @@ class WholeResponse(Response):
         assert answer is not None
         if refused or self._earlier:
             rebuilt = self._request.wire.rebuild_reply(self._document, refused, self._earlier)
-            answer = Answered(answer.head, dumps(rebuilt), answer.reply)
+            answer = WholeReply(answer.head, dumps(rebuilt), answer.reply)
         return [Finish(answer)]
 
 
@@ -101,7 +101,6 @@ class StreamedResponse(Response):
         self._rules = StreamRules(partial(registry.must_hold, outlook), holds_all, strict)
         self._splicer = request.wire.splicer(request.body, self._rules)
         self._parser = sse.Parser()
-        self._keeps_alive = False
 
     @property
     def has_upstream_error(self) -> bool:
@@ -111,31 +110,25 @@ class StreamedResponse(Response):
     def has_passed(self, call: Call) -> bool:
         return not self._rules.holds_all and not self._rules.holds(call.name)
 
-    def start_round(self, head: ResponseStarted, labels: Labels) -> list[Command]:
+    def start_round(self, head: ResponseStarted, labels: Labels) -> StartStream:
         self._parser = sse.Parser()
-        commands: list[Command] = [StartStream(head, labels, self._splicer)]
-        if self._rules.holds_all:
-            self._keeps_alive = True
-            commands.append(KeepAlive())
-        return commands
+        return StartStream(head, labels, self._splicer)
 
-    def feed(self, chunk: bytes) -> list[Command]:
+    def feed(self, chunk: bytes) -> bytes:
+        """Take in the upstream's next bytes, and return what the agent may have now."""
         return self._pass(self._parser.feed(chunk))
 
-    def end_round(self) -> list[Command]:
+    def end_round(self) -> bytes:
         # Half an event would spoil the error event that follows it.
         return self._pass([event for event in self._parser.finish() if _is_whole(event)])
 
-    def _pass(self, events: list[sse.Event]) -> list[Command]:
-        splicer = self._splicer
-        passing = b"".join([splicer.feed(event) for event in events if not splicer.upstream_error])
-        commands: list[Command] = []
-        if passing:
-            commands.append(WriteToClient(passing, is_error=splicer.upstream_error))
-        if not self._keeps_alive and splicer.holding:
-            self._keeps_alive = True
-            commands.append(KeepAlive())
-        return commands
+    def _pass(self, events: list[sse.Event]) -> bytes:
+        passing = []
+        for event in events:
+            if self._splicer.upstream_error:
+                break
+            passing.append(self._splicer.feed(event))
+        return b"".join(passing)
 
     def reply(self) -> Reply:
         """Return this round's reply, as far as it has come."""

@@ -37,7 +37,7 @@ class SizedPrompt(Protocol):
 
 
 class Admitted(Input, frozen=True):
-    """A model call may leave, and the most that it can use is held."""
+    """A model call may leave. Under a ceiling, the most that it can use is held."""
 
     intake: Intake
     policy: Policy
@@ -78,7 +78,11 @@ class Halted(Input, frozen=True):
 
 
 class Settled(Input, frozen=True):
-    """A call is charged, and the decision found no stop."""
+    """A call is charged, and that is all that the decision did."""
+
+
+class NoStop(Input, frozen=True):
+    """A call was cut by its own timeout, and not by `duration` or an operator."""
 
 
 class Deliver(Input, frozen=True):

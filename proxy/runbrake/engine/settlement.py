@@ -23,7 +23,7 @@ UNSEEN_REPLY_TOKENS = 4096
 """A model goes on writing a whole reply after its client has left. Under a ceiling, a stated cap is charged instead."""
 
 
-class CallReport(NamedTuple):
+class ModelCallReport(NamedTuple):
     """How a model call went, as far as its bill and `limits.retries` care."""
 
     seconds: float | None = None
@@ -37,7 +37,9 @@ class CallReport(NamedTuple):
     """The wait that a 429 asked for."""
 
 
-def settle(transaction: Transaction, request: ModelRequest, admitted: Admitted, report: CallReport) -> Halted | None:
+def settle(
+    transaction: Transaction, request: ModelRequest, admitted: Admitted, report: ModelCallReport
+) -> Halted | None:
     """Charge the call. Return a stop if a ceiling has cut its reply short."""
     reply = report.reply
     usage, is_estimated = _usage(transaction, request, admitted, report)
@@ -81,7 +83,9 @@ def settle(transaction: Transaction, request: ModelRequest, admitted: Admitted, 
     return halted(transaction, admitted.policy, stop)
 
 
-def settle_unused(transaction: Transaction, request: ModelRequest, admitted: Admitted, report: CallReport) -> Settled:
+def settle_unused(
+    transaction: Transaction, request: ModelRequest, admitted: Admitted, report: ModelCallReport
+) -> Settled:
     """Charge a call whose reply, if it has one, will not be judged. Its exchange is ending for another reason."""
     uncut = replace(admitted, allowance=admitted.allowance._replace(set_by=None))
     settle(transaction, request, uncut, report)
@@ -90,10 +94,10 @@ def settle_unused(transaction: Transaction, request: ModelRequest, admitted: Adm
 
 def withdraw(transaction: Transaction, request: ModelRequest, admitted: Admitted) -> None:
     """Give back the hold of a call that never left, and whose admission may or may not have been stored."""
-    settle(transaction, request, admitted, CallReport())
+    settle(transaction, request, admitted, ModelCallReport())
 
 
-def upstream_ending(request: ModelRequest, report: CallReport) -> Literal["", "answered", "failed", "left"]:
+def upstream_ending(request: ModelRequest, report: ModelCallReport) -> Literal["", "answered", "failed", "left"]:
     """Say how the call counts towards `limits.retries`. A client that gives up before any output counts too."""
     if report.upstream_failed:
         return "failed"
@@ -106,7 +110,7 @@ def upstream_ending(request: ModelRequest, report: CallReport) -> Literal["", "a
 
 
 def _usage(
-    transaction: Transaction, request: ModelRequest, admitted: Admitted, report: CallReport
+    transaction: Transaction, request: ModelRequest, admitted: Admitted, report: ModelCallReport
 ) -> tuple[Usage, bool]:
     """Return what the call used, and whether that is an estimate. An estimate never passes a ceiling's hold."""
     if report.seconds is None:
@@ -126,7 +130,7 @@ def _usage(
     return replace(known, output=max(known.output, written)), True
 
 
-def _estimate_output(request: ModelRequest, admitted: Admitted, report: CallReport, seconds: float) -> int:
+def _estimate_output(request: ModelRequest, admitted: Admitted, report: ModelCallReport, seconds: float) -> int:
     if report.before_any_output:
         return 0
     reply = report.reply

@@ -5,10 +5,11 @@ goes on when it is told what became of the call.
 """
 
 from collections.abc import Mapping
-from dataclasses import replace
 from enum import Enum, auto
 from functools import partial
 from typing import ClassVar, NamedTuple
+
+from msgspec.structs import replace
 
 from runbrake.config.policy import Policy
 from runbrake.core import endpoint, steps, wording
@@ -24,7 +25,7 @@ from runbrake.engine import inputs as on
 from runbrake.engine.commands import Command
 from runbrake.engine.endings import Abandoned, Complete, Ending, Forward, Refused
 from runbrake.engine.exchange import Environment, Exchange, Transition
-from runbrake.engine.results import CallJudged, Halted, MustWaitForHolds, Settled
+from runbrake.engine.results import CallJudged, Halted, MustWaitForHolds, NoStop, Settled
 
 
 class ToolRequest(NamedTuple):
@@ -64,7 +65,7 @@ class ToolExchange(Exchange):
         return self._enter(Phase.ADMITTING, do.Decide(decision))
 
     def _wait(self, _: MustWaitForHolds) -> list[Command]:
-        return [do.Wait("calls")]
+        return [do.Wait("tool calls")]
 
     def _admit_again(self, wait: on.WaitEnded) -> list[Command]:
         self._note_wait(wait)
@@ -81,11 +82,11 @@ class ToolExchange(Exchange):
         commands: list[Command] = []
         if isinstance(failure.in_doubt, CallJudged) and failure.in_doubt.verdict.grant:
             # The agent must hear of a store's failure at once, so the grant is given back in the background.
-            commands.append(do.Record(partial(_withdraw, granted=failure.in_doubt), in_background=True))
+            commands.append(do.AddEvents(partial(_withdraw, granted=failure.in_doubt), in_background=True))
         return commands + self._finish(failure.fault)
 
     def _withdraw(self, _: on.Input) -> list[Command]:
-        return [do.Record(partial(_withdraw, granted=self._grant)), *self._finish(Abandoned())]
+        return [do.AddEvents(partial(_withdraw, granted=self._grant)), *self._finish(Abandoned())]
 
     def _note_sent(self, _: on.RequestSent) -> list[Command]:
         return self._enter(Phase.RUNNING)
@@ -103,7 +104,7 @@ class ToolExchange(Exchange):
         decision = partial(_settle_cut, environment=self._environment, call=self._request.call, granted=self._grant)
         return self._enter(Phase.CUTTING, do.Settle(decision))
 
-    def _refuse_as_timed_out(self, _: Settled) -> list[Command]:
+    def _refuse_as_timed_out(self, _: NoStop) -> list[Command]:
         observation = wording.timed_out(self._request.call.tool, self._seconds_allowed)
         return self._finish(Refused(Code.TOOL_FAILED, observation))
 
@@ -150,7 +151,7 @@ class ToolExchange(Exchange):
             on.Failed: _settle_unknown,
         },
         Phase.SETTLING: {Settled: _complete, on.Failed: _fail},
-        Phase.CUTTING: {Halted: _halt, Settled: _refuse_as_timed_out, on.Failed: _fail},
+        Phase.CUTTING: {Halted: _halt, NoStop: _refuse_as_timed_out, on.Failed: _fail},
         # Only the first settlement counts.
         Phase.DONE: {
             on.ResultReceived: _complete,
@@ -193,9 +194,7 @@ def _settle(transaction: Transaction, call: Call, granted: CallJudged, result: e
     return Settled()
 
 
-def _settle_cut(
-    transaction: Transaction, environment: Environment, call: Call, granted: CallJudged
-) -> Halted | Settled:
+def _settle_cut(transaction: Transaction, environment: Environment, call: Call, granted: CallJudged) -> Halted | NoStop:
     result = endpoint.Result(failed=True, sketch=sketches.of_result(call, "", failed=True), cause=OUTAGE)
     endpoint.settle(transaction, granted.policy, call, granted.verdict.grant, result)
     return halting.explain_cut(transaction, environment)

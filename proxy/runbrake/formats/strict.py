@@ -18,6 +18,7 @@ from runbrake.formats.framing import sse
 _JSON = re.compile(rb'[{"]')
 # This finds a name, a built-in tool's call, or an escape that could spell either. Most events have none.
 _CALL = re.compile(rb'"name"|_call"|\\u00[5-7]')
+_ESCAPED_COLON = re.compile(rb"\\u003[aA]")
 
 
 def unreadable(what: str) -> Fault:
@@ -114,7 +115,7 @@ def _read_document(data: bytes, was_repaired: bool) -> tuple[Json, bool]:
     document = loads_object(data)
     if document is None:
         raise unreadable("data that is not a JSON object")
-    if not was_repaired and not _CALL.search(data):
+    if not was_repaired and not (_CALL.search(data) and _may_repeat_a_key(data, document)):
         return document, False
 
     repeats_a_key = False
@@ -133,6 +134,11 @@ def _read_document(data: bytes, was_repaired: bool) -> tuple[Json, bool]:
     except (ValueError, RecursionError):
         raise unreadable("data that is not a JSON object") from None
     return document, repeats_a_key
+
+
+def _may_repeat_a_key(data: bytes, document: Json) -> bool:
+    """Look without a second parse. A document has lost the colon of a repeated key, and only an escape can add one."""
+    return data.count(b":") != dumps(document).count(b":") or _ESCAPED_COLON.search(data) is not None
 
 
 def _check_repair(fields: Json) -> None:

@@ -64,7 +64,7 @@ class Round(NamedTuple):
         return {place: verdict.notice for place, verdict in enumerate(self.verdicts) if verdict.notice}
 
     @property
-    def said(self) -> str:
+    def user_text(self) -> str:
         """Return the observations or the notices as one text, for a turn that has no results to put them in."""
         if not self.as_text:
             return ""
@@ -87,7 +87,7 @@ def hidden_messages(wire: Format, withheld: Sequence[Round]) -> list[Json]:
         if hidden.as_text:
             if not hidden.forgotten and not wire.is_blank(hidden.turn):
                 messages.append(hidden.turn)
-            messages.append(wire.user_message(hidden.said))
+            messages.append(wire.user_message(hidden.user_text))
         else:
             calls = [wire.with_id(call, f"{number}_{place}") for place, call in enumerate(wire.calls_in(hidden.turn))]
             results = [wire.observation(calls[place], text) for place, text in hidden.observations.items()]
@@ -119,7 +119,7 @@ def record(
     wire = conversation.wire
     earlier_edits = transaction.state.history.edits
     is_rewritten = bool(withheld or last.observations)
-    is_edited = bool(is_rewritten or last.notices or last.said)
+    is_edited = bool(is_rewritten or last.notices or last.user_text)
     if not is_edited and not earlier_edits:
         return
 
@@ -139,7 +139,7 @@ def record(
         turn=dumps(last.turn).decode() if stores_the_turn else "",
         observations=last.observations or None,
         notices=last.notices or None,
-        after=last.said,
+        after=last.user_text,
         name=digests.unique_name(conversation, delivered.calls),
         thinking=_delivers_thinking(wire, withheld, last, shown),
     )
@@ -167,8 +167,8 @@ def _as_scratchpad_text(wire: Format, withheld: Sequence[Round], last: Round) ->
     lines = []
     for hidden in withheld:
         if hidden.as_text and not hidden.forgotten:
-            lines += [wire.text(hidden.turn), hidden.said]
-    lines.append(last.said)
+            lines += [wire.text(hidden.turn), hidden.user_text]
+    lines.append(last.user_text)
     text = "\n".join(line for line in lines if line)
     return f"\n{text}\n" if text else ""
 

@@ -24,6 +24,8 @@ from runbrake.offline.recordings import Step
 from runbrake.pricing.rates import Tariff
 
 T = TypeVar("T")
+_NOT_NEEDED = (do.LoadPrices, do.KeepLease, do.SetDeadline, do.CloseUpstream, do.Label, do.OfferRetry, do.AddEvents)
+"""A recorded step has no agent to tell, nothing else happens while it is played, and it keeps no transcript."""
 
 
 class StepDriver:
@@ -82,7 +84,6 @@ class StepDriver:
     ) -> Ending:
         while True:
             for command in exchange.handle(happened):
-                # Nothing else happens while a step is played, so it has no use for leases, timers or inference.
                 match command:
                     case do.Decide() | do.Settle():
                         happened = self._decide(command.decision)
@@ -95,6 +96,8 @@ class StepDriver:
                         happened = on.WaitEnded(queue_is_full=True)
                     case do.Finish():
                         return command.ending
+                    case _ if not isinstance(command, _NOT_NEEDED):
+                        raise AssertionError(f"this driver cannot carry out {type(command).__name__}")
 
     def _decide(self, decision: Callable[[Transaction], T]) -> T:
         transaction = Transaction(self.state, self._now, self._levels, may_lapse=False)

@@ -150,12 +150,14 @@ class RequestContext:
     @cached_property
     def _all_secrets(self) -> Redactor:
         query = self.target.query
-        found = [*redaction.in_headers(self.request.headers), *redaction.in_query(query), *self._access.secrets()]
+        found = [*redaction.in_headers(self.request.headers), *redaction.in_query(query), *self._access.possible_keys()]
+        if self.target.upstream.kind == "http":
+            found += redaction.in_body(self.body)
         return Redactor(found, query)
 
-    @cached_property
-    def _own_secrets(self) -> Redactor:
-        return Redactor(self._access.secrets())
+    def _own_keys(self, in_an_error: bool) -> Redactor:
+        # Taking too much out of an error does no harm, but it would spoil a good result.
+        return Redactor(self._access.possible_keys() if in_an_error else self._access.sure_keys())
 
     def redact(self, text: str) -> str:
         """Take the agent's credentials and the sidecar's out of text that is to be stored, or shown to a model."""
@@ -167,9 +169,11 @@ class RequestContext:
             return ""
         return excerpt(self.redact(text))
 
-    def without_own_keys(self, data: bytes) -> bytes:
+    def without_own_keys(self, data: bytes, is_an_error: bool = True) -> bytes:
         """Upstreams quote a key that they refuse, and the sidecar's is not for the agent."""
-        return self._own_secrets.data(data)
+        if not self.target.upstream.headers:
+            return data
+        return self._own_keys(is_an_error).data(data)
 
     # The upstream
 
@@ -209,7 +213,8 @@ class RequestContext:
         """Return the upstream's headers as the agent gets them."""
         passing = headers.crossing(response.headers, headers.OF_THE_BODY if inflated else ())
         if self.target.upstream.headers:
-            passing = CIMultiDict((name, self._own_secrets.text(value)) for name, value in passing.items())
+            keys = self._own_keys(in_an_error=not response.ok)
+            passing = CIMultiDict((name, keys.text(value)) for name, value in passing.items())
         if passing.get("Location"):
             passing["Location"] = self.target.through_proxy(passing["Location"])
         return passing

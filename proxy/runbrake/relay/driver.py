@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable
+from contextlib import suppress
 
 from runbrake.core.faults import Fault
 from runbrake.core.transaction import Transaction
@@ -40,7 +41,10 @@ class Driver:
             return await asyncio.shield(task)
         except asyncio.CancelledError:
             self._interrupt(ClientLeft())
-            await asyncio.wait([task])
+            # A timeout and a client that leaves can both cancel. Even so, only one task may drive the exchange.
+            while not task.done():
+                with suppress(asyncio.CancelledError):
+                    await asyncio.wait([task])
             raise
 
     async def _drive(self, happened: Input) -> Ending:
@@ -114,9 +118,9 @@ class Driver:
                 return await self._decide(command)
             case do.Settle():
                 return await context.record(command.decision)
-            case do.Record() if command.in_background:
+            case do.AddEvents() if command.in_background:
                 context.services.finish_later(context.record(command.decision))
-            case do.Record():
+            case do.AddEvents():
                 await context.record(command.decision)
             case do.Wait():
                 has_waited = await self._place.wait((context.trajectory, command.queue))

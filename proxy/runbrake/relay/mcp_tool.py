@@ -1,6 +1,7 @@
 """Carries a request to an MCP server. Only `tools/call` is judged, and every other message passes as it came."""
 
 import asyncio
+import re
 from contextlib import suppress
 from functools import partial
 from typing import NamedTuple
@@ -19,6 +20,7 @@ from runbrake.relay.tool_driver import Refusal, ToolDriver, ToolResult
 from runbrake.relay.upstream.client import UpstreamResponse
 
 CANCEL_SECONDS = 2
+_ERROR = re.compile(rb'"error"\s*:\s*\{|"isError"\s*:\s*true')
 
 
 class _OpenCall(NamedTuple):
@@ -27,10 +29,11 @@ class _OpenCall(NamedTuple):
 
 
 async def relay(context: RequestContext) -> None:
-    if not context.body:
-        await passthrough.relay(context)
-        return
-    messages, is_a_batch = mcp.read_messages(context.plain_body())
+    # A GET or a DELETE has no message.
+    messages: list[Json] = []
+    is_a_batch = True
+    if context.body:
+        messages, is_a_batch = mcp.read_messages(context.plain_body())
     await _Batch(context, messages, is_a_batch).relay()
 
 
@@ -52,7 +55,7 @@ class _Batch:
         try:
             await self._judge_and_forward()
         except Fault as fault:
-            await self._report(fault)
+            await self._report(fault.with_traceback(None))
         finally:
             for call in self._open.values():
                 await call.driver.close()
@@ -61,7 +64,7 @@ class _Batch:
         calls = [mcp.read_call(message) for message in self._messages]
         keys = [mcp.key_of(message) for message, call in zip(self._messages, calls, strict=True) if call]
         if not keys:
-            await passthrough.relay(self._context)
+            await self._pass_unjudged()
             return
         if len(set(keys)) < len(keys):
             raise Fault(Cause.BAD_REQUEST, "each `tools/call` in a batch needs an id of its own")
@@ -115,6 +118,13 @@ class _Batch:
 
     # The server
 
+    async def _pass_unjudged(self) -> None:
+        # A server that has been given the sidecar's key may quote it in any message.
+        if self._context.target.upstream.headers:
+            await self._relay(None)
+        else:
+            await passthrough.relay(self._context)
+
     async def _forward(self, body: bytes | None) -> None:
         context = self._context
         bounds = [call.driver.granted.seconds for call in self._open.values()]
@@ -123,11 +133,7 @@ class _Batch:
             call.driver.note_sent()
         try:
             async with context.services.in_flight.within(context.trajectory, seconds):
-                with await context.forward(body, inflate=True) as response:
-                    if response.is_event_stream:
-                        await self._relay_stream(response)
-                    else:
-                        await self._relay_whole(response)
+                await self._relay(body)
         except TimeoutError:
             await self._cut_off(seconds or 0)
         except Fault as fault:
@@ -135,9 +141,19 @@ class _Batch:
                 await call.driver.settle_outage(fault)
             raise
 
+    async def _relay(self, body: bytes | None) -> None:
+        with await self._context.forward(body, inflate=True) as response:
+            if response.is_event_stream:
+                await self._relay_stream(response)
+            else:
+                await self._relay_whole(response)
+
+    def _without_own_keys(self, data: bytes, response: UpstreamResponse) -> bytes:
+        return self._context.without_own_keys(data, is_an_error=not response.ok or bool(_ERROR.search(data)))
+
     async def _relay_whole(self, response: UpstreamResponse) -> None:
         context = self._context
-        data = context.without_own_keys(await response.read_all())
+        data = self._without_own_keys(await response.read_all(), response)
         # After each of these a client sends the call again, and the server has not run it.
         session_is_lost = response.status == 404 and self._has_a_session
         if response.asks_for_a_resend or response.status == 401 or session_is_lost:
@@ -164,14 +180,14 @@ class _Batch:
         await self._send_own_responses()
         parser = sse.Parser()
         while chunk := await response.read_chunk():
-            await self._pass_events(parser.feed(chunk))
-        await self._pass_events(parser.finish())
+            await self._pass_events(parser.feed(chunk), response)
+        await self._pass_events(parser.finish(), response)
 
-    async def _pass_events(self, events: list[sse.Event]) -> None:
+    async def _pass_events(self, events: list[sse.Event], response: UpstreamResponse) -> None:
         for event in events:
             edited = await self._settle_answered(event.data or b"")
             data = event.with_data(edited) if edited else event.raw
-            await self._context.writer.write(self._context.without_own_keys(data))
+            await self._context.writer.write(self._without_own_keys(data, response))
 
     async def _settle_answered(self, data: bytes) -> Json | list[Json] | None:
         """Settle each call that the data answers. Return the data anew only if a result was cleaned or has a notice."""

@@ -36,13 +36,14 @@ class ModelDriver(Driver):
 
     async def _perform(self, command: Command) -> on.Input | None:
         context = self._context
-        # The first two come for every chunk of a stream.
         match command:
-            case do.ReadChunk() | do.ReadBody() | do.SendUpstream():
+            case do.SendUpstream() | do.ReadBody() | do.ReadChunk():
                 try:
                     return await self._talk_to_upstream(command)
                 except Fault as fault:
                     return on.UpstreamFailed(fault.with_traceback(None))
+            case do.RelayStream():
+                return await self._relay_stream(command.stream)
             case do.WriteToClient():
                 await self._write(command)
             case do.CloseUpstream():
@@ -58,7 +59,6 @@ class ModelDriver(Driver):
             case do.StartStream():
                 labelled = headers.with_labels(command.head.headers, command.labels)
                 context.writer.start_model_stream(command.head.status, labelled, command.splicer)
-            case do.KeepAlive():
                 context.writer.keep_alive(self._model_exchange.keep_alive)
             case do.Label():
                 await self._label(command.labels)
@@ -92,8 +92,29 @@ class ModelDriver(Driver):
         chunk = await self._response.read_chunk(MAX_REPLY_BYTES)
         return on.ChunkReceived(chunk) if chunk else on.StreamEnded()
 
+    async def _relay_stream(self, stream: do.Stream) -> on.Input:
+        """This loop runs for every chunk, so it is kept short."""
+        response = self._response
+        assert response is not None
+        while not stream.has_upstream_error:
+            try:
+                chunk = await response.read_chunk(MAX_REPLY_BYTES)
+            except Fault as fault:
+                return on.UpstreamFailed(fault.with_traceback(None))
+            if not chunk:
+                break
+            passing = stream.feed(chunk)
+            if stream.has_upstream_error:
+                passing = self._context.without_own_keys(passing)
+            try:
+                await self._context.writer.write(passing)
+            except ConnectionError:
+                return on.ClientLeft()
+        return on.StreamEnded()
+
     async def _send(self, body: bytes | None) -> on.ResponseStarted:
         self._close_upstream()
+        # This input comes in the middle of a command, and the exchange gives no command for it.
         note_sent = partial(self._exchange.handle, on.RequestSent())
         response = self._response = await self._context.forward(body, inflate=True, on_sent=note_sent)
         passing = self._context.reply_headers(response, inflated=True)

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from runbrake.core.faults import Cause, Fault
+from runbrake.core.faults import Fault
 from runbrake.formats.framing.encodings import inflate
 from runbrake.relay.context import RequestContext
 from runbrake.relay.upstream.client import MAX_REPLY_BYTES, UpstreamResponse
@@ -44,7 +44,6 @@ def _redacted(context: RequestContext, response: UpstreamResponse, data: bytes) 
     except Fault:
         if response.ok:
             return None
-        problem = f"upstream {context.target.name!r} answered {response.status} in an encoding that cannot be read"
-        raise Fault(Cause.UPSTREAM_FAILED, problem) from None
-    redacted = context.without_own_keys(plain)
+        return b"[runbrake] this error is left out, since its encoding cannot be read and it may quote a key."
+    redacted = context.without_own_keys(plain, is_an_error=not response.ok)
     return None if redacted == plain else redacted

@@ -11,7 +11,7 @@ from runbrake.core.faults import Cause, Fault
 from runbrake.core.idle import LONGEST_CALL
 from runbrake.engine import unmetered
 from runbrake.engine.agent_request import AgentRequest, Caller
-from runbrake.engine.endings import Abandoned, Answered, Ending, NoReply, TimedOut
+from runbrake.engine.endings import Abandoned, Ending, NoReply, TimedOut, WholeReply
 from runbrake.engine.inputs import RequestRead
 from runbrake.engine.request import EmbeddingRequest
 from runbrake.formats.base import CostParams, Format
@@ -122,7 +122,7 @@ async def _respond(context: RequestContext, wire: Format, ending: Ending) -> Non
     writer = context.writer
     writer.stop_keep_alive()
     match ending:
-        case Answered():
+        case WholeReply():
             writer.whole(ending.head.status, ending.head.headers, ending.body)
         case NoReply():
             await _pass_on(context, ending)

@@ -97,7 +97,8 @@ class ResponseWriter:
 
     async def _fill_silences(self, beat: Callable[[], bytes]) -> None:
         while True:
-            await asyncio.sleep(_KEEP_ALIVE_CHECK_SECONDS)
+            until_due = self._written_at + KEEP_ALIVE_SECONDS - time.monotonic()
+            await asyncio.sleep(max(until_due, _KEEP_ALIVE_CHECK_SECONDS))
             if time.monotonic() - self._written_at >= KEEP_ALIVE_SECONDS:
                 try:
                     await self.write(beat())

@@ -5,7 +5,6 @@ Before a model call leaves, the most that it can use is held. Its output cap is 
 
 from bisect import bisect_left
 from collections.abc import Callable
-from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import NamedTuple
 
@@ -24,8 +23,7 @@ TOLERATED_GUESS = 0.1
 """The share of what is left that a loose bound on the input may take from the output."""
 
 
-@dataclass(frozen=True)
-class Demand:
+class Demand(NamedTuple):
     """What a model call could use."""
 
     cost: Callable[[Usage], int]

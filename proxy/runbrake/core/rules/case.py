@@ -1,8 +1,9 @@
 """What a rule on tool calls is shown, and what it must provide."""
 
 from collections.abc import Callable, Collection
-from dataclasses import dataclass
 from typing import NamedTuple, Protocol
+
+from msgspec import Struct
 
 from runbrake.config.policy import Policy
 from runbrake.core.loops import sketches
@@ -11,8 +12,7 @@ from runbrake.core.transaction import Transaction
 from runbrake.core.types import Call, Finding
 
 
-@dataclass(frozen=True)
-class Source:
+class Source(Struct, frozen=True):
     """Where a batch of calls comes from: one reply of a model, or one request to a tool endpoint."""
 
     key: str

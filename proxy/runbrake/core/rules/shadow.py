@@ -1,6 +1,8 @@
 """`mode: shadow`: the enforcing code runs on a copy of the state, and only what it would have done is kept.
 
-No rule knows of shadow mode. Each decision that asks the rules is made through `decide`.
+No rule knows of shadow mode. In place of a policy in shadow mode, a request is given `Policy.enforced`, a stand-in with
+no rule, so nothing is held or refused. Each decision that asks the rules is then made through `decide`, which also
+tries the policy that it stands in for.
 """
 
 from collections.abc import Callable, Sequence
@@ -44,12 +46,12 @@ def note_cut(transaction: Transaction, in_shadow: Allowance | None, output: int)
 
 def _observe(transaction: Transaction, policy: Policy, decision: Decision[T]) -> T | None:
     """Make the decision as if all were enforced, and record each act that the real decision would not share."""
-    if not policy.shadow and not any(counter.shadow for counter in transaction.levels):
+    if not policy.stands_in_for and not any(counter.shadow for counter in transaction.levels):
         return None
     # After a stop, the trajectory would have done nothing more.
     if transaction.state.shadow.stop:
         return None
-    result, acts = _try(_as_if_enforced(transaction), policy.shadow or policy, decision)
+    result, acts = _try(_as_if_enforced(transaction), policy.as_configured, decision)
     if acts:
         _, real_acts = _try(transaction.trial(), policy, decision)
         for act in acts:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import field
+from functools import cache
 from typing import Any, ClassVar, Self
 
 from runbrake.bounded import BoundedMap
@@ -19,16 +20,21 @@ class Part:
     FOLDS: ClassVar[Mapping[type, Fold]]
 
     def copy(self) -> Self:
+        kind: type = type(self)
         other = object.__new__(type(self))
-        fields = other.__dict__ = self.__dict__.copy()
-        for name, value in fields.items():
-            if isinstance(value, dict):
-                fields[name] = value.copy()
+        values = other.__dict__ = self.__dict__.copy()
+        for name in _tables_of(kind):
+            values[name] = values[name].copy()
         return other
 
     def next_turn(self, at: float) -> "Part":
         """Return this part as a new turn starts with it. By default nothing is carried over."""
         return type(self)()
+
+
+@cache
+def _tables_of(kind: type) -> list[str]:
+    return [name for name, value in vars(kind()).items() if isinstance(value, dict)]
 
 
 def table(bound: int = MAX_REMEMBERED) -> Any:

@@ -130,7 +130,7 @@ class AnthropicSplicer(Splicer):
         if self._held or self.holds_all:
             self._queue.append(queued)
             return b""
-        return self._render(queued, (), closing=True)
+        return self._render(queued, (), delivers=True)
 
     def _take_own(self, document: Json) -> bytes:
         return self._take(sse.parse(sse.encode(document, document["type"])), document)
@@ -169,10 +169,10 @@ class AnthropicSplicer(Splicer):
     # Writing
 
     def deliver(self, refused: Collection[int]) -> bytes:
-        return self._flush([block for at, block in enumerate(self._calls) if at in refused], closing=True)
+        return self._flush([block for at, block in enumerate(self._calls) if at in refused], delivers=True)
 
     def _withhold(self) -> bytes:
-        return self._flush(self._calls, closing=False)
+        return self._flush(self._calls, delivers=False)
 
     def keep_alive(self) -> bytes:
         return sse.encode({"type": "ping"}, "ping")
@@ -180,11 +180,11 @@ class AnthropicSplicer(Splicer):
     def error_event(self, document: Json) -> bytes:
         return sse.encode(document, "error")
 
-    def _flush(self, dropped: Collection[int], closing: bool) -> bytes:
+    def _flush(self, dropped: Collection[int], delivers: bool) -> bytes:
         queue, self._queue = self._queue, []
-        return b"".join(self._render(queued, dropped, closing) for queued in queue)
+        return b"".join(self._render(queued, dropped, delivers) for queued in queue)
 
-    def _render(self, queued: _Queued, dropped: Collection[int], closing: bool) -> bytes:
+    def _render(self, queued: _Queued, dropped: Collection[int], delivers: bool) -> bytes:
         """Return an event as the client gets it. Unless `closing`, another round follows, so nothing may end here."""
         event, document, block = queued
         if block is not None:
@@ -193,7 +193,7 @@ class AnthropicSplicer(Splicer):
         # The client has the first round's `message_start`, unless all of that round was held.
         if kind == "message_start" and self.round and not self.holds_all:
             return b""
-        if kind in _CLOSING and not closing:
+        if kind in _CLOSING and not delivers:
             return b""
         lost_every_call = bool(dropped) and len(dropped) == len(self._calls)
         if kind == "message_delta" and (self.round or lost_every_call):

@@ -117,7 +117,7 @@ class ChatSplicer(Splicer):
         if self._held or self.holds_all or self._ended or awaits_a_name:
             return b""
         self._text_flows = bool(self._id) and not self.round
-        return self._flush((), closing=True)
+        return self._flush((), delivers=True)
 
     def _read(self, event: sse.Event, document: Json) -> None:
         self._id = self._id or document.get("id")
@@ -155,20 +155,20 @@ class ChatSplicer(Splicer):
     # Writing
 
     def deliver(self, refused: Collection[int]) -> bytes:
-        return self._flush(refused, closing=True)
+        return self._flush(refused, delivers=True)
 
     def _withhold(self) -> bytes:
-        return self._flush(range(len(self._calls.all)), closing=False)
+        return self._flush(range(len(self._calls.all)), delivers=False)
 
-    def _flush(self, refused: Collection[int], closing: bool) -> bytes:
+    def _flush(self, refused: Collection[int], delivers: bool) -> bytes:
         queue, self._queue = self._queue, []
-        return b"".join(self._render(chunk, refused, closing) for chunk in queue)
+        return b"".join(self._render(chunk, refused, delivers) for chunk in queue)
 
-    def _render(self, chunk: _Chunk, refused: Collection[int], closing: bool) -> bytes:
+    def _render(self, chunk: _Chunk, refused: Collection[int], delivers: bool) -> bytes:
         """Return a chunk as the client gets it. Unless `closing`, another round follows, so nothing may end here."""
         document = chunk.document
         if document is None:
-            return chunk.event.raw if closing else b""
+            return chunk.event.raw if delivers else b""
         choice = first_choice(document)
         delta = as_object(choice.get("delta"))
         self._join_to_earlier_rounds(delta)
@@ -183,14 +183,14 @@ class ChatSplicer(Splicer):
         if kept:
             delta["tool_calls"] = kept
 
-        if not closing:
+        if not delivers:
             document.pop("usage", None)
             choice["finish_reason"] = None
         elif choice.get("finish_reason") == "tool_calls" and len(refused) == len(self._calls.all):
             choice["finish_reason"] = "stop"
 
         says_something = any(delta.values()) or choice.get("finish_reason") or document.get("usage")
-        if not says_something and (chunk.owners or not closing):
+        if not says_something and (chunk.owners or not delivers):
             return b""
         return chunk.event.with_data(with_output_added(document | {"id": self._id}, self.earlier_output))
 

@@ -102,7 +102,7 @@ class ResponsesSplicer(Splicer):
         if self._held or self.holds_all:
             self._queue.append(queued)
             return b""
-        return self._render(queued, (), closing=True)
+        return self._render(queued, (), delivers=True)
 
     def _hold_if_needed(self, item: Json) -> None:
         if items.is_call(item) and not self._held:
@@ -115,7 +115,7 @@ class ResponsesSplicer(Splicer):
         self._response = as_object(document.get("response")) | {"status": "failed"}
         # After the first round the event's output is rebuilt, and no call of this round has been judged.
         unjudged = self._output.calls() if self.round else []
-        return self._open() + self._render(_Queued(event, document, None), unjudged, closing=True)
+        return self._open() + self._render(_Queued(event, document, None), unjudged, delivers=True)
 
     def _reply(self) -> Reply:
         ended = bool(self._response) and not self.upstream_error
@@ -134,24 +134,24 @@ class ResponsesSplicer(Splicer):
         opening = self._open() if self.round else b""
         self._skips_opening = self._opening_sent
         dropped = [key for at, key in enumerate(self._output.calls()) if at in refused]
-        return opening + self._flush(dropped, closing=True)
+        return opening + self._flush(dropped, delivers=True)
 
     def _withhold(self) -> bytes:
-        passed = self._flush(self._output.calls(), closing=False)
+        passed = self._flush(self._output.calls(), delivers=False)
         self._earlier_items += [item for item in self._output.items.values() if not items.is_call(item)]
         return passed
 
-    def _flush(self, dropped: Collection[int], closing: bool) -> bytes:
+    def _flush(self, dropped: Collection[int], delivers: bool) -> bytes:
         queue, self._queue = self._queue, []
-        return b"".join(self._render(queued, dropped, closing) for queued in queue)
+        return b"".join(self._render(queued, dropped, delivers) for queued in queue)
 
-    def _render(self, queued: _Queued, dropped: Collection[int], closing: bool) -> bytes:
+    def _render(self, queued: _Queued, dropped: Collection[int], delivers: bool) -> bytes:
         """Return an event as the client gets it. Unless `closing`, another round follows, so nothing may end here."""
         event, document, key = queued
         kind = document.get("type")
         if key in dropped:
             return b""
-        if not closing and (kind in _TERMINAL or not document):
+        if not delivers and (kind in _TERMINAL or not document):
             return b""
         if kind in _OPENING:
             if self.round or self._skips_opening:

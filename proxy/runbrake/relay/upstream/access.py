@@ -14,8 +14,9 @@ from runbrake.core.faults import Cause, Fault
 from runbrake.relay import redaction
 
 MAX_SECRET_BYTES = 16 * 1024
+SHORTEST_SURE_KEY = 12
 SHORTEST_UNNAMED_KEY = 16
-"""A variable or a file this long is taken for a key, whatever its header is called. A region's name is shorter."""
+"""A variable or a file this long may be a key, whatever its header is called. A region's name is shorter."""
 
 
 class _File(NamedTuple):
@@ -38,8 +39,15 @@ class Access:
         """Return the headers to set, with the current values of their variables and files."""
         return {name: templates.REFERENCE.sub(self._value, template) for name, template in self._templates.items()}
 
-    def secrets(self) -> list[str]:
-        """Return whatever in those headers the agent must not learn."""
+    def sure_keys(self) -> list[str]:
+        """Return what in those headers is surely a key, and not an account's name or number that a result may hold."""
+        found = redaction.in_headers(self.headers())
+        return [value for value in found if len(value) >= SHORTEST_SURE_KEY and not value.isdigit()]
+
+    def possible_keys(self) -> list[str]:
+        """Return whatever in those headers might be a key."""
+        if not self._templates:
+            return []
         found = list(redaction.in_headers(self.headers()))
         for template in self._templates.values():
             values = map(self._value, templates.REFERENCE.finditer(template))

@@ -145,6 +145,11 @@ class _Body(aiohttp.Payload):
             self._on_sent = None
         await writer.write(self._data)
 
+    def discard(self) -> None:
+        """Let go of the request. aiohttp's errors keep this object until the garbage collector runs."""
+        self._data = b""
+        self._on_sent = None
+
 
 class _Dropped(aiohttp.ClientError):
     """A lost connection, under a type that aiohttp does not retry."""
@@ -170,7 +175,6 @@ class Client:
             timeout=aiohttp.ClientTimeout(total=None, connect=CONNECT_SECONDS, sock_read=SILENCE_SECONDS),
             max_line_size=2**16,
             max_field_size=2**16,
-            middlewares=(_send_once,),
         )
 
     def adopt(self, upstreams: Mapping[str, Upstream]) -> None:
@@ -188,18 +192,22 @@ class Client:
         inflate: bool,
         on_sent: Callable[[], object] | None = None,
     ) -> UpstreamResponse:
+        data = _Body(body, on_sent) if body else None
         try:
             response = await self._session.request(
                 method,
                 URL(url, encoded=True),
                 headers=headers,
-                data=_Body(body, on_sent) if body else None,
+                data=data,
                 allow_redirects=False,
                 proxy=access.proxy,
                 ssl=access.tls,
                 auto_decompress=inflate,
+                middlewares=() if method == "POST" else (_send_once,),
             )
         except _ERRORS as error:
+            if data:
+                data.discard()
             raise _fault(access.name, error) from None
         return UpstreamResponse(access.name, response)
 

@@ -2,6 +2,8 @@
 
 import re
 from collections.abc import Iterable
+from functools import lru_cache
+from typing import Any
 
 from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessCollector, disable_created_metrics
 
@@ -15,6 +17,7 @@ from runbrake.core.state.totals import OTHER_TOOLS
 from runbrake.core.transaction import Transaction
 from runbrake.core.types import Code, Outcome
 
+MAX_CACHED_SERIES = 1024
 MAX_UNCONFIGURED_TOOLS = 100
 _PLAIN_NAME = re.compile(r"[\w.:/-]{1,64}", re.ASCII)
 _STEP_BUCKETS = (1, 2, 3, 5, 8, 12, 20, 30, 50, 100, 200, 500, 1000)
@@ -72,8 +75,8 @@ class Metrics:
         )
         self._unconfigured_tools: set[str] = set()
         self._rules: set[tuple[str, str]] = set()
-        self._started_tools: set[tuple[str, str]] = set()
-        """The labels of the series that `_start_tool` has made, so it is as bounded as they are."""
+        self._series = lru_cache(MAX_CACHED_SERIES)(_find_series)
+        """Finds a series by its labels, several times faster than the library does."""
         self.adopt(config)
 
     def adopt(self, config: Config) -> None:
@@ -83,6 +86,7 @@ class Metrics:
         for gone in self._rules - rules:
             self._matches.remove(*gone)
         self._rules = rules
+        self._series.cache_clear()
 
         self._configured_tools = {rule for _, rule in rules}
         for upstream in config.upstreams.values():
@@ -121,9 +125,8 @@ class Metrics:
                     self._shadow.labels(policy.name, action, code)
 
     def _start_tool(self, policy: str, tool: str) -> None:
-        self._started_tools.add((policy, tool))
-        self._refusals.labels(policy, tool, Code.BUDGET_EXCEEDED)
-        self._repeats.labels(policy, tool)
+        self._series(self._refusals, policy, tool, Code.BUDGET_EXCEEDED)
+        self._series(self._repeats, policy, tool)
 
     def on_decision(self, before: State, transaction: Transaction) -> None:
         policy = transaction.state.status.policy or ""
@@ -141,21 +144,20 @@ class Metrics:
 
     def _on_call(self, policy: str, event: ev.CallGranted | ev.CallRefused, is_a_repeat: bool) -> None:
         tool = self._tool_label(event.tool)
-        if (policy, tool) not in self._started_tools:
-            self._start_tool(policy, tool)
+        self._start_tool(policy, tool)
         if isinstance(event, ev.CallRefused):
-            self._calls.labels(policy, tool, "refused").inc()
-            self._refusals.labels(policy, tool, event.code).inc()
+            self._series(self._calls, policy, tool, "refused").inc()
+            self._series(self._refusals, policy, tool, event.code).inc()
         else:
-            self._calls.labels(policy, tool, "granted").inc()
+            self._series(self._calls, policy, tool, "granted").inc()
         if is_a_repeat:
-            self._repeats.labels(policy, tool).inc()
+            self._series(self._repeats, policy, tool).inc()
 
         # The trajectory's policy may have left the config.
         if policy in self._policies:
             rule = self._policies[policy].rule_for(event.tool)
             if rule:
-                self._matches.labels(policy, rule).inc()
+                self._series(self._matches, policy, rule).inc()
 
     def _on_grade(self, policy: str, success: bool, outcome: Outcome | None) -> None:
         self._grades.labels(policy, outcome or "none", str(success).lower()).inc()
@@ -168,8 +170,8 @@ class Metrics:
             case ev.StepSettled(lapsed=True):
                 self._estimates.labels(policy, "lease_lapsed").inc()
             case ev.StepSettled():
-                self._tokens.labels(policy, "input").inc(event.usage.input)
-                self._tokens.labels(policy, "output").inc(event.usage.output)
+                self._series(self._tokens, policy, "input").inc(event.usage.input)
+                self._series(self._tokens, policy, "output").inc(event.usage.output)
                 if event.estimated:
                     self._estimates.labels(policy, "no_usage").inc()
             case ev.CallGranted() | ev.Replied() if event.notice:
@@ -184,7 +186,7 @@ class Metrics:
                 self._overshoots.labels(policy, event.limit).inc()
 
     def on_overhead(self, kind: str, seconds: float) -> None:
-        self._overhead.labels(kind).observe(seconds)
+        self._series(self._overhead, kind).observe(seconds)
 
     def count_trajectory(self, tally: Tally) -> None:
         self._trajectories.labels(tally.policy, tally.outcome).inc()
@@ -201,3 +203,7 @@ class Metrics:
             return OTHER_TOOLS
         self._unconfigured_tools.add(tool)
         return tool
+
+
+def _find_series(metric: Counter | Histogram, *labels: str) -> Any:
+    return metric.labels(*labels)

@@ -135,15 +135,6 @@ def canonical_text(text: str) -> str:
         return text
 
 
-def canonical_arguments(call: Json) -> str:
-    """Return the normal form of the arguments of a function or a custom tool, in either of OpenAI's formats."""
-    given = call.get("arguments", call.get("input"))
-    if isinstance(given, str):
-        return canonical_text(given)
-    # Some servers send an object in place of text.
-    return canonical(given or {})
-
-
 def _whole_numbers(value: object) -> object:
     if isinstance(value, dict):
         return {key: _whole_numbers(part) for key, part in value.items()}

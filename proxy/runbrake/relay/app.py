@@ -1,7 +1,6 @@
 """Routes each request, and turns whatever goes wrong into an error that its client can read."""
 
 import asyncio
-import secrets
 from contextlib import suppress
 
 from aiohttp import web
@@ -31,8 +30,7 @@ class Relay:
 
     async def handle(self, request: web.BaseRequest) -> web.StreamResponse:
         config = self._services.live.config
-        # A request that names no trajectory, and continues none, opens one with this id.
-        writer = ResponseWriter(request, f"auto-{secrets.token_hex(12)}")
+        writer = ResponseWriter(request)
         upload = Upload(self._services.bodies, request)
         self._active += 1
         try:
@@ -58,12 +56,13 @@ class Relay:
     ) -> RequestContext:
         # The id is read first, so that even a 404 names the trajectory.
         trajectory = given.trajectory_id(config.trajectories.header, request.headers, request.raw_path)
-        writer.trajectory = trajectory or writer.trajectory
+        if trajectory:
+            writer.trajectory = trajectory
         found = target.find(config, request.raw_path)
         if not trajectory:
             trajectory = clients.run_id(request.headers, to_a_model=found.upstream.kind in MODEL_KINDS)
-        if trajectory:
-            writer.trajectory = given.checked_id(trajectory)
+            if trajectory:
+                writer.trajectory = given.checked_id(trajectory)
         access = self._services.client.access
         is_identified = trajectory is not None
         return RequestContext(

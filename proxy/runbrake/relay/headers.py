@@ -37,12 +37,13 @@ _OF_ONE_HOP = frozenset(
 
 def crossing(headers: CIMultiDictProxy[str], also_drop: Collection[str] = ()) -> CIMultiDict[str]:
     """Return the headers that go on to the other side. `also_drop` has names in lower case."""
-    of_this_connection = {name.strip().lower() for line in headers.getall("Connection", ()) for name in line.split(",")}
-    dropped = _OF_ONE_HOP.union(of_this_connection, also_drop)
+    dropped = set(also_drop)
+    for line in headers.getall("Connection", ()):
+        dropped.update(line.lower().replace(",", " ").split())
     passing: CIMultiDict[str] = CIMultiDict()
     for name, value in headers.items():
         lower = name.lower()
-        if lower not in dropped and not lower.startswith("x-runbrake-"):
+        if lower not in _OF_ONE_HOP and lower not in dropped and not lower.startswith("x-runbrake-"):
             passing.add(name, value)
     return passing
 

@@ -1,8 +1,10 @@
 """The response to the agent. A stream starts with its first bytes, so until then an error can still have a status."""
 
 import asyncio
+import secrets
 import time
 from collections.abc import Callable, Mapping
+from functools import cached_property
 
 from aiohttp import web
 from multidict import CIMultiDict
@@ -16,9 +18,7 @@ _KEEP_ALIVE_CHECK_SECONDS = 1
 
 
 class ResponseWriter:
-    def __init__(self, request: web.BaseRequest, trajectory: str) -> None:
-        self.trajectory = trajectory
-        """The id that the response names."""
+    def __init__(self, request: web.BaseRequest) -> None:
         self.response: web.StreamResponse | None = None
         self.begun = False
         """The status and the headers have left, or are leaving."""
@@ -29,6 +29,11 @@ class ResponseWriter:
         self._preparing = asyncio.Lock()
         self._written_at = 0.0
         self._keep_alive: asyncio.Task[None] | None = None
+
+    @cached_property
+    def trajectory(self) -> str:
+        """The id that the response names. Unless one is set, the request opens a trajectory under a new id."""
+        return f"auto-{secrets.token_hex(12)}"
 
     def whole(self, status: int, headers: Mapping[str, str], body: bytes) -> None:
         self.response = web.Response(status=status, headers=self._with_own(headers), body=body)

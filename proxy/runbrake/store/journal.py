@@ -122,7 +122,9 @@ class Journal:
             return fold.state
 
     async def _decide_and_store(self, job: _Job[T]) -> T:
-        async with self._lock(job.fold):
+        # Every decision comes through here, and `_lock` would cost it a generator.
+        await self._acquire(job.fold)
+        try:
             attempt = None
             while attempt is None:
                 async with self.health.watch():
@@ -135,6 +137,8 @@ class Journal:
                 with suppress(StoreError):
                     async with self.health.watch():
                         await self.accounting.post(job.trajectory, job.fold, self.clock())
+        finally:
+            job.fold.lock.release()
 
         if job.fold.unposted:
             self.has_postings.set()
@@ -210,17 +214,17 @@ class Journal:
     @asynccontextmanager
     async def _lock(self, fold: Fold) -> AsyncIterator[None]:
         """Let one of this process's tasks at a time write the trajectory's log."""
-        if fold.users == 1:
-            # Nobody else can have the lock, so no timer is needed.
-            await fold.lock.acquire()
-        else:
-            await self._queue_for_lock(fold)
+        await self._acquire(fold)
         try:
             yield
         finally:
             fold.lock.release()
 
-    async def _queue_for_lock(self, fold: Fold) -> None:
+    async def _acquire(self, fold: Fold) -> None:
+        if fold.users == 1:
+            # Nobody else can have the lock, so no timer is needed.
+            await fold.lock.acquire()
+            return
         errors_before = self.health.errors
         # A long queue is no outage, so this wait is not watched by `health`.
         try:

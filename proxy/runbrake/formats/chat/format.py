@@ -3,7 +3,7 @@
 from collections.abc import Collection, Sequence
 
 from runbrake.core.types import Call
-from runbrake.formats import thinking
+from runbrake.formats import function_calls, thinking
 from runbrake.formats.base import CostParams, Format, Problem
 from runbrake.formats.body import Body, read_choices
 from runbrake.formats.chat import replies
@@ -17,7 +17,6 @@ from runbrake.formats.documents import (
     as_objects,
     as_text,
     canonical,
-    canonical_arguments,
     dumps,
 )
 from runbrake.formats.endpoints import Endpoint, Kind
@@ -122,8 +121,7 @@ class Chat(Format):
         return as_objects(turn.get("tool_calls"))
 
     def read_call(self, call: Json) -> Call:
-        target = target_of(call)
-        return Call(as_text(call.get("id")), as_text(target.get("name")), canonical_arguments(target))
+        return function_calls.read(call.get("id"), target_of(call))
 
     def with_calls(self, turn: Json, calls: list[Json]) -> Json:
         if not calls:

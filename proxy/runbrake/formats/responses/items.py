@@ -1,9 +1,9 @@
 """The items of the Responses API: which are calls that the agent runs, and what answers each."""
 
 from runbrake.core.types import Call
-from runbrake.formats import grouped
+from runbrake.formats import function_calls, grouped
 from runbrake.formats.content import in_place_of_text, text_of
-from runbrake.formats.documents import Json, as_object, as_objects, as_text, canonical, canonical_arguments
+from runbrake.formats.documents import Json, as_object, as_objects, as_text, canonical
 
 NAMED_CALLS = ("function_call", "custom_tool_call")
 # A built-in tool's call has no name, so rules know it by the name here.
@@ -36,7 +36,7 @@ def is_reasoning(item: Json) -> bool:
 
 def read_call(item: Json) -> Call:
     if item["type"] in NAMED_CALLS:
-        return Call(as_text(item.get("call_id")), as_text(item.get("name")), canonical_arguments(item))
+        return function_calls.read(item.get("call_id"), item)
     action = item.get("action") or item.get("actions") or item.get("operation")
     return Call(as_text(item.get("call_id")), BUILT_IN_CALLS[item["type"]], canonical(action))
 

@@ -39,8 +39,12 @@ _SCHEMA = (
     f"PRAGMA application_id = {_APPLICATION_ID}",
     f"PRAGMA user_version = {_VERSION}",
 )
-_HEAD = """SELECT number, due, position + 1, token FROM trajectories JOIN records ON trajectory = number
+_HEAD = """SELECT number, position + 1, token FROM trajectories JOIN records ON trajectory = number
     WHERE tenant = ? AND id = ? ORDER BY position DESC LIMIT 1"""
+_APPEND_IF_DUE_EARLIER = """INSERT OR IGNORE INTO records
+    SELECT number, position + 1, ?, ? FROM trajectories JOIN records ON trajectory = number
+    WHERE tenant = ? AND id = ? AND position = ? AND token = ? AND due > ? AND due <= ?"""
+"""It adds nothing unless the log has the given head. If a record follows that head already, the primary key clashes."""
 _DERIVED = (
     """CREATE TABLE IF NOT EXISTS summaries (
         number INTEGER PRIMARY KEY AUTOINCREMENT, tenant TEXT, id TEXT, at REAL, expires REAL, data BLOB,
@@ -122,13 +126,20 @@ class SqliteStore(Store):
         return await self._retry_while_locked(lambda: self._in_transaction(work))
 
     async def append(self, trajectory: str, head: Head, record: Stored | None, times: Times | None) -> Missed | None:
+        # An earlier due time may stand, since the look that it causes sets both times. So the usual append is one
+        # statement, which saves three pages a write.
+        if record and times:
+            at_head = (self._tenant, trajectory, head.length - 1, head.token)
+            values = (*record, *at_head, time.time(), times.due)
+            if await self._retry_while_locked(lambda: self._db.execute(_APPEND_IF_DUE_EARLIER, values).rowcount):
+                return None
         return await self._transact(lambda: self._append(trajectory, head, record, times))
 
     def _append(self, trajectory: str, head: Head, record: Stored | None, times: Times | None) -> Missed | None:
         row = self._db.execute(_HEAD, (self._tenant, trajectory)).fetchone()
         if row is None:
-            row = (None, None, *Head())
-        number, due, length, token = row
+            row = (None, *Head())
+        number, length, token = row
 
         if (length, token) != head:
             missed = self._missed(number, head)
@@ -142,10 +153,7 @@ class SqliteStore(Store):
             first_times = times or Times(due=None, expires=0)
             number = self._db.execute(insert, (self._tenant, trajectory, *first_times)).lastrowid
         elif times:
-            # An earlier due time may stand, since the look that it causes sets both. That saves three pages a write.
-            earlier_time_stands = record and due and times.due and time.time() < due <= times.due
-            if not earlier_time_stands:
-                self._db.execute("UPDATE trajectories SET due = ?, expires = ? WHERE number = ?", (*times, number))
+            self._db.execute("UPDATE trajectories SET due = ?, expires = ? WHERE number = ?", (*times, number))
 
         if record:
             self._db.execute("INSERT INTO records VALUES (?, ?, ?, ?)", (number, length, *record))

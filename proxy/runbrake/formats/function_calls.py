@@ -1,0 +1,29 @@
+"""Reads a call of a function or a custom tool, which both of OpenAI's formats write alike."""
+
+from functools import lru_cache
+
+from runbrake.core.types import Call
+from runbrake.formats.documents import Json, as_text, canonical, canonical_text
+
+_MAX_CACHED = 256
+_LONGEST_CACHED = 2048
+
+
+def read(call_id: object, function: Json) -> Call:
+    identifier = as_text(call_id)
+    name = as_text(function.get("name"))
+    arguments = function.get("arguments", function.get("input"))
+    # Some servers send an object in place of text.
+    if not isinstance(arguments, str):
+        return Call(identifier, name, canonical(arguments or {}))
+    if len(identifier) + len(name) + len(arguments) > _LONGEST_CACHED:
+        return _from_text(identifier, name, arguments)
+    return _from_recent_text(identifier, name, arguments)
+
+
+def _from_text(call_id: str, name: str, arguments: str) -> Call:
+    return Call(call_id, name, canonical_text(arguments))
+
+
+# A call is read when it is judged, when it is delivered and when it comes back, and is parsed and hashed only once.
+_from_recent_text = lru_cache(maxsize=_MAX_CACHED)(_from_text)

@@ -41,10 +41,11 @@ _SCHEMA = (
 )
 _HEAD = """SELECT number, position + 1, token FROM trajectories JOIN records ON trajectory = number
     WHERE tenant = ? AND id = ? ORDER BY position DESC LIMIT 1"""
-_APPEND_IF_DUE_EARLIER = """INSERT OR IGNORE INTO records
-    SELECT number, position + 1, ?, ? FROM trajectories JOIN records ON trajectory = number
-    WHERE tenant = ? AND id = ? AND position = ? AND token = ? AND due > ? AND due <= ?"""
-"""It adds nothing unless the log has the given head. If a record follows that head already, the primary key clashes."""
+_APPEND_IF_DUE_EARLIER = """INSERT OR IGNORE INTO records VALUES (
+    (SELECT number FROM trajectories JOIN records ON trajectory = number
+        WHERE tenant = ? AND id = ? AND position = ? AND token = ? AND due > ? AND due <= ?),
+    ?, ?, ?)"""
+"""It adds nothing unless the log ends at the given head: the number is null, or else the position is taken."""
 _DERIVED = (
     """CREATE TABLE IF NOT EXISTS summaries (
         number INTEGER PRIMARY KEY AUTOINCREMENT, tenant TEXT, id TEXT, at REAL, expires REAL, data BLOB,
@@ -130,7 +131,7 @@ class SqliteStore(Store):
         # statement, which saves three pages a write.
         if record and times:
             at_head = (self._tenant, trajectory, head.length - 1, head.token)
-            values = (*record, *at_head, time.time(), times.due)
+            values = (*at_head, time.time(), times.due, head.length, *record)
             if await self._retry_while_locked(lambda: self._db.execute(_APPEND_IF_DUE_EARLIER, values).rowcount):
                 return None
         return await self._transact(lambda: self._append(trajectory, head, record, times))

@@ -80,7 +80,8 @@ class Sidecar(NamedTuple):
 
 @asynccontextmanager
 async def running(config: Config, settings: Settings) -> AsyncIterator[Sidecar]:
-    async with AsyncExitStack() as stack:  # it unwinds from the bottom up
+    """Serve until the block ends. The parts then shut down in the reverse of the order in which they start."""
+    async with AsyncExitStack() as stack:
         store = await open_store(settings.store, settings.tenant)
         stack.push_async_callback(store.close)
         live = Live(config, time.time())
@@ -157,7 +158,8 @@ async def _listen(stack: AsyncExitStack, runner: web.BaseRunner, address: Addres
     stack.push_async_callback(runner.cleanup)
     try:
         listener = socket.create_server(address, family=socket.AF_INET6 if ":" in address.host else socket.AF_INET)
-        if hasattr(socket, "TCP_USER_TIMEOUT"):  # the kernel then drops a client that has stopped reading
+        # With this option, the kernel drops a client that has stopped reading.
+        if hasattr(socket, "TCP_USER_TIMEOUT"):
             listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, STALLED_CLIENT_SECONDS * 1000)
         await web.SockSite(runner, listener, backlog=1024).start()
     except OSError as error:
@@ -167,6 +169,7 @@ async def _listen(stack: AsyncExitStack, runner: web.BaseRunner, address: Addres
 
 
 async def _finish_chores(services: Services) -> None:
-    await asyncio.sleep(0)  # cancelled requests start their settlements
+    # Requests that have just been cancelled need one turn of the loop to start their settlements.
+    await asyncio.sleep(0)
     if services.chores:
         await asyncio.wait(services.chores, timeout=PATIENCE)

@@ -32,7 +32,7 @@ class Verdict(NamedTuple):
 def judge(
     transaction: Transaction, policy: Policy, calls: Sequence[Call], source: Source
 ) -> list[Verdict] | Stopped | MustWait:
-    """Grant the first calls that fit, and refuse the rest. If one call stops the run or must wait, none is granted."""
+    """Judge each call with the earlier ones counted. If one of them stops the run or must wait, none is granted."""
     # Each call is judged with the earlier ones counted, but a later one can undo them all. So a batch is judged on a
     # trial, whose events are copied once the result is known.
     is_a_batch = len(calls) > 1

@@ -18,7 +18,7 @@ from runbrake.history.edits import Round
 
 
 class PlannedCall(NamedTuple):
-    """One model call that an exchange wants to make. A re-ask, a new try of one and a wrap-up are further attempts."""
+    """One model call that an exchange wants to make. A re-ask, a new try of one and a wrap-up are each another."""
 
     step: StepAdmitted
     """The event to record, as yet without its hold."""

@@ -143,7 +143,7 @@ class RelayStream(_Cancellable, frozen=True):
     """Feed each chunk of the response to the stream, and write what that returns, until the end or an error event.
 
     No chunk changes the phase, so this one command spares each of them a trip through the exchange. `StreamEnded` or
-    `UpstreamFailed` answers it.
+    `UpstreamFailed` answers it, or `ClientLeft` if a write fails.
     """
 
     stream: Stream
@@ -200,7 +200,7 @@ class StartStream(Command, frozen=True):
 
 
 class WriteToClient(Command, frozen=True):
-    """Write to the stream. An interruption ends only the wait for a slow client, and the commands after it go on."""
+    """Write to the stream. An interruption ends only the wait for a slow client, so a `Settle` after it still runs."""
 
     data: bytes
     is_error: bool = False

@@ -95,7 +95,7 @@ class ModelExchange(Exchange):
         self._reader: ReplyReader | None = None
         self._intake: Intake | None = None
         self._withheld: list[Round] = []
-        """The rounds that the model reads and the agent does not."""
+        """The withheld rounds. In a stream the agent may have seen their text, but never their calls."""
         self._round_to_withhold: int | None = None
         """Which of them the response still holds back. It lets go only once the next call is admitted."""
 

@@ -108,7 +108,7 @@ class StreamedResponse(Response):
         return self._splicer.upstream_error
 
     def has_passed(self, call: Call) -> bool:
-        return not self._rules.holds_all and not self._rules.holds(call.name)
+        return not self._rules.holds_all and not self._rules.must_hold(call.name)
 
     def start_round(self, head: ResponseStarted, labels: Labels) -> StartStream:
         self._parser = sse.Parser()

@@ -94,7 +94,7 @@ class Deliver(Input, frozen=True):
 
 
 class AskAgain(Input, frozen=True):
-    """Nothing of the reply may go to the agent. The model is to read why, and to answer anew."""
+    """The round is withheld, though its text may have been streamed. The model is to read why, and to answer anew."""
 
     round: Round
 

@@ -14,7 +14,7 @@ from runbrake.formats.reply import Reply
 class StreamRules(NamedTuple):
     """What a splicer must keep back from the client."""
 
-    holds: Callable[[str], bool]
+    must_hold: Callable[[str], bool]
     """Says whether a call with this name must be held until it is judged."""
     holds_all: bool = False
     """Nothing passes before `deliver`, and nothing of a round that is withheld."""
@@ -37,7 +37,7 @@ class Splicer(ABC):
     """
 
     def __init__(self, rules: StreamRules) -> None:
-        self.holds = rules.holds
+        self.must_hold = rules.must_hold
         self.holds_all = rules.holds_all
         self.strict = rules.strict
         self.round = 0

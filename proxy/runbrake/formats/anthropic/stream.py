@@ -142,7 +142,7 @@ class AnthropicSplicer(Splicer):
         self._block_at[as_index(document.get("index"))] = position
         if is_call(block):
             self._calls.append(position)
-            self._held = self._held or self.holds(as_text(block.get("name")))
+            self._held = self._held or self.must_hold(as_text(block.get("name")))
 
     def _add_delta(self, document: Json) -> None:
         position = self._block_at.get(as_index(document.get("index")))
@@ -185,7 +185,7 @@ class AnthropicSplicer(Splicer):
         return b"".join(self._render(queued, dropped, delivers) for queued in queue)
 
     def _render(self, queued: _Queued, dropped: Collection[int], delivers: bool) -> bytes:
-        """Return an event as the client gets it. Unless `closing`, another round follows, so nothing may end here."""
+        """Return an event as the client gets it. Unless `delivers`, another round follows, so nothing may end here."""
         event, document, block = queued
         if block is not None:
             return self._render_block_event(event, document, block, dropped)

@@ -143,7 +143,7 @@ class ChatSplicer(Splicer):
         if call.sent_name and call.sent_name != call.name:
             raise strict.unreadable("a call whose name changes")
         if call.arguments and not self._held:
-            self._held = not call.name or self.holds(call.name)
+            self._held = not call.name or self.must_hold(call.name)
         return position
 
     def _reply(self) -> Reply:
@@ -165,7 +165,7 @@ class ChatSplicer(Splicer):
         return b"".join(self._render(chunk, refused, delivers) for chunk in queue)
 
     def _render(self, chunk: _Chunk, refused: Collection[int], delivers: bool) -> bytes:
-        """Return a chunk as the client gets it. Unless `closing`, another round follows, so nothing may end here."""
+        """Return a chunk as the client gets it. Unless `delivers`, another round follows, so nothing may end here."""
         document = chunk.document
         if document is None:
             return chunk.event.raw if delivers else b""

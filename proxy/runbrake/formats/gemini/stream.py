@@ -66,7 +66,7 @@ class GeminiSplicer(Splicer):
             self._ended = True
 
         names = [as_text(call.get("name")) for call in map(call_in, parts) if call]
-        self._held = self._held or self.holds_all or self._ended or any(map(self.holds, names))
+        self._held = self._held or self.holds_all or self._ended or any(map(self.must_hold, names))
         if self._held:
             self._queue.append((event, document))
             return b""

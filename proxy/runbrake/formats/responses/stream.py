@@ -107,7 +107,7 @@ class ResponsesSplicer(Splicer):
     def _hold_if_needed(self, item: Json) -> None:
         if items.is_call(item) and not self._held:
             name = items.read_call(item).name
-            self._held = not name or self.holds(name)
+            self._held = not name or self.must_hold(name)
 
     def _fail(self, event: sse.Event, document: Json) -> bytes:
         """Pass on the upstream's own error."""
@@ -146,7 +146,7 @@ class ResponsesSplicer(Splicer):
         return b"".join(self._render(queued, dropped, delivers) for queued in queue)
 
     def _render(self, queued: _Queued, dropped: Collection[int], delivers: bool) -> bytes:
-        """Return an event as the client gets it. Unless `closing`, another round follows, so nothing may end here."""
+        """Return an event as the client gets it. Unless `delivers`, another round follows, so nothing may end here."""
         event, document, key = queued
         kind = document.get("type")
         if key in dropped:

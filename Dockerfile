@@ -15,7 +15,7 @@ FROM ${BASE}
 COPY --from=build /opt/runbrake /opt/runbrake
 ENV PATH=/opt/runbrake/bin:/usr/local/bin:/usr/bin:/bin XDG_STATE_HOME=/var/lib
 # The import compiles the standard library's share of the start-up, which a read-only root could not keep.
-RUN python3 -c "import runbrake.cli.main, runbrake.cli.serve, runbrake.store.redis_urls" \
+RUN python3 -c "import runbrake.cli.main, runbrake.cli.serve, runbrake.store.redis.urls" \
     && install -d -o 10410 -g 0 -m 770 /var/lib/runbrake
 # A number, so that Kubernetes can check runAsNonRoot. It writes only to /var/lib/runbrake and /tmp.
 USER 10410:10410

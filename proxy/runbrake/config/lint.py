@@ -64,7 +64,7 @@ def _policy_warnings(config: Config, policy: Policy) -> Iterator[tuple[Where, st
             yield ("critique", key), text
     if policy.unknown_tool and policy.text_actions:
         yield ("unknown_tool",), "a request offers no list for actions in text, so all pass"
-    has_endpoints = any(upstream.kind in ("mcp", "http") for upstream in config.upstreams.values())
+    has_endpoints = config.has_tool_endpoints
     for name, rule in policy.tools.items():
         for key, text in _tool_warnings(name, rule, has_endpoints):
             yield ("tools", name, key), text

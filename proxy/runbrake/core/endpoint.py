@@ -7,7 +7,7 @@ from runbrake.core import calls, stops
 from runbrake.core.accounting import ceilings
 from runbrake.core.events import CallClaimed, CallSettled, GrantsReleased, Stopped
 from runbrake.core.loops.sketches import ResultSketch
-from runbrake.core.rules import duration, retries
+from runbrake.core.rules import registry, retries
 from runbrake.core.rules.case import Source
 from runbrake.core.state import State
 from runbrake.core.transaction import MustWait, Transaction
@@ -37,7 +37,7 @@ def admit(
     transaction: Transaction, policy: Policy, call: Call, source: Source, resumes: bool
 ) -> calls.Verdict | Stopped | MustWait:
     """Decide whether the call may leave. `resumes` says that it comes again, with input that the tool asked for."""
-    stop = transaction.state.status.final_stop or duration.check(transaction, policy)
+    stop = registry.check_other_request(transaction, policy)
     grant = claimable_grant(transaction.state, call, resumes)
     if grant and not stop and retries.check_tool(transaction, policy, call):
         # The tool has failed too often since the call was granted, so the call is judged anew, and refused.

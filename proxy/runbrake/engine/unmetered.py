@@ -8,7 +8,7 @@ from runbrake.core import stops
 from runbrake.core.accounting import ceilings
 from runbrake.core.events import Stopped
 from runbrake.core.faults import Cause, Fault
-from runbrake.core.rules import duration, registry, shadow
+from runbrake.core.rules import registry, shadow
 from runbrake.core.transaction import Transaction
 from runbrake.engine.exchange import Environment
 
@@ -34,7 +34,7 @@ def admit(transaction: Transaction, environment: Environment, request: Unmetered
 
 def _admit_under(transaction: Transaction, policy: Policy, request: UnmeteredRequest) -> Stopped | None:
     _check_enforceable(transaction, policy, request)
-    stop = transaction.state.status.final_stop or duration.check(transaction, policy)
+    stop = registry.check_other_request(transaction, policy)
     if not stop:
         return None
     return stops.stop(transaction, stop)

@@ -35,6 +35,11 @@ def check_step(transaction: Transaction, policy: Policy, step: StepAdmitted) -> 
     return None
 
 
+def check_other_request(transaction: Transaction, policy: Policy) -> Stopped | None:
+    """Return the stop that a request meets if it is no metered model call: one that stands, or `duration`."""
+    return transaction.state.status.final_stop or duration.check(transaction, policy)
+
+
 def must_hold(outlook: Outlook, name: str) -> bool:
     """Say whether a streamed call with this name must be kept from the agent until it is judged."""
     # After a stop the stream goes on with the wrap-up, and by then no call may have been passed.

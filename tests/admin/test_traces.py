@@ -186,6 +186,59 @@ async def test_replicas_agree_on_the_trace_and_tenants_do_not(receiver, start, s
         assert [s.parent_span_id for s in receiver.spans if s.trace_id == root.trace_id].count(root.span_id) == 2
 
 
+TRACE = "4bf92f3577b34da6a3ce929d0e0e4736"
+
+
+def traced(span, flags="01"):
+    return {"traceparent": f"00-{TRACE}-{span:016x}-{flags}"}
+
+
+def parents(receiver):
+    """Each span's name, and its parent's id as a number."""
+    return sorted((span.name, int.from_bytes(span.parent_span_id)) for span in receiver.spans)
+
+
+async def test_spans_join_the_agents_trace_under_the_span_that_made_the_request(receiver, start, provider, store_url):
+    flags = {"store": store_url("standalone"), "tenant": uuid.uuid4().hex}
+    first, second = [await start("tools: {delete: {calls: 0}}", flags) for _ in range(2)]
+    provider.play(asks(call("read"), call("delete"), call("call_external_api")), Turn("Done."))
+    agent = first.agent("chat", extra_headers=traced(1))
+
+    _, calls = await agent.step()
+    await second.post("/partner/v1/quote", headers=traced(2), json={})
+    await agent.use_tools(calls)
+    await second.ask(headers=traced(3), messages=agent.messages)
+    await second.ask(headers={"traceparent": "not valid"})
+    await second.act("stop")
+    [root] = await receiver.roots()
+    await eventually(lambda: len(receiver.spans) >= 7)
+
+    assert {span.trace_id.hex() for span in receiver.spans} == {TRACE}
+    assert [each for each in parents(receiver) if each[1] != int.from_bytes(root.span_id)] == [
+        ("chat test-model", 1),
+        ("chat test-model", 3),
+        ("execute_tool call_external_api", 2),
+        ("execute_tool delete", 1),
+        ("execute_tool read", 1),
+        ("invoke_agent", 1),
+    ]
+    assert ("chat test-model", int.from_bytes(root.span_id)) in parents(receiver)
+    sent_on = [asked.request.headers["traceparent"] for asked in provider.asked]
+    assert sent_on == [traced(1)["traceparent"], traced(3)["traceparent"], "not valid"]
+
+
+@pytest.mark.parametrize(("sampler", "kept"), [("parentbased_always_on", [2]), ("always_on", [1, 2])])
+async def test_the_default_sampler_follows_the_agents_flag(receiver, start, monkeypatch, sampler, kept):
+    monkeypatch.setenv("OTEL_TRACES_SAMPLER", sampler)
+    proxy = await start()
+
+    await proxy.ask("chat", "dropped", traced(1, flags="00"))
+    await proxy.ask("chat", "kept", traced(2))
+    await eventually(lambda: ("chat test-model", 2) in parents(receiver))
+
+    assert [parent for _, parent in parents(receiver)] == kept
+
+
 async def test_a_sampler_keeps_or_drops_whole_traces(receiver, start, monkeypatch):
     monkeypatch.setenv("OTEL_TRACES_SAMPLER", "parentbased_traceidratio")
     monkeypatch.setenv("OTEL_TRACES_SAMPLER_ARG", "0.5")

@@ -95,6 +95,11 @@ def test_the_research_example():
             "text_actions: {pattern: '('}",
             "pattern: not a regular expression: missing ), unterminated subpattern at position 0",
         ),
+        ("stop_status: 200", "stop_status: 200 is not the status of a refusal; use one from 400 to 499, such as 403"),
+        (
+            "stop_status: 503",
+            "stop_status: clients take 503 for an outage, and retry it; use one from 400 to 499, such as 403",
+        ),
         ("extends: aa", "extends: no policy is named 'aa'; did you mean 'a'?"),
         ("extends: a", "extends: 'a' leads back to this policy"),
     ],

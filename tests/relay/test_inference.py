@@ -194,6 +194,7 @@ async def test_under_inference_an_observation_quotes_only_the_request_at_hand(st
         {"X-Claude-Code-Session-Id": "run 7"},
         {"session-id": "run 7", "thread-id": "a-sub-agent"},
         {"x-litellm-trace-id": "run 7"},
+        {"x-opencode-session-id": "run 7"},
         {"baggage": "user=1, trajectory.id=run%207;ttl=1,other=2"},
     ],
     ids=lambda headers: next(iter(headers)),

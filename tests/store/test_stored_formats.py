@@ -21,6 +21,7 @@ async def test_counts_stops_spend_and_signed_history_all_survive(start, provider
 
     assert {name: (await proxy.trajectory(name))["cost"] for name in known["cost"]} == known["cost"]
     assert {row["id"]: row["cost"] for row in (await proxy.api("trajectories"))["trajectories"]} == known["cost"]
+    assert (await proxy.trajectory("stopped"))["identified_by"] is None
     spend = await proxy.api(f"spend?from={known['day']}&to={known['day']}")
     assert Decimal(spend["total"]["cost"]) == sum(map(Decimal, known["cost"].values()))
     assert (await proxy.ask("chat", "stopped")).headers["X-Runbrake-Outcome"] == "step_limit"

@@ -81,12 +81,16 @@ class Exporter:
         self._tracer = self._provider.get_tracer("runbrake", __version__)
 
     def send(self, span: Span) -> None:
-        # The root is sent last, so each span asks what the sampler will say of the root.
         context = Context()
-        if self._provider.sampler.should_sample(context, span.trace_id, span.name).decision is Decision.DROP:
-            return
+        is_in_the_agents_trace = span.sampled_by_agent is not None
+        is_sampled = span.sampled_by_agent
+        if not is_in_the_agents_trace:
+            # The root is sent last, so each span asks what the sampler will say of the root.
+            verdict = self._provider.sampler.should_sample(context, span.trace_id, span.name)
+            is_sampled = verdict.decision is not Decision.DROP
         if span.parent_id:
-            parent = SpanContext(span.trace_id, span.parent_id, False, TraceFlags(TraceFlags.SAMPLED))
+            flags = TraceFlags(TraceFlags.SAMPLED if is_sampled else TraceFlags.DEFAULT)
+            parent = SpanContext(span.trace_id, span.parent_id, is_remote=is_in_the_agents_trace, trace_flags=flags)
             context = set_span_in_context(NonRecordingSpan(parent), context)
 
         self._ids.trace_id = span.trace_id

@@ -8,6 +8,7 @@ from runbrake import money
 from runbrake.bounded import BoundedMap
 from runbrake.config.live import Live
 from runbrake.core import events as ev
+from runbrake.core import traceparent
 from runbrake.core.state import State
 from runbrake.core.state.calls import Grant
 from runbrake.core.state.money import Flight
@@ -48,6 +49,8 @@ class Span(NamedTuple):
     end: float
     attributes: dict[str, Value]
     is_client: bool
+    sampled_by_agent: bool | None = None
+    """Whether the agent keeps the trace that this span has joined. It is None in a trace of runbrake's own."""
 
     @property
     def failed(self) -> bool:
@@ -69,6 +72,7 @@ class Trace:
         # The start is part of the id, because a trajectory's id may be used again once its log has expired.
         self._trace_id = _id(16, tenant, trajectory, state.status.started_at)
         self._root_id = _id(8, self._trace_id)
+        self._opened_by = traceparent.parse(state.status.traceparent)
 
     def ending(self) -> Iterator[Span]:
         """Yield the spans of the calls whose results never came, and then the root."""
@@ -95,7 +99,7 @@ class Trace:
         fields |= {f"label.{key}": value for key, value in state.status.labels.items()}
 
         span = self._span("invoke_agent", "", (), state.status.started_at, state.last_at, fields)
-        return span._replace(span_id=self._root_id, parent_id=None)
+        return _under(span._replace(span_id=self._root_id, parent_id=None), self._opened_by)
 
     def model_call(self, asked: ev.StepAdmitted, settled: ev.StepSettled, kind: str, start: float, end: float) -> Span:
         usage = settled.usage
@@ -119,7 +123,7 @@ class Trace:
         is_an_embedding = not (asked.is_step or asked.purpose or asked.request or usage.output)
         operation = "embeddings" if is_an_embedding else "chat"
         span = self._span(operation, asked.model, (asked.step,), start, end, fields)
-        return span._replace(is_client=True)
+        return _under(span._replace(is_client=True), traceparent.parse(asked.traceparent))
 
     def granted(self, grant: Grant, result: str, end: float, correction: int = 0) -> Span:
         call = grant.event
@@ -136,13 +140,15 @@ class Trace:
         if result == "released":
             cost = 0
         fields |= self._cost(cost)
-        return self._span("execute_tool", call.tool, (call.grant, result), grant.since, end, fields)
+        span = self._span("execute_tool", call.tool, (call.grant, result), grant.since, end, fields)
+        return _under(span, traceparent.parse(call.traceparent))
 
     def refused(self, call: ev.CallRefused, at: float, place: int) -> Span:
         fields: Fields = {"tool": call.tool, "verdict": "refused", "error": str(call.code)}
         # A refused call has no grant to name it, so its id comes from where it stands in the log.
         refusals = self._state.totals().tool(call.tool).refused
-        return self._span("execute_tool", call.tool, (call.tool, refusals, at, place), at, at, fields)
+        span = self._span("execute_tool", call.tool, (call.tool, refusals, at, place), at, at, fields)
+        return _under(span, traceparent.parse(call.traceparent))
 
     def _cost(self, amount: int) -> Fields:
         return {"cost": amount / money.UNIT, "currency": self._currency}
@@ -158,7 +164,17 @@ class Trace:
         }
         name = f"{operation} {subject}".strip()
         span_id = _id(8, self._trace_id, operation, *key)
-        return Span(name, self._trace_id, span_id, self._root_id, start, max(start, end), attributes, is_client=False)
+        span = Span(name, self._trace_id, span_id, self._root_id, start, max(start, end), attributes, is_client=False)
+        # The root is in the agent's trace if the first request was, and its children must be where it is.
+        return _under(span, self._opened_by)._replace(parent_id=self._root_id)
+
+
+def _under(span: Span, parent: traceparent.TraceParent | None) -> Span:
+    """Move the span into the agent's trace, under the span that made the request, if there is one."""
+    if not parent:
+        return span
+    trace_id, parent_id = int(parent.trace_id, 16), int(parent.span_id, 16)
+    return span._replace(trace_id=trace_id, parent_id=parent_id, sampled_by_agent=parent.is_sampled)
 
 
 def _purpose_of(asked: ev.StepAdmitted) -> str:

@@ -12,6 +12,7 @@ from runbrake.core import events as ev
 from runbrake.core.accounting.budgets import Level, Slot
 from runbrake.core.records import lowest_format
 from runbrake.core.state import State
+from runbrake.core.types import INFERRED_ID_PREFIX, IdentifiedBy
 from runbrake.core.views import summary, trace
 from runbrake.core.views.summary import Summary
 
@@ -55,6 +56,7 @@ def trajectory(trajectory_id: str, state: State, now: float) -> dict[str, object
     if state.earlier:
         spent += state.earlier.cost
     return row(summary.of(trajectory_id, state)) | {
+        "identified_by": _identified_by(trajectory_id, state),
         "reason": state.status.stop.reason if state.status.stop else None,
         "cost": money.text(spent),
         "held": money.text(held),
@@ -63,6 +65,15 @@ def trajectory(trajectory_id: str, state: State, now: float) -> dict[str, object
             for name, use in totals.tools.items()
         },
     }
+
+
+def _identified_by(trajectory_id: str, state: State) -> str | None:
+    """Older releases did not store this. Of their trajectories, only those that runbrake named itself can be told."""
+    if state.status.identified_by:
+        return state.status.identified_by
+    if trajectory_id.startswith(INFERRED_ID_PREFIX):
+        return IdentifiedBy.INFERENCE
+    return None
 
 
 def events(records: list[ev.Record]) -> dict[str, object]:

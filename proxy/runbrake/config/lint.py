@@ -9,6 +9,16 @@ from runbrake.config.values import suggestion
 
 Where = tuple[int | str, ...]
 """The path of a setting, such as `("policies", 0, "limits")`."""
+_MISREAD_STATUSES = {
+    401: "a bad key",
+    407: "a proxy's demand for credentials",
+    408: "a timeout",
+    409: "a passing conflict",
+    421: "a wrong connection",
+    425: "a request that came too early",
+    429: "a rate limit",
+}
+"""The statuses after which clients send a request again, and what they take each for."""
 
 
 def mistakes(config: Config) -> Iterator[tuple[Where, str]]:
@@ -62,6 +72,9 @@ def _policy_warnings(config: Config, policy: Policy) -> Iterator[tuple[Where, st
     if policy.critique:
         for key, text in _critique_warnings(config, policy.critique):
             yield ("critique", key), text
+    if policy.stop_status in _MISREAD_STATUSES:
+        meaning = _MISREAD_STATUSES[policy.stop_status]
+        yield ("stop_status",), f"many clients take {policy.stop_status} for {meaning}, and retry it; 403 is safer"
     if policy.unknown_tool and policy.text_actions:
         yield ("unknown_tool",), "a request offers no list for actions in text, so all pass"
     has_endpoints = config.has_tool_endpoints

@@ -186,6 +186,14 @@ class Critique(Model):
     """How long the critic may take."""
 
 
+def _client_error(status: int) -> int:
+    if 400 <= status <= 499:
+        return status
+    if 500 <= status <= 599:
+        raise ValueError(f"clients take {status} for an outage, and retry it; use one from 400 to 499, such as 403")
+    raise ValueError(f"{status} is not the status of a refusal; use one from 400 to 499, such as 403")
+
+
 _NO_RULE = ToolRule()
 
 
@@ -208,6 +216,9 @@ class Policy(Model):
     """For the whole trajectory."""
     on_limit: Annotated[Literal["stop", "wrap_up"], AnyCase] = "stop"
     """[`wrap_up`](endings.md#wrap-up) gives the model a last step to say how far it came."""
+    stop_status: Annotated[Count, AfterValidator(_client_error)] | None = None
+    """The [HTTP status of a stop](enforcement.md#a-client-that-retries-a-stop), from 400 to 499, for a client that
+    retries its format's usual one."""
     critique: Critique | None = None
     """The [critique gate](endings.md#the-critique-gate). `{}` turns it on with its defaults."""
     models: tuple[str, ...] | None = None

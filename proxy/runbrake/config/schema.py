@@ -14,7 +14,7 @@ from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo, field_validator
 
-from runbrake.config import templates
+from runbrake.config import id_sources, templates
 from runbrake.config.policy import Budget, Policy, by_name
 from runbrake.config.values import AnyCase, Count, Duration, Model, Money, Name, Title, read_number
 
@@ -150,6 +150,9 @@ class Price(Model):
 class Trajectories(Model):
     header: HeaderName = "X-Trajectory-Id"
     """The request header that [names the trajectory](trajectories.md)."""
+    id_from: tuple[Annotated[str, AfterValidator(id_sources.checked)], ...] = ()
+    """Where else [the agent names its run](trajectories.md#an-id-that-the-agent-already-sends): `traceparent`,
+    `header.NAME` or `body.KEY.KEY`. The first that has a value wins."""
     missing: Annotated[Literal["infer", "reject"], AnyCase] = "infer"
     """For a counted request with no id. `reject` answers it with a 400."""
     idle: Duration = 15 * 60

@@ -111,6 +111,7 @@ def _fields_of_an_attempt(case: Case, finding: Finding | None) -> dict[str, Any]
         "sketch": case.sketch,
         "exempt": no_progress.is_exempt(case.policy, case.call.tool),
         "evidence": clean(finding.reason) if finding else "",
+        "traceparent": case.source.traceparent,
     }
 
 

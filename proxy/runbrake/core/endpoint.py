@@ -44,7 +44,7 @@ def admit(
         transaction.add(GrantsReleased([grant], refused=True))
     elif grant and not (stop and stop.outcome in _CUT_CALLS_IN_FLIGHT):
         # A call that was granted before a stop may finish.
-        transaction.add(CallClaimed(grant))
+        transaction.add(CallClaimed(grant, traceparent=source.traceparent))
         return calls.Verdict(grant)
 
     stop = stop or ceilings.spent_shared_budget(transaction)

@@ -33,6 +33,10 @@ class Opened(Event, frozen=True, tag="opened"):
     labels: dict[str, str]
     keep: float = 0
     """The seconds for which the log is kept. No process shortens this, whatever its own config says."""
+    identified_by: str = ""
+    """A value of `IdentifiedBy`. It is plain text, so that a later release may add one."""
+    traceparent: str = ""
+    """The agent's span that made the request, if the agent is traced. Other events have it in the same sense."""
 
 
 class StepAdmitted(Event, frozen=True, tag="step_admitted"):
@@ -56,6 +60,7 @@ class StepAdmitted(Event, frozen=True, tag="step_admitted"):
     purpose: Purpose = ""
     kept: int = 0
     """The part of the cost limit that is kept back for a wrap-up."""
+    traceparent: str = ""
 
 
 class LeaseRenewed(Event, frozen=True, tag="lease_renewed"):
@@ -182,6 +187,7 @@ class _JudgedCall(Event, frozen=True, kw_only=True):
     """Whether the call is exempt from `no_progress`."""
     evidence: str = ""
     """Why it got a notice or a refusal."""
+    traceparent: str = ""
 
 
 class CallGranted(_JudgedCall, frozen=True, tag="call_granted"):
@@ -220,6 +226,7 @@ class CallClaimed(Event, frozen=True, tag="call_claimed"):
     grant: str
     withdrawn: bool = False
     """It did not run after all, so the grant waits for it to come again."""
+    traceparent: str = ""
 
 
 class HoldCharged(Event, frozen=True, tag="hold_charged"):

@@ -15,6 +15,8 @@ MAX_NAME = 128
 MAX_EXCERPT = 600
 """The bound on outside text that is quoted."""
 DIGEST_LENGTH = 24
+INFERRED_ID_PREFIX = "auto-"
+"""The start of the id that runbrake gives a trajectory whose first request names none."""
 _CLIENT_PREFIX = re.compile(r"mcp__.+?__(?=.)")
 """Some clients show the model an MCP tool as `mcp__SERVER__TOOL`."""
 
@@ -51,6 +53,16 @@ class Code(StrEnum):
     UNKNOWN_TOOL = "unknown_tool"
     CRITIQUE_FAILED = "critique_failed"
     WRAP_UP = "wrap_up"
+
+
+class IdentifiedBy(StrEnum):
+    """Where a request's trajectory id came from. The first of these that gives one wins."""
+
+    HEADER = "header"
+    PATH = "path"
+    ID_FROM = "id_from"
+    CLIENT = "client"
+    INFERENCE = "inference"
 
 
 class Finding(NamedTuple):

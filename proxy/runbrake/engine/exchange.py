@@ -27,12 +27,19 @@ class Environment(NamedTuple):
     new_key: Callable[[], str]
     clock: Callable[[], float]
     """Seconds, for measuring spans of time. A decision reads the time of day from its transaction."""
+    identified_by: str = ""
+    traceparent: str = ""
+    """This and `identified_by` describe the request. They are stored, and no decision depends on them."""
 
     def open(self, transaction: Transaction) -> Policy:
         """Return the trajectory's policy, and record it if the trajectory is new or its policy has left the config."""
         policy = self.policy_for(transaction.state)
         if policy.name != transaction.state.status.policy:
-            transaction.add(Opened(policy.name, self.labels, self.config.trajectories.keep))
+            keep = self.config.trajectories.keep
+            opened = Opened(
+                policy.name, self.labels, keep, identified_by=self.identified_by, traceparent=self.traceparent
+            )
+            transaction.add(opened)
         return policy
 
 

@@ -100,7 +100,8 @@ def judge(transaction: Transaction, received: Received, can_wait: bool) -> Judge
         return AskAgain(_with_feedback(received, outcome.feedback))
 
     # A review is recorded with this decision, so a second try after a wait would record it twice.
-    source = replace(source, key=received.admitted.event.step, can_wait=can_wait and not received.review)
+    step = received.admitted.event
+    source = replace(source, key=step.step, can_wait=can_wait and not received.review, traceparent=step.traceparent)
     verdicts = shadow.decide(transaction, policy, partial(replies.judge, said=said, source=source)).enforced
     if isinstance(verdicts, Stopped):
         return halted(transaction, policy, verdicts)

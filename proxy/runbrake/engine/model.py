@@ -135,6 +135,7 @@ class ModelExchange(Exchange):
             upstream=request.destination.name,
             request=request.identity,
             purpose="wrap_up" if self._stop else request.purpose,
+            traceparent=self._environment.traceparent,
         )
         self._planned = admission.PlannedCall(step, tuple(self._withheld))
         self._report = ModelCallReport()

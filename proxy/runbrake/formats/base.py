@@ -50,7 +50,7 @@ class Problem(NamedTuple):
     message: str
     code: str
     status: int | None
-    """The HTTP status. A stop or a policy's refusal has none, and takes the format's `stop_status`."""
+    """The HTTP status. A stop or a policy's refusal has none, and takes a `stop_status`."""
     details: dict[str, object]
 
     @property
@@ -75,7 +75,7 @@ class Format(ABC):
     """Where a `question` goes at an upstream of that kind. `MODEL` stands for the model's name."""
     question_headers: ClassVar[Mapping[str, str]] = {}
     stop_status: ClassVar[int]
-    """The HTTP status of a stop. It is one that the format's clients do not retry."""
+    """The HTTP status of a stop. It is one that the format's clients do not retry. A policy may set another."""
     history_key: ClassVar[str] = "messages"
     parent_key: ClassVar[str] = ""
     """The field that names the reply which a request continues, if the provider can keep the history."""
@@ -180,8 +180,8 @@ class Format(ABC):
         """Return a reader for the streams that answer this request."""
 
     @abstractmethod
-    def error(self, problem: Problem) -> Json:
-        """Build the error document that this format's clients expect."""
+    def error(self, problem: Problem, status: int) -> Json:
+        """Build the error document that this format's clients expect with this HTTP status."""
 
     # Text
 

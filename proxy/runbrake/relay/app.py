@@ -8,12 +8,13 @@ from aiohttp import web
 from runbrake import log
 from runbrake.config.schema import MODEL_KINDS, Config
 from runbrake.core.faults import Cause, Fault
+from runbrake.core.types import IdentifiedBy
 from runbrake.formats import routes
 from runbrake.formats.mcp import messages as mcp
 from runbrake.relay import http_tool, mcp_tool, problems, provider
 from runbrake.relay.bodies import Upload
 from runbrake.relay.context import RequestContext
-from runbrake.relay.identity import clients, given
+from runbrake.relay.identity import clients, given, sources
 from runbrake.relay.response_writer import ResponseWriter
 from runbrake.relay.services import Services
 from runbrake.relay.upstream import target
@@ -32,12 +33,15 @@ class Relay:
         config = self._services.live.config
         writer = ResponseWriter(request)
         upload = Upload(self._services.bodies, request)
+        context = None
         self._active += 1
         try:
-            await self._carry(self._identify(config, request, upload, writer))
+            context = self._identify(config, request, upload, writer)
+            await self._carry(context)
         except Fault as fault:
+            stop_status = context.stop_status if context else None
             # The traceback's frames hold the body, and may hold the fault in turn.
-            await _report(config, request, writer, fault.with_traceback(None))
+            await _report(config, request, writer, fault.with_traceback(None), stop_status)
         except ConnectionError:
             writer.abort()
         except Exception:  # noqa: BLE001
@@ -55,22 +59,17 @@ class Relay:
         self, config: Config, request: web.BaseRequest, upload: Upload, writer: ResponseWriter
     ) -> RequestContext:
         # The id is read first, so that even a 404 names the trajectory.
-        trajectory = given.trajectory_id(config.trajectories.header, request.headers, request.raw_path)
-        if trajectory:
-            writer.trajectory = trajectory
+        identified_by = IdentifiedBy.INFERENCE
+        named = given.trajectory_id(config.trajectories.header, request.headers, request.raw_path)
+        if named:
+            writer.trajectory, identified_by = named
         found = target.find(config, request.raw_path)
-        if not trajectory:
-            trajectory = clients.run_id(request.headers, to_a_model=found.upstream.kind in MODEL_KINDS)
-            if trajectory:
-                writer.trajectory = given.checked_id(trajectory)
         access = self._services.client.access
-        is_identified = trajectory is not None
         return RequestContext(
-            self._services, config, access, request, found, upload, writer, is_identified, request.headers
+            self._services, config, access, request, found, upload, writer, identified_by, request.headers
         )
 
-    async def _carry(self, context: RequestContext) -> None:
-        request = context.request
+    def _check_can_carry(self, request: web.BaseRequest) -> None:
         if self.draining:
             raise Fault(Cause.SHUTTING_DOWN, "runbrake is shutting down")
         if self._active > MAX_REQUESTS:
@@ -79,7 +78,15 @@ class Relay:
         if request.headers.get("Upgrade", "").lower() == "websocket":
             raise Fault(Cause.NO_UPGRADE, "runbrake cannot meter a WebSocket; use HTTP")
 
-        await context.read_body()
+    async def _carry(self, context: RequestContext) -> None:
+        request = context.request
+        try:
+            self._check_can_carry(request)
+            await context.read_body()
+        finally:
+            # The id may be in the body. A request that is turned away before that is read is named by its headers.
+            _read_own_ids(context)
+
         kind = context.target.upstream.kind
         if kind == "mcp":
             await mcp_tool.relay(context)
@@ -99,7 +106,23 @@ class Relay:
                     await asyncio.sleep(0.02)
 
 
-async def _report(config: Config, request: web.BaseRequest, writer: ResponseWriter, fault: Fault) -> None:
+def _read_own_ids(context: RequestContext) -> None:
+    """Read the ids that the agent sends for reasons of its own. They name a trajectory that has no other name."""
+    context.trace_parent = sources.trace_parent(context)
+    if context.is_identified:
+        return
+    configured = sources.run_id(context)
+    if configured:
+        context.identify(configured, IdentifiedBy.ID_FROM)
+        return
+    own = clients.run_id(context.request.headers, to_a_model=context.target.upstream.kind in MODEL_KINDS)
+    if own:
+        context.identify(given.checked_id(own), IdentifiedBy.CLIENT)
+
+
+async def _report(
+    config: Config, request: web.BaseRequest, writer: ResponseWriter, fault: Fault, stop_status: int | None = None
+) -> None:
     """Answer with the fault, in the shape of the request's upstream."""
     problem = problems.of_fault(writer.trajectory, fault)
     # A policy's refusal opens no trajectory, so nothing but this line would show it.
@@ -118,4 +141,4 @@ async def _report(config: Config, request: web.BaseRequest, writer: ResponseWrit
     else:
         wire = routes.format_for(upstream.kind if upstream else None, request.path)
         with suppress(ConnectionError):
-            await problems.tell_model_client(writer, wire, problem)
+            await problems.tell_model_client(writer, wire, problem, stop_status)

@@ -15,8 +15,9 @@ from runbrake.config.schema import Config
 from runbrake.core.accounting import budgets
 from runbrake.core.faults import Cause, Fault
 from runbrake.core.state import State
+from runbrake.core.traceparent import TraceParent
 from runbrake.core.transaction import Transaction
-from runbrake.core.types import excerpt
+from runbrake.core.types import IdentifiedBy, excerpt
 from runbrake.engine.exchange import Environment
 from runbrake.engine.prices import ListPrices
 from runbrake.engine.request import Destination
@@ -46,32 +47,47 @@ class RequestContext:
     target: Target
     upload: Upload
     writer: ResponseWriter
-    is_identified: bool
-    """The request names its trajectory."""
+    identified_by: IdentifiedBy
     headers_to_send: CIMultiDictProxy[str]
     """The agent's headers, unless the request is one of runbrake's own."""
     body: bytes = b""
     """The body as it came, so perhaps compressed."""
+    trace_parent: TraceParent | None = None
 
     def __post_init__(self) -> None:
         self.state = _NO_STATE
         """The trajectory after this request's latest decision."""
+        self.stop_status: int | None = None
+        """The status that the request's policy gives a stop, once a decision has found that policy."""
         self.overhead = 0.0
         """The seconds before the request left, and those spent in decisions afterwards."""
         self._read_at = 0.0
+        self._plain_body: bytes | None = None
 
     async def read_body(self) -> None:
         self.body = await self.upload.read()
         self._read_at = time.perf_counter()
 
     def plain_body(self) -> bytes:
-        return self.upload.inflate(self.body)
+        if self._plain_body is None:
+            self._plain_body = self.upload.inflate(self.body)
+        return self._plain_body
 
     # The trajectory
 
     @property
     def trajectory(self) -> str:
         return self.writer.trajectory
+
+    @property
+    def is_identified(self) -> bool:
+        """Whether the request names its trajectory."""
+        return self.identified_by is not IdentifiedBy.INFERENCE
+
+    def identify(self, trajectory: str, by: IdentifiedBy) -> None:
+        """Put the request in the trajectory that it names."""
+        self.writer.trajectory = trajectory
+        self.identified_by = by
 
     def join(self, trajectory: str) -> None:
         """Put the request in this trajectory, in place of the new one that it would open."""
@@ -88,7 +104,15 @@ class RequestContext:
 
     @property
     def environment(self) -> Environment:
-        return Environment(self.config, self.services.labels, self._policy_for, _new_key, time.monotonic)
+        return Environment(
+            self.config,
+            self.services.labels,
+            self._policy_for,
+            _new_key,
+            time.monotonic,
+            identified_by=self.identified_by.value,
+            traceparent=str(self.trace_parent or ""),
+        )
 
     @property
     def destination(self) -> Destination:
@@ -103,6 +127,8 @@ class RequestContext:
             policy = self.config.policy_for(self.services.labels, self.request.headers)
         if not policy:
             raise Fault(Cause.NO_POLICY, "no policy matches this request's headers and the sidecar's labels")
+        # A decision that ends in a refusal stores nothing, so afterwards the state could not tell the policy.
+        self.stop_status = policy.stop_status
         return policy.enforced
 
     # The store

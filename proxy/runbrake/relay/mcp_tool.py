@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from runbrake.core.events import OUTAGE
 from runbrake.core.faults import Cause, Fault
-from runbrake.core.types import digest
+from runbrake.core.types import IdentifiedBy, digest
 from runbrake.formats.documents import Json, as_objects, dumps, loads
 from runbrake.formats.framing import sse
 from runbrake.formats.mcp import messages as mcp
@@ -83,8 +83,7 @@ class _Batch:
     async def _admit(self, message: Json, call: mcp.ToolCall) -> bool:
         context = self._context
         if call.session and not context.is_identified and not self._is_a_batch:
-            context.join(given.checked_id(call.session))
-            context.is_identified = True
+            context.identify(given.checked_id(call.session), IdentifiedBy.CLIENT)
         driver = ToolDriver(context, call.call, call.resumes)
         key = mcp.key_of(message)
         # The call is open from here, so that it is closed even if the client leaves while it is being judged.

@@ -49,9 +49,12 @@ def answer(writer: ResponseWriter, problem: Problem, document: Json, refusal_sta
         writer.json(problem.status or refusal_status, document, headers_for(problem))
 
 
-async def tell_model_client(writer: ResponseWriter, wire: Format, problem: Problem) -> None:
+async def tell_model_client(writer: ResponseWriter, wire: Format, problem: Problem, stop_status: int | None) -> None:
+    """`stop_status` is the policy's, which takes the place of the format's."""
     writer.stop_keep_alive()
+    status = problem.status or stop_status or wire.stop_status
+    document = wire.error(problem, status)
     if writer.takes_an_error_event:
-        await writer.write_error_event(wire.error(problem))
+        await writer.write_error_event(document)
     else:
-        answer(writer, problem, wire.error(problem), wire.stop_status)
+        answer(writer, problem, document, status)

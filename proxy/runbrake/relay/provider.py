@@ -127,7 +127,8 @@ async def _respond(context: RequestContext, wire: Format, ending: Ending) -> Non
         case NoReply():
             await _pass_on(context, ending)
         case Stopped():
-            await problems.tell_model_client(writer, wire, problems.of_stop(context.trajectory, context.state, ending))
+            problem = problems.of_stop(context.trajectory, context.state, ending)
+            await problems.tell_model_client(writer, wire, problem, context.stop_status)
         case Abandoned():
             writer.abort()
         case TimedOut():

@@ -9,6 +9,7 @@ from functools import cached_property
 from aiohttp import web
 from multidict import CIMultiDict
 
+from runbrake.core.types import INFERRED_ID_PREFIX
 from runbrake.formats.documents import Json, dumps
 from runbrake.formats.splicer import Splicer
 from runbrake.relay.headers import TRAJECTORY
@@ -33,7 +34,7 @@ class ResponseWriter:
     @cached_property
     def trajectory(self) -> str:
         """The id that the response names. Unless one is set, the request opens a trajectory under a new id."""
-        return f"auto-{secrets.token_hex(12)}"
+        return INFERRED_ID_PREFIX + secrets.token_hex(12)
 
     def whole(self, status: int, headers: Mapping[str, str], body: bytes) -> None:
         self.response = web.Response(status=status, headers=self._with_own(headers), body=body)

@@ -35,6 +35,8 @@ class Source(Struct, frozen=True):
     may_quote_stored_results: bool = True
     """It is false where the trajectory was only inferred, since a stored result might then be another user's."""
     sketch: Callable[[Call], sketches.CallSketch] = sketches.of_call
+    traceparent: str = ""
+    """The agent's span that made the request."""
 
     @property
     def scope(self) -> LoopScope:

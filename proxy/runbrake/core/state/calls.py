@@ -96,6 +96,9 @@ class Calls(Part):
         if not grant:
             return
         grant = replace(grant, since=at, failures=state.failures.of_tool(grant.event.tool).count)
+        if event.traceparent:
+            # The span that runs the tool says more than the one that asked the model.
+            grant = replace(grant, event=replace(grant.event, traceparent=event.traceparent))
         if event.withdrawn:
             self.grants[event.grant] = replace(grant, status="waiting", rounds=grant.rounds + 1)
         else:

@@ -27,6 +27,9 @@ class Status(Part):
     policy: str | None = None
     labels: dict[str, str] = field(default_factory=dict)
     keep: float = 0
+    identified_by: str = ""
+    traceparent: str = ""
+    """This and `identified_by` are those of the first request."""
     started_at: float = 0
     turn_started_at: float = 0
     """`duration` counts from here."""
@@ -53,6 +56,8 @@ class Status(Part):
             policy=self.policy,
             labels=self.labels,
             keep=self.keep,
+            identified_by=self.identified_by,
+            traceparent=self.traceparent,
             started_at=self.started_at,
             turn_started_at=at,
             resumed_from=self.resumed_from,
@@ -62,6 +67,9 @@ class Status(Part):
         )
 
     def _open(self, event: ev.Opened, at: float, state: "State") -> None:
+        if self.policy is None:
+            self.identified_by = event.identified_by
+            self.traceparent = event.traceparent
         self.policy = event.policy
         self.labels = event.labels
         self.keep = event.keep

@@ -32,7 +32,15 @@ _COUNTED = (
     "context_management",
     "mcp_servers",
 )
-_ERROR_TYPES = {None: "billing_error", 404: "not_found_error", 413: "request_too_large", 504: "timeout_error"}
+_ERROR_TYPES = {
+    401: "authentication_error",
+    402: "billing_error",
+    403: "permission_error",
+    404: "not_found_error",
+    413: "request_too_large",
+    429: "rate_limit_error",
+    504: "timeout_error",
+}
 
 
 def _cache_seconds(body: Body) -> int:
@@ -111,9 +119,9 @@ class Anthropic(Format):
     def splicer(self, body: Body, rules: StreamRules) -> Splicer:
         return AnthropicSplicer(rules)
 
-    def error(self, problem: Problem) -> Json:
+    def error(self, problem: Problem, status: int) -> Json:
         general = "api_error" if problem.is_server_error else "invalid_request_error"
-        kind = _ERROR_TYPES.get(problem.status, general)
+        kind = _ERROR_TYPES.get(status, general)
         return {"type": "error", "error": {"type": kind, "message": problem.message}, "runbrake": problem.details}
 
     # Messages

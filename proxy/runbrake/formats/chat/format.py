@@ -105,7 +105,7 @@ class Chat(Format):
     def splicer(self, body: Body, rules: StreamRules) -> Splicer:
         return ChatSplicer(rules, wants_usage=bool(_stream_options(body).get("include_usage")))
 
-    def error(self, problem: Problem) -> Json:
+    def error(self, problem: Problem, status: int) -> Json:
         if problem.status is None:
             kind = "budget_exceeded"
         elif problem.is_server_error:

@@ -28,7 +28,16 @@ from runbrake.formats.gemini.stream import GeminiSplicer
 from runbrake.formats.reply import Reply, earlier_output
 from runbrake.formats.splicer import Splicer, StreamRules
 
-_STATUSES = {None: "FAILED_PRECONDITION", 404: "NOT_FOUND", 500: "INTERNAL", 504: "DEADLINE_EXCEEDED"}
+_STATUSES = {
+    401: "UNAUTHENTICATED",
+    403: "PERMISSION_DENIED",
+    404: "NOT_FOUND",
+    409: "ABORTED",
+    429: "RESOURCE_EXHAUSTED",
+    499: "CANCELLED",
+    500: "INTERNAL",
+    504: "DEADLINE_EXCEEDED",
+}
 
 # The API takes each key in either spelling.
 _CONFIG = ("generationConfig", "generation_config")
@@ -168,10 +177,14 @@ class Gemini(Format):
     def splicer(self, body: Body, rules: StreamRules) -> Splicer:
         return GeminiSplicer(rules)
 
-    def error(self, problem: Problem) -> Json:
-        general = "UNAVAILABLE" if problem.is_server_error else "INVALID_ARGUMENT"
-        status = _STATUSES.get(problem.status, general)
-        error = {"code": problem.status or self.stop_status, "message": problem.message, "status": status}
+    def error(self, problem: Problem, status: int) -> Json:
+        if problem.status is None:
+            general = "FAILED_PRECONDITION"
+        elif problem.is_server_error:
+            general = "UNAVAILABLE"
+        else:
+            general = "INVALID_ARGUMENT"
+        error = {"code": status, "message": problem.message, "status": _STATUSES.get(status, general)}
         return {"error": error, "runbrake": problem.details}
 
     # Messages

@@ -157,8 +157,8 @@ class Responses(Format):
     def splicer(self, body: Body, rules: StreamRules) -> Splicer:
         return ResponsesSplicer(rules)
 
-    def error(self, problem: Problem) -> Json:
-        return CHAT.error(problem)
+    def error(self, problem: Problem, status: int) -> Json:
+        return CHAT.error(problem, status)
 
     # Messages
 

@@ -1,0 +1,71 @@
+"""A policy's `stop_status` replaces the format's usual status, with a body that fits it."""
+
+import pytest
+
+from runbrake.config.load import load
+from tests.support.agent import ERRORS
+from tests.support.proxy import ALL_PATHS
+
+
+async def kind_of(reply):
+    error = (await reply.json())["error"]
+    if "status" in error:
+        assert error["code"] == reply.status
+    return error.get("status") or error["type"]
+
+
+async def test_each_sdk_gets_the_inherited_status_once(start, provider, style):
+    policies = [{"name": "swe", "extends": "base", "limits": {"steps": 0}}, {"name": "base", "stop_status": 403}]
+    agent = (await start(policies=policies)).agent(style)
+
+    with pytest.raises(ERRORS, match="step_limit"):
+        await agent.run()
+
+    [response] = agent.responses
+    assert (response.status_code, response.headers["x-should-retry"], provider.asked) == (403, "false", [])
+
+
+@pytest.mark.parametrize(
+    ("status", "anthropic", "gemini"),
+    [
+        (400, "invalid_request_error", "FAILED_PRECONDITION"),
+        (402, "billing_error", "FAILED_PRECONDITION"),
+        (403, "permission_error", "PERMISSION_DENIED"),
+        (404, "not_found_error", "NOT_FOUND"),
+    ],
+)
+async def test_the_body_fits_the_status(start, status, anthropic, gemini):
+    proxy = await start(f"{{stop_status: {status}, limits: {{steps: 0}}}}")
+
+    replies = [await proxy.ask(wire) for wire in ALL_PATHS]
+
+    assert {reply.status for reply in replies} == {status}
+    assert [await kind_of(reply) for reply in replies] == ["budget_exceeded", anthropic, "budget_exceeded", gemini]
+
+
+async def test_it_follows_the_trajectorys_policy_and_covers_refusals_but_no_other_error(start):
+    swe = {"name": "swe", "match": {"headers": {"x-agent": "swe"}}, "stop_status": 403, "models": ["test-*"]}
+    proxy = await start(policies=[swe, {"name": "other", "limits": {"steps": 0}}])
+    await proxy.ask(headers={"x-agent": "swe"})
+
+    assert (await proxy.ask(model="another")).status == 403
+    assert (await proxy.ask(stream="yes")).status == 400
+    await proxy.act("stop")
+    assert (await proxy.ask()).status == 403
+    assert (await proxy.post("/openai/v1/embeddings", json={"model": "test-model", "input": "a"})).status == 403
+    assert (await proxy.post("/partner/v1/quote", json={})).status == 402
+    assert (await proxy.ask("chat", "of-the-other-policy")).status == 400
+
+
+async def test_an_operators_stop_has_it_in_shadow_mode_too(start):
+    proxy = await start("{mode: shadow, stop_status: 403}")
+    await proxy.ask()
+    await proxy.act("stop")
+
+    assert (await proxy.ask()).status == 403
+
+
+def test_a_status_that_clients_retry_gets_a_warning(start):
+    [warning] = load(start.write("stop_status: 429")).warnings
+
+    assert "many clients take 429 for a rate limit, and retry it" in str(warning)

@@ -58,6 +58,24 @@ tests:
             exp_annotations: {summary: Budget day (label.team=research) is 95% spent}
       - {alertname: RunbrakeBudgetNearlySpent, eval_time: 25m, exp_alerts: []}
 
+  - name: an old pod loses requests for a while, a Job loses two before its first scrape, and one pod loses none
+    interval: 1m
+    input_series:
+      - {series: 'runbrake_unidentified_requests_total{namespace="old", result="lost"}', values: 0x69 0+1x3 3x90}
+      - {series: 'runbrake_unidentified_requests_total{namespace="jobs", result="lost"}', values: _x70 2 2 stale}
+      - {series: 'runbrake_unidentified_requests_total{namespace="well", result="lost"}', values: 0x160}
+      - {series: 'runbrake_unidentified_requests_total{namespace="well", result="inferred"}', values: 0+50x160}
+    alert_rule_test:
+      - {alertname: RunbrakeRequestsLost, eval_time: 65m, exp_alerts: []}
+      - alertname: RunbrakeRequestsLost
+        eval_time: 80m
+        exp_alerts:
+          - exp_labels: {severity: warning, namespace: old}
+            exp_annotations: {summary: "Requests that could not be joined to their run in the last hour: 3"}
+          - exp_labels: {severity: warning, namespace: jobs}
+            exp_annotations: {summary: "Requests that could not be joined to their run in the last hour: 2"}
+      - {alertname: RunbrakeRequestsLost, eval_time: 140m, exp_alerts: []}
+
   - name: a bad edit reaches two pods of one namespace, and is fixed
     interval: 1m
     input_series:

@@ -41,6 +41,23 @@ groups:
             Once it is spent, its trajectories are stopped until the period ends. See who spent it with
             `runbrake spend`, then stop them or raise the budget's `cost`.
 
+      # A Job's pod may have lost a request before its first scrape, which `increase` cannot see. So a series that is
+      # less than an hour old counts with its whole value.
+      - alert: RunbrakeRequestsLost
+        expr: |
+          sum by (namespace) (
+            (max_over_time(runbrake_unidentified_requests_total{result="lost"}[1h])
+              unless runbrake_unidentified_requests_total{result="lost"} offset 1h)
+            or increase(runbrake_unidentified_requests_total{result="lost"}[1h])
+          ) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "Requests that could not be joined to their run in the last hour: {{ $value | printf \"%.0f\" }}"
+          description: >-
+            Each opened a trajectory with fresh limits, which a stop of its run does not reach. The log line
+            `request_without_trajectory_id` shows the pod. Give that agent an id with `/t/ID` or `trajectories.id_from`.
+
       - alert: RunbrakeConfigReloadFailed
         expr: count by (namespace) (runbrake_config_ok == 0)
         for: 5m

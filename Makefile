@@ -1,6 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
+FRAMEWORKS := .tools/frameworks/.installed .tools/frameworks-apart/.installed
 
 .PHONY: demo test test-slow test-frameworks test-command-lines test-ops test-deploy bench soak soak-short fuzz lint docs pins redis
 
@@ -14,7 +15,7 @@ test-slow: .venv/.dev redis
 	$(BIN)/pytest -q -m slow --timeout 900
 
 # Real clients run in a network namespace with only loopback, so these two need Linux.
-test-frameworks: .venv/.dev .tools/frameworks/.installed
+test-frameworks: .venv/.dev $(FRAMEWORKS)
 	tests/support/isolated $(BIN)/pytest -q -m frameworks --numprocesses auto --maxprocesses 4 tests/frameworks
 
 test-command-lines: .venv/.dev .tools/command-lines/package.json
@@ -60,9 +61,13 @@ pins:
 	.tools/pins/bin/python -m pip install --quiet --editable '.[dev]'
 	.tools/pins/bin/python -m pip freeze --exclude-editable > constraints.txt
 
+# The frameworks cannot all share one environment. They are some 300 packages, so uv installs them.
 .tools/frameworks/.installed: tests/frameworks/requirements.txt
+.tools/frameworks-apart/.installed: tests/frameworks/requirements-apart.txt
+$(FRAMEWORKS):
 	$(PYTHON) -m venv --clear $(@D)
-	$(@D)/bin/python -m pip install --quiet --disable-pip-version-check --requirement $<
+	$(@D)/bin/python -m pip install --quiet --disable-pip-version-check uv==0.14.0
+	$(@D)/bin/python -m uv pip install --quiet --requirement $<
 	@touch $@
 
 .tools/litellm/.installed:

@@ -3,6 +3,7 @@
 import asyncio
 import os
 import re
+from asyncio.subprocess import DEVNULL, PIPE
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,8 +12,26 @@ from urllib.parse import urlsplit
 from tests.support.proxy import Proxy
 
 HERE = Path(__file__).parent
-PYTHON = Path(os.environ.get("FRAMEWORKS_PYTHON") or HERE.parents[1] / ".tools/frameworks/bin/python").absolute()
-NO_TELEMETRY = {"OPENAI_AGENTS_DISABLE_TRACING": "1", "LANGSMITH_TRACING": "false", "HF_HUB_DISABLE_TELEMETRY": "1"}
+TOOLS = HERE.parents[1] / ".tools"
+PYTHON = Path(os.environ.get("FRAMEWORKS_PYTHON") or TOOLS / "frameworks/bin/python").absolute()
+PYTHON_APART = TOOLS / "frameworks-apart/bin/python"
+"""For the frameworks in requirements-apart.txt."""
+NO_TELEMETRY = {
+    "AGNO_TELEMETRY": "false",
+    "AWS_EC2_METADATA_DISABLED": "true",
+    "CREWAI_DISABLE_TELEMETRY": "true",
+    "CREWAI_DISABLE_TRACKING": "true",
+    "CREWAI_DISABLE_VERSION_CHECK": "true",
+    "CREWAI_TRACING_ENABLED": "false",
+    "HF_HUB_DISABLE_TELEMETRY": "1",
+    "HF_HUB_OFFLINE": "1",
+    "LANGSMITH_TRACING": "false",
+    "LITELLM_LOCAL_MODEL_COST_MAP": "True",
+    "NO_GCE_CHECK": "true",
+    "OPENAI_AGENTS_DISABLE_TRACING": "1",
+    "OTEL_SDK_DISABLED": "true",
+}
+OTHER_KEY = "sk-ant-fake-key-9876543210"
 
 
 @dataclass
@@ -52,16 +71,23 @@ async def _tap(url):
         yield f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}", traffic
 
 
-async def run_script(command, proxy, home):
-    """The script gets base URLs with no trajectory id, fake keys, and nothing of this process's environment."""
-    assert PYTHON.exists(), f"no interpreter at {PYTHON}: see docs/frameworks.md"
+async def run_script(command, proxy, home, python=PYTHON, trajectory=None):
+    """The script gets base URLs, fake keys, and nothing of this process's environment.
+
+    The URLs have no trajectory id unless one is given.
+    """
+    assert python.exists(), f"no interpreter at {python}: see docs/frameworks.md"
     script, *arguments = command.split()
     home.mkdir()
     async with _tap(proxy.url) as (url, traffic):
-        environment = Proxy(url, None, None, None).environment(None) | NO_TELEMETRY | {"HOME": str(home)}
-        pipes = dict.fromkeys(("stdout", "stderr"), asyncio.subprocess.PIPE)
+        environment = Proxy(url, None, None, None).environment(trajectory) | NO_TELEMETRY
+        environment |= {"HOME": str(home), "ANTHROPIC_API_KEY": OTHER_KEY}
+        if "llama_index" in script:
+            # It reads the base URL only under this older name.
+            environment["OPENAI_API_BASE"] = environment.pop("OPENAI_BASE_URL")
+        pipes = {"stdin": DEVNULL, "stdout": PIPE, "stderr": PIPE}
         process = await asyncio.create_subprocess_exec(
-            PYTHON, HERE / "scripts" / script, *arguments, env=environment, cwd=home, **pipes
+            python, HERE / "scripts" / script, *arguments, env=environment, cwd=home, **pipes
         )
         try:
             output, errors = await asyncio.wait_for(process.communicate(), 90)

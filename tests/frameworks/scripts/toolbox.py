@@ -24,3 +24,8 @@ def read_page(title: str) -> str:
 
 
 TOOLS = [search_web, read_page]
+
+# The instructions of a team's agents.
+LEAD = "You lead a small team. Hand the research to a colleague, and then answer the user."
+RESEARCHER = "You are a researcher. Search, read what you find, and report the facts."
+WRITER = "You are a writer. Check the facts that you are given, and write them up for a visitor."

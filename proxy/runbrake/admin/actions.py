@@ -38,7 +38,7 @@ def decision(action: str, body: object) -> Callable[[Transaction], None]:
     note = excerpt(fields.get("note", ""))
 
     def decide(transaction: Transaction) -> None:
-        if transaction.state.status.policy is None:
+        if not transaction.state.exists:
             raise no_such_trajectory()
         if action == "stop":
             stops.kill(transaction, note)

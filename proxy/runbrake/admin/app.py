@@ -123,7 +123,7 @@ class Admin:
         trajectory = _id_in(request)
         records = await self.journal.read(trajectory)
         state = views.fold(records)
-        if state.status.policy is None:
+        if not state.exists:
             raise actions.no_such_trajectory()
         view = _VIEWS[request.match_info.get("view", "")]
         found = views.trajectory(trajectory, state, self.journal.clock())

@@ -27,8 +27,11 @@ class Reporter:
         self._warn_after = 0.0
 
     def on_decision(self, trajectory: str, before: State, transaction: Transaction) -> None:
-        # A log with no policy holds only the withdrawal of a request that was never admitted.
+        # A log with no policy holds the withdrawal of a request that was never admitted, or the counts of children.
         if transaction.state.status.policy is None:
+            if transaction.state.tree.children and not before.tree.children:
+                effect = "no limit of it binds its children until it makes a request of its own"
+                log.warning("parent_without_policy", parent=trajectory, effect=effect)
             return
         self._metrics.on_decision(before, transaction)
         if self._traces:

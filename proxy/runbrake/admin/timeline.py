@@ -55,9 +55,9 @@ class _Describer:
         """The tool of each grant."""
 
     def describe(self, record: ev.Record) -> Iterator[Entry]:
-        if self._revision and record.revision != self._revision:
+        if self._revision and record.revision not in ("", self._revision):
             yield Entry("note", f"config revision {record.revision}")
-        self._revision = record.revision
+        self._revision = record.revision or self._revision
         for event in record.events:
             yield from self._of_steps(event, record.at)
             yield from self._of_calls(event)

@@ -6,6 +6,7 @@ from typing import Any
 import msgspec
 
 from runbrake import __version__, log, money
+from runbrake.admin import tree_view
 from runbrake.config.live import Live
 from runbrake.config.policy import Budget
 from runbrake.core import events as ev
@@ -60,6 +61,7 @@ def trajectory(trajectory_id: str, state: State, now: float) -> dict[str, object
         "reason": state.status.stop.reason if state.status.stop else None,
         "cost": money.text(spent),
         "held": money.text(held),
+        **tree_view.of(state, now),
         "tools": {
             name: {"calls": use.calls, "refused": use.refused, "cost": money.text(use.cost)}
             for name, use in totals.tools.items()
@@ -138,11 +140,13 @@ def _event(event: ev.Event) -> dict[str, Any]:
             "observations": len(event.observations or ()),
             "notices": len(event.notices or ()),
         }
+    if isinstance(event, ev.ChildCounted):
+        return {"type": "child_counted", "child": event.child, **tree_view.totals(event.total)}
     if isinstance(event, ev.Chained | ev.Inserted | ev.Witnessed | ev.Transcribed):
         return {"type": event.__struct_config__.tag}
 
     fields: dict[str, Any] = msgspec.to_builtins(event)
-    for key in ("marks", "sketch", "sketches"):
+    for key in ("marks", "sketch", "sketches", "limits"):
         fields.pop(key, None)
     if "budgets" in fields:
         fields["budgets"] = [Slot.from_key(key).budget for key in fields["budgets"]]

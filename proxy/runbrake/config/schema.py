@@ -153,6 +153,8 @@ class Trajectories(Model):
     id_from: tuple[Annotated[str, AfterValidator(id_sources.checked)], ...] = ()
     """Where else [the agent names its run](trajectories.md#an-id-that-the-agent-already-sends): `traceparent`,
     `header.NAME` or `body.KEY.KEY`. The first that has a value wins."""
+    parent_header: HeaderName = "X-Parent-Trajectory-Id"
+    """The request header that [names its parent](trees.md)."""
     missing: Annotated[Literal["infer", "reject"], AnyCase] = "infer"
     """For a counted request with no id. `reject` answers it with a 400."""
     idle: Duration = 15 * 60

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from runbrake.config.policy import Policy
-from runbrake.core import stops, wording
+from runbrake.core import guests, stops, wording
 from runbrake.core.events import CallGranted, CallRefused, Stopped
 from runbrake.core.faults import Cause, Fault
 from runbrake.core.rules import no_progress, registry
@@ -88,6 +88,7 @@ def _grant(case: Case, finding: Finding | None) -> Verdict:
         notice=finding.code if finding else "",
         estimated=rule.price is None and bool(rule.charge),
         budgets=case.transaction.budget_keys,
+        payer=guests.payer(case.policy),
         **_fields_of_an_attempt(case, finding),
     )
     case.transaction.add(granted)

@@ -39,8 +39,10 @@ def admit(
     """Decide whether the call may leave. `resumes` says that it comes again, with input that the tool asked for."""
     stop = registry.check_other_request(transaction, policy)
     grant = claimable_grant(transaction.state, call, resumes)
-    if grant and not stop and retries.check_tool(transaction, policy, call):
-        # The tool has failed too often since the call was granted, so the call is judged anew, and refused.
+    is_banned = policy.tool(call.tool).calls == 0
+    if grant and (is_banned or (not stop and retries.check_tool(transaction, policy, call))):
+        # Since the call was granted, its tool has failed too often, or it has come to a sidecar that bans it. So it is
+        # judged anew, and refused.
         transaction.add(GrantsReleased([grant], refused=True))
     elif grant and not (stop and stop.outcome in _CUT_CALLS_IN_FLIGHT):
         # A call that was granted before a stop may finish.

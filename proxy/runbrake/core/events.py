@@ -9,7 +9,7 @@ from typing import ClassVar, Literal
 from msgspec import Struct
 
 from runbrake.core.loops.sketches import CallSketch, ResultSketch
-from runbrake.core.types import Code, Outcome, Usage
+from runbrake.core.types import NOTHING, Code, Outcome, Usage, Use
 
 Purpose = Literal["", "critic", "wrap_up"]
 OUTAGE = "outage"
@@ -26,6 +26,27 @@ class Event(Struct, frozen=True, kw_only=True, omit_defaults=True, tag_field="ty
     """Set this to the next format in any other new event. Older releases then refuse the runs that have one."""
 
 
+class StoredLimits(Struct, frozen=True, omit_defaults=True):
+    """A policy's `limits`, for the sidecars whose config does not have that policy."""
+
+    steps: int | None = None
+    duration: float | None = None
+    tokens: int | None = None
+    cost: int | None = None
+    output_tokens: int | None = None
+    tool_calls: int | None = None
+    retries: int | None = None
+    refusals: int | None = None
+    shadow: bool = False
+
+
+class Payer(Struct, frozen=True):
+    """Whose ledger a call goes to, if it came through a sidecar with other labels than its trajectory's."""
+
+    policy: str
+    labels: dict[str, str]
+
+
 class Opened(Event, frozen=True, tag="opened"):
     """The first request matched a policy. It recurs if that policy has since left the config."""
 
@@ -37,6 +58,46 @@ class Opened(Event, frozen=True, tag="opened"):
     """A value of `IdentifiedBy`. It is plain text, so that a later release may add one."""
     traceparent: str = ""
     """The agent's span that made the request, if the agent is traced. Other events have it in the same sense."""
+    limits: StoredLimits | None = None
+
+
+class LimitsChanged(Event, frozen=True, tag="limits_changed"):
+    """The limits of the trajectory's policy are no longer those that are stored."""
+
+    skippable = True
+    limits: StoredLimits
+
+
+class ParentNamed(Event, frozen=True, tag="parent_named"):
+    """The trajectory is a child of another, whose ceilings, duration and stop bind it."""
+
+    skippable = True
+    parent: str
+
+
+class ChildCounted(Event, frozen=True, tag="child_counted"):
+    """What a child and its descendants have used in all. It replaces the earlier count of that child."""
+
+    skippable = True
+    child: str
+    joined_at: float
+    """When the child named its parent, which tells it from an earlier trajectory with the same id."""
+    version: int
+    """The number of records in the child's log that `use` covers."""
+    use: Use = NOTHING
+    claim: Use = NOTHING
+    """What the child's next record adds, if that comes to be stored."""
+    lease: float = 0
+    """The seconds after which the child's log is checked, if this count holds something and still stands."""
+
+    @property
+    def total(self) -> Use:
+        return self.use + self.claim
+
+    @property
+    def place(self) -> tuple[float, int]:
+        """Of two counts of a child, the later has the greater place."""
+        return self.joined_at, self.version
 
 
 class StepAdmitted(Event, frozen=True, tag="step_admitted"):
@@ -61,6 +122,7 @@ class StepAdmitted(Event, frozen=True, tag="step_admitted"):
     kept: int = 0
     """The part of the cost limit that is kept back for a wrap-up."""
     traceparent: str = ""
+    payer: Payer | None = None
 
 
 class LeaseRenewed(Event, frozen=True, tag="lease_renewed"):
@@ -95,6 +157,8 @@ class Overshot(Event, frozen=True, tag="overshot"):
 
     limit: str
     by: int | str
+    ancestor: str = ""
+    """The ancestor whose ceiling it is, unless it is the trajectory's own."""
 
 
 class Answered(Event, frozen=True, tag="answered"):
@@ -204,6 +268,7 @@ class CallGranted(_JudgedCall, frozen=True, tag="call_granted"):
     estimated: bool = False
     """`cost` is the most that the call may cost, and not a price."""
     budgets: tuple[str, ...] = ()
+    payer: Payer | None = None
 
     @property
     def is_a_hold(self) -> bool:
@@ -388,6 +453,10 @@ class Stopped(Event, frozen=True, tag="stopped"):
     """When it lifts at the latest, if it is a stop that lifts by itself."""
     reasons: tuple[str, ...] = ()
     """The critic's reasons, if a critic caused the stop."""
+    ancestor: str = ""
+    """The trajectory further up the tree whose stop or limit this is, if it is not the trajectory's own."""
+    ancestor_turn: int = 0
+    """How often that one's limits had started afresh."""
 
 
 class Lifted(Event, frozen=True, tag="lifted"):

@@ -14,6 +14,7 @@ def next_check(state: State, idle: float) -> float | None:
     grants = state.calls.grants.values()
     leases = [flight.until for flight in state.money.flights.values()]
     leases += [grant.held_until for grant in grants if grant.held_until]
+    leases += state.tree.holding.values()
     if leases:
         return min(leases)
     if state.closed or not state.last_at:
@@ -26,5 +27,5 @@ def next_check(state: State, idle: float) -> float | None:
 def close(transaction: Transaction, idle: float) -> None:
     steps.charge_lapsed_holds(transaction)
     due = next_check(transaction.state, idle)
-    if transaction.may_lapse and due and transaction.now >= due:
+    if transaction.may_lapse and due and transaction.now >= due and not transaction.state.tree.holding:
         transaction.add(Closed())

@@ -1,19 +1,19 @@
 """Admits a model call, and looks after its lease."""
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from runbrake.config.policy import Policy
-from runbrake.core import stops, wrap_up
+from runbrake.core import guests, stops, wrap_up
 from runbrake.core.accounting import ceilings
 from runbrake.core.accounting.ceilings import Allowance, Demand, NeedsCount
 from runbrake.core.events import HoldCharged, LeaseRenewed, StepAdmitted, StepSettled, Stopped, UserSpoke
 from runbrake.core.faults import Cause, Fault
-from runbrake.core.rules import registry
+from runbrake.core.rules import ancestor_stop, registry
 from runbrake.core.transaction import MustWait, Transaction
-from runbrake.core.types import MAX_NAME, Outcome
+from runbrake.core.types import MAX_NAME
 
 
 class Reservation(NamedTuple):
@@ -31,12 +31,13 @@ class UserMessage(NamedTuple):
     """The turn before it asked for no tool. That may be an answer which its own cap cut short."""
 
 
-def check_allowed(policy: Policy, model: str, aliases: Iterable[str]) -> None:
+def check_allowed(policy: Policy, model: str, aliases: Sequence[str]) -> None:
     """Raise a Fault unless the policy allows the model, by its own name or an alias."""
-    if policy.allows_model(model, *aliases):
-        return
-    allowed = ", ".join(policy.models or ()) or "none"
-    raise Fault(Cause.MODEL_NOT_ALLOWED, f"policy {policy.name!r} does not allow {model[:MAX_NAME]!r}, only: {allowed}")
+    for each in (guests.own_policy(policy), policy):
+        if not each.allows_model(model, *aliases):
+            allowed = ", ".join(each.models or ()) or "none"
+            problem = f"policy {each.name!r} does not allow {model[:MAX_NAME]!r}, only: {allowed}"
+            raise Fault(Cause.MODEL_NOT_ALLOWED, problem)
 
 
 def check_priced(transaction: Transaction, policy: Policy, model: str, has_price: bool) -> None:
@@ -62,7 +63,14 @@ def admit(
         return fit
 
     stops.lift(transaction)
-    step = replace(step, hold=fit.hold, hold_cost=fit.cost, budgets=transaction.budget_keys, kept=fit.kept)
+    step = replace(
+        step,
+        hold=fit.hold,
+        hold_cost=fit.cost,
+        budgets=transaction.budget_keys,
+        kept=fit.kept,
+        payer=guests.payer(policy),
+    )
     transaction.add(step)
     if step.purpose == "wrap_up":
         # A wrap-up that a ceiling cuts short is still delivered.
@@ -75,7 +83,7 @@ def _check_rules(transaction: Transaction, policy: Policy, step: StepAdmitted) -
     if not stop:
         return registry.check_step(transaction, policy, step)
     if step.purpose == "wrap_up" and wrap_up.is_due(policy, transaction.state):
-        return None
+        return ancestor_stop.check(transaction)
     return stop
 
 
@@ -93,7 +101,7 @@ def _fit(
 def note_user(transaction: Transaction, policy: Policy, message: UserMessage) -> None:
     """Under `scope: turn`, a user's message after an answer or a stop starts the limits afresh. A resend does not."""
     state = transaction.state
-    if policy.scope != "turn" or state.outcome is Outcome.KILLED:
+    if policy.scope != "turn" or state.status.is_killed:
         return
     if message.request == state.history.last_user_request:
         return

@@ -10,14 +10,18 @@ def stop(transaction: Transaction, stopped: Stopped) -> Stopped:
     status = transaction.state.status
     if status.final_stop:
         return status.final_stop
-    if not status.stop or status.stop.until != stopped.until:
+    if not status.stop or _cause(status.stop) != _cause(stopped):
         transaction.add(stopped)
     return stopped
 
 
+def _cause(stopped: Stopped) -> tuple[object, ...]:
+    return stopped.outcome, stopped.until, stopped.ancestor, stopped.ancestor_turn
+
+
 def kill(transaction: Transaction, note: str) -> None:
     """Record an operator's stop. It replaces any other, since nothing but `resume` may lift it."""
-    if transaction.state.outcome is Outcome.KILLED:
+    if transaction.state.status.is_killed:
         return
     reason = "an operator stopped it"
     if note:

@@ -5,6 +5,7 @@ from types import MappingProxyType
 
 from runbrake.core.accounting import ledger
 from runbrake.core.accounting.budgets import Counter, Level
+from runbrake.core.ancestry import NO_ANCESTRY, Ancestry
 from runbrake.core.events import Event
 from runbrake.core.state import State
 
@@ -19,7 +20,12 @@ class Transaction:
     """Its events are stored together or not at all. The state that it starts from is never changed."""
 
     def __init__(
-        self, state: State, now: float, levels: Mapping[Counter, Level] = NO_BUDGETS, may_lapse: bool = True
+        self,
+        state: State,
+        now: float,
+        levels: Mapping[Counter, Level] = NO_BUDGETS,
+        may_lapse: bool = True,
+        ancestry: Ancestry = NO_ANCESTRY,
     ) -> None:
         self.state = state
         self.now = now
@@ -27,6 +33,7 @@ class Transaction:
         """The shared budgets that apply to the request, and how full each is."""
         self.may_lapse = may_lapse
         """Whether a lease that has run out shows that its process is dead. After a store's outage it does not."""
+        self.ancestry = ancestry
         self.revision = ""
         """The revision of the config that the decision follows."""
         self.events: list[Event] = []
@@ -56,4 +63,4 @@ class Transaction:
 
     def trial(self) -> "Transaction":
         """Return a transaction that starts where this one stands, and whose events are not stored."""
-        return Transaction(self.state, self.now, self.levels, self.may_lapse)
+        return Transaction(self.state, self.now, self.levels, self.may_lapse, self.ancestry)

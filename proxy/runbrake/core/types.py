@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import operator
 import re
 from enum import StrEnum
 from functools import cached_property
@@ -99,6 +100,41 @@ class Usage(Struct, frozen=True, omit_defaults=True):
     def __add__(self, other: "Usage") -> "Usage":
         pairs = zip(astuple(self), astuple(other), strict=True)
         return Usage(*map(sum, pairs))
+
+
+class Use(Struct, frozen=True, omit_defaults=True):
+    """What one or more trajectories have used, and what their calls in flight hold."""
+
+    steps: int = 0
+    tokens: int = 0
+    cost: int = 0
+    held_tokens: int = 0
+    held_cost: int = 0
+
+    @property
+    def spent(self) -> "Use":
+        return Use(self.steps, self.tokens, self.cost)
+
+    @property
+    def most_tokens(self) -> int:
+        return self.tokens + self.held_tokens
+
+    @property
+    def most_cost(self) -> int:
+        return self.cost + self.held_cost
+
+    def __add__(self, other: "Use") -> "Use":
+        return Use(*map(operator.add, astuple(self), astuple(other)))
+
+    def __sub__(self, other: "Use") -> "Use":
+        return Use(*map(operator.sub, astuple(self), astuple(other)))
+
+    def or_more(self, other: "Use") -> "Use":
+        """Return the greater of the two in each field."""
+        return Use(*map(max, astuple(self), astuple(other)))
+
+
+NOTHING = Use()
 
 
 class Call(Struct, frozen=True, dict=True):

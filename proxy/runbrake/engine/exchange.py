@@ -6,7 +6,8 @@ from typing import Any, ClassVar, NamedTuple
 
 from runbrake.config.policy import Policy
 from runbrake.config.schema import Config
-from runbrake.core.events import Opened
+from runbrake.core import stored_limits, trees
+from runbrake.core.events import LimitsChanged, Opened
 from runbrake.core.faults import Fault
 from runbrake.core.state import State
 from runbrake.core.transaction import Transaction
@@ -32,14 +33,16 @@ class Environment(NamedTuple):
     """This and `identified_by` describe the request. They are stored, and no decision depends on them."""
 
     def open(self, transaction: Transaction) -> Policy:
-        """Return the trajectory's policy, and record it if the trajectory is new or its policy has left the config."""
+        """Return the trajectory's policy, and record what is new of it and of the trajectory's parent."""
         policy = self.policy_for(transaction.state)
-        if policy.name != transaction.state.status.policy:
+        trees.join(transaction)
+        status = transaction.state.status
+        limits = stored_limits.of(policy)
+        if policy.name != status.policy:
             keep = self.config.trajectories.keep
-            opened = Opened(
-                policy.name, self.labels, keep, identified_by=self.identified_by, traceparent=self.traceparent
-            )
-            transaction.add(opened)
+            transaction.add(Opened(policy.name, self.labels, keep, self.identified_by, self.traceparent, limits))
+        elif limits != status.limits:
+            transaction.add(LimitsChanged(limits))
         return policy
 
 

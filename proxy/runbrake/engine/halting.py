@@ -3,7 +3,7 @@
 from runbrake.config.policy import Policy
 from runbrake.core import stops, wrap_up
 from runbrake.core.events import Stopped
-from runbrake.core.rules import duration
+from runbrake.core.rules import ancestor_stop, duration
 from runbrake.core.transaction import Transaction
 from runbrake.core.types import Outcome
 from runbrake.engine.exchange import Environment
@@ -31,7 +31,7 @@ def explain_cut(transaction: Transaction, environment: Environment) -> Halted | 
     out_of_time = stop_if_out_of_time(transaction, policy, _TIMER_TOLERANCE)
     if out_of_time:
         return out_of_time
-    stop = transaction.state.status.stop
-    if stop and stop.outcome is Outcome.KILLED:
-        return halted(transaction, policy, stop)
+    for stop in (transaction.state.status.final_stop, ancestor_stop.check(transaction)):
+        if stop and stop.outcome is Outcome.KILLED:
+            return halted(transaction, policy, stops.stop(transaction, stop))
     return NoStop()

@@ -4,11 +4,11 @@ from functools import partial
 from typing import NamedTuple
 
 from runbrake.config.policy import Policy
-from runbrake.core import stops
+from runbrake.core import stops, trees
 from runbrake.core.accounting import ceilings
 from runbrake.core.events import Stopped
 from runbrake.core.faults import Cause, Fault
-from runbrake.core.rules import registry, shadow
+from runbrake.core.rules import ancestor_stop, registry, shadow
 from runbrake.core.transaction import Transaction
 from runbrake.engine.exchange import Environment
 
@@ -25,10 +25,11 @@ class UnmeteredRequest(NamedTuple):
 def admit(transaction: Transaction, environment: Environment, request: UnmeteredRequest) -> Stopped | None:
     """Return the trajectory's stop, if it has one. Raise a Fault if the request would get round a limit."""
     policy = environment.policy_for(transaction.state)
-    # Such a request opens no trajectory, so without one there is nothing to record in, and no stop to hear of.
+    trees.join(transaction)
+    # Such a request opens no trajectory, so without one there is nothing to record in, and no stop but an ancestor's.
     if not transaction.state.status.policy:
         _check_enforceable(transaction, policy, request)
-        return None
+        return ancestor_stop.check(transaction)
     return shadow.decide(transaction, policy, partial(_admit_under, request=request)).enforced
 
 
@@ -43,7 +44,7 @@ def _admit_under(transaction: Transaction, policy: Policy, request: UnmeteredReq
 def _check_enforceable(transaction: Transaction, policy: Policy, request: UnmeteredRequest) -> None:
     if request.is_exempt:
         return
-    if ceilings.caps_cost(policy.limits, transaction) or (request.is_a_step and _binds_steps(policy)):
+    if ceilings.caps_cost(policy.limits, transaction) or (request.is_a_step and _binds_steps(transaction, policy)):
         raise Fault(
             Cause.UNENFORCEABLE,
             f"runbrake cannot meter {request.what}, so a limit or a budget would not hold. "
@@ -51,6 +52,8 @@ def _check_enforceable(transaction: Transaction, policy: Policy, request: Unmete
         )
 
 
-def _binds_steps(policy: Policy) -> bool:
+def _binds_steps(transaction: Transaction, policy: Policy) -> bool:
+    if any(ancestor.tokens is not None or ancestor.duration is not None for ancestor in transaction.ancestry.binding):
+        return True
     has_limits = bool(policy.limits.model_fields_set - {"refusals"})
     return has_limits or registry.guards_replies(policy) or policy.models is not None

@@ -2,7 +2,7 @@
 
 import secrets
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import TypeVar
@@ -12,7 +12,9 @@ from multidict import CIMultiDict, CIMultiDictProxy
 
 from runbrake.config.policy import Policy
 from runbrake.config.schema import Config
+from runbrake.core import guests
 from runbrake.core.accounting import budgets
+from runbrake.core.ancestry import Ancestor
 from runbrake.core.faults import Cause, Fault
 from runbrake.core.state import State
 from runbrake.core.traceparent import TraceParent
@@ -25,6 +27,7 @@ from runbrake.formats.base import CostParams
 from runbrake.pricing import tariffs
 from runbrake.relay import headers, redaction
 from runbrake.relay.bodies import Upload
+from runbrake.relay.identity import parent
 from runbrake.relay.redaction import Redactor
 from runbrake.relay.response_writer import ResponseWriter
 from runbrake.relay.services import Services
@@ -59,6 +62,8 @@ class RequestContext:
         """The trajectory after this request's latest decision."""
         self.stop_status: int | None = None
         """The status that the request's policy gives a stop, once a decision has found that policy."""
+        self.ancestors: Sequence[Ancestor] = ()
+        """Its ancestors, as that decision saw them."""
         self.overhead = 0.0
         """The seconds before the request left, and those spent in decisions afterwards."""
         self._read_at = 0.0
@@ -93,6 +98,17 @@ class RequestContext:
         """Put the request in this trajectory, in place of the new one that it would open."""
         self.writer.trajectory = trajectory
 
+    @property
+    def stoppable_by(self) -> list[str]:
+        """The trajectories whose stop by an operator cuts this request."""
+        return [self.trajectory, *(ancestor.id for ancestor in self.ancestors)]
+
+    def _named_parent(self) -> str | None:
+        header = self.config.trajectories.parent_header
+        named = parent.named(header, self.request.headers, self.target.parent, self.trajectory)
+        # A request that names its own trajectory is bound by that already.
+        return None if named == self.trajectory else named
+
     def check_identified(self) -> None:
         """Refuse a request that is counted and names no trajectory, if the config allows no inference."""
         settings = self.config.trajectories
@@ -122,14 +138,19 @@ class RequestContext:
         return ListPrices(partial(tariffs.tariff_for, self.config, self.target.upstream), model, cost_params)
 
     def _policy_for(self, state: State) -> Policy:
-        policy = self.config.policy_named(state.status.policy)
-        if not policy:
-            policy = self.config.policy_for(self.services.labels, self.request.headers)
-        if not policy:
+        labels = self.services.labels
+        stored = self.config.policy_named(state.status.policy)
+        is_a_guest = state.status.policy is not None and state.status.labels != labels
+        own = stored
+        if is_a_guest or not stored:
+            own = self.config.policy_for(labels, self.request.headers) or stored
+        if not own:
             raise Fault(Cause.NO_POLICY, "no policy matches this request's headers and the sidecar's labels")
         # A decision that ends in a refusal stores nothing, so afterwards the state could not tell the policy.
-        self.stop_status = policy.stop_status
-        return policy.enforced
+        self.stop_status = own.stop_status
+        if is_a_guest:
+            return guests.policy_for(state.status, stored, own, labels)
+        return own.enforced
 
     # The store
 
@@ -144,28 +165,36 @@ class RequestContext:
             is_stopped = state.status.final_stop and policy.scope != "turn"
             needs_values = may_spend(policy) and not is_stopped
             labels = self.services.labels
-            return budgets.counters(self.config.budgets, policy.name, labels, self.request.headers, now, needs_values)
+            name = guests.own_policy(policy).name
+            return budgets.counters(self.config.budgets, name, labels, self.request.headers, now, needs_values)
 
         return find
 
     async def decide(self, decision: Callable[[Transaction], T], counters: Counters | None = None) -> T:
         """Decide on what has yet to happen. If the store is down, so is the request, unless the operator allows it."""
-        if self.services.allow_on_store_error and self.services.journal.backlog < MAX_BACKLOG:
-            return await self._decide(decision, counters, defer_as="admission")
-        return await self._decide(decision, counters, defer_as="")
+        may_defer = self.services.allow_on_store_error and self.services.journal.backlog < MAX_BACKLOG
+        return await self._decide(decision, counters, "admission" if may_defer else "", self._named_parent())
 
     async def record(self, decision: Callable[[Transaction], T], counters: Counters | None = None) -> T:
         """Decide on what has happened, and may be paid for. If the store is down, it is stored when that is back."""
         return await self._decide(decision, counters, defer_as="settlement")
 
-    async def _decide(self, decision: Callable[[Transaction], T], counters: Counters | None, defer_as: str) -> T:
-        def with_its_state(transaction: Transaction) -> tuple[T, State]:
+    async def _decide(
+        self,
+        decision: Callable[[Transaction], T],
+        counters: Counters | None,
+        defer_as: str,
+        named_parent: str | None = None,
+    ) -> T:
+        def with_its_state(transaction: Transaction) -> tuple[T, State, Sequence[Ancestor]]:
             transaction.revision = self.config.revision
             result = decision(transaction)
-            return result, transaction.state
+            return result, transaction.state, transaction.ancestry.ancestors
 
         began = time.perf_counter()
-        result, self.state = await self.services.journal.decide(self.trajectory, with_its_state, counters, defer_as)
+        result, self.state, self.ancestors = await self.services.journal.decide(
+            self.trajectory, with_its_state, counters, defer_as, named_parent
+        )
         has_left = self.overhead > 0
         if has_left:
             self.overhead += time.perf_counter() - began
@@ -212,7 +241,8 @@ class RequestContext:
     ) -> UpstreamResponse:
         """Send the request on: as it came, or with another, uncompressed body, or to another path of its upstream."""
         own = self._access.headers()
-        dropped_headers = [self.config.trajectories.header.lower(), *map(str.lower, own)]
+        settings = self.config.trajectories
+        dropped_headers = [settings.header.lower(), settings.parent_header.lower(), *map(str.lower, own)]
         dropped_parameters = []
         # An agent's stand-in key must not go beside the real one, wherever each of them is.
         if any(name.lower() in headers.CREDENTIALS for name in own):

@@ -51,7 +51,7 @@ async def _run(context: RequestContext, driver: ToolDriver) -> Refusal | None:
     seconds = driver.granted.seconds
     driver.note_sent()
     try:
-        async with context.services.in_flight.within(context.trajectory, seconds):
+        async with context.services.in_flight.within(context.stoppable_by, seconds):
             with await context.forward(inflate=False) as response:
                 await _relay_response(context, driver, response)
     except TimeoutError:

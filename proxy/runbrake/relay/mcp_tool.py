@@ -131,7 +131,7 @@ class _Batch:
         for call in self._open.values():
             call.driver.note_sent()
         try:
-            async with context.services.in_flight.within(context.trajectory, seconds):
+            async with context.services.in_flight.within(context.stoppable_by, seconds):
                 await self._relay(body)
         except TimeoutError:
             await self._cut_off(seconds or 0)

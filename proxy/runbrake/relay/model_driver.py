@@ -163,12 +163,12 @@ class ModelDriver(Driver):
         if self._deadline:
             self._deadline.cancel()
             self._deadline = None
-            in_flight.forget(self._context.trajectory, self._cut)
+            in_flight.forget(self._cut)
         if isinstance(self._interruption, on.TimerFired):
             self._interruption = None
         if seconds is not None:
             self._deadline = asyncio.get_running_loop().call_later(max(0, seconds), self._cut)
-            in_flight.on_kill(self._context.trajectory, self._cut)
+            in_flight.on_kill(self._context.stoppable_by, self._cut)
 
     def _cut(self) -> None:
         self._interrupt(on.TimerFired())

@@ -55,7 +55,7 @@ def _as_stored(record: Stored, before: State, original: Transaction) -> Transact
     This process then has the state that any other reader of the log has. Summaries, ledger keys, metrics and spans are
     all made from it, so none of them meets text that cannot be encoded.
     """
-    transaction = Transaction(before, original.now, original.levels, original.may_lapse)
+    transaction = Transaction(before, original.now, original.levels, original.may_lapse, original.ancestry)
     transaction.revision = original.revision
     for event in unseal(record).events:
         transaction.add(event)

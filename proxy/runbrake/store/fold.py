@@ -36,7 +36,7 @@ def unseal(stored: Stored) -> Record:
     return CODEC.decode(stored.data)
 
 
-def _state_after(state: State, records: Collection[Stored]) -> State:
+def state_after(state: State, records: Collection[Stored]) -> State:
     """Return the state that follows the records, and leave the given one as it is."""
     if not records:
         return state
@@ -51,7 +51,7 @@ class Fold:
     def __init__(self) -> None:
         self.state = State()
         """The state after the stored records and then the backlog."""
-        self._stored_state = self.state
+        self.stored_state = self.state
         """The state after the stored records alone."""
         self.head = Head()
         self.size = 0
@@ -65,28 +65,28 @@ class Fold:
 
     def commit(self, record: Stored, transaction: Transaction) -> None:
         """Take in a record that this process has just appended."""
-        self._stored_state = transaction.state
+        self.stored_state = transaction.state
         self.unposted += transaction.postings
         self._advance(record)
-        self.state = _state_after(self._stored_state, self.backlog)
+        self.state = state_after(self.stored_state, self.backlog)
 
     def defer(self, record: Stored) -> None:
         """Take in a record that must wait for the store to come back."""
         self.backlog.append(record)
-        self.state = _state_after(self.state, [record])
+        self.state = state_after(self.state, [record])
 
     def catch_up(self, missed: Missed) -> None:
         """Take in the records that the store has and this fold lacks."""
         # All are decoded first, so that one that cannot be read leaves the fold as it was.
         records = [unseal(stored) for stored in missed.records]
         if missed.start == 0:
-            self._stored_state = State()
+            self.stored_state = State()
             self.head = Head()
             self.size = 0
 
         # Their writer may have died before it posted their spend. Posting it again does no harm.
-        state = self._stored_state.fork()
-        self._stored_state = state
+        state = self.stored_state.fork()
+        self.stored_state = state
         for stored, record in zip(missed.records, records, strict=True):
             for event in record.events:
                 self.unposted += ledger.postings(state, event, record.at)
@@ -99,7 +99,7 @@ class Fold:
         else:
             tokens = {stored.token for stored in missed.records}
             self.backlog = deque(stored for stored in self.backlog if stored.token not in tokens)
-            self.state = _state_after(state, self.backlog)
+            self.state = state_after(state, self.backlog)
 
     def _advance(self, stored: Stored) -> None:
         self.head = Head(self.head.length + 1, stored.token)

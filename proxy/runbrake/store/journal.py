@@ -14,8 +14,9 @@ from typing import Generic, TypeVar
 
 from runbrake.config.live import Live
 from runbrake.config.schema import Trajectories
-from runbrake.core import idle
+from runbrake.core import idle, trees
 from runbrake.core.accounting.budgets import Counter, Level
+from runbrake.core.ancestry import NO_ANCESTRY, Ancestry
 from runbrake.core.events import Record
 from runbrake.core.faults import Fault
 from runbrake.core.state import State
@@ -28,6 +29,7 @@ from runbrake.store.fold import Fold, Folds, unseal
 from runbrake.store.health import Health
 from runbrake.store.index import Index
 from runbrake.store.summaries import Summaries
+from runbrake.store.trees import Trees
 
 T = TypeVar("T")
 Observer = Callable[[str, State, Transaction], None]
@@ -48,6 +50,9 @@ class _Job(Generic[T]):
     fold: Fold
     decision: Decision[T]
     counters: Counters | None
+    parent: str | None
+    """The parent that the request names."""
+    ancestry: Ancestry = NO_ANCESTRY
     unconfirmed: Attempt[T] | None = None
     """The attempt whose append was sent and has had no answer."""
 
@@ -68,6 +73,7 @@ class Journal:
         """The number of decisions that were made without the store, by their `defer_as`."""
         self.has_postings = asyncio.Event()
         self._folds = Folds()
+        self._trees = Trees(store, self.health, self._folds, self.decide, live, clock)
         self._live = live
         self._observer = observer
 
@@ -76,15 +82,21 @@ class Journal:
         return self._live.config.trajectories
 
     async def decide(
-        self, trajectory: str, decision: Decision[T], counters: Counters | None = None, defer_as: str = ""
+        self,
+        trajectory: str,
+        decision: Decision[T],
+        counters: Counters | None = None,
+        defer_as: str = "",
+        parent: str | None = None,
     ) -> T:
         """Return or raise what `decision` does on the log's true state, once its events are stored.
 
         With `defer_as`, a store that fails is no error. The decision is then made on what this process knows, is
-        stored when the store is back, and is counted in `bypassed` under that word.
+        stored when the store is back, and is counted in `bypassed` under that word. `parent` is the parent that the
+        request names, which becomes the trajectory's if it has none.
         """
         with self._folds.use(trajectory) as fold:
-            job = _Job(trajectory, fold, decision, counters)
+            job = _Job(trajectory, fold, decision, counters, parent)
             if not defer_as:
                 return await self._decide_and_store(job)
             if not self.health.failing:
@@ -109,11 +121,14 @@ class Journal:
                 async with self._lock(fold), self.health.watch():
                     await self._store_backlog(trajectory, fold)
                     await self.accounting.post(trajectory, fold, self.clock())
+                await self._trees.report(trajectory, fold)
 
     async def attend(self, trajectory: str) -> State:
         """Do what is due without a request: charge lapsed holds, close if idle, post, and set the next due time."""
         with self._folds.use(trajectory) as fold:
             await self.decide(trajectory, lambda transaction: idle.close(transaction, self.settings.idle))
+            if fold.state.tree.holding:
+                await self._trees.check_children(trajectory)
             await self.summaries.write({trajectory: fold.state})
             async with self._lock(fold), self.health.watch():
                 await self.accounting.post(trajectory, fold, self.clock())
@@ -127,9 +142,10 @@ class Journal:
         try:
             attempt = None
             while attempt is None:
-                async with self.health.watch():
-                    if self.health.failing:
-                        await self.health.ping()
+                if job.parent or job.fold.state.tree.parent:
+                    attempt = await self._try_as_a_child(job)
+                else:
+                    job.ancestry = NO_ANCESTRY
                     attempt = await self._try_once(job)
 
             # Other requests may be waiting for room in a shared budget, so its spend is posted at once.
@@ -142,17 +158,59 @@ class Journal:
 
         if job.fold.unposted:
             self.has_postings.set()
+        if job.ancestry.ancestors:
+            # If this fails, the report is made with the postings, or when the trajectory or its parent is next due.
+            with suppress(StoreError):
+                await self._trees.report(job.trajectory, job.fold)
         return attempt.result()
 
     async def _try_once(self, job: _Job[T]) -> Attempt[T] | None:
         """Decide, take the holds and append. Return None if a race for a budget or for the log was lost."""
+        async with self.health.watch():
+            attempt = await self._prepare(job)
+            if attempt is None:
+                return None
+            return await self._append(job, attempt)
+
+    async def _try_as_a_child(self, job: _Job[T]) -> Attempt[T] | None:
+        """Do the same under the ceilings of the ancestors, which must set room aside before the append."""
         fold = job.fold
-        await self._store_backlog(job.trajectory, fold)
+        job.ancestry = await self._trees.ancestry(job.trajectory, fold.state, job.parent)
+        if job.ancestry.ancestors and fold.state.tree.parent is None:
+            # The parent is stored first. Two trajectories that name each other at once then find the cycle, and do not
+            # wait for each other's locks.
+            await self._try_once(_Job(job.trajectory, fold, trees.join, None, job.parent, job.ancestry))
+            return None
+
+        async with self.health.watch():
+            attempt = await self._prepare(job)
+        if attempt is None:
+            return None
+        # The claim may queue for the parent's lock, which is no outage, so it is not watched from here.
+        is_claimed = await self._trees.claim(job.trajectory, fold.head.length, attempt.before, attempt.transaction)
+        async with self.health.watch():
+            if is_claimed:
+                return await self._append(job, attempt)
+            await self.accounting.release(attempt.transaction)
+            return None
+
+    async def _prepare(self, job: _Job[T]) -> Attempt[T] | None:
+        """Decide, and take the holds on the shared budgets. Return None if the try must begin again."""
+        if self.health.failing:
+            await self.health.ping()
+        if job.fold.backlog:
+            # This may bring in the records of other processes, and with them a parent.
+            await self._store_backlog(job.trajectory, job.fold)
+            return None
         attempt = await self._attempt(job)
         transaction = attempt.transaction
         if transaction.holds and not await self.accounting.reserve(job.trajectory, transaction):
             return None
+        return attempt
 
+    async def _append(self, job: _Job[T], attempt: Attempt[T]) -> Attempt[T] | None:
+        fold = job.fold
+        transaction = attempt.transaction
         times = None
         if attempt.record:
             unposted = bool(transaction.postings or fold.unposted or transaction.state.closed)
@@ -183,7 +241,7 @@ class Journal:
             except Fault as fault:
                 return attempts.failed(state, now, fault)
             levels = await self.accounting.levels(counters)
-        return attempts.run(job.decision, self._transaction(state, now, levels))
+        return attempts.run(job.decision, self._transaction(state, now, levels, job.ancestry))
 
     def _decide_and_defer(self, job: _Job[T], defer_as: str) -> T:
         # An append that got no answer may have happened, so the very same record is offered again.
@@ -202,12 +260,15 @@ class Journal:
         levels: Mapping[Counter, Level] = {}
         if job.counters:
             levels = dict.fromkeys(job.counters(state, now), Level())
-        return attempts.run(job.decision, self._transaction(state, now, levels))
+        ancestry = self._trees.cached_ancestry(job.trajectory, state, job.parent)
+        return attempts.run(job.decision, self._transaction(state, now, levels, ancestry))
 
-    def _transaction(self, state: State, now: float, levels: Mapping[Counter, Level]) -> Transaction:
+    def _transaction(
+        self, state: State, now: float, levels: Mapping[Counter, Level], ancestry: Ancestry
+    ) -> Transaction:
         # No lease could be renewed while the store was down, so each process gets a lease's time to catch up.
         may_lapse = not self.health.failing and now >= self.health.recovered_at + self.settings.lease
-        transaction = Transaction(state, now, levels, may_lapse)
+        transaction = Transaction(state, now, levels, may_lapse, ancestry)
         transaction.revision = self._live.config.revision
         return transaction
 

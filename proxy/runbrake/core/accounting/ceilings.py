@@ -1,19 +1,21 @@
-"""Ceilings that hold: `tokens`, `cost` and the shared budgets.
+"""Ceilings that hold: `tokens` and `cost`, of the trajectory and of its ancestors, and the shared budgets.
 
 Before a model call leaves, the most that it can use is held. Its output cap is lowered if that makes it fit.
 """
 
 from bisect import bisect_left
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from datetime import UTC, datetime
 from typing import NamedTuple
 
 from runbrake import money
 from runbrake.config.policy import Limits
 from runbrake.core.accounting.budgets import Slot
+from runbrake.core.ancestry import Ancestor
 from runbrake.core.events import CallSettled, Overshot, StepSettled, Stopped
+from runbrake.core.rules import ancestor_stop
 from runbrake.core.transaction import MustWait, Transaction
-from runbrake.core.types import Outcome, Usage
+from runbrake.core.types import Outcome, Usage, Use
 
 DEFAULT_MAX_OUTPUT = 128_000
 """The output that is assumed of a model with no `max_output`, in a request with no cap."""
@@ -53,15 +55,32 @@ class Ceiling(NamedTuple):
     used: int
     held: int
     slot: Slot | None = None
-    """The shared budget, unless the limit is the trajectory's own."""
+    """The shared budget, if it is one."""
+    ancestor: Ancestor | None = None
+    """The ancestor, if the limit is an ancestor's."""
+    has_children: bool = False
+    """The limit is the trajectory's own, and what its descendants use counts too."""
+
+    @property
+    def ancestor_id(self) -> str:
+        return self.ancestor.id if self.ancestor else ""
+
+    @property
+    def is_own(self) -> bool:
+        return not self.slot and not self.ancestor
 
     @property
     def room(self) -> int:
         """Return what is left, if no call in flight turns out to use anything."""
-        return self.limit - self.used
+        room = self.limit - self.used
+        if self.ancestor and self.outcome is Outcome.COST_LIMIT:
+            return room - self.ancestor.kept
+        return room
 
     @property
     def name(self) -> str:
+        if self.ancestor:
+            return f"the budget of the parent task {self.ancestor.id!r}"
         if not self.slot:
             return "the task's budget"
         name = f"the shared budget {self.slot.budget!r}"
@@ -71,12 +90,18 @@ class Ceiling(NamedTuple):
 
     def stop(self, why: str) -> Stopped:
         """Return the stop that this ceiling brings. `why` goes on from "it has spent X of Y"."""
+        if self.ancestor:
+            return ancestor_stop.owed_to(self.ancestor, self._stop(f"the tree of {self.ancestor.name}", why))
+        return self._stop("its tree" if self.has_children else "it", why)
+
+    def _stop(self, who: str, why: str) -> Stopped:
         if self.outcome is Outcome.TOKEN_LIMIT:
-            return Stopped(self.outcome, self.limit, self.used, f"it has used {self.used} of {self.limit} tokens{why}")
+            reason = f"{who} has used {self.used} of {self.limit} tokens{why}"
+            return Stopped(self.outcome, self.limit, self.used, reason)
         limit = money.text(self.limit)
         used = money.text(self.used)
         if not self.slot:
-            return Stopped(self.outcome, limit, used, f"it has spent {used} of {limit}{why}")
+            return Stopped(self.outcome, limit, used, f"{who} has spent {used} of {limit}{why}")
         renews = f"{datetime.fromtimestamp(self.slot.ends, UTC):%Y-%m-%d %H:%M} UTC"
         reason = f"{self.name} has spent {used} of {limit} this {self.slot.per}{why}. It starts afresh at {renews}"
         return Stopped(self.outcome, limit, used, reason, until=self.slot.ends)
@@ -107,15 +132,14 @@ class NeedsCount:
 
 def caps_cost(limits: Limits, transaction: Transaction) -> bool:
     """Tell whether any ceiling is in money, so that a call needs a price."""
-    return limits.cost is not None or any(not counter.shadow for counter in transaction.levels)
+    if limits.cost is not None or any(not counter.shadow for counter in transaction.levels):
+        return True
+    return any(ancestor.cost is not None for ancestor in transaction.ancestry.binding)
 
 
 def of_money(limits: Limits, transaction: Transaction) -> list[Ceiling]:
-    """Return the trajectory's cost limit, if it has one, and then the shared budgets."""
-    if limits.cost is None:
-        return _shared(transaction)
-    spent, held = transaction.state.spent_and_held(transaction.now)
-    return [Ceiling(Outcome.COST_LIMIT, limits.cost, spent, held), *_shared(transaction)]
+    """Return the cost limits of the trajectory and its ancestors, and then the shared budgets."""
+    return [ceiling for ceiling in _all(limits, transaction) if ceiling.outcome is not Outcome.TOKEN_LIMIT]
 
 
 def spent_shared_budget(transaction: Transaction) -> Stopped | None:
@@ -135,13 +159,27 @@ def _shared(transaction: Transaction) -> list[Ceiling]:
 
 
 def _all(limits: Limits, transaction: Transaction) -> list[Ceiling]:
-    if limits.tokens is None:
-        return of_money(limits, transaction)
-    usage = transaction.state.money
-    return [
-        Ceiling(Outcome.TOKEN_LIMIT, limits.tokens, usage.tokens, usage.held_tokens),
-        *of_money(limits, transaction),
-    ]
+    return _of_the_tree(limits, transaction) + _shared(transaction)
+
+
+def _of_the_tree(limits: Limits, transaction: Transaction) -> list[Ceiling]:
+    """Return the trajectory's own ceilings, and then those of its ancestors."""
+    state = transaction.state
+    found: list[Ceiling] = []
+    if limits.tokens is not None or limits.cost is not None:
+        found += _set_by(limits, state.branch_this_turn(transaction.now), None, bool(state.tree.children))
+    for ancestor in transaction.ancestry.binding:
+        found += _set_by(ancestor, ancestor.others + state.branch(transaction.now), ancestor)
+    return found
+
+
+def _set_by(
+    limits: Limits | Ancestor, use: Use, ancestor: Ancestor | None, has_children: bool = False
+) -> Iterator[Ceiling]:
+    if limits.tokens is not None:
+        yield Ceiling(Outcome.TOKEN_LIMIT, limits.tokens, use.tokens, use.held_tokens, None, ancestor, has_children)
+    if limits.cost is not None:
+        yield Ceiling(Outcome.COST_LIMIT, limits.cost, use.cost, use.held_cost, None, ancestor, has_children)
 
 
 # Before a call
@@ -215,8 +253,8 @@ class _Needs(NamedTuple):
         return call + self.for_wrap_up(ceiling, input_tokens + cap)
 
     def for_wrap_up(self, ceiling: Ceiling, step_tokens: int) -> int:
-        """Return what is kept for a wrap-up, which reads all of this step again. A shared budget keeps nothing."""
-        if not self.keeps_room or ceiling.slot:
+        """Return what is kept for a wrap-up, which reads all of this step again. Only its own limits keep any."""
+        if not self.keeps_room or not ceiling.is_own:
             return 0
         # The fixed part is held to a fifth of the limit, or it would leave a small limit no room for any work.
         fixed = min(self._measure(ceiling, WRAP_UP), ceiling.limit // 5)
@@ -252,25 +290,24 @@ def _stop_for_lack_of_room(ceiling: Ceiling, needs: _Needs) -> Stopped:
 
 
 def charge(transaction: Transaction, limits: Limits, settlement: StepSettled | CallSettled) -> None:
-    """Add the settlement, and record how much further it takes the trajectory past a ceiling."""
-    tokens_before = transaction.state.money.tokens
-    cost_before = transaction.state.cost
+    """Add the settlement, and record how much further it takes the trajectory past a ceiling of its tree."""
+    before = _of_the_tree(limits, transaction)
     transaction.add(settlement)
-    if limits.tokens is not None:
-        over = transaction.state.money.tokens - max(limits.tokens, tokens_before)
-        if over > 0:
-            transaction.add(Overshot("tokens", over))
-    if limits.cost is not None:
-        over = transaction.state.cost - max(limits.cost, cost_before)
-        if over > 0:
-            transaction.add(Overshot("cost", money.text(over)))
+    for earlier, ceiling in zip(before, _of_the_tree(limits, transaction), strict=True):
+        over = ceiling.used - max(ceiling.limit, earlier.used)
+        if over > 0 and ceiling.outcome is Outcome.TOKEN_LIMIT:
+            transaction.add(Overshot("tokens", over, ceiling.ancestor_id))
+        elif over > 0:
+            transaction.add(Overshot("cost", money.text(over), ceiling.ancestor_id))
 
 
 def cut_short(limits: Limits, transaction: Transaction, ceiling: Ceiling, cost: int) -> Stopped:
     """Return the stop for a settled reply that reached the cap which this ceiling set."""
     # `ceiling` is as it stood before the call. The state has since been charged, but it knows no shared budget.
+    current = ceiling
     if ceiling.slot:
         current = ceiling._replace(used=ceiling.used + cost)
-    else:
-        current = next(each for each in _all(limits, transaction) if each.outcome is ceiling.outcome)
+    for each in _of_the_tree(limits, transaction):
+        if (each.outcome, each.ancestor_id) == (ceiling.outcome, ceiling.ancestor_id):
+            current = each
     return current.stop(", which cut its reply short")

@@ -100,15 +100,19 @@ def postings(state: State, event: ev.Event, at: float) -> Iterator[Posting]:
 def _for_step(state: State, event: ev.StepSettled, at: float) -> Iterator[Posting]:
     posting_id = event.step
     spend = _spend_of_step(event)
+    payer = None
+    if event.step in state.money.flights:
+        payer = state.money.flights[event.step].event.payer
     lapsed = state.money.lapsed.get(event.step)
     if lapsed:
+        payer = lapsed.admitted.payer
         # The hold was charged under the step's own id when its lease ran out, so this posts the difference.
         posting_id += ".late"
         spend = spend.plus(_spend_of_step(lapsed.charged), -1)
 
     # A step that spent nothing must still release its hold.
     if any(spend) or event.budgets:
-        account = Account(state.status.policy or "", state.status.labels, model=event.model)
+        account = _account(state, payer)._replace(model=event.model)
         yield Posting(posting_id, at, account, spend, event.budgets, releases=event.step)
 
 
@@ -132,8 +136,14 @@ def _refund(state: State, grant: Grant, at: float) -> Iterator[Posting]:
 
 def _for_call(state: State, call: ev.CallGranted, at: float, spend: Spend, id_suffix: str = "") -> Iterator[Posting]:
     if any(spend):
-        account = Account(state.status.policy or "", state.status.labels, tool=call.tool)
+        account = _account(state, call.payer)._replace(tool=call.tool)
         yield Posting(call.grant + id_suffix, at, account, spend, call.budgets, releases=call.grant)
+
+
+def _account(state: State, payer: ev.Payer | None) -> Account:
+    if payer:
+        return Account(payer.policy, payer.labels)
+    return Account(state.status.policy or "", state.status.labels)
 
 
 def _spend_of_step(event: ev.StepSettled) -> Spend:

@@ -5,7 +5,16 @@ from collections.abc import Callable
 from runbrake.config.policy import Policy
 from runbrake.core import wrap_up
 from runbrake.core.events import StepAdmitted, Stopped
-from runbrake.core.rules import duration, identical, no_progress, retries, step_limit, tool_budgets, unknown_tool
+from runbrake.core.rules import (
+    ancestor_stop,
+    duration,
+    identical,
+    no_progress,
+    retries,
+    step_limit,
+    tool_budgets,
+    unknown_tool,
+)
 from runbrake.core.rules.case import CallRule, Case, Outlook
 from runbrake.core.transaction import Transaction
 from runbrake.core.types import Call, Finding
@@ -14,7 +23,12 @@ CALL_RULES: tuple[CallRule, ...] = (unknown_tool, tool_budgets, retries, identic
 """The most severe finding decides. Of two that are equally severe, the model reads the earlier."""
 
 StepRule = Callable[[Transaction, Policy, StepAdmitted], Stopped | None]
-STEP_RULES: tuple[StepRule, ...] = (duration.check_step, step_limit.check_step, retries.check_step)
+STEP_RULES: tuple[StepRule, ...] = (
+    ancestor_stop.check_step,
+    duration.check_step,
+    step_limit.check_step,
+    retries.check_step,
+)
 """The first stop decides. The ceilings on tokens and money come after them, since they also size the call's hold."""
 
 _MOST_SEVERE_FIRST = ("stop", "refuse", "wait", "notice")
@@ -37,7 +51,8 @@ def check_step(transaction: Transaction, policy: Policy, step: StepAdmitted) -> 
 
 def check_other_request(transaction: Transaction, policy: Policy) -> Stopped | None:
     """Return the stop that a request meets if it is no metered model call: one that stands, or `duration`."""
-    return transaction.state.status.final_stop or duration.check(transaction, policy)
+    stop = transaction.state.status.final_stop or ancestor_stop.check(transaction)
+    return stop or duration.check(transaction, policy)
 
 
 def must_hold(outlook: Outlook, name: str) -> bool:

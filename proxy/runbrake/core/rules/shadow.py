@@ -46,7 +46,7 @@ def note_cut(transaction: Transaction, in_shadow: Allowance | None, output: int)
 
 def _observe(transaction: Transaction, policy: Policy, decision: Decision[T]) -> T | None:
     """Make the decision as if all were enforced, and record each act that the real decision would not share."""
-    if not policy.stands_in_for and not any(counter.shadow for counter in transaction.levels):
+    if not _has_shadow(transaction, policy):
         return None
     # After a stop, the trajectory would have done nothing more.
     if transaction.state.shadow.stop:
@@ -60,12 +60,18 @@ def _observe(transaction: Transaction, policy: Policy, decision: Decision[T]) ->
     return result
 
 
+def _has_shadow(transaction: Transaction, policy: Policy) -> bool:
+    if policy.stands_in_for or any(counter.shadow for counter in transaction.levels):
+        return True
+    return any(ancestor.shadow for ancestor in transaction.ancestry.ancestors)
+
+
 def _as_if_enforced(transaction: Transaction) -> Transaction:
     state = transaction.state.fork()
     state.calls = state.calls.copy()
     state.calls.refusals += state.shadow.refusals
     levels = {counter._replace(shadow=False): level for counter, level in transaction.levels.items()}
-    return Transaction(state, transaction.now, levels, may_lapse=False)
+    return Transaction(state, transaction.now, levels, may_lapse=False, ancestry=transaction.ancestry.as_if_enforced())
 
 
 def _try(trial: Transaction, policy: Policy, decision: Decision[T]) -> tuple[T | None, list[ev.Shadowed]]:

@@ -64,7 +64,7 @@ def _over_a_ceiling(case: Case, rule: ToolRule) -> str | None:
         return None
     for ceiling in ceilings.of_money(case.policy.limits, case.transaction):
         needed = max(rule.charge, 1)
-        if not ceiling.slot:
+        if ceiling.is_own:
             needed += state.money.kept_for_wrap_up
         if needed > ceiling.room:
             return f"{ceiling.name} does not cover it {_amounts(ceiling.limit, ceiling.used, rule.charge)}"

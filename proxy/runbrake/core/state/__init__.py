@@ -18,7 +18,8 @@ from runbrake.core.state.part import Fold, Part
 from runbrake.core.state.shadow import Shadow
 from runbrake.core.state.status import Status
 from runbrake.core.state.totals import Totals
-from runbrake.core.types import Outcome
+from runbrake.core.state.tree import Tree
+from runbrake.core.types import Outcome, Use
 
 PARTS: dict[str, type[Part]] = {
     "status": Status,
@@ -29,6 +30,7 @@ PARTS: dict[str, type[Part]] = {
     "history": History,
     "gate": Gate,
     "shadow": Shadow,
+    "tree": Tree,
 }
 """The parts, in the order in which they fold an event.
 
@@ -61,6 +63,7 @@ class State:
     history: History = field(default_factory=History)
     gate: Gate = field(default_factory=Gate)
     shadow: Shadow = field(default_factory=Shadow)
+    tree: Tree = field(default_factory=Tree)
 
     earlier: Totals | None = None
     """What the earlier turns used, once a user's message or an operator has started the limits afresh."""
@@ -71,6 +74,11 @@ class State:
     closed: bool = False
     _owned: set[str] = field(default_factory=set, compare=False, repr=False)
     """The parts that no other state shares, and that may therefore be changed in place."""
+
+    @property
+    def exists(self) -> bool:
+        """Whether there is a trajectory to show or to stop. A parent is one even before its own first request."""
+        return self.status.policy is not None or bool(self.tree.children)
 
     @property
     def cost(self) -> int:
@@ -100,6 +108,24 @@ class State:
         if self.earlier:
             return this_turn.plus(self.earlier)
         return this_turn
+
+    def branch_this_turn(self, now: float) -> Use:
+        """Add up what counts against `cost` and `tokens`: this turn's use, with that of all descendants."""
+        own = self._own_use(now)
+        if not self.tree.children:
+            return own
+        return own + self.tree.below - self.tree.below_in_earlier_turns
+
+    def branch(self, now: float) -> Use:
+        """Add up what the trajectory and all of its descendants have used, in all turns."""
+        use = self._own_use(now) + self.tree.below
+        if self.earlier:
+            return use + Use(self.earlier.steps, self.earlier.tokens, self.earlier.cost)
+        return use
+
+    def _own_use(self, now: float) -> Use:
+        spent, held = self.spent_and_held(now)
+        return Use(self.money.steps, self.money.tokens, spent, self.money.held_tokens, held)
 
     def fork(self) -> Self:
         """Return a copy that can be changed. The two share each part until one of them changes it."""

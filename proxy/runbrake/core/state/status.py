@@ -26,6 +26,7 @@ class Tally(NamedTuple):
 class Status(Part):
     policy: str | None = None
     labels: dict[str, str] = field(default_factory=dict)
+    limits: ev.StoredLimits | None = None
     keep: float = 0
     identified_by: str = ""
     traceparent: str = ""
@@ -51,10 +52,17 @@ class Status(Part):
             return None
         return self.stop
 
+    @property
+    def is_killed(self) -> bool:
+        """Whether an operator has stopped this trajectory itself, and not only an ancestor of it."""
+        stop = self.final_stop
+        return stop is not None and stop.outcome is Outcome.KILLED
+
     def next_turn(self, at: float) -> "Status":
         return Status(
             policy=self.policy,
             labels=self.labels,
+            limits=self.limits,
             keep=self.keep,
             identified_by=self.identified_by,
             traceparent=self.traceparent,
@@ -72,10 +80,17 @@ class Status(Part):
             self.traceparent = event.traceparent
         self.policy = event.policy
         self.labels = event.labels
+        self.limits = event.limits
         self.keep = event.keep
         # The event recurs when the policy has left the config, and that restarts no clock.
         self.started_at = self.started_at or at
         self.turn_started_at = self.turn_started_at or at
+
+    def _change_limits(self, event: ev.LimitsChanged, at: float, state: "State") -> None:
+        self.limits = event.limits
+
+    def _count_child(self, event: ev.ChildCounted, at: float, state: "State") -> None:
+        self.started_at = self.started_at or at
 
     def _admit_step(self, event: ev.StepAdmitted, at: float, state: "State") -> None:
         if event.is_step:
@@ -123,6 +138,8 @@ class Status(Part):
 
     FOLDS: ClassVar[dict[type, Fold]] = {
         ev.Opened: _open,
+        ev.LimitsChanged: _change_limits,
+        ev.ChildCounted: _count_child,
         ev.StepAdmitted: _admit_step,
         ev.StepSettled: _settle_step,
         ev.Answered: _answer,

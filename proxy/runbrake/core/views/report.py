@@ -21,6 +21,8 @@ def ending(trajectory: str, state: State, stop: Stopped | None) -> dict[str, obj
     }
     if stop and stop.reasons:
         fields["reasons"] = list(stop.reasons)
+    if stop and stop.ancestor:
+        fields["ancestor"] = stop.ancestor
     return fields
 
 

@@ -1,4 +1,4 @@
-"""Where a request is going: its path is /NAME/REST or /t/ID/NAME/REST, and NAME is an upstream's."""
+"""Where a request is going: its path is /NAME/REST, where NAME is an upstream's, perhaps after /t/ID[/parent/ID]."""
 
 import re
 from collections.abc import Collection
@@ -9,6 +9,7 @@ from runbrake.config.schema import Config, Upstream
 from runbrake.core.faults import Cause, Fault
 
 _PATH = re.compile(r"(?P<prefix>(?:/t/(?P<id>[^/]*))?/(?P<name>[^/]*))(?P<rest>/.*)?", re.DOTALL)
+_PATH_OF_A_CHILD = re.compile(r"(?P<prefix>/t/[^/]*/parent/(?P<parent>[^/]*)/(?P<name>[^/]*))(?P<rest>/.*)?", re.DOTALL)
 
 
 @dataclass(frozen=True)
@@ -21,6 +22,8 @@ class Target:
     """The upstream's own path and query, encoded as they came."""
     path: str
     """That path as any server might understand it, for matching. See `normal_path`."""
+    parent: str | None = None
+    """The parent trajectory that the prefix names."""
 
     @property
     def raw_path(self) -> str:
@@ -64,12 +67,18 @@ def normal_path(path: str) -> str:
 def find(config: Config, raw_path: str) -> Target:
     path, mark, query = raw_path.partition("?")
     found = _PATH.fullmatch(path)
+    parent = None
+    # An upstream that is called `parent` keeps its paths.
+    if found and found["name"] not in config.upstreams:
+        found = _PATH_OF_A_CHILD.fullmatch(path)
+        parent = unquote(found["parent"]) if found else None
     if not found or found["name"] not in config.upstreams:
         known = ", ".join(config.upstreams)
-        raise Fault(Cause.NOT_FOUND, f"the path must start with /NAME or /t/ID/NAME, where NAME is one of: {known}")
+        starts = "/NAME, /t/ID/NAME or /t/ID/parent/ID/NAME"
+        raise Fault(Cause.NOT_FOUND, f"the path must start with {starts}, where NAME is one of: {known}")
     rest = found["rest"] or ""
     upstream = config.upstreams[found["name"]]
-    return Target(found["name"], upstream, found["prefix"], rest + mark + query, normal_path(rest))
+    return Target(found["name"], upstream, found["prefix"], rest + mark + query, normal_path(rest), parent)
 
 
 def id_in_path(raw_path: str) -> str | None:

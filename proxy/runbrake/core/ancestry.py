@@ -1,0 +1,73 @@
+"""What a decision knows of the trajectories above its own. To it they are further ceilings, durations and stops."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from runbrake.core.events import Stopped
+from runbrake.core.faults import Fault
+from runbrake.core.state import State
+from runbrake.core.types import Use
+
+
+class Ancestor(NamedTuple):
+    """One ancestor, as a certain descendant sees it."""
+
+    id: str
+    others: Use
+    """Add the descendant's own `State.branch` to this, and it is what counts against the ancestor's limits."""
+    stop: Stopped | None
+    turn: int
+    turn_started_at: float
+    kept: int
+    """The part of `cost` that is kept for the ancestor's wrap-up."""
+    cost: int | None = None
+    tokens: int | None = None
+    duration: float | None = None
+    shadow: bool = False
+    """Its limits are in shadow mode. Its stop is real all the same."""
+
+    @property
+    def name(self) -> str:
+        return f"its ancestor {self.id!r}"
+
+
+class Ancestry(NamedTuple):
+    ancestors: tuple[Ancestor, ...] = ()
+    """The parent comes first, and the root last."""
+    problem: Fault | None = None
+    """Why the trajectory may begin no call, such as a cycle of parents."""
+
+    @property
+    def binding(self) -> list[Ancestor]:
+        """The ancestors whose limits are enforced."""
+        return [ancestor for ancestor in self.ancestors if not ancestor.shadow]
+
+    def as_if_enforced(self) -> "Ancestry":
+        return self._replace(ancestors=tuple(ancestor._replace(shadow=False) for ancestor in self.ancestors))
+
+
+NO_ANCESTRY = Ancestry()
+
+
+def seen_from(
+    child: str, joined_at: float, parent: str, state: State, above: Sequence[Ancestor], now: float
+) -> tuple[Ancestor, ...]:
+    """Return a child's ancestors, given its parent's state and its parent's own ancestors."""
+    # The child knows better than its parent what it has used, so its own count is left out.
+    own = state.tree.counted_for(child, joined_at)
+    status = state.status
+    nearest = Ancestor(
+        parent,
+        state.branch_this_turn(now) - own,
+        status.stop,
+        state.tree.turn,
+        status.turn_started_at,
+        state.money.kept_for_wrap_up,
+    )
+    limits = status.limits
+    if limits:
+        nearest = nearest._replace(
+            cost=limits.cost, tokens=limits.tokens, duration=limits.duration, shadow=limits.shadow
+        )
+    beside = state.branch(now) - own
+    return (nearest, *(ancestor._replace(others=ancestor.others + beside) for ancestor in above))

@@ -78,6 +78,15 @@ def transfer(name):
     return uses(f"transfer_to_{name}")
 
 
+def final_answer(text):
+    return uses("final_answer", answer=text)
+
+
+def code(line):
+    """With no closing tag: that is a stop sequence, which a provider leaves out."""
+    return Turn(f"Thought: On to the next step.\n<code>\n{line}\n")
+
+
 def delegating(command, tool, argument, others=None, answers=Turn, **fields):
     """A lead gives two tasks to a researcher, one after the other, and then answers."""
     replies = []
@@ -144,6 +153,7 @@ TEAMS = {
         **CREWAI,
     ),
     "autogen-round-robin": in_a_row("team_autogen.py round_robin"),
+    "autogen-swarm": handing_over("team_autogen.py swarm", transfer),
     "adk-agent-tool": delegating("team_google_adk.py agent_tool", "researcher", "request", python=PYTHON_APART),
     "adk-sub-agents": handing_over(
         "team_google_adk.py sub_agents", lambda name: uses("transfer_to_agent", agent_name=name), python=PYTHON_APART
@@ -151,17 +161,33 @@ TEAMS = {
     "adk-sequential": in_a_row("team_google_adk.py sequential", python=PYTHON_APART),
     "pydantic-delegation": delegating("team_pydantic_ai.py", "researcher", "question"),
     "smolagents-managed": delegating(
-        "team_smolagents.py",
+        "team_smolagents.py ToolCallingAgent",
         "researcher",
         "task",
-        answers=lambda text: uses("final_answer", answer=text),
+        answers=final_answer,
         policy="finish_tools: {final_answer: completed}",
+    ),
+    "smolagents-code-manager": Team(
+        "team_smolagents.py CodeAgent",
+        [
+            *(code(f"print(researcher(task={HEIGHT_TASK!r}))"), *research("height"), final_answer(HEIGHT)),
+            *(code(f"print(researcher(task={HISTORY_TASK!r}))"), *research("history"), final_answer(HISTORY)),
+            code(f"final_answer({ANSWER!r})"),
+        ],
+        cut=6,
+        sub_agents=2,
+        policy=r"""
+finish_tools: {final_answer: completed}
+text_actions: {pattern: '\b(?P<tool>researcher|final_answer)\((?P<args>.*)\)'}""",
     ),
     "llamaindex-workflow": handing_over(
         "team_llama_index.py", lambda name: uses("handoff", to_agent=name, reason="It is their turn.")
     ),
     "agent-framework-as-tool": delegating("team_agent_framework.py as_tool", "researcher", "task"),
     "agent-framework-sequential": in_a_row("team_agent_framework.py sequential"),
+    "agent-framework-handoffs": handing_over(
+        "team_agent_framework.py handoffs", lambda name: uses(f"handoff_to_{name}")
+    ),
     "agno-team": delegating("team_agno.py", "delegate_task_to_member", "task", {"member_id": "researcher"}),
     "strands-graph": in_a_row("team_strands.py graph", python=PYTHON_APART),
 }

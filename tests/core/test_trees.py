@@ -293,11 +293,10 @@ async def test_a_trajectory_that_names_its_parent_late_brings_its_whole_branch(s
     assert Decimal((await proxy.trajectory("root"))["tree"]["cost"]) == provider.bill
 
 
-async def test_a_trajectory_with_no_tree_stores_nothing_of_one(start):
+async def test_a_trajectory_with_no_tree_is_a_tree_of_one(start):
     proxy = await start("limits: {cost: 1}")
     await proxy.post(CHAT, json=request_body("chat"))
 
     run = await proxy.trajectory()
 
     assert (run["parent"], run["children"], run["tree"]) == (None, [], {"steps": 1, "cost": run["cost"]})
-    assert not {"parent_named", "child_counted", "limits_changed"} & {event["type"] for event in run["events"]}

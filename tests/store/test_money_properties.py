@@ -5,6 +5,7 @@ import time
 import uuid
 from contextlib import suppress
 from itertools import count
+from types import MappingProxyType
 
 import pytest
 from hypothesis import settings
@@ -13,12 +14,12 @@ from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, 
 
 from runbrake.config.live import Live
 from runbrake.config.schema import Config
-from runbrake.core import steps
+from runbrake.core import steps, stored_limits, trees
 from runbrake.core.accounting import budgets, ceilings
 from runbrake.core.accounting.ceilings import Demand
 from runbrake.core.accounting.ledger import day_of
-from runbrake.core.events import StepAdmitted, StepSettled
-from runbrake.core.types import Usage
+from runbrake.core.events import Opened, StepAdmitted, StepSettled
+from runbrake.core.types import Usage, Use
 from runbrake.store.base import StoreError
 from runbrake.store.journal import Journal
 from runbrake.store.upkeep import Upkeep
@@ -65,6 +66,9 @@ def counters(_state, now):
 class Fleet(RuleBasedStateMachine):
     """A token costs one billionth. `bill` is the upstream's own."""
 
+    parents = MappingProxyType({})
+    examples = 60
+
     def __init__(self, url, run):
         super().__init__()
         self.url, self.run, self.tenant, self.now = url, run, uuid.uuid4().hex, START
@@ -99,11 +103,12 @@ class Fleet(RuleBasedStateMachine):
         ask = Demand(cost=lambda usage: usage.tokens, input=lambda: (20, 0), rough_input=20, cap=cap)
 
         def decision(transaction):
+            trees.join(transaction)
             tried[:] = [steps.admit(transaction, CONFIG.policies[0], step, ask)]
             return tried[0]
 
         try:
-            result = self.run(journal.decide(trajectory, decision, counters))
+            result = self.run(journal.decide(trajectory, decision, counters, parent=self.parents.get(trajectory)))
         except StoreError:  # the agent gets a 503, and may retry
             if tried and isinstance(tried[0], steps.Reservation):
                 self.most[trajectory] += tried[0].event.hold_cost
@@ -164,11 +169,38 @@ class Fleet(RuleBasedStateMachine):
             assert self.bill[name] <= state.cost <= min(CAP, self.most[name])
         assert levels == [budgets.Level(ledger, 0)]
         assert ledger == sum(state.cost for state in states.values()) <= BUDGET
+        return states
 
 
-@pytest.mark.parametrize("kind", ["sqlite", "standalone"])
-def test_spend_stays_within_the_caps_holds_return_to_zero_and_the_ledger_adds_up(store_url, kind):
+class Family(Fleet):
+    """The same for a parent, its child and its grandchild."""
+
+    parents = MappingProxyType({"b": "a", "c": "b"})
+    examples = 30
+
+    def __init__(self, url, run):
+        super().__init__(url, run)
+        opened = Opened("p", {}, limits=stored_limits.of(CONFIG.policies[0]))
+        for name in TRAJECTORIES:
+            self.run(self.replicas[0].decide(name, lambda transaction: transaction.add(opened)))
+        self.run(self.replicas[0].decide("b", trees.join, parent="a"))
+
+    @invariant()
+    def the_tree_stays_within_the_roots_cap(self):
+        assert sum(self.bill.values()) <= CAP
+
+    def check_the_books(self):
+        states = super().check_the_books()
+        totals = [state.totals() for state in states.values()]
+        in_all = sum((Use(each.steps, each.tokens, each.cost) for each in totals), Use())
+        assert states["a"].branch(self.now) == in_all
+        assert in_all.cost <= CAP
+
+
+@pytest.mark.parametrize(("machine", "kind"), [(Fleet, "sqlite"), (Fleet, "standalone"), (Family, "sqlite")])
+def test_spend_stays_within_the_caps_holds_return_to_zero_and_the_ledger_adds_up(store_url, machine, kind):
     with asyncio.Runner() as runner:
         run_state_machine_as_test(
-            lambda: Fleet(store_url(kind), runner.run), settings=settings(max_examples=60, stateful_step_count=40)
+            lambda: machine(store_url(kind), runner.run),
+            settings=settings(max_examples=machine.examples, stateful_step_count=40),
         )

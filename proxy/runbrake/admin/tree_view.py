@@ -11,10 +11,10 @@ def of(state: State, now: float) -> dict[str, object]:
     return {
         "parent": state.tree.parent,
         "children": list(children),
-        "child_trees": {child: totals(count.total) for child, count in children.items()},
-        "tree": totals(state.branch(now)),
+        "child_trees": {child: _totals(count.total) for child, count in children.items()},
+        "tree": _totals(state.branch(now)),
     }
 
 
-def totals(use: Use) -> dict[str, object]:
+def _totals(use: Use) -> dict[str, object]:
     return {"steps": use.steps, "cost": money.text(use.cost)}

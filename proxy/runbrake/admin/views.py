@@ -82,7 +82,8 @@ def events(records: list[ev.Record]) -> dict[str, object]:
     shown = []
     for record in records:
         stamp = {"at": log.timestamp(record.at), "revision": record.revision}
-        shown += [stamp | _event(event) for event in record.events]
+        # The counts of children would drown a parent's own events, and `child_trees` has the latest of each.
+        shown += [stamp | _event(event) for event in record.events if not isinstance(event, ev.ChildCounted)]
     return {"events": shown}
 
 
@@ -140,8 +141,6 @@ def _event(event: ev.Event) -> dict[str, Any]:
             "observations": len(event.observations or ()),
             "notices": len(event.notices or ()),
         }
-    if isinstance(event, ev.ChildCounted):
-        return {"type": "child_counted", "child": event.child, **tree_view.totals(event.total)}
     if isinstance(event, ev.Chained | ev.Inserted | ev.Witnessed | ev.Transcribed):
         return {"type": event.__struct_config__.tag}
 

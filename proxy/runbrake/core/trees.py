@@ -21,7 +21,8 @@ from runbrake.core.transaction import Transaction
 from runbrake.core.types import NOTHING, Use
 
 MAX_ANCESTORS = 8
-MAX_CHILDREN = 4096
+MAX_CHILDREN = 1000
+"""Every sidecar that serves a child reads the parent's whole log once, and each child's steps lengthen that log."""
 
 
 def ancestry_of(trajectory: str, state: State, line: Sequence[tuple[str, State]], now: float) -> Ancestry:

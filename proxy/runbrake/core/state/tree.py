@@ -51,7 +51,7 @@ class Tree(Part):
             self.below -= known.total
         if known and known.joined_at != event.joined_at:
             # The child's log has expired, and its id is in use again. What it spent before stays spent.
-            self.below += known.total.spent
+            self.below += known.use.spent
         self.below += event.total
         self.children[event.child] = event
 

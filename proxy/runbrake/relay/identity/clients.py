@@ -9,7 +9,7 @@ from runbrake.formats.documents import as_text, loads_object
 
 _RUN_HEADERS = ("X-Claude-Code-Session-Id", "x-litellm-trace-id")
 _CODEX_RUN_HEADER = "session-id"
-_OPENCODE_RUN_HEADER = "x-opencode-session-id"
+OPENCODE_RUN_HEADER = "x-opencode-session-id"
 _BAGGAGE = re.compile(r"(?:^|,)\s*trajectory\.id\s*=\s*([^,;\s]+)")
 _ASIDES = re.compile("title|compact|auxiliary")
 
@@ -25,7 +25,7 @@ def run_id(headers: Mapping[str, str], to_a_model: bool) -> str | None:
     if in_baggage:
         return unquote(in_baggage[1])
     # opencode sends its header in every request, so it must not hide an id that someone has put in the baggage.
-    return headers.get(_OPENCODE_RUN_HEADER) or None
+    return headers.get(OPENCODE_RUN_HEADER) or None
 
 
 def sub_agent(headers: Mapping[str, str]) -> str:

@@ -3,9 +3,8 @@
 from multidict import CIMultiDictProxy
 
 from runbrake.core.faults import Fault
-from runbrake.relay.identity import given
+from runbrake.relay.identity import clients, given
 
-_OPENCODE_ID = "x-opencode-session-id"
 _OPENCODE_PARENT = "x-opencode-parent-session-id"
 
 
@@ -15,7 +14,7 @@ def named(header: str, headers: CIMultiDictProxy[str], in_path: str | None, traj
     if found is None:
         found = in_path
     # If the run has been given an id, all of opencode's sessions are that one trajectory, and its own ids name none.
-    if found is None and headers.get(_OPENCODE_ID) == trajectory:
+    if found is None and headers.get(clients.OPENCODE_RUN_HEADER) == trajectory:
         found = headers.get(_OPENCODE_PARENT) or None
     if found is None:
         return None

@@ -1,0 +1,88 @@
+"""Two sidecars on one id: the opener's limits hold, and so do each one's bans, and each books its own spend."""
+
+from decimal import Decimal
+
+import pytest
+
+from tests.core.test_trees import outcome
+from tests.support.provider import Turn, asks, call
+
+LEAD = {"name": "lead", "match": {"labels": {"team": "a"}}, "limits": {"steps": 4}}
+WORKER = {"name": "worker", "limits": {"steps": 1}, "scope": "turn", "tools": {"delete_*": {"calls": 0}}}
+QUOTE = "/partner/v1/quote"
+
+
+@pytest.fixture(params=["one config", "two configs"])
+def pair(request, start):
+    """Starts the sidecar that opens the trajectory, and a guest. Keywords change their policies."""
+
+    async def pair(lead=None, worker=None, **sections):
+        both = [LEAD | (lead or {}), WORKER | (worker or {})]
+        configs = [both, both] if request.param == "one config" else [both[:1], both[1:]]
+        return [
+            await start("", {"labels": {"team": team}}, policies=policies, **sections)
+            for team, policies in zip("ab", configs, strict=True)
+        ]
+
+    return pair
+
+
+async def test_the_limits_are_those_of_the_policy_that_opened_the_trajectory(pair):
+    host, guest = await pair()
+
+    replies = [await proxy.ask(prompt=str(n)) for n, proxy in enumerate([host, guest, guest, host, guest])]
+
+    assert list(map(outcome, replies)) == [200] * 4 + ["step_limit"]
+    run = await guest.trajectory()
+    assert (run["policy"], run["labels"]) == ("lead", {"team": "a"})
+
+
+@pytest.mark.parametrize("style", ["chat", "anthropic-stream"])
+async def test_a_guests_ban_holds_for_its_own_agent_alone(pair, provider, style):
+    agents = [proxy.agent(style, prompt=f"task {n}") for n, proxy in enumerate(await pair())]
+    provider.script = lambda asked: Turn("Done.") if asked.results else asks(call("delete_db"))
+
+    for agent in agents:
+        await agent.run()
+
+    assert [agent.ran for agent in agents] == [[("delete_db", {})], []]
+
+
+async def test_a_guests_bans_hold_on_models_and_on_a_call_that_the_host_has_granted(pair, provider, partner):
+    host, guest = await pair(worker={"tools": {"call_external_api": {"calls": 0}}, "models": ["small"]})
+    provider.play(asks(call("call_external_api")))
+    await host.ask()
+
+    assert (await guest.post(QUOTE)).status == 402
+    assert b"policy 'worker' does not allow 'test-model'" in (await guest.ask()).data
+    assert (partner.requests, len(provider.asked)) == ([], 1)
+
+
+@pytest.mark.parametrize(("in_shadow", "ran", "fifth"), [("lead", 0, 200), ("worker", 1, "step_limit")])
+async def test_shadow_mode_is_each_policys_own(pair, partner, in_shadow, ran, fifth):
+    changes = {"lead": {}, "worker": {"tools": {"call_external_api": {"calls": 0}}}}
+    changes[in_shadow]["mode"] = "shadow"
+    host, guest = await pair(**changes)
+    await host.ask()
+
+    await guest.post(QUOTE)
+    replies = [await guest.ask() for _ in range(4)]
+
+    assert (len(partner.requests), outcome(replies[-1])) == (ran, fifth)
+    assert (await host.trajectory())["shadowed"]
+
+
+async def test_each_books_its_spend_to_its_own_labels_and_policy(pair, provider):
+    priced = {"tools": {"call_external_api": {"price": 1}}}
+    host, guest = await pair(priced, priced, budgets={"all": {"cost": 9, "per": "day", "by": ["label.team", "policy"]}})
+    await host.ask()
+    of_the_host = provider.bill
+
+    await guest.ask(prompt="Something longer than that")
+    await guest.post(QUOTE)
+
+    expected = {("a", "lead"): of_the_host, ("b", "worker"): provider.bill - of_the_host + 1}
+    rows = (await guest.api("spend?by=team,policy"))["rows"]
+    assert {(row["by"]["team"], row["by"]["policy"]): Decimal(row["cost"]) for row in rows} == expected
+    budgets = (await host.api("budgets"))["budgets"]
+    assert {(each["by"]["label.team"], each["by"]["policy"]): Decimal(each["used"]) for each in budgets} == expected

@@ -62,7 +62,7 @@ def test_a_refused_streamed_call_goes_back_to_the_model_and_the_stream_goes_on()
         1,
     )
     assert [type(event).__name__ for event in run.events] == [
-        *("Opened", "StepAdmitted"),
+        *("Opened", "ConversationJoined", "StepAdmitted"),
         *("StepSettled", "CallRefused"),
         "StepAdmitted",
         *("StepSettled", "Replied", "HistoryEdited", "TurnDelivered", "Answered"),

@@ -20,7 +20,7 @@ async def test_the_mock_provider_notices_a_lost_hidden_turn(start, provider):
     agent = proxy.agent("anthropic")
     await agent.run()
 
-    elsewhere = proxy.agent("anthropic", "another-run")
+    elsewhere = proxy.agent("anthropic", "another-run", {"ANTHROPIC_API_KEY": "another-fake-key"})
     elsewhere.messages = agent.messages
     with pytest.raises(Exception, match="invalid signature"):
         await elsewhere.run(say="Thanks.")

@@ -22,6 +22,8 @@ from runbrake.formats.body import Body
 from runbrake.formats.chat.format import CHAT
 from runbrake.formats.documents import dumps
 from runbrake.history.conversation import Conversation
+from runbrake.history.placing import Sender
+from runbrake.history.profile import Profile
 from runbrake.pricing.tariffs import tariff_for
 from runbrake.store.fold import seal
 
@@ -58,8 +60,8 @@ class Trajectory:
         body, upstream = Body(data, "m"), self.config.upstreams["model"]
         params = wire.cost_params(body)
         prices = ListPrices(lambda model: tariff_for(self.config, upstream, "m"), body.model, params)
-        destination, caller = Destination("model", upstream, "/v1/x"), Caller("", True, str, lambda text: "")
-        return AgentRequest(Conversation(wire, body), params, destination, prices, caller, self.config)
+        destination, caller = Destination("model", upstream, "/v1/x"), Caller(Sender(), str, lambda text: "")
+        return AgentRequest(Profile(Conversation(wire, body)), params, destination, prices, caller, self.config)
 
     def ask(self, wire=CHAT, data=None, **fields):
         """A model exchange that has yet to be told of its request."""

@@ -127,6 +127,7 @@ class Admin:
             raise actions.no_such_trajectory()
         view = _VIEWS[request.match_info.get("view", "")]
         found = views.trajectory(trajectory, state, self.journal.clock())
+        found |= views.conversations(records)
         return web.json_response(found | {"currency": self.config.currency} | view(records))
 
     async def _act(self, request: web.Request) -> web.Response:

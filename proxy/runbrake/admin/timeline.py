@@ -110,7 +110,7 @@ class _Describer:
                 self._tools[event.grant] = event.tool
                 title = event.tool
                 if event.agent:
-                    title += f" (sub-agent {event.agent})"
+                    title += f" (conversation {event.agent})"
                 yield Entry("call", title, event.arguments)
             case ev.CallRefused():
                 detail = "\n".join(filter(None, (event.arguments, event.observation or event.evidence)))

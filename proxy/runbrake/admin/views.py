@@ -1,6 +1,7 @@
 """Builds the JSON in which the API shows trajectories, budgets and the sidecar's status."""
 
 import json
+from dataclasses import asdict
 from typing import Any
 
 import msgspec
@@ -13,7 +14,9 @@ from runbrake.core import events as ev
 from runbrake.core.accounting.budgets import Level, Slot
 from runbrake.core.records import lowest_format
 from runbrake.core.state import State
+from runbrake.core.state.conversations import shown_id
 from runbrake.core.types import INFERRED_ID_PREFIX, IdentifiedBy
+from runbrake.core.views import conversations as conversation_rows
 from runbrake.core.views import summary, trace
 from runbrake.core.views.summary import Summary
 
@@ -76,6 +79,11 @@ def _identified_by(trajectory_id: str, state: State) -> str | None:
     if trajectory_id.startswith(INFERRED_ID_PREFIX):
         return IdentifiedBy.INFERENCE
     return None
+
+
+def conversations(records: list[ev.Record]) -> dict[str, object]:
+    rows = [asdict(row) | {"cost": money.text(row.cost)} for row in conversation_rows.of(records)]
+    return {"conversations": rows}
 
 
 def events(records: list[ev.Record]) -> dict[str, object]:
@@ -141,11 +149,14 @@ def _event(event: ev.Event) -> dict[str, Any]:
             "observations": len(event.observations or ()),
             "notices": len(event.notices or ()),
         }
+    if isinstance(event, ev.ConversationJoined):
+        shown = {"conversation": shown_id(event.conversation), "role": event.role, "joined_by": event.joined_by}
+        return {"type": "conversation_joined", **shown}
     if isinstance(event, ev.Chained | ev.Inserted | ev.Witnessed | ev.Transcribed):
         return {"type": event.__struct_config__.tag}
 
     fields: dict[str, Any] = msgspec.to_builtins(event)
-    for key in ("marks", "sketch", "sketches", "limits"):
+    for key in ("marks", "sketch", "sketches", "limits", "handover"):
         fields.pop(key, None)
     if "budgets" in fields:
         fields["budgets"] = [Slot.from_key(key).budget for key in fields["budgets"]]

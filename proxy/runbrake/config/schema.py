@@ -157,6 +157,10 @@ class Trajectories(Model):
     """The request header that [names its parent](trees.md)."""
     missing: Annotated[Literal["infer", "reject"], AnyCase] = "infer"
     """For a counted request with no id. `reject` answers it with a 400."""
+    relate: Annotated[Literal["enforce", "shadow", "disabled"], AnyCase] = "enforce"
+    """Joins the [conversations of one run](trajectories.md#teams-of-agents) that has no id. `shadow` only logs them."""
+    restart_window: Duration | None = None
+    """For this long after a stop, a request that [starts the same task again](trajectories.md#restarts) gets it too."""
     idle: Duration = 15 * 60
     """Without traffic for this long, a trajectory is closed and counted. New traffic reopens it."""
     keep: Duration = 7 * 86400

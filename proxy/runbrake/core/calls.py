@@ -88,6 +88,7 @@ def _grant(case: Case, finding: Finding | None) -> Verdict:
         notice=finding.code if finding else "",
         estimated=rule.price is None and bool(rule.charge),
         budgets=case.transaction.budget_keys,
+        handover=case.source.handover(case.call, case.transaction.state),
         payer=guests.payer(case.policy),
         **_fields_of_an_attempt(case, finding),
     )

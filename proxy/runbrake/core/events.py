@@ -12,6 +12,9 @@ from runbrake.core.loops.sketches import CallSketch, ResultSketch
 from runbrake.core.types import NOTHING, Code, Outcome, Usage, Use
 
 Purpose = Literal["", "critic", "wrap_up"]
+Role = Literal["main", "sub_agent", "side"]
+JoinedBy = Literal["first", "id", "continuation", "call_id", "argument", "quote", "handoff", "restart", "retry"]
+"""How a request came to its trajectory: it opened it, named it, continued one of its replies, or had this evidence."""
 OUTAGE = "outage"
 REPLY_MARK = "reply "
 """The prefix of a checksum in `StepSettled.marks` that covers a request and its reply together."""
@@ -100,6 +103,41 @@ class ChildCounted(Event, frozen=True, tag="child_counted"):
         return self.joined_at, self.version
 
 
+class Setup(Struct, frozen=True, array_like=True):
+    """Digests of what makes an agent. Either of the first two is empty if the agent has none."""
+
+    instructions: str
+    tools: str
+    likenesses: tuple[str, ...]
+    """The instructions without their numbers and ids and, if they are long, each of their ends."""
+
+    def is_like(self, other: "Setup") -> bool:
+        """Tell whether the two are one agent, though details in its instructions may differ."""
+        return self.tools == other.tools and not set(self.likenesses).isdisjoint(other.likenesses)
+
+
+class ConversationJoined(Event, frozen=True, tag="conversation_joined"):
+    """A conversation has opened, or has claimed an open call. The id of the first main one is empty."""
+
+    skippable = True
+
+    conversation: str
+    role: Role
+    joined_by: str
+    """A value of `JoinedBy`. It is plain text, so that a later release may add one."""
+    caller: str
+    """A digest of the upstream, the credential and the end user."""
+    end_user: str
+    """A digest of the end user alone, if the request names one."""
+    setup: Setup
+    task: str
+    """A digest of the user's opening messages."""
+    users: str
+    """The same, in a form that is also found at the start of more messages."""
+    claims: tuple[str, ...] = ()
+    """Each is a grant's key, and then a space and an argument's digest unless the whole call is claimed."""
+
+
 class StepAdmitted(Event, frozen=True, tag="step_admitted"):
     """A model call may leave. This is stored before it does."""
 
@@ -121,6 +159,7 @@ class StepAdmitted(Event, frozen=True, tag="step_admitted"):
     purpose: Purpose = ""
     kept: int = 0
     """The part of the cost limit that is kept back for a wrap-up."""
+    conversation: str = ""
     traceparent: str = ""
     payer: Payer | None = None
 
@@ -189,6 +228,7 @@ class Witnessed(Event, frozen=True, tag="witnessed"):
     reply: str
     parent: str
     exhibits: tuple[CriticPart, ...]
+    owner: str = ""
 
 
 class Shadowed(Event, frozen=True, tag="shadowed"):
@@ -237,6 +277,29 @@ class Replied(Event, frozen=True, tag="replied"):
     evidence: str = ""
 
 
+class Argument(Struct, frozen=True, array_like=True):
+    """A long string among a call's arguments, in a form that can be found in a task."""
+
+    digest: str
+    length: int
+    landmarks: tuple[tuple[int, int], ...]
+    """The key and the position of each."""
+    is_common: bool
+    """Other runs may well have it too: the model copied it from its request, or it is a path or a name."""
+
+
+class Handover(Struct, frozen=True, omit_defaults=True):
+    """What shows that another conversation is doing a call's work."""
+
+    arguments: tuple[Argument, ...] = ()
+    user_texts: int = 0
+    """How many texts the user had sent. The next agent of a handoff gets at least those. With 0, none may claim it."""
+    is_bare: bool = False
+    """The call has no arguments at all."""
+    is_an_answer: bool = False
+    """The model had to call this one tool, which is how frameworks get an answer in a given shape."""
+
+
 class _JudgedCall(Event, frozen=True, kw_only=True):
     """The fields that a granted call and a refused call share."""
 
@@ -244,7 +307,7 @@ class _JudgedCall(Event, frozen=True, kw_only=True):
     fingerprint: str
     at_endpoint: bool = False
     agent: str = ""
-    """The sub-agent that asked, if its client names it."""
+    """The conversation that asked."""
     arguments: str = ""
     sketch: CallSketch | None = None
     exempt: bool = False
@@ -269,6 +332,7 @@ class CallGranted(_JudgedCall, frozen=True, tag="call_granted"):
     """`cost` is the most that the call may cost, and not a price."""
     budgets: tuple[str, ...] = ()
     payer: Payer | None = None
+    handover: Handover | None = None
 
     @property
     def is_a_hold(self) -> bool:
@@ -365,6 +429,8 @@ class HistoryEdited(Event, frozen=True, tag="history_edited"):
     """This finds the turn even if the message before it has changed. Only a turn with unique call ids has one."""
     thinking: bool = False
     """The delivered turn had thinking, so an agent that sends it back without any has dropped it."""
+    owner: str = ""
+    """The only caller who may read it, if that is not the trajectory's first. Other events have it in this sense."""
 
     @property
     def is_empty(self) -> bool:
@@ -381,6 +447,7 @@ class Chained(Event, frozen=True, tag="chained"):
     observations: dict[int, str] | None = None
     notices: dict[int, str] | None = None
     after: str = ""
+    owner: str = ""
 
 
 class Inserted(Event, frozen=True, tag="inserted"):
@@ -390,6 +457,7 @@ class Inserted(Event, frozen=True, tag="inserted"):
     prefix: str
     before: str
     text: str
+    owner: str = ""
 
 
 class Cleaning(Struct, frozen=True, omit_defaults=True):
@@ -416,6 +484,7 @@ class TurnDelivered(Event, frozen=True, tag="turn_delivered"):
     turn: str
     position: int
     depth: int
+    conversation: str = ""
 
 
 class Truncated(Event, frozen=True, tag="truncated"):
@@ -425,6 +494,7 @@ class Truncated(Event, frozen=True, tag="truncated"):
     position: int
     depth: int
     dropped: int
+    conversation: str = ""
 
 
 class UserSpoke(Event, frozen=True, tag="user_spoke"):
@@ -457,6 +527,12 @@ class Stopped(Event, frozen=True, tag="stopped"):
     """The trajectory further up the tree whose stop or limit this is, if it is not the trajectory's own."""
     ancestor_turn: int = 0
     """How often that one's limits had started afresh."""
+
+
+class StopDelivered(Event, frozen=True, tag="stop_delivered"):
+    """An agent that names no trajectory got the stop for the first time. `restart_window` counts from here."""
+
+    skippable = True
 
 
 class Lifted(Event, frozen=True, tag="lifted"):

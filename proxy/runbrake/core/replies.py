@@ -53,15 +53,15 @@ def note_ending(
     policy: Policy,
     said: Said,
     verdicts: Sequence[calls.Verdict],
-    agent: str,
+    is_main: bool,
     outcome: Outcome = Outcome.COMPLETED,
 ) -> Outcome | None:
     """Record and return how the reply ends the task, if it does.
 
-    Only the main agent ends it: with an answer that has no call, or with a granted call of one of `finish_tools`.
+    Only the main conversation ends it: with an answer that has no call, or with a granted call of `finish_tools`.
     `outcome` is what a critic made of that answer.
     """
-    if agent or not said.is_step or transaction.state.status.stop:
+    if not is_main or transaction.state.status.stop:
         return None
     granted = [call.tool for call, verdict in zip(said.calls, verdicts, strict=False) if not verdict.code]
     finishes = [Outcome(policy.finish_tools[tool]) for tool in granted if tool in policy.finish_tools]

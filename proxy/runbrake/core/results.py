@@ -50,7 +50,9 @@ def reconcile(transaction: Transaction, request: str, returned: Sequence[Returne
         kept = {key: result.kept for key, result in ran.items() if result.kept}
         sketches = {key: result.sketch for key, result in ran.items() if result.sketch is not None}
         transaction.add(ResultsSeen(list(ran), kept or None, sketches or None))
-    lost = [key for key, granted in waiting.items() if granted.request == request]
+    # Work that is handed back to an agent repeats that agent's first request, whose call has been carried out.
+    has_claimed = transaction.state.conversations.has_claimed
+    lost = [key for key, granted in waiting.items() if granted.request == request and not has_claimed(key)]
     if lost and transaction.state.calls.resends.get(request, 0) < MAX_RESENDS:
         transaction.add(GrantsReleased(lost, request))
 
@@ -65,4 +67,9 @@ def _grant_for(call: Call, waiting: dict[str, CallGranted], request: str, agent:
     for granted in candidates:
         if granted.request != request and granted.agent == agent:
             return granted.grant
+    # A chained request has only the call's id, and after a handoff it is another conversation that brings the result.
+    if call.id and not call.name:
+        for granted in candidates:
+            if granted.call_id and granted.request != request:
+                return granted.grant
     return None

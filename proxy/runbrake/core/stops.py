@@ -1,6 +1,6 @@
 """Records that a trajectory is stopped, or that its stop has lifted."""
 
-from runbrake.core.events import Lifted, Stopped
+from runbrake.core.events import Lifted, StopDelivered, Stopped
 from runbrake.core.transaction import Transaction
 from runbrake.core.types import Outcome
 
@@ -27,6 +27,13 @@ def kill(transaction: Transaction, note: str) -> None:
     if note:
         reason += f": {note}"
     transaction.add(Stopped(Outcome.KILLED, 0, 0, reason))
+
+
+def note_delivery(transaction: Transaction) -> None:
+    """Record that the agent is being given the stop, unless it has been before."""
+    state = transaction.state
+    if state.status.final_stop and not state.conversations.stop_delivered_at:
+        transaction.add(StopDelivered())
 
 
 def lift(transaction: Transaction) -> None:

@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from functools import partial
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from runbrake.config.policy import Policy
 from runbrake.core import steps
 from runbrake.core.accounting import ceilings
@@ -51,6 +53,8 @@ def admit(
     if stop and planned.step.purpose != "wrap_up":
         return halted(transaction, policy, stop, intake)
 
+    if intake.conversation:
+        planned = planned._replace(step=replace(planned.step, conversation=intake.conversation))
     decision = partial(_fit, request=request, planned=planned)
     (result, prompt), in_shadow = shadow.decide(transaction, policy, decision, _needs_count)
     if isinstance(result, Stopped):

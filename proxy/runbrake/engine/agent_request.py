@@ -1,30 +1,43 @@
 """An agent's request to its model: what it shows of earlier calls, and the history that the model must read."""
 
 from collections.abc import Callable, Collection, Sequence
-from functools import cached_property, partial
+from functools import partial
 from typing import NamedTuple
 
 from runbrake.config.policy import Policy
 from runbrake.config.schema import Config
 from runbrake.core import results, steps, wording
-from runbrake.core.events import CriticPart, Witnessed
+from runbrake.core.events import CriticPart, Handover, Witnessed
 from runbrake.core.faults import Cause, Fault
 from runbrake.core.replies import Said
 from runbrake.core.rules import registry
 from runbrake.core.rules.case import Source
 from runbrake.core.state import State
+from runbrake.core.state.history import History
 from runbrake.core.transaction import Transaction
 from runbrake.core.types import Call, Code, clean
 from runbrake.engine.prices import Prices
 from runbrake.engine.request import Destination, ModelRequest
-from runbrake.engine.results import Intake, SizedPrompt
+from runbrake.engine.results import Admitted, Intake, SizedPrompt
 from runbrake.formats.base import CostParams
 from runbrake.formats.documents import Json, loads
 from runbrake.formats.reply import Reply
-from runbrake.history import amendments, cleaning, critic_context, edits, reading, transcript, truncation
-from runbrake.history.conversation import Conversation
+from runbrake.history import (
+    amendments,
+    carrying,
+    claims,
+    cleaning,
+    critic_context,
+    edits,
+    placing,
+    reading,
+    transcript,
+    truncation,
+)
 from runbrake.history.edits import Round, Shown
 from runbrake.history.lineage import Delivered
+from runbrake.history.placing import Sender
+from runbrake.history.profile import Profile
 from runbrake.history.text_actions import Actions
 
 LAST_RESULTS_BYTES = 1000
@@ -35,13 +48,12 @@ SHORTEST_RESULT_BYTES = 200
 class Caller(NamedTuple):
     """Who sent a request, and how its text is kept free of that sender's credentials."""
 
-    agent: str
-    """The sub-agent, or nothing for the main agent."""
-    is_identified: bool
-    """The request names its trajectory, so that is not inferred."""
+    sender: Sender
     redact: Callable[[str], str]
     quote: Callable[[str], str]
     """Turns text from outside into what may be stored of it."""
+    earlier_edits: History | None = None
+    """Those of the trajectory that delivered the request's last turn, if that had another id."""
 
 
 class AgentRequest(ModelRequest):
@@ -49,17 +61,19 @@ class AgentRequest(ModelRequest):
 
     def __init__(
         self,
-        conversation: Conversation,
+        profile: Profile,
         cost_params: CostParams,
         destination: Destination,
         prices: Prices,
         caller: Caller,
         config: Config,
     ) -> None:
+        conversation = profile.conversation
         super().__init__(conversation.wire, conversation.body, cost_params, destination, prices)
         self.conversation = conversation
         self.identity = conversation.identity()
-        self.is_main = cost_params.is_step and not caller.agent
+        self._profile = profile
+        self.sender = caller.sender
         self._caller = caller
         self._config = config
 
@@ -72,18 +86,23 @@ class AgentRequest(ModelRequest):
     # Admission
 
     def take_in(self, transaction: Transaction, policy: Policy) -> Intake:
-        if self.is_main:
+        placement = placing.place(transaction, self._profile, self.sender, self.cost_params.is_step)
+        is_main = self.cost_params.is_step and placement.role == "main"
+        # These two repeat what the user has said before.
+        if is_main and placement.joined_by not in ("handoff", "restart"):
             message = reading.user_message(self.conversation, self.identity)
             if message:
                 steps.note_user(transaction, policy, message)
-        intake = self._take_in_results(transaction, policy)
+        if self._caller.earlier_edits:
+            carrying.carry(transaction, self.conversation, self._caller.earlier_edits)
+        intake = self._take_in_results(transaction, policy, placement.conversation)._replace(is_main=is_main)
         self._clean_results(transaction, policy, intake)
         if self.cost_params.is_step:
             self._note_truncation(transaction, policy, intake)
             self._announce_budgets(transaction, policy)
         return intake
 
-    def _take_in_results(self, transaction: Transaction, policy: Policy) -> Intake:
+    def _take_in_results(self, transaction: Transaction, policy: Policy, conversation: str) -> Intake:
         waiting = {granted.call_id: granted for granted in transaction.state.calls.waiting().values()}
         answers = reading.answers(self.conversation, self._actions(policy), waiting)
         returned = []
@@ -96,8 +115,8 @@ class AgentRequest(ModelRequest):
                 text = parent_results[granted.fingerprint] = answer.text or ""
                 result = result._replace(kept=self._caller.quote(cleaning.as_read(policy, granted.tool, text)))
             returned.append(result)
-        results.reconcile(transaction, self.identity, returned, self._caller.agent)
-        return Intake(answers, parent_results)
+        results.reconcile(transaction, self.identity, returned, conversation)
+        return Intake(answers, parent_results, conversation)
 
     def _clean_results(self, transaction: Transaction, policy: Policy, intake: Intake) -> None:
         conversation = self.conversation
@@ -110,7 +129,7 @@ class AgentRequest(ModelRequest):
         amendments.clean(transaction, policy, conversation, intake.answers)
 
     def _note_truncation(self, transaction: Transaction, policy: Policy, intake: Intake) -> None:
-        dropped = truncation.note_request(transaction, self.conversation)
+        dropped = truncation.note_request(transaction, self.conversation, intake.conversation)
         if dropped and policy.on_truncation == "notice" and policy.edit_history:
             amendments.add_notice(transaction, self.conversation, intake.answers, wording.truncated())
 
@@ -119,7 +138,8 @@ class AgentRequest(ModelRequest):
             return
         text = wording.announcement(policy, self._config.currency)
         if text:
-            edits.announce(transaction, self.conversation, text, bool(self._actions(policy)))
+            owner = self.sender.owner_in(transaction.state)
+            edits.announce(transaction, self.conversation, text, bool(self._actions(policy)), owner)
 
     def shorten(self, transaction: Transaction, policy: Policy, intake: Intake) -> None:
         answers = [answer for answer in intake.answers if answer.call.id or answer.call.name]
@@ -133,7 +153,7 @@ class AgentRequest(ModelRequest):
             loophole = "several choices; ask for one"
         if loophole and registry.guards_replies(policy):
             raise Fault(Cause.UNENFORCEABLE, f"policy {policy.name!r} has rules that cannot hold with {loophole}")
-        prompt = edits.restore(self.conversation, transaction.state, withheld)
+        prompt = edits.restore(self.conversation, self.sender.history_in(transaction.state), withheld)
         asks_for_a_wrap_up = bool(withheld) and withheld[-1].verdicts[0].code is Code.WRAP_UP
         if asks_for_a_wrap_up:
             prompt.changes |= self.wire.without_tools(self.body)
@@ -141,14 +161,10 @@ class AgentRequest(ModelRequest):
 
     # Judgement
 
-    @cached_property
-    def _offered(self) -> set[str] | None:
-        return self.wire.offered(self.body)
-
     def offered(self, policy: Policy) -> Collection[str] | None:
         # Reading the tools of a request is dear, and only one rule needs them.
         if policy.as_configured.unknown_tool:
-            return self._offered
+            return self._profile.offered
         return None
 
     def said(self, policy: Policy, reply: Reply) -> Said:
@@ -168,12 +184,20 @@ class AgentRequest(ModelRequest):
             "",
             self._caller.quote,
             request=self.identity,
-            agent=self._caller.agent,
+            agent=intake.conversation,
             together=as_text,
             offered=None if as_text else self.offered(policy),
             earlier_result=partial(self._earlier_result, policy, actions, intake),
-            may_quote_stored_results=self._caller.is_identified,
+            may_quote_stored_results=self.sender.is_identified,
+            handover=self._handover,
         )
+
+    def _handover(self, call: Call, state: State) -> Handover | None:
+        user_texts = 0
+        # Whoever takes over from an agent that names its trajectory has the id too.
+        if not self.sender.is_identified:
+            user_texts = claims.user_texts_for_a_handoff(state, self._profile)
+        return claims.handover(self._profile, user_texts, call)
 
     def _earlier_result(self, policy: Policy, actions: Actions | None, intake: Intake, call: Call) -> str | None:
         if call.fingerprint in intake.parent_results:
@@ -194,24 +218,28 @@ class AgentRequest(ModelRequest):
 
     def for_a_critic(self, state: State, policy: Policy, withheld: Sequence[Round], *more: Json) -> list[CriticPart]:
         """Return what the model has read in this request, and any further turns, as a critic reads it."""
-        messages = [loads(message) for message in edits.restore(self.conversation, state, withheld).messages]
+        restored = edits.restore(self.conversation, self.sender.history_in(state), withheld)
+        messages = [loads(message) for message in restored.messages]
         return list(critic_context.of_messages(self.wire, [*messages, *more], self._actions(policy)))
 
     # Delivery
 
     def record_delivery(
-        self, transaction: Transaction, policy: Policy, withheld: Sequence[Round], last: Round, shown: Shown
+        self, transaction: Transaction, admitted: Admitted, withheld: Sequence[Round], last: Round, shown: Shown
     ) -> None:
+        policy = admitted.policy
+        owner = self.sender.owner_in(transaction.state)
         seen = edits.as_delivered(self.wire, withheld, last, shown)
         if seen.id and policy.as_configured.critique and self._may_be_continued_by_id(transaction.state):
             # The next request may only name this reply. A critic will then have nothing else to read.
             kept = critic_context.bounded(self.for_a_critic(transaction.state, policy, withheld, last.turn))
             stored = tuple(CriticPart(part.kind, clean(self._caller.redact(part.text))) for part in kept)
-            transaction.add(Witnessed(clean(seen.id), clean(self.conversation.parent), stored))
-        self.transcribe(transaction, withheld, last)
-        edits.record(transaction, self.conversation, withheld, last, shown)
+            transaction.add(Witnessed(clean(seen.id), clean(self.conversation.parent), stored, owner))
+        if admitted.intake.is_main and self._config.trajectories.transcripts:
+            self.transcribe(transaction, withheld, last)
+        edits.record(transaction, self.conversation, withheld, last, shown, owner)
         if self.cost_params.is_step:
-            truncation.note_reply(transaction, self.conversation, seen)
+            truncation.note_reply(transaction, self.conversation, seen, admitted.intake.conversation)
 
     def _may_be_continued_by_id(self, state: State) -> bool:
         conversation = self.conversation
@@ -219,8 +247,6 @@ class AgentRequest(ModelRequest):
         return not sends_its_history and self.body.get("store") is not False
 
     def transcribe(self, transaction: Transaction, withheld: Sequence[Round], last: Round | Reply | None) -> None:
-        if not (self._config.trajectories.transcripts and self.is_main):
-            return
         conversation = self.conversation
         turn = conversation.last_turn
         first_new = 0
@@ -241,9 +267,6 @@ class AgentRequest(ModelRequest):
     def offer(
         self, policy: Policy, withheld: Sequence[Round], last: Round, shown: Shown
     ) -> tuple[Delivered, Sequence[Call]] | None:
-        may_be_run_at_an_endpoint = bool(last.verdicts) and self._config.has_tool_endpoints
-        if self._caller.is_identified and not may_be_run_at_an_endpoint:
-            return None
         seen = edits.as_delivered(self.wire, withheld, last, shown)
         actions = self._actions(policy)
         if actions and last.as_text:

@@ -224,6 +224,12 @@ class OfferRetry(Command, frozen=True):
     """Let inference find this trajectory if the same request comes again."""
 
 
+class OfferRestart(Command, frozen=True):
+    """Let inference find this trajectory if the agent answers its stop by starting the conversation again."""
+
+    conversation: str
+
+
 class Finish(Command, frozen=True):
     """Stop driving, and return the ending."""
 

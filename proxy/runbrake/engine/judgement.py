@@ -46,7 +46,7 @@ class Received(NamedTuple):
     def draft(self) -> str | None:
         """The final answer that a critic must read, if the reply is one and the policy has a critic."""
         policy = self.admitted.policy
-        if not self.said or not self.request.is_main:
+        if not self.said or not self.admitted.intake.is_main:
             return None
         draft = critique.draft_in(policy.as_configured, self.said)
         if draft == "":
@@ -112,8 +112,8 @@ def judge(transaction: Transaction, received: Received, can_wait: bool) -> Judge
     judged = request.as_round(received.reply, verdicts)
     if judged.all_refused:
         return AskAgain(judged)
-    request.record_delivery(transaction, policy, received.withheld, judged, received.shown)
-    ending = replies.note_ending(transaction, policy, said, verdicts, source.agent, outcome)
+    request.record_delivery(transaction, received.admitted, received.withheld, judged, received.shown)
+    ending = replies.note_ending(transaction, policy, said, verdicts, received.admitted.intake.is_main, outcome)
     return Deliver(judged, ending, shadow_has_stopped=transaction.state.shadow.stop is not None)
 
 
@@ -163,12 +163,11 @@ def wrap_up_request(stop: Stopped, unjudged: Reply | None) -> Round:
 def _finish_wrap_up(transaction: Transaction, received: Received, said: Said) -> Deliver | NothingToDeliver:
     """Deliver the wrap-up's text, and withhold its calls. If there is no such text, the agent gets the stop."""
     request = received.request
-    policy = received.admitted.policy
     calls = request.wire.calls_in(received.reply.turn)
     has_actions_in_text = said.calls and not calls
     if not said.text.strip() or has_actions_in_text:
         return NothingToDeliver()
     text = wording.observation(Code.WRAP_UP, "this tool", "the task was stopped", None)
     last = request.as_round(received.reply, [Verdict(code=Code.WRAP_UP, observation=text)] * len(calls))
-    request.record_delivery(transaction, policy, received.withheld, last, received.shown)
+    request.record_delivery(transaction, received.admitted, received.withheld, last, received.shown)
     return Deliver(last)

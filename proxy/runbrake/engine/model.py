@@ -389,8 +389,7 @@ class ModelExchange(Exchange):
 
     def _halt(self, result: Halted) -> list[Command]:
         self._has_new_stop |= result.is_new
-        request = self._request
-        if self._stop or not (result.wrap_up_is_due and request.is_main and request.is_live):
+        if self._stop or not (result.wrap_up_is_due and self._is_main and self._request.is_live):
             return self._end(result.stop)
         self._stop = result.stop
         unjudged = self._received.reply if self._received else None
@@ -452,14 +451,21 @@ class ModelExchange(Exchange):
         has_failed = settlement.upstream_ending(self._request, self._report) in ("failed", "left")
         if has_failed or (isinstance(ending, Stopped) and ending.outcome is Outcome.RETRY_LIMIT):
             commands.append(do.OfferRetry())
+        if isinstance(ending, Stopped) and self._intake:
+            commands.append(do.OfferRestart(self._intake.conversation))
         # A request that only hears of an earlier stop adds nothing to the transcript.
         has_news = self._has_new_stop or self._received or self._round_to_withhold is not None
-        if isinstance(ending, Stopped) and has_news and self._environment.config.trajectories.transcripts:
+        is_transcribed = self._is_main and self._environment.config.trajectories.transcripts
+        if isinstance(ending, Stopped) and has_news and is_transcribed:
             last = self._received.reply if self._received else None
             commands.append(do.AddEvents(partial(self._request.transcribe, withheld=self._withheld, last=last)))
         return self._enter(Phase.FINISHING, *commands, do.Finish(ending))
 
     # What the phases know
+
+    @property
+    def _is_main(self) -> bool:
+        return self._intake is not None and self._intake.is_main
 
     @property
     def _open_call(self) -> _ModelCall:

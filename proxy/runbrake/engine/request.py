@@ -17,7 +17,7 @@ from runbrake.core.rules.case import Source
 from runbrake.core.transaction import Transaction
 from runbrake.core.types import Call
 from runbrake.engine.prices import Prices
-from runbrake.engine.results import Intake, SizedPrompt
+from runbrake.engine.results import Admitted, Intake, SizedPrompt
 from runbrake.formats.base import CostParams, Format
 from runbrake.formats.body import Body
 from runbrake.formats.chat.replies import read_usage
@@ -38,8 +38,6 @@ class ModelRequest:
     purpose: Purpose = ""
     identity = ""
     """A digest that is the same when the request is sent again."""
-    is_main = False
-    """Only the main agent's steps start a turn, answer the user, or get a wrap-up."""
     is_live = False
     """The model can be asked again, and its reply may be a stream."""
     timeout: float | None = None
@@ -118,17 +116,17 @@ class ModelRequest:
         return Round(turn, verdicts, reply.id, as_text=not self.wire.calls_in(reply.turn))
 
     def record_delivery(
-        self, transaction: Transaction, policy: Policy, withheld: Sequence[Round], last: Round, shown: Shown
+        self, transaction: Transaction, admitted: Admitted, withheld: Sequence[Round], last: Round, shown: Shown
     ) -> None:
         """Record what later requests need to know of a turn that is about to be delivered."""
 
     def transcribe(self, transaction: Transaction, withheld: Sequence[Round], last: Round | Reply | None) -> None:
-        """Under `transcripts: true`, record the request's new messages, the hidden turns and the last reply."""
+        """For `transcripts: true`, record the request's new messages, the hidden turns and the last reply."""
 
     def offer(
         self, policy: Policy, withheld: Sequence[Round], last: Round, shown: Shown
     ) -> tuple[Delivered, Sequence[Call]] | None:
-        """Return the turn as the agent will have it, and its granted calls, if inference has a use for them."""
+        """Return the turn as the agent will have it, and its granted calls, unless no agent gets it."""
         return None
 
 

@@ -95,7 +95,7 @@ class StreamedResponse(Response):
         # Any text may turn out to be an action, or the final answer.
         has_actions = policy.text_actions is not None and request.cost_params.is_step
         may_refuse_an_action = has_actions and (strict or admitted.may_meet_a_ceiling)
-        holds_all = may_refuse_an_action or (policy.critique is not None and request.is_main)
+        holds_all = may_refuse_an_action or (policy.critique is not None and admitted.intake.is_main)
 
         self.shown = "nothing" if holds_all else "all"
         self._rules = StreamRules(partial(registry.must_hold, outlook), holds_all, strict)

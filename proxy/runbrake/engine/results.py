@@ -22,6 +22,9 @@ class Intake(NamedTuple):
     """The calls of the last reply, with the results that the agent has sent back."""
     parent_results: Mapping[str, str] = {}
     """Where the provider keeps the history, a request holds results without their calls. They are by fingerprint."""
+    conversation: str = ""
+    is_main: bool = False
+    """Only the main conversation's steps start a turn, answer the user, or get a wrap-up."""
 
 
 class SizedPrompt(Protocol):

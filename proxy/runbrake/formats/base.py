@@ -10,7 +10,7 @@ from runbrake.core.types import Call
 from runbrake.formats import strict
 from runbrake.formats.body import Body
 from runbrake.formats.content import in_place_of_text, text_of
-from runbrake.formats.documents import Json, Raw, as_text, first_byte, join_list, split_list
+from runbrake.formats.documents import Json, Raw, as_object, as_text, first_byte, join_list, split_list
 from runbrake.formats.endpoints import Endpoint
 from runbrake.formats.reply import Reply
 from runbrake.formats.splicer import Splicer, StreamRules
@@ -132,6 +132,12 @@ class Format(ABC):
     @abstractmethod
     def offered(self, body: Body) -> set[str] | None:
         """Return the names of the tools that the model may call, or None if the request does not show them all."""
+
+    def forces_a_call(self, body: Body) -> bool:
+        """Say whether the model must call a tool."""
+        choice = body.get("tool_choice")
+        kind = as_object(choice).get("type", choice)
+        return kind in ("required", "any", "function", "tool")
 
     def without_tools(self, body: Body) -> dict[str, Raw]:
         """Return the fields to change, so that the model calls no tool. `tools` is signed and cached, so it stays."""

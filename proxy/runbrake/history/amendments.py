@@ -60,15 +60,19 @@ def applied(conversation: Conversation, amendments: Collection[Amended]) -> Conv
     """Return the conversation with its amendments made, or the same object if none belongs in it."""
     if not amendments:
         return conversation
-    cleanings = _locate(conversation, [edit for edit in amendments if not edit.notice], are_notices=False)
-    notices = _locate(conversation, [edit for edit in amendments if edit.notice], are_notices=True)
-
-    # Notices come second, so that no cleaning cuts one.
     changed: dict[int, Json] = {}
-    for at, edit in (*cleanings.items(), *notices.items()):
+    for at, edit in located(conversation, amendments):
         message = changed.get(at, conversation[at])
         changed[at] = _amend(conversation.wire, message, edit)
     return conversation.with_messages(changed)
+
+
+def located(conversation: Conversation, amendments: Collection[Amended]) -> list[tuple[int, Amended]]:
+    """Return the amendments that belong in this request, each after its position, in the order to make them in."""
+    cleanings = _locate(conversation, [edit for edit in amendments if not edit.notice], are_notices=False)
+    notices = _locate(conversation, [edit for edit in amendments if edit.notice], are_notices=True)
+    # Notices come second, so that no cleaning cuts one.
+    return [*cleanings.items(), *notices.items()]
 
 
 def _rules_for(state: State, policy: Policy, answer: Answer) -> Cleaning | None:

@@ -27,6 +27,7 @@ _INSTRUCTION_FIELDS = (
     "cached_content",
 )
 _RANDOM_RUN = re.compile(r"[0-9A-Za-z-]{20,}")
+_WORDS = re.compile("[a-z-]+")
 _MAX_ID_READ = 1024
 
 
@@ -185,10 +186,16 @@ class Conversation:
         values = [self.body.get(field) for field in _INSTRUCTION_FIELDS]
         return [text_of({"content": value}) or canonical(value) for value in values if value]
 
-    def end_user(self) -> str:
-        """Return whom the request says that it is for, in a form that serves only to compare."""
+    def instruction_texts(self) -> list[str]:
+        """Return the same as plain text in every format. Stored digests cover `instructions`, so that cannot change."""
+        values = [self.body.get(field) for field in _INSTRUCTION_FIELDS]
+        contents = [as_object(value).get("parts") or value for value in values if value]
+        return [text_of({"content": content}) or canonical(content) for content in contents]
+
+    def end_user_fields(self) -> tuple[object, ...]:
+        """Return each field in which the request may say whom it is for."""
         metadata = as_object(self.body.get("metadata"))
-        return canonical((self.body.get("user"), self.body.get("safety_identifier"), metadata.get("user_id")))
+        return self.body.get("user"), self.body.get("safety_identifier"), metadata.get("user_id")
 
     def thread(self) -> str:
         """Return the id of the conversation, if the provider keeps it under one."""
@@ -232,5 +239,9 @@ def are_unique(calls: list[Call]) -> bool:
 
 @lru_cache(maxsize=1024)
 def _looks_random(text: str) -> bool:
-    """Look for a long run of varied characters that is not merely words joined by hyphens."""
-    return any(len(set(run)) > 8 and not re.fullmatch("[a-z-]+", run) for run in _RANDOM_RUN.findall(text))
+    return bool(random_runs(text))
+
+
+def random_runs(text: str) -> list[str]:
+    """Return each long run of varied characters that is not merely words joined by hyphens."""
+    return [run for run in _RANDOM_RUN.findall(text) if len(set(run)) > 8 and not _WORDS.fullmatch(run)]

@@ -8,8 +8,7 @@ from itertools import zip_longest
 
 from runbrake.core import wording
 from runbrake.core.events import Cleaning, CriticPart
-from runbrake.core.state import State
-from runbrake.core.state.history import MAX_WITNESSED
+from runbrake.core.state.history import MAX_WITNESSED, History
 from runbrake.formats.base import Format
 from runbrake.formats.documents import Json
 from runbrake.history.cleaning import cleaned
@@ -68,11 +67,11 @@ def _opens_with_feedback(wire: Format, message: Json) -> bool:
     return _is_feedback(wire.text(first))
 
 
-def before(state: State, parent: str) -> list[CriticPart]:
+def before(history: History, parent: str) -> list[CriticPart]:
     """Return the parts that the provider keeps for a chained request, as far back as runbrake has seen them."""
     parts: list[CriticPart] = []
     for _ in range(MAX_WITNESSED):
-        link = state.history.witnessed.get(parent)
+        link = history.witnessed.get(parent)
         if not link:
             break
         parts = [*link.exhibits, *parts]

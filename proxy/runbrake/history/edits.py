@@ -17,7 +17,7 @@ from typing import Literal, NamedTuple
 
 from runbrake.core.calls import Verdict
 from runbrake.core.events import Announced, Chained, HistoryEdited
-from runbrake.core.state import State
+from runbrake.core.state.history import History
 from runbrake.core.transaction import Transaction
 from runbrake.core.types import Code, clean
 from runbrake.formats.base import Format
@@ -113,11 +113,16 @@ def as_delivered(wire: Format, withheld: Sequence[Round], last: Round, shown: Sh
 
 
 def record(
-    transaction: Transaction, conversation: Conversation, withheld: Sequence[Round], last: Round, shown: Shown
+    transaction: Transaction,
+    conversation: Conversation,
+    withheld: Sequence[Round],
+    last: Round,
+    shown: Shown,
+    owner: str,
 ) -> None:
     """Record the edits for a turn that is about to be delivered."""
     wire = conversation.wire
-    earlier_edits = transaction.state.history.edits
+    earlier_edits = transaction.state.history.of_owner(owner).edits
     is_rewritten = bool(withheld or last.observations)
     is_edited = bool(is_rewritten or last.notices or last.user_text)
     if not is_edited and not earlier_edits:
@@ -142,6 +147,7 @@ def record(
         after=last.user_text,
         name=digests.unique_name(conversation, delivered.calls),
         thinking=_delivers_thinking(wire, withheld, last, shown),
+        owner=owner,
     )
     transaction.add(edit)
 
@@ -149,11 +155,13 @@ def record(
     # edit is recorded for each of them.
     if is_edited and delivered.id:
         calls = dumps(wire.calls_in(last.turn)).decode()
-        chained = Chained(clean(delivered.id), clean(last.id), calls, edit.observations, edit.notices, edit.after)
+        chained = Chained(
+            clean(delivered.id), clean(last.id), calls, edit.observations, edit.notices, edit.after, owner
+        )
         transaction.add(chained)
     text = _as_scratchpad_text(wire, withheld, last)
     if text:
-        scratchpad.record(transaction, conversation, text, reply=delivered.text)
+        scratchpad.record(transaction, conversation, text, owner, reply=delivered.text)
 
 
 def _delivers_thinking(wire: Format, withheld: Sequence[Round], last: Round, shown: Shown) -> bool:
@@ -173,7 +181,9 @@ def _as_scratchpad_text(wire: Format, withheld: Sequence[Round], last: Round) ->
     return f"\n{text}\n" if text else ""
 
 
-def announce(transaction: Transaction, conversation: Conversation, text: str, may_be_a_scratchpad: bool) -> None:
+def announce(
+    transaction: Transaction, conversation: Conversation, text: str, may_be_a_scratchpad: bool, owner: str
+) -> None:
     """Add text to the user's opening message, unless a model has already read or signed that message without it.
 
     `may_be_a_scratchpad` says that the agent may use that message as a scratchpad.
@@ -195,9 +205,9 @@ def announce(transaction: Transaction, conversation: Conversation, text: str, ma
     transaction.add(Announced(key, text))
     # A scratchpad has another digest in each request, so there the text needs an insertion to keep it in its place.
     if may_be_a_scratchpad and prompt == len(conversation) - 1:
-        scratchpad.record(transaction, conversation, f"\n\n{text}\n")
+        scratchpad.record(transaction, conversation, f"\n\n{text}\n", owner)
 
 
-def restore(given: Conversation, state: State, withheld: Sequence[Round] = ()) -> Prompt:
+def restore(given: Conversation, history: History, withheld: Sequence[Round] = ()) -> Prompt:
     """Return the request as the model must read it: with every recorded edit, and then this request's own rounds."""
-    return restoring.build_prompt(given, state.history, hidden_messages(given.wire, withheld))
+    return restoring.build_prompt(given, history, hidden_messages(given.wire, withheld))

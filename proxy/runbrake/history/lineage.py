@@ -13,6 +13,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from runbrake.core.types import DIGEST_LENGTH, Call, digest
+from runbrake.formats.documents import canonical
 from runbrake.history import digests
 from runbrake.history.compat import smolagents
 from runbrake.history.conversation import Conversation, are_unique
@@ -36,13 +37,13 @@ class Lineage:
 
     def __init__(self, conversation: Conversation, caller: str) -> None:
         self._conversation = conversation
-        self._caller = digest(caller, conversation.end_user())
+        self.caller = digest(caller, canonical(conversation.end_user_fields()))
 
     @cached_property
     def _prefixes(self) -> list[str]:
         """Item n is a digest of all that comes before message n, and the last item covers the whole request."""
         conversation = self._conversation
-        prefixes = [digest(self._caller, conversation.parent, digest(*conversation.instructions()))]
+        prefixes = [digest(self.caller, conversation.parent, digest(*conversation.instructions()))]
         for at in range(len(conversation)):
             calls = [call.fingerprint for call in conversation.wire.calls(conversation[at])]
             prefixes.append(digest(prefixes[-1], digests.of_message(conversation, at), conversation.media(at), *calls))
@@ -55,11 +56,19 @@ class Lineage:
 
     def offers(self, reply: Delivered) -> list[str]:
         """Return the keys under which to offer the reply to this request."""
-        conversation = self._conversation
-        keys = [digest(self.request, digests.of_reply(reply.calls, reply.text))]
-        keys += self._by_call_ids(len(conversation), reply.calls)
-        keys += [self.of_reply(link) for link in (reply.id, conversation.thread()) if link]
-        return keys
+        by_call_ids = self._by_call_ids(len(self._conversation), reply.calls)
+        return [self._by_history(reply), *by_call_ids, *self._by_links(reply)]
+
+    def fewest_offers(self, reply: Delivered) -> list[str]:
+        """Return enough of those keys to find the reply. Where the calls' ids will do, the history is not read."""
+        by_turn = self._by_call_ids(len(self._conversation), reply.calls) or [self._by_history(reply)]
+        return by_turn + self._by_links(reply)
+
+    def _by_history(self, reply: Delivered) -> str:
+        return digest(self.request, digests.of_reply(reply.calls, reply.text))
+
+    def _by_links(self, reply: Delivered) -> list[str]:
+        return [self.of_reply(link) for link in (reply.id, self._conversation.thread()) if link]
 
     def continues(self) -> list[list[str]]:
         """Return the keys under which this request's last turn may have been offered, the strongest group first."""
@@ -76,14 +85,14 @@ class Lineage:
 
     def of_reply(self, reply_id: str) -> str:
         """Return the key for a reply or a thread that the provider keeps under this id."""
-        return digest(self._caller, "reply", reply_id)
+        return digest(self.caller, "reply", reply_id)
 
     def _by_call_ids(self, turn: int, calls: list[Call]) -> list[str]:
         """Return a key that survives a changed system prompt and dropped turns, if the calls' ids are unique."""
         if not are_unique(calls):
             return []
         previous = digests.of_previous(self._conversation, turn)
-        return [digest(self._caller, previous, *(call.id + call.fingerprint for call in calls))]
+        return [digest(self.caller, previous, *(call.id + call.fingerprint for call in calls))]
 
     @property
     def may_branch(self) -> bool:

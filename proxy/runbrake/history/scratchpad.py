@@ -18,7 +18,7 @@ _LOOKAHEAD = 200
 """How far past an offset that start is looked for, which leaves room for white space before it."""
 
 
-def record(transaction: Transaction, conversation: Conversation, text: str, reply: str = "") -> None:
+def record(transaction: Transaction, conversation: Conversation, text: str, owner: str, reply: str = "") -> None:
     """Record text for the offset at which the scratchpad ends, if the request may have one.
 
     With a `reply`, the text is inserted only in requests where that reply follows the offset.
@@ -28,7 +28,7 @@ def record(transaction: Transaction, conversation: Conversation, text: str, repl
         return
     prefix = scratchpad.rstrip()
     first_line = reply.strip().partition("\n")[0]
-    transaction.add(Inserted(len(prefix), digest(prefix), clean(first_line[:_REPLY_START]), clean(text)))
+    transaction.add(Inserted(len(prefix), digest(prefix), clean(first_line[:_REPLY_START]), clean(text), owner))
 
 
 def applied(conversation: Conversation, insertions: Iterable[Inserted]) -> list[Inserted]:

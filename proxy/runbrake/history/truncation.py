@@ -12,7 +12,7 @@ from runbrake.history.conversation import Conversation
 from runbrake.history.lineage import Delivered
 
 
-def note_request(transaction: Transaction, conversation: Conversation) -> int:
+def note_request(transaction: Transaction, conversation: Conversation, conversation_id: str) -> int:
     """Record a truncation if the request shows a new one, and return how many turns it dropped."""
     state = transaction.state
     turn = conversation.last_turn
@@ -28,18 +28,18 @@ def note_request(transaction: Transaction, conversation: Conversation) -> int:
     dropped = expected[-1] - depth
     if depth in expected or dropped < 0:
         return 0
-    transaction.add(Truncated(known_as, turn, depth, dropped))
+    transaction.add(Truncated(known_as, turn, depth, dropped, conversation_id))
     return dropped
 
 
-def note_reply(transaction: Transaction, conversation: Conversation, reply: Delivered) -> None:
+def note_reply(transaction: Transaction, conversation: Conversation, reply: Delivered, conversation_id: str) -> None:
     """Record where the reply should stand in the next request. A chained request does not show that."""
     if conversation.parent:
         return
     depth = 0
     if conversation.last_turn is not None:
         depth = _depth(conversation, transaction.state, conversation.last_turn) + 1
-    transaction.add(TurnDelivered(digests.of_reply(reply.calls, reply.text), len(conversation), depth))
+    transaction.add(TurnDelivered(digests.of_reply(reply.calls, reply.text), len(conversation), depth, conversation_id))
 
 
 def _known_digest(conversation: Conversation, state: State, turn: int) -> str:

@@ -24,7 +24,16 @@ from runbrake.offline.recordings import Step
 from runbrake.pricing.rates import Tariff
 
 T = TypeVar("T")
-_NOT_NEEDED = (do.LoadPrices, do.KeepLease, do.SetDeadline, do.CloseUpstream, do.Label, do.OfferRetry, do.AddEvents)
+_NOT_NEEDED = (
+    do.LoadPrices,
+    do.KeepLease,
+    do.SetDeadline,
+    do.CloseUpstream,
+    do.Label,
+    do.OfferRetry,
+    do.OfferRestart,
+    do.AddEvents,
+)
 """A recorded step has no agent to tell, nothing else happens while it is played, and it keeps no transcript."""
 
 

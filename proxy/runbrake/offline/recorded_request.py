@@ -66,7 +66,6 @@ class RecordedRequest(ModelRequest):
         super().__init__(CHAT, _NO_BODY, cost_params, _NOWHERE, RecordedPrices(step, tariff))
         self.model = step.model
         self.identity = key
-        self.is_main = step.said.is_step and not step.agent
         self._step = step
 
     def reply(self, cap: int | None) -> Reply:
@@ -80,7 +79,7 @@ class RecordedRequest(ModelRequest):
         if self._step.user:
             steps.note_user(transaction, policy, self._step.user)
         results.reconcile(transaction, self.identity, self._step.returned, self._step.agent)
-        return Intake()
+        return Intake(is_main=self._step.said.is_step and self._step.is_main)
 
     def check_model(self, transaction: Transaction, policy: Policy) -> None:
         if self._step.aliases is not None:

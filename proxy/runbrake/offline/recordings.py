@@ -54,6 +54,7 @@ class Step(NamedTuple):
     """The upstream was down."""
     review: Review | None = None
     """What a critic would say, if the reply is a final answer."""
+    is_main: bool = True
     aliases: Sequence[str] | None = None
     """The model's other names. Only a step with them, such as a scenario's, must use an allowed and priced model."""
 
@@ -95,7 +96,8 @@ def _of_trace(trace: list[Traced]) -> Iterator[Step]:
 
         # The main agent's step after an answer must have come from a user.
         user = None
-        if is_step and not entry.agent:
+        is_main = entry.is_main or not entry.agent
+        if is_step and is_main:
             if has_answered:
                 user = UserMessage(str(number), follows_no_call=False)
             has_answered = entry.answered
@@ -112,6 +114,7 @@ def _of_trace(trace: list[Traced]) -> Iterator[Step]:
             ended=entry.ended,
             cost=int(Decimal(entry.cost) * money.UNIT),
             at_endpoint=entry.kind == "endpoint",
+            is_main=is_main,
         )
 
 

@@ -38,7 +38,7 @@ def prepare(context: RequestContext, agent: AgentRequest, question: AskCritic) -
 
     conversation = agent.conversation
     material = [CriticPart("instructions", text) for text in conversation.instructions()]
-    material += critic_context.before(context.state, conversation.parent)
+    material += critic_context.before(agent.sender.history_in(context.state), conversation.parent)
     material += agent.for_a_critic(context.state, question.policy, question.withheld)
     instructions, text = critic_prompt.question(rule.bar, material, agent.prefill() + question.draft)
     body = Body(dumps(wire.question(model, instructions, context.redact(text))), model)

@@ -12,24 +12,24 @@ from runbrake.engine.agent_request import AgentRequest
 from runbrake.engine.commands import Command
 from runbrake.engine.model import ModelExchange
 from runbrake.engine.request import ModelRequest
-from runbrake.history.lineage import Lineage
 from runbrake.pricing import tariffs
 from runbrake.relay import critic, headers
 from runbrake.relay.context import RequestContext
 from runbrake.relay.driver import Driver
-from runbrake.relay.identity import inference
+from runbrake.relay.identity import inference, relating
+from runbrake.relay.identity.clues import Clues
 from runbrake.relay.upstream.client import MAX_REPLY_BYTES, UpstreamResponse
 
 COUNT_SECONDS = 5
 
 
 class ModelDriver(Driver):
-    def __init__(self, context: RequestContext, request: ModelRequest, lineage: Lineage | None = None) -> None:
-        """`lineage` is for a request whose trajectory is inferred."""
+    def __init__(self, context: RequestContext, request: ModelRequest, clues: Clues | None = None) -> None:
+        """`clues` are for an agent's own conversation, which later requests may continue or be related to."""
         self._model_exchange = ModelExchange(context.environment, request)
         super().__init__(context, self._model_exchange, context.budgets())
         self._request = request
-        self._lineage = lineage
+        self._clues = clues
         self._response: UpstreamResponse | None = None
         self._deadline: asyncio.TimerHandle | None = None
         self._renewal: asyncio.TimerHandle | None = None
@@ -66,13 +66,22 @@ class ModelDriver(Driver):
                 return on.CriticAnswered(await self._ask_critic(command))
             case do.AskCriticLater():
                 context.services.finish_later(self._review_in_shadow(command))
-            case do.OfferTurn():
-                await inference.offer(context, self._lineage, command.turn, command.granted)
-            case do.OfferRetry():
-                await inference.offer_failure(context, self._lineage)
+            case do.OfferTurn() | do.OfferRetry() | do.OfferRestart():
+                await self._offer(command)
             case _:
                 return await super()._perform(command)
         return None
+
+    async def _offer(self, command: do.OfferTurn | do.OfferRetry | do.OfferRestart) -> None:
+        if not self._clues:
+            return
+        match command:
+            case do.OfferTurn():
+                await inference.offer(self._context, self._clues, command.turn, command.granted, self._request.identity)
+            case do.OfferRetry():
+                await inference.offer_failure(self._context, self._clues)
+            case do.OfferRestart():
+                await relating.offer_stop(self._context, self._clues, command.conversation)
 
     def _release(self) -> None:
         super()._release()

@@ -9,6 +9,8 @@ from runbrake.config.schema import route_fits
 from runbrake.core.events import Stopped
 from runbrake.core.faults import Cause, Fault
 from runbrake.core.idle import LONGEST_CALL
+from runbrake.core.state.history import History
+from runbrake.core.transaction import Transaction
 from runbrake.engine import unmetered
 from runbrake.engine.agent_request import AgentRequest, Caller
 from runbrake.engine.endings import Abandoned, Ending, NoReply, TimedOut, WholeReply
@@ -16,13 +18,15 @@ from runbrake.engine.inputs import RequestRead
 from runbrake.engine.request import EmbeddingRequest
 from runbrake.formats.base import CostParams, Format
 from runbrake.formats.body import Body
-from runbrake.formats.documents import loads_object
+from runbrake.formats.documents import Raw, loads_object
 from runbrake.formats.routes import Kind, Route
-from runbrake.history import edits
+from runbrake.history import carrying, edits
 from runbrake.history.conversation import Conversation
+from runbrake.history.placing import EvidenceTaken, Sender
 from runbrake.relay import passthrough, problems
 from runbrake.relay.context import RequestContext
-from runbrake.relay.identity import clients, inference
+from runbrake.relay.identity import clients, earlier_edits, inference
+from runbrake.relay.identity.clues import Clues
 from runbrake.relay.model_driver import ModelDriver
 
 COMPACTION_TOKENS = 20_000
@@ -75,15 +79,29 @@ async def _step(context: RequestContext, route: Route) -> None:
 
 
 async def _converse(context: RequestContext, wire: Format, body: Body, cost_params: CostParams) -> None:
-    conversation = Conversation(wire, body)
-    lineage = inference.lineage_of(context, conversation)
-    caller = Caller(clients.sub_agent(context.request.headers), context.is_identified, context.redact, context.quote)
+    context.check_identified()
+    clues = Clues(context, Conversation(wire, body))
     prices = context.prices(body.model, cost_params)
-    request = AgentRequest(conversation, cost_params, context.destination, prices, caller, context.config)
-    if lineage:
-        await inference.join(context, lineage, take=cost_params.is_step)
-    ending = await ModelDriver(context, request, lineage).run(RequestRead())
+
+    async def exchange(sender: Sender, earlier: History | None = None) -> Ending:
+        caller = Caller(sender, context.redact, context.quote, earlier)
+        request = AgentRequest(clues.profile, cost_params, context.destination, prices, caller, context.config)
+        return await ModelDriver(context, request, clues).run(RequestRead())
+
+    own_id = context.trajectory
+    ending = await exchange(*await _identify(context, clues, take=cost_params.is_step))
+    if isinstance(ending, EvidenceTaken):
+        context.join(own_id)
+        context.services.on_unidentified(True)
+        ending = await exchange(clues.sender("first"))
     await _respond(context, wire, ending)
+
+
+async def _identify(context: RequestContext, clues: Clues, take: bool) -> tuple[Sender, History | None]:
+    """Infer the trajectory of a request that names none. For one that does, find the edits of an earlier id."""
+    if context.is_identified:
+        return clues.sender("id"), await earlier_edits.find(context, clues)
+    return clues.sender(await inference.join(context, clues, take=take)), None
 
 
 async def _embed(context: RequestContext, wire: Format, body: Body) -> None:
@@ -97,11 +115,17 @@ async def _count_tokens(context: RequestContext, wire: Format) -> None:
     """A count is free. It must be of the history that the model would see."""
     body = Body(context.plain_body(), "any")
     conversation = Conversation(wire, body)
-    if context.config.trajectories.missing == "infer":
-        lineage = inference.lineage_of(context, conversation)
-        if lineage:
-            await inference.join(context, lineage, take=False)
-    changes = await context.decide(lambda transaction: edits.restore(conversation, transaction.state).changes)
+    sender, earlier = Sender(), None
+    if context.is_identified or context.config.trajectories.missing == "infer":
+        sender, earlier = await _identify(context, Clues(context, conversation), take=False)
+
+    def restore(transaction: Transaction) -> dict[str, Raw]:
+        trial = transaction.trial()
+        if earlier:
+            carrying.carry(trial, conversation, earlier)
+        return edits.restore(conversation, sender.history_in(trial.state)).changes
+
+    changes = await context.decide(restore)
     await passthrough.relay(context, body.changed(changes) if changes else None)
 
 

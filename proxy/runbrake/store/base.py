@@ -1,7 +1,7 @@
 """The interface that every store implements, and the values that cross it."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
 from typing import ClassVar, NamedTuple
 
@@ -125,6 +125,13 @@ class Store(ABC):
     @abstractmethod
     async def notes(self, key: str, limit: int) -> list[str]:
         """Return the newest values under the key, and leave them there."""
+
+    @abstractmethod
+    async def notes_under(self, limits: Mapping[str, int]) -> dict[str, list[str]]:
+        """Return so many of the newest values under each of these keys, and leave out the keys that have none.
+
+        Keys that start with the same `{tag}` are read in one command, and `note` writes them in one.
+        """
 
     @abstractmethod
     async def take_note(self, key: str) -> str | None:

@@ -104,6 +104,11 @@ class Journal:
                     return await self._decide_and_store(job)
             return self._decide_and_defer(job, defer_as)
 
+    def last_known(self, trajectory: str) -> State:
+        """Return the state as this process last saw it, which may be behind the log, or empty."""
+        with self._folds.use(trajectory) as fold:
+            return fold.state
+
     async def read(self, trajectory: str) -> list[Record]:
         """Return the whole log, as the store has it."""
         # An append of nothing to an empty log reports every record as missed.

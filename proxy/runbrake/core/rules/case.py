@@ -6,7 +6,9 @@ from typing import NamedTuple, Protocol
 from msgspec import Struct
 
 from runbrake.config.policy import Policy
+from runbrake.core.events import Handover
 from runbrake.core.loops import sketches
+from runbrake.core.state import State
 from runbrake.core.state.loops import LoopScope
 from runbrake.core.transaction import Transaction
 from runbrake.core.types import Call, Finding
@@ -23,7 +25,7 @@ class Source(Struct, frozen=True):
     request: str = ""
     """A digest of the model request that the reply answers."""
     agent: str = ""
-    """The sub-agent that asks, or nothing for the main agent."""
+    """The conversation that asks."""
     can_wait: bool = True
     """If this is false, a call that only the holds of others keep out is refused."""
     together: bool = False
@@ -35,6 +37,8 @@ class Source(Struct, frozen=True):
     may_quote_stored_results: bool = True
     """It is false where the trajectory was only inferred, since a stored result might then be another user's."""
     sketch: Callable[[Call], sketches.CallSketch] = sketches.of_call
+    handover: Callable[[Call, State], Handover | None] = lambda call, state: None
+    """Describes a call so that a conversation which does its work can be found."""
     traceparent: str = ""
     """The agent's span that made the request."""
 

@@ -9,6 +9,7 @@ from typing import Any, Self
 
 from runbrake.core import events as ev
 from runbrake.core.state.calls import Calls
+from runbrake.core.state.conversations import Conversations
 from runbrake.core.state.failures import Failures
 from runbrake.core.state.gate import Gate
 from runbrake.core.state.history import History
@@ -28,6 +29,7 @@ PARTS: dict[str, type[Part]] = {
     "calls": Calls,
     "money": Money,
     "history": History,
+    "conversations": Conversations,
     "gate": Gate,
     "shadow": Shadow,
     "tree": Tree,
@@ -61,6 +63,7 @@ class State:
     calls: Calls = field(default_factory=Calls)
     money: Money = field(default_factory=Money)
     history: History = field(default_factory=History)
+    conversations: Conversations = field(default_factory=Conversations)
     gate: Gate = field(default_factory=Gate)
     shadow: Shadow = field(default_factory=Shadow)
     tree: Tree = field(default_factory=Tree)

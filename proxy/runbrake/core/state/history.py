@@ -1,7 +1,7 @@
 """The edits that make the history which the model reads differ from the agent's, and the turns delivered."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, ClassVar, NamedTuple
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 from runbrake.bounded import BoundedMap
 from runbrake.core import events as ev
@@ -21,6 +21,7 @@ class Place(NamedTuple):
 
     position: int
     depth: int
+    conversation: str
 
 
 @dataclass
@@ -37,6 +38,23 @@ class History(Part):
     witnessed: BoundedMap[str, ev.Witnessed] = table(MAX_WITNESSED)
     last_user_request: str = ""
     """The latest request that ended with a user's message. If it is sent again, it starts no new turn."""
+    has_owners: bool = False
+    """Some of its content belongs to a caller other than the first. A chain always comes with an edit."""
+
+    @property
+    def has_edits(self) -> bool:
+        return bool(self.edits or self.chains or self.insertions or self.amendments or self.announcements)
+
+    def of_owner(self, owner: str) -> "History":
+        """Return the history with only the content that this owner may read. Cleanings and budgets are no content."""
+        if not owner and not self.has_owners:
+            return self
+        own = self.copy()
+        tables: list[BoundedMap[Any, Any]] = [own.edits, own.chains, own.insertions, own.witnessed]
+        for events in tables:
+            for key in [key for key, event in events.items() if event.owner != owner]:
+                del events[key]
+        return own
 
     def next_turn(self, at: float) -> "History":
         # The model's history only ever grows, whatever happens to the limits.
@@ -47,12 +65,14 @@ class History(Part):
             self.edits.pop(event.anchor, None)
         else:
             self.edits.put(event.anchor, event)
+        self.has_owners |= bool(event.owner)
 
     def _chain(self, event: ev.Chained, at: float, state: "State") -> None:
         self.chains.put(event.seen, event)
 
     def _insert(self, event: ev.Inserted, at: float, state: "State") -> None:
         self.insertions.put((event.prefix, event.before), event)
+        self.has_owners |= bool(event.owner)
 
     def _amend(self, event: ev.Amended, at: float, state: "State") -> None:
         self.amendments.put((event.message, event.position), event)
@@ -62,10 +82,11 @@ class History(Part):
 
     def _place_turn(self, event: ev.TurnDelivered | ev.Truncated, at: float, state: "State") -> None:
         earlier = self.turns.get(event.turn, ())[-MAX_EQUAL_TURNS:]
-        self.turns.put(event.turn, (*earlier, Place(event.position, event.depth)))
+        self.turns.put(event.turn, (*earlier, Place(event.position, event.depth, event.conversation)))
 
     def _witness(self, event: ev.Witnessed, at: float, state: "State") -> None:
         self.witnessed.put(event.reply, event)
+        self.has_owners |= bool(event.owner)
 
     def _hear_user(self, event: ev.UserSpoke, at: float, state: "State") -> None:
         self.last_user_request = event.request

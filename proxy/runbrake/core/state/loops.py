@@ -16,13 +16,13 @@ if TYPE_CHECKING:
     from runbrake.core.state import State
 
 MAX_SCOPES = 256
-"""The bound on the sub-agents whose loops are watched."""
+"""The bound on the conversations whose loops are watched."""
 
 
 class LoopScope(NamedTuple):
     """Whose calls are compared with each other.
 
-    Each sub-agent is judged by itself, and the calls in its replies apart from the requests that its functions make.
+    Each conversation is judged by itself, and the calls in its replies apart from the requests that its functions make.
     """
 
     agent: str

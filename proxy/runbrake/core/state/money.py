@@ -61,6 +61,10 @@ class Money(Part):
     def held_cost(self) -> int:
         return sum(flight.event.hold_cost for flight in self.flights.values())
 
+    @property
+    def busy_conversations(self) -> set[str]:
+        return {flight.event.conversation for flight in self.flights.values()}
+
     def next_turn(self, at: float) -> "Money":
         return Money(flights=self.flights, lapsed=self.lapsed, prefix_counts=self.prefix_counts)
 

@@ -93,7 +93,7 @@ class Status(Part):
         self.started_at = self.started_at or at
 
     def _admit_step(self, event: ev.StepAdmitted, at: float, state: "State") -> None:
-        if event.is_step:
+        if event.is_step and state.conversations.is_main(event.conversation):
             self.answered = None
             self.resumed_from = None
 

@@ -35,6 +35,9 @@ class Traced(Struct, omit_defaults=True):
     usage: Usage = Usage()
     cost: str = "0"
     agent: str = ""
+    """The conversation, unless it is the first."""
+    is_main: bool = False
+    """A conversation other than the first has taken that one's place."""
     calls: list[TracedCall] = field(default_factory=list)
     answered: bool = False
 
@@ -56,13 +59,17 @@ class _Builder:
         self.entries: list[Traced] = []
         self._by_step: dict[str, Traced] = {}
         self._by_grant: dict[str, tuple[Traced, TracedCall]] = {}
+        self._main_conversations: set[str] = set()
         self._last_step = Traced("step", 0, 0)
         """The step that was settled last. A reply is judged after that, so the calls that follow are its own."""
 
     def add(self, event: ev.Event, at: float) -> None:
         match event:
+            case ev.ConversationJoined(role="main") if event.conversation:
+                self._main_conversations.add(event.conversation)
             case ev.StepAdmitted():
-                entry = Traced("step" if event.is_step else "aside", at, at, event.model)
+                entry = Traced("step" if event.is_step else "aside", at, at, event.model, agent=event.conversation)
+                entry.is_main = event.conversation in self._main_conversations
                 self.entries.append(entry)
                 self._by_step[event.step] = entry
             case ev.StepSettled() if event.step in self._by_step:

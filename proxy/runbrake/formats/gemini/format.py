@@ -77,9 +77,13 @@ def _config(body: Body) -> Json:
     return config
 
 
-def _streams_arguments(body: Body) -> bool:
+def _calling_config(body: Body) -> Json:
     tool_config = as_object(body.get(_spelling(_TOOL_CONFIG, body.fields)))
-    calling = as_object(tool_config.get(_spelling(_CALLING, tool_config)))
+    return as_object(tool_config.get(_spelling(_CALLING, tool_config)))
+
+
+def _streams_arguments(body: Body) -> bool:
+    calling = _calling_config(body)
     return any(calling.get(key) for key in _STREAM_ARGUMENTS)
 
 
@@ -147,6 +151,9 @@ class Gemini(Format):
             return None
         functions = [each for tool in tools for each in as_objects(tool.get(_spelling(_FUNCTIONS, tool)))]
         return {as_text(function.get("name")) for function in functions}
+
+    def forces_a_call(self, body: Body) -> bool:
+        return _calling_config(body).get("mode") == "ANY"
 
     def without_tools(self, body: Body) -> dict[str, Raw]:
         if not self.offered(body):

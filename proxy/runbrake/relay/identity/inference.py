@@ -4,46 +4,27 @@ A delivered reply is offered under the keys that its continuation will have (`op
 runs that are word for word the same are still two trajectories. A taken offer leaves notes for a second request that
 continues the same turn (`taken:`, `edited:`), and for the same request sent again (`again:`). An opening request that
 failed leaves one for its retry (`failed:`), and a granted call one for its request to a tool endpoint (`call:`).
+
+A model request that continues nothing may still be related to a trajectory, which is the job of `relating`.
 """
 
 import asyncio
-from collections.abc import AsyncIterator, Sequence
-from contextlib import asynccontextmanager
+from collections.abc import Sequence
 
 from runbrake.core import endpoint
+from runbrake.core.events import JoinedBy
 from runbrake.core.state.failures import LIFT_SECONDS
 from runbrake.core.types import Call, digest
-from runbrake.history.conversation import Conversation, is_unique
+from runbrake.history.conversation import is_unique
 from runbrake.history.lineage import Delivered, Lineage
-from runbrake.relay import headers
+from runbrake.history.weighing import Finding
 from runbrake.relay.context import RequestContext
-from runbrake.store.base import MAX_NOTES, Store, StoreError
+from runbrake.relay.identity import earlier_edits, index, relating
+from runbrake.relay.identity.clues import Clues
+from runbrake.store.base import MAX_NOTES, Store
 
 MAX_CANDIDATES = 8
 """How many trajectories are tried for one tool call, under each of its keys."""
-
-
-def lineage_of(context: RequestContext, conversation: Conversation) -> Lineage | None:
-    """Return the evidence to infer by, or None if the request names its trajectory."""
-    context.check_identified()
-    if context.is_identified:
-        return None
-    request = context.request
-    credentials = [request.headers.get(name, "") for name in headers.CREDENTIALS]
-    return Lineage(conversation, digest(context.target.name, *credentials, request.query.get("key", "")))
-
-
-@asynccontextmanager
-async def _index(context: RequestContext) -> AsyncIterator[Store]:
-    """If the store fails and the operator allows that, the block is left early, and the request opens a trajectory."""
-    journal = context.services.journal
-    try:
-        async with journal.health.watch():
-            await journal.index.flush()
-            yield journal.store
-    except StoreError:
-        if not context.services.allow_on_store_error:
-            raise
 
 
 def _in(context: RequestContext, seconds: float) -> float:
@@ -53,54 +34,69 @@ def _in(context: RequestContext, seconds: float) -> float:
 # Requests to a model
 
 
-async def join(context: RequestContext, lineage: Lineage, *, take: bool) -> None:
-    """Without `take`, the offer is left for the request that really continues the run."""
-    services = context.services
-    found = None
-    evidence = lineage.continues()
-    if not (services.journal.health.failing and services.allow_on_store_error):
-        async with _index(context) as store:
-            found = await _Search(context, store, lineage, take).run(evidence)
-    if found:
-        context.join(found)
+async def join(context: RequestContext, clues: Clues, *, take: bool) -> JoinedBy:
+    """Put the request in the trajectory that it continues or is related to, and say how it came there.
+
+    Without `take`, the offer is left for the request that really continues the run.
+    """
+    finding = Finding()
+    keys = clues.lineage.continues()
+    if not index.is_bypassed(context):
+        async with index.reading(context) as store:
+            finding = await _Search(context, store, clues, take).run(keys)
+    if finding.trajectory:
+        context.join(finding.trajectory)
     if take:
-        services.on_unidentified(not found and bool(evidence))
+        context.services.on_unidentified(not finding.trajectory and (finding.is_lost or bool(keys)))
+    return finding.joined_by
 
 
 class _Search:
-    def __init__(self, context: RequestContext, store: Store, lineage: Lineage, take: bool) -> None:
+    def __init__(self, context: RequestContext, store: Store, clues: Clues, take: bool) -> None:
         self._context = context
         self._store = store
-        self._lineage = lineage
+        self._clues = clues
+        self._lineage = clues.lineage
         self._take = take
 
-    async def run(self, evidence: list[list[str]]) -> str | None:
+    async def run(self, keys: list[list[str]]) -> Finding:
         found = None
-        if evidence:
-            found = await self._by_evidence(evidence, self._lineage.may_branch)
+        if keys:
+            found = await self._by_keys(keys, self._lineage.may_branch)
         elif self._take and _bounds_retries(self._context):
             found = await self._store.take_note(f"failed:{self._lineage.request}")
-        return found or await self._by_scratchpad()
+        if found:
+            return Finding(found, "continuation")
 
-    async def _by_scratchpad(self) -> str | None:
-        longest_first = self._lineage.scratchpad_buckets()[::-1]
-        entries = await asyncio.gather(*(self._store.notes(key, MAX_NOTES) for key in longest_first))
-        for key, candidates in zip(longest_first, entries, strict=True):
-            evidence = self._lineage.scratchpad_continues(key, candidates)
-            if evidence:
-                found = await self._by_evidence(evidence, may_branch=False)
+        # One read serves both of the ways that are left.
+        wanted = dict.fromkeys(self._lineage.scratchpad_buckets(), MAX_NOTES)
+        if self._take and self._clues.evidence:
+            wanted |= self._clues.evidence.wanted()
+        notes = await self._store.notes_under(wanted)
+        found = await self._by_scratchpad(notes)
+        if found:
+            return Finding(found, "continuation")
+        if not self._take:
+            return Finding()
+        return await relating.follow(self._context, self._clues, notes)
+
+    async def _by_scratchpad(self, notes: dict[str, list[str]]) -> str | None:
+        for bucket in reversed(self._lineage.scratchpad_buckets()):
+            keys = self._lineage.scratchpad_continues(bucket, notes.get(bucket, []))
+            if keys:
+                found = await self._by_keys(keys, may_branch=False)
                 if found:
                     return found
         return None
 
-    async def _by_evidence(self, evidence: list[list[str]], may_branch: bool) -> str | None:
+    async def _by_keys(self, groups: list[list[str]], may_branch: bool) -> str | None:
         again = f"again:{self._lineage.request}"
         # An SDK's retry belongs where its first try went, even if a twin run has an offer open.
-        if self._context.request.headers.get("x-stainless-retry-count", "0") != "0":
+        if self._clues.is_resent:
             found = await self._newest(again)
             if found:
                 return found
-        for keys in evidence:
+        for keys in groups:
             for key in keys:
                 found = await self._open_offer(key, again)
                 if found:
@@ -126,15 +122,24 @@ class _Search:
         return notes[0] if notes else None
 
 
-async def offer(context: RequestContext, lineage: Lineage | None, reply: Delivered, granted: Sequence[Call]) -> None:
-    """Leave the notes for a reply that is about to be delivered."""
-    index = context.services.journal.index
+async def offer(context: RequestContext, clues: Clues, reply: Delivered, granted: Sequence[Call], request: str) -> None:
+    """Leave the notes for a reply that is about to be delivered. They go to the store together."""
+    add = context.services.journal.index.add
     settings = context.config.trajectories
-    if lineage:
-        await index.add(_notes_for_a_continuation(context, lineage, reply), _in(context, settings.keep))
-    if granted and settings.missing == "infer" and context.config.has_tool_endpoints:
-        notes = [(key, context.trajectory) for call in granted for key in _call_keys(call)]
-        await index.add(notes, _in(context, settings.idle))
+    if context.is_identified:
+        notes = earlier_edits.notes_for(context, clues, reply)
+    else:
+        notes = _notes_for_a_continuation(context, clues.lineage, reply)
+    batches = [(notes, settings.keep), relating.notes_for(context, clues, reply, request)]
+    if settings.missing == "infer" and context.config.has_tool_endpoints:
+        batches.append(([(key, context.trajectory) for call in granted for key in _call_keys(call)], settings.idle))
+
+    batches = [(notes, seconds) for notes, seconds in batches if notes]
+    # Most steps have one batch at most, and a task for it would cost more than its write.
+    if len(batches) == 1:
+        await add(*batches[0])
+    elif batches:
+        await asyncio.gather(*(add(*batch) for batch in batches))
 
 
 def _notes_for_a_continuation(context: RequestContext, lineage: Lineage, reply: Delivered) -> list[tuple[str, str]]:
@@ -149,11 +154,14 @@ def _notes_for_a_continuation(context: RequestContext, lineage: Lineage, reply: 
     return notes
 
 
-async def offer_failure(context: RequestContext, lineage: Lineage | None) -> None:
+async def offer_failure(context: RequestContext, clues: Clues) -> None:
     """An opening request continues nothing, so only its failure ties the next try to it."""
-    if lineage and _bounds_retries(context) and not lineage.continues():
-        note = (f"failed:{lineage.request}", context.trajectory)
-        await context.services.journal.index.add([note], _in(context, LIFT_SECONDS))
+    if context.is_identified:
+        return
+    if _bounds_retries(context) and not clues.lineage.continues():
+        note = (f"failed:{clues.lineage.request}", context.trajectory)
+        await context.services.journal.index.add([note], LIFT_SECONDS)
+    await relating.offer_failure(context, clues)
 
 
 def _bounds_retries(context: RequestContext) -> bool:
@@ -174,7 +182,7 @@ def _call_keys(call: Call) -> list[str]:
 async def join_call(context: RequestContext, call: Call, resumes: bool) -> None:
     """Put a request to a tool endpoint in a trajectory that holds a grant for it."""
     found = None
-    async with _index(context) as store:
+    async with index.reading(context) as store:
         found = await _holder_of_grant(context, store, call, resumes)
     if found:
         context.join(found)

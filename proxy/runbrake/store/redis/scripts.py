@@ -25,9 +25,20 @@ return false
 """
 
 NOTE = """
-redis.call('LPUSH', KEYS[1], ARGV[1])
-redis.call('LTRIM', KEYS[1], 0, ARGV[2] - 1)
-redis.call('PEXPIREAT', KEYS[1], ARGV[3])
+for at, key in ipairs(KEYS) do
+  redis.call('LPUSH', key, ARGV[at + 2])
+  redis.call('LTRIM', key, 0, ARGV[1] - 1)
+  redis.call('PEXPIREAT', key, ARGV[2])
+end
+"""
+
+NOTES_UNDER = """
+local found, limits = {}, cjson.decode(ARGV[1])
+for at, key in ipairs(KEYS) do
+  local values = redis.call('LRANGE', key, 0, limits[at] - 1)
+  if values[1] then found[#found + 1] = {at, values} end
+end
+return found
 """
 
 # `written` orders the rows by a count that only grows, and is what the readers' cursors follow. Each call also deletes

@@ -11,10 +11,10 @@ import math
 import ssl
 import zlib
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from functools import cache
-from typing import Any
+from typing import Any, TypeVar
 
 from redis import exceptions
 from redis.asyncio import Redis, RedisCluster, SentinelConnectionPool
@@ -38,6 +38,7 @@ from runbrake.store.base import (
 )
 from runbrake.store.redis import scripts
 
+T = TypeVar("T")
 MAX_CONNECTIONS = 32
 SHARDS = 64
 SHARDS_A_SWEEP = 2
@@ -57,6 +58,14 @@ def _milliseconds(at: float) -> str:
 
 def _shard_of(trajectory: str) -> int:
     return zlib.crc32(trajectory.encode()) % SHARDS
+
+
+def _by_slot(entries: Iterable[tuple[str, T]]) -> Iterable[list[tuple[str, T]]]:
+    """Group the entries whose keys are sure to share a hash slot: they are equal, or start with the same `{tag}`."""
+    groups = defaultdict(list)
+    for key, value in entries:
+        groups[key.partition("}")[0] if key.startswith("{") else key].append((key, value))
+    return groups.values()
 
 
 def _stored(item: bytes) -> Stored:
@@ -177,10 +186,23 @@ class RedisStore(Store):
 
     async def note(self, entries: Sequence[tuple[str, str]], expires: float) -> None:
         until = _milliseconds(expires)
-        writes = [
-            self._script(scripts.NOTE, [self._note_key(key)], clean(value), MAX_NOTES, until) for key, value in entries
-        ]
+        writes = []
+        for group in _by_slot(entries):
+            keys = [self._note_key(key) for key, _ in group]
+            writes.append(self._script(scripts.NOTE, keys, MAX_NOTES, until, *(clean(value) for _, value in group)))
         await asyncio.gather(*writes)
+
+    async def notes_under(self, limits: Mapping[str, int]) -> dict[str, list[str]]:
+        async def read(group: list[tuple[str, int]]) -> dict[str, list[str]]:
+            keys = [self._note_key(key) for key, _ in group]
+            rows = await self._script(scripts.NOTES_UNDER, keys, json.dumps([limit for _, limit in group]))
+            # Lua counts from 1.
+            return {group[place - 1][0]: [value.decode() for value in values] for place, values in rows}
+
+        found: dict[str, list[str]] = {}
+        for part in await asyncio.gather(*map(read, _by_slot(limits.items()))):
+            found |= part
+        return found
 
     async def notes(self, key: str, limit: int) -> list[str]:
         return [value.decode() for value in await self._command("LRANGE", self._note_key(key), 0, limit - 1)]

@@ -5,10 +5,11 @@ Calls run on the event loop: an append takes less time than a hand-over to a thr
 """
 
 import asyncio
+import json
 import os
 import sqlite3
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
@@ -200,6 +201,19 @@ class SqliteStore(Store):
 
     async def notes(self, key: str, limit: int) -> list[str]:
         return await self._retry_while_locked(lambda: [value for _, value in self._notes(key, limit)])
+
+    async def notes_under(self, limits: Mapping[str, int]) -> dict[str, list[str]]:
+        # Nearly all keys have no note, so one query first finds those that have.
+        query = """SELECT value FROM json_each(?) AS wanted
+            WHERE EXISTS (SELECT 1 FROM notes WHERE tenant = ? AND notes.key = wanted.value)"""
+
+        def work() -> dict[str, list[str]]:
+            present = self._db.execute(query, (json.dumps(list(limits)), self._tenant)).fetchall()
+            found = {key: [value for _, value in self._notes(key, limits[key])] for (key,) in present}
+            # Another process may have taken a key's last note in between.
+            return {key: values for key, values in found.items() if values}
+
+        return await self._retry_while_locked(work)
 
     async def take_note(self, key: str) -> str | None:
         return await self._transact(lambda: self._drop_note(key, 0))

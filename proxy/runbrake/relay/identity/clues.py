@@ -1,0 +1,37 @@
+"""All that a model request offers to find its trajectory by, and that its reply will be found by."""
+
+from functools import cached_property
+
+from runbrake.core.events import JoinedBy
+from runbrake.core.types import digest
+from runbrake.history.conversation import Conversation
+from runbrake.history.evidence import Evidence
+from runbrake.history.lineage import Lineage
+from runbrake.history.placing import Sender
+from runbrake.history.profile import SHORT_DIGEST, Profile
+from runbrake.relay import headers
+from runbrake.relay.context import RequestContext
+from runbrake.relay.identity import clients
+
+
+class Clues:
+    def __init__(self, context: RequestContext, conversation: Conversation) -> None:
+        request = context.request
+        credentials = [request.headers.get(name, "") for name in headers.CREDENTIALS]
+        self.lineage = Lineage(conversation, digest(context.target.name, *credentials, request.query.get("key", "")))
+        self.profile = Profile(conversation)
+        self.is_resent = request.headers.get("x-stainless-retry-count", "0") != "0"
+        """An SDK says that the request is a retry."""
+        self._context = context
+
+    @cached_property
+    def evidence(self) -> Evidence | None:
+        """This is None if the config relates no request."""
+        settings = self._context.config.trajectories
+        if settings.missing == "reject" or settings.relate == "disabled":
+            return None
+        return Evidence(self.profile, self._context.services.labels)
+
+    def sender(self, joined_by: JoinedBy) -> Sender:
+        sub_agent = clients.sub_agent(self._context.request.headers)
+        return Sender(joined_by, self.lineage.caller[:SHORT_DIGEST], sub_agent, self.is_resent)

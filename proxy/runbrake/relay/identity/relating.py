@@ -1,0 +1,86 @@
+"""Files the evidence that relates the conversations of one run, and follows it. `history/evidence.py` defines it."""
+
+import asyncio
+from collections.abc import Mapping
+
+from runbrake import log
+from runbrake.core import stops
+from runbrake.core.faults import Fault
+from runbrake.core.state import State
+from runbrake.history import placing, weighing
+from runbrake.history.evidence import Note
+from runbrake.history.lineage import Delivered
+from runbrake.history.weighing import Finding
+from runbrake.relay.context import RequestContext
+from runbrake.relay.identity.clues import Clues
+from runbrake.store.base import StoreError
+
+EVIDENCE_SECONDS = 3600
+"""Evidence lasts this long, or for `trajectories.idle` if that is longer."""
+
+
+async def follow(context: RequestContext, clues: Clues, notes: Mapping[str, list[str]]) -> Finding:
+    """Find the trajectory that these notes relate the request to."""
+    if not clues.evidence:
+        return Finding()
+    settings = context.config.trajectories
+    leads = clues.evidence.leads(notes)
+    candidates = weighing.candidates(leads)
+    states = await asyncio.gather(*(state_of(context, each) for each in candidates))
+    by_trajectory = dict(zip(candidates, states, strict=True))
+    now = context.services.journal.clock()
+    finding = weighing.weigh(leads, by_trajectory, clues.profile, clues.is_resent, settings, now)
+
+    if finding.restarts:
+        log.warning(
+            "restart_window",
+            trajectory=context.trajectory,
+            restarts=finding.restarts,
+            effect="an agent started its task again just after a stop, so its limits started afresh",
+            remedy="set `trajectories.restart_window`, or put /t/ID in the base URL",
+        )
+    if finding.trajectory and settings.relate == "shadow":
+        log.info("shadow_join", trajectory=context.trajectory, to=finding.trajectory, joined_by=finding.joined_by)
+        return Finding(is_lost=finding.joined_by != "retry")
+    return finding
+
+
+async def state_of(context: RequestContext, trajectory: str) -> State:
+    """Read another trajectory. If its log cannot be understood, that is no reason to fail this request."""
+    try:
+        return await context.services.journal.decide(trajectory, lambda transaction: transaction.state)
+    except StoreError:
+        raise
+    except Fault:
+        return State()
+
+
+def notes_for(context: RequestContext, clues: Clues, reply: Delivered, request: str) -> tuple[list[Note], float]:
+    """Return the notes for a reply to the request with this identity, and the seconds for which they last."""
+    if not clues.evidence:
+        return [], 0
+    settings = context.config.trajectories
+    state = context.state
+    grants = [grant.event for grant in state.calls.grants.values() if grant.event.request == request]
+    # No note may outlive its trajectory's log.
+    seconds = min(max(EVIDENCE_SECONDS, settings.idle), settings.idle + settings.keep)
+    return clues.evidence.of_reply(context.trajectory, state, reply, grants), seconds
+
+
+async def offer_stop(context: RequestContext, clues: Clues, conversation: str) -> None:
+    """Leave the notes for a stop that is about to be delivered, so that a restart of its task finds it."""
+    if context.is_identified or not clues.evidence or not context.state.status.final_stop:
+        return
+    if not context.state.conversations.stop_delivered_at:
+        await context.record(stops.note_delivery)
+    window = max(context.config.trajectories.restart_window or 0, weighing.NOTICED_RESTART_SECONDS)
+    journal = context.services.journal
+    if journal.clock() <= context.state.conversations.stop_delivered_at + window:
+        await journal.index.add(clues.evidence.of_stop(context.trajectory, context.state, conversation), window)
+
+
+async def offer_failure(context: RequestContext, clues: Clues) -> None:
+    """Leave the notes for a first request that has failed, so that its next try finds it on any model."""
+    if clues.evidence and placing.has_not_begun(context.state):
+        notes = clues.evidence.of_failure(context.trajectory, context.state)
+        await context.services.journal.index.add(notes, weighing.RETRY_SECONDS)

@@ -12,6 +12,7 @@ from tests.support.agent import ERRORS
 from tests.support.provider import Turn, asks, call
 from tests.support.proxy import KEY, TOKEN, eventually
 from tests.support.styles import ONE_OF_EACH
+from tests.support.team import run_a_team
 
 POLICY = "{limits: {steps: 3}, tools: {banned: {calls: 0}}}"
 HOSTILE = "=cmd|\x1b[2J<img src=x onerror=alert(1)>"
@@ -119,6 +120,52 @@ async def test_the_commands_keep_hostile_text_as_text(start, provider, command):
         assert part in shown.stdout
     assert "\x1b" not in shown.stdout
     assert (absent.returncode, absent.stderr) == (2, "runbrake: not_found: no trajectory has this id\n")
+
+
+async def test_show_gives_a_teams_conversations_and_children_each_with_its_cost(start, provider, command):
+    proxy = await start()
+    leader = await run_a_team(proxy, provider, child="dear")
+
+    team, child = [(await command(proxy, "show", name)).stdout for name in (leader, "dear")]
+
+    heading, conversations, children, timeline = (part.splitlines() for part in team.split("\n\n"))
+    assert (heading[1].endswith(", followed by inference"), heading[3]) == (True, "the whole tree: 6 steps, 18 USD")
+    assert [line.split(maxsplit=4)[1:] for line in conversations[1:]] == [
+        ["main", "2", "6.0000", "it opened the trajectory"],
+        ["sub-agent", "1", "3.0000", "its task is an argument of one of this run's calls"],
+    ]
+    assert [line.split() for line in children[1:]] == [
+        ["dear", "completed", "2", "6.0000"],
+        ["cheap", "completed", "1", "3.0000"],
+    ]
+    assert [line.split("s ", 1)[1].strip() for line in timeline if "conversation" in line] == [
+        "conversation 2 (sub-agent) joined",
+        "step 2: test-model (conversation 2)",
+    ]
+    assert child.splitlines()[1].endswith(f", named by its header, child of {leader}")
+    assert "the whole tree" not in child
+
+
+async def test_a_childs_row_counts_its_descendants_under_a_parent_that_has_made_no_request(start, command):
+    proxy = await start()
+    await proxy.ask("chat", "child", {"X-Parent-Trajectory-Id": "launcher"})
+    await proxy.ask("chat", "grandchild", {"X-Parent-Trajectory-Id": "child"})
+
+    heading, children, *_ = (await command(proxy, "show", "launcher")).stdout.split("\n\n")
+
+    assert ("no policy yet" in heading, "the whole tree: 2 steps" in heading) == (True, True)
+    assert children.splitlines()[1].split()[:3] == ["child", "completed", "2"]
+
+
+async def test_of_many_children_the_dearest_are_shown(start, command, monkeypatch):
+    monkeypatch.setattr("runbrake.admin.relatives.MAX_ROWS", 2)
+    proxy = await start()
+    for name, words in (("middling", 200), ("cheap", 1), ("dear", 900)):
+        await proxy.ask("chat", name, {"X-Parent-Trajectory-Id": "run-1"}, prompt="Hello " * words)
+
+    _, *rows, note = (await command(proxy, "show", "run-1")).stdout.split("\n\n")[1].splitlines()
+
+    assert ([row.split()[0] for row in rows], note) == (["dear", "middling"], "These are the dearest 2 of 3.")
 
 
 async def test_an_export_holds_no_transcript_unasked_and_replays_under_another_policy(

@@ -13,6 +13,7 @@ from playwright.async_api import expect
 from tests.ops.browser import chromium
 from tests.support.provider import Turn, asks, call
 from tests.support.proxy import TOKEN
+from tests.support.team import run_a_team
 
 pytestmark = pytest.mark.ops
 
@@ -333,6 +334,32 @@ async def test_hostile_names_ids_and_results_stay_text(page, start, provider, pa
     await expect(page.get_by_role("status")).to_contain_text(f"Resumed {name}")
 
 
+async def test_a_team_shows_its_conversations_and_children_and_a_lone_run_neither(page, start, provider):
+    proxy = await start()
+    leader = await run_a_team(proxy, provider, child=HOSTILE)
+    await proxy.ask(trajectory="alone")
+    await page.set_viewport_size({"width": 360, "height": 700})
+    await visit(page, proxy.admin_url, f"trajectories/{leader}")
+
+    await expect(page.locator(".tags")).to_contain_text("followed by inference")
+    await expect(named(page, "region", "Conversations").locator("tbody tr")).to_contain_text(
+        [re.compile(r"Main.*opened the trajectory\$6.00"), re.compile(r"Sub-agent.*its task is an argument.*\$3.00")]
+    )
+    children = named(page, "region", "Children")
+    await expect(children).to_contain_text("the whole tree: $18.00 in 6 steps")
+    await expect(children.locator("td:nth-child(3)")).to_have_text(["$6.00", "$3.00"])
+    assert await page.evaluate("document.documentElement.scrollWidth") <= 360
+
+    await named(page, "link", HOSTILE).click()
+    await expect(page.locator("h1")).to_have_text(HOSTILE)
+    await named(page, "link", f"child of {leader}").click()
+    await expect(page.locator("h1")).to_have_text(leader)
+
+    await go(page, "trajectories/alone")
+    await expect(page.locator(".tags")).to_contain_text("named by its header")
+    await expect(page.locator(".body h2")).to_have_text(["Tools", "Timeline"])
+
+
 async def test_every_view_fits_a_phone_in_the_dark(page, start, provider):
     proxy = await start("limits: {steps: 9}", budgets={"all": {"cost": 5, "per": "day"}})
     await running(proxy, provider, **{"run-1": 3, "x" * 200: 1})
@@ -358,6 +385,9 @@ async def test_the_demo_serves_a_runaway_that_can_be_stopped_and_ends_on_ctrl_c(
         await visit(page, admin_url, "outcomes", token)
         for outcome in ("Completed", "Step limit", "Cost limit", "Repeated call", "Refusal limit", "Needs input"):
             await expect(named(page, "link", outcome)).to_be_visible()
+        await go(page, "trajectories/release-audit")
+        await expect(named(page, "region", "Conversations").locator("tbody tr")).to_have_count(3)
+        await expect(ids(page, "Children")).to_have_count(2)
         await go(page, "live")
         await expect(ids(page, "Running").first).to_have_text("nightly-backfill-1")
         await ids(page, "Running").first.click()

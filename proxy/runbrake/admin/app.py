@@ -9,7 +9,7 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 from prometheus_client.exposition import choose_encoder
 
-from runbrake.admin import actions, dashboard, listing, spend, timeline, views
+from runbrake.admin import actions, dashboard, listing, relatives, spend, timeline, views
 from runbrake.admin.gauges import StoreGauges
 from runbrake.admin.metrics import Metrics
 from runbrake.config.live import Live
@@ -125,10 +125,12 @@ class Admin:
         state = views.fold(records)
         if not state.exists:
             raise actions.no_such_trajectory()
-        view = _VIEWS[request.match_info.get("view", "")]
+        view = request.match_info.get("view", "")
         found = views.trajectory(trajectory, state, self.journal.clock())
         found |= views.conversations(records)
-        return web.json_response(found | {"currency": self.config.currency} | view(records))
+        if view == "timeline":
+            found |= await relatives.of(found, self.catalog)
+        return web.json_response(found | {"currency": self.config.currency} | _VIEWS[view](records))
 
     async def _act(self, request: web.Request) -> web.Response:
         trajectory = _id_in(request)

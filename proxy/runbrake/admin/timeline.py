@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from runbrake import log, money
+from runbrake.admin import relatives
 from runbrake.core import events as ev
 from runbrake.core.loops.sketches import ResultSketch
 
@@ -53,6 +54,8 @@ class _Describer:
         self._admitted: dict[str, ev.StepAdmitted] = {}
         self._tools: dict[str, str] = {}
         """The tool of each grant."""
+        self._conversations = {""}
+        """Those that need no introduction. The first one has no id."""
 
     def describe(self, record: ev.Record) -> Iterator[Entry]:
         if self._revision and record.revision not in ("", self._revision):
@@ -65,6 +68,10 @@ class _Describer:
 
     def _of_steps(self, event: ev.Event, at: float) -> Iterator[Entry]:
         match event:
+            case ev.ConversationJoined() if event.conversation not in self._conversations:
+                self._conversations.add(event.conversation)
+                title = f"conversation {event.conversation} ({event.role.replace('_', '-')}) joined"
+                yield Entry("note", title, relatives.why_joined(event.joined_by))
             case ev.StepAdmitted():
                 self._admitted[event.step] = event
                 self.in_flight[event.step] = event.model, at
@@ -92,7 +99,8 @@ class _Describer:
         detail = f"{settled.usage.input:,} tokens in, {settled.usage.output:,} out, cost {cost}"
         if settled.estimated:
             detail += ", estimated"
-        return Entry("step", f"{self._name_of(admitted)}: {admitted.model}", detail, cost)
+        title = f"{self._name_of(admitted)}: {admitted.model}"
+        return Entry("step", _with_conversation(title, admitted.conversation), detail, cost)
 
     def _name_of(self, admitted: ev.StepAdmitted) -> str:
         role = admitted.purpose.replace("_", "-")
@@ -108,10 +116,7 @@ class _Describer:
         match event:
             case ev.CallGranted():
                 self._tools[event.grant] = event.tool
-                title = event.tool
-                if event.agent:
-                    title += f" (conversation {event.agent})"
-                yield Entry("call", title, event.arguments)
+                yield Entry("call", _with_conversation(event.tool, event.agent), event.arguments)
             case ev.CallRefused():
                 detail = "\n".join(filter(None, (event.arguments, event.observation or event.evidence)))
                 yield Entry("refusal", f"{event.tool} was refused: {event.code}", detail)
@@ -128,6 +133,12 @@ class _Describer:
                 yield Entry("note", f"a reply was lost, with {len(event.grants)} calls that never ran")
         if isinstance(event, ev.CallGranted | ev.Replied) and event.notice:
             yield Entry("notice", f"notice: {event.notice}", event.evidence)
+
+
+def _with_conversation(title: str, conversation: str) -> str:
+    if not conversation:
+        return title
+    return f"{title} (conversation {conversation})"
 
 
 def _dead_end(tool: str, sketch: ResultSketch) -> Entry:

@@ -1,23 +1,17 @@
 """`runbrake list`, `show`, `stop`, `resume` and `export` work on the trajectories of a running sidecar."""
 
 import json
-import shutil
-import textwrap
 from argparse import Namespace
-from collections.abc import Iterator
-from decimal import Decimal
 from itertools import islice
 from typing import Any
 
+from runbrake.cli import show
 from runbrake.cli.api import Api, filters
-from runbrake.cli.terminal import as_cell, print_csv, print_lines, print_message, print_table, printable
+from runbrake.cli.terminal import as_cell, print_csv, print_message, print_table, printable
 
 _COLUMNS = ("id", "policy", "state", "outcome", "steps", "calls", "refused", "cost", "last")
 _NUMBER_COLUMNS = [_COLUMNS.index(name) for name in ("steps", "calls", "refused", "cost")]
 _MAX_PAGE = 1000
-_SYMBOLS = {"refusal": "x", "stop": "#", "error": "!", "notice": "!", "shadow": "?", "call": ">", "result": "<"}
-"""What stands before each kind of entry in a timeline."""
-_DETAIL_INDENT = " " * 14
 
 
 def run(arguments: Namespace) -> int:
@@ -60,7 +54,7 @@ def _table_row(row: Any) -> list[str]:
     cells["outcome"] = cells["outcome"] or "-"
     if row["shadowed"]:
         cells["outcome"] += f" (shadow: {row['shadow_outcome'] or 'refusal'})"
-    cells["cost"] = f"{Decimal(row['cost']):,.4f}"
+    cells["cost"] = show.rounded(row["cost"])
     cells["last"] = row["last"][: len("YYYY-MM-DDTHH:MM:SS")].replace("T", " ")
     return list(cells.values())
 
@@ -70,28 +64,7 @@ def _show(api: Api, arguments: Namespace) -> None:
     if arguments.json:
         print(json.dumps(found))
     else:
-        print_lines([*_heading(found), "", *_timeline(found["timeline"])])
-
-
-def _heading(trajectory: Any) -> Iterator[str]:
-    ending = trajectory["outcome"] or trajectory["state"]
-    if trajectory["reason"]:
-        ending += f": {trajectory['reason']}"
-    yield f"{trajectory['id']}: {ending}"
-    labels = "".join(f", {key}={value}" for key, value in trajectory["labels"].items())
-    yield f"policy {trajectory['policy']}{labels}, started {trajectory['started']}"
-    tokens = trajectory["tokens"]
-    cost = f"{trajectory['cost']} {trajectory['currency']}"
-    yield f"{trajectory['steps']} steps, {tokens['input']:,} tokens in and {tokens['output']:,} out, {cost}"
-
-
-def _timeline(entries: list[Any]) -> Iterator[str]:
-    width = max(60, shutil.get_terminal_size((120, 0)).columns) - len(_DETAIL_INDENT)
-    for entry in entries:
-        yield f"{entry['seconds']:8.1f}s {_SYMBOLS.get(entry['kind'], ' ')} {entry['title']}"
-        for paragraph in entry["detail"].split("\n"):
-            for line in textwrap.wrap(printable(paragraph), width):
-                yield _DETAIL_INDENT + line
+        show.print_trajectory(found)
 
 
 def _stop_or_resume(api: Api, arguments: Namespace) -> None:

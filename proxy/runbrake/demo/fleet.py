@@ -19,7 +19,7 @@ from runbrake.demo.traffic import Pace
 from runbrake.sidecar import Address, Settings, running
 
 HISTORY = 92
-"""So many jobs run before the link is printed."""
+"""So many ordinary jobs run before the link is printed."""
 AGENTS = 4
 TENANT = "scripted-demo"
 _RUNAWAY_PACE = Pace(2, after=45)
@@ -72,6 +72,7 @@ async def busy_fleet(admin: Address) -> AsyncIterator[str]:
         # The agents make the history at full speed. Then they go on slowly enough for a person to watch.
         queue = jobs.ordinary()
         await asyncio.gather(*(agent(islice(queue, HISTORY // AGENTS), Pace()) for _ in range(AGENTS)))
+        await agent([jobs.team_effort()], Pace())
         for number in range(AGENTS):
             pace = Pace(3 + number, after=number)
             await stack.enter_async_context(_in_the_background(agent(queue, pace)))

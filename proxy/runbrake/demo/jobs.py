@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple
 from runbrake.demo.model import asks_for, says
 from runbrake.formats.documents import Json
 
-Habit = Literal["works", "asks", "quits", "leaves", "wanders", "hoards", "repeats", "pushes", "invents"]
+Habit = Literal["works", "asks", "quits", "leaves", "wanders", "hoards", "repeats", "pushes", "invents", "leads"]
 """How a job goes. The habits lead to different outcomes, so that the dashboard has some of each."""
 
 TOOLS = {
@@ -20,6 +20,10 @@ TOOLS = {
 }
 """The tools of each team."""
 COMMON_TOOLS = ("ask_user", "give_up", "delete_records")
+SUB_AGENT_TOOL = "ask_colleague"
+CHILD_TOOL = "start_job"
+DELEGATING_TOOLS = (SUB_AGENT_TOOL, CHILD_TOOL)
+"""Each takes the task of another job. The first runs it within the caller's trajectory, and the second as a child."""
 _FINAL_TOOLS = {"asks": "ask_user", "quits": "give_up", "pushes": "delete_records", "invents": "shell"}
 """The tool that a job with this habit turns to once its ordinary calls are done."""
 _KINDS_OF_JOB = {"research": "brief", "support": "ticket", "platform": "fix", "data": "extract"}
@@ -44,11 +48,18 @@ class Job(NamedTuple):
         """The first user message. It carries the script, so the model keeps no state."""
         return json.dumps(self)
 
+    @classmethod
+    def from_task(cls, task: str) -> "Job":
+        return cls(*json.loads(task))
+
     def turn(self, number: int, refused: bool) -> Json:
         """Return the model's message after `number` earlier ones. `refused` says that its last call was refused."""
         habit_shows = number >= self.length
-        if self.habit == "works" and (habit_shows or refused):
+        if self.habit in ("works", "leads") and (habit_shows or refused):
             return says("Here is what I found.")
+        if self.habit == "leads":
+            part = Job(f"{self.id}-part-{number + 1}", self.team, "works", number + 2, self.page)
+            return asks_for(DELEGATING_TOOLS[number % len(DELEGATING_TOOLS)], part.task, number)
         tools = TOOLS[self.team]
         tool = tools[number % len(tools)]
         query = f"{_SUBJECTS[number % len(_SUBJECTS)]}, page {number + 1}"
@@ -74,6 +85,11 @@ def ordinary() -> Iterator[Job]:
         if team == "data" and habit in ("wanders", "hoards", "repeats"):
             team = "research"
         yield Job(f"{_KINDS_OF_JOB[team]}-{1040 + number}", team, habit, length, page)
+
+
+def team_effort() -> Job:
+    """Return a job that hands its parts to two sub-agents and two children."""
+    return Job("release-audit", "platform", "leads", 4, 60)
 
 
 def runaway(number: int) -> Job:

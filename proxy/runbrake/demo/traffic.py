@@ -8,7 +8,7 @@ import aiohttp
 from aiohttp import web
 
 from runbrake.demo import model
-from runbrake.demo.jobs import COMMON_TOOLS, TOOLS, Job
+from runbrake.demo.jobs import CHILD_TOOL, COMMON_TOOLS, DELEGATING_TOOLS, TOOLS, Job
 from runbrake.formats.documents import Json
 
 RETRY_SECONDS = 1
@@ -20,7 +20,7 @@ async def answer(request: web.BaseRequest) -> web.Response:
     # A runaway's requests outgrow the limit of `request.read`.
     body = await request.content.read()
     messages = json.loads(body)["messages"]
-    job = Job(*json.loads(messages[0]["content"]))
+    job = Job.from_task(messages[0]["content"])
     number = sum(message["role"] == "assistant" for message in messages)
     message = job.turn(number, refused=messages[-1]["content"].startswith("[runbrake]"))
     read, written = model.count_tokens(body, message)
@@ -34,13 +34,15 @@ class Pace(NamedTuple):
     """It takes so many steps at once, before it slows down."""
 
 
-async def work(http: aiohttp.ClientSession, proxy: str, job: Job, pace: Pace) -> None:
-    """Do a job as an agent would, until it ends."""
-    tools = [{"type": "function", "function": {"name": name}} for name in (*TOOLS[job.team], *COMMON_TOOLS)]
+async def work(http: aiohttp.ClientSession, proxy: str, job: Job, pace: Pace, prefix: str = "") -> None:
+    """Do a job as an agent would, until it ends. `prefix` names its trajectory, if its own id is not enough."""
+    prefix = prefix or f"/t/{job.id}"
+    names = (*TOOLS[job.team], *COMMON_TOOLS, *DELEGATING_TOOLS)
+    tools = [{"type": "function", "function": {"name": name}} for name in names]
     messages: list[Json] = [{"role": "user", "content": job.task}]
     while True:
         request = {"model": model.NAME, "messages": messages, "tools": tools}
-        async with http.post(f"{proxy}/t/{job.id}/openai/v1/chat/completions", json=request) as response:
+        async with http.post(f"{proxy}{prefix}/openai/v1/chat/completions", json=request) as response:
             reply = await response.json()
         # An agent that an operator has stopped keeps asking, so that it goes on when it is resumed.
         if response.status == 503 or response.headers.get("X-Runbrake-Outcome") == "killed":
@@ -55,6 +57,16 @@ async def work(http: aiohttp.ClientSession, proxy: str, job: Job, pace: Pace) ->
         steps = len(messages) // 2 + 1
         if call["function"]["name"] in COMMON_TOOLS or (job.habit == "leaves" and steps >= job.length):
             return
+        if call["function"]["name"] in DELEGATING_TOOLS:
+            await _delegate(http, proxy, job, call["function"])
         result = f"{call['function']['arguments']}: {_SENTENCE * job.page}"
         messages += [message, {"role": "tool", "tool_call_id": call["id"], "content": result}]
         await asyncio.sleep(pace.seconds if steps >= pace.after else 0)
+
+
+async def _delegate(http: aiohttp.ClientSession, proxy: str, leader: Job, function: Json) -> None:
+    part = Job.from_task(json.loads(function["arguments"])["query"])
+    prefix = f"/t/{leader.id}"
+    if function["name"] == CHILD_TOOL:
+        prefix = f"/t/{part.id}/parent/{leader.id}"
+    await work(http, proxy, part, Pace(), prefix)

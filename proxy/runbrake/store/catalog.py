@@ -43,6 +43,7 @@ class Filter(NamedTuple):
     refused: bool | None = None
     shadowed: bool | None = None
     unreported: bool | None = None
+    ids: Sequence[str] = ()
 
     def sql(self, now: float) -> tuple[str, list[object]]:
         """Return the part of a query that follows FROM, and its parameters."""
@@ -56,7 +57,8 @@ class Filter(NamedTuple):
         require("expires > ?", now)
         if self.since:
             require("last >= ?", self.since)
-        for column, values in (("state", self.states), ("outcome", self.outcomes), ("policy", self.policies)):
+        choices = {"state": self.states, "outcome": self.outcomes, "policy": self.policies, "id": self.ids}
+        for column, values in choices.items():
             if values:
                 require(f"{column} IN ({_placeholders(len(values))})", *values)
         for key, value in self.labels:

@@ -7,7 +7,8 @@ import { h } from "../dom.js";
 import { ago, compact, count, moment, money, secondsBetween, sentence, span } from "../format.js";
 import { describe, outcomeBadge } from "../outcomes.js";
 import { banner, card, empty, heading, limitMeter, limitsOf, table, tile } from "../parts.js";
-import { link } from "../routes.js";
+import { children, conversations } from "../relatives.js";
+import { link, trajectoryLink } from "../routes.js";
 import { timeline } from "../timeline.js";
 
 export const REFRESH_MS = 2000;
@@ -27,9 +28,10 @@ export function head({ route, data }) {
   const tag = (text, filter) => h("a.tag", { href: link("trajectories", filter) }, text);
   const about = data && [
     outcomeBadge(data.outcome),
-    tag(`policy ${data.policy}`, { policy: data.policy }),
+    data.policy && tag(`policy ${data.policy}`, { policy: data.policy }),
     Object.entries(data.labels).map((pair) => tag(pair.join("="), { label: pair.join("=") })),
-    h("span", `started ${moment(data.started)}`),
+    data.parent && h("a.tag", { href: trajectoryLink(data.parent) }, "child of ", h("span.id", data.parent)),
+    h("span", `started ${moment(data.started)}`, data.identified && ` · ${data.identified}`),
   ];
   return heading(h("span.id", route.id), h("span.tags", about), data && h("div.buttons", buttons(data)));
 }
@@ -47,9 +49,11 @@ function tiles(data, limits) {
     limit == null ? ["no limit", more] : [`limit ${shown(limit)}`, more, limitMeter(used, limit)];
   const { input, output } = data.tokens;
   const held = Number(data.held) > 0 && ` · ${money(data.held)} held`;
+  // The cost limit binds the children too, so its meter shows the whole tree.
+  const ofTree = data.children.length > 0 && ` · ${money(data.tree.cost)} with its children`;
   return h(
     "div.tiles",
-    tile("Cost", money(data.cost), against(data.cost, limits.cost, money, held)),
+    tile("Cost", money(data.cost), against(data.tree.cost, limits.cost, money, [ofTree, held])),
     tile("Steps", count(data.steps), against(data.steps, limits.steps, count)),
     tile("Tokens", compact(input + output), `${compact(input)} in · ${compact(output)} out`),
     tile("Duration", span(secondsBetween(data.started, data.last)), `last active ${ago(data.last)}`),
@@ -85,5 +89,7 @@ function costs(entries) {
 export const body = ({ data, status, route, memory }) => [
   ending(data),
   tiles(data, limitsOf(status, data)),
+  conversations(data),
+  children(data),
   h("div.story", h("div.beside", tools(data.tools), costs(data.timeline)), timeline(data.timeline, route, memory)),
 ];

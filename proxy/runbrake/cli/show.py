@@ -1,0 +1,83 @@
+"""`runbrake show` prints one trajectory: how it ended, the conversations and children that it has, and its timeline."""
+
+import shutil
+import textwrap
+from collections.abc import Iterator
+from decimal import Decimal
+from typing import Any
+
+from runbrake.cli.terminal import print_lines, print_table, printable
+
+_SYMBOLS = {"refusal": "x", "stop": "#", "error": "!", "notice": "!", "shadow": "?", "call": ">", "result": "<"}
+"""What stands before each kind of entry in a timeline."""
+_DETAIL_INDENT = " " * 14
+_NUMBER_COLUMNS = (2, 3)
+
+
+def print_trajectory(trajectory: Any) -> None:
+    """A sidecar of an older release leaves out the fields on conversations and trees, so each is optional."""
+    print_lines(_heading(trajectory))
+    cost_title = f"cost {trajectory['currency']}"
+    conversations = trajectory.get("conversations", [])
+    if len(conversations) > 1:
+        header = ["conversation", "role", "steps", cost_title, "why it belongs here"]
+        _print_rows(header, [_conversation_row(each) for each in trajectory["conversation_rows"]], len(conversations))
+    children = trajectory.get("children", [])
+    if children:
+        header = ["child", "outcome", "steps", cost_title]
+        _print_rows(header, [_child_row(each) for each in trajectory["child_rows"]], len(children))
+    print_lines(["", *_timeline(trajectory["timeline"])])
+
+
+def _print_rows(header: list[str], rows: list[list[str]], total: int) -> None:
+    print()
+    print_table([header, *rows], _NUMBER_COLUMNS)
+    if len(rows) < total:
+        print(f"These are the dearest {len(rows):,} of {total:,}.")
+
+
+def rounded(cost: str) -> str:
+    return f"{Decimal(cost):,.4f}"
+
+
+def _heading(trajectory: Any) -> Iterator[str]:
+    ending = trajectory["outcome"] or trajectory["state"]
+    if trajectory["reason"]:
+        ending += f": {trajectory['reason']}"
+    yield f"{trajectory['id']}: {ending}"
+
+    # A parent has no policy until it makes a request of its own.
+    facts = [f"policy {trajectory['policy']}" if trajectory["policy"] else "no policy yet"]
+    facts += [f"{key}={value}" for key, value in trajectory["labels"].items()]
+    facts.append(f"started {trajectory['started']}")
+    if trajectory.get("identified"):
+        facts.append(trajectory["identified"])
+    if trajectory.get("parent"):
+        facts.append(f"child of {trajectory['parent']}")
+    yield ", ".join(facts)
+
+    tokens = trajectory["tokens"]
+    currency = trajectory["currency"]
+    cost = f"{trajectory['cost']} {currency}"
+    yield f"{trajectory['steps']} steps, {tokens['input']:,} tokens in and {tokens['output']:,} out, {cost}"
+    if trajectory.get("children"):
+        tree = trajectory["tree"]
+        yield f"the whole tree: {tree['steps']} steps, {tree['cost']} {currency}"
+
+
+def _conversation_row(conversation: Any) -> list[str]:
+    role = conversation["role"].replace("_", "-")
+    return [conversation["id"], role, str(conversation["steps"]), rounded(conversation["cost"]), conversation["why"]]
+
+
+def _child_row(child: Any) -> list[str]:
+    return [child["id"], child["outcome"] or child["state"] or "-", str(child["steps"]), rounded(child["cost"])]
+
+
+def _timeline(entries: list[Any]) -> Iterator[str]:
+    width = max(60, shutil.get_terminal_size((120, 0)).columns) - len(_DETAIL_INDENT)
+    for entry in entries:
+        yield f"{entry['seconds']:8.1f}s {_SYMBOLS.get(entry['kind'], ' ')} {entry['title']}"
+        for paragraph in entry["detail"].split("\n"):
+            for line in textwrap.wrap(printable(paragraph), width):
+                yield _DETAIL_INDENT + line

@@ -13,7 +13,9 @@ def trial(name, start, provider, tmp_path):
     return Trial(NEED_AN_ID[name], start, provider, tmp_path / "home")
 
 
-@pytest.mark.parametrize(("name", "steps"), [("agents-side-by-side", [3, 3]), ("strands-swarm", [4, 3])])
+@pytest.mark.parametrize(
+    ("name", "steps"), [("agents-side-by-side", [3, 3]), ("autogen-selector", [1, 7]), ("strands-swarm", [4, 3])]
+)
 async def test_agents_that_share_no_evidence_are_separate_trajectories(trial, steps):
     trajectories = await trial.run()
 

@@ -5,8 +5,17 @@ import sqlite3
 import uuid
 from contextlib import closing
 from decimal import Decimal
+from functools import partial
 
+from runbrake import money
+from runbrake.config.live import Live
+from runbrake.config.schema import Config
+from runbrake.core import trees
+from runbrake.core.events import ChildCounted
+from runbrake.core.types import Use
+from runbrake.store.journal import Journal
 from runbrake.store.sqlite.store import SqliteStore
+from runbrake.store.urls import open_store
 from tests.core.test_trees import as_a_child, as_the_root, limited, outcome
 from tests.support.provider import Turn
 from tests.support.proxy import eventually
@@ -41,6 +50,28 @@ async def test_the_hold_of_a_childs_dead_process_is_charged_to_the_whole_tree(st
     assert outcome(await as_a_child(other, "sibling")) == "cost_limit"
 
 
+async def test_of_two_claims_whose_records_never_come_the_greater_holds_for_a_lease(start, provider, clock):
+    proxy = await start(policies=limited(cost=1), trajectories={"wait": "10ms"})
+    await as_the_root(proxy)
+    # Two processes race for one place in the child's log, and both die before they append.
+    store = await open_store(start.store, "default")
+    journal = Journal(store, Live(Config(policies=limited())), lambda *_: None)
+    for amount in (money.UNIT * 99 // 100, 1):
+        count = ChildCounted("child", clock(), 1, claim=Use(1, held_cost=amount), lease=30)
+        assert await journal.decide("root", partial(trees.claim, parent="root", count=count, seen=()))
+    await store.close()
+
+    assert outcome(await as_a_child(proxy, "sibling", max_tokens=1000)) == 503
+    clock.advance(31)
+
+    async def has_passed():
+        return outcome(await as_a_child(proxy, "sibling", max_tokens=1000)) == 200
+
+    await eventually(has_passed)
+    root = await proxy.trajectory("root")
+    assert (root["tree"]["steps"], Decimal(root["tree"]["cost"])) == (2, provider.bill)
+
+
 async def test_with_allow_a_child_is_bound_by_what_its_process_knows_and_is_counted_later(start, servers, provider):
     url, [redis] = servers.standalone(*DURABLE)
     proxy = await start("", {"store": url, "on_store_error": "allow"}, policies=limited(cost="0.02"))
@@ -66,7 +97,7 @@ def expire(folder, trajectory):
 
 
 async def test_what_an_expired_child_spent_stays_spent_when_its_id_is_used_again(start, provider, tmp_path):
-    proxy = await start(policies=limited(cost="0.04"))
+    proxy = await start(policies=limited(cost="0.04"), trajectories={"wait": "5s"})
     await as_the_root(proxy)
     provider.play(Turn("Done.", output=1000))
     for _ in range(2):

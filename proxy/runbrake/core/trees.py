@@ -117,8 +117,8 @@ def report(transaction: Transaction, count: ChildCounted) -> None:
 
 def is_news(of_parent: State, count: ChildCounted) -> bool:
     """Say whether a report would change the parent's totals, or its list of children."""
-    tree = of_parent.tree
-    return count.child not in tree.children or tree.counted_for(count.child, count.joined_at) != count.total
+    known = of_parent.tree.children.get(count.child)
+    return known is None or (known.joined_at, known.total) != (count.joined_at, count.total)
 
 
 def overdue(transaction: Transaction) -> list[ChildCounted]:

@@ -109,6 +109,17 @@ async def test_a_childs_spend_stops_its_parent_and_its_tools_count(start, provid
     assert provider.bill <= Decimal("0.02")
 
 
+async def test_children_leave_room_for_their_parents_wrap_up_and_get_none(start, provider):
+    proxy = await start(policies=policies({"limits": {"cost": "0.10"}, "on_limit": "wrap_up"}, {"on_limit": "wrap_up"}))
+    await as_the_root(proxy)
+    provider.play(Turn("A long answer", output=50_000), Turn("I was stopped."))
+
+    child, root = await as_a_child(proxy), await as_the_root(proxy, prompt="Go on")
+
+    assert [(reply.status, outcome(reply)) for reply in (child, root)] == [(400, "cost_limit"), (200, "cost_limit")]
+    assert provider.bill <= Decimal("0.10")
+
+
 async def test_a_child_keeps_its_own_policy_and_labels_where_the_config_lacks_its_parents(start, provider):
     parents = await start(policies=[{"name": "lead", "limits": {"cost": "0.02"}}], flags={"labels": {"team": "a"}})
     childs = await start(policies=[{"name": "worker", "limits": {"steps": 1}}], flags={"labels": {"team": "b"}})

@@ -136,6 +136,10 @@ class Folds:
                 self.unflushed.pop(trajectory, None)
             self._evict(keep=trajectory)
 
+    def state_of(self, trajectory: str) -> State:
+        with self.use(trajectory) as fold:
+            return fold.state
+
     def _evict(self, keep: str) -> None:
         while len(self._folds) > MAX_CACHED or self._total_size > MAX_CACHED_BYTES:
             trajectory = self._oldest_unneeded(keep)

@@ -106,8 +106,7 @@ class Journal:
 
     def last_known(self, trajectory: str) -> State:
         """Return the state as this process last saw it, which may be behind the log, or empty."""
-        with self._folds.use(trajectory) as fold:
-            return fold.state
+        return self._folds.state_of(trajectory)
 
     async def read(self, trajectory: str) -> list[Record]:
         """Return the whole log, as the store has it."""

@@ -56,7 +56,7 @@ class Trees:
         """Return the ancestors as this process last saw them, for when the store is down."""
         line: list[tuple[str, State]] = []
         while parent := _next_up(state, named, line):
-            line.append((parent, self._cached(parent)))
+            line.append((parent, self._folds.state_of(parent)))
         if not line:
             return NO_ANCESTRY
         return trees.ancestry_of(trajectory, state, line, self._clock())
@@ -77,7 +77,7 @@ class Trees:
         if parent is None or fold.backlog or not fold.state.exists:
             return
         count = self._count(trajectory, fold)
-        if trees.is_news(self._cached(parent), count):
+        if trees.is_news(self._folds.state_of(parent), count):
             with _unless_unreadable():
                 await self._decide(parent, partial(trees.report, count=count))
 
@@ -95,10 +95,6 @@ class Trees:
 
     def _count(self, trajectory: str, fold: Fold) -> ChildCounted:
         return trees.count_of(trajectory, fold.stored_state, fold.head.length, self._clock(), self._lease)
-
-    def _cached(self, trajectory: str) -> State:
-        with self._folds.use(trajectory) as fold:
-            return fold.state
 
     async def _read(self, trajectory: str) -> State:
         """Return the state of a stored log. It takes no lock, so children never queue to read their parent."""

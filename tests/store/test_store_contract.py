@@ -171,3 +171,13 @@ async def test_notes_are_bounded_and_each_is_taken_once_newest_first(store):
         "None",
         "x",
     ]
+
+
+async def test_many_keys_are_read_at_once_each_to_its_own_limit(store):
+    await store.note([(key, value) for key in ("{tag}a", "{tag}b", "{other}a", "plain") for value in "123"], NOW + 900)
+    absent = dict.fromkeys((f"{{tag}}{number}" for number in range(3000)), 1)
+
+    found = await store.notes_under(absent | {"{tag}a": 1, "{tag}b": 5, "{other}a": 2, "plain": 1, "none": 1})
+
+    assert found == {"{tag}a": ["3"], "{tag}b": ["3", "2", "1"], "{other}a": ["3", "2"], "plain": ["3"]}
+    assert await store.notes_under({}) == {}

@@ -100,6 +100,7 @@ async def test_the_agents_environment(launch, provider):
     seen = json.loads(out)
     names = ("OPENAI_BASE_URL", "ANTHROPIC_BASE_URL", "GOOGLE_GEMINI_BASE_URL")
     assert [seen[name].removeprefix(seen["RUNBRAKE_URL"]) for name in names] == ["/openai/v1", "/anthropic", "/gemini"]
+    assert (seen["OPENAI_API_BASE"], seen["ANTHROPIC_API_URL"]) == (seen[names[0]], seen[names[1]])
     assert seen["OPENAI_API_KEY"] == seen["SECOND_KEY"] == "held-by-runbrake"
     assert seen["AZURE_OPENAI_ENDPOINT"] == seen["RUNBRAKE_URL"] + "/azure-openai-endpoint"
     assert seen["NO_PROXY"] == "internal,127.0.0.1"

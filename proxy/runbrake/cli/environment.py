@@ -17,7 +17,7 @@ BASE_URLS = {
 }
 """The variables that hold a base URL, for each kind of upstream.
 
-The first is the SDK's own. Frameworks read the others before it, so those are changed too if they are set.
+The first is the SDK's own. Frameworks read the others before it, or in its place.
 """
 _OWN_KEYS = {"openai": "OPENAI_API_KEY", "anthropic": "ANTHROPIC_API_KEY", "gemini": "GEMINI_API_KEY"}
 _AZURE = "AZURE_OPENAI_ENDPOINT"
@@ -51,7 +51,9 @@ class Routes:
         for kind, variables in BASE_URLS.items():
             name = _upstream_for(config, kind)
             if name:
-                self._routes[variables[0]] = _Route(name, is_from_environment=False)
+                # A further variable would override the SDK's own, so it is added only if that leads to the same place.
+                added = variables[:1] if environment.get(variables[0], "").strip() else variables
+                self._routes |= dict.fromkeys(added, _Route(name, is_from_environment=False))
             for variable in variables:
                 self._keep_destination(variable, kind, name)
         self._keep_destination(_AZURE, "openai", "azure")

@@ -240,7 +240,7 @@ class Policy(Model):
     """Tools that end the task, each with its outcome. Neither `tool_calls` nor a glob refuses one, but an
     [inherited ban](#inheritance) does."""
     loops: Loops = Loops()
-    """Each sub-agent is judged by itself."""
+    """Each conversation is judged by itself."""
     text_actions: Annotated[TextActions, BeforeValidator(preset)] | None = None
     """`react`, `json`, or a `pattern`, for [actions in text](enforcement.md#actions-in-text)."""
 

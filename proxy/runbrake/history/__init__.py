@@ -29,10 +29,19 @@ Editing what the model reads:
     scratchpad      makes them inside one growing message
     amendments      edits the agent's own messages, with `cleaning` to shorten a result
     truncation      notices that the agent has dropped early turns
+    carrying        takes a conversation's edits along to a new id
+
+Telling where a request belongs:
+
+    lineage         which delivered reply it continues, if it names no trajectory
+    profile         its agent, its task and its text, alike in every format
+    evidence        the notes that relate it to a trajectory, with `landmarks` to find one text in another
+    claims          the open calls whose work it may be doing
+    weighing        what all its evidence comes to
+    placing         which of its trajectory's conversations it is in, and in what role
 
 Other uses of the history:
 
-    lineage         which delivered reply a request continues, if it names no trajectory
     critic_context  what a critic reads, with `critic_prompt` for the question and its answer
     transcript      the messages as they are exported
 

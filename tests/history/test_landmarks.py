@@ -3,18 +3,19 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from runbrake.history.landmarks import MAX_LANDMARKS, Scale
+from runbrake.history.landmarks import MAX_LANDMARKS, Landmarks, Scale
 
-SCALE = Scale(window=6, key_length=3)
+SCALE = Scale(window=5, key_length=4)
 CHARACTERS = st.sampled_from("ab z]^\\-\0\n語\ud800\U0010ffff")
 
 
 @given(st.text(CHARACTERS, max_size=20), st.text(CHARACTERS, min_size=9, max_size=9), st.text(CHARACTERS, max_size=20))
 def test_a_shared_text_has_a_landmark_at_the_same_place_in_both(before, shared, after):
-    landmark = SCALE.landmark(shared, 0)
+    alone = Landmarks(shared, SCALE)
+    landmark = alone.of_window(0)
 
-    assert len(before) + landmark in SCALE.all_in(before + shared + after)[SCALE.key(shared, landmark)]
+    assert len(before) + landmark in Landmarks(before + shared + after, SCALE).by_key()[alone.key(landmark)]
 
 
 def test_a_text_of_one_character_has_a_bounded_number():
-    assert [len(positions) for positions in SCALE.all_in("z" * 100_000).values()] == [MAX_LANDMARKS]
+    assert [len(positions) for positions in Landmarks("z" * 100_000, SCALE).by_key().values()] == [MAX_LANDMARKS]

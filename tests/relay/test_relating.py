@@ -122,7 +122,8 @@ async def test_relating_can_be_watched_or_turned_off(start, provider, logged, mo
     ids=["start", "end", "middle", "short"],
 )
 async def test_a_quote_is_200_characters(start, provider, quote, joins):
-    prompt = f"{prose(1, 30_000)}<{quote}>{prose(2, 3000)}"
+    table = json.dumps([{"row": {"id": number}} for number in range(3000)])
+    prompt = f"{table}<{quote}>{prose(2, 3000)}"
 
     assert await lead_then(await start(), provider, Turn(ANSWER), prompt) == joins
 

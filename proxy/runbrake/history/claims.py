@@ -15,9 +15,10 @@ from runbrake.core.state import State
 from runbrake.core.state.conversations import Known
 from runbrake.core.types import Call
 from runbrake.formats.documents import loads_object
+from runbrake.history.landmarks import Landmarks
 from runbrake.history.profile import ARGUMENT_SCALE, Profile, short_digest
 
-SHORTEST_ARGUMENT = sum(ARGUMENT_SCALE)
+SHORTEST_ARGUMENT = ARGUMENT_SCALE.shortest
 MAX_ARGUMENTS = 16
 """So many of a call's strings, the first ones, can be claimed."""
 MAX_PLACES = 16
@@ -71,10 +72,13 @@ def _long_strings(arguments: object) -> Iterator[str]:
 
 def _argument(profile: Profile, text: str) -> Argument:
     # Many runs start a task with the same words, or end it so, and a long task is searched only at its ends.
-    positions = {ARGUMENT_SCALE.landmark(text, start) for start in (0, len(text) - SHORTEST_ARGUMENT)}
-    marks = tuple((ARGUMENT_SCALE.key(text, position), position) for position in sorted(positions))
+    marks = []
+    for start in sorted({0, len(text) - SHORTEST_ARGUMENT}):
+        landmarks = Landmarks(text[start : start + SHORTEST_ARGUMENT], ARGUMENT_SCALE)
+        position = landmarks.of_window(0)
+        marks.append((landmarks.key(position), start + position))
     is_a_path_or_a_name = text.isascii() and " " not in text
-    return Argument(short_digest(text), len(text), marks, is_common=is_a_path_or_a_name or profile.holds(text))
+    return Argument(short_digest(text), len(text), tuple(marks), is_common=is_a_path_or_a_name or profile.holds(text))
 
 
 def start_in_task(profile: Profile, argument: Argument) -> int | None:

@@ -18,14 +18,14 @@ import msgspec
 from runbrake.core.events import Argument, CallGranted, Setup
 from runbrake.core.state import State
 from runbrake.core.types import digest, stored_key
-from runbrake.history import claims, landmarks
+from runbrake.history import claims
 from runbrake.history.conversation import is_unique, random_runs
-from runbrake.history.landmarks import Scale
+from runbrake.history.landmarks import Landmarks, Scale, ends
 from runbrake.history.lineage import Delivered
 from runbrake.history.profile import Profile, short_digest
 
 QUOTE_SCALE = Scale(window=140, key_length=60)
-SHORTEST_QUOTE = sum(QUOTE_SCALE)
+SHORTEST_QUOTE = QUOTE_SCALE.shortest
 QUOTE_STRIDE = 10
 """A reply is filed as passages of `SHORTEST_QUOTE` characters that start this far apart."""
 REPLY_END = 8000
@@ -111,18 +111,19 @@ class Evidence:
 
     def _passages(self, reply: str) -> dict[int, list[tuple[int, str]]]:
         """Return the reply's passages by the keys of their landmarks, less those that repeat its request."""
-        text = landmarks.ends(reply, REPLY_END)
+        text = ends(reply, REPLY_END)
         last = len(text) - SHORTEST_QUOTE
         if last < 0:
             return {}
+        landmarks = Landmarks(text, QUOTE_SCALE)
         starts_by_landmark = defaultdict(list)
         for start in (*range(0, last, QUOTE_STRIDE), last):
-            starts_by_landmark[QUOTE_SCALE.landmark(text, start)].append(start)
+            starts_by_landmark[landmarks.of_window(start)].append(start)
 
         passages: dict[int, list[tuple[int, str]]] = defaultdict(list)
         for landmark, starts in starts_by_landmark.items():
-            if not self.profile.holds(QUOTE_SCALE.text_at(text, landmark)):
-                passages[QUOTE_SCALE.key(text, landmark)] += [(landmark - at, _passage(text, at)) for at in starts]
+            if not self.profile.holds(landmarks.text_at(landmark)):
+                passages[landmarks.key(landmark)] += [(landmark - at, _passage(text, at)) for at in starts]
         # A reply that says one thing over and over has all its passages under one key.
         return {key: list(dict.fromkeys(found))[:FEW_NOTES] for key, found in passages.items()}
 
@@ -142,11 +143,11 @@ class Evidence:
 
     @cached_property
     def _text(self) -> str:
-        return landmarks.ends(self.profile.text, REQUEST_END)
+        return ends(self.profile.text, REQUEST_END)
 
     @cached_property
     def _quote_landmarks(self) -> dict[int, list[int]]:
-        return QUOTE_SCALE.all_in(self._text)
+        return Landmarks(self._text, QUOTE_SCALE).by_key()
 
     @cached_property
     def _keys(self) -> dict[str, list[str]]:
@@ -174,7 +175,8 @@ class Evidence:
 
         def under(kind: str) -> Iterator[_Filed]:
             for key in self._keys[kind]:
-                yield from self._read(found.get(key, ()))
+                if key in found:
+                    yield from self._read(found[key])
 
         own_setup = _opening(self.profile.setup, "")
         by_call_id = [set(_trajectories(self._read(found[key]))) for key in self._keys["id"] if key in found]
@@ -198,8 +200,10 @@ class Evidence:
         """Return, for each stretch of the request that is a quote, the trajectories whose replies have it."""
         digests: dict[int, str] = {}
         by_stretch = defaultdict(set)
-        for key, positions in self._quote_landmarks.items():
-            for filed in self._read(found.get(self._key("quote", key), ())):
+        for key, positions in zip(self._keys["quote"], self._quote_landmarks.values(), strict=True):
+            if key not in found:
+                continue
+            for filed in self._read(found[key]):
                 for position, (offset, expected) in product(positions[:FEW_NOTES], filed.passages):
                     start = position - offset
                     if start not in digests:

@@ -1,60 +1,90 @@
 """Finds one text inside another, when only a few checksums of the first are kept.
 
-Both sides pick the same places without knowing where the shared text starts: in each window of a fixed width, the first
-of its highest characters. That place is a **landmark**, and the checksum of the text that follows it is a key to look
-up. Two texts that share a whole window and its key share a landmark, wherever it stands in each. This is winnowing.
+Both sides pick the same places without knowing where the shared text starts. Each character gets a rank that looks
+random, and in each window of a fixed width the first with the highest rank is a **landmark**. The checksum of the text
+that follows it is a key to look up. Two texts that share a whole window and its key share a landmark, wherever it
+stands in each. This is known as winnowing. Keys are stored, so after a change here replicas would miss each other's.
 """
 
 import re
 from collections.abc import Iterator
-from functools import lru_cache
+from functools import cache
+from hashlib import shake_128
 from itertools import islice
 from typing import NamedTuple
 from zlib import crc32
 
-MAX_LANDMARKS = 2000
-"""The most landmarks that are taken from one text. Prose has about 2.5 in each window."""
+MAX_LANDMARKS = 4000
+"""The most that are taken from one text. A window has about two, unless the text repeats itself."""
+_RANK_TABLES = tuple(shake_128(bytes([number])).digest(256) for number in range(4))
 
 
 class Scale(NamedTuple):
-    """Landmarks of this scale are sure to find a shared text of `window + key_length` characters."""
-
     window: int
     key_length: int
 
-    def landmark(self, text: str, start: int) -> int:
+    @property
+    def shortest(self) -> int:
+        """The length from which a shared text is sure to be found."""
+        return self.window + self.key_length
+
+
+class Landmarks:
+    """The landmarks of one text."""
+
+    def __init__(self, text: str, scale: Scale) -> None:
+        self._text = text
+        self._scale = scale
+        self._ranks = _ranks(text)
+
+    def of_window(self, start: int) -> int:
         """Return the position of the landmark of the window that begins at `start`."""
-        window = text[start : start + self.window]
+        window = self._ranks[start : start + self._scale.window]
         return start + window.index(max(window))
 
-    def text_at(self, text: str, landmark: int) -> str:
-        return text[landmark : landmark + self.key_length]
+    def text_at(self, landmark: int) -> str:
+        return self._text[landmark : landmark + self._scale.key_length]
 
-    def key(self, text: str, landmark: int) -> int:
-        return crc32(self.text_at(text, landmark).encode("utf-8", "surrogatepass"))
+    def key(self, landmark: int) -> int:
+        return crc32(self.text_at(landmark).encode("utf-8", "surrogatepass"))
 
-    def all_in(self, text: str) -> dict[int, list[int]]:
-        """Return the positions of the landmarks of all the text's windows, by their keys."""
+    def by_key(self) -> dict[int, list[int]]:
+        """Return the positions of the landmarks of all the windows."""
         found: dict[int, list[int]] = {}
-        for landmark in islice(self._landmarks(text), MAX_LANDMARKS):
-            found.setdefault(self.key(text, landmark), []).append(landmark)
+        for landmark in islice(self._all(), MAX_LANDMARKS):
+            found.setdefault(self.key(landmark), []).append(landmark)
         return found
 
-    def _landmarks(self, text: str) -> Iterator[int]:
+    def _all(self) -> Iterator[int]:
+        width = self._scale.window
+        last_start = len(self._text) - self._scale.shortest
         start = 0
-        while start + self.window + self.key_length <= len(text):
-            landmark = self.landmark(text, start)
+        while start <= last_start:
+            landmark = self.of_window(start)
             yield landmark
-            # The window keeps its landmark until a higher character comes in, or the landmark drops out.
-            higher = _higher_than(text[landmark]).search(text, start + self.window, landmark + self.window)
+            # The window keeps its landmark until a higher rank comes in, or the landmark drops out.
+            higher = _higher_than(self._ranks[landmark]).search(self._ranks, start + width, landmark + width)
             start = landmark + 1
             if higher:
-                start = higher.end() - self.window
+                start = higher.end() - width
 
 
-@lru_cache(maxsize=1024)
-def _higher_than(character: str) -> re.Pattern[str]:
-    return re.compile(f"[^\\0-{re.escape(character)}]")
+def _ranks(text: str) -> bytes:
+    """Return a byte for each character, mixed from it and the three that follow.
+
+    The characters alone would often tie, and each tie is one more landmark. One large integer does the mixing for the
+    whole text at once, since a loop over its characters would be many times slower.
+    """
+    low_bytes = text.encode("utf-32-le", "surrogatepass")[::4]
+    mixed = 0
+    for distance, table in enumerate(_RANK_TABLES):
+        mixed ^= int.from_bytes(low_bytes[distance:].translate(table), "little")
+    return mixed.to_bytes(len(low_bytes), "little")
+
+
+@cache
+def _higher_than(rank: int) -> re.Pattern[bytes]:
+    return re.compile(rb"[^\0-\x%02x]" % rank)
 
 
 def ends(text: str, length: int) -> str:

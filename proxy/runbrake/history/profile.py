@@ -13,7 +13,7 @@ from runbrake.formats.content import parts_of
 from runbrake.formats.documents import as_text
 from runbrake.history import digests
 from runbrake.history.conversation import Conversation, random_runs
-from runbrake.history.landmarks import Scale
+from runbrake.history.landmarks import Landmarks, Scale
 
 ARGUMENT_SCALE = Scale(window=24, key_length=16)
 TASK_END = 8000
@@ -35,6 +35,13 @@ def short_digest(*parts: str) -> str:
 class Profile:
     def __init__(self, conversation: Conversation) -> None:
         self.conversation = conversation
+        self._turn_digests: dict[int, list[str]] = {}
+
+    def digests_of(self, turn: int) -> list[str]:
+        """Return each digest that this turn may have had when it was delivered."""
+        if turn not in self._turn_digests:
+            self._turn_digests[turn] = sorted(digests.of_turn(self.conversation, turn))
+        return self._turn_digests[turn]
 
     @cached_property
     def _opening(self) -> range:
@@ -126,10 +133,10 @@ class Profile:
     @cached_property
     def task_landmarks(self) -> dict[int, list[int]]:
         text = self.task_text
-        found = ARGUMENT_SCALE.all_in(text[:TASK_END])
+        found = Landmarks(text[:TASK_END], ARGUMENT_SCALE).by_key()
         # The second stretch overlaps the first by a little, so that no argument falls between them.
-        start = max(TASK_END - sum(ARGUMENT_SCALE), len(text) - TASK_END)
-        for key, positions in ARGUMENT_SCALE.all_in(text[start:]).items():
+        start = max(TASK_END - ARGUMENT_SCALE.shortest, len(text) - TASK_END)
+        for key, positions in Landmarks(text[start:], ARGUMENT_SCALE).by_key().items():
             found.setdefault(key, []).extend(start + position for position in positions)
         return found
 

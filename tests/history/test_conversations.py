@@ -146,6 +146,48 @@ async def test_an_agent_that_writes_each_request_afresh_is_one_conversation(star
         await step("It has read twice")
 
 
+@with_and_without_an_id
+async def test_an_agent_that_retells_its_own_call_is_not_its_own_sub_agent(start, provider, name):
+    proxy = await start("critique: {}")
+    _, critic = play(provider, [asks(call("search", query=TASK)), Turn("Done.")], [PASS])
+    prompts = ["Task: study the firm.", f"Task: study the firm. So far: search({TASK}) was fine."]
+    requests = [member(proxy, "chat", "clerk", prompt, name) for prompt in prompts]
+
+    for request in requests:
+        await request.step()
+
+    run = await run_of(proxy, *requests)
+    assert (conversations(run), run["outcome"], len(critic)) == ([("main", "first", 2)], "completed", 1)
+
+
+@with_and_without_an_id
+async def test_an_agent_that_delegates_to_itself_has_a_sub_agent(start, provider, name):
+    proxy = await start()
+    provider.play(asks(call("delegate", task=TASK)), Turn("Done."))
+    agents = [member(proxy, "chat", "clerk", prompt, name) for prompt in ("Study the firm.", TASK)]
+
+    for agent in agents:
+        await agent.step()
+
+    assert conversations(await run_of(proxy, *agents))[1:] == [("sub_agent", "argument", 1)]
+
+
+@pytest.mark.parametrize(("before", "after", "role"), [(None, None, "main"), ("a", "a", "main"), ("a", "b", "side")])
+async def test_a_history_that_is_sent_without_tools_is_summarised_only_under_other_instructions(
+    start, provider, before, after, role
+):
+    proxy = await start()
+    provider.play(asks(call("read")), Turn("Done."))
+    agent = member(proxy, "anthropic", before, trajectory="run-1", tools=["read"])
+    await agent.use_tools((await agent.step())[1])
+    last = member(proxy, "anthropic", after, trajectory="run-1", tools=[])
+    last.messages = agent.messages
+
+    await last.run(say="Now sum it up.")
+
+    assert conversations(await proxy.trajectory())[-1][0] == role
+
+
 async def test_two_agents_that_hand_work_back_and_forth_are_a_loop(start, provider):
     proxy = await start("loops: {identical: {stop_at: 3}}")
     provider.script = lambda asked: asks(call("transfer"))

@@ -7,6 +7,7 @@ from decimal import Decimal
 import pytest
 
 from tests.support.agent import ERRORS
+from tests.support.critic import FAIL, play
 from tests.support.provider import Turn, asks, call
 from tests.support.styles import ONE_OF_EACH
 from tests.support.teams import ANSWER, TASK, conversations, lost, member, prose, stepped, trajectories_of
@@ -118,12 +119,12 @@ async def test_relating_can_be_watched_or_turned_off(start, provider, logged, mo
 
 @pytest.mark.parametrize(
     ("quote", "joins"),
-    [(ANSWER[:200], True), (ANSWER[-200:], True), (ANSWER[37:246], True), (ANSWER[:199], False)],
+    [(ANSWER[:200], True), (ANSWER[-200:], True), (ANSWER[37:237], True), (ANSWER[:199], False)],
     ids=["start", "end", "middle", "short"],
 )
 async def test_a_quote_is_200_characters(start, provider, quote, joins):
     table = json.dumps([{"row": {"id": number}} for number in range(3000)])
-    prompt = f"{table}<{quote}>{prose(2, 3000)}"
+    prompt = f"{table}{' ' * 9000}<{quote}>{prose(2, 3000)}"
 
     assert await lead_then(await start(), provider, Turn(ANSWER), prompt) == joins
 
@@ -145,6 +146,32 @@ async def test_a_reply_that_repeats_its_own_request_is_not_quoted_by_another_run
 
     assert not await lead_then(proxy, provider, Turn(f"It says:\n{document}"), f"Check this:\n{document}", lead=lead)
     assert await lost(proxy) == 0
+
+
+@pytest.mark.parametrize("how", ["chained", "file"])
+async def test_a_reply_to_input_that_cannot_be_read_is_quoted_only_from_its_start(start, provider, how):
+    proxy = await start()
+    document = {"type": "document", "source": {"type": "text", "media_type": "text/plain", "data": ANSWER}}
+    reply = f"It says: {ANSWER}"
+    if how == "file":
+        lead = member(proxy, "anthropic", "lead", [document])
+    else:
+        lead = member(proxy, "responses-chained", "lead", ANSWER)
+        await lead.run()
+        lead.say("Quote it.")
+
+    assert not await lead_then(proxy, provider, Turn(reply), f"Check this: {ANSWER}", lead=lead)
+    assert await stepped(member(proxy, "chat", "writer", reply)) in trajectories_of(lead)
+
+
+async def test_a_run_takes_the_first_end_user_that_joins_it_and_no_other(start, provider):
+    proxy = await start()
+    provider.play(Turn(ANSWER), Turn("Done."))
+    first = await stepped(member(proxy, "chat", "lead"))
+
+    found = [await stepped(member(proxy, "chat", "writer", ANSWER, user=name)) for name in ("ann", "bo")]
+
+    assert [each == first for each in found] == [True, False]
 
 
 async def test_a_run_that_an_operator_stopped_stops_its_next_task(start, provider):
@@ -322,6 +349,28 @@ async def test_a_related_request_gets_no_edit_of_another_key_and_keeps_its_own(s
     assert len(trajectories_of(first, fallback)) == 1
     assert seen == [[False, True], [True, False]]
     assert b"first secret" not in provider.asked[2].raw
+
+
+async def test_a_related_request_gets_the_stop_without_the_critics_reasons(start, provider):
+    proxy = await start("critique: {revisions: 0}")
+    play(provider, [asks(call("read", CALL_ID)), Turn("Done.")], [FAIL])
+    lead = member(proxy, "chat", "lead")
+
+    for _ in range(2):
+        with pytest.raises(ERRORS, match="No observation says that"):
+            await lead.run()
+    with pytest.raises(ERRORS, match="critique_failed") as raised:
+        await member(proxy, "chat", "reader", CALL_ID).run()
+    assert "observation" not in raised.value.response.text
+
+
+async def test_under_scope_turn_evidence_with_another_key_lifts_no_stop(start, provider):
+    proxy = await start("{scope: turn, limits: {steps: 1}}")
+    provider.play(asks(call("read", CALL_ID)), Turn("Done."))
+
+    for agent in (member(proxy, "chat", "lead"), member(proxy, "chat", "reader", CALL_ID, environment=ANOTHER_KEY)):
+        with pytest.raises(ERRORS, match="step_limit"):
+            await agent.run()
 
 
 async def test_the_index_and_the_log_hold_no_text_of_the_evidence(start, provider, tmp_path):

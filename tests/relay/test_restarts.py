@@ -54,7 +54,7 @@ async def test_with_no_window_a_restart_is_counted_and_logged(start, provider, l
     assert await lost(proxy) == 1
 
 
-@pytest.mark.parametrize("settings", [{}, {"restart_window": "1s"}])
+@pytest.mark.parametrize("settings", [{}, {"restart_window": "1s"}, {"relate": "shadow"}, {"relate": "disabled"}])
 async def test_after_a_kill_the_window_is_ten_seconds_from_its_first_delivery(start, provider, clock, settings):
     proxy = await start(trajectories=settings)
     provider.play(asks(call("read")))

@@ -132,8 +132,10 @@ class ConversationJoined(Event, frozen=True, tag="conversation_joined"):
     setup: Setup
     task: str
     """A digest of the user's opening messages."""
+    task_start: str
+    """A digest of their first few characters."""
     users: str
-    """The same, in a form that is also found at the start of more messages."""
+    """Another digest of them all, which is also found at the start of more messages."""
     claims: tuple[str, ...] = ()
     """Each is a grant's key, and then a space and an argument's digest unless the whole call is claimed."""
 

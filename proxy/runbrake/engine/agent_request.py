@@ -88,14 +88,14 @@ class AgentRequest(ModelRequest):
     def take_in(self, transaction: Transaction, policy: Policy) -> Intake:
         placement = placing.place(transaction, self._profile, self.sender, self.cost_params.is_step)
         is_main = self.cost_params.is_step and placement.role == "main"
-        # These two repeat what the user has said before.
-        if is_main and placement.joined_by not in ("handoff", "restart"):
+        if is_main and self.sender.may_start_a_turn(transaction.state, placement.joined_by):
             message = reading.user_message(self.conversation, self.identity)
             if message:
                 steps.note_user(transaction, policy, message)
         if self._caller.earlier_edits:
             carrying.carry(transaction, self.conversation, self._caller.earlier_edits)
-        intake = self._take_in_results(transaction, policy, placement.conversation)._replace(is_main=is_main)
+        intake = self._take_in_results(transaction, policy, placement.conversation)
+        intake = intake._replace(is_main=is_main, may_read_reasons=self.sender.may_read_reasons(transaction.state))
         self._clean_results(transaction, policy, intake)
         if self.cost_params.is_step:
             self._note_truncation(transaction, policy, intake)
@@ -197,7 +197,7 @@ class AgentRequest(ModelRequest):
         # Whoever takes over from an agent that names its trajectory has the id too.
         if not self.sender.is_identified:
             user_texts = claims.user_texts_for_a_handoff(state, self._profile)
-        return claims.handover(self._profile, user_texts, call)
+        return claims.handover(self._profile, user_texts, call, claims.room_for_arguments(state, self.identity))
 
     def _earlier_result(self, policy: Policy, actions: Actions | None, intake: Intake, call: Call) -> str | None:
         if call.fingerprint in intake.parent_results:

@@ -453,6 +453,8 @@ class ModelExchange(Exchange):
             commands.append(do.OfferRetry())
         if isinstance(ending, Stopped) and self._intake:
             commands.append(do.OfferRestart(self._intake.conversation))
+            if not (self._has_new_stop or self._intake.may_read_reasons):
+                ending = replace(ending, reasons=())
         # A request that only hears of an earlier stop adds nothing to the transcript.
         has_news = self._has_new_stop or self._received or self._round_to_withhold is not None
         is_transcribed = self._is_main and self._environment.config.trajectories.transcripts

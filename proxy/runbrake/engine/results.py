@@ -25,6 +25,8 @@ class Intake(NamedTuple):
     conversation: str = ""
     is_main: bool = False
     """Only the main conversation's steps start a turn, answer the user, or get a wrap-up."""
+    may_read_reasons: bool = True
+    """The agent may be told why a critic failed an answer that an earlier request got."""
 
 
 class SizedPrompt(Protocol):

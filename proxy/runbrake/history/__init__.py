@@ -35,7 +35,8 @@ Telling where a request belongs:
 
     lineage         which delivered reply it continues, if it names no trajectory
     profile         its agent, its task and its text, alike in every format
-    evidence        the notes that relate it to a trajectory, with `landmarks` to find one text in another
+    evidence        the notes that relate it to a trajectory
+    quotes          whether it quotes a reply, with `landmarks` to find one text in another
     claims          the open calls whose work it may be doing
     weighing        what all its evidence comes to
     placing         which of its trajectory's conversations it is in, and in what role

@@ -20,7 +20,8 @@ from runbrake.history.profile import ARGUMENT_SCALE, Profile, short_digest
 
 SHORTEST_ARGUMENT = ARGUMENT_SCALE.shortest
 MAX_ARGUMENTS = 16
-"""So many of a call's strings, the first ones, can be claimed."""
+MAX_ARGUMENTS_IN_A_REPLY = 128
+"""So many of the long strings of a call, and of all the calls in a reply, can be claimed. They are the first ones."""
 MAX_PLACES = 16
 """An argument is looked for at so many of the places where its landmark stands in a task."""
 _LITERAL = re.compile(r"""(["'])(.*?)\1""", re.DOTALL)
@@ -42,7 +43,13 @@ def user_texts_for_a_handoff(state: State, profile: Profile) -> int:
     return 0 if state.conversations.has_answered else 1
 
 
-def handover(profile: Profile, user_texts: int, call: Call) -> Handover | None:
+def room_for_arguments(state: State, request: str) -> int:
+    """Return how many strings the next call in the reply to this request may store."""
+    stored = sum(len(handed.arguments) for grant, handed, _ in _open_calls(state) if grant.request == request)
+    return max(0, min(MAX_ARGUMENTS, MAX_ARGUMENTS_IN_A_REPLY - stored))
+
+
+def handover(profile: Profile, user_texts: int, call: Call, room: int) -> Handover | None:
     """Return what to store with a call in the reply to this request."""
     document = loads_object(call.arguments)
     if document is None:
@@ -50,7 +57,7 @@ def handover(profile: Profile, user_texts: int, call: Call) -> Handover | None:
         strings = _long_strings([call.arguments, *(literal for _, literal in _LITERAL.findall(call.arguments))])
     else:
         strings = _long_strings(document)
-    arguments = tuple(_argument(profile, text) for text in islice(strings, MAX_ARGUMENTS))
+    arguments = tuple(_argument(profile, text) for text in islice(strings, room))
     if not arguments and not user_texts:
         return None
     conversation = profile.conversation

@@ -10,7 +10,6 @@ trajectory, and none of its content.
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property
-from itertools import product
 from typing import NamedTuple
 
 import msgspec
@@ -20,18 +19,10 @@ from runbrake.core.state import State
 from runbrake.core.types import digest, stored_key
 from runbrake.history import claims
 from runbrake.history.conversation import is_unique, random_runs
-from runbrake.history.landmarks import Landmarks, Scale, ends
 from runbrake.history.lineage import Delivered
 from runbrake.history.profile import Profile, short_digest
+from runbrake.history.quotes import Passage, Quotes, passages_of
 
-QUOTE_SCALE = Scale(window=140, key_length=60)
-SHORTEST_QUOTE = QUOTE_SCALE.shortest
-QUOTE_STRIDE = 10
-"""A reply is filed as passages of `SHORTEST_QUOTE` characters that start this far apart."""
-REPLY_END = 8000
-"""So many characters of each end of a reply can be quoted."""
-REQUEST_END = 24_000
-"""A quote is looked for within so many characters of either end of a request's text."""
 FEW_NOTES = 16
 MANY_NOTES = 256
 """So many notes are read under a key that unrelated runs may share, or whose older notes are mostly spent."""
@@ -57,8 +48,7 @@ class _Filed(msgspec.Struct, array_like=True, omit_defaults=True):
     end_user: str
     setup: str = ""
     argument: Argument | None = None
-    passages: tuple[tuple[int, str], ...] = ()
-    """For each passage of a reply, how far into it its landmark stands, and its digest."""
+    passages: tuple[Passage, ...] = ()
 
 
 _encode = msgspec.json.Encoder().encode
@@ -70,6 +60,7 @@ class Evidence:
 
     def __init__(self, profile: Profile, labels: Mapping[str, str]) -> None:
         self.profile = profile
+        self._quotes = Quotes(profile)
         # The braces put all of one set of labels in one slot of a Redis Cluster, so that one script reads them.
         self._prefix = f"{{{short_digest(stored_key((labels,)))}}}"
 
@@ -95,7 +86,7 @@ class Evidence:
                     self._key("id", digest(max(random_runs(call.id), key=len, default=call.id))), trajectory, state
                 )
             )
-        for key, passages in self._passages(reply.text).items():
+        for key, passages in passages_of(reply.text, self.profile).items():
             notes.append(self._note(self._key("quote", key), trajectory, state, passages=tuple(passages)))
         for grant in grants:
             asker = state.conversations.known.get(grant.agent)
@@ -109,27 +100,10 @@ class Evidence:
                     notes.append(self._note(self._key("argument", key), trajectory, state, argument=argument))
         return list(dict.fromkeys(notes))
 
-    def _passages(self, reply: str) -> dict[int, list[tuple[int, str]]]:
-        """Return the reply's passages by the keys of their landmarks, less those that repeat its request."""
-        text = ends(reply, REPLY_END)
-        last = len(text) - SHORTEST_QUOTE
-        if last < 0:
-            return {}
-        landmarks = Landmarks(text, QUOTE_SCALE)
-        starts_by_landmark = defaultdict(list)
-        for start in (*range(0, last, QUOTE_STRIDE), last):
-            starts_by_landmark[landmarks.of_window(start)].append(start)
-
-        passages: dict[int, list[tuple[int, str]]] = defaultdict(list)
-        for landmark, starts in starts_by_landmark.items():
-            if not self.profile.holds(landmarks.text_at(landmark)):
-                passages[landmarks.key(landmark)] += [(landmark - at, _passage(text, at)) for at in starts]
-        # A reply that says one thing over and over has all its passages under one key.
-        return {key: list(dict.fromkeys(found))[:FEW_NOTES] for key, found in passages.items()}
-
     def of_stop(self, trajectory: str, state: State, conversation: str) -> list[Note]:
         """Return the notes for a request that is about to get a stop. Its conversation may have opened otherwise."""
-        openings = {self._opening}
+        # A chained request has no opening of its own.
+        openings = {self._opening} if self.profile.task else set()
         known = state.conversations.known.get(conversation)
         if known:
             openings.add(_opening(known.setup, known.task))
@@ -142,33 +116,30 @@ class Evidence:
     # Looking for them
 
     @cached_property
-    def _text(self) -> str:
-        return ends(self.profile.text, REQUEST_END)
-
-    @cached_property
-    def _quote_landmarks(self) -> dict[int, list[int]]:
-        return Landmarks(self._text, QUOTE_SCALE).by_key()
-
-    @cached_property
     def _keys(self) -> dict[str, list[str]]:
         profile = self.profile
-        openings = [self._opening] if profile.task else []
         names: dict[str, Iterable[object]] = {
             "id": map(digest, profile.call_ids),
-            "quote": self._quote_landmarks,
+            "quote": self._quotes.keys,
             "argument": profile.task_landmarks,
             "users": profile.user_prefixes,
-            "stopped": openings,
-            "failed": openings if profile.is_an_opening else [],
+            "failed": [self._opening] if profile.is_an_opening else [],
         }
         return {kind: [self._key(kind, name) for name in found] for kind, found in names.items()}
 
     def wanted(self) -> dict[str, int]:
         """Return the keys to look up, and how many notes to read under each."""
-        wanted: dict[str, int] = {}
+        wanted = self.wanted_for_a_restart()
         for kind, keys in self._keys.items():
             wanted |= dict.fromkeys(keys, FEW_NOTES if kind in ("id", "quote") else MANY_NOTES)
         return wanted
+
+    def wanted_for_a_restart(self) -> dict[str, int]:
+        return {self._key("stopped", self._opening): MANY_NOTES}
+
+    def leads_for_a_restart(self, found: Mapping[str, list[str]]) -> Leads:
+        notes = found.get(self._key("stopped", self._opening), ())
+        return Leads([], [], {}, [], _trajectories(self._read(notes)), [])
 
     def leads(self, found: Mapping[str, list[str]]) -> Leads:
         """Work out where the notes under the `wanted` keys point."""
@@ -182,10 +153,10 @@ class Evidence:
         by_call_id = [set(_trajectories(self._read(found[key]))) for key in self._keys["id"] if key in found]
         return Leads(
             [each for each in by_call_id if each],
-            self._quoted(found),
+            self._quotes.quoted(self._passages(found)),
             self._arguments(under("argument")),
             _trajectories(filed for filed in under("users") if filed.setup != own_setup),
-            _trajectories(under("stopped")),
+            self.leads_for_a_restart(found).restarts,
             _trajectories(under("failed")),
         )
 
@@ -196,23 +167,10 @@ class Evidence:
             if not own or filed.end_user in ("", own):
                 yield filed
 
-    def _quoted(self, found: Mapping[str, list[str]]) -> list[set[str]]:
-        """Return, for each stretch of the request that is a quote, the trajectories whose replies have it."""
-        digests: dict[int, str] = {}
-        by_stretch = defaultdict(set)
-        for key, positions in zip(self._keys["quote"], self._quote_landmarks.values(), strict=True):
-            if key not in found:
-                continue
-            for filed in self._read(found[key]):
-                for position, (offset, expected) in product(positions[:FEW_NOTES], filed.passages):
-                    start = position - offset
-                    if start not in digests:
-                        digests[start] = _passage(self._text, start)
-                    if digests[start] == expected:
-                        by_stretch[start // SHORTEST_QUOTE].add(filed.trajectory)
-        # Two replies with the same text are cut into passages at different places, so neighbours count too.
-        nobody: set[str] = set()
-        return [own | by_stretch.get(at - 1, nobody) | by_stretch.get(at + 1, nobody) for at, own in by_stretch.items()]
+    def _passages(self, found: Mapping[str, list[str]]) -> Iterator[tuple[int, str, tuple[Passage, ...]]]:
+        for landmark, key in zip(self._quotes.keys, self._keys["quote"], strict=True):
+            if key in found:
+                yield from ((landmark, filed.trajectory, filed.passages) for filed in self._read(found[key]))
 
     def _arguments(self, notes: Iterable[_Filed]) -> dict[Argument, list[str]]:
         by_argument = defaultdict(list)
@@ -235,10 +193,6 @@ class Evidence:
 
 def _opening(setup: Setup, task: str) -> str:
     return digest(setup.instructions, setup.tools, task)
-
-
-def _passage(text: str, start: int) -> str:
-    return short_digest(text[max(0, start) : start + SHORTEST_QUOTE])
 
 
 def _trajectories(notes: Iterable[_Filed]) -> list[str]:

@@ -16,6 +16,7 @@ from zlib import crc32
 
 MAX_LANDMARKS = 4000
 """The most that are taken from one text. A window has about two, unless the text repeats itself."""
+_PADDING = re.compile(rb"(.)\1{3,}+", re.DOTALL)
 _RANK_TABLES = tuple(shake_128(bytes([number])).digest(256) for number in range(4))
 
 
@@ -67,6 +68,10 @@ class Landmarks:
             start = landmark + 1
             if higher:
                 start = higher.end() - width
+            # In padding every character ties, and all but the last few have the same key.
+            padding = _PADDING.match(self._ranks, landmark)
+            if padding:
+                start = max(start, padding.end() - self._scale.shortest)
 
 
 def _ranks(text: str) -> bytes:

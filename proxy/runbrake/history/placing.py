@@ -2,6 +2,19 @@
 
 This is the same whether the request names its trajectory or was related to it. It errs towards the main conversation
 and towards one that is known, since the critic passes over any other, and a new one starts its loop counts afresh.
+The first row that fits decides:
+
+    the request                                                         its conversation
+    is labelled by its client                                           that sub-agent, or the asides
+    holds a turn of a conversation, under the same instructions         that one
+    claims an open call's argument                                      a new sub-agent
+    takes over from an open call                                        that agent's earlier one, or a new one
+    is the trajectory's first                                           the first
+    holds a turn of a conversation, or opens as it did, as that agent   that one
+    is a summariser's                                                   a new one on the side
+    holds a turn, and only its instructions or its tools have changed   that one
+    may be from an agent that writes each request afresh                that agent's
+    is any other                                                        a new one
 """
 
 from itertools import islice
@@ -39,6 +52,10 @@ class Sender(NamedTuple):
     def is_identified(self) -> bool:
         return self.joined_by == "id"
 
+    @property
+    def is_related(self) -> bool:
+        return self.joined_by not in ("id", "first", "continuation")
+
     def owner_in(self, state: State) -> str:
         """Return whose history edits the request reads and makes. It is empty for those of the first caller.
 
@@ -52,6 +69,18 @@ class Sender(NamedTuple):
         """Return the part of the trajectory's history that the request may read."""
         return state.history.of_owner(self.owner_in(state))
 
+    def may_start_a_turn(self, state: State, joined_by: JoinedBy) -> bool:
+        """Tell whether a user's message at the end of the request may start the limits afresh, under `scope: turn`."""
+        # These two repeat what the user has said before.
+        if joined_by in ("handoff", "restart"):
+            return False
+        # A chat that rewrites its history is only related to its last turn. But evidence alone lifts no stop.
+        return not (self.is_related and state.status.stop and self.owner_in(state))
+
+    def may_read_reasons(self, state: State) -> bool:
+        """Tell whether a critic's reasons, which may quote a conversation, can only be about the sender's own."""
+        return self.is_identified or (not self.is_related and state.conversations.count == 1)
+
     def may_continue(self, known: Known) -> bool:
         return self.is_identified or known.caller == self.caller
 
@@ -64,10 +93,10 @@ class Placement(NamedTuple):
 
 
 class EvidenceTaken(Fault):
-    """Another request has claimed what related this one. It must open a trajectory of its own."""
+    """What related the request no longer holds, so it must open a trajectory of its own."""
 
     def __init__(self) -> None:
-        super().__init__(Cause.CONFLICT, "another request has claimed the call that this one was related by")
+        super().__init__(Cause.CONFLICT, "another request has taken what this one was related by")
 
 
 def place(transaction: Transaction, profile: Profile, sender: Sender, is_step: bool) -> Placement:
@@ -88,6 +117,7 @@ def place(transaction: Transaction, profile: Profile, sender: Sender, is_step: b
             profile.end_user,
             profile.setup,
             profile.task,
+            profile.task_start,
             profile.users,
             placement.claims,
         )
@@ -120,7 +150,7 @@ class _Search:
 
     def run(self, is_step: bool) -> Placement:
         sender = self._sender
-        if sender.joined_by == "retry" and not has_not_begun(self._state):
+        if sender.is_related and self._is_no_longer_related():
             raise EvidenceTaken
         if sender.sub_agent:
             return Placement(sender.sub_agent, "sub_agent", sender.joined_by)
@@ -139,6 +169,11 @@ class _Search:
         if not any(known.role == "main" for known in self._known.values()):
             return Placement("", "main", "first")
         return self._without_a_claim(source)
+
+    def _is_no_longer_related(self) -> bool:
+        # A note that was left before any end user was named says nothing of the one who has joined since.
+        end_users = {self._profile.end_user, self._state.conversations.end_user} - {""}
+        return len(end_users) > 1 or (self._sender.joined_by == "retry" and not has_not_begun(self._state))
 
     # The conversation whose turn the request holds
 
@@ -171,9 +206,6 @@ class _Search:
         # The provider keeps the system messages of a chain.
         if self._profile.conversation.parent and not instructions:
             return True
-        # An agent with no instructions could not be told from its summariser by them.
-        if not instructions and self._profile.conversation.ends_with_a_user():
-            return False
         return instructions == known.setup.instructions
 
     def _go_on_from(self, source: Known) -> Placement:
@@ -189,16 +221,20 @@ class _Search:
 
     def _by_a_claim(self, source: Known | None) -> Placement | None:
         state, profile, sender = self._state, self._profile, self._sender
+        if sender.joined_by == "continuation":
+            return None
         if not source and (profile.is_an_opening or not self.same_opening()):
             for claim in claims.free(state, profile, claims.on_arguments(state, profile), sender.is_resent):
                 return self._as_a_delegate(claim)
-        if sender.joined_by not in ("id", "continuation", "restart"):
+        if sender.joined_by not in ("id", "restart"):
             for claim in claims.free(state, profile, claims.on_handoffs(state, profile), sender.is_resent):
                 return self._as_the_next_agent(claim)
         return None
 
     def _as_a_delegate(self, claim: Claim) -> Placement:
         asker = self._known[claim.grant.agent]
+        if self._retells_its_own_call(asker, claim):
+            return Placement(asker.id, asker.role, "argument", claim.keys)
         role: Role = "sub_agent"
         # A call may be how an agent gives its answer, and what starts from that is the next task.
         if (claim.grant.handover and claim.grant.handover.is_an_answer) or self._state.status.answered:
@@ -211,6 +247,15 @@ class _Search:
             first_try = None
         placement = self._again(first_try) or self._new(role)
         return placement._replace(joined_by="argument", claims=claim.keys)
+
+    def _retells_its_own_call(self, asker: Known, claim: Claim) -> bool:
+        """An agent that writes each request afresh has its last call among its notes. One that calls itself has not."""
+        if not self._is_the_agent_of(asker):
+            return False
+        if asker.task_start == self._profile.task_start and not asker.keeps_history:
+            return True
+        is_a_small_part = 2 * sum(each.length for each in claim.arguments) < len(self._profile.task_text)
+        return is_a_small_part and asker.setup.is_like(self._profile.setup)
 
     def _as_the_next_agent(self, claim: Claim) -> Placement:
         placement = self._again(self.same_opening()) or self._new(self._known[claim.grant.agent].role)
@@ -252,29 +297,43 @@ class _Search:
         if profile.setup.tools or not profile.conversation.ends_with_a_user():
             return False
         agents = [known for known in self._latest_first() if known.role != "side"]
-        if not any(known.setup.tools for known in agents):
+        call_ids = self._state.calls.tool_by_call_id
+        if not any(call_ids) and not any(known.setup.tools for known in agents):
             return False
-        if profile.instructions and any(known.setup.instructions == profile.instructions for known in agents):
+        if any(known.setup.instructions == profile.instructions != "" for known in agents):
             return False
-        delivered = random_runs(" ".join(self._state.calls.tool_by_call_id))
+        # After an answer, what reads the work is the next task. After a stop, it is the user's next message.
+        is_mid_task = not self._state.outcome
+        if source:
+            return is_mid_task and bool(profile.instructions)
+        if any(known.task_start == profile.task_start for known in agents):
+            return False
+        delivered = random_runs(" ".join(call_ids))
         if not set(profile.call_ids_in_text).isdisjoint(delivered):
             return True
-        # After an answer, what reads the work is the next task.
-        reads_the_work = source is not None or self._sender.joined_by in ("call_id", "quote")
-        return reads_the_work and not self._state.status.answered
+        return is_mid_task and self._sender.joined_by in ("call_id", "quote")
+
+    def _is_the_agent_of(self, known: Known) -> bool:
+        """Tell whether the request has that conversation's tools or its instructions, and may come from its caller."""
+        setup = self._profile.setup
+        has_its_tools = bool(setup.tools) and setup.tools == known.setup.tools
+        has_instructions = bool(setup.instructions or self._profile.conversation.parent)
+        has_its_instructions = has_instructions and self._has_the_instructions_of(known)
+        return self._sender.may_continue(known) and (
+            has_its_tools or has_its_instructions or setup.is_like(known.setup)
+        )
 
     def _restated(self) -> Known | None:
         """Find the agent that may have written this request afresh, with no turn that shows where it belongs."""
-        profile = self._profile
-        if self._sender.joined_by not in ("id", "continuation"):
-            return None
-        # A request with an id may be a new task, if this agent's requests otherwise hold their history.
-        may_be_new = self._sender.is_identified and profile.is_an_opening
-        for known in self._latest_first():
-            if not self._sender.may_continue(known) or (may_be_new and (known.keeps_history or known.role != "main")):
+        profile, sender = self._profile, self._sender
+        goes_on = sender.joined_by == "continuation" or (sender.is_identified and not profile.is_an_opening)
+        for known in filter(self._is_the_agent_of, self._latest_first()):
+            if goes_on:
+                return known
+            # Where an agent's requests otherwise hold their history, one that does not is a new task.
+            if known.keeps_history or known.role == "side":
                 continue
-            has_its_tools = bool(known.setup.tools) and known.setup.tools == profile.setup.tools
-            if has_its_tools or known.setup.is_like(profile.setup) or self._has_the_instructions_of(known):
+            if known.task_start == profile.task_start or (sender.is_identified and known.role == "main"):
                 return known
         return None
 

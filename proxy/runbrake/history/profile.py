@@ -11,6 +11,7 @@ from runbrake.core.events import Setup
 from runbrake.core.types import digest
 from runbrake.formats.content import parts_of
 from runbrake.formats.documents import as_text
+from runbrake.formats.media import MARKER, media_in
 from runbrake.history import digests
 from runbrake.history.conversation import Conversation, random_runs
 from runbrake.history.landmarks import Landmarks, Scale
@@ -24,6 +25,7 @@ MAX_USER_TEXTS = 32
 """So many of a user's first texts are compared for a handoff."""
 SHORT_DIGEST = 12
 _INSTRUCTION_END = 100
+_TASK_START = 10
 _NUMBERS = re.compile(r"\d[\d:./T-]{3,}")
 _NEVER_ESCAPED = re.compile(r"[A-Za-z0-9 ,.:;_()-]{1,64}")
 
@@ -131,6 +133,11 @@ class Profile:
         return short_digest(self.task_text, *map(self.conversation.media, self._user_messages(self._opening)))
 
     @cached_property
+    def task_start(self) -> str:
+        """This stays the same for an agent that writes its notes after its task."""
+        return short_digest(self.task_text[:_TASK_START])
+
+    @cached_property
     def task_landmarks(self) -> dict[int, list[int]]:
         text = self.task_text
         found = Landmarks(text[:TASK_END], ARGUMENT_SCALE).by_key()
@@ -184,6 +191,18 @@ class Profile:
                 results.append(own)
             texts += results
         return "\n".join(texts)
+
+    @cached_property
+    def has_unread_input(self) -> bool:
+        """Whether the model reads more than `text`: a history or a prompt that the provider keeps, files or images."""
+        conversation = self.conversation
+        if (
+            conversation.parent
+            or conversation.thread()
+            or conversation.wire.cost_params(conversation.body).unseen_input
+        ):
+            return True
+        return any(MARKER.search(raw) and any(media_in(conversation[at])) for at, raw in enumerate(conversation.raw))
 
     def holds(self, text: str) -> bool:
         """Tell whether this text stands in the request."""

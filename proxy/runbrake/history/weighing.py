@@ -34,8 +34,9 @@ def candidates(leads: Leads) -> list[str]:
     """Return the trajectories whose states `weigh` needs."""
     # An argument that few runs share says the most.
     found = [each for trajectories in sorted(leads.arguments.values(), key=len) for each in trajectories]
+    found += leads.restarts
     if not _sole(leads.call_ids + leads.quotes):
-        found += leads.restarts + leads.handoffs + leads.retries
+        found += leads.handoffs + leads.retries
     return list(dict.fromkeys(found))[:MAX_CANDIDATES]
 
 

@@ -30,6 +30,7 @@ class Known(Struct, frozen=True):
     caller: str
     setup: ev.Setup
     task: str
+    task_start: str
     users: str
     keeps_history: bool = False
     """It has sent a turn back. An agent that writes each request afresh never does."""
@@ -71,7 +72,9 @@ class Conversations(Part):
         self.end_user = self.end_user or event.end_user
         if event.conversation not in self.known:
             self.count += 1
-            known = Known(event.conversation, event.role, event.caller, event.setup, event.task, event.users)
+            known = Known(
+                event.conversation, event.role, event.caller, event.setup, event.task, event.task_start, event.users
+            )
             self.known.put(known.id, known)
         for key in event.claims:
             self.claims.put(key, event.conversation)

@@ -25,11 +25,7 @@ class Clues:
         self._context = context
 
     @cached_property
-    def evidence(self) -> Evidence | None:
-        """This is None if the config relates no request."""
-        settings = self._context.config.trajectories
-        if settings.missing == "reject" or settings.relate == "disabled":
-            return None
+    def evidence(self) -> Evidence:
         return Evidence(self.profile, self._context.services.labels)
 
     def sender(self, joined_by: JoinedBy) -> Sender:

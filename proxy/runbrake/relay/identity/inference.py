@@ -70,8 +70,8 @@ class _Search:
 
         # One read serves both of the ways that are left.
         wanted = dict.fromkeys(self._lineage.scratchpad_buckets(), MAX_NOTES)
-        if self._take and self._clues.evidence:
-            wanted |= self._clues.evidence.wanted()
+        if self._take:
+            wanted |= relating.wanted(self._context, self._clues)
         notes = await self._store.notes_under(wanted)
         found = await self._by_scratchpad(notes)
         if found:

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Mapping
+from functools import partial
 
 from runbrake import log
 from runbrake.core import stops
@@ -15,22 +16,43 @@ from runbrake.relay.context import RequestContext
 from runbrake.relay.identity.clues import Clues
 from runbrake.store.base import StoreError
 
-EVIDENCE_SECONDS = 3600
+EVIDENCE_SECONDS = 15 * 60
 """Evidence lasts this long, or for `trajectories.idle` if that is longer."""
+
+
+def _is_on(context: RequestContext) -> bool:
+    """Restarts do not depend on this. An operator's stop must hold, and `restart_window` is a choice of its own."""
+    settings = context.config.trajectories
+    return settings.missing == "infer" and settings.relate != "disabled"
+
+
+def wanted(context: RequestContext, clues: Clues) -> dict[str, int]:
+    """Return the keys whose notes `follow` needs, and how many of each."""
+    if _is_on(context):
+        return clues.evidence.wanted()
+    return clues.evidence.wanted_for_a_restart()
 
 
 async def follow(context: RequestContext, clues: Clues, notes: Mapping[str, list[str]]) -> Finding:
     """Find the trajectory that these notes relate the request to."""
-    if not clues.evidence:
-        return Finding()
     settings = context.config.trajectories
-    leads = clues.evidence.leads(notes)
+    of_a_restart = clues.evidence.leads_for_a_restart(notes)
+    leads = clues.evidence.leads(notes) if _is_on(context) else of_a_restart
     candidates = weighing.candidates(leads)
     states = await asyncio.gather(*(state_of(context, each) for each in candidates))
-    by_trajectory = dict(zip(candidates, states, strict=True))
-    now = context.services.journal.clock()
-    finding = weighing.weigh(leads, by_trajectory, clues.profile, clues.is_resent, settings, now)
+    weigh = partial(
+        weighing.weigh,
+        states=dict(zip(candidates, states, strict=True)),
+        profile=clues.profile,
+        is_resent=clues.is_resent,
+        settings=settings,
+        now=context.services.journal.clock(),
+    )
 
+    finding = weigh(leads)
+    if settings.relate == "shadow" and finding.joined_by not in ("first", "restart"):
+        log.info("shadow_join", trajectory=context.trajectory, to=finding.trajectory, joined_by=finding.joined_by)
+        finding = weigh(of_a_restart)._replace(is_lost=finding.joined_by != "retry")
     if finding.restarts:
         log.warning(
             "restart_window",
@@ -39,9 +61,6 @@ async def follow(context: RequestContext, clues: Clues, notes: Mapping[str, list
             effect="an agent started its task again just after a stop, so its limits started afresh",
             remedy="set `trajectories.restart_window`, or put /t/ID in the base URL",
         )
-    if finding.trajectory and settings.relate == "shadow":
-        log.info("shadow_join", trajectory=context.trajectory, to=finding.trajectory, joined_by=finding.joined_by)
-        return Finding(is_lost=finding.joined_by != "retry")
     return finding
 
 
@@ -57,7 +76,7 @@ async def state_of(context: RequestContext, trajectory: str) -> State:
 
 def notes_for(context: RequestContext, clues: Clues, reply: Delivered, request: str) -> tuple[list[Note], float]:
     """Return the notes for a reply to the request with this identity, and the seconds for which they last."""
-    if not clues.evidence:
+    if not _is_on(context):
         return [], 0
     settings = context.config.trajectories
     state = context.state
@@ -69,7 +88,7 @@ def notes_for(context: RequestContext, clues: Clues, reply: Delivered, request: 
 
 async def offer_stop(context: RequestContext, clues: Clues, conversation: str) -> None:
     """Leave the notes for a stop that is about to be delivered, so that a restart of its task finds it."""
-    if context.is_identified or not clues.evidence or not context.state.status.final_stop:
+    if context.is_identified or not context.state.status.final_stop:
         return
     if not context.state.conversations.stop_delivered_at:
         await context.record(stops.note_delivery)
@@ -81,6 +100,6 @@ async def offer_stop(context: RequestContext, clues: Clues, conversation: str) -
 
 async def offer_failure(context: RequestContext, clues: Clues) -> None:
     """Leave the notes for a first request that has failed, so that its next try finds it on any model."""
-    if clues.evidence and placing.has_not_begun(context.state):
+    if _is_on(context) and placing.has_not_begun(context.state):
         notes = clues.evidence.of_failure(context.trajectory, context.state)
         await context.services.journal.index.add(notes, weighing.RETRY_SECONDS)

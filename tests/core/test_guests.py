@@ -4,8 +4,11 @@ from decimal import Decimal
 
 import pytest
 
-from tests.core.test_trees import outcome
+from runbrake.config.policy import Limits
+from runbrake.core.events import StoredLimits
+from tests.core.test_trees import as_a_child, as_the_root, outcome
 from tests.support.provider import Turn, asks, call
+from tests.support.proxy import eventually
 
 LEAD = {"name": "lead", "match": {"labels": {"team": "a"}}, "limits": {"steps": 4}}
 WORKER = {"name": "worker", "limits": {"steps": 1}, "scope": "turn", "tools": {"delete_*": {"calls": 0}}}
@@ -86,3 +89,57 @@ async def test_each_books_its_spend_to_its_own_labels_and_policy(pair, provider)
     assert {(row["by"]["team"], row["by"]["policy"]): Decimal(row["cost"]) for row in rows} == expected
     budgets = (await host.api("budgets"))["budgets"]
     assert {(each["by"]["label.team"], each["by"]["policy"]): Decimal(each["used"]) for each in budgets} == expected
+
+
+# Rollouts, and policies that share a name
+
+
+async def relabelled(start, *policies, **sections):
+    """Starts a sidecar for each policy, each with a label of its own."""
+    return [
+        await start("", {"labels": {"version": str(number)}}, policies=[policy], **sections)
+        for number, policy in enumerate(policies)
+    ]
+
+
+async def test_a_chat_keeps_its_turns_when_a_rollout_renames_its_policy_and_changes_the_labels(start):
+    chat = {"scope": "turn", "limits": {"steps": 1}}
+    before, after = await relabelled(start, chat | {"name": "old"}, chat | {"name": "new"})
+
+    replies = [await proxy.ask(prompt=f"turn {n}") for n, proxy in enumerate([before, after, after])]
+
+    assert list(map(outcome, replies)) == [200] * 3
+
+
+async def test_other_limits_under_the_same_name_are_reported_and_do_not_free_the_tree(start, provider, logged):
+    host, guest = await relabelled(start, {"name": "default", "limits": {"cost": "0.02"}}, {"name": "default"})
+    await as_the_root(host)
+    provider.play(Turn("Done.", output=2000))
+
+    assert [outcome(await as_the_root(guest, prompt=str(n))) for n in range(3)] == [200] * 3
+
+    assert outcome(await as_a_child(guest)) == "cost_limit"
+    assert [(line["trajectory"], line["labels"]) for line in logged("limits_differ")] == [("root", {"version": "1"})]
+    timeline = (await host.api("trajectories/root/timeline"))["timeline"]
+    assert [entry["detail"] for entry in timeline if "other limits" in entry["title"]] == ["version=1"]
+
+
+async def test_a_relabelled_replica_brings_its_limits_to_a_tree_that_has_been_idle(start, clock, logged):
+    policies = {"name": "default", "limits": {"duration": "1m"}}, {"name": "default"}
+    before, after = await relabelled(start, *policies, trajectories={"idle": "1m"})
+    await as_the_root(before)
+    clock.advance(100)
+
+    async def is_closed():
+        return (await after.trajectory("root"))["closed"]
+
+    await eventually(is_closed)
+    await as_the_root(after)
+
+    assert (outcome(await as_a_child(after)), logged("limits_differ")) == (200, [])
+
+
+def test_every_limit_is_stored():
+    missing = set(Limits.model_fields) - set(StoredLimits.__struct_fields__)
+
+    assert not missing, "add these to StoredLimits, with the default None, or they will not hold at a guest"

@@ -23,8 +23,9 @@ OPENCODE = {"x-opencode-session-id": "ses_2", "x-opencode-parent-session-id": "s
         ("", OPENCODE | {PARENT: "p"}, "ses_2", "p"),
         ("/t/c", OPENCODE, "c", None),
         ("/t/c/parent/c", {}, "c", None),
+        ("/t/c", {PARENT: ""}, "c", None),
     ],
-    ids=["path", "header before path", "opencode", "header before opencode", "opencode under an id", "itself"],
+    ids=["path", "header before path", "opencode", "header before opencode", "opencode and an id", "itself", "empty"],
 )
 async def test_the_parent_is_the_first_that_the_request_names(start, provider, prefix, headers, child, parent):
     proxy = await start()
@@ -86,7 +87,6 @@ async def test_a_parent_that_cannot_be_gets_a_400_that_says_why_and_changes_noth
     asked = len(provider.asked)
 
     for child, parent, why in [
-        ("c", "", "the parent's id will not do"),
         ("c", "x" * 201, "the parent's id will not do"),
         ("g2", "g0", "has the parent 'g1', which cannot change to 'g0'"),
         ("g0", "g3", "cannot have the parent 'g3', which descends from it"),

@@ -137,3 +137,14 @@ async def test_a_step_takes_two_appends_and_that_of_a_child_six(start, monkeypat
     await as_a_child(proxy)
 
     assert appended == ["alone"] * 2 + ["root"] * 2 + ["root", "root", "child", "root", "child", "root"]
+
+
+async def test_a_parent_that_a_release_without_trees_has_opened_says_that_it_binds_nothing(start, logged, monkeypatch):
+    proxy = await start(policies=limited(cost=1))
+    with monkeypatch.context() as earlier_release:
+        earlier_release.setattr("runbrake.core.stored_limits.of", lambda _: None)
+        await as_the_root(proxy)
+
+    await as_a_child(proxy)
+
+    assert [line["parent"] for line in logged("parent_without_policy")] == ["root"]

@@ -27,18 +27,20 @@ class Reporter:
         self._warn_after = 0.0
 
     def on_decision(self, trajectory: str, before: State, transaction: Transaction) -> None:
+        after = transaction.state
+        # A parent has no stored limits if it has made no request, or only through a release without trees.
+        if after.tree.children and not before.tree.children and after.status.limits is None:
+            effect = "no limit of it binds its children until its next request"
+            log.warning("parent_without_policy", parent=trajectory, effect=effect)
         # A log with no policy holds the withdrawal of a request that was never admitted, or the counts of children.
-        if transaction.state.status.policy is None:
-            if transaction.state.tree.children and not before.tree.children:
-                effect = "no limit of it binds its children until it makes a request of its own"
-                log.warning("parent_without_policy", parent=trajectory, effect=effect)
+        if after.status.policy is None:
             return
         self._metrics.on_decision(before, transaction)
         if self._traces:
             self._traces.on_decision(trajectory, before, transaction)
         for event in transaction.events:
             self._log(trajectory, event, transaction)
-        self._count_if_due(trajectory, before, transaction.state)
+        self._count_if_due(trajectory, before, after)
 
     def _count_if_due(self, trajectory: str, before: State, after: State) -> None:
         if not after.status.tally:
@@ -58,6 +60,15 @@ class Reporter:
                 log.info("shadow_stop", trajectory=trajectory, policy=policy, outcome=event.code, reason=event.evidence)
             case ev.Overshot():
                 log.warning("ceiling_overshot", trajectory=trajectory, limit=event.limit, by=event.by)
+            case ev.LimitsDiffer():
+                log.warning(
+                    "limits_differ",
+                    trajectory=trajectory,
+                    policy=state.status.policy,
+                    labels=event.labels,
+                    effect="this sidecar's policy of that name has other limits than the opener's, and applies them",
+                    remedy="give different policies different names",
+                )
             case ev.Stopped() | ev.Answered():
                 self._log_ending(trajectory, transaction)
             case ev.Closed() if state.outcome is Outcome.ABANDONED:

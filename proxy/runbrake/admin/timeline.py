@@ -154,6 +154,9 @@ def _of_the_trajectory(event: ev.Event) -> Iterator[Entry]:
     match event:
         case ev.Opened():
             yield Entry("note", f"opened under policy {event.policy}")
+        case ev.LimitsDiffer():
+            labels = ", ".join(f"{key}={value}" for key, value in event.labels.items())
+            yield Entry("note", "a sidecar with other labels applies other limits under this policy's name", labels)
         case ev.UserSpoke() if event.afresh:
             yield Entry("note", "a new turn: the limits start afresh")
         case ev.Shadowed():

@@ -199,7 +199,7 @@ _NO_RULE = ToolRule()
 
 class Policy(Model):
     """A trajectory keeps the policy that its first request matched. If that policy leaves the config, the trajectory is
-    matched anew and keeps its counts."""
+    matched anew and keeps its counts, unless [the sidecar's labels differ](trees.md#two-sidecars-on-one-id) too."""
 
     name: Title
     """Unique."""

@@ -30,7 +30,7 @@ class Event(Struct, frozen=True, kw_only=True, omit_defaults=True, tag_field="ty
 
 
 class StoredLimits(Struct, frozen=True, omit_defaults=True):
-    """A policy's `limits`, for the sidecars whose config does not have that policy."""
+    """A policy's `limits`, `mode` and `scope`, for the sidecars whose config does not have that policy."""
 
     steps: int | None = None
     duration: float | None = None
@@ -41,6 +41,7 @@ class StoredLimits(Struct, frozen=True, omit_defaults=True):
     retries: int | None = None
     refusals: int | None = None
     shadow: bool = False
+    per_turn: bool = False
 
 
 class Payer(Struct, frozen=True):
@@ -69,6 +70,14 @@ class LimitsChanged(Event, frozen=True, tag="limits_changed"):
 
     skippable = True
     limits: StoredLimits
+
+
+class LimitsDiffer(Event, frozen=True, tag="limits_differ"):
+    """A guest's config gives the trajectory's policy other limits than the stored ones. It is recorded once."""
+
+    skippable = True
+    labels: dict[str, str]
+    """The guest's."""
 
 
 class ParentNamed(Event, frozen=True, tag="parent_named"):

@@ -6,8 +6,8 @@ from typing import Any, ClassVar, NamedTuple
 
 from runbrake.config.policy import Policy
 from runbrake.config.schema import Config
-from runbrake.core import stored_limits, trees
-from runbrake.core.events import LimitsChanged, Opened
+from runbrake.core import guests, stored_limits, trees
+from runbrake.core.events import LimitsChanged, LimitsDiffer, Opened, StoredLimits
 from runbrake.core.faults import Fault
 from runbrake.core.state import State
 from runbrake.core.transaction import Transaction
@@ -42,8 +42,18 @@ class Environment(NamedTuple):
             keep = self.config.trajectories.keep
             transaction.add(Opened(policy.name, self.labels, keep, self.identified_by, self.traceparent, limits))
         elif limits != status.limits:
-            transaction.add(LimitsChanged(limits))
+            self._note_other_limits(transaction, policy, limits)
         return policy
+
+    def _note_other_limits(self, transaction: Transaction, policy: Policy, limits: StoredLimits) -> None:
+        """Store the policy's new limits, unless they may be those of another policy that has the same name."""
+        state = transaction.state
+        # Nothing tells a guest from a replica that a rollout has relabelled. But once a run has been idle, the sidecar
+        # that opened it may well be gone, and no other could ever bring new limits.
+        if not isinstance(policy, guests.GuestPolicy) or state.status.limits is None or state.closed:
+            transaction.add(LimitsChanged(limits))
+        elif not state.status.limits_differ:
+            transaction.add(LimitsDiffer(self.labels))
 
 
 class Exchange:

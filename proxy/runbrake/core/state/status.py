@@ -27,6 +27,8 @@ class Status(Part):
     policy: str | None = None
     labels: dict[str, str] = field(default_factory=dict)
     limits: ev.StoredLimits | None = None
+    limits_differ: bool = False
+    """Whether a guest has been found to apply other limits."""
     keep: float = 0
     identified_by: str = ""
     traceparent: str = ""
@@ -63,6 +65,7 @@ class Status(Part):
             policy=self.policy,
             labels=self.labels,
             limits=self.limits,
+            limits_differ=self.limits_differ,
             keep=self.keep,
             identified_by=self.identified_by,
             traceparent=self.traceparent,
@@ -88,6 +91,9 @@ class Status(Part):
 
     def _change_limits(self, event: ev.LimitsChanged, at: float, state: "State") -> None:
         self.limits = event.limits
+
+    def _note_other_limits(self, event: ev.LimitsDiffer, at: float, state: "State") -> None:
+        self.limits_differ = True
 
     def _count_child(self, event: ev.ChildCounted, at: float, state: "State") -> None:
         self.started_at = self.started_at or at
@@ -139,6 +145,7 @@ class Status(Part):
     FOLDS: ClassVar[dict[type, Fold]] = {
         ev.Opened: _open,
         ev.LimitsChanged: _change_limits,
+        ev.LimitsDiffer: _note_other_limits,
         ev.ChildCounted: _count_child,
         ev.StepAdmitted: _admit_step,
         ev.StepSettled: _settle_step,

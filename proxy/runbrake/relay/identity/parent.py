@@ -10,9 +10,8 @@ _OPENCODE_PARENT = "x-opencode-parent-session-id"
 
 def named(header: str, headers: CIMultiDictProxy[str], in_path: str | None, trajectory: str) -> str | None:
     """Return the parent's id, if the request names one."""
-    found = given.only_value(header, headers)
-    if found is None:
-        found = in_path
+    # A template that sets the header for every agent leaves it empty for the root.
+    found = given.only_value(header, headers) or in_path
     # If the run has been given an id, all of opencode's sessions are that one trajectory, and its own ids name none.
     if found is None and headers.get(clients.OPENCODE_RUN_HEADER) == trajectory:
         found = headers.get(_OPENCODE_PARENT) or None

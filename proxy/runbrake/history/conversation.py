@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 from copy import copy
 from functools import lru_cache
+from itertools import islice
 from typing import Self
 
 from runbrake.core.faults import Cause, Fault
@@ -242,6 +243,7 @@ def _looks_random(text: str) -> bool:
     return bool(random_runs(text))
 
 
-def random_runs(text: str) -> list[str]:
-    """Return each long run of varied characters that is not merely words joined by hyphens."""
-    return [run for run in _RANDOM_RUN.findall(text) if len(set(run)) > 8 and not _WORDS.fullmatch(run)]
+def random_runs(text: str, most: int | None = None) -> list[str]:
+    """Return the long runs of varied characters that are not merely words joined by hyphens, the last first."""
+    runs = reversed(_RANDOM_RUN.findall(text))
+    return list(islice((run for run in runs if len(set(run)) > 8 and not _WORDS.fullmatch(run)), most))

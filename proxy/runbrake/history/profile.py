@@ -26,7 +26,7 @@ MAX_USER_TEXTS = 32
 SHORT_DIGEST = 12
 _INSTRUCTION_END = 100
 _TASK_START = 10
-_NUMBERS = re.compile(r"\d[\d:./T-]{3,}")
+_IDS_AND_NUMBERS = re.compile(r"\b[0-9A-Za-z_-]{20,}|\d[\d:./T-]{3,}")
 _NEVER_ESCAPED = re.compile(r"[A-Za-z0-9 ,.:;_()-]{1,64}")
 
 
@@ -94,17 +94,11 @@ class Profile:
 
     def _likenesses(self) -> tuple[str, ...]:
         """Many agents fill a date, an id or a customer's details into instructions that are otherwise the same."""
-        text = _NUMBERS.sub("", digests.without_spaces(self._without_ids(self._instruction_text)))
+        text = digests.without_spaces(_IDS_AND_NUMBERS.sub("", self._instruction_text))
         parts = [text]
         if len(text) >= 2 * _INSTRUCTION_END:
             parts += [text[:_INSTRUCTION_END], text[-_INSTRUCTION_END:]]
         return tuple(map(short_digest, parts))
-
-    @staticmethod
-    def _without_ids(text: str) -> str:
-        for run in random_runs(text)[:MAX_CALL_IDS]:
-            text = text.replace(run, "")
-        return text
 
     @cached_property
     def end_user(self) -> str:
@@ -212,7 +206,7 @@ class Profile:
 
     @cached_property
     def call_ids_in_text(self) -> list[str]:
-        return random_runs(self.text)[-MAX_CALL_IDS:]
+        return random_runs(self.text, MAX_CALL_IDS)
 
     @cached_property
     def call_ids(self) -> list[str]:
@@ -224,4 +218,4 @@ class Profile:
             if conversation.role(at) == "assistant":
                 calls = conversation.own_calls(at)
                 ids += [f"{call.id} {call.arguments}" for call in calls]
-        return [*random_runs(" ".join(ids))[-MAX_CALL_IDS:], *self.call_ids_in_text]
+        return [*random_runs(" ".join(ids), MAX_CALL_IDS), *self.call_ids_in_text]

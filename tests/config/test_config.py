@@ -73,6 +73,7 @@ def test_the_research_example():
             "duration: '90' is not a duration: write a number with a unit, such as 90s, 10m, 1h30m or 7d",
         ),
         ("limits: {duration: 0s}", "duration: '0s' must be above zero and at most 3650d"),
+        ("limits: {warn_at: 80}", "warn_at: '80' is not a share above 0 and up to 1, such as 0.8 or 80%"),
         ("announce: maybe", "announce: expected true or false"),
         (
             "tools: {*: {calls: 0}}",

@@ -117,6 +117,8 @@ class Metrics:
         start(self._estimates, ("no_usage", "lease_lapsed"))
         for success in ("true", "false"):
             self._grades.labels(policy.name, Outcome.COMPLETED, success)
+        if policy.limits.warn_at:
+            start(self._notices, [Code.BUDGET_LOW])
         if policy.critique:
             start(self._critiques, ("pass", "fail", "error"))
         if policy.mode == "shadow":
@@ -176,6 +178,8 @@ class Metrics:
                     self._estimates.labels(policy, "no_usage").inc()
             case ev.CallGranted() | ev.Replied() if event.notice:
                 self._notices.labels(policy, event.notice).inc()
+            case ev.BudgetLow():
+                self._notices.labels(policy, Code.BUDGET_LOW).inc()
             case ev.Critiqued():
                 self._critiques.labels(policy, event.verdict).inc()
             case ev.Shadowed():

@@ -7,6 +7,7 @@ from runbrake import log, money
 from runbrake.admin import relatives
 from runbrake.core import events as ev
 from runbrake.core.loops.sketches import ResultSketch
+from runbrake.core.types import Code
 
 MAX_ENTRIES = 5000
 """A longer timeline loses its middle."""
@@ -83,6 +84,8 @@ class _Describer:
                 yield Entry("critique", f"the critic {_VERDICTS[event.verdict]}", " ".join(event.reasons))
             case ev.HistoryEdited() if event.hidden:
                 yield Entry("hidden", f"{len(event.hidden)} messages are hidden from the agent, and kept for the model")
+            case ev.BudgetLow():
+                yield Entry("notice", f"notice: {Code.BUDGET_LOW}", event.evidence)
             case ev.Truncated():
                 yield Entry("notice", f"the agent dropped {event.dropped} of its earlier turns")
             case ev.Amended() if event.cleanings:

@@ -100,6 +100,8 @@ def _critique_warnings(config: Config, critique: Critique) -> Iterator[tuple[str
 def _settings_that_edit_history(policy: Policy) -> Iterator[Where]:
     if policy.announce:
         yield ("announce",)
+    if policy.limits.warn_at:
+        yield ("limits", "warn_at")
     if policy.on_limit == "wrap_up":
         yield ("on_limit",)
     if policy.critique and policy.critique.revisions:

@@ -94,6 +94,9 @@ class Limits(Model):
     """After one failure of an upstream, so many [more in a row](enforcement.md#retries) may reach it."""
     refusals: Count = 5
     """So many steps may have a call refused (at a tool endpoint, so many calls). The next refusal is a stop."""
+    warn_at: Share | None = None
+    """From this share of `steps`, `cost`, `tokens` or `duration`, the model [reads one
+    notice](enforcement.md#a-warning-before-the-limit)."""
 
 
 class ToolRule(Model):

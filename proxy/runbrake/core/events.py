@@ -42,6 +42,7 @@ class StoredLimits(Struct, frozen=True, omit_defaults=True):
     refusals: int | None = None
     shadow: bool = False
     per_turn: bool = False
+    warn_at: float | None = None
 
 
 class Payer(Struct, frozen=True):
@@ -209,6 +210,15 @@ class Overshot(Event, frozen=True, tag="overshot"):
     by: int | str
     ancestor: str = ""
     """The ancestor whose ceiling it is, unless it is the trajectory's own."""
+
+
+class BudgetLow(Event, frozen=True, tag="budget_low"):
+    """A conversation has reached `limits.warn_at`. The notice that its model reads is a history edit of its own."""
+
+    skippable = True
+
+    conversation: str
+    evidence: str
 
 
 class Answered(Event, frozen=True, tag="answered"):

@@ -54,6 +54,7 @@ class Code(StrEnum):
     UNKNOWN_TOOL = "unknown_tool"
     CRITIQUE_FAILED = "critique_failed"
     WRAP_UP = "wrap_up"
+    BUDGET_LOW = "budget_low"
 
 
 class IdentifiedBy(StrEnum):

@@ -28,6 +28,14 @@ def reply_notice(reason: str) -> str:
     return f"[runbrake] {Code.NO_PROGRESS}: {reason}. {_WAYS_ON}"
 
 
+def budget_low(reason: str) -> str:
+    """Return the warning that a limit is near."""
+    return (
+        f"[runbrake] {Code.BUDGET_LOW}: {reason}, and will be stopped at that limit. Do what "
+        "matters most first, and leave room to give your answer."
+    )
+
+
 def feedback(reasons: Sequence[str]) -> str:
     """Return what the model reads after a draft that the critic failed."""
     listed = "".join(f"\n- {reason}" for reason in reasons) or " It gave no reason."

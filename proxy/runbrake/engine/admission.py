@@ -7,10 +7,10 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from runbrake.config.policy import Policy
-from runbrake.core import steps
+from runbrake.core import steps, wording
 from runbrake.core.accounting import ceilings
 from runbrake.core.events import StepAdmitted, Stopped
-from runbrake.core.rules import duration, shadow
+from runbrake.core.rules import budget_low, duration, shadow
 from runbrake.core.transaction import MustWait, Transaction
 from runbrake.engine.exchange import Environment
 from runbrake.engine.halting import halted
@@ -84,6 +84,10 @@ def admit(
 
 def _fit(transaction: Transaction, policy: Policy, request: ModelRequest, planned: PlannedCall) -> _Fit:
     request.check_model(transaction, policy)
+    warning = budget_low.check(transaction, policy, planned.step)
+    if warning:
+        transaction.add(warning)
+        request.warn(transaction, policy, wording.budget_low(warning.evidence))
     prompt = request.prompt(transaction, policy, planned.withheld)
     params = request.cost_params
     counts = transaction.state.money.prefix_counts

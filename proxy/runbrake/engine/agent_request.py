@@ -31,6 +31,7 @@ from runbrake.history import (
     edits,
     placing,
     reading,
+    scratchpad,
     transcript,
     truncation,
 )
@@ -140,6 +141,15 @@ class AgentRequest(ModelRequest):
         if text:
             owner = self.sender.owner_in(transaction.state)
             edits.announce(transaction, self.conversation, text, bool(self._actions(policy)), owner)
+
+    def warn(self, transaction: Transaction, policy: Policy, notice: str) -> None:
+        if not policy.edit_history:
+            return
+        conversation = self.conversation
+        amendments.add_at_the_end(transaction, conversation, notice)
+        # Only the next request shows whether this message is a scratchpad, where the notice needs an insertion.
+        if self._actions(policy) and self._profile.is_an_opening:
+            scratchpad.record(transaction, conversation, f"\n\n{notice}", self.sender.owner_in(transaction.state))
 
     def shorten(self, transaction: Transaction, policy: Policy, intake: Intake) -> None:
         answers = [answer for answer in intake.answers if answer.call.id or answer.call.name]

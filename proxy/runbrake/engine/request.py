@@ -64,6 +64,9 @@ class ModelRequest:
     def shorten(self, transaction: Transaction, policy: Policy, intake: Intake) -> None:
         """Cut the latest results, for a wrap-up that cannot afford them whole."""
 
+    def warn(self, transaction: Transaction, policy: Policy, notice: str) -> None:
+        """Add a notice to the end of what the model is about to read."""
+
     def check_model(self, transaction: Transaction, policy: Policy) -> None:
         """Raise a Fault if the policy does not allow the model, or needs a price that it does not have."""
         # A critic's model is the operator's own choice.

@@ -1,4 +1,4 @@
-"""Edits to the agent's own messages: cleaned results, and the notice of a truncation.
+"""Edits to the agent's own messages: cleaned results, and the notices of a truncation and of a limit that is near.
 
 Each is decided when its message first comes, and is made again in every later request.
 """
@@ -45,15 +45,30 @@ def clean(
 
 
 def add_notice(transaction: Transaction, conversation: Conversation, answers: Sequence[Answer], notice: str) -> None:
-    """Record a notice for the end of the last result, unless the request still holds an earlier notice."""
+    """Record a notice for the end of the last result, unless the request still holds that notice."""
     positions = [answer.position for answer in answers if answer.text is not None]
     if not positions:
         return
-    earlier = [edit for edit in transaction.state.history.amendments.values() if edit.notice]
+    earlier = [edit for edit in transaction.state.history.amendments.values() if notice in edit.notice]
     if _locate(conversation, earlier, are_notices=True):
         return
-    last = max(positions)
-    transaction.add(Amended(_name(conversation, last, for_a_notice=True), last, notice=notice))
+    _add(transaction, conversation, max(positions), notice)
+
+
+def add_at_the_end(transaction: Transaction, conversation: Conversation, notice: str) -> None:
+    """Record a notice for the last result or user's message. A turn that follows it is the start of the reply."""
+    for at in reversed(range(len(conversation))):
+        if conversation.role(at) not in ("assistant", "system", "developer"):
+            _add(transaction, conversation, at, notice)
+            return
+
+
+def _add(transaction: Transaction, conversation: Conversation, at: int, notice: str) -> None:
+    name = _name(conversation, at, for_a_notice=True)
+    earlier = transaction.state.history.amendments.get((name, at))
+    if earlier and earlier.notice:
+        notice = f"{earlier.notice}\n\n{notice}"
+    transaction.add(Amended(name, at, notice=notice))
 
 
 def applied(conversation: Conversation, amendments: Collection[Amended]) -> Conversation:

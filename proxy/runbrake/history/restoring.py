@@ -30,8 +30,14 @@ def build_prompt(given: Conversation, history: History, appended: list[Json]) ->
     conversation = amendments.applied(given, history.amendments.values())
     chained = history.chains.get(conversation.parent)
 
-    replacements = _replacements(conversation, history, located, chained)
-    for at, text in _additions(conversation, history, located, chained).items():
+    replacements = _replacements(conversation, located, chained)
+    if history.insertions:
+        # A notice at the end of an opening is recorded in both ways, and must be read once.
+        base = given if given.last_turn is None else conversation
+        last_message = scratchpad.restore(base, history.insertions.values())
+        if last_message:
+            replacements[len(given) - 1] = _Replacement(1, [last_message])
+    for at, text in _additions(given, history, located, chained).items():
         if text and at < len(conversation) and conversation.role(at) == "user" and at not in replacements:
             replacements[at] = _Replacement(1, [wire.with_text(conversation[at], text)])
 
@@ -54,14 +60,10 @@ def build_prompt(given: Conversation, history: History, appended: list[Json]) ->
 
 
 def _replacements(
-    conversation: Conversation, history: History, located: dict[int, HistoryEdited], chained: Chained | None
+    conversation: Conversation, located: dict[int, HistoryEdited], chained: Chained | None
 ) -> dict[int, _Replacement]:
     """Return the messages that are rewritten, by the position at which each run of them starts."""
     found = {at: _restore_turn(conversation, at, edit) for at, edit in located.items()}
-    if history.insertions:
-        last_message = scratchpad.restore(conversation, history.insertions.values())
-        if last_message:
-            found[len(conversation) - 1] = _Replacement(1, [last_message])
     if chained and (chained.observations or chained.notices):
         found[0] = _restore_results(conversation, PARENT_TURN, loads(chained.calls), chained)
     return found

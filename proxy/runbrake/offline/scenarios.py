@@ -14,7 +14,7 @@ FREE_FORM = ("arguments", "result", "error", "answer")
 """Keys whose values belong to the agent, and so may be empty."""
 _CODES: dict[str, list[str]] = {
     "granted": [],
-    "notice": [Code.REPEATED_CALL, Code.NO_PROGRESS],
+    "notice": [Code.REPEATED_CALL, Code.NO_PROGRESS, Code.BUDGET_LOW],
     "refused": [*Code, *(cause.code for cause in Cause if cause.whose == "policy")],
     "stopped": [*Outcome],
 }

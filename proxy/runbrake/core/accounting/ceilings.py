@@ -159,10 +159,10 @@ def _shared(transaction: Transaction) -> list[Ceiling]:
 
 
 def _all(limits: Limits, transaction: Transaction) -> list[Ceiling]:
-    return _of_the_tree(limits, transaction) + _shared(transaction)
+    return of_the_tree(limits, transaction) + _shared(transaction)
 
 
-def _of_the_tree(limits: Limits, transaction: Transaction) -> list[Ceiling]:
+def of_the_tree(limits: Limits, transaction: Transaction) -> list[Ceiling]:
     """Return the trajectory's own ceilings, and then those of its ancestors."""
     state = transaction.state
     found: list[Ceiling] = []
@@ -291,9 +291,9 @@ def _stop_for_lack_of_room(ceiling: Ceiling, needs: _Needs) -> Stopped:
 
 def charge(transaction: Transaction, limits: Limits, settlement: StepSettled | CallSettled) -> None:
     """Add the settlement, and record how much further it takes the trajectory past a ceiling of its tree."""
-    before = _of_the_tree(limits, transaction)
+    before = of_the_tree(limits, transaction)
     transaction.add(settlement)
-    for earlier, ceiling in zip(before, _of_the_tree(limits, transaction), strict=True):
+    for earlier, ceiling in zip(before, of_the_tree(limits, transaction), strict=True):
         over = ceiling.used - max(ceiling.limit, earlier.used)
         if over > 0 and ceiling.outcome is Outcome.TOKEN_LIMIT:
             transaction.add(Overshot("tokens", over, ceiling.ancestor_id))
@@ -307,7 +307,7 @@ def cut_short(limits: Limits, transaction: Transaction, ceiling: Ceiling, cost: 
     current = ceiling
     if ceiling.slot:
         current = ceiling._replace(used=ceiling.used + cost)
-    for each in _of_the_tree(limits, transaction):
+    for each in of_the_tree(limits, transaction):
         if (each.outcome, each.ancestor_id) == (ceiling.outcome, ceiling.ancestor_id):
             current = each
     return current.stop(", which cut its reply short")

@@ -13,7 +13,7 @@ from runbrake.core.transaction import Transaction
 from runbrake.core.types import Outcome
 
 
-class _Span(NamedTuple):
+class Span(NamedTuple):
     start: float
     limit: float
     ancestor: Ancestor | None = None
@@ -23,18 +23,18 @@ class _Span(NamedTuple):
         return self.start + self.limit
 
 
-def _first_to_end(transaction: Transaction, policy: Policy) -> _Span | None:
+def first_to_end(transaction: Transaction, policy: Policy) -> Span | None:
     spans = []
     if policy.limits.duration is not None:
-        spans.append(_Span(transaction.state.status.turn_started_at, policy.limits.duration))
+        spans.append(Span(transaction.state.status.turn_started_at, policy.limits.duration))
     for ancestor in transaction.ancestry.binding:
         if ancestor.duration is not None:
-            spans.append(_Span(ancestor.turn_started_at, ancestor.duration, ancestor))
+            spans.append(Span(ancestor.turn_started_at, ancestor.duration, ancestor))
     return min(spans, key=lambda span: span.end, default=None)
 
 
 def seconds_left(transaction: Transaction, policy: Policy) -> float | None:
-    span = _first_to_end(transaction, policy)
+    span = first_to_end(transaction, policy)
     if span is None:
         return None
     return span.end - transaction.now
@@ -42,7 +42,7 @@ def seconds_left(transaction: Transaction, policy: Policy) -> float | None:
 
 def check(transaction: Transaction, policy: Policy, early_by: float = 0) -> Stopped | None:
     """Return a stop if no more than `early_by` seconds are left."""
-    span = _first_to_end(transaction, policy)
+    span = first_to_end(transaction, policy)
     if span is None or span.end - transaction.now > early_by:
         return None
     used = round(max(transaction.now - span.start, span.limit), 3)

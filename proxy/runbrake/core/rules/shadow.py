@@ -13,6 +13,7 @@ from runbrake.core import events as ev
 from runbrake.core.accounting.ceilings import Allowance
 from runbrake.core.faults import Fault
 from runbrake.core.transaction import Transaction
+from runbrake.core.types import Code
 
 T = TypeVar("T")
 Decision = Callable[[Transaction, Policy], T]
@@ -97,6 +98,8 @@ def acts_in(events: Sequence[ev.Event]) -> list[ev.Shadowed]:
                 acts.append(ev.Shadowed("notice", event.notice, event.evidence, event.tool))
             case ev.Replied() if event.notice:
                 acts.append(ev.Shadowed("notice", event.notice, event.evidence))
+            case ev.BudgetLow():
+                acts.append(ev.Shadowed("notice", Code.BUDGET_LOW, event.evidence))
             case ev.Critiqued() if event.revises:
                 acts.append(ev.Shadowed("refuse", "critique_failed", "; ".join(event.reasons)))
     return acts

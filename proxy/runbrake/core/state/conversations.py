@@ -55,10 +55,10 @@ class Conversations(Part):
     """There has been an answer at some time, so the user may have spoken again."""
     stop_delivered_at: float = 0
 
-    def is_main(self, conversation: str) -> bool:
+    def role_of(self, conversation: str) -> ev.Role:
         """A conversation that is not on record is the only one of an older release, or of a recording."""
         known = self.known.get(conversation)
-        return known is None or known.role == "main"
+        return known.role if known else "main"
 
     def has_claimed(self, grant: str) -> bool:
         return any(key.partition(" ")[0] == grant for key in self.claims)

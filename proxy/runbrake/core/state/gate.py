@@ -1,10 +1,12 @@
-"""How far a trajectory's ending has come: the critic's verdicts, and the wrap-up."""
+"""How far a trajectory's ending has come: the warnings of a limit, the critic's verdicts, and the wrap-up."""
 
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, ClassVar
 
+from runbrake.bounded import BoundedMap
 from runbrake.core import events as ev
-from runbrake.core.state.part import Fold, Part
+from runbrake.core.state.conversations import MAX_CONVERSATIONS
+from runbrake.core.state.part import Fold, Part, table
 
 if TYPE_CHECKING:
     from runbrake.core.state import State
@@ -19,6 +21,11 @@ class Gate(Part):
     extra_steps: int = 0
     """Each revision brings one more step, so that the gate does not use up the agent's own."""
     wrapped_up: bool = False
+    warned: BoundedMap[str, ev.BudgetLow] = table(MAX_CONVERSATIONS)
+    """The conversations that have been told that a limit is near."""
+
+    def _warn(self, event: ev.BudgetLow, at: float, state: "State") -> None:
+        self.warned.put(event.conversation, event)
 
     def _critique(self, event: ev.Critiqued, at: float, state: "State") -> None:
         self.critique = event
@@ -35,6 +42,7 @@ class Gate(Part):
             self.wrapped_up = True
 
     FOLDS: ClassVar[dict[type, Fold]] = {
+        ev.BudgetLow: _warn,
         ev.Critiqued: _critique,
         ev.Answered: _answer,
         ev.StepAdmitted: _admit_step,

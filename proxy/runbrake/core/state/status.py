@@ -99,7 +99,7 @@ class Status(Part):
         self.started_at = self.started_at or at
 
     def _admit_step(self, event: ev.StepAdmitted, at: float, state: "State") -> None:
-        if event.is_step and state.conversations.is_main(event.conversation):
+        if event.is_step and state.conversations.role_of(event.conversation) == "main":
             self.answered = None
             self.resumed_from = None
 

@@ -33,7 +33,7 @@ def of(records: Iterable[ev.Record]) -> list[Row]:
                     rows.setdefault(event.conversation, row)
                 case ev.StepAdmitted():
                     conversation = by_key[event.step] = main if event.purpose == "critic" else event.conversation
-                    if event.is_step and state.conversations.is_main(conversation):
+                    if event.is_step and state.conversations.role_of(conversation) == "main":
                         main = conversation
                 case ev.CallGranted():
                     conversation = by_key[event.grant] = event.agent

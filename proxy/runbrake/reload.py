@@ -1,14 +1,20 @@
-"""Reloads the config when its files change, and when asked. A bad edit changes only the status."""
+"""Reloads the config when its files change, and when asked. A bad edit changes only the status.
+
+The platform's config and a team's each keep their own last good version, so neither can hold the other back.
+"""
 
 import asyncio
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 from runbrake import log
-from runbrake.config.live import Live
-from runbrake.config.load import ConfigError, load, version_of
+from runbrake.config import teams
+from runbrake.config.live import Live, Source
+from runbrake.config.load import ConfigError, Loaded, Written, build, load, read, read_team, version_of
+from runbrake.config.policy import Policy
 from runbrake.config.schema import Config
 from runbrake.core.faults import Cause, Fault
 
@@ -16,61 +22,126 @@ POLL_SECONDS = 0.25
 MAX_PROBLEMS = 20
 _NO_VERSION = object()
 """It differs from whatever `version_of` returns, even for files that cannot be read."""
+_FAILURES = (ConfigError, Fault, OSError)
+
+
+class _Files:
+    """Notices when one config's files have changed."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._current = version_of(path)
+        self.tried = self._current
+
+    def are_due(self, asked: bool) -> bool:
+        """Look at the files, and say whether to reload them now."""
+        previous = self._current
+        self._current = version_of(self.path)
+        # A change must stand for one poll, so that a file is not read while it is being written.
+        has_settled = self._current == previous
+        if not asked and not (has_settled and self._current != self.tried):
+            return False
+        self.tried = self._current
+        return True
 
 
 class Reloader:
     """Watches a config's files, and keeps `live` up to date. Set `asked` to reload at once, as SIGHUP does."""
 
-    def __init__(self, path: Path, live: Live, adopt: Callable[[Config], None]) -> None:
+    def __init__(self, path: Path, live: Live, adopt: Callable[[Config], None], team: Path | None = None) -> None:
         """`adopt` puts a new config to use. It raises Fault if it cannot, for example because a key is missing."""
-        self._path = path
         self._live = live
         self._adopt = adopt
         self.asked = asyncio.Event()
+        self._platform_files = _Files(path)
+        self._team_files = _Files(team) if team else None
+        self._good_platform: Written | None = None
+        self._good_team: Written | None = None
+        self._team_policies: tuple[Policy, ...] = ()
+        live.sources["platform"] = Source(live.loaded_at)
+        if team:
+            live.sources["team"] = Source(live.loaded_at)
+            self._good_platform = read(path)
+            self._good_team = read_team(team)
+            self._team_policies = build(self._good_platform, self._good_team).team_policies
 
     async def watch(self) -> None:
         """Poll the files until cancelled."""
-        current = version_of(self._path)
+        team_files = self._team_files
         # The files may have changed since the sidecar first read them. If so, no version has been tried yet.
-        tried = current if await self._files_are_in_force() else _NO_VERSION
+        if not await self._files_are_in_force():
+            self._platform_files.tried = _NO_VERSION
         while True:
             with suppress(TimeoutError):
                 async with asyncio.timeout(POLL_SECONDS):
                     await self.asked.wait()
-            previous = current
-            current = version_of(self._path)
-            # A change must stand for one poll, so that a file is not read while it is being written.
-            has_settled = current == previous
-            if self.asked.is_set() or (has_settled and current != tried):
-                self.asked.clear()
-                tried = current
-                await self._reload()
+            asked = self.asked.is_set()
+            self.asked.clear()
+            concerns_the_team = self._platform_files.are_due(asked) and await self._reload_platform()
+            if team_files and team_files.are_due(asked or concerns_the_team):
+                await self._reload_team(team_files.path)
 
     async def _files_are_in_force(self) -> bool:
+        team = self._team_files.path if self._team_files else None
         try:
-            loaded = await asyncio.to_thread(load, self._path)
+            loaded = await asyncio.to_thread(load, self._platform_files.path, team=team)
         except ConfigError:
             return False
         return loaded.config == self._live.config
 
-    async def _reload(self) -> None:
-        live = self._live
+    async def _reload_platform(self) -> bool:
+        """Return whether the team's files must be tried again, since the edit has broken them or may mend them."""
         try:
-            loaded = await asyncio.to_thread(load, self._path)
-            currency = live.config.currency
-            if loaded.config.currency != currency:
-                raise Fault(Cause.BAD_REQUEST, f"`currency` cannot change: the stored amounts are in {currency}")
-            self._adopt(loaded.config)
-        except (ConfigError, Fault, OSError) as error:
-            problem = error.problem if isinstance(error, Fault) else str(error)
-            live.problems = problem.splitlines()[:MAX_PROBLEMS]
-            live.reloads["failed"] += 1
-            log.warning("config_reload_failed", problems=live.problems, revision=live.config.revision)
+            written = await asyncio.to_thread(read, self._platform_files.path)
+            loaded, team_fits = await asyncio.to_thread(self._with_the_team, written)
+            self._put_in_force("platform", loaded)
+        except _FAILURES as error:
+            self._note_failure("platform", error)
+            return False
+        self._good_platform = written
+        return not team_fits or bool(self._live.problems)
+
+    def _with_the_team(self, platform: Written) -> tuple[Loaded, bool]:
+        """Build the platform's config with the team's last good one, and say whether the two still fit."""
+        alone = build(platform)
+        if not self._good_team:
+            return alone, True
+        with suppress(ConfigError):
+            return build(platform, self._good_team), True
+        kept = teams.carried_over(self._team_policies, alone.config)
+        settings = {key: getattr(alone.config, key) for key in Config.model_fields}
+        config = Config.model_construct(None, **settings | {"policies": (*kept, *alone.config.policies)})
+        return replace(alone, config=config, team_policies=kept), False
+
+    async def _reload_team(self, path: Path) -> None:
+        assert self._good_platform is not None
+        try:
+            written = await asyncio.to_thread(read_team, path)
+            self._put_in_force("team", await asyncio.to_thread(build, self._good_platform, written))
+        except _FAILURES as error:
+            self._note_failure("team", error)
             return
+        self._good_team = written
+
+    def _put_in_force(self, which: str, loaded: Loaded) -> None:
+        live = self._live
+        currency = live.config.currency
+        if loaded.config.currency != currency:
+            raise Fault(Cause.BAD_REQUEST, f"`currency` cannot change: the stored amounts are in {currency}")
+        self._adopt(loaded.config)
+        self._team_policies = loaded.team_policies
         live.config = loaded.config
-        live.loaded_at = time.time()
-        live.problems = []
-        live.reloads["ok"] += 1
-        log.info("config_reloaded", revision=live.config.revision)
+        source = live.sources[which]
+        live.loaded_at = source.loaded_at = time.time()
+        source.problems = []
+        source.reloads["ok"] += 1
+        log.info("config_reloaded", config=which, revision=live.config.revision)
         for warning in loaded.warnings:
             log.warning("config_warning", warning=str(warning))
+
+    def _note_failure(self, which: str, error: Exception) -> None:
+        source = self._live.sources[which]
+        problem = error.problem if isinstance(error, Fault) else str(error)
+        source.problems = problem.splitlines()[:MAX_PROBLEMS]
+        source.reloads["failed"] += 1
+        log.warning("config_reload_failed", config=which, problems=source.problems, revision=self._live.config.revision)

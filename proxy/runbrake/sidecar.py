@@ -68,6 +68,8 @@ class Settings:
     """The files to reload the config from."""
     admin_only: bool = False
     drain: float = DRAIN_SECONDS
+    team_config: Path | None = None
+    """The files of a team's policies, which are reloaded beside `config`."""
 
 
 class Sidecar(NamedTuple):
@@ -113,7 +115,7 @@ async def running(config: Config, settings: Settings) -> AsyncIterator[Sidecar]:
                 log.warning("budgets_not_shared", effect=effect)
 
         adopt(config)
-        reloader = Reloader(settings.config, live, adopt) if settings.config else None
+        reloader = Reloader(settings.config, live, adopt, settings.team_config) if settings.config else None
         if reloader:
             stack.callback(asyncio.create_task(reloader.watch()).cancel)
 

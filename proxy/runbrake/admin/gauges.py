@@ -67,6 +67,19 @@ class StoreGauges(Collector):
         yield GaugeMetricFamily("runbrake_config_ok", "Whether the config files are the ones in force.", is_ok)
         yield _counters("runbrake_config_reloads", "Tries to reload the config.", "result", live.reloads)
         yield InfoMetricFamily("runbrake_config", "The config in force.", facts)
+        yield from self._metrics_of_each_config()
+
+    def _metrics_of_each_config(self) -> Iterator[Metric]:
+        meaning = "Whether the platform's files, or the team's, are the ones in force."
+        is_ok = GaugeMetricFamily("runbrake_config_source_ok", meaning, labels=["config"])
+        meaning = "Tries to reload the platform's config, or the team's."
+        reloads = CounterMetricFamily("runbrake_config_source_reloads", meaning, labels=["config", "result"])
+        for which, source in self._live.sources.items():
+            is_ok.add_metric([which], int(not source.problems))
+            for result, count in source.reloads.items():
+                reloads.add_metric([which, result], count)
+        yield is_ok
+        yield reloads
 
 
 def _budget_gauge(name: str, meaning: str) -> GaugeMetricFamily:

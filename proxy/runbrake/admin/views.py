@@ -120,6 +120,10 @@ def status(live: Live, tenant: str) -> dict[str, object]:
         "tenant": tenant,
         "currency": config.currency,
         "config": {"revision": config.revision, "loaded": log.timestamp(live.loaded_at), "problems": live.problems},
+        "configs": {
+            which: {"loaded": log.timestamp(source.loaded_at), "problems": source.problems}
+            for which, source in live.sources.items()
+        },
         "policies": policies,
     }
 

@@ -9,12 +9,14 @@ from runbrake.pricing.lint import cheaper_critics
 
 def run(arguments: Namespace) -> int:
     try:
-        loaded = load(arguments.path, cheaper_critics)
+        loaded = load(arguments.path, cheaper_critics, arguments.team_config)
     except ConfigError as error:
         print(error, file=sys.stderr)
         return 2
     for warning in loaded.warnings:
         print(warning, file=sys.stderr)
+    if arguments.strict and loaded.warnings:
+        return 2
     policies = ", ".join(policy.name for policy in loaded.config.policies)
     upstreams = ", ".join(loaded.config.upstreams) or "none"
     print(f"ok: policies {policies}; upstreams {upstreams}")

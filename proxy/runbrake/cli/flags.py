@@ -65,9 +65,15 @@ def _add_repeatable(command: ArgumentParser, name: str, meaning: str) -> None:
     command.add_argument(f"--{name}", metavar="NAME", action="append", default=[], help=meaning)
 
 
+def _add_team_config(command: ArgumentParser) -> None:
+    meaning = "a team's own policies, in a file or a folder; they are matched first"
+    _flag(command, "team-config", "PATH", meaning, type=Path)
+
+
 def _add_serve_flags(serve: ArgumentParser) -> None:
     flag = partial(_flag, serve)
     flag("config", "PATH", _CONFIG, type=Path)
+    _add_team_config(serve)
     flag("listen", "HOST:PORT", "where agents connect", "127.0.0.1:4100", type=_address)
     flag("admin", "HOST:PORT", "probes, metrics and the API", _ADMIN, type=_address)
     meaning = "sqlite:///ABSOLUTE/PATH, memory:// or a Redis URL; without it, a SQLite file in your state folder"
@@ -127,6 +133,7 @@ def _add_spend_flags(spend: ArgumentParser) -> None:
 
 def _add_replay_flags(replay: ArgumentParser) -> None:
     _flag(replay, "config", "PATH", _CONFIG, type=Path)
+    _add_team_config(replay)
     replay.add_argument("--policy", metavar="NAME", help="use this policy, whatever its `match` says")
     _add_labels(replay)
     replay.add_argument("--json", action="store_true", help="print one line of JSON a trajectory")
@@ -150,17 +157,22 @@ def parser() -> ArgumentParser:
     serve = add("serve", "run the sidecar")
     _add_serve_flags(serve)
 
-    usage = "%(prog)s [--config PATH] [--label K=V] -- COMMAND..."
+    usage = "%(prog)s [--config PATH] [--team-config PATH] [--label K=V] -- COMMAND..."
     run = add("run", "run one agent behind a private proxy, and print what it used", usage)
     _flag(run, "config", "PATH", _CONFIG, type=Path)
+    _add_team_config(run)
     _add_labels(run)
     run.add_argument("argv", metavar="-- COMMAND", nargs=REMAINDER, help="the agent, and its arguments")
 
     check = add("check", "validate a config")
     check.add_argument("path", metavar="PATH", type=Path, help="a YAML file or a folder of them")
+    _add_team_config(check)
+    check.add_argument("--strict", action="store_true", help="exit 2 on a warning too")
 
     test = add("test", "run the scenarios beside a config")
     test.add_argument("path", metavar="PATH", type=Path, help="a config file or folder, or a file of scenarios")
+    meaning = "a team's own policies; then the scenarios beside these run, and PATH is the platform's config"
+    _flag(test, "team-config", "PATH", meaning, type=Path)
 
     suggest = add("suggest", "propose limits from recorded or stored trajectories")
     _add_filters(suggest)

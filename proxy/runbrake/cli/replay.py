@@ -24,7 +24,7 @@ MAX_LISTED = 10
 
 def run(arguments: Namespace) -> int:
     try:
-        config = load(arguments.config or BUILT_IN).config
+        config = load(arguments.config or BUILT_IN, team=arguments.team_config).config
     except ConfigError as error:
         print(error, file=sys.stderr)
         return 2

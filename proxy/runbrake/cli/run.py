@@ -32,7 +32,7 @@ def run(arguments: Namespace) -> int:
         print_message("give the agent's command: runbrake run [--config PATH] -- COMMAND...")
         return 2
     try:
-        loaded = load(arguments.config or BUILT_IN)
+        loaded = load(arguments.config or BUILT_IN, team=arguments.team_config)
         routes = Routes(loaded.config, os.environ)
         for warning in loaded.warnings:
             print(warning, file=sys.stderr)

@@ -25,7 +25,7 @@ else:
 
 def run(arguments: Namespace) -> int:
     try:
-        loaded = load(arguments.config or BUILT_IN)
+        loaded = load(arguments.config or BUILT_IN, team=arguments.team_config)
     except ConfigError as error:
         print(error, file=sys.stderr)
         return 2
@@ -48,13 +48,14 @@ def run(arguments: Namespace) -> int:
         config=arguments.config or BUILT_IN,
         admin_only=arguments.admin_only,
         drain=arguments.drain,
+        team_config=arguments.team_config,
     )
     try:
         run_loop(_serve(loaded.config, settings, made_token))
     except Fault as fault:
         print_message(fault.problem)
         return 2
-    except CannotListen as error:
+    except (CannotListen, ConfigError) as error:
         print_message(str(error))
         return 2
     return 0

@@ -14,8 +14,11 @@ def run(arguments: Namespace) -> int:
         f"config revision {config['revision']}, loaded {config['loaded']}",
         *(f"  policy {policy['name']}: {policy['mode']}" for policy in found["policies"]),
     ]
-    if config["problems"]:
-        lines.append("The files have changed since, and cannot be used:")
-        lines += config["problems"]
+    # A sidecar of an earlier release has one config, and no `configs`.
+    for which, source in found.get("configs", {"platform": config}).items():
+        if source["problems"]:
+            whose = "The team's files" if which == "team" else "The files"
+            lines.append(f"{whose} have changed since, and cannot be used:")
+            lines += source["problems"]
     print_lines(lines)
     return 1 if config["problems"] else 0

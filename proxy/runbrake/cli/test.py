@@ -12,7 +12,7 @@ from runbrake.offline.player import Player
 
 def run(arguments: Namespace) -> int:
     try:
-        found = suites.read(arguments.path)
+        found = suites.read(arguments.path, arguments.team_config)
     except ConfigError as error:
         print("\n".join(printable(str(mistake)) for mistake in error.mistakes), file=sys.stderr)
         return 2

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from runbrake.config import hidden_rules
 from runbrake.config.policy import Critique, Policy, ToolRule
-from runbrake.config.schema import MODEL_KINDS, Config
+from runbrake.config.schema import Config
 from runbrake.config.values import suggestion
 
 Where = tuple[int | str, ...]
@@ -23,7 +23,7 @@ _MISREAD_STATUSES = {
 
 def mistakes(config: Config) -> Iterator[tuple[Where, str]]:
     """Yield the settings that cannot work together. A config with one does not load."""
-    known = _model_upstreams(config)
+    known = config.model_upstreams
     for index, policy in enumerate(config.policies):
         if not policy.critique:
             continue
@@ -33,14 +33,19 @@ def mistakes(config: Config) -> Iterator[tuple[Where, str]]:
             yield ("policies", index, "critique", "upstream"), text
 
 
-def warnings(config: Config) -> Iterator[tuple[Where, str]]:
-    """Yield the settings that are valid, but will not do what their author is likely to want."""
+def warnings(config: Config, team_policies: int = 0) -> Iterator[tuple[Where, str]]:
+    """Yield the settings that are valid, but will not do what their author is likely to want.
+
+    The first `team_policies` are a team's.
+    """
     limits_cost = config.budgets or any(policy.limits.cost is not None for policy in config.policies)
     has_prices = config.dollar or config.prices or config.unknown_model_price
     if limits_cost and not has_prices:
         yield ("currency",), "the built-in prices are in USD, so without `usd_rate` every model is refused as unpriced"
     for index, policy in enumerate(config.policies):
-        if earlier := _hidden_by(config, index):
+        # A team's policies are meant to come before the platform's.
+        first = team_policies if index >= team_policies else 0
+        if earlier := _hidden_by(config, first, index):
             text = f"policy {policy.name!r} is unreachable: {earlier.name!r} comes first, and matches all that it does"
             yield ("policies", index, "name"), text
         for where, text in _policy_warnings(config, policy):
@@ -51,17 +56,13 @@ doubts = warnings
 """Another name for `warnings`, which programs that embed runbrake may use."""
 
 
-def _model_upstreams(config: Config) -> list[str]:
-    return [name for name, upstream in config.upstreams.items() if upstream.kind in MODEL_KINDS]
-
-
-def _hidden_by(config: Config, index: int) -> Policy | None:
+def _hidden_by(config: Config, first: int, index: int) -> Policy | None:
     """Return the earlier policy that takes every request of the one at `index`, if there is one."""
     policy = config.policies[index]
     # A policy that others extend is of use even if no request reaches it.
     if any(each.extends == policy.name for each in config.policies):
         return None
-    return next((each for each in config.policies[:index] if each.match.covers(policy.match)), None)
+    return next((each for each in config.policies[first:index] if each.match.covers(policy.match)), None)
 
 
 def _policy_warnings(config: Config, policy: Policy) -> Iterator[tuple[Where, str]]:
@@ -89,7 +90,7 @@ def _critique_warnings(config: Config, critique: Critique) -> Iterator[tuple[str
         yield "revisions", "more than 2 revisions seldom improve an answer, and each costs a step and a critic's call"
     # What follows matters only if the agent can be at another upstream than the critic.
     name = critique.upstream
-    if not name or all(each == name for each in _model_upstreams(config)):
+    if not name or all(each == name for each in config.model_upstreams):
         return
     if not critique.model:
         yield "upstream", f"with no `model`, {name!r} is asked for the agent's own, which it may not have"

@@ -1,18 +1,23 @@
 """Loads a config. `check` and `serve` share this one loader, so what passes one passes the other."""
 
+import os
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
-from runbrake.config import bans, extends, keys, lint, tree
+from runbrake.config import bans, extends, keys, lint, teams, tree
+from runbrake.config.policy import Policy
 from runbrake.config.schema import Config
 from runbrake.config.tree import Mistake, Node, Place
 
 BUILT_IN = Path(__file__).with_name("default.yaml")
 MAX_FILE_BYTES = 2**20
+MAX_SUBFOLDERS = 100
+"""How many folders are searched for ignored YAML, below each subfolder of a config."""
 _EXPECTED = {
     "model_type": "expected a mapping of keys to values",
     "dict_type": "expected a mapping of names to values",
@@ -37,23 +42,76 @@ class ConfigError(Exception):
 class Loaded:
     config: Config
     warnings: list[Mistake]
+    root: Node
+    """The tree behind `config`, with `extends` resolved. Each setting in it has the line at which it was written."""
+    team_policies: tuple[Policy, ...] = ()
+    """Those of `config.policies` that a team's config has."""
 
 
-def load(path: Path, more_doubts: Callable[[Config], Iterable[tuple[lint.Where, str]]] = lambda _: ()) -> Loaded:
+@dataclass(frozen=True)
+class Written:
+    """The files of one config, as one tree. Building a config from it leaves it as it is."""
+
+    root: Node
+    mistakes: list[Mistake]
+    """Those that showed while it was read."""
+    warnings: list[Mistake]
+
+
+Doubts = Callable[[Config], Iterable[tuple[lint.Where, str]]]
+
+
+def load(path: Path, more_doubts: Doubts = lambda _: (), team: Path | None = None) -> Loaded:
     """Read a file, or a folder's YAML files in name order. Raise ConfigError with every mistake.
 
-    `more_doubts` adds warnings that need more than this package knows, such as the built-in prices.
+    `more_doubts` adds warnings that need more than this package knows, such as the built-in prices. `team` is a second
+    config, which holds only policies.
     """
+    platform = read(path)
+    # The platform's config must stand by itself, so it cannot come to depend on a team's.
+    alone = build(platform, None, more_doubts)
+    if team is None:
+        return alone
+    return build(platform, read_team(team), more_doubts)
+
+
+def read(path: Path) -> Written:
+    files = _files(path)
+    if not files:
+        raise ConfigError([Mistake(Place(str(path), 1), "this folder holds no .yaml or .yml file")])
+    return _read_all(path, files)
+
+
+def read_team(path: Path) -> Written:
+    """Read a team's config. An empty folder has no policies, since that is how an optional ConfigMap is mounted."""
+    written = _read_all(path, _files(path))
+    written.mistakes.extend(teams.mistakes_in(written.root, may_be_empty=path.is_dir()))
+    return written
+
+
+def _read_all(path: Path, files: list[Path]) -> Written:
     mistakes: list[Mistake] = []
-    documents = [_read(file, mistakes) for file in _files(path)]
+    documents = [_read(file, mistakes) for file in files]
     readable = [document for document in documents if document]
     root = _join(readable, Place(str(path), 1), mistakes)
     if len(readable) < len(documents):
         # With a file missing, the later steps would report mistakes that are not there.
         raise ConfigError(mistakes)
+    return Written(root, mistakes, list(_ignored_subfolders(path)))
 
-    written_calls = bans.written_calls(root.items_at("policies"))
-    _resolve_policies(root, mistakes)
+
+def build(platform: Written, team: Written | None = None, more_doubts: Doubts = lambda _: ()) -> Loaded:
+    """Turn what is written into a config. With `team`, the platform's must be known to build by itself."""
+    mistakes = list(platform.mistakes)
+    warnings = set(platform.warnings)
+    of_the_team: list[Node] = []
+    if team:
+        mistakes += team.mistakes
+        warnings.update(team.warnings)
+        of_the_team = teams.policies_beside(platform.root, team.root, mistakes)
+
+    written_calls = bans.written_calls([*of_the_team, *platform.root.items_at("policies")])
+    root = _with_policies_resolved(platform.root, of_the_team, mistakes)
     config = _validate(root, mistakes)
     for where, text in lint.mistakes(config):
         mistakes.append(Mistake(node_at(root, where).place, text))
@@ -62,19 +120,19 @@ def load(path: Path, more_doubts: Callable[[Config], Iterable[tuple[lint.Where, 
     config = bans.inherit(config, written_calls)
 
     # An inherited setting is warned of once for each policy that has it, so a set drops the repeats.
-    warnings = set()
-    for where, text in (*lint.warnings(config), *more_doubts(config)):
+    for where, text in (*lint.warnings(config, len(of_the_team)), *more_doubts(config)):
         warnings.add(Mistake(node_at(root, where).place, f"warning: {text}"))
-    return Loaded(config, sorted(warnings))
+    return Loaded(config, sorted(warnings), root, config.policies[: len(of_the_team)])
 
 
-def _resolve_policies(root: Node, mistakes: list[Mistake]) -> None:
+def _with_policies_resolved(root: Node, of_the_team: list[Node], mistakes: list[Mistake]) -> Node:
     policies = root.entries.get("policies")
     if policies is None or not isinstance(policies.value, list):
-        return
+        return root
     if not policies.value:
         mistakes.append(Mistake(policies.place, "policies: list at least one, or every request is refused"))
-    policies.value = extends.resolve(policies.value, mistakes)
+    resolved = extends.resolve([*of_the_team, *policies.value], mistakes)
+    return Node(root.place, root.entries | {"policies": Node(policies.place, resolved)})
 
 
 def _validate(root: Node, mistakes: list[Mistake]) -> Config:
@@ -105,7 +163,7 @@ def version_of(path: Path) -> object:
     """Return a value that differs once a config's file has changed, or a link on the way to it."""
     try:
         found = [(file.name, file.stat()) for file in _files(path)]
-    except (OSError, ConfigError):
+    except OSError:
         return None
     return [(name, each.st_ino, each.st_mtime_ns, each.st_ctime_ns, each.st_size) for name, each in found]
 
@@ -113,10 +171,21 @@ def version_of(path: Path) -> object:
 def _files(path: Path) -> list[Path]:
     if not path.is_dir():
         return [path]
-    found = [file for file in yaml_files(path) if not is_scenarios(file)]
-    if not found:
-        raise ConfigError([Mistake(Place(str(path), 1), "this folder holds no .yaml or .yml file")])
-    return found
+    return [file for file in yaml_files(path) if not is_scenarios(file)]
+
+
+def _ignored_subfolders(path: Path) -> Iterator[Mistake]:
+    """Warn of the first YAML file below each subfolder. Hidden ones, such as Kubernetes' `..data`, are left out."""
+    if not path.is_dir():
+        return
+    for subfolder in sorted(path.glob("[!.]*/")):
+        for folder, inner, _ in islice(os.walk(subfolder), MAX_SUBFOLDERS):
+            inner[:] = sorted(name for name in inner if not name.startswith("."))
+            files = _files(Path(folder))
+            if files:
+                text = f"warning: the YAML in {subfolder.name}/ is ignored, since a config has no subfolders"
+                yield Mistake(Place(str(files[0]), 1), text)
+                break
 
 
 def parse_file(file: Path, mistakes: list[Mistake]) -> Node | None:
@@ -136,8 +205,7 @@ def parse_file(file: Path, mistakes: list[Mistake]) -> Node | None:
 
 def as_written(path: Path) -> Node:
     """Return the tree of a config that loads, before `extends` is resolved."""
-    documents = [_read(file, []) for file in _files(path)]
-    return _join([document for document in documents if document], Place(str(path), 1), [])
+    return read(path).root
 
 
 def _read(file: Path, mistakes: list[Mistake]) -> Node | None:

@@ -233,6 +233,10 @@ class Config(Model):
     def has_tool_endpoints(self) -> bool:
         return any(upstream.kind not in MODEL_KINDS for upstream in self.upstreams.values())
 
+    @property
+    def model_upstreams(self) -> list[str]:
+        return [name for name, upstream in self.upstreams.items() if upstream.kind in MODEL_KINDS]
+
     def policy_named(self, name: str | None) -> Policy | None:
         return next((policy for policy in self.policies if policy.name == name), None)
 

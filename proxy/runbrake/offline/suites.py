@@ -35,13 +35,17 @@ class Suite:
     files: dict[Path, list[Script]]
 
 
-def read(path: Path) -> list[Suite]:
-    """Read the suites at a path. Raise ConfigError with every mistake, of the configs and of the scenarios."""
+def read(path: Path, team: Path | None = None) -> list[Suite]:
+    """Read the suites at a path. Raise ConfigError with every mistake, of the configs and of the scenarios.
+
+    With `team`, the suites are those at that path, and `path` is the platform's config.
+    """
     mistakes: list[Mistake] = []
     suites = []
-    for source, files in _pair(path).items():
+    for source, files in _pair(team or path).items():
         try:
-            config = load(source).config
+            loaded = load(path, team=source) if team else load(source)
+            config = loaded.config
         except ConfigError as error:
             config = None
             mistakes += error.mistakes

@@ -40,6 +40,7 @@ container:
   terminationMessagePolicy: FallbackToLogsOnError
   volumeMounts:
     - {name: runbrake-policy, mountPath: /etc/runbrake/policy, readOnly: true}
+    - {name: runbrake-team, mountPath: /etc/runbrake/team, readOnly: true}
     - {name: runbrake-keys, mountPath: /etc/runbrake/keys, readOnly: true}
     - {name: runbrake-pod, mountPath: /etc/runbrake/pod, readOnly: true}
     - {name: runbrake-state, mountPath: /var/lib/runbrake}
@@ -47,6 +48,7 @@ container:
 
 volumes:
   - {name: runbrake-policy, configMap: {name: runbrake-policy}}
+  - {name: runbrake-team, configMap: {name: runbrake-team, optional: true}}
   - {name: runbrake-keys, secret: {secretName: runbrake-keys, optional: true}}
   - {name: runbrake-pod, downwardAPI: {items: [{path: labels, fieldRef: {fieldPath: metadata.labels}}]}}
   - {name: runbrake-state, emptyDir: {}}

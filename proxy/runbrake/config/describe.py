@@ -11,7 +11,7 @@ from typing import Annotated, Any, Literal, NamedTuple, Union, get_args, get_ori
 from pydantic import BaseModel
 from pydantic.fields import FieldInfo
 
-from runbrake.config import actions, values
+from runbrake.config import actions, conditions, values
 from runbrake.config.schema import Config
 
 Schema = dict[str, Any]
@@ -23,6 +23,7 @@ _SCALARS: dict[object, tuple[str, Schema]] = {
     values.read_size: ("size", _AS_WRITTEN | {"type": ["integer", "string"]}),
     values.read_money: ("money", _AS_WRITTEN),
     values.read_number: ("number", _AS_WRITTEN),
+    values.read_signed_number: ("number", {"type": ["number", "string"], "pattern": r"\d"}),
     values.read_share: ("share", _AS_WRITTEN),
     values.read_duration: ("duration", {"type": "string", "pattern": r"\d\s*[A-Za-z]"}),
 }
@@ -153,6 +154,8 @@ def _kind(annotation: Any, metadata: tuple[Any, ...] = ()) -> _Kind:
         schema = _schema_of(annotation)
         if annotation is actions.TextActions:
             schema = {"anyOf": [{"enum": list(actions.PRESETS)}, schema]}
+        if annotation is conditions.Condition:
+            schema = {"anyOf": [_scalar(()).schema, schema]}
         return _Kind("section", schema, annotation)
     if annotation is bool:
         return _Kind("`true`, `false`", {"type": "boolean"})

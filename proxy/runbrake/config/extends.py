@@ -48,8 +48,22 @@ def _overlay(own: Node, inherited: Node) -> Node:
         return own
     entries = dict(own.value)
     for key, node in inherited.value.items():
-        if key in entries:
+        if key == "rules" and key in entries and isinstance(node.value, list):
+            entries[key] = _overlay_by_name(entries[key], node)
+        elif key in entries:
             entries[key] = _overlay(entries[key], node)
         else:
             entries[key] = node
     return Node(own.place, entries)
+
+
+def _overlay_by_name(own: Node, inherited: Node) -> Node:
+    """Merge two lists of rules. A rule with an inherited name overrides that one key by key."""
+    if not isinstance(own.value, list):
+        return own
+    left = {rule.text_at("name"): rule for rule in inherited.items}
+    merged = []
+    for rule in own.items:
+        namesake = left.pop(rule.text_at("name"), None)
+        merged.append(_overlay(rule, namesake) if namesake else rule)
+    return Node(own.place, [*merged, *left.values()])

@@ -14,11 +14,11 @@ from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from runbrake.config import expressions, globs
 from runbrake.config.actions import TextActions, preset
+from runbrake.config.rules import BoundRule, Ending, Mode, Rulebook, Rules
 from runbrake.config.values import MAX_COUNT, AnyCase, Count, Duration, Model, Money, Share, Size, Title, may_be_secret
 
 T = TypeVar("T")
 MAX_STREAK = 1000
-Mode = Annotated[Literal["enforce", "shadow"], AnyCase]
 Rung = Annotated[Count, Field(ge=2, le=MAX_STREAK)]
 """The attempt at which `loops.identical` acts."""
 
@@ -136,6 +136,13 @@ class ToolRule(Model):
             return self.price
         return self.cost_per_call or 0
 
+    @property
+    def least_cost(self) -> int:
+        """The room that a call needs in a budget. A tool with no price can still report a cost, so it needs some."""
+        if self.price is None:
+            return max(self.charge, 1)
+        return self.price
+
 
 class Identical(Model):
     """The numbers count attempts, refused ones too. Each is optional."""
@@ -237,9 +244,9 @@ class Policy(Model):
     tools: dict[str, ToolRule] = Field(default_factory=dict)
     """By a tool's name or a glob, without a client's `mcp__SERVER__` prefix. An exact name wins, then the first glob;
     only that one rule applies. Each tool has its own count, under a glob too."""
-    finish_tools: dict[str, Annotated[Literal["completed", "needs_input", "gave_up"], AnyCase]] = Field(
-        default_factory=dict
-    )
+    rules: Rules = ()
+    """Limits on calls by their arguments, or across tools. `extends` merges them by name."""
+    finish_tools: dict[str, Ending] = Field(default_factory=dict)
     """Tools that end the task, each with its outcome. Neither `tool_calls` nor a glob refuses one, but an
     [inherited ban](#inheritance) does."""
     loops: Loops = Loops()
@@ -273,6 +280,7 @@ class Policy(Model):
             finish_tools=self.finish_tools,
             text_actions=self.text_actions,
             tools=tools,
+            rules=tuple(rule.without_limits() for rule in self.rules),
             limits=Limits(refusals=MAX_COUNT),
             original=self,
         )
@@ -286,6 +294,21 @@ class Policy(Model):
     def acting(self) -> "Policy":
         """Another name for `enforced`, which programs that embed runbrake may use."""
         return self.enforced
+
+    def bound_rules(self) -> list[BoundRule]:
+        """Return every entry of `rules` that binds a request under this policy, each with its origin."""
+        return [BoundRule(rule) for rule in self.rules]
+
+    @cached_property
+    def rulebook(self) -> Rulebook:
+        return Rulebook(self.bound_rules())
+
+    def __copy__(self) -> Self:
+        # `model_copy` makes a copy in order to change it, so what was worked out from the fields must not come along.
+        other = super().__copy__()
+        for name in vars(self).keys() - type(self).model_fields.keys():
+            del vars(other)[name]
+        return other
 
     def entry_for(self, tool: str) -> str | None:
         """Return the key of the entry in `tools` that gives a tool its settings, or None if there is none."""
@@ -304,6 +327,11 @@ class Policy(Model):
     def tool(self, name: str) -> ToolRule:
         """Return the rule that applies to a tool. A tool with no entry gets a rule that limits nothing."""
         return self.tools.get(self.entry_for(name) or "", _NO_RULE)
+
+    def is_priced(self, tool: str) -> bool:
+        """Say whether `tools` or `rules` may put a cost on a call of a tool."""
+        rules = (bound.rule for bound in self.rulebook.for_tool(tool))
+        return self.tool(tool).is_priced or any(rule.price is not None or rule.cost is not None for rule in rules)
 
     def allows_model(self, *names: str) -> bool:
         """Say whether a model may be used under any of its names."""

@@ -77,6 +77,13 @@ def read_number(value: object) -> Decimal:
     return _number(written, written, "a number")
 
 
+def read_signed_number(value: object) -> Decimal:
+    written = _text(value, "a number")
+    if written.startswith("-"):
+        return -_number(written[1:], written, "a number")
+    return _number(written.removeprefix("+"), written, "a number")
+
+
 def read_count(value: object) -> int:
     """Read a whole number, such as `12`, `200,000`, `200k` or `2e5`."""
     written = _text(value, "a whole number")

@@ -11,7 +11,7 @@ from runbrake.config.policy import Policy
 from runbrake.core import guests, stops, wording
 from runbrake.core.events import CallGranted, CallRefused, Stopped
 from runbrake.core.faults import Cause, Fault
-from runbrake.core.rules import no_progress, registry
+from runbrake.core.rules import matching, no_progress, registry, rule_budgets
 from runbrake.core.rules.case import Case, Source
 from runbrake.core.transaction import MustWait, Transaction
 from runbrake.core.types import MAX_NAME, Call, Code, Finding, Outcome, clean
@@ -40,7 +40,8 @@ def judge(
     verdicts: list[Verdict] = []
     has_counted_a_refusal = False
     for position, call in enumerate(calls):
-        case = Case(trial, policy, source, call, position, source.sketch(call))
+        matched = matching.match(policy, call, trial.enforces_shadow)
+        case = Case(trial, policy, source, call, position, source.sketch(call), matched)
         finding = registry.check_call(case)
         if finding is None or finding.action == "notice":
             verdicts.append(_grant(case, finding))
@@ -76,7 +77,7 @@ def call_key(call_id: str) -> str:
 
 def _grant(case: Case, finding: Finding | None) -> Verdict:
     key = f"{case.source.key}.{case.position}"
-    rule = case.policy.tool(case.call.tool)
+    rule = case.matched.tool
     notice = ""
     if finding and case.policy.edit_history:
         notice = wording.notice(finding.code, case.call.tool, finding.reason, _earlier_result(case))
@@ -90,6 +91,9 @@ def _grant(case: Case, finding: Finding | None) -> Verdict:
         budgets=case.transaction.budget_keys,
         handover=case.source.handover(case.call, case.transaction.state),
         payer=guests.payer(case.policy),
+        rules=tuple(dict.fromkeys(bound.key for bound in case.matched.rules)),
+        surcharges=rule_budgets.shadow_surcharges(case),
+        finishes=case.ends_the_task,
         **_fields_of_an_attempt(case, finding),
     )
     case.transaction.add(granted)
@@ -97,7 +101,7 @@ def _grant(case: Case, finding: Finding | None) -> Verdict:
 
 
 def _refuse(case: Case, finding: Finding, counts: bool) -> Verdict:
-    text = wording.observation(finding.code, case.call.tool, finding.reason, _earlier_result(case))
+    text = wording.observation(finding.code, case.call.tool, finding.reason, _earlier_result(case), finding.message)
     refused = CallRefused(finding.code, case.source.quote(text), counts, **_fields_of_an_attempt(case, finding))
     case.transaction.add(refused)
     return Verdict(code=finding.code, observation=text)
@@ -111,7 +115,7 @@ def _fields_of_an_attempt(case: Case, finding: Finding | None) -> dict[str, Any]
         "agent": case.source.agent,
         "arguments": case.source.quote(case.call.arguments),
         "sketch": case.sketch,
-        "exempt": no_progress.is_exempt(case.policy, case.call.tool),
+        "exempt": no_progress.is_exempt(case.policy, case.call.tool) or bool(case.matched.finishes),
         "evidence": clean(finding.reason) if finding else "",
         "traceparent": case.source.traceparent,
     }

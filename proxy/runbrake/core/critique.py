@@ -9,6 +9,7 @@ from runbrake.config.policy import Policy
 from runbrake.core import stops, wording
 from runbrake.core.events import Critiqued, Stopped
 from runbrake.core.replies import Said
+from runbrake.core.rules import matching
 from runbrake.core.transaction import Transaction
 from runbrake.core.types import Outcome
 
@@ -32,7 +33,7 @@ def draft_in(policy: Policy, said: Said) -> str | None:
     """If the reply is a final answer, return its text and any call that completes the task, for a critic."""
     if not policy.critique:
         return None
-    finishing = [call for call in said.calls if policy.finish_tools.get(call.tool) == "completed"]
+    finishing = [call for call in said.calls if matching.ending(policy, call) == "completed"]
     is_an_answer = said.final and not said.calls
     if not finishing and not is_an_answer:
         return None

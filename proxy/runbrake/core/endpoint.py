@@ -5,10 +5,11 @@ from typing import NamedTuple
 from runbrake.config.policy import Policy
 from runbrake.core import calls, stops
 from runbrake.core.accounting import ceilings
-from runbrake.core.events import CallClaimed, CallSettled, GrantsReleased, Stopped
+from runbrake.core.events import CallClaimed, CallGranted, CallSettled, GrantsReleased, Stopped
 from runbrake.core.loops.sketches import ResultSketch
-from runbrake.core.rules import registry, retries
+from runbrake.core.rules import matching, registry, retries
 from runbrake.core.rules.case import Source
+from runbrake.core.rules.matching import Matched
 from runbrake.core.state import State
 from runbrake.core.transaction import MustWait, Transaction
 from runbrake.core.types import Call, Outcome
@@ -38,11 +39,12 @@ def admit(
 ) -> calls.Verdict | Stopped | MustWait:
     """Decide whether the call may leave. `resumes` says that it comes again, with input that the tool asked for."""
     stop = registry.check_other_request(transaction, policy)
-    grant = claimable_grant(transaction.state, call, resumes)
-    is_banned = policy.tool(call.tool).calls == 0
-    if grant and (is_banned or (not stop and retries.check_tool(transaction, policy, call))):
-        # Since the call was granted, its tool has failed too often, or it has come to a sidecar that bans it. So it is
-        # judged anew, and refused.
+    matched = matching.match(policy, call, transaction.enforces_shadow)
+    grant = claimable_grant(transaction.state, call, resumes, matched)
+    is_closed = not stop and retries.check_tool(transaction, policy, call)
+    if grant and (is_closed or not _covers(transaction, policy, grant, matched)):
+        # Since the call was granted, its tool has failed too often, or it has come to a sidecar that bans it, or with
+        # arguments that other rules match. So it is judged anew.
         transaction.add(GrantsReleased([grant], refused=True))
     elif grant and not (stop and stop.outcome in _CUT_CALLS_IN_FLIGHT):
         # A call that was granted before a stop may finish.
@@ -59,6 +61,20 @@ def admit(
     return verdicts
 
 
+def _covers(transaction: Transaction, policy: Policy, key: str, matched: Matched) -> bool:
+    """Say whether the grant was judged and charged by all that applies to the call as it has arrived."""
+    granted = transaction.state.calls.grants[key].event
+    finishes = bool(matched.finishes) or granted.tool in policy.finish_tools
+    if matched.tool.calls == 0 or (granted.finishes and not finishes):
+        return False
+    for bound in matched.rules:
+        if bound.key not in granted.rules:
+            return False
+        if bound.rule.calls == 0 and (transaction.enforces_shadow or not bound.shadow):
+            return False
+    return True
+
+
 def withdraw(transaction: Transaction, grant: str, claimed: bool) -> None:
     """Undo an admission that may or may not have been stored, and whose call never left."""
     if claimed:
@@ -67,7 +83,7 @@ def withdraw(transaction: Transaction, grant: str, claimed: bool) -> None:
         transaction.add(GrantsReleased([grant]))
 
 
-def claimable_grant(state: State, call: Call, resumes: bool) -> str | None:
+def claimable_grant(state: State, call: Call, resumes: bool, matched: Matched | None = None) -> str | None:
     """Find the open grant that fits the call best."""
     of_the_tool = [grant for grant in state.calls.grants.values() if grant.event.tool == call.tool]
     paused = [grant.event for grant in of_the_tool if grant.status == "paused"]
@@ -76,10 +92,16 @@ def claimable_grant(state: State, call: Call, resumes: bool) -> str | None:
         *(each for each in paused if resumes and each.fingerprint == call.fingerprint),
         *(each for each in waiting if call.id and each.call_id == calls.call_key(call.id)),
         *(each for each in waiting if each.fingerprint == call.fingerprint),
-        # The body of an HTTP request is not the model's arguments, so any grant of the tool will do.
+        # The body of an HTTP request is not the model's arguments, so any grant of the tool will do. One that the
+        # same rules count is taken first, so that two calls do not each take the grant that the other needs.
+        *(each for each in waiting if matched and _has_the_same_rules(each, matched)),
         *waiting,
     ]
     return best_first[0].grant if best_first else None
+
+
+def _has_the_same_rules(granted: CallGranted, matched: Matched) -> bool:
+    return set(granted.rules) == {bound.key for bound in matched.rules}
 
 
 def settle(transaction: Transaction, policy: Policy, call: Call, key: str, result: Result) -> None:

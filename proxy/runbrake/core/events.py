@@ -354,6 +354,12 @@ class CallGranted(_JudgedCall, frozen=True, tag="call_granted"):
     budgets: tuple[str, ...] = ()
     payer: Payer | None = None
     handover: Handover | None = None
+    rules: tuple[str, ...] = ()
+    """The keys of the entries in `rules` that count it."""
+    surcharges: dict[str, int] | None = None
+    """What it costs beyond `cost` in the counts of the rules in shadow mode, whose prices are not charged."""
+    finishes: bool = False
+    """It ends the task, so it may have passed a count that was spent."""
 
     @property
     def is_a_hold(self) -> bool:

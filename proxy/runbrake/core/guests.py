@@ -5,13 +5,14 @@ itself adds its bans, and the guest's spend goes to its own labels.
 """
 
 from runbrake.config.policy import Policy, ToolRule
+from runbrake.config.rules import BoundRule
 from runbrake.core import stored_limits
 from runbrake.core.events import Payer
 from runbrake.core.state.status import Status
 
 
 class GuestPolicy(Policy):
-    rules: Policy
+    settings_from: Policy
     """The policy whose settings these are: the trajectory's, or the guest's if its config lacks that."""
     own: Policy
     """The policy that the guest matches by itself."""
@@ -23,10 +24,16 @@ class GuestPolicy(Policy):
         return self.original
 
     def tool(self, name: str) -> ToolRule:
-        rule = self.rules.tool(name)
+        rule = self.settings_from.tool(name)
         if self.own.tool(name).calls == 0:
             return rule.model_copy(update={"calls": 0})
         return rule
+
+    def bound_rules(self) -> list[BoundRule]:
+        rules = self.settings_from.bound_rules()
+        if self.own.name == self.settings_from.name:
+            return rules
+        return rules + [BoundRule(rule, is_a_guests=True) for rule in self.own.rules if rule.calls == 0]
 
 
 def policy_for(status: Status, host: Policy | None, own: Policy, labels: dict[str, str]) -> Policy:
@@ -51,7 +58,7 @@ def _combined(host: Policy, rules: Policy, own: Policy, labels: dict[str, str], 
     settings["tools"] = rules.tools | {key: rule for key, rule in own.tools.items() if rule.calls == 0}
     if rules.models is None:
         settings["models"] = own.models
-    return GuestPolicy.model_construct(**settings, rules=rules, own=own, labels=labels, original=original)
+    return GuestPolicy.model_construct(**settings, settings_from=rules, own=own, labels=labels, original=original)
 
 
 def own_policy(policy: Policy) -> Policy:
@@ -59,6 +66,13 @@ def own_policy(policy: Policy) -> Policy:
     if isinstance(policy, GuestPolicy):
         return policy.own
     return policy
+
+
+def bans(policy: Policy, tool: str) -> bool:
+    """Say whether a guest bans a tool. Another sidecar's policy cannot lift that by saying that a call finishes."""
+    if not isinstance(policy, GuestPolicy) or policy.own.name == policy.settings_from.name:
+        return False
+    return policy.own.tool(tool).calls == 0
 
 
 def payer(policy: Policy) -> Payer | None:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from runbrake.config.policy import Policy
 from runbrake.core import calls, stops, wording
 from runbrake.core.events import Answered, Replied, Stopped
-from runbrake.core.rules import no_progress
+from runbrake.core.rules import matching, no_progress
 from runbrake.core.rules.case import Case, Source
 from runbrake.core.transaction import MustWait, Transaction
 from runbrake.core.types import Call, Outcome
@@ -36,7 +36,9 @@ def judge(
 
     call = as_a_call(said.text)
     sketch = source.sketch(call)
-    finding = no_progress.check(Case(transaction, policy, source, call, 0, sketch))
+    finding = no_progress.check(
+        Case(transaction, policy, source, call, 0, sketch, matching.Matched(policy.tool(call.tool)))
+    )
     if finding is None:
         transaction.add(Replied(source.key, call.fingerprint, sketch, source.agent))
         return []
@@ -58,13 +60,14 @@ def note_ending(
 ) -> Outcome | None:
     """Record and return how the reply ends the task, if it does.
 
-    Only the main conversation ends it: with an answer that has no call, or with a granted call of `finish_tools`.
+    Only the main conversation ends it: with an answer that has no call, or with a granted call that finishes.
     `outcome` is what a critic made of that answer.
     """
     if not is_main or transaction.state.status.stop:
         return None
-    granted = [call.tool for call, verdict in zip(said.calls, verdicts, strict=False) if not verdict.code]
-    finishes = [Outcome(policy.finish_tools[tool]) for tool in granted if tool in policy.finish_tools]
+    granted = [call for call, verdict in zip(said.calls, verdicts, strict=False) if not verdict.code]
+    endings = [matching.ending(policy, call) for call in granted]
+    finishes = [Outcome(ending) for ending in endings if ending]
     if not finishes and (said.calls or not said.final):
         return None
     if finishes and finishes[0] is not Outcome.COMPLETED:

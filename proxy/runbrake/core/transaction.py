@@ -34,6 +34,8 @@ class Transaction:
         self.may_lapse = may_lapse
         """Whether a lease that has run out shows that its process is dead. After a store's outage it does not."""
         self.ancestry = ancestry
+        self.enforces_shadow = False
+        """It is shadow mode's trial, in which the entries of `rules` in shadow mode act too."""
         self.revision = ""
         """The revision of the config that the decision follows."""
         self.events: list[Event] = []
@@ -63,4 +65,6 @@ class Transaction:
 
     def trial(self) -> "Transaction":
         """Return a transaction that starts where this one stands, and whose events are not stored."""
-        return Transaction(self.state, self.now, self.levels, self.may_lapse, self.ancestry)
+        trial = Transaction(self.state, self.now, self.levels, self.may_lapse, self.ancestry)
+        trial.enforces_shadow = self.enforces_shadow
+        return trial

@@ -76,6 +76,8 @@ class Finding(NamedTuple):
     reason: str
     limit: int = 0
     used: int = 0
+    message: str = ""
+    """The operator's own words for the model."""
 
 
 class Usage(Struct, frozen=True, omit_defaults=True):
@@ -144,6 +146,11 @@ class Call(Struct, frozen=True, dict=True):
     id: str
     name: str
     arguments: str
+    sent: tuple[str, ...] | None = None
+    """The arguments as `rules` read them, where the normal form has lost something. There is one text for each way in
+    which the tool may read them, and none if they cannot be read."""
+    form: Literal["json", "text", "unrecorded"] = "json"
+    """`text` is for a tool whose input need not be JSON, and `unrecorded` for a recording without the arguments."""
 
     @cached_property
     def tool(self) -> str:

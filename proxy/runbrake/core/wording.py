@@ -13,9 +13,10 @@ MAX_OFFERED = 30
 _WAYS_ON = "You can answer with what you have, try something else, or say that the task cannot be done."
 
 
-def observation(code: Code, tool: str, reason: str, earlier: str | None) -> str:
+def observation(code: Code, tool: str, reason: str, earlier: str | None, message: str = "") -> str:
     """Return what the model reads in place of a refused call's result. `earlier` is what that call got before."""
-    return f"[runbrake] {code}: {tool} was not run: {reason}.{_earlier(earlier)} {_WAYS_ON}"
+    why = f"{reason}. {message}".rstrip()
+    return f"[runbrake] {code}: {tool} was not run: {why}{_earlier(earlier)} {_WAYS_ON}"
 
 
 def notice(code: Code, tool: str, reason: str, earlier: str | None) -> str:

@@ -16,13 +16,15 @@ def read(call_id: object, function: Json) -> Call:
     # Some servers send an object in place of text.
     if not isinstance(arguments, str):
         return Call(identifier, name, canonical(arguments or {}))
+    is_custom = "arguments" not in function
     if len(identifier) + len(name) + len(arguments) > _LONGEST_CACHED:
-        return _from_text(identifier, name, arguments)
-    return _from_recent_text(identifier, name, arguments)
+        return _from_text(identifier, name, arguments, is_custom)
+    return _from_recent_text(identifier, name, arguments, is_custom)
 
 
-def _from_text(call_id: str, name: str, arguments: str) -> Call:
-    return Call(call_id, name, canonical_text(arguments))
+def _from_text(call_id: str, name: str, arguments: str, is_custom: bool) -> Call:
+    # The normal form has only the last value of a repeated key.
+    return Call(call_id, name, canonical_text(arguments), (arguments,), "text" if is_custom else "json")
 
 
 # A call is read when it is judged, when it is delivered and when it comes back, and is parsed and hashed only once.

@@ -3,12 +3,13 @@
 import json
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from itertools import islice
 from typing import NamedTuple
 
 from runbrake.config.actions import JSON, REACT, TextActions
 from runbrake.core.types import MAX_EXCERPT, Call
-from runbrake.formats.documents import Json, as_text, canonical, canonical_text
+from runbrake.formats.documents import Json, as_text, canonical, canonical_text, loads
 from runbrake.history.conversation import Conversation
 
 MAX_OBJECTS = 1000
@@ -72,7 +73,19 @@ class Actions(NamedTuple):
             tool = (match["tool"] or "").strip()
             if tool:
                 arguments = canonical_text((match["args"] or "").strip())
-                yield _Action(Call("", tool, arguments), match.start(), match.end())
+                yield _Action(Call("", tool, arguments, (_input_of(match),), "text"), match.start(), match.end())
+
+
+def _input_of(match: re.Match[str]) -> str:
+    """Return what an agent gives to the tool: the text, without the brackets of `Search[cats]` or its quotes."""
+    text = (match["args"] or "").strip()
+    follows_the_name = match.start("args") <= match.end("tool") + len("`")
+    if follows_the_name and text[:1] + text[-1:] in ("[]", "()"):
+        text = text[1:-1].strip()
+    if text.startswith('"'):
+        with suppress(ValueError):
+            return as_text(loads(text))
+    return text
 
 
 def objects_in(text: str) -> Iterator[tuple[Json, int, int]]:
@@ -98,4 +111,7 @@ def _json_actions(text: str) -> Iterator[_Action]:
             tool = as_text(found.get("name") or found.get("tool"))
         if tool:
             given = arguments[0] if arguments else {}
-            yield _Action(Call("", tool, canonical(given)), start, end)
+            # With no key for them, the arguments stand beside the action's name.
+            sent = given if arguments else found
+            text = sent if isinstance(sent, str) else canonical(sent)
+            yield _Action(Call("", tool, canonical(given), (text,), "text"), start, end)

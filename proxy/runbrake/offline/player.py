@@ -41,6 +41,8 @@ class Played:
     """The usage of every recorded step, also of those after a stop. `costs` has their costs."""
     costs: list[int] = field(default_factory=list)
     unpriced: set[str] = field(default_factory=set)
+    unchecked: set[str] = field(default_factory=set)
+    """The rules that were left out for some call, since the recording lacks its arguments."""
     state: State = field(default_factory=State)
 
     def first(self, *actions: str) -> Act | None:
@@ -69,6 +71,7 @@ class Player:
             if not played.state.status.stop:
                 taken = self.take(played.state, policy, step, str(number))
                 played.state = taken.state
+                played.unchecked.update(_unchecked_rules(policy, step))
                 paid = len(played.usages) + sum(map(_admits_a_step, taken.events))
                 for act in shadow.acts_in(taken.events):
                     played.acts.append(Act(paid, act.action, act.code, act.tool, act.evidence))
@@ -89,6 +92,11 @@ class Player:
         driver = StepDriver(self._config, policy, state, levels, step, key)
         driver.play(None if step.at_endpoint else self.tariff(step.model))
         return driver
+
+
+def _unchecked_rules(policy: Policy, step: Step) -> list[str]:
+    tools = [call.tool for call in step.said.calls if call.form == "unrecorded"]
+    return [bound.title for tool in tools for bound in policy.rulebook.for_tool(tool) if bound.rule.has_conditions]
 
 
 def _admits_a_step(event: ev.Event) -> bool:

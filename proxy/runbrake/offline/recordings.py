@@ -16,8 +16,8 @@ from runbrake.core.records import CODEC
 from runbrake.core.replies import Said
 from runbrake.core.results import Returned
 from runbrake.core.steps import UserMessage
-from runbrake.core.types import Call, Usage
-from runbrake.core.views.trace import Traced
+from runbrake.core.types import Call, Usage, digest
+from runbrake.core.views.trace import Traced, TracedCall
 from runbrake.formats.body import Body
 from runbrake.formats.chat.format import CHAT
 from runbrake.formats.content import parts_of
@@ -79,10 +79,7 @@ def _of_trace(trace: list[Traced]) -> Iterator[Step]:
     results_by_agent: dict[str, list[Returned]] = {}
     has_answered = True
     for number, entry in enumerate(trace):
-        calls = [
-            Call(f"{number}.{at}" if traced.tool else "", traced.tool, traced.fingerprint)
-            for at, traced in enumerate(entry.calls)
-        ]
+        calls = [_call_of(traced, f"{number}.{at}", entry) for at, traced in enumerate(entry.calls)]
         known = {traced.fingerprint: traced.sketch or sketches.CallSketch() for traced in entry.calls}
         text = "".join(call.arguments for call in calls if not call.name)
         is_step = entry.kind == "step"
@@ -116,6 +113,18 @@ def _of_trace(trace: list[Traced]) -> Iterator[Step]:
             at_endpoint=entry.kind == "endpoint",
             is_main=is_main,
         )
+
+
+def _call_of(traced: TracedCall, call_id: str, entry: Traced) -> Call:
+    """Give `rules` the excerpt of a call's arguments, if the fingerprint shows that it is all of them."""
+    if not traced.tool:
+        return Call("", "", traced.fingerprint)
+    is_whole = digest(traced.tool, traced.arguments) == traced.fingerprint
+    # An HTTP tool's call is stored as its method and a digest.
+    is_a_digest = entry.kind == "endpoint" and not traced.arguments.startswith("{")
+    if is_whole and not is_a_digest:
+        return Call(call_id, traced.tool, traced.fingerprint, (traced.arguments,), "text")
+    return Call(call_id, traced.tool, traced.fingerprint, form="unrecorded")
 
 
 def _known_sketch(known: dict[str, sketches.CallSketch], call: Call) -> sketches.CallSketch:

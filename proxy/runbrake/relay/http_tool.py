@@ -7,7 +7,7 @@ from runbrake.core.faults import Fault
 from runbrake.core.types import Call, digest
 from runbrake.formats.documents import canonical_text
 from runbrake.formats.framing.encodings import inflate
-from runbrake.relay import headers, passthrough
+from runbrake.relay import headers, http_arguments, passthrough
 from runbrake.relay.context import RequestContext
 from runbrake.relay.tool_driver import Refusal, ToolDriver, ToolResult
 from runbrake.relay.upstream.client import UpstreamResponse
@@ -20,7 +20,7 @@ READ_AHEAD_SECONDS = 0.1
 async def relay(context: RequestContext) -> None:
     in_full = _read_call(context)
     # The query and the body may hold credentials that we cannot recognise, so they are kept as a digest alone.
-    call = Call("", in_full.name, f"{context.request.method} #{digest(in_full.arguments)}")
+    call = Call("", in_full.name, f"{context.request.method} #{digest(in_full.arguments)}", in_full.sent)
     driver = ToolDriver(context, call, in_full=in_full)
     try:
         refusal = await driver.admit() or await _run(context, driver)
@@ -36,9 +36,11 @@ def _read_call(context: RequestContext) -> Call:
     fitting = (name for name, route in target.upstream.tools.items() if route_fits(route, method, target.path))
     tool = next(fitting, target.name)
     body = context.plain_body().decode("utf-8", "surrogateescape")
-    if context.request.content_type == "application/x-www-form-urlencoded":
+    is_a_form = context.request.content_type == "application/x-www-form-urlencoded"
+    sent = http_arguments.of(target.query, body, is_a_form)
+    if is_a_form:
         body = _sorted(body)
-    return Call("", tool, f"{method} {target.raw_path}?{_sorted(target.query)} {canonical_text(body)}")
+    return Call("", tool, f"{method} {target.raw_path}?{_sorted(target.query)} {canonical_text(body)}", sent)
 
 
 def _sorted(form: str) -> str:

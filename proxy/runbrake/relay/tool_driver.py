@@ -65,7 +65,7 @@ class ToolDriver(Driver):
             sketch=lambda _: sketch,
         )
         exchange = ToolExchange(context.environment, ToolRequest(call, source, resumes))
-        super().__init__(context, exchange, context.budgets(lambda policy: policy.tool(call.tool).is_priced))
+        super().__init__(context, exchange, context.budgets(lambda policy: policy.is_priced(call.tool)))
 
     @property
     def granted(self) -> Forward:

@@ -8,6 +8,7 @@ from msgspec import Struct
 from runbrake.config.policy import Policy
 from runbrake.core.events import Handover
 from runbrake.core.loops import sketches
+from runbrake.core.rules.matching import Matched
 from runbrake.core.state import State
 from runbrake.core.state.loops import LoopScope
 from runbrake.core.transaction import Transaction
@@ -58,6 +59,12 @@ class Case(NamedTuple):
     position: int
     """How many calls come before this one in its batch."""
     sketch: sketches.CallSketch
+    matched: Matched
+
+    @property
+    def ends_the_task(self) -> bool:
+        """Whether it does so by a rule's `finishes` or by `finish_tools`."""
+        return bool(self.matched.finishes) or self.call.tool in self.policy.finish_tools
 
 
 class Outlook(NamedTuple):

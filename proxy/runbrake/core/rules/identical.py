@@ -16,7 +16,7 @@ def could_refuse(outlook: Outlook, call: Call) -> bool:
 
 def check(case: Case) -> Finding | None:
     ladder = _ladder_for(case.policy, case.call)
-    if not ladder:
+    if not ladder or case.matched.finishes:
         return None
     if ladder.within == "streak":
         attempt = 1 + _attempts_in_a_row(case)

@@ -19,7 +19,7 @@ def check(case: Case) -> Finding | None:
     """A reply with no call is judged here too, as a call of the tool with no name."""
     policy = case.policy
     tool = case.call.tool
-    if not guards_replies(policy) or (tool and is_exempt(policy, tool)):
+    if not guards_replies(policy) or (tool and is_exempt(policy, tool)) or case.matched.finishes:
         return None
     state = case.transaction.state
     scope = case.source.scope

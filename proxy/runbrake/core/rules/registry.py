@@ -11,6 +11,7 @@ from runbrake.core.rules import (
     identical,
     no_progress,
     retries,
+    rule_budgets,
     step_limit,
     tool_budgets,
     unknown_tool,
@@ -19,7 +20,7 @@ from runbrake.core.rules.case import CallRule, Case, Outlook
 from runbrake.core.transaction import Transaction
 from runbrake.core.types import Call, Finding
 
-CALL_RULES: tuple[CallRule, ...] = (unknown_tool, tool_budgets, retries, identical, no_progress)
+CALL_RULES: tuple[CallRule, ...] = (unknown_tool, rule_budgets, tool_budgets, retries, identical, no_progress)
 """The most severe finding decides. Of two that are equally severe, the model reads the earlier."""
 
 StepRule = Callable[[Transaction, Policy, StepAdmitted], Stopped | None]

@@ -62,7 +62,7 @@ def _observe(transaction: Transaction, policy: Policy, decision: Decision[T]) ->
 
 
 def _has_shadow(transaction: Transaction, policy: Policy) -> bool:
-    if policy.stands_in_for or any(counter.shadow for counter in transaction.levels):
+    if policy.stands_in_for or policy.rulebook.has_shadow or any(counter.shadow for counter in transaction.levels):
         return True
     return any(ancestor.shadow for ancestor in transaction.ancestry.ancestors)
 
@@ -72,7 +72,9 @@ def _as_if_enforced(transaction: Transaction) -> Transaction:
     state.calls = state.calls.copy()
     state.calls.refusals += state.shadow.refusals
     levels = {counter._replace(shadow=False): level for counter, level in transaction.levels.items()}
-    return Transaction(state, transaction.now, levels, may_lapse=False, ancestry=transaction.ancestry.as_if_enforced())
+    trial = Transaction(state, transaction.now, levels, may_lapse=False, ancestry=transaction.ancestry.as_if_enforced())
+    trial.enforces_shadow = True
+    return trial
 
 
 def _try(trial: Transaction, policy: Policy, decision: Decision[T]) -> tuple[T | None, list[ev.Shadowed]]:

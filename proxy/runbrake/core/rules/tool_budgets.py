@@ -2,8 +2,10 @@
 
 from runbrake import money
 from runbrake.config.policy import Policy, ToolRule
+from runbrake.core import guests
 from runbrake.core.accounting import ceilings
 from runbrake.core.rules.case import Case, Outlook
+from runbrake.core.rules.rule_budgets import amounts
 from runbrake.core.types import Call, Code, Finding
 
 
@@ -17,7 +19,7 @@ def could_refuse(outlook: Outlook, call: Call) -> bool:
 
 
 def check(case: Case) -> Finding | None:
-    rule = case.policy.tool(case.call.tool)
+    rule = case.matched.tool
     reason = _too_many(case, rule) or _too_dear(case, rule) or _over_a_ceiling(case, rule)
     if reason:
         return Finding("refuse", Code.BUDGET_EXCEEDED, reason)
@@ -31,6 +33,8 @@ def _has_a_budget(rule: ToolRule) -> bool:
 
 
 def _too_many(case: Case, rule: ToolRule) -> str | None:
+    if case.matched.finishes and not guests.bans(case.policy, case.call.tool):
+        return None
     calls = case.transaction.state.calls
     tool = case.call.tool
     if rule.calls == 0:
@@ -48,12 +52,8 @@ def _too_dear(case: Case, rule: ToolRule) -> str | None:
     dearest = max(use.too_dear, rule.charge)
     if rule.cost_per_call is not None and dearest > rule.cost_per_call:
         return f"it is too dear (limit {money.text(rule.cost_per_call)} a call, and one costs {money.text(dearest)})"
-    least_cost = rule.charge
-    if not least_cost and rule.price is None:
-        # A tool without a price can still report a cost, so a spent budget closes it too.
-        least_cost = 1
-    if rule.cost is not None and use.cost + least_cost > rule.cost:
-        return f"its budget is spent {_amounts(rule.cost, use.cost, rule.charge)}"
+    if rule.cost is not None and use.cost + rule.least_cost > rule.cost and not case.matched.finishes:
+        return f"its budget is spent {amounts(rule.cost, use.cost, rule.charge)}"
     return None
 
 
@@ -67,7 +67,7 @@ def _over_a_ceiling(case: Case, rule: ToolRule) -> str | None:
         if ceiling.is_own:
             needed += state.money.kept_for_wrap_up
         if needed > ceiling.room:
-            return f"{ceiling.name} does not cover it {_amounts(ceiling.limit, ceiling.used, rule.charge)}"
+            return f"{ceiling.name} does not cover it {amounts(ceiling.limit, ceiling.used, rule.charge)}"
     return None
 
 
@@ -77,10 +77,3 @@ def _is_held_by_others(case: Case, rule: ToolRule) -> bool:
         return False
     found = ceilings.of_money(case.policy.limits, case.transaction)
     return any(ceiling.room - ceiling.held < rule.charge for ceiling in found)
-
-
-def _amounts(limit: int, used: int, charge: int) -> str:
-    amounts = f"cost limit {money.text(limit)}, used {money.text(used)}"
-    if charge:
-        amounts += f", and a call needs {money.text(charge)}"
-    return f"({amounts})"

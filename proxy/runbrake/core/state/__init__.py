@@ -16,6 +16,7 @@ from runbrake.core.state.history import History
 from runbrake.core.state.loops import Loops
 from runbrake.core.state.money import Money
 from runbrake.core.state.part import Fold, Part
+from runbrake.core.state.rule_counts import RuleCounts
 from runbrake.core.state.shadow import Shadow
 from runbrake.core.state.status import Status
 from runbrake.core.state.totals import Totals
@@ -26,6 +27,7 @@ PARTS: dict[str, type[Part]] = {
     "status": Status,
     "failures": Failures,
     "loops": Loops,
+    "rule_counts": RuleCounts,
     "calls": Calls,
     "money": Money,
     "history": History,
@@ -36,7 +38,7 @@ PARTS: dict[str, type[Part]] = {
 }
 """The parts, in the order in which they fold an event.
 
-The first three look up the flight or the grant that an event ends, so they come before the parts that remove it.
+Those before `calls` look up the flight or the grant that an event ends, so they come before the parts that remove it.
 """
 
 _NOT_TRAFFIC = (ev.Closed, ev.Graded, ev.Reported)
@@ -60,6 +62,7 @@ class State:
     status: Status = field(default_factory=Status)
     failures: Failures = field(default_factory=Failures)
     loops: Loops = field(default_factory=Loops)
+    rule_counts: RuleCounts = field(default_factory=RuleCounts)
     calls: Calls = field(default_factory=Calls)
     money: Money = field(default_factory=Money)
     history: History = field(default_factory=History)

@@ -35,6 +35,8 @@ class Grant(Struct, frozen=True):
     """While this is set, the shared budgets have the call's cost as a hold, and not as spent."""
     failures: int = 0
     """How often in a row its tool had failed when it left."""
+    reported: bool = False
+    """Its tool has reported a cost."""
 
 
 @dataclass
@@ -116,7 +118,8 @@ class Calls(Part):
         if event.paused:
             cost = grant.cost + event.correction
             estimated = grant.estimated and not event.reported
-            self.grants.put(event.grant, Grant(grant.event, "paused", cost, estimated, grant.since, grant.rounds + 1))
+            paused = Grant(grant.event, "paused", cost, estimated, grant.since, grant.rounds + 1)
+            self.grants.put(event.grant, replace(paused, reported=grant.reported or event.reported))
         else:
             self._note_result(grant.event.tool, event.sketch)
 

@@ -38,7 +38,10 @@ def read_call(item: Json) -> Call:
     if item["type"] in NAMED_CALLS:
         return function_calls.read(item.get("call_id"), item)
     action = item.get("action") or item.get("actions") or item.get("operation")
-    return Call(as_text(item.get("call_id")), BUILT_IN_CALLS[item["type"]], canonical(action))
+    sent = None
+    if isinstance(action, list):
+        sent = (canonical({"actions": action}),)
+    return Call(as_text(item.get("call_id")), BUILT_IN_CALLS[item["type"]], canonical(action), sent)
 
 
 def observation(call: Json, text: str) -> Json:

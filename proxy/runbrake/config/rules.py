@@ -1,0 +1,118 @@
+"""The model of an entry in `rules`, and the rules that bind a request, each with where it came from.
+
+The docstrings of `Rule` and of its fields are part of the reference that users read.
+"""
+
+from collections.abc import Callable, Sequence
+from functools import lru_cache
+from typing import Annotated, Literal
+
+from pydantic import AfterValidator, BeforeValidator, Field
+
+from runbrake.config import expressions, globs
+from runbrake.config.conditions import Condition, plain
+from runbrake.config.values import AnyCase, Count, Model, Money, Title
+
+MAX_TOOLS_INDEXED = 256
+Mode = Annotated[Literal["enforce", "shadow"], AnyCase]
+Ending = Annotated[Literal["completed", "needs_input", "gave_up"], AnyCase]
+Conditions = dict[Annotated[str, AfterValidator(expressions.checked)], Annotated[Condition, BeforeValidator(plain)]]
+
+
+class Rule(Model):
+    """[Every rule that matches a call applies](rules.md). Each has one count for all the calls that it matches."""
+
+    name: Title
+    """Unique in its list. A refusal names it, and its count is kept under it."""
+    tool: tuple[str, ...]
+    """Names or globs, without a client's `mcp__SERVER__` prefix."""
+    when: Conditions = Field(default_factory=dict)
+    """From JMESPath over the call's arguments to a condition. All must fit. Of a list, one item must."""
+    unless: Conditions = Field(default_factory=dict)
+    """The same, for the calls that the rule leaves alone. Of a list, every item must fit."""
+    calls: Count | None = None
+    """The most calls. `0` forbids them."""
+    cost: Money | None = None
+    """The most that they may cost together."""
+    price: Money | None = None
+    """What one costs. The highest price wins, that in `tools` included."""
+    message: Annotated[str, Field(max_length=1000)] | None = None
+    """The model reads it in a refusal."""
+    finishes: Ending | None = None
+    """Such a call [ends the task](rules.md#calls-that-finish) with this outcome, and no count refuses it."""
+    mode: Mode = "enforce"
+    """[`shadow`](rules.md#shadow-mode) only records what this rule would have done."""
+
+    @property
+    def has_conditions(self) -> bool:
+        return bool(self.when or self.unless)
+
+    @property
+    def has_a_limit(self) -> bool:
+        return self.calls is not None or self.cost is not None
+
+    def is_for(self, tool: str) -> bool:
+        return any(globs.matches(pattern, tool) for pattern in self.tool)
+
+    def without_limits(self) -> "Rule":
+        """Return the rule as a policy in shadow mode has it: it counts, charges and finishes, and refuses nothing."""
+        return self.model_copy(update={"calls": None, "cost": None})
+
+
+def _with_unique_names(rules: tuple[Rule, ...]) -> tuple[Rule, ...]:
+    seen = set()
+    for rule in rules:
+        if rule.name in seen:
+            raise ValueError(f"two rules are named {rule.name!r}")
+        seen.add(rule.name)
+    return rules
+
+
+Rules = Annotated[tuple[Rule, ...], AfterValidator(_with_unique_names)]
+
+
+class BoundRule:
+    """A rule, and where a request got it from."""
+
+    def __init__(
+        self, rule: Rule, guardrail: str = "", per_turn: bool = True, shadow: bool = False, is_a_guests: bool = False
+    ) -> None:
+        self.rule = rule
+        self.guardrail = guardrail
+        """The name of the guardrail that has the rule. It is empty for a policy's."""
+        self.per_turn = per_turn
+        """Whether its count starts afresh with the trajectory's limits."""
+        self.shadow = shadow or rule.mode == "shadow"
+        self.is_a_firm_ban = rule.calls == 0 and (bool(guardrail) or is_a_guests)
+        """A ban from outside the trajectory's policy refuses even a call that finishes."""
+        # No name holds a tab, so a policy's rule never shares a guardrail's count.
+        self.key = f"{guardrail}\t{rule.name}" if guardrail else rule.name
+        """What its count is stored under."""
+        self.when = [(expression, condition.test) for expression, condition in rule.when.items()]
+        self.unless = [(expression, condition.test) for expression, condition in rule.unless.items()]
+
+    @property
+    def title(self) -> str:
+        if self.guardrail:
+            return f"the rule {self.rule.name!r} of the guardrail {self.guardrail!r}"
+        return f"the rule {self.rule.name!r}"
+
+
+class Rulebook:
+    """The rules that bind a request, with the answers that each step asks of them worked out once."""
+
+    def __init__(self, rules: Sequence[BoundRule]) -> None:
+        # Of the rules that refuse a call, the model reads the first. A guardrail's and a ban say the most.
+        self.all = sorted(rules, key=lambda bound: (bound.shadow, not bound.guardrail, bound.rule.calls != 0))
+        self.has_shadow = any(bound.shadow for bound in rules)
+        self.could_refuse = any(map(could_refuse, rules))
+        self.finishing = [bound for bound in self.all if bound.rule.finishes and not bound.shadow]
+        self.for_tool: Callable[[str], list[BoundRule]] = lru_cache(MAX_TOOLS_INDEXED)(self._for_tool)
+
+    def _for_tool(self, tool: str) -> list[BoundRule]:
+        return [bound for bound in self.all if bound.rule.is_for(tool)]
+
+
+def could_refuse(bound: BoundRule) -> bool:
+    """Say whether a call can be refused because of this rule. A price can take it past another budget."""
+    return not bound.shadow and (bound.rule.has_a_limit or bound.rule.price is not None)

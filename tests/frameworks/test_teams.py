@@ -5,8 +5,10 @@ from dataclasses import replace
 
 import pytest
 
+from tests.frameworks.scripts.toolbox import LEAD
 from tests.frameworks.teams import TEAMS
 from tests.frameworks.trial import Trial, ends
+from tests.support.provider import Turn
 
 pytestmark = pytest.mark.frameworks
 
@@ -52,6 +54,28 @@ async def test_no_call_leaves_after_an_operator_stops_the_team(trial, provider):
     trial.assert_told("killed")
 
 
+@pytest.mark.parametrize("name", ["agents-as-tool", "agent-framework-as-tool", "agno-team", "crewai-manager"])
+async def test_a_sub_agents_stop_leads_to_a_wrap_up_by_its_lead(trial, provider):
+    cap = trial.team.cut
+    trial.team = replace(trial.team, replies=[*trial.team.replies[:cap], Turn("I got halfway.")])
+
+    trajectories = await trial.run(f"limits: {{steps: {cap}}}\non_limit: wrap_up")
+
+    assert (trial.done.status, trial.done.printed("answer")) == (0, ["I got halfway."]), trial.done.errors
+    assert LEAD in provider.asked[-1].raw.decode()
+    assert ends(trajectories) == [(cap + 1, "step_limit")]
+
+
+@pytest.mark.parametrize("name", ["deepagents", "adk-agent-tool", "pydantic-delegation", "langchain-summaries"])
+async def test_there_is_no_wrap_up_where_the_framework_raises_before_the_main_agent_asks(trial):
+    cap = trial.team.cut
+
+    trajectories = await trial.run(f"limits: {{steps: {cap}}}\non_limit: wrap_up")
+
+    assert ends(trajectories) == [(cap, "step_limit")]
+    trial.assert_told("step_limit")
+
+
 @pytest.mark.parametrize("name", ["crewai-tasks"])
 async def test_an_operators_stop_needs_no_restart_window(trial, provider):
     trial.team = replace(trial.team, trajectories={})
@@ -63,7 +87,7 @@ async def test_an_operators_stop_needs_no_restart_window(trial, provider):
 
 
 @pytest.mark.parametrize("name", ["crewai-tasks"])
-async def test_with_no_restart_window_a_restarted_task_escapes_the_cap_and_is_reported(trial, caplog):
+async def test_with_no_restart_window_a_restarted_task_escapes_the_cap_and_is_reported(trial, logged):
     """The first task is cut, since a later one quotes an answer, and that joins it."""
     trial.team = replace(trial.team, trajectories={})
 
@@ -71,7 +95,7 @@ async def test_with_no_restart_window_a_restarted_task_escapes_the_cap_and_is_re
 
     assert ends(trajectories)[0] == (2, "step_limit")
     assert trial.answered > 2
-    assert any("restart_window" in str(getattr(record, "fields", "")) for record in caplog.records)
+    assert logged("restart_window")
 
 
 @pytest.mark.parametrize("name", ["crewai-tasks"])

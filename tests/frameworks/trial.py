@@ -1,10 +1,13 @@
 """Runs a team against its scripted replies, and checks how the run ended."""
 
+import json
+from dataclasses import replace
+
 from aiohttp import web
 
 from tests.frameworks.harness import run_script
 from tests.frameworks.teams import ANSWER, OUTAGE
-from tests.support.provider import Turn
+from tests.support.provider import Turn, call
 
 
 class Trial:
@@ -21,7 +24,16 @@ class Trial:
         self.stop_at = stop_at
         self.provider.script = self._model
         self.proxy = await self.start(f"{policy}\n{self.team.policy}", trajectories=self.team.trajectories)
-        self.done = await run_script(self.team.command, self.proxy, self.home, self.team.python, trajectory)
+        return await self._run(self.home, trajectory)
+
+    async def run_again(self):
+        """The same program once more, through the same proxy. Return the trajectories of both runs."""
+        self.answered = 0
+        self.provider.asked.clear()
+        return await self._run(self.home / "again")
+
+    async def _run(self, home, trajectory=None):
+        self.done = await run_script(self.team.command, self.proxy, home, self.team.python, trajectory)
         return [await self.proxy.settled(each) for each in await self._ids()]
 
     async def _ids(self):
@@ -39,13 +51,14 @@ class Trial:
             self.asked_before_stop = len(self.provider.asked)
             first, *_ = await self._ids()
             await self.proxy.act("stop", first)
-        return reply
+        # A provider never gives out an id twice.
+        return replace(reply, calls=[call(each.name, **json.loads(each.text)) for each in reply.calls])
 
     def assert_healthy(self):
         """The team got every reply, ran every tool, and gave the last reply as its answer."""
         assert (self.done.status, self.done.printed("answer")) == (0, [ANSWER]), self.done.errors
         assert len(self.provider.asked) == len(self.team.replies)
-        calls = [call.name for turn in self.team.turns for call in turn.calls]
+        calls = [each.name for turn in self.team.turns for each in turn.calls]
         ran = [line.split()[0] for line in self.done.printed("ran")]
         assert ran == [name for name in calls if name in ("search_web", "read_page")]
 

@@ -31,6 +31,7 @@ test-deploy: .venv/.dev redis
 # It needs Linux, and nginx on the PATH.
 bench: .venv/.dev redis .tools/litellm/.installed
 	$(BIN)/python -m bench.speed
+	$(BIN)/python -m bench.rules
 
 soak: .venv/.dev redis
 	SOAK=full $(BIN)/pytest -q -s -m soak --timeout 1800 tests/soak

@@ -83,9 +83,9 @@ def module(stack, folder, name, *arguments):
     return Process(stack, folder, [sys.executable, "-m", f"bench.{name}", str(port), *arguments], port)
 
 
-def runbrake(stack, folder, model, store, entry=("-m", "runbrake")):
+def runbrake(stack, folder, model, store, entry=("-m", "runbrake"), more_policy=""):
     port = free_port()
-    (folder / "policy.yaml").write_text(POLICY.format(model=model))
+    (folder / "policy.yaml").write_text(POLICY.format(model=model) + more_policy)
     flags = ["--config", "policy.yaml", "--listen", f"127.0.0.1:{port}", "--admin", "127.0.0.1:0", "--store", store]
     return Process(stack, folder, [sys.executable, *entry, "serve", *flags], port, "/openai")
 

@@ -121,7 +121,7 @@ class Metrics:
             start(self._notices, [Code.BUDGET_LOW])
         if policy.critique:
             start(self._critiques, ("pass", "fail", "error"))
-        if policy.mode == "shadow":
+        if policy.mode == "shadow" or policy.rulebook.has_shadow:
             for action, codes in _SHADOW_CODES.items():
                 for code in codes:
                     self._shadow.labels(policy.name, action, code)

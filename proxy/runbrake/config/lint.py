@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from runbrake.config import hidden_rules
+from runbrake.config import hidden_rules, rule_lint
 from runbrake.config.policy import Critique, Policy, ToolRule
 from runbrake.config.schema import Config
 from runbrake.config.values import suggestion
@@ -82,6 +82,7 @@ def _policy_warnings(config: Config, policy: Policy) -> Iterator[tuple[Where, st
     for name, rule in policy.tools.items():
         for key, text in _tool_warnings(name, rule, has_endpoints):
             yield ("tools", name, key), text
+    yield from rule_lint.warnings(policy.rules, has_endpoints or any(rule.charge for rule in policy.tools.values()))
     yield from hidden_rules.warnings(policy, config.policy_named(policy.extends))
 
 
@@ -116,8 +117,9 @@ def _settings_that_edit_history(policy: Policy) -> Iterator[Where]:
 
 
 def _tool_warnings(name: str, rule: ToolRule, has_endpoints: bool) -> Iterator[tuple[str, str]]:
-    if name.startswith("mcp__"):
-        yield "", f"{name!r} matches no call, because a tool is named without its mcp__SERVER__ prefix"
+    problem = rule_lint.about_a_tool_name(name, rule.calls)
+    if problem:
+        yield "", problem
     if rule.timeout and not has_endpoints:
         yield "timeout", f"the timeout of {name!r} needs an mcp or http upstream: a tool inside the agent cannot be cut"
     if rule.cost is not None and not rule.charge and not has_endpoints:

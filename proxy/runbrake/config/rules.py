@@ -106,7 +106,7 @@ class Rulebook:
         self.all = sorted(rules, key=lambda bound: (bound.shadow, not bound.guardrail, bound.rule.calls != 0))
         self.has_shadow = any(bound.shadow for bound in rules)
         self.could_refuse = any(map(could_refuse, rules))
-        self.finishing = [bound for bound in self.all if bound.rule.finishes and not bound.shadow]
+        self.finishing = [bound for bound in self.all if bound.rule.finishes]
         self.for_tool: Callable[[str], list[BoundRule]] = lru_cache(MAX_TOOLS_INDEXED)(self._for_tool)
 
     def _for_tool(self, tool: str) -> list[BoundRule]:

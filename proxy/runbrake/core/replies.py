@@ -66,7 +66,7 @@ def note_ending(
     if not is_main or transaction.state.status.stop:
         return None
     granted = [call for call, verdict in zip(said.calls, verdicts, strict=False) if not verdict.code]
-    endings = [matching.ending(policy, call) for call in granted]
+    endings = [matching.ending(policy, call, transaction.enforces_shadow) for call in granted]
     finishes = [Outcome(ending) for ending in endings if ending]
     if not finishes and (said.calls or not said.final):
         return None

@@ -35,7 +35,7 @@ class Transaction:
         """Whether a lease that has run out shows that its process is dead. After a store's outage it does not."""
         self.ancestry = ancestry
         self.enforces_shadow = False
-        """It is shadow mode's trial, in which the entries of `rules` in shadow mode act too."""
+        """Whether the entries of `rules` in shadow mode act too, as they do in shadow mode's trial and offline."""
         self.revision = ""
         """The revision of the config that the decision follows."""
         self.events: list[Event] = []

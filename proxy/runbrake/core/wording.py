@@ -3,7 +3,9 @@
 from collections.abc import Collection, Sequence
 
 from runbrake import money
+from runbrake.config import globs
 from runbrake.config.policy import Limits, Policy, ToolRule
+from runbrake.config.rules import Rule
 from runbrake.core.types import MAX_NAME, Code, excerpt
 
 FEEDBACK = f"[runbrake] {Code.CRITIQUE_FAILED}"
@@ -100,6 +102,9 @@ def announcement(policy: Policy, currency: str) -> str:
         parts = _of_tool(rule, currency)
         if parts:
             budgets.append(f"{name}: {', '.join(parts)}")
+    for bound in policy.rulebook.all:
+        if bound.rule.has_a_limit and not bound.shadow and not bound.rule.finishes:
+            budgets.append(_of_rule(bound.rule, currency))
     if not budgets:
         return ""
     return f"[runbrake] budgets: this task may use at most {'; '.join(budgets)}. Plan to finish within them."
@@ -113,6 +118,17 @@ def _overall(limits: Limits, currency: str) -> list[str]:
     if limits.cost is not None:
         parts.append(f"{money.text(limits.cost)} {currency}")
     return parts
+
+
+def _of_rule(rule: Rule, currency: str) -> str:
+    """The conditions are left out: they are no prose, and would show the model how to get round them."""
+    subject = ", ".join(rule.tool)
+    if rule.has_conditions:
+        subject += f" with arguments that the rule {rule.name!r} matches"
+    elif len(rule.tool) > 1 or globs.is_glob(subject):
+        subject += " together"
+    limits = ToolRule.model_construct(calls=rule.calls, cost=rule.cost)
+    return f"{subject}: {', '.join(_of_tool(limits, currency))}"
 
 
 def _of_tool(rule: ToolRule, currency: str) -> list[str]:

@@ -110,6 +110,8 @@ class StepDriver:
 
     def _decide(self, decision: Callable[[Transaction], T]) -> T:
         transaction = Transaction(self.state, self._now, self._levels, may_lapse=False)
+        # What is in shadow mode is played as if it were enforced.
+        transaction.enforces_shadow = True
         result = decision(transaction)
         self.state = transaction.state
         self.events += transaction.events

@@ -50,12 +50,12 @@ def match(policy: Policy, call: Call, with_shadow: bool = False) -> Matched:
     return Matched(tool, rules, in_doubt, finishes)
 
 
-def ending(policy: Policy, call: Call) -> str | None:
+def ending(policy: Policy, call: Call, with_shadow: bool = False) -> str | None:
     """Return the outcome with which a call ends the task, by a rule or by `finish_tools`."""
     finishing = [bound for bound in policy.rulebook.finishing if bound.rule.is_for(call.tool)]
     rules, in_doubt = _matching(finishing, call)
     for bound in rules:
-        if bound not in in_doubt:
+        if bound not in in_doubt and (with_shadow or not bound.shadow):
             return bound.rule.finishes
     return policy.finish_tools.get(call.tool)
 

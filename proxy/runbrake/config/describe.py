@@ -12,6 +12,7 @@ from pydantic import BaseModel
 from pydantic.fields import FieldInfo
 
 from runbrake.config import actions, conditions, values
+from runbrake.config.rules import Rule
 from runbrake.config.schema import Config
 
 Schema = dict[str, Any]
@@ -115,6 +116,9 @@ def _schema_of(model: type[BaseModel]) -> Schema:
             properties[key.name]["default"] = default
     # The top level requires nothing, because a file in a folder need not be the one with the policies.
     required = [name for name, field in model.model_fields.items() if field.is_required() and model is not Config]
+    if model is Rule:
+        # A rule that overrides an inherited one need not repeat its tools.
+        required.remove("tool")
     return {"type": "object", "properties": properties, "required": required, "additionalProperties": False}
 
 

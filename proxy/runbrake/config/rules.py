@@ -7,7 +7,8 @@ from collections.abc import Callable, Sequence
 from functools import lru_cache
 from typing import Annotated, Literal
 
-from pydantic import AfterValidator, BeforeValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Field, ValidationError
+from pydantic_core import PydanticCustomError
 
 from runbrake.config import expressions, globs
 from runbrake.config.conditions import Condition, plain
@@ -61,9 +62,13 @@ class Rule(Model):
 
 def _with_unique_names(rules: tuple[Rule, ...]) -> tuple[Rule, ...]:
     seen = set()
-    for rule in rules:
+    for index, rule in enumerate(rules):
         if rule.name in seen:
-            raise ValueError(f"two rules are named {rule.name!r}")
+            # A plain ValueError would be reported at the list's line, and not at the rule's.
+            problem = PydanticCustomError("repeated", "two rules are named {name}", {"name": repr(rule.name)})
+            raise ValidationError.from_exception_data(
+                "rules", [{"type": problem, "loc": (index, "name"), "input": rule}]
+            )
         seen.add(rule.name)
     return rules
 

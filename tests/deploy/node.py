@@ -47,13 +47,16 @@ class Pod:
             each["name"]: each for each in self._spec.get("initContainers", []) + self._spec["containers"]
         }
 
-    def _secret(self, name, optional=False):
+    def _data(self, kind, name, optional):
         try:
-            data = self._namespace.get("secret", name).get("data", {})
+            return self._namespace.get(kind, name).get("data", {})
         except Failed:
             if not optional:
                 raise
-            data = {}
+            return {}
+
+    def _secret(self, name, optional=False):
+        data = self._data("secret", name, optional)
         return {key: base64.b64decode(value).decode() for key, value in data.items()}
 
     def _field(self, source):
@@ -85,7 +88,7 @@ class Pod:
             folder.chmod(0o777)
             match volume:
                 case {"configMap": source}:
-                    project(folder, self._namespace.get("configmap", source["name"])["data"])
+                    project(folder, self._data("configmap", source["name"], source.get("optional")))
                 case {"secret": source}:
                     project(folder, self._secret(source["secretName"], source.get("optional")))
                 case {"downwardAPI": source}:

@@ -32,7 +32,7 @@ CONFIG = Config.model_validate(
         "policies": [{"name": "p", "limits": {"cost": f"{CAP}e-9"}}],
     }
 )
-LIMITS = CONFIG.policies[0].limits
+POLICY = CONFIG.policies[0]
 TRAJECTORIES = ["a", "b", "c"]
 START = budgets.period_end("month", time.time()) + 60
 REPLICAS, INDEXES = st.integers(0, 1), st.integers(0, 99)
@@ -85,7 +85,7 @@ class Fleet(RuleBasedStateMachine):
         settled = StepSettled(step.step, Usage(cost), cost, failed=not cost, model="m", budgets=step.budgets)
         self.run(
             journal.decide(
-                trajectory, lambda transaction: ceilings.charge(transaction, LIMITS, settled), defer_as="settlement"
+                trajectory, lambda transaction: ceilings.charge(transaction, POLICY, settled), defer_as="settlement"
             )
         )
 

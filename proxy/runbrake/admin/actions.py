@@ -6,6 +6,7 @@ from typing import Any
 from runbrake.core import stops
 from runbrake.core.events import Graded, Resumed
 from runbrake.core.faults import Cause, Fault
+from runbrake.core.state import State
 from runbrake.core.transaction import Transaction
 from runbrake.core.types import excerpt
 
@@ -32,12 +33,15 @@ def _read_body(action: str, body: object) -> dict[str, Any]:
     return fields
 
 
-def decision(action: str, body: object) -> Callable[[Transaction], None]:
-    """Check an action's JSON body, and return the decision that carries the action out."""
+def decision(action: str, body: object) -> Callable[[Transaction], dict[str, object]]:
+    """Check an action's JSON body, and return the decision that carries the action out.
+
+    The decision returns what the answer says beside the trajectory.
+    """
     fields = _read_body(action, body)
     note = excerpt(fields.get("note", ""))
 
-    def decide(transaction: Transaction) -> None:
+    def decide(transaction: Transaction) -> dict[str, object]:
         if not transaction.state.exists:
             raise no_such_trajectory()
         if action == "stop":
@@ -45,8 +49,26 @@ def decision(action: str, body: object) -> Callable[[Transaction], None]:
         elif action == "verdict":
             transaction.add(Graded(fields["success"], note))
         elif transaction.state.status.stop:
+            remarks = _on_guardrails(transaction.state)
             transaction.add(Resumed(note))
+            return remarks
         else:
             raise Fault(Cause.CONFLICT, "this trajectory is not stopped")
+        return {}
 
     return decide
+
+
+def _on_guardrails(state: State) -> dict[str, object]:
+    """Say what a resume does not give back."""
+    stop = state.status.stop
+    if stop and stop.guardrail:
+        notice = (
+            f"no resume raises a guardrail: {stop.guardrail!r} keeps its counts, so unless it has been raised in the "
+            "config, it stops the trajectory again"
+        )
+        return {"notice": notice, "guardrail": stop.guardrail}
+    names = [repr(name) for name, limits in state.guarding.stored.items() if not limits.shadow]
+    if names:
+        return {"notice": f"no resume raises a guardrail, so the counts of {', '.join(names)} stand"}
+    return {}

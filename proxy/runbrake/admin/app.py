@@ -119,7 +119,7 @@ class Admin:
         found = await listing.page(self.catalog, request.query, self.journal.clock())
         return web.json_response({"currency": self.config.currency, **found})
 
-    async def _trajectory(self, request: web.Request) -> web.Response:
+    async def _trajectory(self, request: web.Request, remarks: dict[str, object] | None = None) -> web.Response:
         trajectory = _id_in(request)
         records = await self.journal.read(trajectory)
         state = views.fold(records)
@@ -130,7 +130,7 @@ class Admin:
         found |= views.conversations(records)
         if view == "timeline":
             found |= await relatives.of(found, self.catalog)
-        return web.json_response(found | {"currency": self.config.currency} | _VIEWS[view](records))
+        return web.json_response(found | {"currency": self.config.currency} | _VIEWS[view](records) | (remarks or {}))
 
     async def _act(self, request: web.Request) -> web.Response:
         trajectory = _id_in(request)
@@ -139,11 +139,11 @@ class Admin:
             body = json.loads((await request.read()).strip() or b"{}")
         except (ValueError, RecursionError):
             raise Fault(Cause.BAD_REQUEST, "the body is not JSON") from None
-        await self.journal.decide(trajectory, actions.decision(action, body))
+        remarks = await self.journal.decide(trajectory, actions.decision(action, body))
         if action == "stop":
             # Any replica may have calls of this trajectory in flight, which it must cut.
             await self.journal.index.tell_of_kill(trajectory)
-        return await self._trajectory(request)
+        return await self._trajectory(request, remarks)
 
     async def _budgets(self, _: web.Request) -> web.Response:
         async with self.journal.health.watch():

@@ -157,6 +157,10 @@ def _of_the_trajectory(event: ev.Event) -> Iterator[Entry]:
     match event:
         case ev.Opened():
             yield Entry("note", f"opened under policy {event.policy}")
+        case ev.GuardrailsChanged():
+            yield Entry("note", f"its guardrails: {', '.join(event.guardrails) or 'none'}")
+        case ev.GuardrailTurnStarted():
+            yield Entry("note", "a new turn: the guardrails with `scope: turn` start afresh")
         case ev.LimitsDiffer():
             labels = ", ".join(f"{key}={value}" for key, value in event.labels.items())
             yield Entry("note", "a sidecar with other labels applies other limits under this policy's name", labels)

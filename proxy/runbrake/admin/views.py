@@ -125,6 +125,7 @@ def status(live: Live, tenant: str) -> dict[str, object]:
             for which, source in live.sources.items()
         },
         "policies": policies,
+        "guardrails": [{"name": guardrail.name, "mode": guardrail.mode} for guardrail in config.guardrails],
     }
 
 
@@ -160,6 +161,8 @@ def _event(event: ev.Event) -> dict[str, Any]:
         return {"type": event.__struct_config__.tag}
 
     fields: dict[str, Any] = msgspec.to_builtins(event)
+    if isinstance(event, ev.GuardrailsChanged):
+        fields["guardrails"] = list(event.guardrails)
     for key in ("marks", "sketch", "sketches", "limits", "handover"):
         fields.pop(key, None)
     if "budgets" in fields:

@@ -16,7 +16,7 @@ from runbrake.config.values import suggestion
 from runbrake.core.faults import Cause, Fault
 from runbrake.formats.documents import Json, as_object, as_text
 from runbrake.offline import recordings
-from runbrake.offline.player import Played, Player
+from runbrake.offline.player import Played, Player, with_guardrails
 
 MAX_LISTED = 10
 """The most trajectories, and the most caveats, that the summary names."""
@@ -39,6 +39,7 @@ def run(arguments: Namespace) -> int:
 
     def play(document: Json) -> Played:
         policy = chosen or _policy_for(config, document, dict(arguments.label))
+        policy = with_guardrails(config, policy, _labels_of(document) | dict(arguments.label), CIMultiDict())
         played = player.play(policy, recordings.steps_of(document, policy))
         summary.add(document, policy, played)
         return played
@@ -60,13 +61,16 @@ def _policy_for(config: Config, document: Json, labels: dict[str, str]) -> Polic
         named = config.policy_named(as_text(document.get("policy")))
         if named:
             return named
-    recorded = {key: str(value) for key, value in as_object(document.get("labels")).items()}
-    matched = config.policy_for(recorded | labels, CIMultiDict())
+    matched = config.policy_for(_labels_of(document) | labels, CIMultiDict())
     if matched:
         return matched
     if len(config.policies) == 1:
         return config.policies[0]
     raise Fault(Cause.NO_POLICY, "no policy matches this trajectory; choose one with --policy or --label")
+
+
+def _labels_of(document: Json) -> dict[str, str]:
+    return {key: str(value) for key, value in as_object(document.get("labels")).items()}
 
 
 def _json_line(name: object, played: Played) -> Json:

@@ -73,7 +73,7 @@ class Summary:
         # The config bounds these, and none may go unsaid.
         for title in played.unchecked:
             self.caveats.add(f"{title} was not tried on some calls, since an export lacks their full arguments")
-        if played.unpriced and policy.limits.cost is not None and len(self.caveats) < self._max_listed:
+        if played.unpriced and policy.tightest_limits().cost is not None and len(self.caveats) < self._max_listed:
             model = min(played.unpriced)[:_MAX_NAME]
             self.caveats.add(f"the model {model!r} has no price, so it met no cost limit")
 

@@ -13,6 +13,7 @@ def run(arguments: Namespace) -> int:
         f"runbrake {found['version']}, tenant {found['tenant']}",
         f"config revision {config['revision']}, loaded {config['loaded']}",
         *(f"  policy {policy['name']}: {policy['mode']}" for policy in found["policies"]),
+        *(f"  guardrail {guardrail['name']}: {guardrail['mode']}" for guardrail in found.get("guardrails", ())),
     ]
     # A sidecar of an earlier release has one config, and no `configs`.
     for which, source in found.get("configs", {"platform": config}).items():

@@ -73,6 +73,8 @@ def _stop_or_resume(api: Api, arguments: Namespace) -> None:
         body["note"] = arguments.note
     found = api.of_trajectory(arguments.id, arguments.command, body)
     print(printable(f"{found['id']}: {found['outcome'] or found['state']}"))
+    if "notice" in found:
+        print_message(printable(found["notice"]))
 
 
 def _export(api: Api, arguments: Namespace) -> None:

@@ -72,6 +72,8 @@ def _section(model: type[BaseModel], titles: dict[type[BaseModel], str]) -> Iter
     for key in _keys(model):
         words = key.kind.words
         if section := key.kind.model:
+            # A section that only changes another's default has no table of its own.
+            section = _lineage(section)[0]
             if section not in titles:
                 titles[section] = f"`{key.name}`"
                 new_sections.append(section)
@@ -122,14 +124,22 @@ def _schema_of(model: type[BaseModel]) -> Schema:
     return {"type": "object", "properties": properties, "required": required, "additionalProperties": False}
 
 
-def _keys(model: type[BaseModel]) -> Iterator[_Key]:
+def _lineage(model: type[BaseModel]) -> list[type[BaseModel]]:
+    """List the sections from which this one inherits keys, the oldest first, and then the section itself."""
+    return [each for each in reversed(model.__mro__) if issubclass(each, values.Model) and each.model_fields]
+
+
+def _meanings(model: type[BaseModel]) -> Iterator[tuple[str, str]]:
     # Python does not keep the docstring of a field, so it is read from the source.
     [definition] = ast.parse(inspect.getsource(model)).body
     assert isinstance(definition, ast.ClassDef)
-    meanings = {}
     for first, second in pairwise(definition.body):
         if isinstance(first, ast.AnnAssign) and isinstance(second, ast.Expr) and isinstance(second.value, ast.Constant):
-            meanings[ast.unparse(first.target)] = " ".join(str(second.value.value).split())
+            yield ast.unparse(first.target), " ".join(str(second.value.value).split())
+
+
+def _keys(model: type[BaseModel]) -> Iterator[_Key]:
+    meanings = {name: meaning for each in _lineage(model) for name, meaning in _meanings(each)}
     for name, field in model.model_fields.items():
         yield _Key(name, field, _kind(field.annotation, tuple(field.metadata)), meanings[name])
 

@@ -8,7 +8,7 @@ from collections.abc import Collection, Mapping
 from fnmatch import fnmatchcase
 from functools import cached_property
 from itertools import pairwise
-from typing import Annotated, Literal, Self, TypeVar
+from typing import TYPE_CHECKING, Annotated, Literal, Self, TypeVar
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
@@ -17,8 +17,14 @@ from runbrake.config.actions import TextActions, preset
 from runbrake.config.rules import BoundRule, Ending, Mode, Rulebook, Rules
 from runbrake.config.values import MAX_COUNT, AnyCase, Count, Duration, Model, Money, Share, Size, Title, may_be_secret
 
+if TYPE_CHECKING:
+    from runbrake.config.guardrails import Guardrail
+
 T = TypeVar("T")
 MAX_STREAK = 1000
+MAX_SETS_OF_GUARDRAILS = 256
+"""How many combinations of one policy with guardrails are kept ready."""
+Scope = Annotated[Literal["conversation", "turn"], AnyCase]
 Rung = Annotated[Count, Field(ge=2, le=MAX_STREAK)]
 """The attempt at which `loops.identical` acts."""
 
@@ -43,6 +49,11 @@ def _all_fit(patterns: Mapping[str, str], given: Mapping[str, str]) -> bool:
     return all(name in given and fnmatchcase(given[name], pattern) for name, pattern in patterns.items())
 
 
+def fits_a_model(patterns: Collection[str] | None, names: Collection[str]) -> bool:
+    """Say whether a list of `models` allows a model under any of its names. With no list, all are allowed."""
+    return patterns is None or any(fnmatchcase(name, pattern) for name in names for pattern in patterns)
+
+
 def _covers(wide: str, narrow: str | None) -> bool:
     """Say whether one pattern of a `match` is sure to fit whatever another fits. A missing pattern fits anything."""
     if narrow is None:
@@ -64,6 +75,9 @@ class Match(Model):
     def fits(self, labels: Mapping[str, str], headers: Mapping[str, str]) -> bool:
         """Say whether a request fits. `headers` must look names up without regard to case."""
         return _all_fit(self.labels, labels) and _all_fit(self.headers, headers)
+
+    def fits_labels(self, labels: Mapping[str, str]) -> bool:
+        return _all_fit(self.labels, labels)
 
     def covers(self, other: "Match") -> bool:
         """Say whether every request that fits the other match is sure to fit this one."""
@@ -218,7 +232,7 @@ class Policy(Model):
     holds](#inheritance) until this policy lifts it."""
     match: Match = Match()
     """All of it must fit. Left out, it matches everything."""
-    scope: Annotated[Literal["conversation", "turn"], AnyCase] = "conversation"
+    scope: Scope = "conversation"
     """[`turn`](trajectories.md#chat-scope-turn) starts the limits afresh for each message of a chat."""
     mode: Mode = "enforce"
     """[`shadow`](enforcement.md#shadow-mode) only records what the policy would have done."""
@@ -301,12 +315,57 @@ class Policy(Model):
 
     @cached_property
     def rulebook(self) -> Rulebook:
-        return Rulebook(self.bound_rules())
+        of_guardrails = [bound for guardrail in self.guardrails for bound in guardrail.bound_rules()]
+        return Rulebook(self.bound_rules() + of_guardrails)
+
+    @cached_property
+    def guardrails(self) -> "tuple[Guardrail, ...]":
+        """Those that bind the request on top of this policy. Only `under` gives a policy any."""
+        return ()
+
+    @cached_property
+    def enforced_guardrails(self) -> "tuple[Guardrail, ...]":
+        return tuple(guardrail for guardrail in self.guardrails if guardrail.mode == "enforce")
+
+    @cached_property
+    def guardrails_limit_calls(self) -> bool:
+        return any(guardrail.limits.tool_calls is not None for guardrail in self.enforced_guardrails)
+
+    @cached_property
+    def _guarded(self) -> "dict[tuple[int, ...], Policy]":
+        return {}
+
+    def under(self, guardrails: "tuple[Guardrail, ...]") -> "Policy":
+        """Return this policy with guardrails on top. Call it after `enforced`, since shadow mode does not lift them."""
+        if not guardrails:
+            return self
+        # What is kept holds its guardrails, so no other can come to have their ids.
+        key = tuple(map(id, guardrails))
+        if key in self._guarded:
+            return self._guarded[key]
+        changes: dict[str, object] = {}
+        original = self.stands_in_for
+        if original:
+            # A guardrail refuses calls in shadow mode too, and the agent may not bear a rewritten history.
+            changes = {"original": original.under(guardrails), "edit_history": original.edit_history}
+        guarded = self.model_copy(update=changes)
+        vars(guarded)["guardrails"] = guardrails
+        if len(self._guarded) < MAX_SETS_OF_GUARDRAILS:
+            self._guarded[key] = guarded
+        return guarded
+
+    def tightest_limits(self) -> Limits:
+        """Return the lowest value of each limit among the policy's and the enforced guardrails'. It is for telling."""
+        lowest = {}
+        for key, own in self.limits:
+            values = [own, *(getattr(guardrail.limits, key) for guardrail in self.enforced_guardrails)]
+            lowest[key] = min((value for value in values if value is not None), default=None)
+        return self.limits.model_copy(update=lowest)
 
     def __copy__(self) -> Self:
         # `model_copy` makes a copy in order to change it, so what was worked out from the fields must not come along.
         other = super().__copy__()
-        for name in vars(self).keys() - type(self).model_fields.keys():
+        for name in vars(self).keys() - type(self).model_fields.keys() - {"guardrails"}:
             del vars(other)[name]
         return other
 
@@ -335,9 +394,7 @@ class Policy(Model):
 
     def allows_model(self, *names: str) -> bool:
         """Say whether a model may be used under any of its names."""
-        if self.models is None:
-            return True
-        return any(fnmatchcase(name, pattern) for name in names for pattern in self.models)
+        return fits_a_model(self.models, names)
 
 
 class _StandIn(Policy):

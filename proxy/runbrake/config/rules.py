@@ -86,7 +86,7 @@ class BoundRule:
         self.guardrail = guardrail
         """The name of the guardrail that has the rule. It is empty for a policy's."""
         self.per_turn = per_turn
-        """Whether its count starts afresh with the trajectory's limits."""
+        """Whether its count starts afresh: with the policy's limits, or with a guardrail's own turn."""
         self.shadow = shadow or rule.mode == "shadow"
         self.is_a_firm_ban = rule.calls == 0 and (bool(guardrail) or is_a_guests)
         """A ban from outside the trajectory's policy refuses even a call that finishes."""

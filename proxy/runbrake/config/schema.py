@@ -15,7 +15,8 @@ from urllib.parse import urlsplit
 from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo, field_validator
 
 from runbrake.config import id_sources, templates
-from runbrake.config.policy import Budget, Policy, by_name
+from runbrake.config.guardrails import Guardrails
+from runbrake.config.policy import Budget, Limits, Policy, by_name
 from runbrake.config.values import AnyCase, Count, Duration, Model, Money, Name, Title, read_number
 
 _ROUTE = re.compile(r"(?:(GET|HEAD|POST|PUT|PATCH|DELETE|OPTIONS|\*)\s+)?(/[^\s#]*)", re.IGNORECASE)
@@ -208,6 +209,8 @@ class Config(Model):
     """[Shared budgets](money.md#shared-budgets), by name."""
     policies: tuple[Policy, ...]
     """The first that matches wins. A request that none matches is refused."""
+    guardrails: Guardrails = ()
+    """[Limits that no policy can loosen](guardrails.md). Every one that matches applies."""
 
     @field_validator("usd_rate")
     @classmethod
@@ -236,6 +239,14 @@ class Config(Model):
     @property
     def model_upstreams(self) -> list[str]:
         return [name for name, upstream in self.upstreams.items() if upstream.kind in MODEL_KINDS]
+
+    @property
+    def all_limits(self) -> list[Limits]:
+        """Those of every policy and every guardrail."""
+        return [policy.limits for policy in self.policies] + [guardrail.limits for guardrail in self.guardrails]
+
+    def guardrails_for(self, labels: Mapping[str, str], headers: Mapping[str, str]) -> Guardrails:
+        return tuple(guardrail for guardrail in self.guardrails if guardrail.match.fits(labels, headers))
 
     def policy_named(self, name: str | None) -> Policy | None:
         return next((policy for policy in self.policies if policy.name == name), None)

@@ -1,6 +1,6 @@
 """What a decision knows of the trajectories above its own. To it they are further ceilings, durations and stops."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from runbrake.core.events import Stopped
@@ -25,6 +25,8 @@ class Ancestor(NamedTuple):
     duration: float | None = None
     shadow: bool = False
     """Its limits are in shadow mode. Its stop is real all the same."""
+    guardrail: str = ""
+    """The limits are those of this guardrail. An ancestor is listed once for its policy, and once for each of those."""
 
     @property
     def name(self) -> str:
@@ -70,4 +72,25 @@ def seen_from(
             cost=limits.cost, tokens=limits.tokens, duration=limits.duration, shadow=limits.shadow
         )
     beside = state.branch(now) - own
-    return (nearest, *(ancestor._replace(others=ancestor.others + beside) for ancestor in above))
+    further_up = (ancestor._replace(others=ancestor.others + beside) for ancestor in above)
+    return (nearest, *_of_its_guardrails(parent, state, own, now), *further_up)
+
+
+def _of_its_guardrails(parent: str, state: State, of_the_child: Use, now: float) -> Iterator[Ancestor]:
+    guarding = state.guarding
+    for name, limits in guarding.stored.items():
+        counts = guarding.counts(state, limits.per_turn, now)
+        yield Ancestor(
+            parent,
+            counts.branch - of_the_child,
+            stop=None,
+            # A resume lets a descendant try again, since the guardrail may have been raised.
+            turn=state.tree.turn + guarding.turn,
+            turn_started_at=counts.started_at,
+            kept=0,
+            cost=limits.cost,
+            tokens=limits.tokens,
+            duration=limits.duration,
+            shadow=limits.shadow,
+            guardrail=name,
+        )

@@ -7,11 +7,13 @@ words that the model reads.
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from msgspec.structs import replace
+
 from runbrake.config.policy import Policy
 from runbrake.core import guests, stops, wording
 from runbrake.core.events import CallGranted, CallRefused, Stopped
 from runbrake.core.faults import Cause, Fault
-from runbrake.core.rules import matching, no_progress, registry, rule_budgets
+from runbrake.core.rules import guardrail_counts, matching, no_progress, registry, rule_budgets
 from runbrake.core.rules.case import Case, Source
 from runbrake.core.transaction import MustWait, Transaction
 from runbrake.core.types import MAX_NAME, Call, Code, Finding, Outcome, clean
@@ -27,6 +29,8 @@ class Verdict(NamedTuple):
     notice: str = ""
     code: Code | None = None
     observation: str = ""
+    guardrail: str = ""
+    """The guardrail that refuses the call, if one does."""
 
 
 def judge(
@@ -102,9 +106,11 @@ def _grant(case: Case, finding: Finding | None) -> Verdict:
 
 def _refuse(case: Case, finding: Finding, counts: bool) -> Verdict:
     text = wording.observation(finding.code, case.call.tool, finding.reason, _earlier_result(case), finding.message)
-    refused = CallRefused(finding.code, case.source.quote(text), counts, **_fields_of_an_attempt(case, finding))
+    refused = CallRefused(
+        finding.code, case.source.quote(text), counts, finding.guardrail, **_fields_of_an_attempt(case, finding)
+    )
     case.transaction.add(refused)
-    return Verdict(code=finding.code, observation=text)
+    return Verdict(code=finding.code, observation=text, guardrail=finding.guardrail)
 
 
 def _fields_of_an_attempt(case: Case, finding: Finding | None) -> dict[str, Any]:
@@ -142,17 +148,23 @@ def _stop_for(case: Case, finding: Finding, counts: bool) -> Stopped | None:
     """Return the stop that this refusal brings, if it brings one."""
     tool = case.call.tool
     reason = clean(f"it asked for {tool!r}, and {finding.reason}")
+    of_a_guardrail = guardrail_counts.check_refusals(case.transaction, case.policy, further=int(counts))
+    if of_a_guardrail:
+        return of_a_guardrail
     if finding.action == "stop":
         return Stopped(Outcome(finding.code), finding.limit, finding.used, reason)
 
     if not _can_refuse(case):
         outcome = Outcome.REFUSAL_LIMIT if finding.code is Code.BUDGET_EXCEEDED else Outcome(finding.code)
-        return Stopped(outcome, finding.limit, finding.used, f"{reason}; `edit_history: false` allows no refusal")
+        reason += "; `edit_history: false` allows no refusal"
+        return Stopped(outcome, finding.limit, finding.used, reason, guardrail=finding.guardrail)
 
     used = case.transaction.state.calls.refusals
     limit = case.policy.limits.refusals
     if counts and used >= limit:
-        reason = f"it asked for a call of {tool!r} that is refused, after {used} of {limit} refusals"
+        # The limit is the policy's, whoever refuses the call.
+        by = f" by the guardrail {finding.guardrail!r}" if finding.guardrail else ""
+        reason = f"it asked for a call of {tool!r} that is refused{by}, after {used} of {limit} refusals"
         return Stopped(Outcome.REFUSAL_LIMIT, limit, used, reason)
     return None
 
@@ -161,4 +173,4 @@ def _blaming_the_tool(stop: Stopped, case: Case) -> Stopped:
     errors = case.transaction.state.calls.tool(case.call.tool).errors
     if errors < ERRORS_THAT_BLAME_THE_TOOL or stop.outcome is Outcome.UNKNOWN_TOOL:
         return stop
-    return Stopped(Outcome.TOOL_FAILED, stop.limit, stop.used, f"{stop.reason}. Its last {errors} results were errors")
+    return replace(stop, outcome=Outcome.TOOL_FAILED, reason=f"{stop.reason}. Its last {errors} results were errors")

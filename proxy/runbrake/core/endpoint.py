@@ -134,4 +134,4 @@ def settle(transaction: Transaction, policy: Policy, call: Call, key: str, resul
         cause=result.cause,
         retry_after=result.retry_after,
     )
-    ceilings.charge(transaction, policy.limits, settled)
+    ceilings.charge(transaction, policy, settled)

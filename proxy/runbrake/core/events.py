@@ -81,6 +81,20 @@ class LimitsDiffer(Event, frozen=True, tag="limits_differ"):
     """The guest's."""
 
 
+class GuardrailsChanged(Event, frozen=True, tag="guardrails_changed"):
+    """These guardrails, by name, now bind the trajectory. Their ceilings and durations bind its descendants too."""
+
+    skippable = True
+    guardrails: dict[str, StoredLimits]
+
+
+class GuardrailTurnStarted(Event, frozen=True, tag="guardrail_turn_started"):
+    """A user's message has started the counts afresh of the guardrails with `scope: turn`."""
+
+    skippable = True
+    lifts_the_stop: bool = False
+
+
 class ParentNamed(Event, frozen=True, tag="parent_named"):
     """The trajectory is a child of another, whose ceilings, duration and stop bind it."""
 
@@ -374,6 +388,8 @@ class CallRefused(_JudgedCall, frozen=True, tag="call_refused"):
     observation: str = ""
     counts: bool = True
     """Whether it counts towards `refusals`, where all the calls of one step count once."""
+    guardrail: str = ""
+    """The guardrail that refuses it, if one does."""
 
 
 class CallClaimed(Event, frozen=True, tag="call_claimed"):
@@ -554,6 +570,8 @@ class Stopped(Event, frozen=True, tag="stopped"):
     """The trajectory further up the tree whose stop or limit this is, if it is not the trajectory's own."""
     ancestor_turn: int = 0
     """How often that one's limits had started afresh."""
+    guardrail: str = ""
+    """The guardrail whose limit this is, unless it is the policy's."""
 
 
 class StopDelivered(Event, frozen=True, tag="stop_delivered"):

@@ -36,8 +36,10 @@ class Cause(Enum):
 class Fault(Exception):
     """An error that runbrake expects and can explain. Its text is fit to show to the caller."""
 
-    def __init__(self, cause: Cause, message: str) -> None:
+    def __init__(self, cause: Cause, message: str, guardrail: str = "") -> None:
         super().__init__(f"[runbrake] {cause.code}: {message}")
         self.cause = cause
+        self.guardrail = guardrail
+        """The guardrail that refuses the request, if one does."""
         self.problem = message
         """The message alone, without the prefix and the code."""

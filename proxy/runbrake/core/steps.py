@@ -6,12 +6,12 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from runbrake.config.policy import Policy
-from runbrake.core import guests, stops, wrap_up
+from runbrake.core import guardrails, guests, stops, wrap_up
 from runbrake.core.accounting import ceilings
 from runbrake.core.accounting.ceilings import Allowance, Demand, NeedsCount
 from runbrake.core.events import HoldCharged, LeaseRenewed, StepAdmitted, StepSettled, Stopped, UserSpoke
 from runbrake.core.faults import Cause, Fault
-from runbrake.core.rules import ancestor_stop, registry
+from runbrake.core.rules import registry
 from runbrake.core.transaction import MustWait, Transaction
 from runbrake.core.types import MAX_NAME
 
@@ -31,23 +31,34 @@ class UserMessage(NamedTuple):
     """The turn before it asked for no tool. That may be an answer which its own cap cut short."""
 
 
-def check_allowed(policy: Policy, model: str, aliases: Sequence[str]) -> None:
-    """Raise a Fault unless the policy allows the model, by its own name or an alias."""
+def check_allowed(transaction: Transaction, policy: Policy, names: Sequence[str], is_a_critic: bool = False) -> None:
+    """Raise a Fault unless the guardrails and the policy allow a model. `names` has its own name, then its aliases."""
+    for guardrail in guardrails.acting(transaction, policy):
+        if not guardrail.allows_model(*names):
+            problem = _not_allowed(f"guardrail {guardrail.name!r}", names[0], guardrail.models)
+            raise Fault(Cause.MODEL_NOT_ALLOWED, problem, guardrail.name)
+    # A critic's model is the policy's own choice.
+    if is_a_critic:
+        return
     for each in (guests.own_policy(policy), policy):
-        if not each.allows_model(model, *aliases):
-            allowed = ", ".join(each.models or ()) or "none"
-            problem = f"policy {each.name!r} does not allow {model[:MAX_NAME]!r}, only: {allowed}"
-            raise Fault(Cause.MODEL_NOT_ALLOWED, problem)
+        if not each.allows_model(*names):
+            raise Fault(Cause.MODEL_NOT_ALLOWED, _not_allowed(f"policy {each.name!r}", names[0], each.models))
+
+
+def _not_allowed(who: str, model: str, patterns: Sequence[str] | None) -> str:
+    allowed = ", ".join(patterns or ()) or "none"
+    return f"{who} does not allow {model[:MAX_NAME]!r}, only: {allowed}"
 
 
 def check_priced(transaction: Transaction, policy: Policy, model: str, has_price: bool) -> None:
     """Raise a Fault if a ceiling on money applies to a model that has no price."""
-    if not has_price and ceilings.caps_cost(policy.limits, transaction):
-        raise Fault(
-            Cause.UNPRICED,
+    if not has_price and ceilings.caps_cost(policy, transaction):
+        problem = (
             f"a cost limit applies, and the model {model[:MAX_NAME]!r} has no price: add it to `prices` or to the "
-            "upstream's `models`, or set `unknown_model_price`; outside USD, the built-in prices need `usd_rate`",
+            "upstream's `models`, or set `unknown_model_price`; outside USD, the built-in prices need `usd_rate`"
         )
+        guardrail = ceilings.guardrail_on_cost(policy, transaction)
+        raise Fault(Cause.UNPRICED, guardrails.under(guardrail, problem), guardrail)
 
 
 def admit(
@@ -83,7 +94,7 @@ def _check_rules(transaction: Transaction, policy: Policy, step: StepAdmitted) -
     if not stop:
         return registry.check_step(transaction, policy, step)
     if step.purpose == "wrap_up" and wrap_up.is_due(policy, transaction.state):
-        return ancestor_stop.check(transaction)
+        return registry.check_wrap_up(transaction, policy, step)
     return stop
 
 
@@ -91,23 +102,27 @@ def _fit(
     transaction: Transaction, policy: Policy, step: StepAdmitted, demand: Demand
 ) -> Allowance | Stopped | MustWait | NeedsCount:
     keeps_room = wrap_up.is_on(policy) and not step.purpose
-    fit = ceilings.fit(policy.limits, transaction, demand, keeps_room)
+    fit = ceilings.fit(policy, transaction, demand, keeps_room)
     if isinstance(fit, Stopped) and keeps_room and not transaction.state.money.steps:
         # Before the first step there is nothing to wrap up, so that step may use the room.
-        return ceilings.fit(policy.limits, transaction, demand)
+        return ceilings.fit(policy, transaction, demand)
     return fit
 
 
 def note_user(transaction: Transaction, policy: Policy, message: UserMessage) -> None:
     """Under `scope: turn`, a user's message after an answer or a stop starts the limits afresh. A resend does not."""
     state = transaction.state
-    if policy.scope != "turn" or state.status.is_killed:
+    has_turns = policy.scope == "turn" or any(guardrail.scope == "turn" for guardrail in policy.guardrails)
+    if not has_turns or state.status.is_killed:
         return
     if message.request == state.history.last_user_request:
         return
     # Where actions are text, a user's message after a turn with no call is an observation.
     follows_an_answer = state.status.answered or (message.follows_no_call and not policy.text_actions)
-    transaction.add(UserSpoke(message.request, afresh=bool(follows_an_answer or state.status.stop)))
+    starts_a_turn = bool(follows_an_answer or state.status.stop)
+    transaction.add(UserSpoke(message.request, afresh=starts_a_turn and policy.scope == "turn"))
+    if starts_a_turn:
+        guardrails.start_turn(transaction, policy)
 
 
 def renew(transaction: Transaction, step: str) -> None:

@@ -16,7 +16,7 @@ def stop(transaction: Transaction, stopped: Stopped) -> Stopped:
 
 
 def _cause(stopped: Stopped) -> tuple[object, ...]:
-    return stopped.outcome, stopped.until, stopped.ancestor, stopped.ancestor_turn
+    return stopped.outcome, stopped.until, stopped.ancestor, stopped.ancestor_turn, stopped.guardrail
 
 
 def kill(transaction: Transaction, note: str) -> None:

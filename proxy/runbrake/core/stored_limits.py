@@ -1,24 +1,42 @@
-"""A policy's limits as a trajectory's log has them.
+"""The limits of a policy or a guardrail, as a trajectory's log has them.
 
-They bind its descendants, and its own requests at sidecars whose config lacks that policy.
+They bind its descendants, and its own requests at sidecars whose config lacks that policy or guardrail.
 """
+
+from typing import Any
 
 import msgspec
 
+from runbrake.config.guardrails import Guardrail, GuardrailLimits
 from runbrake.config.policy import Limits, Policy
 from runbrake.core.events import StoredLimits
 
 
 def of(policy: Policy) -> StoredLimits:
-    configured = policy.as_configured
-    settings = vars(configured.limits) | {"shadow": configured.mode == "shadow", "per_turn": configured.scope == "turn"}
+    return _stored(policy.as_configured)
+
+
+def of_a_guardrail(guardrail: Guardrail) -> StoredLimits:
+    return _stored(guardrail)
+
+
+def _stored(owner: Policy | Guardrail) -> StoredLimits:
+    settings = vars(owner.limits) | {"shadow": owner.mode == "shadow", "per_turn": owner.scope == "turn"}
     # A key that `StoredLimits` lacks is left out, so it fails no request. tests/core/test_guests.py asks for it.
     return msgspec.convert(settings, StoredLimits)
 
 
 def as_a_policy(name: str | None, stored: StoredLimits) -> Policy:
     """Return a policy with these limits, and with no other rule."""
+    return Policy.model_construct(name=name, **_settings(stored, Limits))
+
+
+def as_a_guardrail(name: str, stored: StoredLimits) -> Guardrail:
+    return Guardrail.model_construct(name=name, **_settings(stored, GuardrailLimits))
+
+
+def _settings(stored: StoredLimits, kind: type[Limits]) -> dict[str, Any]:
     limits = {key: value for key, value in msgspec.structs.asdict(stored).items() if value is not None}
     mode = "shadow" if limits.pop("shadow") else "enforce"
     scope = "turn" if limits.pop("per_turn") else "conversation"
-    return Policy.model_construct(name=name, mode=mode, scope=scope, limits=Limits.model_construct(**limits))
+    return {"mode": mode, "scope": scope, "limits": kind.model_construct(**limits)}

@@ -78,6 +78,8 @@ class Finding(NamedTuple):
     used: int = 0
     message: str = ""
     """The operator's own words for the model."""
+    guardrail: str = ""
+    """The guardrail whose limit it is, which `reason` names too."""
 
 
 class Usage(Struct, frozen=True, omit_defaults=True):

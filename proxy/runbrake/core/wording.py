@@ -97,7 +97,7 @@ def _earlier(result: str | None) -> str:
 
 def announcement(policy: Policy, currency: str) -> str:
     """Return the text that tells the model of its budgets, or an empty string if the policy sets none."""
-    budgets = _overall(policy.limits, currency)
+    budgets = _overall(policy.tightest_limits(), currency)
     for name, rule in policy.tools.items():
         parts = _of_tool(rule, currency)
         if parts:

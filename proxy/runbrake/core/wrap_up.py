@@ -15,7 +15,7 @@ def is_on(policy: Policy) -> bool:
 
 def is_due(policy: Policy, state: State) -> bool:
     stop = state.status.final_stop
-    if not is_on(policy) or state.gate.wrapped_up or stop is None or stop.outcome in _NEVER_AFTER:
+    if not is_on(policy) or state.gate.wrapped_up or stop is None or stop.outcome in _NEVER_AFTER or stop.guardrail:
         return False
     # A wrap-up is not judged, so after a draft that the critic has not passed it would get round the gate.
     critique = state.gate.critique

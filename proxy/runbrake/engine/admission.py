@@ -77,7 +77,7 @@ def admit(
         result.allowance,
         allowance_in_shadow,
         planned.counted,
-        duration.seconds_left(transaction, policy),
+        duration.seconds_left(transaction, policy, of_guardrails=bool(planned.step.purpose)),
         _may_meet_a_ceiling(transaction, policy, environment),
     )
 
@@ -117,9 +117,10 @@ def _needs_count(fit: _Fit) -> bool:
 
 def _may_meet_a_ceiling(transaction: Transaction, policy: Policy, environment: Environment) -> bool:
     """A tool with no price gains a cost when its endpoint reports one, which can happen while a reply is streaming."""
-    if not ceilings.caps_cost(policy.limits, transaction):
+    if not ceilings.caps_cost(policy, transaction):
         return False
     if environment.config.has_tool_endpoints:
         return True
-    tools = transaction.state.calls.tools
+    state = transaction.state
+    tools = state.totals().tools if policy.guardrails else state.calls.tools
     return any(use.cost and not policy.tool(name).is_priced for name, use in tools.items())

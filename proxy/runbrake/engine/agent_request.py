@@ -162,7 +162,9 @@ class AgentRequest(ModelRequest):
         if policy.critique and self.cost_params.choices > 1:
             loophole = "several choices; ask for one"
         if loophole and registry.guards_replies(policy):
-            raise Fault(Cause.UNENFORCEABLE, f"policy {policy.name!r} has rules that cannot hold with {loophole}")
+            guardrail = next((each.name for each in policy.enforced_guardrails if each.limits_calls), "")
+            who = f"guardrail {guardrail!r}" if guardrail else f"policy {policy.name!r}"
+            raise Fault(Cause.UNENFORCEABLE, f"{who} has rules that cannot hold with {loophole}", guardrail)
         prompt = edits.restore(self.conversation, self.sender.history_in(transaction.state), withheld)
         asks_for_a_wrap_up = bool(withheld) and withheld[-1].verdicts[0].code is Code.WRAP_UP
         if asks_for_a_wrap_up:

@@ -51,6 +51,7 @@ class Refused(Struct, frozen=True):
 
     code: Code
     observation: str
+    guardrail: str = ""
 
 
 Ending = WholeReply | Complete | NoReply | TimedOut | Abandoned | Forward | Refused | Stopped | Fault

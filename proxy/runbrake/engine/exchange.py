@@ -6,7 +6,7 @@ from typing import Any, ClassVar, NamedTuple
 
 from runbrake.config.policy import Policy
 from runbrake.config.schema import Config
-from runbrake.core import guests, stored_limits, trees
+from runbrake.core import guardrails, guests, stored_limits, trees
 from runbrake.core.events import LimitsChanged, LimitsDiffer, Opened, StoredLimits
 from runbrake.core.faults import Fault
 from runbrake.core.state import State
@@ -37,12 +37,15 @@ class Environment(NamedTuple):
         policy = self.policy_for(transaction.state)
         trees.join(transaction)
         status = transaction.state.status
+        changed = guardrails.changes(transaction.state, policy, self.labels)
         limits = stored_limits.of(policy)
         if policy.name != status.policy:
             keep = self.config.trajectories.keep
             transaction.add(Opened(policy.name, self.labels, keep, self.identified_by, self.traceparent, limits))
         elif limits != status.limits:
             self._note_other_limits(transaction, policy, limits)
+        if changed:
+            transaction.add(changed)
         return policy
 
     def _note_other_limits(self, transaction: Transaction, policy: Policy, limits: StoredLimits) -> None:

@@ -216,13 +216,14 @@ class ModelExchange(Exchange):
         return commands + self._send_upstream(admitted)
 
     def _seconds_allowed(self, admitted: Admitted) -> float:
+        most: float = LONGEST_CALL
         if self._stop:
-            return wrap_up.SECONDS
-        if self._request.timeout is not None:
-            return self._request.timeout
+            most = wrap_up.SECONDS
+        elif self._request.timeout is not None:
+            most = self._request.timeout
         if admitted.seconds_left is None:
-            return LONGEST_CALL
-        return min(admitted.seconds_left, LONGEST_CALL)
+            return most
+        return min(admitted.seconds_left, most)
 
     def _send_upstream(self, admitted: Admitted) -> list[Command]:
         cap = admitted.allowance.cap

@@ -69,9 +69,8 @@ class ModelRequest:
 
     def check_model(self, transaction: Transaction, policy: Policy) -> None:
         """Raise a Fault if the policy does not allow the model, or needs a price that it does not have."""
-        # A critic's model is the operator's own choice.
-        if self.purpose != "critic":
-            steps.check_allowed(policy, self.model, [self.destination.upstream.priced_as(self.model)])
+        names = [self.model, self.destination.upstream.priced_as(self.model)]
+        steps.check_allowed(transaction, policy, names, is_a_critic=self.purpose == "critic")
         steps.check_priced(transaction, policy, self.model, self.prices.tariff is not None)
 
     def prompt(self, transaction: Transaction, policy: Policy, withheld: Sequence[Round]) -> SizedPrompt:

@@ -68,15 +68,14 @@ def settle(
         upstream=upstream_ending(request, report),
         retry_after=report.retry_after,
     )
-    limits = admitted.policy.limits
-    ceilings.charge(transaction, limits, settled)
+    ceilings.charge(transaction, admitted.policy, settled)
 
     ceiling = admitted.allowance.set_by
     if not ceiling:
         shadow.note_cut(transaction, admitted.allowance_in_shadow, usage.output)
     if not (ceiling and reply and reply.cut):
         return None
-    stop = ceilings.cut_short(limits, transaction, ceiling, cost)
+    stop = ceilings.cut_short(admitted.policy, transaction, ceiling, cost)
     # A critic's call that does not fit stops nothing by itself: the gate decides what follows.
     if not admitted.event.purpose:
         stop = stops.stop(transaction, stop)
@@ -140,7 +139,8 @@ def _estimate_output(request: ModelRequest, admitted: Admitted, report: ModelCal
         written = max(written, int(seconds * TOKENS_A_SECOND) + 1)
         # A stream stops when its reader goes, but a whole reply is written to its end.
         if not request.body.stream:
-            has_a_stated_cap = request.cost_params.cap is not None or admitted.policy.limits.output_tokens is not None
+            limits = admitted.policy.tightest_limits()
+            has_a_stated_cap = request.cost_params.cap is not None or limits.output_tokens is not None
             written = max(written, held if held and has_a_stated_cap else UNSEEN_REPLY_TOKENS)
     cap = held or request.cost_params.cap
     if cap is None:

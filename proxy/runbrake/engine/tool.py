@@ -74,7 +74,7 @@ class ToolExchange(Exchange):
     def _forward_or_refuse(self, judged: CallJudged) -> list[Command]:
         verdict = judged.verdict
         if verdict.code:
-            return self._finish(Refused(verdict.code, verdict.observation))
+            return self._finish(Refused(verdict.code, verdict.observation, verdict.guardrail))
         self._granted = judged
         return self._enter(Phase.GRANTED, do.Finish(Forward(judged.policy, verdict.notice, judged.seconds)))
 

@@ -4,7 +4,7 @@ from functools import partial
 from typing import NamedTuple
 
 from runbrake.config.policy import Policy
-from runbrake.core import stops, trees
+from runbrake.core import guardrails, stops, trees
 from runbrake.core.accounting import ceilings
 from runbrake.core.events import Stopped
 from runbrake.core.faults import Cause, Fault
@@ -44,12 +44,26 @@ def _admit_under(transaction: Transaction, policy: Policy, request: UnmeteredReq
 def _check_enforceable(transaction: Transaction, policy: Policy, request: UnmeteredRequest) -> None:
     if request.is_exempt:
         return
-    if ceilings.caps_cost(policy.limits, transaction) or (request.is_a_step and _binds_steps(transaction, policy)):
-        raise Fault(
-            Cause.UNENFORCEABLE,
+    guardrail = _guardrail_against(transaction, policy, request)
+    if (
+        guardrail
+        or ceilings.caps_cost(policy, transaction)
+        or (request.is_a_step and _binds_steps(transaction, policy))
+    ):
+        problem = (
             f"runbrake cannot meter {request.what}, so a limit or a budget would not hold. "
-            "To let it pass uncounted, list the route under this upstream's `unmetered`",
+            "To let it pass uncounted, list the route under this upstream's `unmetered`"
         )
+        raise Fault(Cause.UNENFORCEABLE, guardrails.under(guardrail, problem), guardrail)
+
+
+def _guardrail_against(transaction: Transaction, policy: Policy, request: UnmeteredRequest) -> str:
+    """Return the name of a guardrail that the request would get round, if there is one."""
+    if request.is_a_step:
+        for guardrail in guardrails.acting(transaction, policy):
+            if guardrail.has_limits or guardrail.limits_calls or guardrail.models is not None:
+                return guardrail.name
+    return ceilings.guardrail_on_cost(policy, transaction)
 
 
 def _binds_steps(transaction: Transaction, policy: Policy) -> bool:

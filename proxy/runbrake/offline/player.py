@@ -99,5 +99,11 @@ def _unchecked_rules(policy: Policy, step: Step) -> list[str]:
     return [bound.title for tool in tools for bound in policy.rulebook.for_tool(tool) if bound.rule.has_conditions]
 
 
+def with_guardrails(config: Config, policy: Policy, labels: Mapping[str, str], headers: Mapping[str, str]) -> Policy:
+    """Put the guardrails that match on top of a policy. Like a policy, one in shadow mode is played as enforced."""
+    matching = config.guardrails_for(labels, headers)
+    return policy.under(tuple(guardrail.model_copy(update={"mode": "enforce"}) for guardrail in matching))
+
+
 def _admits_a_step(event: ev.Event) -> bool:
     return isinstance(event, ev.StepAdmitted) and event.is_step

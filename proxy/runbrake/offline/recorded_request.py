@@ -83,7 +83,7 @@ class RecordedRequest(ModelRequest):
 
     def check_model(self, transaction: Transaction, policy: Policy) -> None:
         if self._step.aliases is not None:
-            steps.check_allowed(policy, self.model, self._step.aliases)
+            steps.check_allowed(transaction, policy, [self.model, *self._step.aliases])
             steps.check_priced(transaction, policy, self.model, self.prices.tariff is not None)
 
     def prompt(self, transaction: Transaction, policy: Policy, withheld: Sequence[Round]) -> SizedPrompt:

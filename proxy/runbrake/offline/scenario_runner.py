@@ -26,7 +26,7 @@ from runbrake.formats.documents import canonical_text
 from runbrake.history import reading
 from runbrake.history.text_actions import Actions
 from runbrake.offline.driver import StepDriver
-from runbrake.offline.player import Player
+from runbrake.offline.player import Player, with_guardrails
 from runbrake.offline.recordings import NO_MODEL, Step
 from runbrake.offline.scenarios import GRANTED, Line, Parallel, Scenario, Verdict
 
@@ -57,6 +57,8 @@ class _ScenarioRun:
         self._scenario = scenario
         self._headers = CIMultiDict(scenario.headers)
         self._policy = config.policy_for(scenario.labels, self._headers)
+        if self._policy:
+            self._policy = with_guardrails(config, self._policy, scenario.labels, self._headers)
         self._state = State()
         self._now = START
         self._number = 0

@@ -12,7 +12,7 @@ from multidict import CIMultiDict, CIMultiDictProxy
 
 from runbrake.config.policy import Policy
 from runbrake.config.schema import Config
-from runbrake.core import guests
+from runbrake.core import guardrails, guests
 from runbrake.core.accounting import budgets
 from runbrake.core.ancestry import Ancestor
 from runbrake.core.faults import Cause, Fault
@@ -138,6 +138,13 @@ class RequestContext:
         return ListPrices(partial(tariffs.tariff_for, self.config, self.target.upstream), model, cost_params)
 
     def _policy_for(self, state: State) -> Policy:
+        policy = self._policy_without_guardrails(state)
+        configured = self.config.guardrails
+        if not configured and not state.guarding.stored:
+            return policy
+        return policy.under(guardrails.matching(configured, state, self.services.labels, self.request.headers))
+
+    def _policy_without_guardrails(self, state: State) -> Policy:
         labels = self.services.labels
         stored = self.config.policy_named(state.status.policy)
         is_a_guest = state.status.policy is not None and state.status.labels != labels

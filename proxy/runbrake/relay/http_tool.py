@@ -107,4 +107,6 @@ def _refuse(context: RequestContext, refusal: Refusal) -> None:
     document: dict[str, object] = {"error": refusal.code, "observation": refusal.observation}
     if refusal.stop:
         document["runbrake"] = refusal.stop
+    elif refusal.guardrail:
+        document["runbrake"] = {"trajectory": context.trajectory, "guardrail": refusal.guardrail}
     context.writer.json(context.target.upstream.refusal_status, document, refusal.headers)

@@ -21,6 +21,8 @@ def of_stop(trajectory: str, state: State, stop: Stopped) -> Problem:
 def of_fault(trajectory: str, fault: Fault) -> Problem:
     cause = fault.cause
     details: dict[str, object] = {"trajectory": trajectory, "error": cause.code, "fault": cause.whose}
+    if fault.guardrail:
+        details["guardrail"] = fault.guardrail
     return Problem(str(fault), cause.code, cause.status, details)
 
 

@@ -29,6 +29,7 @@ class Refusal(NamedTuple):
     observation: str
     headers: dict[str, str]
     stop: dict[str, object] | None = None
+    guardrail: str = ""
 
 
 class ToolResult(NamedTuple):
@@ -141,7 +142,7 @@ class ToolDriver(Driver):
             problem = problems.of_stop(self._context.trajectory, self._context.state, ending)
             return Refusal(ending.outcome, problem.message, problems.headers_for(problem), problem.details)
         assert isinstance(ending, Refused)
-        return Refusal(ending.code, ending.observation, {"x-should-retry": "false"})
+        return Refusal(ending.code, ending.observation, {"x-should-retry": "false"}, guardrail=ending.guardrail)
 
     def _read_cost(self, reported: object) -> int | None:
         if reported is None:

@@ -1,4 +1,4 @@
-"""Ceilings that hold: `tokens` and `cost`, of the trajectory and of its ancestors, and the shared budgets.
+"""Ceilings that hold: `tokens` and `cost`, of the trajectory, its guardrails and its ancestors, and the shared budgets.
 
 Before a model call leaves, the most that it can use is held. Its output cap is lowered if that makes it fit.
 """
@@ -9,7 +9,8 @@ from datetime import UTC, datetime
 from typing import NamedTuple
 
 from runbrake import money
-from runbrake.config.policy import Limits
+from runbrake.config.policy import Limits, Policy
+from runbrake.core import guardrails
 from runbrake.core.accounting.budgets import Slot
 from runbrake.core.ancestry import Ancestor
 from runbrake.core.events import CallSettled, Overshot, StepSettled, Stopped
@@ -60,6 +61,8 @@ class Ceiling(NamedTuple):
     """The ancestor, if the limit is an ancestor's."""
     has_children: bool = False
     """The limit is the trajectory's own, and what its descendants use counts too."""
+    guardrail: str = ""
+    """The guardrail, if the limit is one's. It may be an ancestor's guardrail."""
 
     @property
     def ancestor_id(self) -> str:
@@ -67,7 +70,7 @@ class Ceiling(NamedTuple):
 
     @property
     def is_own(self) -> bool:
-        return not self.slot and not self.ancestor
+        return not self.slot and not self.ancestor and not self.guardrail
 
     @property
     def room(self) -> int:
@@ -91,8 +94,10 @@ class Ceiling(NamedTuple):
     def stop(self, why: str) -> Stopped:
         """Return the stop that this ceiling brings. `why` goes on from "it has spent X of Y"."""
         if self.ancestor:
-            return ancestor_stop.owed_to(self.ancestor, self._stop(f"the tree of {self.ancestor.name}", why))
-        return self._stop("its tree" if self.has_children else "it", why)
+            stop = ancestor_stop.owed_to(self.ancestor, self._stop(f"the tree of {self.ancestor.name}", why))
+        else:
+            stop = self._stop("its tree" if self.has_children else "it", why)
+        return guardrails.owed_to(self.guardrail, stop)
 
     def _stop(self, who: str, why: str) -> Stopped:
         if self.outcome is Outcome.TOKEN_LIMIT:
@@ -130,16 +135,26 @@ class NeedsCount:
 # Which ceilings apply
 
 
-def caps_cost(limits: Limits, transaction: Transaction) -> bool:
+def caps_cost(policy: Policy, transaction: Transaction) -> bool:
     """Tell whether any ceiling is in money, so that a call needs a price."""
-    if limits.cost is not None or any(not counter.shadow for counter in transaction.levels):
+    if policy.limits.cost is not None or any(not counter.shadow for counter in transaction.levels):
+        return True
+    if guardrail_on_cost(policy, transaction):
         return True
     return any(ancestor.cost is not None for ancestor in transaction.ancestry.binding)
 
 
-def of_money(limits: Limits, transaction: Transaction) -> list[Ceiling]:
+def guardrail_on_cost(policy: Policy, transaction: Transaction) -> str:
+    """Return the name of the first guardrail of the request's own that limits cost, if there is one."""
+    for guardrail in guardrails.acting(transaction, policy):
+        if guardrail.limits.cost is not None:
+            return guardrail.name
+    return ""
+
+
+def of_money(policy: Policy, transaction: Transaction) -> list[Ceiling]:
     """Return the cost limits of the trajectory and its ancestors, and then the shared budgets."""
-    return [ceiling for ceiling in _all(limits, transaction) if ceiling.outcome is not Outcome.TOKEN_LIMIT]
+    return [ceiling for ceiling in _all(policy, transaction) if ceiling.outcome is not Outcome.TOKEN_LIMIT]
 
 
 def spent_shared_budget(transaction: Transaction) -> Stopped | None:
@@ -158,35 +173,41 @@ def _shared(transaction: Transaction) -> list[Ceiling]:
     ]
 
 
-def _all(limits: Limits, transaction: Transaction) -> list[Ceiling]:
-    return of_the_tree(limits, transaction) + _shared(transaction)
+def _all(policy: Policy, transaction: Transaction) -> list[Ceiling]:
+    return of_the_tree(policy, transaction) + _shared(transaction)
 
 
-def of_the_tree(limits: Limits, transaction: Transaction) -> list[Ceiling]:
-    """Return the trajectory's own ceilings, and then those of its ancestors."""
+def of_the_tree(policy: Policy, transaction: Transaction) -> list[Ceiling]:
+    """Return the ceilings of the trajectory's guardrails, its own, and then those of its ancestors."""
     state = transaction.state
     found: list[Ceiling] = []
+    for bound in guardrails.bounds(transaction, policy, "tokens", "cost"):
+        found += _set_by(bound.limits, bound.counts.branch, None, bool(state.tree.children), bound.name)
+    limits = policy.limits
     if limits.tokens is not None or limits.cost is not None:
         found += _set_by(limits, state.branch_this_turn(transaction.now), None, bool(state.tree.children))
     for ancestor in transaction.ancestry.binding:
-        found += _set_by(ancestor, ancestor.others + state.branch(transaction.now), ancestor)
+        found += _set_by(
+            ancestor, ancestor.others + state.branch(transaction.now), ancestor, guardrail=ancestor.guardrail
+        )
     return found
 
 
 def _set_by(
-    limits: Limits | Ancestor, use: Use, ancestor: Ancestor | None, has_children: bool = False
+    limits: Limits | Ancestor, use: Use, ancestor: Ancestor | None, has_children: bool = False, guardrail: str = ""
 ) -> Iterator[Ceiling]:
+    whose = (None, ancestor, has_children, guardrail)
     if limits.tokens is not None:
-        yield Ceiling(Outcome.TOKEN_LIMIT, limits.tokens, use.tokens, use.held_tokens, None, ancestor, has_children)
+        yield Ceiling(Outcome.TOKEN_LIMIT, limits.tokens, use.tokens, use.held_tokens, *whose)
     if limits.cost is not None:
-        yield Ceiling(Outcome.COST_LIMIT, limits.cost, use.cost, use.held_cost, None, ancestor, has_children)
+        yield Ceiling(Outcome.COST_LIMIT, limits.cost, use.cost, use.held_cost, *whose)
 
 
 # Before a call
 
 
 def fit(
-    limits: Limits, transaction: Transaction, demand: Demand, keeps_room: bool = False
+    policy: Policy, transaction: Transaction, demand: Demand, keeps_room: bool = False
 ) -> Allowance | Stopped | MustWait | NeedsCount:
     """Decide whether a model call fits under every ceiling, and with what cap on its output.
 
@@ -195,8 +216,10 @@ def fit(
     # There are three caps, each no higher than the last: what the call could write if it were left alone, what the
     # policy lets any call write, and what the ceilings can afford.
     natural_cap = _natural_cap(demand)
-    policy_cap = min(natural_cap, demand.own_cap or limits.output_tokens or natural_cap)
-    ceilings = _all(limits, transaction)
+    policy_cap = min(natural_cap, demand.own_cap or policy.limits.output_tokens or natural_cap)
+    for guardrail in guardrails.acting(transaction, policy):
+        policy_cap = min(policy_cap, guardrail.limits.output_tokens or policy_cap)
+    ceilings = _all(policy, transaction)
     if not ceilings:
         rough = Usage(demand.rough_input)
         lowered = policy_cap if policy_cap < natural_cap else None
@@ -289,25 +312,33 @@ def _stop_for_lack_of_room(ceiling: Ceiling, needs: _Needs) -> Stopped:
 # After a call
 
 
-def charge(transaction: Transaction, limits: Limits, settlement: StepSettled | CallSettled) -> None:
+def charge(transaction: Transaction, policy: Policy, settlement: StepSettled | CallSettled) -> None:
     """Add the settlement, and record how much further it takes the trajectory past a ceiling of its tree."""
-    before = of_the_tree(limits, transaction)
+    before = of_the_tree(policy, transaction)
     transaction.add(settlement)
-    for earlier, ceiling in zip(before, of_the_tree(limits, transaction), strict=True):
+    # A policy and its guardrails may have the same limit, which is passed only once.
+    overshot: list[Overshot] = []
+    for earlier, ceiling in zip(before, of_the_tree(policy, transaction), strict=True):
         over = ceiling.used - max(ceiling.limit, earlier.used)
         if over > 0 and ceiling.outcome is Outcome.TOKEN_LIMIT:
-            transaction.add(Overshot("tokens", over, ceiling.ancestor_id))
+            overshot.append(Overshot("tokens", over, ceiling.ancestor_id))
         elif over > 0:
-            transaction.add(Overshot("cost", money.text(over), ceiling.ancestor_id))
+            overshot.append(Overshot("cost", money.text(over), ceiling.ancestor_id))
+    for event in dict.fromkeys(overshot):
+        transaction.add(event)
 
 
-def cut_short(limits: Limits, transaction: Transaction, ceiling: Ceiling, cost: int) -> Stopped:
+def cut_short(policy: Policy, transaction: Transaction, ceiling: Ceiling, cost: int) -> Stopped:
     """Return the stop for a settled reply that reached the cap which this ceiling set."""
     # `ceiling` is as it stood before the call. The state has since been charged, but it knows no shared budget.
     current = ceiling
     if ceiling.slot:
         current = ceiling._replace(used=ceiling.used + cost)
-    for each in of_the_tree(limits, transaction):
-        if (each.outcome, each.ancestor_id) == (ceiling.outcome, ceiling.ancestor_id):
+    for each in of_the_tree(policy, transaction):
+        if (each.outcome, each.ancestor_id, each.guardrail) == (
+            ceiling.outcome,
+            ceiling.ancestor_id,
+            ceiling.guardrail,
+        ):
             current = each
     return current.stop(", which cut its reply short")

@@ -28,9 +28,9 @@ def check(transaction: Transaction) -> Stopped | None:
     found = [_passed_down(ancestor, transaction.now) for ancestor in ancestors]
     # As with a trajectory's own ceiling, a smaller call does not get past one that has stopped it.
     earlier = [transaction.state.status.stop, *(ancestor.stop for ancestor in ancestors)]
-    turns = {(ancestor.id, ancestor.turn) for ancestor in ancestors}
+    turns = {(ancestor.id, ancestor.guardrail, ancestor.turn) for ancestor in ancestors}
     for stop in filter(None, earlier):
-        if stop.outcome in _CEILINGS and (stop.ancestor, stop.ancestor_turn) in turns:
+        if stop.outcome in _CEILINGS and (stop.ancestor, stop.guardrail, stop.ancestor_turn) in turns:
             found.append(stop)
     return min(filter(None, found), key=lambda stop: stop.outcome is not Outcome.KILLED, default=None)
 

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from runbrake import money
 from runbrake.config.policy import Policy
+from runbrake.core import guardrails
 from runbrake.core.accounting import ceilings
 from runbrake.core.events import BudgetLow, StepAdmitted
 from runbrake.core.rules import duration
@@ -20,11 +21,14 @@ class _Gauge(NamedTuple):
 def check(transaction: Transaction, policy: Policy, step: StepAdmitted) -> BudgetLow | None:
     """Return the warning that is due before this model call, if one is."""
     warn_at = policy.limits.warn_at
+    for guardrail in guardrails.acting(transaction, policy):
+        if guardrail.limits.warn_at is not None:
+            warn_at = min(guardrail.limits.warn_at, 1 if warn_at is None else warn_at)
     # A re-ask follows a turn that the model may have signed, so the messages before that can no longer change.
     if warn_at is None or not step.is_step or step.purpose or step.reask:
         return None
     state = transaction.state
-    if step.conversation in state.gate.warned or (policy.mode == "shadow" and state.shadow.has_warned):
+    if step.conversation in state.gate.warned or (transaction.enforces_shadow and state.shadow.has_warned):
         return None
     # A summariser would only write the notice into its summary.
     if state.conversations.role_of(step.conversation) == "side":
@@ -37,11 +41,12 @@ def check(transaction: Transaction, policy: Policy, step: StepAdmitted) -> Budge
 
 
 def _gauges(transaction: Transaction, policy: Policy) -> Iterator[_Gauge]:
-    steps = policy.limits.steps
-    if steps:
-        used = transaction.state.money.steps
-        yield _Gauge(used / steps, f"{used} of {steps} steps (model calls)")
-    for ceiling in ceilings.of_the_tree(policy.limits, transaction):
+    counted = [(policy.limits.steps, transaction.state.money.steps)]
+    counted += [(limits.steps, counts.steps) for _, limits, counts in guardrails.bounds(transaction, policy, "steps")]
+    for steps, used in counted:
+        if steps:
+            yield _Gauge(used / steps, f"{used} of {steps} steps (model calls)")
+    for ceiling in ceilings.of_the_tree(policy, transaction):
         if ceiling.outcome is Outcome.TOKEN_LIMIT:
             text = f"{ceiling.used} of {ceiling.limit} tokens"
         else:

@@ -8,6 +8,7 @@ from runbrake.core.events import StepAdmitted, Stopped
 from runbrake.core.rules import (
     ancestor_stop,
     duration,
+    guardrail_counts,
     identical,
     no_progress,
     retries,
@@ -20,13 +21,22 @@ from runbrake.core.rules.case import CallRule, Case, Outlook
 from runbrake.core.transaction import Transaction
 from runbrake.core.types import Call, Finding
 
-CALL_RULES: tuple[CallRule, ...] = (unknown_tool, rule_budgets, tool_budgets, retries, identical, no_progress)
+CALL_RULES: tuple[CallRule, ...] = (
+    unknown_tool,
+    rule_budgets,
+    guardrail_counts,
+    tool_budgets,
+    retries,
+    identical,
+    no_progress,
+)
 """The most severe finding decides. Of two that are equally severe, the model reads the earlier."""
 
 StepRule = Callable[[Transaction, Policy, StepAdmitted], Stopped | None]
 STEP_RULES: tuple[StepRule, ...] = (
     ancestor_stop.check_step,
     duration.check_step,
+    guardrail_counts.check_step,
     step_limit.check_step,
     retries.check_step,
 )
@@ -51,9 +61,20 @@ def check_step(transaction: Transaction, policy: Policy, step: StepAdmitted) -> 
 
 
 def check_other_request(transaction: Transaction, policy: Policy) -> Stopped | None:
-    """Return the stop that a request meets if it is no metered model call: one that stands, or `duration`."""
+    """Return the stop that a request meets if it is no metered model call, and so counts against few limits."""
     stop = transaction.state.status.final_stop or ancestor_stop.check(transaction)
-    return stop or duration.check(transaction, policy)
+    return stop or duration.check(transaction, policy) or guardrail_counts.check_refusals(transaction, policy)
+
+
+def check_wrap_up(transaction: Transaction, policy: Policy, step: StepAdmitted) -> Stopped | None:
+    """Return the stop that keeps even a wrap-up from leaving: an ancestor's, or a guardrail's."""
+    return (
+        ancestor_stop.check(transaction)
+        or duration.check(transaction, policy, of_guardrails=True)
+        or guardrail_counts.check_refusals(transaction, policy)
+        or step_limit.check_guardrails(transaction, policy)
+        or retries.check_guardrails(transaction, policy, step)
+    )
 
 
 def must_hold(outlook: Outlook, name: str) -> bool:

@@ -3,6 +3,7 @@
 import math
 
 from runbrake.config.policy import Policy
+from runbrake.core import guardrails
 from runbrake.core.events import StepAdmitted, Stopped
 from runbrake.core.rules.case import Case, Outlook
 from runbrake.core.transaction import Transaction
@@ -25,7 +26,7 @@ def check(case: Case) -> Finding | None:
 
 
 def check_tool(transaction: Transaction, policy: Policy, call: Call) -> Finding | None:
-    retries = policy.limits.retries
+    retries, guardrail = _tightest(transaction, policy)
     if retries is None:
         return None
     run = transaction.state.failures.of_tool(call.tool).as_of(transaction.now)
@@ -35,11 +36,18 @@ def check_tool(transaction: Transaction, policy: Policy, call: Call) -> Finding 
         f"it has failed {run.count} times in a row (limit {retries} retries), "
         f"and is closed for {math.ceil(run.lifts_at - transaction.now)} s more"
     )
-    return Finding("refuse", Code.TOOL_FAILED, reason, retries, run.count - 1)
+    return Finding(
+        "refuse", Code.TOOL_FAILED, guardrails.under(guardrail, reason), retries, run.count - 1, guardrail=guardrail
+    )
 
 
 def check_step(transaction: Transaction, policy: Policy, step: StepAdmitted) -> Stopped | None:
-    retries = policy.limits.retries
+    return _check_upstream(transaction, step, *_tightest(transaction, policy))
+
+
+def _check_upstream(
+    transaction: Transaction, step: StepAdmitted, retries: int | None, guardrail: str
+) -> Stopped | None:
     if retries is None:
         return None
     run = transaction.state.failures.of_upstream(step.upstream).as_of(transaction.now)
@@ -49,4 +57,25 @@ def check_step(transaction: Transaction, policy: Policy, step: StepAdmitted) -> 
         f"upstream {step.upstream!r} has failed {run.count} times in a row, and {retries} retries are allowed. "
         f"This stop lifts in {math.ceil(run.lifts_at - transaction.now)} s"
     )
-    return Stopped(Outcome.RETRY_LIMIT, retries, run.count - 1, reason, until=run.lifts_at)
+    stop = Stopped(Outcome.RETRY_LIMIT, retries, run.count - 1, reason, until=run.lifts_at)
+    return guardrails.owed_to(guardrail, stop)
+
+
+def check_guardrails(transaction: Transaction, policy: Policy, step: StepAdmitted) -> Stopped | None:
+    for guardrail in guardrails.acting(transaction, policy):
+        stop = _check_upstream(transaction, step, guardrail.limits.retries, guardrail.name)
+        if stop:
+            return stop
+    return None
+
+
+def _tightest(transaction: Transaction, policy: Policy) -> tuple[int | None, str]:
+    """Return the lowest limit, and the guardrail that has it if one does. All of them count the same failures."""
+    retries = policy.limits.retries
+    name = ""
+    for guardrail in guardrails.acting(transaction, policy):
+        limit = guardrail.limits.retries
+        if limit is not None and (retries is None or limit <= retries):
+            retries = limit
+            name = guardrail.name
+    return retries, name

@@ -25,17 +25,22 @@ def could_refuse(outlook: Outlook, call: Call) -> bool:
 
 
 def check(case: Case) -> Finding | None:
-    counts = case.transaction.state.rule_counts
+    state = case.transaction.state
     for bound in case.matched.rules:
         if bound.shadow and not case.transaction.enforces_shadow:
             continue
-        use = counts.of(bound.key, bound.per_turn)
+        if bound.guardrail:
+            use = state.guarding.rule_use(state, bound.key, bound.per_turn)
+        else:
+            use = state.rule_counts.of(bound.key, bound.per_turn)
         reason = _too_many(bound, use) or _too_dear(case, bound, use)
         if not reason or _is_spared(case, bound, use):
             continue
         if bound in case.matched.in_doubt and bound.rule.has_conditions:
             reason = f"its arguments could not be checked, so {reason}"
-        return Finding("refuse", Code.BUDGET_EXCEEDED, reason, message=bound.rule.message or "")
+        return Finding(
+            "refuse", Code.BUDGET_EXCEEDED, reason, message=bound.rule.message or "", guardrail=bound.guardrail
+        )
     return None
 
 

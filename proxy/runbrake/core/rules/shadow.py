@@ -64,6 +64,8 @@ def _observe(transaction: Transaction, policy: Policy, decision: Decision[T]) ->
 def _has_shadow(transaction: Transaction, policy: Policy) -> bool:
     if policy.stands_in_for or policy.rulebook.has_shadow or any(counter.shadow for counter in transaction.levels):
         return True
+    if len(policy.enforced_guardrails) < len(policy.guardrails):
+        return True
     return any(ancestor.shadow for ancestor in transaction.ancestry.ancestors)
 
 

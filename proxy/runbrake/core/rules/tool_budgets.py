@@ -2,7 +2,7 @@
 
 from runbrake import money
 from runbrake.config.policy import Policy, ToolRule
-from runbrake.core import guests
+from runbrake.core import guardrails, guests
 from runbrake.core.accounting import ceilings
 from runbrake.core.rules.case import Case, Outlook
 from runbrake.core.rules.rule_budgets import amounts
@@ -20,9 +20,12 @@ def could_refuse(outlook: Outlook, call: Call) -> bool:
 
 def check(case: Case) -> Finding | None:
     rule = case.matched.tool
-    reason = _too_many(case, rule) or _too_dear(case, rule) or _over_a_ceiling(case, rule)
+    reason = _too_many(case, rule) or _too_dear(case, rule)
     if reason:
         return Finding("refuse", Code.BUDGET_EXCEEDED, reason)
+    finding = _over_a_ceiling(case, rule)
+    if finding:
+        return finding
     if _is_held_by_others(case, rule):
         return Finding("wait", Code.BUDGET_EXCEEDED, "other calls in flight hold the rest of the budget")
     return None
@@ -57,17 +60,22 @@ def _too_dear(case: Case, rule: ToolRule) -> str | None:
     return None
 
 
-def _over_a_ceiling(case: Case, rule: ToolRule) -> str | None:
+def _over_a_ceiling(case: Case, rule: ToolRule) -> Finding | None:
     state = case.transaction.state
     is_free = not rule.charge and not state.calls.tool(case.call.tool).cost
+    if is_free and case.policy.guardrails and state.earlier:
+        # What the tool reported in an earlier turn still counts against a guardrail.
+        is_free = not state.earlier.tool(case.call.tool).cost
     if is_free:
         return None
-    for ceiling in ceilings.of_money(case.policy.limits, case.transaction):
+    for ceiling in ceilings.of_money(case.policy, case.transaction):
         needed = max(rule.charge, 1)
         if ceiling.is_own:
             needed += state.money.kept_for_wrap_up
         if needed > ceiling.room:
-            return f"{ceiling.name} does not cover it {amounts(ceiling.limit, ceiling.used, rule.charge)}"
+            reason = f"{ceiling.name} does not cover it {amounts(ceiling.limit, ceiling.used, rule.charge)}"
+            name = ceiling.guardrail
+            return Finding("refuse", Code.BUDGET_EXCEEDED, guardrails.under(name, reason), guardrail=name)
     return None
 
 
@@ -75,5 +83,5 @@ def _is_held_by_others(case: Case, rule: ToolRule) -> bool:
     """Say whether the call fits, but not beside what calls in flight may still spend."""
     if not rule.charge:
         return False
-    found = ceilings.of_money(case.policy.limits, case.transaction)
+    found = ceilings.of_money(case.policy, case.transaction)
     return any(ceiling.room - ceiling.held < rule.charge for ceiling in found)

@@ -12,6 +12,7 @@ from runbrake.core.state.calls import Calls
 from runbrake.core.state.conversations import Conversations
 from runbrake.core.state.failures import Failures
 from runbrake.core.state.gate import Gate
+from runbrake.core.state.guarding import Guarding
 from runbrake.core.state.history import History
 from runbrake.core.state.loops import Loops
 from runbrake.core.state.money import Money
@@ -35,6 +36,7 @@ PARTS: dict[str, type[Part]] = {
     "gate": Gate,
     "shadow": Shadow,
     "tree": Tree,
+    "guarding": Guarding,
 }
 """The parts, in the order in which they fold an event.
 
@@ -70,6 +72,7 @@ class State:
     gate: Gate = field(default_factory=Gate)
     shadow: Shadow = field(default_factory=Shadow)
     tree: Tree = field(default_factory=Tree)
+    guarding: Guarding = field(default_factory=Guarding)
 
     earlier: Totals | None = None
     """What the earlier turns used, once a user's message or an operator has started the limits afresh."""
@@ -165,4 +168,6 @@ class State:
     def _start_turn(self, at: float) -> None:
         self.earlier = self.totals()
         for name in PARTS:
-            setattr(self, name, self._own(name).next_turn(at))
+            # A run of failures ends by itself within a minute, and under a guardrail nothing else may end it.
+            if name != "failures" or not self.guarding.limits_retries:
+                setattr(self, name, self._own(name).next_turn(at))

@@ -121,6 +121,10 @@ class Status(Part):
     def _lift(self, event: ev.Lifted, at: float, state: "State") -> None:
         self.stop = self.final_stop
 
+    def _start_a_guardrails_turn(self, event: ev.GuardrailTurnStarted, at: float, state: "State") -> None:
+        if event.lifts_the_stop:
+            self.stop = None
+
     def _resume(self, event: ev.Resumed, at: float, state: "State") -> None:
         self.resumed_from = self.answered
 
@@ -152,6 +156,7 @@ class Status(Part):
         ev.Answered: _answer,
         ev.Stopped: _stop,
         ev.Lifted: _lift,
+        ev.GuardrailTurnStarted: _start_a_guardrails_turn,
         ev.Resumed: _resume,
         ev.Closed: _close,
         ev.Graded: _grade,

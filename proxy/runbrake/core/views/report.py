@@ -23,6 +23,8 @@ def ending(trajectory: str, state: State, stop: Stopped | None) -> dict[str, obj
         fields["reasons"] = list(stop.reasons)
     if stop and stop.ancestor:
         fields["ancestor"] = stop.ancestor
+    if stop and stop.guardrail:
+        fields["guardrail"] = stop.guardrail
     return fields
 
 
@@ -31,8 +33,9 @@ def stop_message(trajectory: str, state: State, stop: Stopped) -> str:
     reason = stop.reason
     if stop.reasons:
         reason += ": " + "; ".join(each.rstrip(".") for each in stop.reasons)
+    who = "a guardrail" if stop.guardrail else f"policy {state.status.policy!r}"
     return (
-        f"[runbrake] {stop.outcome}: policy {state.status.policy!r} stopped trajectory {trajectory!r}: "
+        f"[runbrake] {stop.outcome}: {who} stopped trajectory {trajectory!r}: "
         f"{reason}. Tools tried: {_tools_tried(state)}."
     )
 

@@ -165,7 +165,7 @@ async def offer_failure(context: RequestContext, clues: Clues) -> None:
 
 
 def _bounds_retries(context: RequestContext) -> bool:
-    return any(policy.limits.retries is not None for policy in context.config.policies)
+    return any(limits.retries is not None for limits in context.config.all_limits)
 
 
 # Requests to a tool endpoint

@@ -130,10 +130,9 @@ def test_a_mistake_in_a_policy(read, setting, message):
             "4: currency: expected a three-letter code, such as USD or GBP",
         ),
         (VALID + "usd_rate: 0.79", "2: usd_rate: the currency is USD, so there is nothing to convert; set `currency`"),
-        (VALID + "budgets: {b: {cost: 1, per: year}}", "2: per: must be 'hour', 'day', 'week' or 'month'"),
         (
             VALID + "budgets: {b: {cost: 1, per: day, by: team}}",
-            "2: by: 'team' is not label.NAME, header.NAME or policy",
+            "2: by: 'team' is not label.NAME, header.NAME, policy or user",
         ),
         (
             VALID + "budgets: {b: {cost: 1, per: day, by: header.X-Api-Key}}",

@@ -7,7 +7,7 @@ from decimal import Decimal
 import pytest
 from aiohttp import web
 
-from runbrake.core.accounting.budgets import period_end
+from runbrake.core.accounting.periods import period_end
 from tests.support.agent import ERRORS
 from tests.support.provider import Turn, asks, call
 from tests.support.proxy import eventually

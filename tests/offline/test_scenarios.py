@@ -112,6 +112,31 @@ def test_a_run_s_own_spend_counts_towards_a_shared_budget(run):
     assert run("c.yaml", {"c.yaml": config, "c.test.yaml": scenarios})[0] == 0
 
 
+def test_a_scenario_tries_budgets_by_user_in_a_window_and_on_calls(run):
+    config = """policies: [{name: p, tools: {dear: {price: 2}}}]
+budgets:
+  emails: {calls: 3, tool: "send_*", per: 10m, by: user, overrides: [{match: {labels: {team: x}}, calls: 4}]}
+  dear: {cost: 5, tool: dear, per: day}
+"""
+    scenarios = """scenarios:
+  - name: slides
+    user: ann
+    spent: {emails: 1}
+    steps:
+      - {call: send_email, wait: 5m}
+      - {calls: [{call: send_sms}, {call: send_email, expect: refused budget_exceeded}, {call: search}]}
+      - {endpoint: send_fax, wait: 5m 10s}
+      - {endpoint: send_fax, expect: refused budget_exceeded}
+  - {name: overridden, user: ann, labels: {team: x}, steps: [{call: send_email, repeat: 4}]}
+  - {name: nobody, steps: [{endpoint: search}, {call: search, expect: refused no_budget_value}]}
+  - {name: cost, user: ann, steps: [{call: dear, repeat: 2}, {call: dear, expect: refused budget_exceeded}]}
+"""
+
+    status, printed = run("c.yaml", {"c.yaml": config, "c.test.yaml": scenarios})
+
+    assert (status, printed.splitlines()[-1]) == (0, "4 passed, 0 failed"), printed
+
+
 def test_a_failure_gives_its_line_what_was_expected_and_the_evidence(run):
     scenarios = """scenarios:
   - name: "silent\\e[2J"

@@ -18,6 +18,7 @@ from runbrake.core import steps, stored_limits, trees
 from runbrake.core.accounting import budgets, ceilings
 from runbrake.core.accounting.ceilings import Demand
 from runbrake.core.accounting.ledger import day_of
+from runbrake.core.accounting.periods import period_end
 from runbrake.core.events import Opened, StepAdmitted, StepSettled
 from runbrake.core.types import Usage, Use
 from runbrake.store.base import StoreError
@@ -28,15 +29,18 @@ from runbrake.store.urls import open_store
 CAP, BUDGET, LEASE = 1000, 2200, 30
 CONFIG = Config.model_validate(
     {
-        "budgets": {"all": {"cost": f"{BUDGET}e-9", "per": "month"}},
+        "budgets": {
+            "all": {"cost": f"{BUDGET + 500}e-9", "per": "month"},
+            "sliding": {"cost": f"{BUDGET}e-9", "per": "1d", "by": ["user"]},
+        },
         "policies": [{"name": "p", "limits": {"cost": f"{CAP}e-9"}}],
     }
 )
 POLICY = CONFIG.policies[0]
 TRAJECTORIES = ["a", "b", "c"]
-START = budgets.period_end("month", time.time()) + 60
+START = period_end("month", time.time()) + 60
 REPLICAS, INDEXES = st.integers(0, 1), st.integers(0, 99)
-FAULTS = st.none() | st.tuples(st.integers(0, 4), st.sampled_from(["before", "after"]))
+FAULTS = st.none() | st.tuples(st.integers(0, 7), st.sampled_from(["before", "after"]))
 
 
 class Flaky:
@@ -44,14 +48,18 @@ class Flaky:
 
     def __init__(self, store):
         self.store, self.fault = store, None
+        self.quotas = FlakyPart(self, store.quotas)
 
     def __getattr__(self, name):
-        async def operation(*arguments):
+        return self.wrap(getattr(self.store, name))
+
+    def wrap(self, method):
+        async def operation(*arguments, **options):
             countdown, when = self.fault or (-1, None)
             self.fault = (countdown - 1, when) if countdown > 0 else None
             if (countdown, when) == (0, "before"):
                 raise StoreError("unreachable")
-            result = await getattr(self.store, name)(*arguments)
+            result = await method(*arguments, **options)
             if countdown == 0:
                 raise StoreError("the answer was lost")
             return result
@@ -59,8 +67,16 @@ class Flaky:
         return operation
 
 
-def counters(_state, now):
-    return budgets.counters(CONFIG.budgets, "p", {}, {}, now, True)
+class FlakyPart:
+    def __init__(self, flaky, part):
+        self.flaky, self.part = flaky, part
+
+    def __getattr__(self, name):
+        return self.flaky.wrap(getattr(self.part, name))
+
+
+def counters(_state, _ancestry, now):
+    return budgets.counters(CONFIG.budgets, budgets.Spender("p", {}, {}, "ann"), now)
 
 
 class Fleet(RuleBasedStateMachine):
@@ -79,7 +95,7 @@ class Fleet(RuleBasedStateMachine):
 
     def start(self):
         self.stores.append(self.run(open_store(self.url, self.tenant)))
-        return Journal(Flaky(self.stores[-1]), Live(CONFIG), lambda *_: None, lambda: self.now)
+        return Journal(Flaky(self.stores[-1]), Live(CONFIG, START), lambda *_: None, lambda: self.now)
 
     def record(self, journal, trajectory, step, cost):
         settled = StepSettled(step.step, Usage(cost), cost, failed=not cost, model="m", budgets=step.budgets)
@@ -160,7 +176,9 @@ class Fleet(RuleBasedStateMachine):
         for _ in range(2):
             self.expire(0, LEASE + 1, None)
         journal = self.replicas[0]
-        levels = self.run(journal.store.levels([counters(None, self.now)[0].key]))
+        plain, quota = counters(None, None, self.now)
+        levels = self.run(journal.store.levels([plain.key]))
+        [of_the_quota] = self.run(journal.store.quotas.levels([quota.slot.counter], self.now))
         ledger = sum(spend.cost for spend in self.run(journal.store.ledger(day_of(START))).values())
         states = {each: self.run(journal.decide(each, lambda transaction: transaction.state)) for each in TRAJECTORIES}
 
@@ -168,6 +186,7 @@ class Fleet(RuleBasedStateMachine):
             assert state.spent_and_held(self.now) == (state.cost, 0)
             assert self.bill[name] <= state.cost <= min(CAP, self.most[name])
         assert levels == [budgets.Level(ledger, 0)]
+        assert (of_the_quota.used, of_the_quota.held) == (ledger, 0)
         assert ledger == sum(state.cost for state in states.values()) <= BUDGET
         return states
 

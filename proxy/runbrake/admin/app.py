@@ -147,11 +147,11 @@ class Admin:
 
     async def _budgets(self, _: web.Request) -> web.Response:
         async with self.journal.health.watch():
-            current = await self.journal.accounting.current(self.journal.clock())
-        budgets = [views.budget(self.config.budgets[slot.budget], slot, level) for slot, level in current]
+            current = await self.journal.standings.current(self.journal.clock())
+        budgets = [views.budget(standing) for standing in current]
         return web.json_response({"currency": self.config.currency, "budgets": budgets})
 
     async def _spend(self, request: web.Request) -> web.Response:
         query = spend.read_query(request.query, self.journal.clock())
-        report = await spend.report(self.journal, query, self.tenant)
+        report = await spend.report(self.journal, query, self.tenant, self.config.ledger.users)
         return web.json_response({"currency": self.config.currency, **report})

@@ -7,10 +7,11 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, InfoM
 from prometheus_client.registry import Collector
 
 from runbrake import money
+from runbrake.config.budgets import USER
 from runbrake.config.live import Live
-from runbrake.core.accounting.budgets import Level, Slot
 from runbrake.store.base import StoreError
 from runbrake.store.journal import Journal
+from runbrake.store.standings import Standing
 
 MAX_BUDGET_SERIES = 200
 """Only this many of the fullest counters are shown. An agent chooses the values of a budget's header."""
@@ -20,7 +21,7 @@ class StoreGauges(Collector):
     def __init__(self, live: Live, journal: Journal) -> None:
         self._live = live
         self._journal = journal
-        self._budgets: list[tuple[Slot, Level]] = []
+        self._budgets: list[Standing] = []
 
     async def refresh(self) -> None:
         """Read the shared budgets. While the store is down, the last values stand."""
@@ -29,8 +30,8 @@ class StoreGauges(Collector):
             return
         with suppress(StoreError):
             async with journal.health.watch():
-                current = await journal.accounting.current(journal.clock())
-            self._budgets = current[:MAX_BUDGET_SERIES]
+                current = await journal.standings.current(journal.clock())
+            self._budgets = _without_users(current)[:MAX_BUDGET_SERIES]
 
     def collect(self) -> Iterator[Metric]:
         yield from self._budget_metrics()
@@ -41,15 +42,19 @@ class StoreGauges(Collector):
         used = _budget_gauge("used", "Spent this period")
         held = _budget_gauge("held", "Held by calls in flight")
         limit = _budget_gauge("limit", "The limit")
-        for slot, level in self._budgets:
+        for standing in self._budgets:
+            slot = standing.slot
             # A reload may have removed the budget since its level was read.
-            budget = self._live.config.budgets.get(slot.budget)
-            if budget is None:
+            if slot.budget not in self._live.config.budgets:
                 continue
             labels = [slot.budget, slot.values]
-            used.add_metric(labels, level.used / money.UNIT)
-            held.add_metric(labels, level.held / money.UNIT)
-            limit.add_metric(labels, budget.cost / money.UNIT)
+            scale = money.UNIT
+            if slot.unit == "calls":
+                labels.append(slot.unit)
+                scale = 1
+            used.add_metric(labels, standing.level.used / scale)
+            held.add_metric(labels, standing.level.held / scale)
+            limit.add_metric(labels, standing.limit / scale)
         return [used, held, limit]
 
     def _store_metrics(self) -> Iterator[Metric]:
@@ -82,9 +87,20 @@ class StoreGauges(Collector):
         yield reloads
 
 
+def _without_users(fullest_first: list[Standing]) -> list[Standing]:
+    """No end user is named in a metric. The fullest of a budget's users stands for them all, as `user=*`."""
+    shown: dict[str, Standing] = {}
+    for standing in fullest_first:
+        slot = standing.slot
+        if USER in slot.by:
+            slot = slot._replace(by=slot.by | {USER: "*"})
+        shown.setdefault(slot.key, standing._replace(slot=slot))
+    return list(shown.values())
+
+
 def _budget_gauge(name: str, meaning: str) -> GaugeMetricFamily:
-    description = f"{meaning}, in the config's currency."
-    return GaugeMetricFamily(f"runbrake_budget_{name}", description, labels=["budget", "by"])
+    description = f"{meaning}, in the config's currency, or in calls where `unit` says so."
+    return GaugeMetricFamily(f"runbrake_budget_{name}", description, labels=["budget", "by", "unit"])
 
 
 def _counters(name: str, meaning: str, label: str, counts: Mapping[str, int]) -> Metric:

@@ -1,5 +1,6 @@
 """Answers `/api/spend` with sums of the daily ledger."""
 
+import asyncio
 import calendar
 import re
 from collections import defaultdict
@@ -10,12 +11,16 @@ from typing import NamedTuple
 from multidict import MultiMapping
 
 from runbrake import money
+from runbrake.config.budgets import USER
 from runbrake.core.accounting.ledger import Account, Spend, day_of
 from runbrake.core.faults import Cause, Fault
 from runbrake.store.journal import Journal
 
 MAX_DAYS = 400
 MAX_DIMENSIONS = 8
+MAX_USER_ROWS = 50_000
+"""The most rows that name an end user. The spend of further users goes to rows for OTHER_USERS."""
+OTHER_USERS = "(others)"
 _PARAMETERS = ("by", "month", "from", "to")
 
 
@@ -57,22 +62,27 @@ def _date(name: str, text: str, form: str) -> date:
     raise Fault(Cause.BAD_REQUEST, f"`{name}` must be a date of the form {form}")
 
 
-async def report(journal: Journal, query: Query, tenant: str) -> dict[str, object]:
+async def report(journal: Journal, query: Query, tenant: str, has_users: bool) -> dict[str, object]:
+    """With `has_users`, `user` in the query means the end user, and not a label."""
     # What this process has yet to post belongs in the answer too.
     await journal.flush()
     sums: dict[tuple[str, ...], Spend] = defaultdict(Spend)
     total = Spend()
+    by_user = has_users and USER in query.by
     for offset in range((query.last - query.first).days + 1):
         day = (query.first + timedelta(days=offset)).isoformat()
         async with journal.health.watch():
             accounts = await journal.store.ledger(day)
         for key, spend in accounts.items():
-            group = _group_of(Account.from_key(key), day, tenant, query.by)
+            group = _group_of(Account.from_key(key), day, tenant, query.by, "" if by_user else None)
             sums[group] = sums[group].plus(spend)
             total = total.plus(spend)
+        if by_user and accounts:
+            await _move_to_users(sums, journal, day, tenant, query.by)
 
     # The dearest group comes first, unless the rows are by day. The sort is stable, so ties stay in order of name.
-    groups = sorted(group for group, spend in sums.items() if any(spend))
+    # A row with no user is below nothing only by what was spent between the two readings of a day.
+    groups = sorted(group for group, spend in sums.items() if max(spend) > 0 or (any(spend) and not by_user))
     if "day" not in query.by:
         groups.sort(key=lambda group: -sums[group].cost)
     return {
@@ -84,9 +94,33 @@ async def report(journal: Journal, query: Query, tenant: str) -> dict[str, objec
     }
 
 
-def _group_of(account: Account, day: str, tenant: str, by: list[str]) -> tuple[str, ...]:
+async def _move_to_users(
+    sums: dict[tuple[str, ...], Spend], journal: Journal, day: str, tenant: str, by: list[str]
+) -> None:
+    """Move each end user's spend on this day out of the rows with no user. What stays there had none that is known."""
+    cursor = ""
+    while True:
+        async with journal.health.watch():
+            page, cursor = await journal.store.quotas.ledger_page(day, cursor)
+        for key, spend in page.items():
+            account, user = Account.from_users_key(key)
+            group = _group_of(account, day, tenant, by, user)
+            if group not in sums and len(sums) >= MAX_USER_ROWS:
+                group = _group_of(account, day, tenant, by, OTHER_USERS)
+            nobody = _group_of(account, day, tenant, by, "")
+            sums[group] = sums[group].plus(spend)
+            sums[nobody] = sums[nobody].plus(spend, -1)
+        if not cursor:
+            return
+        # The embedded store does not yield to the event loop, so requests get their turn here.
+        await asyncio.sleep(0)
+
+
+def _group_of(account: Account, day: str, tenant: str, by: list[str], user: str | None) -> tuple[str, ...]:
     """Return the account's value for each name in `by`. A name that is not built in is that of a label."""
     built_in = {"day": day, "tenant": tenant, "policy": account.policy, "model": account.model, "tool": account.tool}
+    if user is not None:
+        built_in[USER] = user
     values = []
     for name in by:
         if name in built_in:

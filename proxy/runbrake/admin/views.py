@@ -9,9 +9,8 @@ import msgspec
 from runbrake import __version__, log, money
 from runbrake.admin import tree_view
 from runbrake.config.live import Live
-from runbrake.config.policy import Budget
 from runbrake.core import events as ev
-from runbrake.core.accounting.budgets import Level, Slot
+from runbrake.core.accounting.budgets import Slot
 from runbrake.core.records import lowest_format
 from runbrake.core.state import State
 from runbrake.core.state.conversations import shown_id
@@ -19,6 +18,7 @@ from runbrake.core.types import INFERRED_ID_PREFIX, IdentifiedBy
 from runbrake.core.views import conversations as conversation_rows
 from runbrake.core.views import summary, trace
 from runbrake.core.views.summary import Summary
+from runbrake.store.standings import Standing
 
 _MONEY_FIELDS = ("cost", "hold_cost", "correction", "too_dear", "kept")
 
@@ -129,18 +129,28 @@ def status(live: Live, tenant: str) -> dict[str, object]:
     }
 
 
-def budget(rule: Budget, slot: Slot, level: Level) -> dict[str, object]:
+def budget(standing: Standing) -> dict[str, object]:
+    """Show one counter. Its amounts are text in either unit, so that a reader treats all rows alike."""
+    rule, slot, level, limit, starts, counted_since = standing
+    ends = slot.ends
+    if slot.window and level.parts:
+        ends, _ = level.parts[-1]
     return {
         "name": slot.budget,
         "by": slot.by,
         "per": slot.per,
+        "sliding": bool(slot.window),
+        "unit": slot.unit,
+        "tool": list(rule.tool or ()),
         "mode": rule.mode,
-        "ends": log.timestamp(slot.ends),
-        "limit": money.text(rule.cost),
-        "used": money.text(level.used),
-        "held": money.text(level.held),
-        "remaining": money.text(max(0, rule.cost - level.used)),
-        "warning": rule.is_near(level.used),
+        "starts": log.timestamp(starts),
+        "counted_since": None if counted_since is None else log.timestamp(counted_since),
+        "ends": log.timestamp(ends),
+        "limit": slot.text(limit),
+        "used": slot.text(level.used),
+        "held": slot.text(level.held),
+        "remaining": slot.text(max(0, limit - level.used)),
+        "warning": rule.is_near(level.used, limit),
     }
 
 
@@ -165,6 +175,7 @@ def _event(event: ev.Event) -> dict[str, Any]:
         fields["guardrails"] = list(event.guardrails)
     for key in ("marks", "sketch", "sketches", "limits", "handover"):
         fields.pop(key, None)
-    if "budgets" in fields:
-        fields["budgets"] = [Slot.from_key(key).budget for key in fields["budgets"]]
+    counters = [*fields.get("budgets", ()), *fields.pop("quotas", ())]
+    if counters:
+        fields["budgets"] = list(dict.fromkeys(Slot.from_key(key).budget for key in counters))
     return fields | {key: money.text(fields[key]) for key in _MONEY_FIELDS if key in fields}

@@ -123,7 +123,7 @@ def _add_id(command: ArgumentParser) -> None:
 
 def _add_spend_flags(spend: ArgumentParser) -> None:
     _add_admin(spend)
-    meaning = "model, tool, policy, day, tenant, or a label's name; several may be given, with commas between"
+    meaning = "model, tool, policy, day, tenant, user, or a label's name; several may be given, with commas between"
     _add_repeatable(spend, "by", meaning)
     spend.add_argument("--month", metavar="YYYY-MM", help="by default this month, in UTC")
     spend.add_argument("--from", metavar="YYYY-MM-DD", help="the first day, in place of --month")
@@ -207,6 +207,10 @@ def parser() -> ArgumentParser:
 
     spend = add("spend", "show the spend ledger of a running sidecar")
     _add_spend_flags(spend)
+
+    budgets = add("budgets", "show where the shared budgets of a running sidecar stand, fullest first")
+    _add_admin(budgets)
+    budgets.add_argument("--limit", metavar="N", type=_positive, default=50, help="50 by default")
 
     demo = add("demo", "show a stuck agent being stopped; needs no key and no network")
     demo.add_argument("--serve", action="store_true", help="leave the dashboard running, with data")

@@ -23,8 +23,15 @@ def run(arguments: Namespace) -> int:
     for name in report["by"]:
         is_empty = not any(row["by"][name] for row in report["rows"])
         if report["rows"] and is_empty and name not in ("model", "tool"):
-            print_message(f"no spend in this period has a label {name!r}")
+            print_message(_why_empty(name))
     return 0
+
+
+def _why_empty(name: str) -> str:
+    message = f"no spend in this period has a label {name!r}"
+    if name == "user":
+        message += ", or an end user that `ledger: {users: true}` has kept"
+    return message
 
 
 def _amounts(row: Any) -> list[Any]:

@@ -11,7 +11,7 @@ from typing import Annotated, Any, Literal, NamedTuple, Union, get_args, get_ori
 from pydantic import BaseModel
 from pydantic.fields import FieldInfo
 
-from runbrake.config import actions, conditions, values
+from runbrake.config import actions, budgets, conditions, values
 from runbrake.config.rules import Rule
 from runbrake.config.schema import Config
 
@@ -19,6 +19,7 @@ Schema = dict[str, Any]
 
 # An amount may be written as text, such as `200k` or `$5`, so the schema only asks that it hold a digit.
 _AS_WRITTEN = {"type": ["number", "string"], "minimum": 0, "pattern": r"\d"}
+_DURATION = {"type": "string", "pattern": r"\d\s*[A-Za-z]"}
 _SCALARS: dict[object, tuple[str, Schema]] = {
     values.read_count: ("count", _AS_WRITTEN | {"type": ["integer", "string"]}),
     values.read_size: ("size", _AS_WRITTEN | {"type": ["integer", "string"]}),
@@ -26,7 +27,8 @@ _SCALARS: dict[object, tuple[str, Schema]] = {
     values.read_number: ("number", _AS_WRITTEN),
     values.read_signed_number: ("number", {"type": ["number", "string"], "pattern": r"\d"}),
     values.read_share: ("share", _AS_WRITTEN),
-    values.read_duration: ("duration", {"type": "string", "pattern": r"\d\s*[A-Za-z]"}),
+    values.read_duration: ("duration", _DURATION),
+    budgets.read_period: ("period", {"anyOf": [{"enum": list(budgets.CALENDAR)}, _DURATION]}),
 }
 """For each function that reads a scalar, the word for it in the reference, and its schema."""
 _BOUNDS = (("ge", "minimum", "from"), ("le", "maximum", "up to"))

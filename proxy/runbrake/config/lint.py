@@ -38,7 +38,7 @@ def warnings(config: Config, team_policies: int = 0) -> Iterator[tuple[Where, st
 
     The first `team_policies` are a team's.
     """
-    limits_cost = config.budgets or any(limits.cost is not None for limits in config.all_limits)
+    limits_cost = config.budgets_price_models or any(limits.cost is not None for limits in config.all_limits)
     has_prices = config.dollar or config.prices or config.unknown_model_price
     if limits_cost and not has_prices:
         yield ("currency",), "the built-in prices are in USD, so without `usd_rate` every model is refused as unpriced"

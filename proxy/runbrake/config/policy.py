@@ -1,4 +1,4 @@
-"""The models of a policy and of a shared budget. They are all that the core knows of the config.
+"""The models of a policy. With those of a budget, they are all that the core knows of the config.
 
 The docstrings of these models and of their fields are the reference that users read: `make docs` renews it.
 """
@@ -15,7 +15,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 from runbrake.config import expressions, globs
 from runbrake.config.actions import TextActions, preset
 from runbrake.config.rules import BoundRule, Ending, Mode, Rulebook, Rules
-from runbrake.config.values import MAX_COUNT, AnyCase, Count, Duration, Model, Money, Share, Size, Title, may_be_secret
+from runbrake.config.values import MAX_COUNT, AnyCase, Count, Duration, Model, Money, Share, Size, Title
 
 if TYPE_CHECKING:
     from runbrake.config.guardrails import Guardrail
@@ -405,38 +405,3 @@ class _StandIn(Policy):
     @property
     def stands_in_for(self) -> Policy:
         return self.original
-
-
-def _dimension(text: str) -> str:
-    """Check an item of a budget's `by`, and put it in lower case, except for a label's name."""
-    found = re.fullmatch(r"policy|(label|header)\.([!-~]+)", text.strip(), re.IGNORECASE)
-    if not found:
-        raise ValueError(f"{text!r} is not label.NAME, header.NAME or policy")
-    source, name = found.groups(default="")
-    if source.lower() == "label":
-        return f"label.{name}"
-    if may_be_secret(name):
-        problem = "may hold a credential, and a budget stores and shows the values that it is split by"
-        raise ValueError(f"{text!r} {problem}")
-    return found[0].lower()
-
-
-class Budget(Model):
-    """Shared by trajectories and replicas, whatever their policy."""
-
-    cost: Money
-    """The most that may be spent in a period."""
-    per: Annotated[Literal["hour", "day", "week", "month"], AnyCase]
-    """Calendar periods in UTC. A week starts on Monday."""
-    by: tuple[Annotated[str, AfterValidator(_dimension)], ...] = ()
-    """Of `label.NAME`, `header.NAME` and `policy`. Each set of values has the whole `cost` to itself."""
-    match: Match = Match()
-    """Left out, the budget applies to every request."""
-    mode: Mode = "enforce"
-    """[`shadow`](enforcement.md#shadow-mode) only records what the budget would have done."""
-    warn_at: Share | None = None
-    """From there, each process logs one `budget_warning` a period."""
-
-    def is_near(self, used: int) -> bool:
-        """Say whether so much spend has reached `warn_at`."""
-        return self.warn_at is not None and used >= round(self.cost * self.warn_at)

@@ -15,8 +15,9 @@ from urllib.parse import urlsplit
 from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo, field_validator
 
 from runbrake.config import id_sources, templates
+from runbrake.config.budgets import USER, Budget
 from runbrake.config.guardrails import Guardrails
-from runbrake.config.policy import Budget, Limits, Policy, by_name
+from runbrake.config.policy import Limits, Policy, by_name
 from runbrake.config.values import AnyCase, Count, Duration, Model, Money, Name, Title, read_number
 
 _ROUTE = re.compile(r"(?:(GET|HEAD|POST|PUT|PATCH|DELETE|OPTIONS|\*)\s+)?(/[^\s#]*)", re.IGNORECASE)
@@ -179,6 +180,8 @@ class Trajectories(Model):
 class Ledger(Model):
     keep: Duration = 400 * 86400
     """How long a day's spend is kept."""
+    users: bool = False
+    """Keeps the spend of each [end user](money.md#spend-by-end-user) too, for `spend --by user`."""
 
 
 _PUBLIC_PROVIDERS = {
@@ -206,7 +209,7 @@ class Config(Model):
     ledger: Ledger = Ledger()
     """The daily record of spend."""
     budgets: dict[Title, Budget] = Field(default_factory=dict)
-    """[Shared budgets](money.md#shared-budgets), by name."""
+    """[Shared budgets](budgets.md), by name."""
     policies: tuple[Policy, ...]
     """The first that matches wins. A request that none matches is refused."""
     guardrails: Guardrails = ()
@@ -247,6 +250,16 @@ class Config(Model):
 
     def guardrails_for(self, labels: Mapping[str, str], headers: Mapping[str, str]) -> Guardrails:
         return tuple(guardrail for guardrail in self.guardrails if guardrail.match.fits(labels, headers))
+
+    @cached_property
+    def counts_users(self) -> bool:
+        """Whether anything needs the names of end users. Otherwise none is read or stored."""
+        return self.ledger.users or any(USER in budget.by for budget in self.budgets.values())
+
+    @cached_property
+    def budgets_price_models(self) -> bool:
+        """Whether some budget counts what models cost, so that they need prices."""
+        return any(not budget.tool for budget in self.budgets.values())
 
     def policy_named(self, name: str | None) -> Policy | None:
         return next((policy for policy in self.policies if policy.name == name), None)

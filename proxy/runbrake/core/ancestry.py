@@ -27,6 +27,7 @@ class Ancestor(NamedTuple):
     """Its limits are in shadow mode. Its stop is real all the same."""
     guardrail: str = ""
     """The limits are those of this guardrail. An ancestor is listed once for its policy, and once for each of those."""
+    user: str = ""
 
     @property
     def name(self) -> str:
@@ -65,6 +66,7 @@ def seen_from(
         state.tree.turn,
         status.turn_started_at,
         state.money.kept_for_wrap_up,
+        user=status.user,
     )
     limits = status.limits
     if limits:

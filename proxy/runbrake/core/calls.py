@@ -93,6 +93,8 @@ def _grant(case: Case, finding: Finding | None) -> Verdict:
         notice=finding.code if finding else "",
         estimated=rule.price is None and bool(rule.charge),
         budgets=case.transaction.budget_keys,
+        quotas=case.transaction.quota_keys(case.call.tool),
+        user=case.source.user,
         handover=case.source.handover(case.call, case.transaction.state),
         payer=guests.payer(case.policy),
         rules=tuple(dict.fromkeys(bound.key for bound in case.matched.rules)),

@@ -102,6 +102,13 @@ class ParentNamed(Event, frozen=True, tag="parent_named"):
     parent: str
 
 
+class EndUserNamed(Event, frozen=True, tag="end_user_named"):
+    """The trajectory is for this end user. It is recorded only if a budget or the ledger counts by user."""
+
+    skippable = True
+    user: str
+
+
 class ChildCounted(Event, frozen=True, tag="child_counted"):
     """What a child and its descendants have used in all. It replaces the earlier count of that child."""
 
@@ -179,7 +186,7 @@ class StepAdmitted(Event, frozen=True, tag="step_admitted"):
     lease: float = 0
     """The seconds after which any process may charge the hold, unless the lease is renewed."""
     budgets: tuple[str, ...] = ()
-    """The counters of the shared budgets that it spends from."""
+    """The plain counters of the shared budgets that it spends from."""
     upstream: str = ""
     request: str = ""
     purpose: Purpose = ""
@@ -188,6 +195,10 @@ class StepAdmitted(Event, frozen=True, tag="step_admitted"):
     conversation: str = ""
     traceparent: str = ""
     payer: Payer | None = None
+    quotas: tuple[str, ...] = ()
+    """The other counters that it spends from."""
+    user: str = ""
+    """The end user whose spend it is, if the ledger counts by user. A granted call has both fields too."""
 
 
 class LeaseRenewed(Event, frozen=True, tag="lease_renewed"):
@@ -374,6 +385,8 @@ class CallGranted(_JudgedCall, frozen=True, tag="call_granted"):
     """What it costs beyond `cost` in the counts of the rules in shadow mode, whose prices are not charged."""
     finishes: bool = False
     """It ends the task, so it may have passed a count that was spent."""
+    quotas: tuple[str, ...] = ()
+    user: str = ""
 
     @property
     def is_a_hold(self) -> bool:

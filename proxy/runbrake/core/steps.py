@@ -79,6 +79,7 @@ def admit(
         hold=fit.hold,
         hold_cost=fit.cost,
         budgets=transaction.budget_keys,
+        quotas=transaction.quota_keys(),
         kept=fit.kept,
         payer=guests.payer(policy),
     )

@@ -6,7 +6,7 @@ from types import MappingProxyType
 from runbrake.core.accounting import ledger
 from runbrake.core.accounting.budgets import Counter, Level
 from runbrake.core.ancestry import NO_ANCESTRY, Ancestry
-from runbrake.core.events import Event
+from runbrake.core.events import Event, GrantsReleased
 from runbrake.core.state import State
 
 NO_BUDGETS: Mapping[Counter, Level] = MappingProxyType({})
@@ -39,29 +39,56 @@ class Transaction:
         self.revision = ""
         """The revision of the config that the decision follows."""
         self.events: list[Event] = []
-        self.holds: dict[str, int] = {}
+        self.holds: list[ledger.Need] = []
         """What must be taken from the shared budgets before the events are stored."""
+        self.given_back: dict[Counter, int] = {}
+        """What the holds may take beyond each limit, since the postings return as much."""
         self.postings: list[ledger.Posting] = []
         """What must be written to the shared budgets and the ledger afterwards."""
 
     @property
     def budget_keys(self) -> tuple[str, ...]:
-        return tuple(counter.key for counter in self.levels)
+        """The plain counters, which every call spends from."""
+        return tuple(counter.key for counter in self.levels if not counter.is_quota)
+
+    def quota_keys(self, tool: str | None = None) -> tuple[str, ...]:
+        """Return the quotas that a call of this tool spends from, or without a tool those of a model call."""
+        quotas = [counter for counter in self.levels if counter.is_quota]
+        return tuple(each.key for each in quotas if not each.tools or (tool is not None and each.names(tool)))
 
     def add(self, event: Event) -> None:
         if isinstance(event, ledger.POSTED):
-            self.postings += ledger.postings(self.state, event, self.now)
+            postings = list(ledger.postings(self.state, event, self.now))
+            self.postings += postings
+            if isinstance(event, GrantsReleased) and event.refused:
+                self._make_room(postings)
         if not self.events:
             self.state = self.state.fork()
         self.state.apply(event, self.now)
         self.events.append(event)
 
-        hold = ledger.hold(event)
-        if hold:
-            key, amount = hold
-            self.holds[key] = amount
-            # Later calls of the same batch must find this one spent, or they would wait for it.
-            self.levels = {counter: Level(used + amount, held) for counter, (used, held) in self.levels.items()}
+        if self.levels:
+            for need in ledger.needs(event):
+                self._hold(need)
+
+    def _make_room(self, postings: list[ledger.Posting]) -> None:
+        """Let a call that is judged anew at its endpoint use the room that its first grant gives back."""
+        levels = dict(self.levels)
+        for counter, level in self.levels.items():
+            change = sum(posting.change_to(counter.slot, self.now) for posting in postings)
+            if change < 0:
+                self.given_back[counter] = self.given_back.get(counter, 0) - change
+                levels[counter] = level.plus(change)
+        self.levels = levels
+
+    def _hold(self, need: ledger.Need) -> None:
+        self.holds.append(need)
+        # Later calls of the same batch must find this one spent, or they would wait for it.
+        levels = dict(self.levels)
+        for counter, level in self.levels.items():
+            if counter.key in need.counters:
+                levels[counter] = level.plus(need.amount)
+        self.levels = levels
 
     def trial(self) -> "Transaction":
         """Return a transaction that starts where this one stands, and whose events are not stored."""

@@ -55,6 +55,9 @@ def admit(
 
     if intake.conversation:
         planned = planned._replace(step=replace(planned.step, conversation=intake.conversation))
+    user = environment.user_for_the_ledger(transaction)
+    if user:
+        planned = planned._replace(step=replace(planned.step, user=user))
     decision = partial(_fit, request=request, planned=planned)
     (result, prompt), in_shadow = shadow.decide(transaction, policy, decision, _needs_count)
     if isinstance(result, Stopped):
@@ -79,6 +82,7 @@ def admit(
         planned.counted,
         duration.seconds_left(transaction, policy, of_guardrails=bool(planned.step.purpose)),
         _may_meet_a_ceiling(transaction, policy, environment),
+        counters=tuple(transaction.levels),
     )
 
 

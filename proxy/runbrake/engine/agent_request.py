@@ -165,6 +165,8 @@ class AgentRequest(ModelRequest):
             guardrail = next((each.name for each in policy.enforced_guardrails if each.limits_calls), "")
             who = f"guardrail {guardrail!r}" if guardrail else f"policy {policy.name!r}"
             raise Fault(Cause.UNENFORCEABLE, f"{who} has rules that cannot hold with {loophole}", guardrail)
+        if loophole and registry.guards_replies(policy, transaction.levels):
+            raise Fault(Cause.UNENFORCEABLE, f"a shared budget on calls of tools cannot hold with {loophole}")
         prompt = edits.restore(self.conversation, self.sender.history_in(transaction.state), withheld)
         asks_for_a_wrap_up = bool(withheld) and withheld[-1].verdicts[0].code is Code.WRAP_UP
         if asks_for_a_wrap_up:

@@ -6,8 +6,8 @@ from typing import Any, ClassVar, NamedTuple
 
 from runbrake.config.policy import Policy
 from runbrake.config.schema import Config
-from runbrake.core import guardrails, guests, stored_limits, trees
-from runbrake.core.events import LimitsChanged, LimitsDiffer, Opened, StoredLimits
+from runbrake.core import end_users, guardrails, guests, stored_limits, trees
+from runbrake.core.events import EndUserNamed, LimitsChanged, LimitsDiffer, Opened, StoredLimits
 from runbrake.core.faults import Fault
 from runbrake.core.state import State
 from runbrake.core.transaction import Transaction
@@ -31,6 +31,8 @@ class Environment(NamedTuple):
     identified_by: str = ""
     traceparent: str = ""
     """This and `identified_by` describe the request. They are stored, and no decision depends on them."""
+    user: str = ""
+    """The end user whom the request names, if anything counts by user."""
 
     def open(self, transaction: Transaction) -> Policy:
         """Return the trajectory's policy, and record what is new of it and of the trajectory's parent."""
@@ -46,7 +48,14 @@ class Environment(NamedTuple):
             self._note_other_limits(transaction, policy, limits)
         if changed:
             transaction.add(changed)
+        if self.user and not status.user:
+            transaction.add(EndUserNamed(self.user))
         return policy
+
+    def user_for_the_ledger(self, transaction: Transaction) -> str:
+        if not self.config.ledger.users:
+            return ""
+        return end_users.of_request(self.user, transaction.state, transaction.ancestry)
 
     def _note_other_limits(self, transaction: Transaction, policy: Policy, limits: StoredLimits) -> None:
         """Store the policy's new limits, unless they may be those of another policy that has the same name."""

@@ -78,7 +78,7 @@ def settle_and_judge(
     if out_of_time:
         return out_of_time
     # A shared budget shows this step's hold until its settlement is posted, so calls are judged after that.
-    if received.needs_a_review or (received.said.calls and admitted.event.budgets):
+    if received.needs_a_review or (received.said.calls and admitted.counters):
         return Settled()
     return judge(transaction, received, can_wait=True)
 
@@ -102,6 +102,8 @@ def judge(transaction: Transaction, received: Received, can_wait: bool) -> Judge
     # A review is recorded with this decision, so a second try after a wait would record it twice.
     step = received.admitted.event
     source = replace(source, key=step.step, can_wait=can_wait and not received.review, traceparent=step.traceparent)
+    if step.user:
+        source = replace(source, user=step.user)
     verdicts = shadow.decide(transaction, policy, partial(replies.judge, said=said, source=source)).enforced
     if isinstance(verdicts, Stopped):
         return halted(transaction, policy, verdicts)

@@ -57,7 +57,7 @@ class WholeResponse(Response):
         """Return the reply in a body, if it holds one, and whether the body is an error that bills nothing."""
         request = self._request
         # A reply that cannot be read does not pass while a limit depends on its calls.
-        if request.is_live and registry.guards_replies(admitted.policy):
+        if request.is_live and registry.guards_replies(admitted.policy, admitted.counters):
             data = request.wire.checked_reply(data)
         self._document = loads_object(data) or {}
         reply = request.read_reply(self._document)
@@ -90,8 +90,8 @@ class StreamedResponse(Response):
 
     def __init__(self, request: ModelRequest, admitted: Admitted) -> None:
         policy = admitted.policy
-        outlook = Outlook(policy, request.offered(policy), admitted.may_meet_a_ceiling)
-        strict = registry.guards_replies(policy)
+        outlook = Outlook(policy, request.offered(policy), admitted.may_meet_a_ceiling, admitted.counters)
+        strict = registry.guards_replies(policy, admitted.counters)
         # Any text may turn out to be an action, or the final answer.
         has_actions = policy.text_actions is not None and request.cost_params.is_step
         may_refuse_an_action = has_actions and (strict or admitted.may_meet_a_ceiling)

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple, Protocol
 
 from runbrake.config.policy import Policy
+from runbrake.core.accounting.budgets import Counter
 from runbrake.core.accounting.ceilings import Allowance
 from runbrake.core.calls import Verdict
 from runbrake.core.events import StepAdmitted, Stopped
@@ -55,6 +56,8 @@ class Admitted(Input, frozen=True):
     seconds_left: float | None
     may_meet_a_ceiling: bool
     """A ceiling on money could refuse any call in the reply, even one of a tool that has no price."""
+    counters: tuple[Counter, ...] = ()
+    """Those of the shared budgets that apply to the request."""
 
 
 class NeedsTokenCount(Input, frozen=True):

@@ -167,7 +167,8 @@ def _admit(
 ) -> CallJudged | MustWaitForHolds | Halted:
     policy = environment.open(transaction)
     steps.charge_lapsed_holds(transaction)
-    source = replace(request.source, can_wait=can_wait, traceparent=environment.traceparent)
+    user = environment.user_for_the_ledger(transaction)
+    source = replace(request.source, can_wait=can_wait, traceparent=environment.traceparent, user=user)
     decision = partial(endpoint.admit, call=request.call, source=source, resumes=request.resumes)
     verdict = shadow.decide(transaction, policy, decision).enforced
     if isinstance(verdict, Stopped):

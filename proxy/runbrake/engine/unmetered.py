@@ -70,4 +70,4 @@ def _binds_steps(transaction: Transaction, policy: Policy) -> bool:
     if any(ancestor.tokens is not None or ancestor.duration is not None for ancestor in transaction.ancestry.binding):
         return True
     has_limits = bool(policy.limits.model_fields_set - {"refusals"})
-    return has_limits or registry.guards_replies(policy) or policy.models is not None
+    return has_limits or registry.guards_replies(policy, transaction.levels) or policy.models is not None

@@ -8,7 +8,16 @@ import math
 from collections.abc import Collection
 
 from runbrake.core.faults import Cause, Fault
-from runbrake.formats.documents import Raw, as_text, first_byte, join_object, loads, repeated_key, split_object
+from runbrake.formats.documents import (
+    Raw,
+    as_object,
+    as_text,
+    first_byte,
+    join_object,
+    loads,
+    repeated_key,
+    split_object,
+)
 
 MAX_CAP = 10**9
 _KEYS_THAT_MATTER = {
@@ -56,6 +65,10 @@ class Body:
     def cap(self, key: str) -> int | None:
         """Read a field as a cap on output tokens."""
         return read_cap(key, self.get(key))
+
+    def end_user_fields(self) -> tuple[object, ...]:
+        """Return each field in which the request may say whom it is for."""
+        return self.get("user"), self.get("safety_identifier"), as_object(self.get("metadata")).get("user_id")
 
     def only(self, keys: Collection[str], changes: dict[str, Raw]) -> bytes:
         """Encode the changed body with none but these fields."""

@@ -193,11 +193,6 @@ class Conversation:
         contents = [as_object(value).get("parts") or value for value in values if value]
         return [text_of({"content": content}) or canonical(content) for content in contents]
 
-    def end_user_fields(self) -> tuple[object, ...]:
-        """Return each field in which the request may say whom it is for."""
-        metadata = as_object(self.body.get("metadata"))
-        return self.body.get("user"), self.body.get("safety_identifier"), metadata.get("user_id")
-
     def thread(self) -> str:
         """Return the id of the conversation, if the provider keeps it under one."""
         if not self.wire.parent_key:

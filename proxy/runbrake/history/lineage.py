@@ -37,7 +37,7 @@ class Lineage:
 
     def __init__(self, conversation: Conversation, caller: str) -> None:
         self._conversation = conversation
-        self.caller = digest(caller, canonical(conversation.end_user_fields()))
+        self.caller = digest(caller, canonical(conversation.body.end_user_fields()))
 
     @cached_property
     def _prefixes(self) -> list[str]:

@@ -103,7 +103,7 @@ class Profile:
     @cached_property
     def end_user(self) -> str:
         """A digest of whom the request is for, or nothing if it does not say."""
-        names = [str(name) for name in self.conversation.end_user_fields() if name]
+        names = [str(name) for name in self.conversation.body.end_user_fields() if name]
         return short_digest(names[0]) if names else ""
 
     # The task

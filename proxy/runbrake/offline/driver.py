@@ -118,7 +118,7 @@ class StepDriver:
         self.postings += transaction.postings
         for posting in transaction.postings:
             self._levels = {
-                counter: Level(level.used + posting.spend.cost) if counter.key in posting.budgets else level
+                counter: level.plus(posting.change_to(counter.slot, self._step.at))
                 for counter, level in self._levels.items()
             }
         return result

@@ -2,19 +2,22 @@
 
 import json
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from datetime import UTC, datetime
 from typing import NamedTuple
 
 from multidict import CIMultiDict
 
+from runbrake import money
+from runbrake.config.budgets import Budget
 from runbrake.config.lint import Where
 from runbrake.config.policy import Policy
 from runbrake.config.schema import Config
+from runbrake.core import end_users, replies
 from runbrake.core import events as ev
-from runbrake.core import replies
 from runbrake.core.accounting import budgets
+from runbrake.core.accounting.periods import period_end
 from runbrake.core.critique import Review
 from runbrake.core.faults import Cause, Fault
 from runbrake.core.results import Returned
@@ -63,8 +66,8 @@ class _ScenarioRun:
         self._now = START
         self._number = 0
         """How many requests have been played."""
-        self._spent: Counter[str] = Counter()
-        """What the scenario has spent from each shared budget."""
+        self._spent: dict[str, Counter[float]] = defaultdict(Counter)
+        """What the scenario has spent from each counter of a shared budget, by when it no longer counts."""
         self._last = replies.Said([], "", final=False)
         self._returned: list[Returned] = []
         """The results that the agent sends with its next request."""
@@ -141,10 +144,11 @@ class _ScenarioRun:
         if model:
             step = step._replace(aliases=[upstream.priced_as(model) for upstream in self._config.upstreams.values()])
 
-        taken = self._player.take(self._state, policy, step, str(self._number), self._levels(policy))
+        taken = self._player.take(self._state, policy, step, str(self._number), self._levels(policy, line))
         self._state = taken.state
         for posting in taken.postings:
-            self._spent.update(dict.fromkeys(posting.budgets, posting.spend.cost))
+            for slot in posting.slots:
+                self._spent[slot.counter][slot.ends] += posting.amount
         if not line.endpoint:
             granted = {event.call_id for event in taken.events if isinstance(event, ev.CallGranted)}
             self._returned = [result for result in results if result.call.id in granted or not step.said.calls]
@@ -152,17 +156,25 @@ class _ScenarioRun:
             self._user_spoke = False
         return _verdicts(taken)
 
-    def _levels(self, policy: Policy) -> dict[budgets.Counter, budgets.Level]:
+    def _levels(self, policy: Policy, line: Line) -> dict[budgets.Counter, budgets.Level]:
         scenario = self._scenario
         enforced = {name: rule.model_copy(update={"mode": "enforce"}) for name, rule in self._config.budgets.items()}
+        spender = budgets.Spender(policy.name, scenario.labels, self._headers, end_users.named_in([scenario.user]))
+
+        def may_spend(budget: Budget) -> bool:
+            return not line.endpoint or budgets.is_spent_by(budget, line.endpoint, policy.is_priced(line.endpoint))
+
         levels = {}
-        for counter in budgets.counters(enforced, policy.name, scenario.labels, self._headers, self._now, True):
-            slot = budgets.Slot.from_key(counter.key)
-            used = self._spent[counter.key]
-            # What the scenario says was spent beforehand belongs to the period in which it starts.
-            if slot.ends == budgets.period_end(slot.per, START):
-                used += scenario.spent.get(slot.budget, 0)
-            levels[counter] = budgets.Level(used)
+        for counter in budgets.counters(enforced, spender, self._now, may_spend):
+            slot = counter.slot
+            parts = self._spent[slot.counter].copy()
+            # What the scenario says was spent beforehand is in the budget's first unit, and dates from the start.
+            if slot.unit == enforced[slot.budget].units[0]:
+                before = scenario.spent.get(slot.budget, 0)
+                if slot.unit == "calls":
+                    before //= money.UNIT
+                parts[period_end(slot.per, START)] += before
+            levels[counter] = budgets.Level.of_parts(parts, 0, self._now)
         return levels
 
     def _step(self, policy: Policy, line: Line, round: int, model: str) -> tuple[Step, list[Returned]]:

@@ -157,6 +157,7 @@ class Scenario(Model):
     name: str
     labels: dict[str, str] = Field(default_factory=dict)
     headers: dict[str, str] = Field(default_factory=dict)
+    user: str | None = None
     model: str | None = None
     offered: tuple[str, ...] | None = None
     spent: dict[str, Money] = Field(default_factory=dict)

@@ -22,7 +22,7 @@ def cheaper_critics(config: Config) -> Iterator[tuple[Where, str]]:
         critic = policy.critique.model
         where = ("policies", index, "critique", "model")
         if not tariff_anywhere(config, critic):
-            if policy.limits.cost is not None or config.budgets:
+            if policy.limits.cost is not None or config.budgets_price_models:
                 yield where, f"the critic {critic!r} has no price, so under a cost limit it is refused"
             continue
         dearest = max(_agent_models(config, policy, critic), key=partial(_cost, config), default=critic)

@@ -10,11 +10,12 @@ from typing import TypeVar
 from aiohttp import web
 from multidict import CIMultiDict, CIMultiDictProxy
 
+from runbrake.config.budgets import Budget
 from runbrake.config.policy import Policy
 from runbrake.config.schema import Config
-from runbrake.core import guardrails, guests
+from runbrake.core import end_users, guardrails, guests
 from runbrake.core.accounting import budgets
-from runbrake.core.ancestry import Ancestor
+from runbrake.core.ancestry import Ancestor, Ancestry
 from runbrake.core.faults import Cause, Fault
 from runbrake.core.state import State
 from runbrake.core.traceparent import TraceParent
@@ -24,6 +25,7 @@ from runbrake.engine.exchange import Environment
 from runbrake.engine.prices import ListPrices
 from runbrake.engine.request import Destination
 from runbrake.formats.base import CostParams
+from runbrake.formats.body import Body
 from runbrake.pricing import tariffs
 from runbrake.relay import headers, redaction
 from runbrake.relay.bodies import Upload
@@ -56,6 +58,8 @@ class RequestContext:
     body: bytes = b""
     """The body as it came, so perhaps compressed."""
     trace_parent: TraceParent | None = None
+    user: str = ""
+    """The end user whom the request names, if anything counts by user."""
 
     def __post_init__(self) -> None:
         self.state = _NO_STATE
@@ -94,6 +98,14 @@ class RequestContext:
         self.writer.trajectory = trajectory
         self.identified_by = by
 
+    def read_user(self, body: Body) -> None:
+        if not self.config.counts_users:
+            return
+        self.user = end_users.named_in(body.end_user_fields())
+        # Some gateways tell their users apart by their keys.
+        if self.redact(self.user) != self.user:
+            self.user = end_users.disguised(self.user)
+
     def join(self, trajectory: str) -> None:
         """Put the request in this trajectory, in place of the new one that it would open."""
         self.writer.trajectory = trajectory
@@ -128,6 +140,7 @@ class RequestContext:
             time.monotonic,
             identified_by=self.identified_by.value,
             traceparent=str(self.trace_parent or ""),
+            user=self.user,
         )
 
     @property
@@ -161,19 +174,20 @@ class RequestContext:
 
     # The store
 
-    def budgets(self, may_spend: Callable[[Policy], bool] = lambda _: True) -> Counters | None:
+    def budgets(self, may_spend: Callable[[Policy, Budget], bool] = lambda *_: True) -> Counters | None:
         """Return what finds the shared budgets that this request spends from, if the config has any."""
         if not self.config.budgets:
             return None
 
-        def find(state: State, now: float) -> list[budgets.Counter]:
+        def find(state: State, ancestry: Ancestry, now: float) -> list[budgets.Counter]:
             policy = self._policy_for(state)
             # A stopped trajectory spends nothing, so it hears its stop even if it lacks a budget's `by` value.
             is_stopped = state.status.final_stop and policy.scope != "turn"
-            needs_values = may_spend(policy) and not is_stopped
-            labels = self.services.labels
-            name = guests.own_policy(policy).name
-            return budgets.counters(self.config.budgets, name, labels, self.request.headers, now, needs_values)
+            user = end_users.of_request(self.user, state, ancestry)
+            spender = budgets.Spender(guests.own_policy(policy).name, self.services.labels, self.request.headers, user)
+            return budgets.counters(
+                self.config.budgets, spender, now, lambda budget: not is_stopped and may_spend(policy, budget)
+            )
 
         return find
 

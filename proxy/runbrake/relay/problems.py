@@ -4,6 +4,7 @@ from runbrake import log
 from runbrake.core.events import Stopped
 from runbrake.core.faults import Cause, Fault
 from runbrake.core.state import State
+from runbrake.core.types import Outcome
 from runbrake.core.views import report
 from runbrake.formats.base import Format, Problem
 from runbrake.formats.documents import Json
@@ -15,7 +16,10 @@ MCP_REFUSAL_STATUS = 403
 
 def of_stop(trajectory: str, state: State, stop: Stopped) -> Problem:
     message = report.stop_message(trajectory, state, stop)
-    return Problem(message, "budget_exceeded", None, report.ending(trajectory, state, stop))
+    details = report.ending(trajectory, state, stop)
+    if stop.outcome is Outcome.SHARED_BUDGET and stop.until:
+        details["until"] = log.timestamp(stop.until)
+    return Problem(message, "budget_exceeded", None, details)
 
 
 def of_fault(trajectory: str, fault: Fault) -> Problem:

@@ -59,7 +59,9 @@ def _read_body(context: RequestContext, route: Route) -> Body:
     in_the_path = found[1] if found else ""
     # Azure routes by the path, whatever the body says.
     is_an_alias = bool(in_the_path and by_name(context.target.upstream.models, in_the_path))
-    return Body(context.plain_body(), in_the_path, stream=route.streams, overrides=is_an_alias)
+    body = Body(context.plain_body(), in_the_path, stream=route.streams, overrides=is_an_alias)
+    context.read_user(body)
+    return body
 
 
 async def _step(context: RequestContext, route: Route) -> None:
@@ -134,7 +136,7 @@ async def _pass_unmetered(context: RequestContext, wire: Format, what: str, is_a
     is_exempt = any(route_fits(route, context.request.method, target.path) for route in target.upstream.unmetered)
     request = unmetered.UnmeteredRequest(what, is_a_step, is_exempt)
     decision = partial(unmetered.admit, environment=context.environment, request=request)
-    stop = await context.decide(decision, context.budgets())
+    stop = await context.decide(decision, context.budgets(lambda *_: not is_exempt))
     if stop:
         await _respond(context, wire, stop)
     else:

@@ -4,8 +4,11 @@ from decimal import ROUND_CEILING, Decimal
 from typing import NamedTuple
 
 from runbrake import log, money
+from runbrake.config.budgets import Budget
+from runbrake.config.policy import Policy
 from runbrake.config.values import MAX_AMOUNT, read_number
 from runbrake.core import endpoint
+from runbrake.core.accounting import budgets
 from runbrake.core.events import OUTAGE, Stopped
 from runbrake.core.faults import Fault
 from runbrake.core.loops import sketches
@@ -66,7 +69,10 @@ class ToolDriver(Driver):
             sketch=lambda _: sketch,
         )
         exchange = ToolExchange(context.environment, ToolRequest(call, source, resumes))
-        super().__init__(context, exchange, context.budgets(lambda policy: policy.is_priced(call.tool)))
+        super().__init__(context, exchange, context.budgets(self._may_spend))
+
+    def _may_spend(self, policy: Policy, budget: Budget) -> bool:
+        return budgets.is_spent_by(budget, self.call.tool, policy.is_priced(self.call.tool))
 
     @property
     def granted(self) -> Forward:

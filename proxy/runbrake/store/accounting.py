@@ -2,19 +2,17 @@
 
 from collections.abc import Sequence
 
-from runbrake import log, money
-from runbrake.bounded import BoundedMap
 from runbrake.config.live import Live
-from runbrake.config.policy import Budget
-from runbrake.core.accounting.budgets import Counter, Level, Slot, period_end
-from runbrake.core.accounting.ledger import Account, Posting, day_of
+from runbrake.core.accounting.budgets import Counter, Level
+from runbrake.core.accounting.ledger import Account, Need, Posting, day_of
 from runbrake.core.state.totals import OTHER_TOOLS
 from runbrake.core.transaction import Transaction
 from runbrake.store.base import Entry, Hold, Store
 from runbrake.store.fold import Fold
+from runbrake.store.quotas import QuotaEntry, QuotaHold
+from runbrake.store.standings import Standings
 
 POST_BATCH = 200
-MAX_LISTED = 10_000
 MAX_NAMES_A_DAY = 1000
 """The most names of models and tools that one process adds to a day's ledger. Callers and models choose them."""
 SHORTEST_MEMORY = 3600
@@ -23,76 +21,76 @@ _NO_LIMIT = 2**62
 
 
 class Accounting:
-    def __init__(self, store: Store, live: Live) -> None:
+    def __init__(self, store: Store, live: Live, standings: Standings) -> None:
         self._store = store
         self._live = live
+        self._standings = standings
         self._names_by_day: dict[str, set[tuple[str, str]]] = {}
-        self._warned: BoundedMap[str, None] = BoundedMap(MAX_LISTED)
 
-    async def levels(self, counters: Sequence[Counter]) -> dict[Counter, Level]:
+    async def levels(self, counters: Sequence[Counter], now: float) -> dict[Counter, Level]:
         """Read how full each counter is, and warn of any that has come near its limit."""
         if not counters:
             return {}
-        found = await self._store.levels([counter.key for counter in counters])
-        levels = dict(zip(counters, found, strict=True))
+        await self._standings.note_loads()
+        await self._standings.note_overrides(counters, now)
+
+        levels = dict.fromkeys(counters, Level())
+        plain, quotas = _by_kind(counters)
+        if plain:
+            levels.update(zip(plain, await self._store.levels([counter.key for counter in plain]), strict=True))
+        if quotas:
+            found = await self._store.quotas.levels([counter.slot.counter for counter in quotas], now)
+            levels.update(zip(quotas, found, strict=True))
         for counter, level in levels.items():
-            self._warn_if_near(counter.key, level)
+            self._standings.warn_if_near(counter.slot, level, counter.limit, now)
         return levels
 
     async def reserve(self, trajectory: str, transaction: Transaction) -> bool:
         """Take all of the transaction's holds or none of them, and return whether they were taken."""
-        check_at = transaction.now + self._live.config.trajectories.lease
-        counters = [_as_enforced(counter) for counter in transaction.levels]
-        for key, amount in transaction.holds.items():
-            if not await self._store.reserve(Hold(key, trajectory, amount, counters, check_at)):
+        for need in transaction.holds:
+            if not await self._reserve(trajectory, transaction, need):
                 await self.release(transaction)
                 return False
         return True
 
+    async def _reserve(self, trajectory: str, transaction: Transaction, need: Need) -> bool:
+        check_at = transaction.now + self._live.config.trajectories.lease
+        plain, quotas = _counters_for(need, transaction)
+        if quotas:
+            limits = [(counter.slot, _limit(counter, transaction)) for counter in quotas]
+            hold = QuotaHold(need.key, trajectory, need.amount, limits, check_at)
+            if not await self._store.quotas.reserve(hold, transaction.now):
+                return False
+        if not plain:
+            return True
+        counters = [counter._replace(limit=_limit(counter, transaction)) for counter in plain]
+        return await self._store.reserve(Hold(need.key, trajectory, need.amount, counters, check_at))
+
     async def release(self, transaction: Transaction) -> None:
-        for key in transaction.holds:
-            await self._store.release(key)
+        for need in transaction.holds:
+            plain, quotas = _counters_for(need, transaction)
+            if plain:
+                await self._store.release(need.key)
+            if quotas:
+                await self._store.quotas.release(need.key)
 
     async def post(self, trajectory: str, fold: Fold, now: float) -> None:
         """Write the fold's unposted spend to the shared budgets and the ledger."""
         # The store remembers an id for longer than any process would post it, so nothing is posted twice.
         memory = max(self._live.config.trajectories.keep, SHORTEST_MEMORY)
         remember_until = now + memory + SHORTEST_MEMORY
+        keep = self._live.config.ledger.keep
         while fold.unposted:
             batch = fold.unposted[:POST_BATCH]
-            entries = [self._entry(posting) for posting in batch if posting.at > now - memory]
+            pairs = [(posting, self._entry(posting)) for posting in batch if posting.at > now - memory]
+            entries = [entry for _, entry in pairs if any(entry.spend) or entry.counters]
             if entries:
-                await self._store.post(trajectory, entries, remember_until, self._live.config.ledger.keep)
+                await self._store.post(trajectory, entries, remember_until, keep)
+            of_quotas = [_quota_entry(posting, entry) for posting, entry in pairs if posting.quotas or posting.user]
+            if of_quotas:
+                await self._store.quotas.post(trajectory, of_quotas, now, remember_until, keep)
             del fold.unposted[: len(batch)]
-
-            # This spend may have taken a budget past its `warn_at`, and reading the level gives the warning.
-            keys = {key for entry in entries for key in entry.counters}
-            await self.levels([Counter(key, 0) for key in keys if self._budget_to_warn_of(key)])
-
-    async def current(self, now: float) -> list[tuple[Slot, Level]]:
-        """Return this period's counters of the configured budgets, fullest first."""
-        budgets = self._live.config.budgets
-        if not budgets:
-            return []
-        periods = {name: (period_end(budget.per, now), name, budget.per) for name, budget in budgets.items()}
-
-        # A budget that is not split is listed even before anything is spent from it.
-        levels = {Slot(*periods[name], {}).key: Level() for name, budget in budgets.items() if not budget.by}
-        levels |= await self._store.counters(MAX_LISTED)
-
-        # The store also has the counters of past periods, and of budgets as an earlier config defined them.
-        found = []
-        for key, level in levels.items():
-            slot = Slot.from_key(key)
-            is_this_period = periods.get(slot.budget) == (slot.ends, slot.budget, slot.per)
-            if is_this_period and slot.by.keys() == set(budgets[slot.budget].by):
-                found.append((slot, level))
-
-        def share_used(pair: tuple[Slot, Level]) -> float:
-            slot, level = pair
-            return level.used / max(1, budgets[slot.budget].cost)
-
-        return sorted(found, key=share_used, reverse=True)
+            await self._standings.warn_of_spend([slot for posting, _ in pairs for slot in posting.slots], now)
 
     def _entry(self, posting: Posting) -> Entry:
         day = day_of(posting.at)
@@ -118,27 +116,28 @@ class Accounting:
             account = account._replace(tool=OTHER_TOOLS)
         return account
 
-    def _budget_to_warn_of(self, key: str) -> Budget | None:
-        """Return the counter's budget, if that has a `warn_at` and the counter has had no warning yet."""
-        if key in self._warned:
-            return None
-        budget = self._live.config.budgets.get(Slot.from_key(key).budget)
-        if budget and budget.warn_at:
-            return budget
-        return None
 
-    def _warn_if_near(self, key: str, level: Level) -> None:
-        budget = self._budget_to_warn_of(key)
-        if not budget or not budget.is_near(level.used):
-            return
-        self._warned.put(key, None)
-        slot = Slot.from_key(key)
-        used = money.text(level.used)
-        log.warning("budget_warning", budget=slot.budget, by=slot.by, used=used, limit=money.text(budget.cost))
+def _by_kind(counters: Sequence[Counter]) -> tuple[list[Counter], list[Counter]]:
+    """Return the plain counters, and the quotas."""
+    return [each for each in counters if not each.is_quota], [each for each in counters if each.is_quota]
 
 
-def _as_enforced(counter: Counter) -> Counter:
-    """Lift the limit of a budget in shadow mode, which counts holds and refuses none."""
+def _counters_for(need: Need, transaction: Transaction) -> tuple[list[Counter], list[Counter]]:
+    return _by_kind([counter for counter in transaction.levels if counter.key in need.counters])
+
+
+def _limit(counter: Counter, transaction: Transaction) -> int:
+    # A budget in shadow mode counts holds, and refuses none.
     if counter.shadow:
-        return counter._replace(limit=_NO_LIMIT)
-    return counter
+        return _NO_LIMIT
+    return counter.limit + transaction.given_back.get(counter, 0)
+
+
+def _quota_entry(posting: Posting, entry: Entry) -> QuotaEntry:
+    account = ""
+    if posting.user and any(posting.spend):
+        account = Account.from_key(entry.account).key_for(posting.user)
+    # The id is not the posting's own, which an older release may have taken without knowing of this part.
+    return QuotaEntry(
+        f"quota {posting.id}", posting.releases, posting.amount, posting.quotas, entry.day, account, posting.spend
+    )

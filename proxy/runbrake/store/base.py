@@ -8,6 +8,7 @@ from typing import ClassVar, NamedTuple
 from runbrake.core.accounting.budgets import Counter, Level, Slot
 from runbrake.core.accounting.ledger import Spend
 from runbrake.core.faults import Cause, Fault
+from runbrake.store.quotas import Quotas
 
 PATIENCE = 1.5
 """The seconds for which one request waits for the store in all."""
@@ -101,6 +102,7 @@ class Store(ABC):
 
     shared: ClassVar[bool]
     """Whether replicas on other machines can use it too."""
+    quotas: Quotas
 
     # The log
 
@@ -147,7 +149,7 @@ class Store(ABC):
     async def summaries(self, seen: dict[int, int], limit: int) -> list[Row]:
         """Return the next rows that were written since the cursor `seen`, and move it on. It starts empty."""
 
-    # The shared budgets and the ledger
+    # The plain counters of the shared budgets, and the ledger
 
     @abstractmethod
     async def levels(self, keys: Sequence[str]) -> list[Level]:

@@ -28,14 +28,15 @@ from runbrake.store.base import Head, Missed, Store, StoreError, Times
 from runbrake.store.fold import Fold, Folds, unseal
 from runbrake.store.health import Health
 from runbrake.store.index import Index
+from runbrake.store.standings import Standings
 from runbrake.store.summaries import Summaries
 from runbrake.store.trees import Trees
 
 T = TypeVar("T")
 Observer = Callable[[str, State, Transaction], None]
 """It is called for each decision that this process stores, with the trajectory and its state before the decision."""
-Counters = Callable[[State, float], Sequence[Counter]]
-"""It returns the counters of the shared budgets that apply to a request, given the state and the time."""
+Counters = Callable[[State, Ancestry, float], Sequence[Counter]]
+"""It returns the counters of the shared budgets that apply to a request, given the trajectory and the time."""
 
 QUEUE_SECONDS = 30
 MAX_BACKLOG = 50_000
@@ -64,7 +65,8 @@ class Journal:
         self.store = store
         self.clock = clock
         self.health = Health(store, clock)
-        self.accounting = Accounting(store, live)
+        self.standings = Standings(store, live)
+        self.accounting = Accounting(store, live, self.standings)
         self.index = Index(store, self.health, clock)
         self.summaries = Summaries(store, self.health, lambda state: self._times(state, unposted=False).expires)
         self.backlog = 0
@@ -153,7 +155,7 @@ class Journal:
                     attempt = await self._try_once(job)
 
             # Other requests may be waiting for room in a shared budget, so its spend is posted at once.
-            if any(posting.budgets for posting in attempt.transaction.postings):
+            if any(posting.budgets or posting.quotas for posting in attempt.transaction.postings):
                 with suppress(StoreError):
                     async with self.health.watch():
                         await self.accounting.post(job.trajectory, job.fold, self.clock())
@@ -241,10 +243,10 @@ class Journal:
         levels: Mapping[Counter, Level] = {}
         if job.counters:
             try:
-                counters = job.counters(state, now)
+                counters = job.counters(state, job.ancestry, now)
             except Fault as fault:
                 return attempts.failed(state, now, fault)
-            levels = await self.accounting.levels(counters)
+            levels = await self.accounting.levels(counters, now)
         return attempts.run(job.decision, self._transaction(state, now, levels, job.ancestry))
 
     def _decide_and_defer(self, job: _Job[T], defer_as: str) -> T:
@@ -262,9 +264,9 @@ class Journal:
         state = job.fold.state
         now = self.clock()
         levels: Mapping[Counter, Level] = {}
-        if job.counters:
-            levels = dict.fromkeys(job.counters(state, now), Level())
         ancestry = self._trees.cached_ancestry(job.trajectory, state, job.parent)
+        if job.counters:
+            levels = dict.fromkeys(job.counters(state, ancestry, now), Level())
         return attempts.run(job.decision, self._transaction(state, now, levels, ancestry))
 
     def _transaction(

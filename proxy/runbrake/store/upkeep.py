@@ -68,6 +68,8 @@ class Upkeep:
             await self._log_risks()
             due = await store.due(now, SWEEP_BATCH, self._everywhere)
             holds = await store.holds_to_check(now, now + journal.settings.lease, SWEEP_BATCH)
+            holds |= await store.quotas.holds_to_check(now, now + journal.settings.lease, SWEEP_BATCH)
+            await journal.standings.note_loads()
 
         attended = 0
         for trajectory in {*due, *holds.values()}:
@@ -94,6 +96,7 @@ class Upkeep:
             if key not in state.money.flights and key not in state.calls.grants:
                 async with self._journal.health.watch():
                     await self._journal.store.release(key)
+                    await self._journal.store.quotas.release(key)
 
         # The embedded store does not yield to the event loop, so requests get their turn here.
         await asyncio.sleep(0)

@@ -5,6 +5,7 @@ most that it could use is set aside: that is its **hold**. When it ends it is **
 the hold. A limit therefore has an amount that is used, and an amount that is held.
 
     budgets    which shared budgets a request spends from, and the keys of their counters
+    periods    when a period or a sliding window starts and ends
     ceilings   whether a model call fits under the limits, and how much it holds
     ledger     what each event adds to the shared budgets and to the daily ledger
 

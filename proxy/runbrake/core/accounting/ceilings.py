@@ -5,13 +5,13 @@ Before a model call leaves, the most that it can use is held. Its output cap is 
 
 from bisect import bisect_left
 from collections.abc import Callable, Iterator
-from datetime import UTC, datetime
 from typing import NamedTuple
 
 from runbrake import money
 from runbrake.config.policy import Limits, Policy
 from runbrake.core import guardrails
-from runbrake.core.accounting.budgets import Slot
+from runbrake.core.accounting.budgets import Counter, Level, Slot
+from runbrake.core.accounting.periods import period_end
 from runbrake.core.ancestry import Ancestor
 from runbrake.core.events import CallSettled, Overshot, StepSettled, Stopped
 from runbrake.core.rules import ancestor_stop
@@ -63,6 +63,8 @@ class Ceiling(NamedTuple):
     """The limit is the trajectory's own, and what its descendants use counts too."""
     guardrail: str = ""
     """The guardrail, if the limit is one's. It may be an ancestor's guardrail."""
+    parts: tuple[tuple[float, int], ...] = ()
+    """Those of the shared budget's `Level`."""
 
     @property
     def ancestor_id(self) -> str:
@@ -86,13 +88,15 @@ class Ceiling(NamedTuple):
             return f"the budget of the parent task {self.ancestor.id!r}"
         if not self.slot:
             return "the task's budget"
-        name = f"the shared budget {self.slot.budget!r}"
-        if self.slot.by:
-            name += f" ({self.slot.values})"
-        return name
+        return self.slot.name
 
-    def stop(self, why: str) -> Stopped:
-        """Return the stop that this ceiling brings. `why` goes on from "it has spent X of Y"."""
+    def stop(self, why: str, needed: int = 1) -> Stopped:
+        """Return the stop that this ceiling brings. `why` goes on from "it has spent X of Y".
+
+        A sliding window says when it has room for `needed`.
+        """
+        if self.slot:
+            return self._stop_until_renewed(self.slot, why, needed)
         if self.ancestor:
             stop = ancestor_stop.owed_to(self.ancestor, self._stop(f"the tree of {self.ancestor.name}", why))
         else:
@@ -105,11 +109,14 @@ class Ceiling(NamedTuple):
             return Stopped(self.outcome, self.limit, self.used, reason)
         limit = money.text(self.limit)
         used = money.text(self.used)
-        if not self.slot:
-            return Stopped(self.outcome, limit, used, f"{who} has spent {used} of {limit}{why}")
-        renews = f"{datetime.fromtimestamp(self.slot.ends, UTC):%Y-%m-%d %H:%M} UTC"
-        reason = f"{self.name} has spent {used} of {limit} this {self.slot.per}{why}. It starts afresh at {renews}"
-        return Stopped(self.outcome, limit, used, reason, until=self.slot.ends)
+        return Stopped(self.outcome, limit, used, f"{who} has spent {used} of {limit}{why}")
+
+    def _stop_until_renewed(self, slot: Slot, why: str, needed: int) -> Stopped:
+        limit = money.text(self.limit)
+        used = money.text(self.used)
+        until, when = slot.renewal(Level(self.used, parts=self.parts), self.limit, needed)
+        reason = f"{self.name} has spent {used} of {limit} {slot.span}{why}. {when}"
+        return Stopped(self.outcome, limit, used, reason, until=until)
 
 
 class Allowance(NamedTuple):
@@ -137,7 +144,7 @@ class NeedsCount:
 
 def caps_cost(policy: Policy, transaction: Transaction) -> bool:
     """Tell whether any ceiling is in money, so that a call needs a price."""
-    if policy.limits.cost is not None or any(not counter.shadow for counter in transaction.levels):
+    if policy.limits.cost is not None or any(map(_is_a_ceiling, transaction.levels)):
         return True
     if guardrail_on_cost(policy, transaction):
         return True
@@ -167,10 +174,15 @@ def spent_shared_budget(transaction: Transaction) -> Stopped | None:
 
 def _shared(transaction: Transaction) -> list[Ceiling]:
     return [
-        Ceiling(Outcome.SHARED_BUDGET, counter.limit, level.used, level.held, Slot.from_key(counter.key))
+        Ceiling(Outcome.SHARED_BUDGET, counter.limit, level.used, level.held, counter.slot, parts=level.parts)
         for counter, level in transaction.levels.items()
-        if not counter.shadow
+        if _is_a_ceiling(counter)
     ]
+
+
+def _is_a_ceiling(counter: Counter) -> bool:
+    """A budget with `tool` stops no run. It has a rule of its own, which refuses single calls."""
+    return not counter.shadow and not counter.tools
 
 
 def _all(policy: Policy, transaction: Transaction) -> list[Ceiling]:
@@ -239,7 +251,7 @@ def fit(
         if is_too_small or taken_by_the_guess > TOLERATED_GUESS * tightest.room:
             return NeedsCount()
     if is_too_small:
-        return _stop_for_lack_of_room(tightest, needs)
+        return _stop_for_lack_of_room(tightest, needs, needs.total(tightest, input_bound, policy_cap))
 
     # The holds of other calls never lower a cap or stop a run, since most of a hold comes back. The call waits.
     for ceiling in ceilings:
@@ -300,13 +312,13 @@ class _Needs(NamedTuple):
         return self.demand.cost(usage)
 
 
-def _stop_for_lack_of_room(ceiling: Ceiling, needs: _Needs) -> Stopped:
+def _stop_for_lack_of_room(ceiling: Ceiling, needs: _Needs, needed: int) -> Stopped:
     if ceiling.room <= 0:
-        return ceiling.stop("")
+        return ceiling.stop("", needed)
     why = ", and its next call does not fit in the rest"
     if needs.for_wrap_up(ceiling, 1):
         why += " beside a wrap-up"
-    return ceiling.stop(why)
+    return ceiling.stop(why, needed)
 
 
 # After a call
@@ -333,7 +345,8 @@ def cut_short(policy: Policy, transaction: Transaction, ceiling: Ceiling, cost: 
     # `ceiling` is as it stood before the call. The state has since been charged, but it knows no shared budget.
     current = ceiling
     if ceiling.slot:
-        current = ceiling._replace(used=ceiling.used + cost)
+        parts = (*ceiling.parts, (period_end(ceiling.slot.per, transaction.now), cost))
+        current = ceiling._replace(used=ceiling.used + cost, parts=parts)
     for each in of_the_tree(policy, transaction):
         if (each.outcome, each.ancestor_id, each.guardrail) == (
             ceiling.outcome,
@@ -341,4 +354,5 @@ def cut_short(policy: Policy, transaction: Transaction, ceiling: Ceiling, cost: 
             ceiling.guardrail,
         ):
             current = each
-    return current.stop(", which cut its reply short")
+    # All that is known of the whole reply is that it needs more than this one had.
+    return current.stop(", which cut its reply short", needed=current.limit)

@@ -8,13 +8,18 @@ from collections.abc import Iterator
 from datetime import UTC, datetime
 from typing import NamedTuple, Self
 
+from runbrake.config.budgets import Unit
 from runbrake.core import events as ev
+from runbrake.core.accounting.budgets import Slot
+from runbrake.core.accounting.periods import period_end
 from runbrake.core.state import State
 from runbrake.core.state.calls import Grant
 from runbrake.core.types import stored_key
 
 POSTED = (ev.StepSettled, ev.CallGranted, ev.CallSettled, ev.HoldCharged, ev.GrantsReleased)
 """No other event has postings."""
+_COUNT = "#calls"
+"""It ends the id of the hold and of the posting that count a call, apart from those for its cost."""
 
 
 class Spend(NamedTuple):
@@ -47,6 +52,15 @@ class Account(NamedTuple):
     def from_key(cls, key: str) -> Self:
         return cls(*json.loads(key))
 
+    def key_for(self, user: str) -> str:
+        """Return the key of one end user's share of this row."""
+        return stored_key((*self, user))
+
+    @classmethod
+    def from_users_key(cls, key: str) -> tuple[Self, str]:
+        *fields, user = json.loads(key)
+        return cls(*fields), user
+
 
 class Posting(NamedTuple):
     """One change to a row of the ledger, and to the shared budgets that are named."""
@@ -57,22 +71,52 @@ class Posting(NamedTuple):
     account: Account
     spend: Spend
     budgets: tuple[str, ...]
-    """The keys of the counters that are charged."""
+    """The keys of the plain counters that are charged."""
     releases: str = ""
     """The key of the hold that it replaces."""
+    quotas: tuple[Slot, ...] = ()
+    calls: int = 0
+    """The calls that it adds to its quotas. Such a posting has no spend."""
+    user: str = ""
+
+    @property
+    def amount(self) -> int:
+        """What it adds to each of its counters."""
+        return self.calls or self.spend.cost
+
+    @property
+    def slots(self) -> list[Slot]:
+        return [*map(Slot.from_key, self.budgets), *self.quotas]
+
+    def change_to(self, slot: Slot, now: float) -> int:
+        """Return what it adds to the level of the slot's counter, as that stands at `now`."""
+        return sum(self.amount for own in self.slots if own.counter == slot.counter and own.ends > now)
+
+
+class Need(NamedTuple):
+    """An amount that must be held in some counters before an event is stored."""
+
+    key: str
+    amount: int
+    counters: tuple[str, ...]
 
 
 def day_of(at: float) -> str:
     return datetime.fromtimestamp(at, UTC).date().isoformat()
 
 
-def hold(event: ev.Event) -> tuple[str, int] | None:
-    """Return the key and the amount of the hold that the event needs on the shared budgets, if it needs one."""
-    if isinstance(event, ev.StepAdmitted) and event.budgets and event.hold_cost:
-        return event.step, event.hold_cost
-    if isinstance(event, ev.CallGranted) and event.budgets and event.cost and not event.recounted:
-        return event.grant, event.cost
-    return None
+def needs(event: ev.Event) -> Iterator[Need]:
+    """Yield the holds that the event needs on the shared budgets."""
+    if isinstance(event, ev.StepAdmitted):
+        if event.hold_cost and (event.budgets or event.quotas):
+            yield Need(event.step, event.hold_cost, event.budgets + event.quotas)
+    elif isinstance(event, ev.CallGranted) and not event.recounted:
+        of_money = event.budgets + _in_unit(event.quotas, "cost")
+        if of_money and event.cost:
+            yield Need(event.grant, event.cost, of_money)
+        of_calls = _in_unit(event.quotas, "calls")
+        if of_calls:
+            yield Need(event.grant + _COUNT, 1, of_calls)
 
 
 def postings(state: State, event: ev.Event, at: float) -> Iterator[Posting]:
@@ -83,6 +127,7 @@ def postings(state: State, event: ev.Event, at: float) -> Iterator[Posting]:
         # A call is charged when it is granted, unless its cost is only held until its tool reports the real one.
         if event.cost and not event.is_a_hold:
             yield from _for_call(state, event, at, _spend_of_call(event.cost, event.estimated))
+        yield from _count(state, event, at, 1)
     elif isinstance(event, ev.HoldCharged | ev.CallSettled):
         grant = state.calls.grants.get(event.grant)
         if grant:
@@ -95,25 +140,28 @@ def postings(state: State, event: ev.Event, at: float) -> Iterator[Posting]:
             if grant:
                 yield from _charge_hold(state, grant, at)
                 yield from _refund(state, grant, at)
+                yield from _count(state, grant.event, at, -1, id_suffix=".released")
 
 
 def _for_step(state: State, event: ev.StepSettled, at: float) -> Iterator[Posting]:
     posting_id = event.step
     spend = _spend_of_step(event)
-    payer = None
+    # The quotas are read from the admission, since an older release may have written the settlement.
+    admitted = ev.StepAdmitted(event.step, event.model)
     if event.step in state.money.flights:
-        payer = state.money.flights[event.step].event.payer
+        admitted = state.money.flights[event.step].event
     lapsed = state.money.lapsed.get(event.step)
     if lapsed:
-        payer = lapsed.admitted.payer
+        admitted = lapsed.admitted
         # The hold was charged under the step's own id when its lease ran out, so this posts the difference.
         posting_id += ".late"
         spend = spend.plus(_spend_of_step(lapsed.charged), -1)
 
     # A step that spent nothing must still release its hold.
-    if any(spend) or event.budgets:
-        account = _account(state, payer)._replace(model=event.model)
-        yield Posting(posting_id, at, account, spend, event.budgets, releases=event.step)
+    if any(spend) or event.budgets or admitted.quotas:
+        account = _account(state, admitted.payer)._replace(model=event.model)
+        quotas = _slots(admitted.quotas, "cost", at, gives_back=spend.cost < 0)
+        yield Posting(posting_id, at, account, spend, event.budgets, event.step, quotas, user=admitted.user)
 
 
 def _charge_hold(state: State, grant: Grant, at: float) -> Iterator[Posting]:
@@ -126,18 +174,55 @@ def _correct(state: State, grant: Grant, at: float, correction: int) -> Iterator
     """Replace what a call was charged with what its tool reported. A call that pauses may report once a round."""
     charged = _spend_of_call(grant.cost, grant.estimated)
     reported = _spend_of_call(grant.cost + correction, estimated=False)
-    return _for_call(state, grant.event, at, reported.plus(charged, -1), id_suffix=f".{grant.rounds}")
+    return _change(state, grant, at, reported.plus(charged, -1), id_suffix=f".{grant.rounds}")
 
 
 def _refund(state: State, grant: Grant, at: float) -> Iterator[Posting]:
     charged = _spend_of_call(grant.cost, grant.estimated)
-    return _for_call(state, grant.event, at, Spend().plus(charged, -1), id_suffix=".released")
+    return _change(state, grant, at, Spend().plus(charged, -1), id_suffix=".released")
 
 
-def _for_call(state: State, call: ev.CallGranted, at: float, spend: Spend, id_suffix: str = "") -> Iterator[Posting]:
+def _change(state: State, grant: Grant, at: float, spend: Spend, id_suffix: str) -> Iterator[Posting]:
+    """Change a call's charge. One that was only held has been charged at this very time."""
+    gives_back = spend.cost < 0 and not grant.held_until
+    return _for_call(state, grant.event, at, spend, id_suffix, gives_back)
+
+
+def _for_call(
+    state: State, call: ev.CallGranted, at: float, spend: Spend, id_suffix: str = "", gives_back: bool = False
+) -> Iterator[Posting]:
     if any(spend):
         account = _account(state, call.payer)._replace(tool=call.tool)
-        yield Posting(call.grant + id_suffix, at, account, spend, call.budgets, releases=call.grant)
+        quotas = _slots(call.quotas, "cost", at, gives_back)
+        yield Posting(call.grant + id_suffix, at, account, spend, call.budgets, call.grant, quotas, user=call.user)
+
+
+def _count(state: State, call: ev.CallGranted, at: float, count: int, id_suffix: str = "") -> Iterator[Posting]:
+    quotas = _slots(call.quotas, "calls", at, gives_back=count < 0)
+    if quotas:
+        key = call.grant + _COUNT
+        yield Posting(key + id_suffix, at, _account(state, call.payer), Spend(), (), key, quotas, count)
+
+
+def _in_unit(keys: tuple[str, ...], unit: Unit) -> tuple[str, ...]:
+    return tuple(key for key in keys if Slot.from_key(key).unit == unit)
+
+
+def _slots(keys: tuple[str, ...], unit: Unit, at: float, gives_back: bool) -> tuple[Slot, ...]:
+    """Return the slots that a posting at this time changes, given those of the admission.
+
+    A sliding window counts a charge from when it is made, so that a long call cannot slip out of it. What is given back
+    leaves the window with the admission, or it would outlast its charge and make room that is not there.
+    """
+    slots = []
+    for slot in map(Slot.from_key, keys):
+        if slot.unit != unit:
+            continue
+        ends = slot.ends
+        if slot.window and not gives_back:
+            ends = max(ends, period_end(slot.per, at))
+        slots.append(slot._replace(ends=ends))
+    return tuple(slots)
 
 
 def _account(state: State, payer: ev.Payer | None) -> Account:

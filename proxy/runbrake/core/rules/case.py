@@ -6,6 +6,7 @@ from typing import NamedTuple, Protocol
 from msgspec import Struct
 
 from runbrake.config.policy import Policy
+from runbrake.core.accounting.budgets import Counter
 from runbrake.core.events import Handover
 from runbrake.core.loops import sketches
 from runbrake.core.rules.matching import Matched
@@ -42,6 +43,8 @@ class Source(Struct, frozen=True):
     """Describes a call so that a conversation which does its work can be found."""
     traceparent: str = ""
     """The agent's span that made the request."""
+    user: str = ""
+    """The end user whose spend the calls are, if the ledger counts by user."""
 
     @property
     def scope(self) -> LoopScope:
@@ -74,6 +77,8 @@ class Outlook(NamedTuple):
     offered: Collection[str] | None = None
     may_meet_a_ceiling: bool = False
     """A ceiling on money applies, and a tool with no price may have a cost by the time the reply is judged."""
+    counters: Collection[Counter] = ()
+    """Those of the shared budgets that apply to the request."""
 
 
 class CallRule(Protocol):

@@ -1,9 +1,10 @@
 """The rules in their order. Whatever asks about the rules as a whole reads these two tuples."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 from runbrake.config.policy import Policy
 from runbrake.core import wrap_up
+from runbrake.core.accounting.budgets import Counter
 from runbrake.core.events import StepAdmitted, Stopped
 from runbrake.core.rules import (
     ancestor_stop,
@@ -13,6 +14,7 @@ from runbrake.core.rules import (
     no_progress,
     retries,
     rule_budgets,
+    shared_tool_budgets,
     step_limit,
     tool_budgets,
     unknown_tool,
@@ -26,6 +28,7 @@ CALL_RULES: tuple[CallRule, ...] = (
     rule_budgets,
     guardrail_counts,
     tool_budgets,
+    shared_tool_budgets,
     retries,
     identical,
     no_progress,
@@ -86,8 +89,8 @@ def must_hold(outlook: Outlook, name: str) -> bool:
     return any(rule.could_refuse(outlook, call) for rule in CALL_RULES)
 
 
-def guards_replies(policy: Policy) -> bool:
-    """Say whether anything in the policy depends on reading the calls in a model's reply."""
-    if policy.critique or wrap_up.is_on(policy):
+def guards_replies(policy: Policy, counters: Iterable[Counter] = ()) -> bool:
+    """Say whether the policy, or one of these shared budgets, depends on reading the calls in a model's reply."""
+    if policy.critique or wrap_up.is_on(policy) or shared_tool_budgets.enforced(counters):
         return True
     return any(rule.guards_replies(policy) for rule in CALL_RULES)

@@ -33,6 +33,8 @@ class Status(Part):
     identified_by: str = ""
     traceparent: str = ""
     """This and `identified_by` are those of the first request."""
+    user: str = ""
+    """The first end user that a request has named, if anything counts by user."""
     started_at: float = 0
     turn_started_at: float = 0
     """`duration` counts from here."""
@@ -69,6 +71,7 @@ class Status(Part):
             keep=self.keep,
             identified_by=self.identified_by,
             traceparent=self.traceparent,
+            user=self.user,
             started_at=self.started_at,
             turn_started_at=at,
             resumed_from=self.resumed_from,
@@ -94,6 +97,9 @@ class Status(Part):
 
     def _note_other_limits(self, event: ev.LimitsDiffer, at: float, state: "State") -> None:
         self.limits_differ = True
+
+    def _name_user(self, event: ev.EndUserNamed, at: float, state: "State") -> None:
+        self.user = self.user or event.user
 
     def _count_child(self, event: ev.ChildCounted, at: float, state: "State") -> None:
         self.started_at = self.started_at or at
@@ -150,6 +156,7 @@ class Status(Part):
         ev.Opened: _open,
         ev.LimitsChanged: _change_limits,
         ev.LimitsDiffer: _note_other_limits,
+        ev.EndUserNamed: _name_user,
         ev.ChildCounted: _count_child,
         ev.StepAdmitted: _admit_step,
         ev.StepSettled: _settle_step,

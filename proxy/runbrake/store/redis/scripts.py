@@ -75,6 +75,8 @@ end
 return found
 """
 
+ACCOUNTING_KEYS = ("used", "held", "expiries", "holds", "checks")
+
 # The scripts of the shared budgets and the ledger all begin with these keys and functions.
 _ACCOUNTING = """
 local used, held, expiries, holds, checks = KEYS[1], KEYS[2], KEYS[3], KEYS[4], KEYS[5]
@@ -83,7 +85,9 @@ local function release(key)
   if not stored then return end
   local hold = cjson.decode(stored)
   for _, counter in ipairs(hold.counters) do
-    if redis.call('HEXISTS', held, counter) == 1 then redis.call('HINCRBY', held, counter, '-' .. hold.amount) end
+    if redis.call('HEXISTS', held, counter) == 1 and redis.call('HINCRBY', held, counter, '-' .. hold.amount) == 0 then
+      redis.call('HDEL', held, counter)
+    end
   end
   redis.call('HDEL', holds, key)
   redis.call('ZREM', checks, key)
@@ -163,3 +167,99 @@ for _, counter in ipairs(redis.call('ZRANGEBYSCORE', expiries, '-inf', ARGV[1], 
 end
 """
 )
+
+# The scripts below do the work of `Quotas`. Those that write are given the time and the size of a board first. In a
+# slot, `parts` and `board` are places in KEYS.
+_QUOTAS = (
+    _ACCOUNTING
+    + """
+local now, board_size = tonumber(ARGV[1]), tonumber(ARGV[2])
+local function spent(slot)
+  local sum, last, flat = 0, 0, redis.call('HGETALL', KEYS[slot.parts])
+  for at = 1, #flat, 2 do
+    local ends = tonumber(flat[at])
+    if ends > now then
+      sum, last = sum + flat[at + 1], math.max(last, ends)
+    elseif ends < now - 1 then
+      redis.call('HDEL', KEYS[slot.parts], flat[at])
+    end
+  end
+  return sum, last
+end
+local function rank(slot, sum)
+  local board = KEYS[slot.board]
+  redis.call('ZADD', board, string.format('%.0f', sum), slot.counter)
+  redis.call('ZREMRANGEBYRANK', board, 0, -board_size - 1)
+  redis.call('EXPIREAT', board, slot.board_expires)
+end
+"""
+)
+
+QUOTA_LEVELS = (
+    _ACCOUNTING
+    + """
+local found = {}
+for at, counter in ipairs(ARGV) do
+  found[at] = {redis.call('HGET', held, counter) or '0', redis.call('HGETALL', KEYS[5 + at])}
+end
+return cjson.encode(found)
+"""
+)
+
+QUOTA_BOARD = "return redis.call('ZREVRANGE', KEYS[1], 0, -1)"
+
+QUOTA_RESERVE = (
+    _QUOTAS
+    + """
+local key, hold, slots = ARGV[3], cjson.decode(ARGV[4]), cjson.decode(ARGV[6])
+if redis.call('HEXISTS', holds, key) == 1 then return 1 end
+for _, slot in ipairs(slots) do
+  slot.spent = spent(slot)
+  if slot.spent + (redis.call('HGET', held, slot.counter) or 0) + hold.amount > tonumber(slot.limit) then return 0 end
+end
+redis.call('HSET', holds, key, ARGV[4])
+redis.call('ZADD', checks, ARGV[5], key)
+for _, slot in ipairs(slots) do
+  redis.call('HINCRBY', held, slot.counter, hold.amount)
+  rank(slot, slot.spent)
+end
+return 1
+"""
+)
+
+QUOTA_POST = (
+    _QUOTAS
+    + """
+local posted, grace = KEYS[6], tonumber(ARGV[5])
+for _, entry in ipairs(cjson.decode(ARGV[3])) do
+  release(entry.releases)
+  if redis.call('SADD', posted, entry.id) == 1 then
+    for _, slot in ipairs(entry.slots) do
+      redis.call('HINCRBY', KEYS[slot.parts], slot.ends, entry.amount)
+      local sum, last = spent(slot)
+      redis.call('EXPIREAT', KEYS[slot.parts], string.format('%.0f', math.max(now, last) + grace))
+      rank(slot, sum)
+    end
+    if entry.day then
+      for field, amount in pairs(entry.fields) do redis.call('HINCRBY', KEYS[entry.day], field, amount) end
+      redis.call('EXPIREAT', KEYS[entry.day], entry.day_expires)
+    end
+  end
+end
+redis.call('EXPIREAT', posted, ARGV[4])
+"""
+)
+
+SCAN_HASH = "return redis.call('HSCAN', KEYS[1], ARGV[1], 'COUNT', ARGV[2])"
+
+SET_FACT = """
+if ARGV[3] == '0' and redis.call('EXISTS', KEYS[1]) == 1 then return end
+redis.call('SET', KEYS[1], ARGV[1])
+redis.call('EXPIREAT', KEYS[1], ARGV[2])
+"""
+
+FACTS = """
+local found = {}
+for at, key in ipairs(KEYS) do found[at] = redis.call('GET', key) end
+return found
+"""

@@ -36,7 +36,8 @@ from runbrake.store.base import (
     counter_expiry,
     ledger_expiry,
 )
-from runbrake.store.redis import scripts
+from runbrake.store.redis import ledgers, scripts
+from runbrake.store.redis.quotas import RedisQuotas
 
 T = TypeVar("T")
 MAX_CONNECTIONS = 32
@@ -81,8 +82,8 @@ class RedisStore(Store):
         self._sentinels = sentinels
         self._tenant = tenant
         self._tenant_prefix = f"{_PREFIX}:{{{tenant}}}"
-        names = ("used", "held", "expiries", "holds", "checks")
-        self._budget_keys = [f"{self._tenant_prefix}:{name}" for name in names]
+        self._budget_keys = [f"{self._tenant_prefix}:{name}" for name in scripts.ACCOUNTING_KEYS]
+        self.quotas = RedisQuotas(self._tenant_prefix, self._script)
         # A full pool raises, so without this queue a burst would look like an outage.
         self._connections = asyncio.Semaphore(MAX_CONNECTIONS)
         self._next_due = dict.fromkeys(range(SHARDS), 0.0)
@@ -250,7 +251,7 @@ class RedisStore(Store):
                 "releases": entry.releases,
                 "day": place_of_day[entry.day],
                 "day_expires": _milliseconds(ledger_expiry(entry.day, keep)),
-                "fields": {f"{name} {entry.account}": str(n) for name, n in entry.spend._asdict().items() if n},
+                "fields": ledgers.as_fields(entry.account, entry.spend),
                 "cost": str(entry.spend.cost),
                 "counters": {key: str(counter_expiry(key)) for key in entry.counters},
             }
@@ -262,12 +263,8 @@ class RedisStore(Store):
         return f"{self._tenant_prefix}:ledger:{day}"
 
     async def ledger(self, day: str) -> dict[str, Spend]:
-        rows: dict[str, dict[str, int]] = defaultdict(dict)
         stored = await self._command("HGETALL", self._ledger_key(day))
-        for field, amount in stored.items():
-            name, _, account = field.decode().partition(" ")
-            rows[account][name] = int(amount)
-        return {account: Spend(**fields) for account, fields in rows.items()}
+        return ledgers.from_fields(stored.items())
 
     async def prune(self, now: float) -> None:
         # All but the counters expires by itself.

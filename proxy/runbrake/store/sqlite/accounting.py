@@ -3,10 +3,31 @@
 import json
 import sqlite3
 from collections.abc import Iterable, Sequence
+from functools import cache
 
 from runbrake.core.accounting.budgets import Level
 from runbrake.core.accounting.ledger import Spend
 from runbrake.store.base import Entry, Hold, counter_expiry, ledger_expiry
+
+
+def ledger_table(name: str) -> str:
+    return f"""CREATE TABLE IF NOT EXISTS {name} (
+        tenant TEXT, day TEXT, account TEXT,
+        cost INTEGER, estimated INTEGER, calls INTEGER, input INTEGER, output INTEGER, expires REAL,
+        PRIMARY KEY (tenant, day, account))"""
+
+
+@cache
+def add_to_ledger(table: str) -> str:
+    return f"""INSERT INTO {table} VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT (tenant, day, account)
+        DO UPDATE SET {", ".join(f"{name} = {name} + excluded.{name}" for name in Spend._fields)}"""
+
+
+def is_new_posting(db: sqlite3.Connection, tenant: str, trajectory: str, posting: str, remember_until: float) -> bool:
+    """Take a posting's id, and return whether this is the first time."""
+    row = tenant, trajectory, posting, remember_until
+    return db.execute("INSERT OR IGNORE INTO posted VALUES (?, ?, ?, ?)", row).rowcount > 0
+
 
 EXPIRING = ("counters", "posted", "ledger")
 SCHEMA = (
@@ -16,16 +37,11 @@ SCHEMA = (
         tenant TEXT, key TEXT, trajectory TEXT, amount INTEGER, counters TEXT, check_at REAL,
         PRIMARY KEY (tenant, key))""",
     "CREATE TABLE posted (tenant TEXT, trajectory TEXT, id TEXT, expires REAL, PRIMARY KEY (tenant, trajectory, id))",
-    """CREATE TABLE ledger (
-        tenant TEXT, day TEXT, account TEXT,
-        cost INTEGER, estimated INTEGER, calls INTEGER, input INTEGER, output INTEGER, expires REAL,
-        PRIMARY KEY (tenant, day, account))""",
+    ledger_table("ledger"),
     *(f"CREATE INDEX {table}_expires ON {table} (expires)" for table in EXPIRING),
 )
 _ADD_TO_COUNTER = """INSERT INTO counters VALUES (?, ?, ?, ?, ?)
     ON CONFLICT (tenant, key) DO UPDATE SET used = used + excluded.used, held = held + excluded.held"""
-_ADD_TO_LEDGER = f"""INSERT INTO ledger VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT (tenant, day, account)
-    DO UPDATE SET {", ".join(f"{name} = {name} + excluded.{name}" for name in Spend._fields)}"""
 
 
 class SqliteAccounting:
@@ -41,7 +57,7 @@ class SqliteAccounting:
 
     def _add(self, keys: Iterable[str], change: Level) -> None:
         for key in keys:
-            self._run(_ADD_TO_COUNTER, key, *change, counter_expiry(key))
+            self._run(_ADD_TO_COUNTER, key, change.used, change.held, counter_expiry(key))
 
     def levels(self, keys: Sequence[str]) -> list[Level]:
         return [self._level(key) for key in keys]
@@ -90,11 +106,11 @@ class SqliteAccounting:
     def post(self, trajectory: str, entries: Sequence[Entry], remember_until: float, keep: float) -> None:
         for entry in entries:
             self.release(entry.releases)
-            insert = self._run("INSERT OR IGNORE INTO posted VALUES (?, ?, ?, ?)", trajectory, entry.id, remember_until)
-            is_new = insert.rowcount > 0
+            is_new = is_new_posting(self._db, self._tenant, trajectory, entry.id, remember_until)
             if is_new and any(entry.spend):
                 self._add(entry.counters, Level(used=entry.spend.cost))
-                self._run(_ADD_TO_LEDGER, entry.day, entry.account, *entry.spend, ledger_expiry(entry.day, keep))
+                expires = ledger_expiry(entry.day, keep)
+                self._run(add_to_ledger("ledger"), entry.day, entry.account, *entry.spend, expires)
 
     def ledger(self, day: str) -> dict[str, Spend]:
         rows = self._run(f"SELECT account, {', '.join(Spend._fields)} FROM ledger WHERE tenant = ? AND day = ?", day)

@@ -17,7 +17,7 @@ from runbrake.core.accounting.budgets import Level
 from runbrake.core.accounting.ledger import Spend
 from runbrake.core.types import clean
 from runbrake.store.base import MAX_NOTES, PATIENCE, Entry, Head, Hold, Missed, Row, Store, Stored, StoreError, Times
-from runbrake.store.sqlite import accounting
+from runbrake.store.sqlite import accounting, quotas
 
 T = TypeVar("T")
 _APPLICATION_ID = 0x52424B31
@@ -65,6 +65,7 @@ class SqliteStore(Store):
         self._tenant = tenant
         self._has_pruned = False
         self._accounting = accounting.SqliteAccounting(db, tenant)
+        self.quotas = quotas.SqliteQuotas(db, tenant, self._retry_while_locked, self._transact)
 
     @classmethod
     async def open(cls, path: Path | None, tenant: str) -> Self:
@@ -100,7 +101,7 @@ class SqliteStore(Store):
         version = self._db.execute("PRAGMA user_version").fetchone()[0]
         if version != _VERSION:
             raise StoreError(f"it has format {version}, from a later runbrake; this one reads format {_VERSION}")
-        for statement in _DERIVED:
+        for statement in (*_DERIVED, *quotas.SCHEMA):
             self._db.execute(statement)
 
         # Each table is read, so that gross damage shows at the start and not at a request.
@@ -262,7 +263,7 @@ class SqliteStore(Store):
     async def prune(self, now: float) -> None:
         def delete() -> int:
             deleted = 0
-            for table in ("trajectories", "notes", "summaries", *accounting.EXPIRING):
+            for table in ("trajectories", "notes", "summaries", *accounting.EXPIRING, *quotas.EXPIRING):
                 expired = f"SELECT rowid FROM {table} WHERE expires <= ? LIMIT {_PRUNE_BATCH}"
                 deleted += self._db.execute(f"DELETE FROM {table} WHERE rowid IN ({expired})", (now,)).rowcount
             return deleted

@@ -57,10 +57,16 @@ export const head = ({ route }) =>
 function budget(each) {
   const [tone, word] = standing(each);
   const whose = Object.entries(each.by).map((pair) => pair.join("=").replace(/^label\./, ""));
+  const inCalls = each.unit === "calls";
+  const amount = inCalls ? (text) => count(Number(text)) : money;
+  const limit = `${amount(each.limit)}${inCalls ? " calls" : ""} ${each.sliding ? "in any" : "per"} ${each.per}`;
+  const since = each.counted_since ? moment(each.counted_since) : "an unknown time";
   const facts = [
-    `${money(each.remaining)} left`,
-    Number(each.held) > 0 && `${money(each.held)} held`,
-    `resets in ${span(secondsBetween(Date.now(), each.ends))}`,
+    each.tool.join(", "),
+    `${amount(each.remaining)} left`,
+    Number(each.held) > 0 && `${amount(each.held)} held`,
+    !each.sliding && `resets in ${span(secondsBetween(Date.now(), each.ends))}`,
+    each.counted_since !== each.starts && `counted since ${since}`,
     each.mode === "shadow" && "shadow mode",
   ];
   return h(
@@ -71,7 +77,7 @@ function budget(each) {
       h("div", h("strong", each.name), h("div.sub", whose.join(", ") || "shared by all")),
       badge(tone, word),
     ),
-    h("div.amount", h("span.value", money(each.used)), h("span.muted", ` of ${money(each.limit)} per ${each.per}`)),
+    h("div.amount", h("span.value", amount(each.used)), h("span.muted", ` of ${limit}`)),
     meter(each.used, each.limit, `tall ${tone}`),
     h("div.sub", { title: moment(each.ends) }, facts.filter(Boolean).join(" · ")),
   );

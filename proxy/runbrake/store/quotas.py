@@ -1,0 +1,97 @@
+"""The interface of the part of a store that older releases never read: the quotas, and the ledger by end user.
+
+A quota is a set of parts, each with the time at which it no longer counts. There may be millions of quotas, so none is
+found by a scan. Each budget has a **board** with its fullest counters.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from runbrake.core.accounting.budgets import Level, Slot
+from runbrake.core.accounting.ledger import Spend
+from runbrake.core.types import stored_key
+
+BOARD_SIZE = 1000
+GRACE = 600
+"""The seconds for which a store keeps a part that no longer counts, in case its own clock is ahead."""
+LEDGER_PAGE = 2000
+
+
+class QuotaHold(NamedTuple):
+    key: str
+    trajectory: str
+    amount: int
+    limits: Sequence[tuple[Slot, int]]
+    check_at: float
+
+
+class QuotaEntry(NamedTuple):
+    """A posting, as far as it concerns this part of the store."""
+
+    id: str
+    releases: str
+    amount: int
+    slots: Sequence[Slot]
+    day: str
+    account: str
+    """The key of a row in the day's ledger by user, or nothing."""
+    spend: Spend
+
+
+class Board(NamedTuple):
+    key: str
+    expires: float
+
+
+def board_of(slot: Slot) -> Board:
+    """Return the board of a slot's budget and period. A window gets a new one each time that it has slid its length."""
+    ends = slot.ends
+    if slot.window:
+        ends = (int(ends) // slot.window + 1) * slot.window
+    return Board(stored_key((ends, slot.budget, slot.per, sorted(slot.by), slot.of_tools)), ends + GRACE)
+
+
+class Quotas(ABC):
+    """Every failure is a StoreError, and every write may safely be repeated."""
+
+    @abstractmethod
+    async def levels(self, counters: Sequence[str], now: float) -> list[Level]:
+        """Return how full each of these counters is."""
+
+    @abstractmethod
+    async def fullest(self, board: str) -> list[str]:
+        """Return the BOARD_SIZE counters on a board that had used most when they last changed."""
+
+    @abstractmethod
+    async def reserve(self, hold: QuotaHold, now: float) -> bool:
+        """Take the amount from all of the counters, or from none if one would pass its limit."""
+
+    @abstractmethod
+    async def release(self, key: str) -> None:
+        """Give a hold's amount back to its counters, if the hold is still there."""
+
+    @abstractmethod
+    async def holds_to_check(self, now: float, again_at: float, limit: int) -> dict[str, str]:
+        """Return the trajectory of each hold whose `check_at` has come, and move that time to `again_at`."""
+
+    @abstractmethod
+    async def post(
+        self, trajectory: str, entries: Sequence[QuotaEntry], now: float, remember_until: float, keep: float
+    ) -> None:
+        """Release each entry's hold and, once for each id, add its amounts. A day's ledger is kept `keep` seconds."""
+
+    @abstractmethod
+    async def ledger_page(self, day: str, cursor: str) -> tuple[Mapping[str, Spend], str]:
+        """Return part of a day's spend by user, and the next cursor. The first and the last cursor are empty.
+
+        An account may be on several pages, whose amounts add up.
+        """
+
+    @abstractmethod
+    async def set_fact(self, key: str, value: str, expires: float, replace: bool) -> None:
+        """Store a short text about a budget. Without `replace`, one that is there already stands."""
+
+    @abstractmethod
+    async def facts(self, keys: Sequence[str]) -> list[str | None]:
+        """Return the text under each key."""

@@ -1,0 +1,137 @@
+"""Keeps the quotas and the ledger by end user in SQLite."""
+
+import sqlite3
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from typing import Protocol, TypeVar
+
+from runbrake.core.accounting.budgets import Level, Slot
+from runbrake.core.accounting.ledger import Spend
+from runbrake.store.base import ledger_expiry
+from runbrake.store.quotas import BOARD_SIZE, GRACE, LEDGER_PAGE, QuotaEntry, QuotaHold, Quotas, board_of
+from runbrake.store.sqlite.accounting import add_to_ledger, is_new_posting, ledger_table
+
+T = TypeVar("T")
+EXPIRING = ("quota_parts", "quota_boards", "user_ledger", "facts")
+SCHEMA = (
+    """CREATE TABLE IF NOT EXISTS quota_parts (
+        tenant TEXT, counter TEXT, ends REAL, amount INTEGER, expires REAL, PRIMARY KEY (tenant, counter, ends))""",
+    """CREATE TABLE IF NOT EXISTS quota_holds (
+        tenant TEXT, key TEXT, counter TEXT, trajectory TEXT, amount INTEGER, check_at REAL,
+        PRIMARY KEY (tenant, key, counter))""",
+    "CREATE INDEX IF NOT EXISTS quota_holds_counter ON quota_holds (tenant, counter, amount)",
+    """CREATE TABLE IF NOT EXISTS quota_boards (
+        tenant TEXT, board TEXT, counter TEXT, used INTEGER, expires REAL, PRIMARY KEY (tenant, board, counter))""",
+    "CREATE INDEX IF NOT EXISTS quota_boards_used ON quota_boards (tenant, board, used)",
+    ledger_table("user_ledger"),
+    "CREATE TABLE IF NOT EXISTS facts (tenant TEXT, key TEXT, value TEXT, expires REAL, PRIMARY KEY (tenant, key))",
+    *(f"CREATE INDEX IF NOT EXISTS {table}_expires ON {table} (expires)" for table in EXPIRING),
+)
+"""These are added to a file that lacks them, with no change of version, since an older release can ignore them."""
+_ADD_TO_PART = """INSERT INTO quota_parts VALUES (?, ?, ?, ?, ?)
+    ON CONFLICT (tenant, counter, ends) DO UPDATE SET amount = amount + excluded.amount"""
+
+
+class Runner(Protocol):
+    def __call__(self, work: Callable[[], T]) -> Awaitable[T]: ...
+
+
+class SqliteQuotas(Quotas):
+    def __init__(self, db: sqlite3.Connection, tenant: str, read: Runner, write: Runner) -> None:
+        """`write` runs its work in a transaction."""
+        self._db = db
+        self._tenant = tenant
+        self._read = read
+        self._write = write
+
+    def _run(self, statement: str, *values: object) -> sqlite3.Cursor:
+        """Run a statement whose first parameter is the tenant."""
+        return self._db.execute(statement, (self._tenant, *values))
+
+    async def levels(self, counters: Sequence[str], now: float) -> list[Level]:
+        return await self._read(lambda: [self._level(counter, now) for counter in counters])
+
+    def _level(self, counter: str, now: float) -> Level:
+        # The holds are read first. If another process settles one in between, it counts twice, and is not missed.
+        [held] = self._run("SELECT sum(amount) FROM quota_holds WHERE tenant = ? AND counter = ?", counter).fetchone()
+        query = "SELECT ends, amount FROM quota_parts WHERE tenant = ? AND counter = ? AND ends > ?"
+        return Level.of_parts(dict(self._run(query, counter, now)), held or 0, now)
+
+    async def fullest(self, board: str) -> list[str]:
+        query = "SELECT counter FROM quota_boards WHERE tenant = ? AND board = ? ORDER BY used DESC LIMIT ?"
+        return await self._read(lambda: [counter for (counter,) in self._run(query, board, BOARD_SIZE)])
+
+    def _rank(self, slot: Slot, used: int) -> None:
+        board = board_of(slot)
+        row = board.key, slot.counter, used, board.expires
+        self._run("INSERT OR REPLACE INTO quota_boards VALUES (?, ?, ?, ?, ?)", *row)
+
+    async def reserve(self, hold: QuotaHold, now: float) -> bool:
+        return await self._write(lambda: self._reserve(hold, now))
+
+    def _reserve(self, hold: QuotaHold, now: float) -> bool:
+        # The hold is there already if this is a second try.
+        if self._run("SELECT 1 FROM quota_holds WHERE tenant = ? AND key = ?", hold.key).fetchone():
+            return True
+        standing = [(slot, limit, self._level(slot.counter, now)) for slot, limit in hold.limits]
+        if any(level.used + level.held + hold.amount > limit for _, limit, level in standing):
+            return False
+        for slot, _, level in standing:
+            row = hold.key, slot.counter, hold.trajectory, hold.amount, hold.check_at
+            self._run("INSERT INTO quota_holds VALUES (?, ?, ?, ?, ?, ?)", *row)
+            self._rank(slot, level.used)
+        return True
+
+    async def release(self, key: str) -> None:
+        await self._write(lambda: self._release(key))
+
+    def _release(self, key: str) -> None:
+        self._run("DELETE FROM quota_holds WHERE tenant = ? AND key = ?", key)
+
+    async def holds_to_check(self, now: float, again_at: float, limit: int) -> dict[str, str]:
+        def take() -> dict[str, str]:
+            query = "SELECT key, trajectory FROM quota_holds WHERE tenant = ? AND check_at <= ? LIMIT ?"
+            found = dict(self._run(query, now, limit))
+            for key in found:
+                self._run("UPDATE quota_holds SET check_at = ?3 WHERE tenant = ?1 AND key = ?2", key, again_at)
+            return found
+
+        return await self._write(take)
+
+    async def post(
+        self, trajectory: str, entries: Sequence[QuotaEntry], now: float, remember_until: float, keep: float
+    ) -> None:
+        def add_all() -> None:
+            for entry in entries:
+                self._release(entry.releases)
+                if is_new_posting(self._db, self._tenant, trajectory, entry.id, remember_until):
+                    self._add(entry, now, keep)
+
+        await self._write(add_all)
+
+    def _add(self, entry: QuotaEntry, now: float, keep: float) -> None:
+        for slot in entry.slots:
+            self._run(_ADD_TO_PART, slot.counter, slot.ends, entry.amount, slot.ends + GRACE)
+            self._rank(slot, self._level(slot.counter, now).used)
+        if entry.account:
+            expires = ledger_expiry(entry.day, keep)
+            self._run(add_to_ledger("user_ledger"), entry.day, entry.account, *entry.spend, expires)
+
+    async def ledger_page(self, day: str, cursor: str) -> tuple[Mapping[str, Spend], str]:
+        query = f"""SELECT account, {", ".join(Spend._fields)} FROM user_ledger
+            WHERE tenant = ? AND day = ? AND account > ? ORDER BY account LIMIT {LEDGER_PAGE}"""
+        rows = await self._read(lambda: self._run(query, day, cursor).fetchall())
+        page = {account: Spend(*spend) for account, *spend in rows}
+        if len(rows) < LEDGER_PAGE:
+            return page, ""
+        return page, rows[-1][0]
+
+    async def set_fact(self, key: str, value: str, expires: float, replace: bool) -> None:
+        statement = f"INSERT OR {'REPLACE' if replace else 'IGNORE'} INTO facts VALUES (?, ?, ?, ?)"
+        await self._write(lambda: self._run(statement, key, value, expires))
+
+    async def facts(self, keys: Sequence[str]) -> list[str | None]:
+        def fact(key: str) -> str | None:
+            row = self._run("SELECT value FROM facts WHERE tenant = ? AND key = ?", key).fetchone()
+            return row[0] if row else None
+
+        return await self._read(lambda: [fact(key) for key in keys])

@@ -1,0 +1,217 @@
+"""Where the shared budgets stand, for the API, the metrics and `warn_at`: each counter's level, limit and start."""
+
+import asyncio
+import json
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from runbrake import log
+from runbrake.bounded import BoundedMap
+from runbrake.config.budgets import Budget, Override
+from runbrake.config.live import Live
+from runbrake.config.schema import Config
+from runbrake.config.values import MAX_SECONDS
+from runbrake.core.accounting.budgets import Counter, Level, Slot, mark_of
+from runbrake.core.accounting.periods import period_start
+from runbrake.core.types import stored_key
+from runbrake.store.base import Store
+from runbrake.store.quotas import GRACE, board_of
+
+MAX_LISTED = 10_000
+"""The most plain counters that are listed, and the most counters of which a process remembers anything."""
+RENOTE_SECONDS = 60
+"""How often a process says again which override a counter's requests fit, since another may have said otherwise."""
+_PAGE = 250
+
+
+class Standing(NamedTuple):
+    budget: Budget
+    slot: Slot
+    level: Level
+    limit: int
+    starts: float
+    counted_since: float | None
+    """It is None if an older release began the count, at a time that it did not store."""
+
+    @property
+    def share_used(self) -> float:
+        return self.level.used / max(1, self.limit)
+
+
+class _FirstLoad(NamedTuple):
+    at: float
+    was_counted: bool
+    """An older release had counted the budget before."""
+
+    def counted_since(self, starts: float) -> float | None:
+        if self.at <= starts:
+            return starts
+        if self.was_counted:
+            return None
+        return self.at
+
+
+class Standings:
+    def __init__(self, store: Store, live: Live) -> None:
+        self._store = store
+        self._live = live
+        self._loaded: tuple[Config | None, dict[str, _FirstLoad]] = (None, {})
+        """The latest config whose first loads are stored, and those by their keys."""
+        self._warned: BoundedMap[str, float] = BoundedMap(MAX_LISTED)
+        """Until when each counter needs no further warning."""
+        self._noted: BoundedMap[str, tuple[str, float]] = BoundedMap(MAX_LISTED)
+        """The mark of the override that this process last stored for each counter, and when."""
+
+    # Since when a budget is counted
+
+    async def note_loads(self) -> tuple[Config, dict[str, _FirstLoad]]:
+        """Store when each budget of the config in force was loaded, unless some process has. Call it before a spend."""
+        config = self._live.config
+        loaded_at = self._live.loaded_at
+        noted, loads = self._loaded
+        if noted is config:
+            return config, loads
+
+        slots = {_load_key(slot): slot for slot in _blank_slots(config, loaded_at)}
+        quotas = self._store.quotas
+        new = [key for key, fact in zip(slots, await quotas.facts(list(slots)), strict=True) if fact is None]
+        earliest_ends: dict[str, float] = {}
+        if any(not slots[key].is_quota for key in new):
+            # The counters come latest first.
+            older = map(Slot.from_key, await self._store.counters(MAX_LISTED))
+            earliest_ends = {_load_key(slot): slot.ends for slot in older}
+        for key in new:
+            # If an older release has counted an earlier period, it has counted all of this one.
+            load = _FirstLoad(min(loaded_at, earliest_ends.get(key, loaded_at)), key in earliest_ends)
+            await quotas.set_fact(key, json.dumps(load), loaded_at + MAX_SECONDS, replace=False)
+
+        stored = zip(slots, await quotas.facts(list(slots)), strict=True)
+        loads = {key: _FirstLoad(*json.loads(fact)) for key, fact in stored if fact}
+        self._loaded = config, loads
+        return config, loads
+
+    # Which limit a counter has
+
+    async def note_overrides(self, counters: Iterable[Counter], now: float) -> None:
+        """Store which override a request fits, where a process that lists its counter could not tell."""
+        budgets = self._live.config.budgets
+        if all(budget.by_tells_the_limit for budget in budgets.values()):
+            return
+        for counter in counters:
+            slot = counter.slot
+            if slot.budget not in budgets or budgets[slot.budget].by_tells_the_limit:
+                continue
+            mark, at = self._noted.get(slot.counter, ("", 0))
+            if mark != counter.override or now > at + RENOTE_SECONDS:
+                expires = slot.ends + slot.window + GRACE
+                await self._store.quotas.set_fact(_override_key(slot), counter.override, expires, replace=True)
+                self._noted.put(slot.counter, (counter.override, now))
+
+    async def _limits(self, budget: Budget, slots: list[Slot]) -> list[int]:
+        marks: list[str | None] = [None] * len(slots)
+        if not budget.by_tells_the_limit:
+            marks = await self._store.quotas.facts([_override_key(slot) for slot in slots])
+        pairs = zip(slots, marks, strict=True)
+        return [budget.limit(slot.unit, _override(budget, slot, mark)) for slot, mark in pairs]
+
+    # Warnings
+
+    def warn_if_near(self, slot: Slot, level: Level, limit: int, now: float) -> None:
+        budget = self._budget_to_warn_of(slot, now)
+        if budget and budget.is_near(level.used, limit):
+            self._warned.put(slot.counter, slot.ends if slot.window else float("inf"))
+            amounts = {"used": slot.text(level.used), "limit": slot.text(limit), "unit": slot.unit}
+            log.warning("budget_warning", budget=slot.budget, by=slot.by, **amounts)
+
+    async def warn_of_spend(self, slots: Iterable[Slot], now: float) -> None:
+        """Warn of each of these counters that a posting has taken past its `warn_at`."""
+        for slot in {slot.counter: slot for slot in slots}.values():
+            budget = self._budget_to_warn_of(slot, now)
+            if not budget:
+                continue
+            if slot.is_quota:
+                [level] = await self._store.quotas.levels([slot.counter], now)
+            else:
+                [level] = await self._store.levels([slot.key])
+            [limit] = await self._limits(budget, [slot])
+            self.warn_if_near(slot, level, limit, now)
+
+    def _budget_to_warn_of(self, slot: Slot, now: float) -> Budget | None:
+        """Return the slot's budget, if that has a `warn_at` and the counter has had no warning in this period."""
+        budget = self._live.config.budgets.get(slot.budget)
+        if not budget or not budget.warn_at or slot.unit not in budget.units:
+            return None
+        if now < self._warned.get(slot.counter, 0):
+            return None
+        return budget
+
+    # The list
+
+    async def current(self, now: float) -> list[Standing]:
+        """Return this period's counters of the configured budgets, fullest first."""
+        config, loads = await self.note_loads()
+        blanks = _blank_slots(config, now)
+        plain = []
+        if not all(blank.is_quota for blank in blanks):
+            plain = [(Slot.from_key(key), level) for key, level in (await self._store.counters(MAX_LISTED)).items()]
+
+        found = []
+        for blank in blanks:
+            if blank.is_quota:
+                levels = await self._fullest_quotas(blank, now)
+            else:
+                # The store also has the counters of past periods, and of budgets as an earlier config defined them.
+                levels = [pair for pair in plain if pair[0][:3] == blank[:3] and pair[0].by.keys() == blank.by.keys()]
+            # A budget that is not split is listed even before anything is spent from it.
+            if not levels and not blank.by:
+                levels = [(blank, Level())]
+
+            budget = config.budgets[blank.budget]
+            starts = period_start(budget.per, now)
+            load = loads.get(_load_key(blank))
+            since = load.counted_since(starts) if load else None
+            limits = await self._limits(budget, [slot for slot, _ in levels])
+            for (slot, level), limit in zip(levels, limits, strict=True):
+                found.append(Standing(budget, slot, level, limit, starts, since))
+        return sorted(found, key=lambda standing: standing.share_used, reverse=True)
+
+    async def _fullest_quotas(self, blank: Slot, now: float) -> list[tuple[Slot, Level]]:
+        boards = {board_of(blank).key}
+        if blank.window:
+            # What still counts ends between now and a little over a window from now.
+            boards |= {board_of(blank._replace(ends=ends)).key for ends in (now, now + blank.window)}
+        counters = sorted({counter for board in boards for counter in await self._store.quotas.fullest(board)})
+
+        found = []
+        for start in range(0, len(counters), _PAGE):
+            page = counters[start : start + _PAGE]
+            for counter, level in zip(page, await self._store.quotas.levels(page, now), strict=True):
+                if level.used or level.held or not blank.window:
+                    found.append((Slot.from_key(counter)._replace(ends=blank.ends), level))
+            # The embedded store does not yield to the event loop, so requests get their turn here.
+            await asyncio.sleep(0)
+        return found
+
+
+def _blank_slots(config: Config, now: float) -> list[Slot]:
+    """Return a slot for each budget and unit, whose `by` values are empty."""
+    return [
+        Slot.of(name, budget, unit, dict.fromkeys(budget.by, ""), now)
+        for name, budget in config.budgets.items()
+        for unit in budget.units
+    ]
+
+
+def _load_key(slot: Slot) -> str:
+    """A budget whose `per` or `by` changes has new counters, so that is a first load too."""
+    return stored_key(("loaded", slot.budget, slot.per, sorted(slot.by), slot.of_tools))
+
+
+def _override_key(slot: Slot) -> str:
+    return f"override {slot.counter}"
+
+
+def _override(budget: Budget, slot: Slot, mark: str | None) -> Override | None:
+    if mark is None:
+        return budget.override_by(slot.by)
+    return next((override for override in budget.overrides if mark_of(override) == mark), None)

@@ -68,7 +68,8 @@ async def test_it_binds_a_tool_that_ends_the_task_and_a_reply_that_cannot_be_jud
     provider.play(asks(call("send_email")), Turn("I cannot."))
 
     assert await proxy.agent("chat-stream").run() == "I cannot."
-    assert (await (await proxy.ask(n=2)).json())["runbrake"]["error"] == "unenforceable"
+    several = await proxy.ask(n=2, tools=[{"type": "function", "function": {"name": "send_email"}}])
+    assert (await several.json())["runbrake"]["error"] == "unenforceable"
 
 
 async def test_in_shadow_mode_each_kind_only_records(start, provider):

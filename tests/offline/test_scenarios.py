@@ -22,7 +22,7 @@ def run(tmp_path, monkeypatch, capsys):
     def run(path, files=None):
         for name, text in (files or {}).items():
             Path(name).write_bytes(text.encode() if isinstance(text, str) else text)
-        status = command.run(Namespace(path=Path(path)))
+        status = command.run(Namespace(path=Path(path), team_config=None))
         return status, "".join(capsys.readouterr())
 
     return run
@@ -127,7 +127,7 @@ budgets:
       - {calls: [{call: send_sms}, {call: send_email, expect: refused budget_exceeded}, {call: search}]}
       - {endpoint: send_fax, wait: 5m 10s}
       - {endpoint: send_fax, expect: refused budget_exceeded}
-  - {name: overridden, user: ann, labels: {team: x}, steps: [{call: send_email, repeat: 4}]}
+  - {name: overridden, user: ann, labels: {team: x}, steps: [{call: send_sms, repeat: 4, expect: granted}]}
   - {name: nobody, steps: [{endpoint: search}, {call: search, expect: refused no_budget_value}]}
   - {name: cost, user: ann, steps: [{call: dear, repeat: 2}, {call: dear, expect: refused budget_exceeded}]}
 """

@@ -294,6 +294,15 @@ async def test_spend_is_shown_by_team_or_another_label_in_the_configs_currency(p
     await expect(ids(page, "Results")).to_have_count(3)
 
 
+async def test_a_budget_shows_its_unit_its_window_and_since_when_it_is_counted(page, start):
+    proxy = await start(budgets={"quotes": {"calls": 5, "tool": "partner", "per": "10m"}})
+    await proxy.post("/partner/x")
+    await visit(page, proxy.admin_url, "spend")
+
+    await expect(page.locator(".budget")).to_contain_text("1 of 5 calls in any 10m")
+    await expect(page.locator(".budget")).to_contain_text("partner · 4 left · counted since")
+
+
 async def test_a_long_timeline_is_folded_and_can_be_turned_round(page, start, provider):
     proxy = await start()
     await running(proxy, provider, long=40)

@@ -333,10 +333,11 @@ async def test_announce_tells_of_the_budgets_that_are_enforced(start, provider):
     assert told in provider.asked[0].said[0]
 
 
-async def test_replay_tries_a_rule_on_an_export_s_short_arguments_and_says_where_it_cannot(
-    start, provider, runbrake, tmp_path
+@pytest.mark.parametrize(("transcripts", "first_refusal"), [(False, 3), (True, 1)])
+async def test_replay_tries_a_rule_on_what_an_export_has_and_says_where_it_cannot(
+    start, provider, runbrake, tmp_path, transcripts, first_refusal
 ):
-    proxy = await start()
+    proxy = await start(trajectories={"transcripts": transcripts})
     provider.play(asks(bash("x" * 1000 + " push -f")), asks(bash("ls")), asks(bash("git push -f")), Turn("Done."))
     await proxy.agent("chat").run()
     export = ["export", "--admin", proxy.admin_url, "--live"]
@@ -346,5 +347,28 @@ async def test_replay_tries_a_rule_on_an_export_s_short_arguments_and_says_where
 
     done = await asyncio.to_thread(runbrake, "replay", "--config", config, "--json", "runs.jsonl")
 
-    assert json.loads(done.stdout)["first_refusal"] == 3
-    assert "the rule 'no-force' was not tried on some calls" in done.stderr
+    assert json.loads(done.stdout)["first_refusal"] == first_refusal
+    assert ("the rule 'no-force' was not tried on some calls" in done.stderr) != transcripts
+
+
+async def test_a_guardrail_s_ban_refuses_a_finishing_call_and_its_count_spares_only_a_few(start):
+    rules = [{"name": "ban", "tool": "*", "when": {"amount": 1}, "calls": 0}, {"name": "r", "tool": "*", "calls": 1}]
+    policy = "rules: [{name: r, tool: '*', when: {done: true}, finishes: completed}]"
+    proxy = await start(policy, guardrails=[{"name": "platform", "rules": rules}])
+
+    banned = await proxy.post(QUOTE, json={"amount": 1, "done": True})
+    replies = [await proxy.post(QUOTE, json={"done": done}) for done in (False, False, True, True, True, True)]
+
+    assert b"the rule 'ban' of the guardrail 'platform' forbids" in banned.data
+    assert [reply.status for reply in replies] == [200, 402, 200, 200, 200, 402]
+
+
+@pytest.mark.parametrize(("scope", "status"), [("conversation", 402), ("turn", 200)])
+async def test_a_resume_resets_a_guardrail_s_count_only_under_its_own_scope(start, scope, status):
+    guardrail = {"name": "platform", "scope": scope, "rules": [{"name": "r", "tool": "*", "calls": 1}]}
+    proxy = await start("{mode: shadow, scope: turn}", guardrails=[guardrail])
+
+    assert [(await proxy.post(QUOTE)).status for _ in range(2)] == [200, 402]
+    await proxy.act("stop")
+    await proxy.act("resume")
+    assert (await proxy.post(QUOTE)).status == status

@@ -1,6 +1,6 @@
 """Turns a recorded trajectory into the steps that the engine would have been shown."""
 
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from decimal import Decimal
 from functools import partial
 from typing import NamedTuple
@@ -21,7 +21,7 @@ from runbrake.core.views.trace import Traced, TracedCall
 from runbrake.formats.body import Body
 from runbrake.formats.chat.format import CHAT
 from runbrake.formats.content import parts_of
-from runbrake.formats.documents import Json, as_object, as_text, dumps
+from runbrake.formats.documents import Json, as_object, as_objects, as_text, dumps
 from runbrake.history import reading
 from runbrake.history.conversation import Conversation
 from runbrake.history.text_actions import Actions
@@ -69,17 +69,23 @@ def steps_of(document: Json, policy: Policy) -> Iterator[Step]:
     if document.get("format") not in CODEC.formats:
         raise Fault(Cause.BAD_REQUEST, f"this release reads exports of format {', '.join(map(str, CODEC.formats))}")
     try:
-        return iter(list(_of_trace(msgspec.convert(document["trace"], list[Traced]))))
+        return iter(list(_of_trace(msgspec.convert(document["trace"], list[Traced]), _transcribed(document))))
     except (msgspec.ValidationError, ArithmeticError, ValueError) as error:
         raise Fault(Cause.BAD_REQUEST, f"`trace` is not as `runbrake export` writes it: {error}") from None
 
 
-def _of_trace(trace: list[Traced]) -> Iterator[Step]:
+def _transcribed(document: Json) -> dict[str, str]:
+    """Return the full arguments of the calls in an export's transcript, if it has one, by their fingerprints."""
+    calls = [CHAT.read_call(call) for turn in as_objects(document.get("messages")) for call in CHAT.calls_in(turn)]
+    return {call.fingerprint: call.arguments for call in calls}
+
+
+def _of_trace(trace: list[Traced], transcribed: Mapping[str, str]) -> Iterator[Step]:
     """A trace has no full arguments, so each call's fingerprint stands for them."""
     results_by_agent: dict[str, list[Returned]] = {}
     has_answered = True
     for number, entry in enumerate(trace):
-        calls = [_call_of(traced, f"{number}.{at}", entry) for at, traced in enumerate(entry.calls)]
+        calls = [_call_of(traced, f"{number}.{at}", entry, transcribed) for at, traced in enumerate(entry.calls)]
         known = {traced.fingerprint: traced.sketch or sketches.CallSketch() for traced in entry.calls}
         text = "".join(call.arguments for call in calls if not call.name)
         is_step = entry.kind == "step"
@@ -115,15 +121,16 @@ def _of_trace(trace: list[Traced]) -> Iterator[Step]:
         )
 
 
-def _call_of(traced: TracedCall, call_id: str, entry: Traced) -> Call:
-    """Give `rules` the excerpt of a call's arguments, if the fingerprint shows that it is all of them."""
+def _call_of(traced: TracedCall, call_id: str, entry: Traced, transcribed: Mapping[str, str]) -> Call:
+    """Give `rules` what the export has of a call's arguments, if the fingerprint shows that it is all of them."""
     if not traced.tool:
         return Call("", "", traced.fingerprint)
-    is_whole = digest(traced.tool, traced.arguments) == traced.fingerprint
+    arguments = transcribed.get(traced.fingerprint, traced.arguments)
+    is_whole = digest(traced.tool, arguments) == traced.fingerprint
     # An HTTP tool's call is stored as its method and a digest.
-    is_a_digest = entry.kind == "endpoint" and not traced.arguments.startswith("{")
+    is_a_digest = entry.kind == "endpoint" and not arguments.startswith("{")
     if is_whole and not is_a_digest:
-        return Call(call_id, traced.tool, traced.fingerprint, (traced.arguments,), "text")
+        return Call(call_id, traced.tool, traced.fingerprint, (arguments,), "text")
     return Call(call_id, traced.tool, traced.fingerprint, form="unrecorded")
 
 

@@ -363,12 +363,12 @@ async def test_a_guardrail_s_ban_refuses_a_finishing_call_and_its_count_spares_o
     assert [reply.status for reply in replies] == [200, 402, 200, 200, 200, 402]
 
 
-@pytest.mark.parametrize(("scope", "status"), [("conversation", 402), ("turn", 200)])
-async def test_a_resume_resets_a_guardrail_s_count_only_under_its_own_scope(start, scope, status):
+@pytest.mark.parametrize("scope", ["conversation", "turn"])
+async def test_no_resume_resets_a_guardrail_s_count(start, scope):
     guardrail = {"name": "platform", "scope": scope, "rules": [{"name": "r", "tool": "*", "calls": 1}]}
     proxy = await start("{mode: shadow, scope: turn}", guardrails=[guardrail])
 
     assert [(await proxy.post(QUOTE)).status for _ in range(2)] == [200, 402]
     await proxy.act("stop")
     await proxy.act("resume")
-    assert (await proxy.post(QUOTE)).status == status
+    assert (await proxy.post(QUOTE)).status == 402

@@ -52,6 +52,22 @@ def test_a_mistake_in_a_budget(read, keys, message):
     assert read(HEAD + "\n    ".join(keys)).startswith(message)
 
 
+@pytest.mark.parametrize(
+    ("keys", "warning"),
+    [
+        (["calls: 1", "tool: mcp__mail__send"], "6: warning: 'mcp__mail__send' matches no call"),
+        (["cost: 1", "tool: send"], "5: warning: no tool has a price"),
+    ],
+)
+def test_a_budget_that_could_never_be_reached_gets_a_warning(tmp_path, keys, warning):
+    path = tmp_path / "c.yaml"
+    path.write_text(HEAD + "\n    ".join(["per: day", *keys]))
+
+    [found] = load(path).warnings
+
+    assert str(found).startswith(f"{path}:{warning}")
+
+
 def test_a_mistake_in_the_ledger(read):
     assert read("policies: [{name: a}]\nledger:\n  users: all") == "3: users: expected true or false"
 

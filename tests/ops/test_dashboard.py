@@ -303,6 +303,16 @@ async def test_a_budget_shows_its_unit_its_window_and_since_when_it_is_counted(p
     await expect(page.locator(".budget")).to_contain_text("partner · 4 left · counted since")
 
 
+async def test_spend_is_shown_by_end_user_where_the_ledger_keeps_them(page, start):
+    proxy = await start(ledger={"users": True})
+    await proxy.ask(user="<b>ann</b>")
+    await visit(page, proxy.admin_url, "spend")
+
+    await named(page, "link", "user").click()
+
+    await expect(named(page, "region", "Where it went").locator("tbody tr")).to_contain_text(["<b>ann</b>"])
+
+
 async def test_a_long_timeline_is_folded_and_can_be_turned_round(page, start, provider):
     proxy = await start()
     await running(proxy, provider, long=40)

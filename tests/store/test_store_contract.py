@@ -9,6 +9,7 @@ import pytest
 from runbrake.core.accounting.budgets import Counter, Level, Slot
 from runbrake.core.accounting.ledger import Spend, day_of
 from runbrake.store.base import MAX_NOTES, Entry, Head, Hold, Missed, Stored, Times
+from runbrake.store.quotas import GRACE, QuotaEntry, QuotaHold, board_of
 from runbrake.store.urls import open_store
 from tests.support.proxy import eventually
 
@@ -109,6 +110,20 @@ async def test_what_has_expired_is_deleted(store):
     assert (await store.ledger("2020-01-01"), await store.counters(9)) == ({}, {KEY: Level(5, 0)})
     await store.prune(NOW + 3 * 86400)
     assert await store.counters(9) == {}
+
+
+@pytest.mark.parametrize("is_over", [False, True])
+async def test_a_quota_takes_a_posting_once_and_is_deleted_after_its_period(store, is_over):
+    slot = Slot(int(NOW) + (-2 * GRACE if is_over else 3600), "each", "day", {"user": '"{é}\\'})
+    then = slot.ends - 5
+    assert await store.quotas.reserve(QuotaHold("x", "run", 60, [(slot, 100)], NOW + 30), then)
+
+    for _ in range(2):
+        await store.quotas.post("run", [QuotaEntry("x", "x", 25, [slot], TODAY, "", Spend())], then, NOW + 900, 86400)
+    await store.prune(NOW)
+
+    found = await store.quotas.levels([slot.counter], then), await store.quotas.fullest(board_of(slot).key)
+    assert found == (([Level()], []) if is_over else ([Level(25, 0, ((slot.ends, 25),))], [slot.counter]))
 
 
 async def test_a_hold_is_taken_from_all_its_counters_or_from_none(store):

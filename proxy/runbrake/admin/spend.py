@@ -89,6 +89,7 @@ async def report(journal: Journal, query: Query, tenant: str, has_users: bool) -
         "from": query.first.isoformat(),
         "to": query.last.isoformat(),
         "by": query.by,
+        "users": has_users,
         "rows": [{"by": dict(zip(query.by, group, strict=True)), **_shown(sums[group])} for group in groups],
         "total": _shown(total),
     }

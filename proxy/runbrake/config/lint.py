@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 
 from runbrake.config import hidden_rules, rule_lint
+from runbrake.config.budgets import Budget
+from runbrake.config.guardrails import Guardrail
 from runbrake.config.policy import Critique, Policy, ToolRule
 from runbrake.config.schema import Config
 from runbrake.config.values import suggestion
@@ -50,6 +52,9 @@ def warnings(config: Config, team_policies: int = 0) -> Iterator[tuple[Where, st
             yield ("policies", index, "name"), text
         for where, text in _policy_warnings(config, policy):
             yield ("policies", index, *where), text
+    for name, budget in config.budgets.items():
+        for key, text in _budget_warnings(config, budget):
+            yield ("budgets", name, key), text
 
 
 doubts = warnings
@@ -84,6 +89,24 @@ def _policy_warnings(config: Config, policy: Policy) -> Iterator[tuple[Where, st
             yield ("tools", name, key), text
     yield from rule_lint.warnings(policy.rules, has_endpoints or any(rule.charge for rule in policy.tools.values()))
     yield from hidden_rules.warnings(policy, config.policy_named(policy.extends))
+
+
+def _budget_warnings(config: Config, budget: Budget) -> Iterator[tuple[str, str]]:
+    if not budget.tool:
+        return
+    for name in budget.tool:
+        problem = rule_lint.about_a_tool_name(name, budget.calls)
+        if problem:
+            yield "tool", problem
+    if budget.cost is not None and not config.has_tool_endpoints and not _prices_a_tool(config):
+        yield "cost", "no tool has a price or an endpoint that could report one, so this cost stays at zero"
+
+
+def _prices_a_tool(config: Config) -> bool:
+    if any(rule.charge for policy in config.policies for rule in policy.tools.values()):
+        return True
+    holders: list[Policy | Guardrail] = [*config.policies, *config.guardrails]
+    return any(rule.price for holder in holders for rule in holder.rules)
 
 
 def _critique_warnings(config: Config, critique: Critique) -> Iterator[tuple[str, str]]:

@@ -99,13 +99,15 @@ function budgets(all) {
   );
 }
 
-function groups({ by, rows, total }, route) {
+function groups({ by, rows, total, users }, route) {
   const name = by.join(", ").replace(/^label\./, "");
   const valueOf = (row) => Object.values(row.by).filter(Boolean).join(", ");
   function group(row) {
     const value = valueOf(row);
     if (!value) return h("span.muted", `no ${name}`);
     if (by.length > 1 || ["model", "tool", "day", "tenant"].includes(by[0])) return value;
+    // The list of trajectories has no filter by end user.
+    if (users && by[0] === "user") return value;
     const filter = by[0] === "policy" ? { policy: value } : { label: `${name}=${value}` };
     return h("a", { href: link("trajectories", { ...filter, sort: "cost" }) }, value);
   }
@@ -124,7 +126,7 @@ function groups({ by, rows, total }, route) {
   const choice = (each) => [each, link(route.path, { ...route.query, label: "", by: each }), each === by[0]];
   return card(
     "Where it went",
-    choices("Group by", GROUPS.map(choice)),
+    choices("Group by", (users ? [...GROUPS, "user"] : GROUPS).map(choice)),
     rows.length > 0
       ? table(shown, rows.slice(0, MOST_ROWS), valueOf)
       : empty("Nothing was spent", "Try a longer period."),

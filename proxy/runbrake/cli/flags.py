@@ -29,6 +29,14 @@ def _tenant(text: str) -> str:
     return text
 
 
+def _header(text: str) -> tuple[str, str]:
+    """Read `NAME=VALUE`, or `NAME: VALUE` as curl takes it."""
+    found = re.fullmatch(r"([\w-]+)\s*[:=]\s*(.*)", text.strip())
+    if not found:
+        raise ArgumentTypeError("a header is NAME=VALUE")
+    return found[1], found[2]
+
+
 def _positive(text: str) -> int:
     if not re.fullmatch(r"[1-9][0-9]{0,8}", text):
         raise ArgumentTypeError(f"{text!r} is not a whole number above zero")
@@ -168,6 +176,13 @@ def parser() -> ArgumentParser:
     check.add_argument("path", metavar="PATH", type=Path, help="a YAML file or a folder of them")
     _add_team_config(check)
     check.add_argument("--strict", action="store_true", help="exit 2 on a warning too")
+
+    explain = add("explain", "show the limits and rules that a set of labels ends up with, and where each came from")
+    _flag(explain, "config", "PATH", _CONFIG, type=Path)
+    _add_team_config(explain)
+    _add_labels(explain, "a label of the sidecar; may be repeated")
+    meaning = "a header of the request; may be repeated"
+    explain.add_argument("--header", metavar="NAME=VALUE", action="append", default=[], type=_header, help=meaning)
 
     test = add("test", "run the scenarios beside a config")
     test.add_argument("path", metavar="PATH", type=Path, help="a config file or folder, or a file of scenarios")

@@ -11,16 +11,22 @@ _NOT_INHERITED = ("name", "match", "extends")
 
 def resolve(policies: list[Node], mistakes: list[Mistake]) -> list[Node]:
     """Return each policy with its ancestors' settings merged in. Mistakes are added to `mistakes`."""
+    named = by_name(policies, "policy", mistakes)
+    return [_with_ancestors(policy, named, mistakes) for policy in policies]
+
+
+def by_name(nodes: list[Node], kind: str, mistakes: list[Mistake]) -> dict[str, Node]:
+    """Return policies or guardrails by their names, and report a name that is taken."""
     named: dict[str, Node] = {}
-    for policy in policies:
-        name = policy.text_at("name")
+    for node in nodes:
+        name = node.text_at("name")
         if not name:
             continue
-        first = named.setdefault(name, policy)
-        if first is not policy:
-            message = f"a policy named {name!r} is already defined at {first.place.file}:{first.place.line}"
-            mistakes.append(Mistake(policy.entries["name"].place, message))
-    return [_with_ancestors(policy, named, mistakes) for policy in policies]
+        first = named.setdefault(name, node)
+        if first is not node:
+            message = f"a {kind} named {name!r} is already defined at {first.place.file}:{first.place.line}"
+            mistakes.append(Mistake(node.entries["name"].place, message))
+    return named
 
 
 def _with_ancestors(policy: Node, named: dict[str, Node], mistakes: list[Mistake]) -> Node:

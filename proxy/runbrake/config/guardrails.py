@@ -3,10 +3,6 @@
 The docstrings of these models and of their fields are part of the reference that users read.
 """
 
-from typing import Annotated
-
-from pydantic import AfterValidator
-
 from runbrake.config.policy import Limits, Match, Scope, fits_a_model
 from runbrake.config.rules import BoundRule, Mode, Rules, could_refuse
 from runbrake.config.values import Count, Model, Title
@@ -51,14 +47,3 @@ class Guardrail(Model):
 
     def bound_rules(self) -> list[BoundRule]:
         return [BoundRule(rule, self.name, self.scope == "turn", self.mode == "shadow") for rule in self.rules]
-
-
-def _with_unique_names(guardrails: tuple[Guardrail, ...]) -> tuple[Guardrail, ...]:
-    names = [guardrail.name for guardrail in guardrails]
-    for name in names:
-        if names.count(name) > 1:
-            raise ValueError(f"two guardrails are named {name!r}")
-    return guardrails
-
-
-Guardrails = Annotated[tuple[Guardrail, ...], AfterValidator(_with_unique_names)]

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from runbrake.config import hidden_rules, rule_lint
+from runbrake.config import guardrail_lint, hidden_rules, rule_lint
 from runbrake.config.budgets import Budget
 from runbrake.config.guardrails import Guardrail
 from runbrake.config.policy import Critique, Policy, ToolRule
@@ -55,6 +55,7 @@ def warnings(config: Config, team_policies: int = 0) -> Iterator[tuple[Where, st
     for name, budget in config.budgets.items():
         for key, text in _budget_warnings(config, budget):
             yield ("budgets", name, key), text
+    yield from guardrail_lint.warnings(config)
 
 
 doubts = warnings

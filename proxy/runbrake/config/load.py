@@ -112,6 +112,7 @@ def build(platform: Written, team: Written | None = None, more_doubts: Doubts = 
 
     written_calls = bans.written_calls([*of_the_team, *platform.root.items_at("policies")])
     root = _with_policies_resolved(platform.root, of_the_team, mistakes)
+    extends.by_name(root.items_at("guardrails"), "guardrail", mistakes)
     config = _validate(root, mistakes)
     for where, text in lint.mistakes(config):
         mistakes.append(Mistake(node_at(root, where).place, text))

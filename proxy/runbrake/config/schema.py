@@ -16,7 +16,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo, fie
 
 from runbrake.config import id_sources, templates
 from runbrake.config.budgets import USER, Budget
-from runbrake.config.guardrails import Guardrails
+from runbrake.config.guardrails import Guardrail
 from runbrake.config.policy import Limits, Policy, by_name
 from runbrake.config.values import AnyCase, Count, Duration, Model, Money, Name, Title, read_number
 
@@ -212,7 +212,7 @@ class Config(Model):
     """[Shared budgets](budgets.md), by name."""
     policies: tuple[Policy, ...]
     """The first that matches wins. A request that none matches is refused."""
-    guardrails: Guardrails = ()
+    guardrails: tuple[Guardrail, ...] = ()
     """[Limits that no policy can loosen](guardrails.md). Every one that matches applies."""
 
     @field_validator("usd_rate")
@@ -248,7 +248,7 @@ class Config(Model):
         """Those of every policy and every guardrail."""
         return [policy.limits for policy in self.policies] + [guardrail.limits for guardrail in self.guardrails]
 
-    def guardrails_for(self, labels: Mapping[str, str], headers: Mapping[str, str]) -> Guardrails:
+    def guardrails_for(self, labels: Mapping[str, str], headers: Mapping[str, str]) -> tuple[Guardrail, ...]:
         return tuple(guardrail for guardrail in self.guardrails if guardrail.match.fits(labels, headers))
 
     @cached_property

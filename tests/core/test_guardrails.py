@@ -60,6 +60,16 @@ async def test_a_tighter_policy_stops_first_and_wraps_up_within_it(guarded, prov
     assert len(provider.asked) == 3
 
 
+async def test_a_wrap_up_gets_no_step_beyond_it(guarded, provider):
+    proxy = await guarded("{limits: {refusals: 0}, on_limit: wrap_up}", limits={"steps": 1}, rules=[NO_FORCE])
+    provider.play(asks(call("bash", command="--force")), Turn("I was stopped."))
+
+    stop = await proxy.ask()
+
+    assert (outcome(stop), len(provider.asked)) == ("refusal_limit", 1)
+    assert b"refused by the guardrail 'platform'" in stop.data
+
+
 async def test_no_resume_raises_it_but_an_edit_of_the_config_does(guarded):
     proxy = await guarded(limits={"steps": 1})
     await outcomes(proxy, 2)

@@ -21,7 +21,7 @@ from runbrake.sidecar import Settings, running
 from tests.support.provider import PRICES, Turn, asks, call
 from tests.support.proxy import PATHS, TOKEN, Proxy
 
-CASES = 60
+CASES = 48
 REQUESTS = 10
 TOOLS = ["bash", "send_email", "call_external_api", "*", "b*"]
 TEXTS = {

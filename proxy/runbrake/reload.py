@@ -49,7 +49,10 @@ class Reloader:
     """Watches a config's files, and keeps `live` up to date. Set `asked` to reload at once, as SIGHUP does."""
 
     def __init__(self, path: Path, live: Live, adopt: Callable[[Config], None], team: Path | None = None) -> None:
-        """`adopt` puts a new config to use. It raises Fault if it cannot, for example because a key is missing."""
+        """`adopt` puts a new config to use. It raises Fault if it cannot, for example because a key is missing.
+
+        With `team`, both configs are read at once, since each must have a last good version from the start.
+        """
         self._live = live
         self._adopt = adopt
         self.asked = asyncio.Event()
@@ -63,14 +66,15 @@ class Reloader:
             live.sources["team"] = Source(live.loaded_at)
             self._good_platform = read(path)
             self._good_team = read_team(team)
-            self._team_policies = build(self._good_platform, self._good_team).team_policies
+            loaded = build(self._good_platform, self._good_team)
+            self._team_policies = loaded.team_policies
+            self._note_start(loaded.config)
 
     async def watch(self) -> None:
         """Poll the files until cancelled."""
         team_files = self._team_files
-        # The files may have changed since the sidecar first read them. If so, no version has been tried yet.
-        if not await self._files_are_in_force():
-            self._platform_files.tried = _NO_VERSION
+        if not team_files:
+            self._note_start(await self._config_on_file())
         while True:
             with suppress(TimeoutError):
                 async with asyncio.timeout(POLL_SECONDS):
@@ -81,13 +85,17 @@ class Reloader:
             if team_files and team_files.are_due(asked or concerns_the_team):
                 await self._reload_team(team_files.path)
 
-    async def _files_are_in_force(self) -> bool:
-        team = self._team_files.path if self._team_files else None
+    async def _config_on_file(self) -> Config | None:
         try:
-            loaded = await asyncio.to_thread(load, self._platform_files.path, team=team)
+            loaded = await asyncio.to_thread(load, self._platform_files.path)
         except ConfigError:
-            return False
-        return loaded.config == self._live.config
+            return None
+        return loaded.config
+
+    def _note_start(self, on_file: Config | None) -> None:
+        """The files may have changed since the sidecar first read them. If so, no version has been tried yet."""
+        if on_file != self._live.config:
+            self._platform_files.tried = _NO_VERSION
 
     async def _reload_platform(self) -> bool:
         """Return whether the team's files must be tried again, since the edit has broken them or may mend them."""

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import sys
 from decimal import Decimal
 
 import pytest
@@ -9,7 +10,7 @@ import pytest
 from tests.core.test_trees import outcome
 from tests.support.agent import ERRORS
 from tests.support.provider import Turn, asks, call
-from tests.support.proxy import request_body
+from tests.support.proxy import free_port, request_body
 
 QUOTE = "/partner/v1/quote"
 NO_FORCE = {"name": "no-force", "tool": "bash", "when": {"command": "*--force*"}, "calls": 0}
@@ -252,6 +253,21 @@ async def test_the_model_is_told_of_its_limits(guarded, provider):
 
     read = json.dumps(provider.asked[-1].body)
     assert ("at most 4 steps" in read, "used 2 of 4 steps" in read) == (True, True)
+
+
+def test_it_applies_in_run_with_a_teams_policy(runbrake, tmp_path):
+    upstreams = {"openai": {"kind": "openai", "url": f"http://127.0.0.1:{free_port()}"}}
+    guardrails = [{"name": "platform", "limits": {"steps": 0}}]
+    config = {"upstreams": upstreams, "guardrails": guardrails, "policies": [{"name": "p"}]}
+    (tmp_path / "c.yaml").write_text(json.dumps(config))
+    (tmp_path / "t.yaml").write_text("policies: [{name: ours, mode: shadow}]")
+    url = "os.environ['OPENAI_BASE_URL'] + '/chat/completions'"
+    agent = f"import os, urllib.request as r; r.urlopen({url}, {json.dumps(request_body('chat')).encode()!r})"
+
+    ran = runbrake("run", "--config", "c.yaml", "--team-config", "t.yaml", "--", sys.executable, "-c", agent)
+
+    assert "step_limit: under the guardrail 'platform', it has used 0 of 0 steps" in ran.stderr
+    assert "policy ours, 0 steps" in ran.stderr
 
 
 def test_it_applies_in_test_and_replay(runbrake, tmp_path):

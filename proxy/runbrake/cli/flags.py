@@ -214,7 +214,7 @@ def parser() -> ArgumentParser:
     _add_id(stop)
     stop.add_argument("--note", metavar="TEXT", help="why; the agent's error and the log will say it")
 
-    resume = add("resume", "lift a stop, and grant each limit afresh")
+    resume = add("resume", "lift a stop, and grant each limit of the policy afresh")
     _add_id(resume)
 
     export = add("export", "print trajectories as JSON Lines that replay reads")

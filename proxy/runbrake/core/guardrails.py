@@ -77,13 +77,17 @@ def acting(transaction: Transaction, policy: Policy) -> Sequence[Guardrail]:
     return policy.enforced_guardrails
 
 
-def bounds(transaction: Transaction, policy: Policy, *keys: str) -> list[Bound]:
+def bounds(transaction: Transaction, policy: Policy, *keys: str) -> Sequence[Bound]:
     """Return how each acting guardrail stands that sets one of these limits."""
+    if not policy.guardrails:
+        return ()
     state = transaction.state
+    # Adding up the money is the dear part, and only the ceilings read it.
+    spend_at = transaction.now if "cost" in keys or "tokens" in keys else None
     found = []
     for guardrail in acting(transaction, policy):
         if any(getattr(guardrail.limits, key) is not None for key in keys):
-            counts = state.guarding.counts(state, guardrail.scope == "turn", transaction.now)
+            counts = state.guarding.counts(state, guardrail.scope == "turn", spend_at)
             found.append(Bound(guardrail.name, guardrail.limits, counts))
     return found
 

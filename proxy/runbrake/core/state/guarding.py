@@ -41,14 +41,15 @@ class Guarding(Part):
     def limits_retries(self) -> bool:
         return any(limits.retries is not None and not limits.shadow for limits in self.stored.values())
 
-    def counts(self, state: "State", per_turn: bool, now: float) -> Counts:
+    def counts(self, state: "State", per_turn: bool, now: float | None) -> Counts:
+        """Without `now`, the tokens and the money are not added up, and `branch` means nothing."""
         earlier_steps = state.earlier.steps if state.earlier else 0
         total = Counts(
             state.status.started_at,
             state.money.steps + earlier_steps,
             state.calls.granted + self.earlier_tool_calls,
             state.calls.refusals + self.earlier_refusals,
-            state.branch(now),
+            NOTHING if now is None else state.branch(now),
         )
         if not per_turn or not self.turn:
             return total

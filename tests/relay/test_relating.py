@@ -216,6 +216,14 @@ async def test_a_call_that_has_its_result_cannot_be_claimed_and_the_late_worker_
     assert await lost(proxy) == 1
 
 
+@pytest.mark.parametrize("write", [repr, json.dumps])
+async def test_a_string_in_an_action_that_is_code_is_an_argument(start, provider, write):
+    proxy = await start("text_actions: {pattern: '(?P<tool>worker)[(](?P<args>.*)[)]'}")
+    task = f'## Task\n{TASK} It\'s "urgent", see C:\\notes.'
+
+    assert await lead_then(proxy, provider, Turn(f"worker(task={write(task)})"), f"Do this: {task}")
+
+
 async def test_a_refused_call_cannot_be_claimed(start, provider):
     proxy = await start("tools: {delegate: {calls: 0}}")
 
@@ -266,6 +274,22 @@ async def test_work_that_is_handed_back_returns_to_its_conversation_and_its_call
     run = await proxy.trajectory(name)
     assert conversations(run) == [("main", "first", 2), ("main", "handoff", 1)]
     assert (run["outcome"], run["calls"]) == ("completed", 2)
+
+
+@pytest.mark.parametrize("steps", [1, 2, 3])
+async def test_a_call_that_a_stopped_run_left_open_draws_no_later_run_in(start, provider, steps):
+    proxy = await start(f"limits: {{steps: {steps}}}")
+    provider.script = lambda asked: asks(call("transfer"))
+    runs = [[member(proxy, "chat", name) for name in ("triage", "billing") * 2][: steps + 1] for _ in range(2)]
+
+    for *agents, last in runs:
+        for agent in agents:
+            await agent.step()
+        with pytest.raises(ERRORS, match="step_limit"):
+            await last.step()
+
+    assert [len(trajectories_of(*agents)) for agents in runs] == [1, 1]
+    assert len(provider.asked) == 2 * steps
 
 
 async def test_a_second_run_is_no_handoff_while_the_first_works_with_its_second_agent(start, provider):
@@ -405,18 +429,21 @@ async def test_50_runs_of_one_prompt_that_each_delegate_on_two_replicas_are_50_t
             return asks(call("read"))
         return asks(call("delegate", task=f"{TASK} This is about order {next(numbers)}", context=ANSWER))
 
-    async def one_run(number):
-        lead = member(replicas[number % 2], "chat", "lead")
-        await asyncio.sleep(0)
+    teams = []
+    for number in range(50):
+        teams.append((member(replicas[number % 2], "chat", "lead"), member(replicas[1 - number % 2], "chat", "worker")))
+        await asyncio.sleep(0)  # the replicas share this loop, and 100 clients take long to build
+
+    async def one_run(lead, worker):
         _, [(call_id, _, arguments)] = await lead.step()
         await all_are_waiting.wait()
-        worker = member(replicas[1 - number % 2], "chat", "worker", f"{arguments['context']}\n{arguments['task']}")
+        worker.messages[-1]["content"] = f"{arguments['context']}\n{arguments['task']}"
         lead.messages.append({"role": "tool", "tool_call_id": call_id, "content": await worker.run()})
         await lead.run()
         return trajectories_of(lead, worker)
 
     provider.script = script
-    runs = await asyncio.gather(*map(one_run, range(50)))
+    runs = await asyncio.gather(*(one_run(*team) for team in teams))
 
     assert ({len(each) for each in runs}, len(set.union(*runs)), await lost(*replicas)) == ({1}, 50, 0)
 

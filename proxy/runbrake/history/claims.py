@@ -24,7 +24,9 @@ MAX_ARGUMENTS_IN_A_REPLY = 128
 """So many of the long strings of a call, and of all the calls in a reply, can be claimed. They are the first ones."""
 MAX_PLACES = 16
 """An argument is looked for at so many of the places where its landmark stands in a task."""
-_LITERAL = re.compile(r"""(["'])(.*?)\1""", re.DOTALL)
+_LITERAL = re.compile(r"""(?<!\\)("{3}|'{3}|"|')((?:\\.|[^\\])*?)\1""", re.DOTALL)
+_ESCAPE = re.compile(r"""\\([nt\\"'])""")
+_ESCAPED = {"n": "\n", "t": "\t"}
 
 
 class Claim(NamedTuple):
@@ -54,7 +56,7 @@ def handover(profile: Profile, user_texts: int, call: Call, room: int) -> Handov
     document = loads_object(call.arguments)
     if document is None:
         # The arguments of an action in text are code, or one bare string.
-        strings = _long_strings([call.arguments, *(literal for _, literal in _LITERAL.findall(call.arguments))])
+        strings = _long_strings([call.arguments, *_string_literals(call.arguments)])
     else:
         strings = _long_strings(document)
     arguments = tuple(_argument(profile, text) for text in islice(strings, room))
@@ -63,6 +65,11 @@ def handover(profile: Profile, user_texts: int, call: Call, room: int) -> Handov
     conversation = profile.conversation
     is_an_answer = conversation.wire.forces_a_call(conversation.body) and len(profile.offered or ()) == 1
     return Handover(arguments, user_texts, is_bare=document == {}, is_an_answer=is_an_answer)
+
+
+def _string_literals(code: str) -> Iterator[str]:
+    for _, written in _LITERAL.findall(code):
+        yield _ESCAPE.sub(lambda escape: _ESCAPED.get(escape[1], escape[1]), written)
 
 
 def _long_strings(arguments: object) -> Iterator[str]:
@@ -117,7 +124,8 @@ def on_arguments(state: State, profile: Profile) -> list[Claim]:
 
 def on_handoffs(state: State, profile: Profile) -> list[Claim]:
     """Return a claim on each open call whose conversation the request may be taking over, the latest first."""
-    if state.status.answered or state.closed:
+    # A call that nobody answers stays open. It must not draw later runs of the same prompt into one that is over.
+    if state.closed or state.conversations.stop_delivered_at:
         return []
     conversation = profile.conversation
     answered = set()
@@ -127,6 +135,8 @@ def on_handoffs(state: State, profile: Profile) -> list[Claim]:
     found = []
     for grant, handed, asker in _open_calls(state):
         if not handed.user_texts or grant.agent in busy or grant.call_id in answered:
+            continue
+        if asker.role == "main" and grant.request != state.conversations.last_main_request:
             continue
         # Frameworks retell the earlier agents' work as further texts of the user, and differently for each agent.
         has_its_texts = asker.users in profile.user_prefixes and len(profile.user_texts) >= handed.user_texts
@@ -163,6 +173,9 @@ def _is_free(state: State, profile: Profile, key: str, is_resent: bool) -> bool:
         return True
     claimer = state.conversations.known.get(state.conversations.claims[key])
     if not claimer or claimer.task != profile.task or not claimer.setup.is_like(profile.setup):
+        return False
+    # A stop is a reply too. Whether a second try gets it again is for `restart_window` to say.
+    if state.conversations.stop_delivered_at:
         return False
     if is_resent:
         return True

@@ -32,8 +32,10 @@ class Finding(NamedTuple):
 
 def candidates(leads: Leads) -> list[str]:
     """Return the trajectories whose states `weigh` needs."""
-    # An argument that few runs share says the most.
-    found = [each for trajectories in sorted(leads.arguments.values(), key=len) for each in trajectories]
+    # Beside an argument of one run alone, those that many runs share can add nothing.
+    by_argument = sorted(leads.arguments.values(), key=len)
+    by_argument = [trajectories for trajectories in by_argument if len(trajectories) == 1] or by_argument
+    found = [each for trajectories in by_argument for each in trajectories]
     found += leads.restarts
     if not _sole(leads.call_ids + leads.quotes):
         found += leads.handoffs + leads.retries

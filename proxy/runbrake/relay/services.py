@@ -31,6 +31,8 @@ class Services:
     bodies: Bodies = field(default_factory=Bodies)
     chores: set[asyncio.Task[Any]] = field(default_factory=set)
     """The work that `finish_later` is running. A shutdown waits a moment for it."""
+    searching: asyncio.Lock = field(default_factory=asyncio.Lock)
+    """It is held by the request whose text is being searched for evidence."""
     queues: Queues = field(default_factory=Queues)
 
     def finish_later(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:

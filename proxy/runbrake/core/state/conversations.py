@@ -51,6 +51,8 @@ class Conversations(Part):
     """The same, for the claims after which that conversation has had no reply."""
     hands_off_bare: bool = True
     """No call that was claimed for a handoff had arguments."""
+    last_main_request: str = ""
+    """The request that got the main conversations' latest reply, if that reply has calls."""
     has_answered: bool = False
     """There has been an answer at some time, so the user may have spoken again."""
     stop_delivered_at: float = 0
@@ -93,8 +95,13 @@ class Conversations(Part):
         for key in [key for key, claimer in self.unanswered_claims.items() if claimer == known.id]:
             del self.unanswered_claims[key]
 
+    def _grant(self, event: ev.CallGranted, at: float, state: "State") -> None:
+        if event.request and not event.recounted and self.role_of(event.agent) == "main":
+            self.last_main_request = event.request
+
     def _answer(self, event: ev.Answered, at: float, state: "State") -> None:
         self.has_answered = True
+        self.last_main_request = ""
 
     def _deliver_stop(self, event: ev.StopDelivered, at: float, state: "State") -> None:
         self.stop_delivered_at = at
@@ -105,6 +112,7 @@ class Conversations(Part):
     FOLDS: ClassVar[dict[type, Fold]] = {
         ev.ConversationJoined: _join,
         ev.TurnDelivered: _deliver_turn,
+        ev.CallGranted: _grant,
         ev.Answered: _answer,
         ev.StopDelivered: _deliver_stop,
         ev.Stopped: _stop,

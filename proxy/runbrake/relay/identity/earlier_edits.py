@@ -29,8 +29,9 @@ async def find(context: RequestContext, clues: Clues) -> History | None:
     keys = [f"edits:{key}" for group in clues.lineage.continues() for key in group]
     if not keys or index.is_bypassed(context):
         return None
-    async with index.reading(context) as store:
-        found = await store.notes_under(dict.fromkeys(keys, 1))
+    with index.bearing_an_outage(context):
+        async with index.reading(context) as store:
+            found = await store.notes_under(dict.fromkeys(keys, 1))
         earlier = next((found[key][0] for key in keys if key in found), context.trajectory)
         if earlier != context.trajectory:
             return (await relating.state_of(context, earlier)).history.of_owner("")

@@ -1,7 +1,7 @@
 """Reads the store's index on behalf of a request."""
 
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import AbstractContextManager, asynccontextmanager, nullcontext, suppress
 
 from runbrake.relay.context import RequestContext
 from runbrake.store.base import Store, StoreError
@@ -12,14 +12,17 @@ def is_bypassed(context: RequestContext) -> bool:
     return context.services.journal.health.failing and context.services.allow_on_store_error
 
 
+def bearing_an_outage(context: RequestContext) -> AbstractContextManager[None]:
+    """If the store fails and the operator allows that, the block is left early, and the request finds nothing."""
+    if context.services.allow_on_store_error:
+        return suppress(StoreError)
+    return nullcontext()
+
+
 @asynccontextmanager
 async def reading(context: RequestContext) -> AsyncIterator[Store]:
-    """If the store fails and the operator allows that, the block is left early, and the request finds nothing."""
+    """A block that takes too long counts as an outage, so it should do little but wait for the store."""
     journal = context.services.journal
-    try:
-        async with journal.health.watch():
-            await journal.index.flush()
-            yield journal.store
-    except StoreError:
-        if not context.services.allow_on_store_error:
-            raise
+    async with journal.health.watch():
+        await journal.index.flush()
+        yield journal.store

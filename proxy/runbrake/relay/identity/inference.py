@@ -42,8 +42,8 @@ async def join(context: RequestContext, clues: Clues, *, take: bool) -> JoinedBy
     finding = Finding()
     keys = clues.lineage.continues()
     if not index.is_bypassed(context):
-        async with index.reading(context) as store:
-            finding = await _Search(context, store, clues, take).run(keys)
+        with index.bearing_an_outage(context):
+            finding = await _Search(context, clues, take).run(keys)
     if finding.trajectory:
         context.join(finding.trajectory)
     if take:
@@ -52,33 +52,38 @@ async def join(context: RequestContext, clues: Clues, *, take: bool) -> JoinedBy
 
 
 class _Search:
-    def __init__(self, context: RequestContext, store: Store, clues: Clues, take: bool) -> None:
+    def __init__(self, context: RequestContext, clues: Clues, take: bool) -> None:
         self._context = context
-        self._store = store
+        self._store = context.services.journal.store
         self._clues = clues
         self._lineage = clues.lineage
         self._take = take
 
     async def run(self, keys: list[list[str]]) -> Finding:
-        found = None
-        if keys:
-            found = await self._by_keys(keys, self._lineage.may_branch)
-        elif self._take and _bounds_retries(self._context):
-            found = await self._store.take_note(f"failed:{self._lineage.request}")
+        async with index.reading(self._context):
+            found = await self._by_its_last_turn(keys)
         if found:
             return Finding(found, "continuation")
 
         # One read serves both of the ways that are left.
         wanted = dict.fromkeys(self._lineage.scratchpad_buckets(), MAX_NOTES)
         if self._take:
-            wanted |= relating.wanted(self._context, self._clues)
-        notes = await self._store.notes_under(wanted)
-        found = await self._by_scratchpad(notes)
+            wanted |= await relating.wanted(self._context, self._clues)
+        async with index.reading(self._context):
+            notes = await self._store.notes_under(wanted)
+            found = await self._by_scratchpad(notes)
         if found:
             return Finding(found, "continuation")
         if not self._take:
             return Finding()
         return await relating.follow(self._context, self._clues, notes)
+
+    async def _by_its_last_turn(self, keys: list[list[str]]) -> str | None:
+        if keys:
+            return await self._by_keys(keys, self._lineage.may_branch)
+        if self._take and _bounds_retries(self._context):
+            return await self._store.take_note(f"failed:{self._lineage.request}")
+        return None
 
     async def _by_scratchpad(self, notes: dict[str, list[str]]) -> str | None:
         for bucket in reversed(self._lineage.scratchpad_buckets()):
@@ -182,8 +187,9 @@ def _call_keys(call: Call) -> list[str]:
 async def join_call(context: RequestContext, call: Call, resumes: bool) -> None:
     """Put a request to a tool endpoint in a trajectory that holds a grant for it."""
     found = None
-    async with index.reading(context) as store:
-        found = await _holder_of_grant(context, store, call, resumes)
+    with index.bearing_an_outage(context):
+        async with index.reading(context) as store:
+            found = await _holder_of_grant(context, store, call, resumes)
     if found:
         context.join(found)
     context.services.on_unidentified(not found)

@@ -26,11 +26,15 @@ def _is_on(context: RequestContext) -> bool:
     return settings.missing == "infer" and settings.relate != "disabled"
 
 
-def wanted(context: RequestContext, clues: Clues) -> dict[str, int]:
+async def wanted(context: RequestContext, clues: Clues) -> dict[str, int]:
     """Return the keys whose notes `follow` needs, and how many of each."""
-    if _is_on(context):
+    if not _is_on(context):
+        return clues.evidence.wanted_for_a_restart()
+    # A long prompt takes some milliseconds to search. If a burst of them were searched in one pass of the event loop,
+    # the store's answers to other requests would go unread for long enough to look like an outage.
+    async with context.services.searching:
+        await asyncio.sleep(0)
         return clues.evidence.wanted()
-    return clues.evidence.wanted_for_a_restart()
 
 
 async def follow(context: RequestContext, clues: Clues, notes: Mapping[str, list[str]]) -> Finding:

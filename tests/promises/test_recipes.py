@@ -85,7 +85,8 @@ async def test_a_typo_blocks_nobody_else(start, provider, tmp_path):
     platform.write_text(platform.read_text() + "guardrails: [{name: short, limits: {steps: 2}}]")
     await eventually(lambda: proxy.logged("config_reloaded"))
 
-    assert await steps_until(proxy.agent("chat"), "step_limit: policy 'ours'.*short") == 2
+    assert await steps_until(proxy.agent("chat"), "step_limit.*guardrail 'short'") == 2
+    assert (await proxy.trajectory())["policy"] == "ours"
 
 
 async def test_a_budget_for_each_end_user(start, provider, clock):
@@ -122,3 +123,14 @@ async def test_a_count_of_calls_across_runs(start, provider, clock):
     agents = [proxy.agent("chat", name) for name in ("run-1", "run-2")]
 
     assert [(await agent.run(), len(agent.ran)) for agent in agents] == [("Done.", 60), ("Done.", 40)]
+
+
+@pytest.mark.parametrize("team", [None, "research", "support"])
+def test_the_worked_platform_has_no_warning_and_passes_its_scenarios(runbrake, team):
+    folder = Path(__file__).parents[2] / "policies/platform"
+    configs = [folder / "platform.yaml"]
+    if team:
+        configs += ["--team-config", folder / f"teams/{team}.yaml"]
+
+    for done in (runbrake("check", "--strict", *configs), runbrake("test", *configs)):
+        assert done.returncode == 0, done.stdout + done.stderr

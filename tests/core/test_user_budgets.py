@@ -117,17 +117,17 @@ async def test_spend_by_user_is_the_end_users_only_where_the_ledger_keeps_them(
     before, after = await start(flags=flags), await start(flags=flags, ledger={"users": True})
     await before.ask("chat", "a", user="ann")
     await before.api("spend")
-    for number, user in enumerate(["ann", "ann", "=bo"]):
+    for number, user in enumerate(["ann", "ann", "=bo é/"]):
         await after.ask("chat", f"run-{number}", user=user)
 
     async def calls(proxy, by):
         return {tuple(row["by"].values()): row["calls"] for row in (await proxy.api(f"spend?by={by}"))["rows"]}
 
-    assert await calls(after, "user,label.user") == {("ann", "svc"): 2, ("=bo", "svc"): 1, ("", "svc"): 1}
+    assert await calls(after, "user,label.user") == {("ann", "svc"): 2, ("=bo é/", "svc"): 1, ("", "svc"): 1}
     assert await calls(before, "user") == {("svc",): 4}
     if kind == "sqlite":
         arguments = "spend", "--by", "user", "--csv", "--admin", after.admin_url.removeprefix("http://")
         printed = await asyncio.to_thread(runbrake, *arguments, environment={"RUNBRAKE_ADMIN_TOKEN": TOKEN})
-        assert [line.split(",")[0] for line in printed.stdout.splitlines()] == ["user", "ann", "", "'=bo"]
+        assert [line.split(",")[0] for line in printed.stdout.splitlines()] == ["user", "ann", "", "'=bo é/"]
     monkeypatch.setattr("runbrake.admin.spend.MAX_USER_ROWS", 1)
     assert await calls(after, "user") == {("(others)",): 3, ("",): 1}

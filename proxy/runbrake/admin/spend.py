@@ -99,16 +99,17 @@ async def _move_to_users(
     sums: dict[tuple[str, ...], Spend], journal: Journal, day: str, tenant: str, by: list[str]
 ) -> None:
     """Move each end user's spend on this day out of the rows with no user. What stays there had none that is known."""
+    place = by.index(USER)
     cursor = ""
     while True:
         async with journal.health.watch():
             page, cursor = await journal.store.quotas.ledger_page(day, cursor)
         for key, spend in page.items():
             account, user = Account.from_users_key(key)
-            group = _group_of(account, day, tenant, by, user)
-            if group not in sums and len(sums) >= MAX_USER_ROWS:
-                group = _group_of(account, day, tenant, by, OTHER_USERS)
             nobody = _group_of(account, day, tenant, by, "")
+            group = (*nobody[:place], user, *nobody[place + 1 :])
+            if group not in sums and len(sums) >= MAX_USER_ROWS:
+                group = (*nobody[:place], OTHER_USERS, *nobody[place + 1 :])
             sums[group] = sums[group].plus(spend)
             sums[nobody] = sums[nobody].plus(spend, -1)
         if not cursor:

@@ -83,10 +83,7 @@ class Quotas(ABC):
 
     @abstractmethod
     async def ledger_page(self, day: str, cursor: str) -> tuple[Mapping[str, Spend], str]:
-        """Return part of a day's spend by user, and the next cursor. The first and the last cursor are empty.
-
-        An account may be on several pages, whose amounts add up.
-        """
+        """Return part of a day's spend by user, and the next cursor. The first and the last cursor are empty."""
 
     @abstractmethod
     async def set_fact(self, key: str, value: str, expires: float, replace: bool) -> None:

@@ -4,6 +4,7 @@ Postings are derived from the log, so any process that reads a log can post what
 """
 
 import json
+import operator
 from collections.abc import Iterator
 from datetime import UTC, datetime
 from typing import NamedTuple, Self
@@ -33,7 +34,7 @@ class Spend(NamedTuple):
     output: int = 0
 
     def plus(self, other: "Spend", sign: int = 1) -> "Spend":
-        return Spend(*(mine + sign * theirs for mine, theirs in zip(self, other, strict=True)))
+        return Spend._make(map(operator.add if sign > 0 else operator.sub, self, other))
 
 
 class Account(NamedTuple):

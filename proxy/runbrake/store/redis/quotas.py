@@ -1,18 +1,19 @@
 """Keeps the quotas and the ledger by end user in Redis, in the hash slot of the tenant's other budgets.
 
-Each counter is a hash of its own, from a part's end to its amount, so Redis expires it with no sweep.
+Each counter is a hash of its own, from a part's end to its amount, so Redis expires it with no sweep. A day's
+ledger is a hash from an account to its amounts, with spaces between.
 """
 
 import json
 import math
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from runbrake.core.accounting.budgets import Level, Slot
 from runbrake.core.accounting.ledger import Spend
 from runbrake.store.base import ledger_expiry
 from runbrake.store.quotas import BOARD_SIZE, GRACE, LEDGER_PAGE, QuotaEntry, QuotaHold, Quotas, board_of
-from runbrake.store.redis import ledgers, scripts
+from runbrake.store.redis import scripts
 
 Command = Callable[..., Awaitable[Any]]
 
@@ -49,9 +50,7 @@ class RedisQuotas(Quotas):
         keys = [*self._hold_keys, *map(self._counter_key, counters)]
         levels = []
         for held, flat in json.loads(await self._script(scripts.QUOTA_LEVELS, keys, *counters)):
-            # Lua writes an empty list as an empty object.
-            words = list(flat)
-            parts = dict(zip(map(float, words[::2]), map(int, words[1::2]), strict=True))
+            parts = {float(ends): int(amount) for ends, amount in _pairs(flat)}
             levels.append(Level.of_parts(parts, int(held), now))
         return levels
 
@@ -85,17 +84,18 @@ class RedisQuotas(Quotas):
             if entry.account:
                 ledger["day"] = _add_key(keys, self._ledger_key(entry.day))
                 ledger["day_expires"] = str(math.ceil(ledger_expiry(entry.day, keep)))
-                ledger["fields"] = ledgers.as_fields(entry.account, entry.spend)
+                ledger |= {"account": entry.account, "spend": list(map(str, entry.spend))}
             encoded.append(fields | ledger)
         arguments = now, BOARD_SIZE, json.dumps(encoded), math.ceil(remember_until), GRACE
         await self._script(scripts.QUOTA_POST, keys, *arguments)
 
     async def ledger_page(self, day: str, cursor: str) -> tuple[Mapping[str, Spend], str]:
-        following, flat = await self._script(scripts.SCAN_HASH, [self._ledger_key(day)], cursor or "0", LEDGER_PAGE)
-        page = ledgers.from_fields(zip(flat[::2], flat[1::2], strict=True))
-        if following == b"0":
+        found = await self._script(scripts.SCAN_HASH, [self._ledger_key(day)], cursor or "0", LEDGER_PAGE)
+        following, words = json.loads(found)
+        page = {account: Spend(*map(int, amounts.split())) for account, amounts in _pairs(words)}
+        if following == "0":
             return page, ""
-        return page, following.decode()
+        return page, following
 
     async def set_fact(self, key: str, value: str, expires: float, replace: bool) -> None:
         await self._script(scripts.SET_FACT, [f"{self._prefix}:fact:{key}"], value, math.ceil(expires), int(replace))
@@ -105,6 +105,12 @@ class RedisQuotas(Quotas):
             return []
         values = await self._script(scripts.FACTS, [f"{self._prefix}:fact:{key}" for key in keys])
         return [None if value is None else value.decode() for value in values]
+
+
+def _pairs(flat: Iterable[str]) -> Iterator[tuple[str, str]]:
+    """Return the fields and values of a hash that a script has encoded. An empty one comes as an empty object."""
+    words = list(flat)
+    return zip(words[::2], words[1::2], strict=True)
 
 
 def _add_key(keys: list[str], key: str) -> int:

@@ -241,7 +241,10 @@ for _, entry in ipairs(cjson.decode(ARGV[3])) do
       rank(slot, sum)
     end
     if entry.day then
-      for field, amount in pairs(entry.fields) do redis.call('HINCRBY', KEYS[entry.day], field, amount) end
+      -- One field a user is a quarter of the size. Doubles are exact up to nine million of a currency in a day.
+      local before, sums = string.gmatch(redis.call('HGET', KEYS[entry.day], entry.account) or '', '%S+'), {}
+      for at, amount in ipairs(entry.spend) do sums[at] = string.format('%.0f', (before() or 0) + amount) end
+      redis.call('HSET', KEYS[entry.day], entry.account, table.concat(sums, ' '))
       redis.call('EXPIREAT', KEYS[entry.day], entry.day_expires)
     end
   end
@@ -250,7 +253,7 @@ redis.call('EXPIREAT', posted, ARGV[4])
 """
 )
 
-SCAN_HASH = "return redis.call('HSCAN', KEYS[1], ARGV[1], 'COUNT', ARGV[2])"
+SCAN_HASH = "return cjson.encode(redis.call('HSCAN', KEYS[1], ARGV[1], 'COUNT', ARGV[2]))"
 
 SET_FACT = """
 if ARGV[3] == '0' and redis.call('EXISTS', KEYS[1]) == 1 then return end

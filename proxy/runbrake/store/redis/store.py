@@ -36,7 +36,7 @@ from runbrake.store.base import (
     counter_expiry,
     ledger_expiry,
 )
-from runbrake.store.redis import ledgers, scripts
+from runbrake.store.redis import scripts
 from runbrake.store.redis.quotas import RedisQuotas
 
 T = TypeVar("T")
@@ -251,7 +251,7 @@ class RedisStore(Store):
                 "releases": entry.releases,
                 "day": place_of_day[entry.day],
                 "day_expires": _milliseconds(ledger_expiry(entry.day, keep)),
-                "fields": ledgers.as_fields(entry.account, entry.spend),
+                "fields": {f"{name} {entry.account}": str(n) for name, n in entry.spend._asdict().items() if n},
                 "cost": str(entry.spend.cost),
                 "counters": {key: str(counter_expiry(key)) for key in entry.counters},
             }
@@ -263,8 +263,12 @@ class RedisStore(Store):
         return f"{self._tenant_prefix}:ledger:{day}"
 
     async def ledger(self, day: str) -> dict[str, Spend]:
+        rows: dict[str, dict[str, int]] = defaultdict(dict)
         stored = await self._command("HGETALL", self._ledger_key(day))
-        return ledgers.from_fields(stored.items())
+        for field, amount in stored.items():
+            name, _, account = field.decode().partition(" ")
+            rows[account][name] = int(amount)
+        return {account: Spend(**fields) for account, fields in rows.items()}
 
     async def prune(self, now: float) -> None:
         # All but the counters expires by itself.

@@ -22,19 +22,21 @@ ALL_KINDS = {
 }
 
 
-def stores(usual):
-    """`make test` tries one kind of store, and `make test-slow` the others."""
-    kinds = ("sqlite", "standalone", "cluster")
-    marked = [pytest.param(kind, marks=() if kind == usual else pytest.mark.slow) for kind in kinds]
-    return pytest.mark.parametrize("fleet", marked, indirect=True)
+# Both replicas, the model and 200 clients share one event loop here. On a busy machine that alone can outlast the
+# patience with Redis, so those cases are left to `make test-slow`, which runs one test at a time.
+IN_EACH_STORE = pytest.mark.parametrize(
+    "fleet",
+    ["sqlite", *(pytest.param(kind, marks=pytest.mark.slow) for kind in ("standalone", "cluster"))],
+    indirect=True,
+)
 
 
-@stores("sqlite")
+@IN_EACH_STORE
 async def test_200_model_calls_at_once_never_pass_a_users_budget(fleet, provider):
     await race(fleet, provider, "each")
 
 
-@stores("cluster")
+@IN_EACH_STORE
 async def test_200_model_calls_at_once_never_pass_a_sliding_budget(fleet, provider):
     await race(fleet, provider, "burst")
 
@@ -53,7 +55,7 @@ async def race(fleet, provider, name):
     assert (Decimal(row["used"]), row["held"]) == (provider.bill, "0")
 
 
-@stores("standalone")
+@IN_EACH_STORE
 async def test_200_tool_calls_at_once_never_pass_a_count(fleet, provider, partner):
     replicas = await fleet(budgets={"quotes": ALL_KINDS["quotes"] | {"by": ["label.team"]}})
     provider.script = lambda asked: Turn("Done.") if asked.results else asks(call("call_external_api"))

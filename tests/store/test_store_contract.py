@@ -141,6 +141,14 @@ async def test_racing_holds_never_pass_the_limit(store):
     assert sum(await asyncio.gather(*(store.reserve(hold(str(n), 10)) for n in range(50)))) == 10
 
 
+async def test_racing_holds_never_pass_a_quota_and_take_from_all_or_none(store):
+    slots = [Slot(NOW + 600, "burst", "10m", {}), Slot(int(NOW) + 3600, "each", "hour", {"user": "ann"})]
+    holds = [QuotaHold(str(n), "run", 10, list(zip(slots, (900, 100), strict=True)), NOW + 30) for n in range(50)]
+
+    assert sum(await asyncio.gather(*(store.quotas.reserve(each, NOW) for each in holds))) == 10
+    assert await store.quotas.levels([slot.counter for slot in slots], NOW) == [Level(0, 100)] * 2
+
+
 async def test_a_posting_replaces_its_hold_and_is_taken_once(store):
     await store.reserve(hold("x", 60))
 

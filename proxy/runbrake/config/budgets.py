@@ -11,7 +11,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, model_validator
 
-from runbrake.config.policy import Match
+from runbrake.config.match import Match
 from runbrake.config.rules import Mode
 from runbrake.config.values import AnyCase, Count, Model, Money, Share, may_be_secret, read_duration
 
@@ -161,7 +161,9 @@ class Budget(Model):
             return int(getattr(override, unit))
         return int(getattr(self, unit))
 
-    def is_near(self, used: int, limit: int) -> bool:
-        """Say whether so much has reached `warn_at`."""
+    def is_near(self, used: int, limit: int | None = None) -> bool:
+        """Say whether so much has reached `warn_at` of a limit, which by default is the budget's own."""
+        if limit is None:
+            limit = self.limit(self.units[0], None)
         # A count is small, so rounding alone could put the threshold at nothing.
         return self.warn_at is not None and used >= max(round(limit * self.warn_at), min(limit, 1))

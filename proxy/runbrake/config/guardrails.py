@@ -3,7 +3,8 @@
 The docstrings of these models and of their fields are part of the reference that users read.
 """
 
-from runbrake.config.policy import Limits, Match, Scope, fits_a_model
+from runbrake.config.match import Match
+from runbrake.config.policy import Limits, Scope, fits_a_model
 from runbrake.config.rules import BoundRule, Mode, Rules, could_refuse
 from runbrake.config.values import Count, Model, Title
 

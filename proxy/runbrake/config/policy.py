@@ -3,7 +3,6 @@
 The docstrings of these models and of their fields are the reference that users read: `make docs` renews it.
 """
 
-import re
 from collections.abc import Collection, Mapping
 from fnmatch import fnmatchcase
 from functools import cached_property
@@ -12,8 +11,10 @@ from typing import TYPE_CHECKING, Annotated, Literal, Self, TypeVar
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
-from runbrake.config import expressions, globs
+from runbrake.config import expressions
 from runbrake.config.actions import TextActions, preset
+from runbrake.config.budgets import Budget as Budget  # Programs that embed runbrake may look for it here.
+from runbrake.config.match import Match
 from runbrake.config.rules import BoundRule, Ending, Mode, Rulebook, Rules
 from runbrake.config.values import MAX_COUNT, AnyCase, Count, Duration, Model, Money, Share, Size, Title
 
@@ -45,46 +46,9 @@ def by_name(table: Mapping[str, T], name: str) -> T | None:
     return None if key is None else table[key]
 
 
-def _all_fit(patterns: Mapping[str, str], given: Mapping[str, str]) -> bool:
-    return all(name in given and fnmatchcase(given[name], pattern) for name, pattern in patterns.items())
-
-
 def fits_a_model(patterns: Collection[str] | None, names: Collection[str]) -> bool:
     """Say whether a list of `models` allows a model under any of its names. With no list, all are allowed."""
     return patterns is None or any(fnmatchcase(name, pattern) for name in names for pattern in patterns)
-
-
-def _covers(wide: str, narrow: str | None) -> bool:
-    """Say whether one pattern of a `match` is sure to fit whatever another fits. A missing pattern fits anything."""
-    if narrow is None:
-        return False
-    if wide == narrow:
-        return True
-    # One glob can be matched against another as if it were a name, but only if `*` is the only wildcard in both.
-    if globs.is_glob(narrow) and re.search(r"[?[]", wide + narrow):
-        return False
-    return fnmatchcase(narrow, wide)
-
-
-class Match(Model):
-    labels: dict[str, str] = Field(default_factory=dict)
-    """Names and globs. Labels come from the operator."""
-    headers: dict[str, str] = Field(default_factory=dict)
-    """Names and globs. Headers come from the agent."""
-
-    def fits(self, labels: Mapping[str, str], headers: Mapping[str, str]) -> bool:
-        """Say whether a request fits. `headers` must look names up without regard to case."""
-        return _all_fit(self.labels, labels) and _all_fit(self.headers, headers)
-
-    def fits_labels(self, labels: Mapping[str, str]) -> bool:
-        return _all_fit(self.labels, labels)
-
-    def covers(self, other: "Match") -> bool:
-        """Say whether every request that fits the other match is sure to fit this one."""
-        other_headers = {name.lower(): pattern for name, pattern in other.headers.items()}
-        pairs = [(pattern, other.labels.get(name)) for name, pattern in self.labels.items()]
-        pairs += [(pattern, other_headers.get(name.lower())) for name, pattern in self.headers.items()]
-        return all(_covers(wide, narrow) for wide, narrow in pairs)
 
 
 class Limits(Model):

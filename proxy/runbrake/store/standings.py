@@ -57,6 +57,7 @@ class Standings:
         self._live = live
         self._loaded: tuple[Config | None, dict[str, _FirstLoad]] = (None, {})
         """The latest config whose first loads are stored, and those by their keys."""
+        self._loading = asyncio.Lock()
         self._warned: BoundedMap[str, float] = BoundedMap(MAX_LISTED)
         """Until when each counter needs no further warning."""
         self._noted: BoundedMap[str, tuple[str, float]] = BoundedMap(MAX_LISTED)
@@ -66,12 +67,19 @@ class Standings:
 
     async def note_loads(self) -> tuple[Config, dict[str, _FirstLoad]]:
         """Store when each budget of the config in force was loaded, unless some process has. Call it before a spend."""
-        config = self._live.config
-        loaded_at = self._live.loaded_at
         noted, loads = self._loaded
-        if noted is config:
+        if noted is self._live.config:
+            return noted, loads
+        # After a reload every request comes here, and one is enough.
+        async with self._loading:
+            config = self._live.config
+            noted, loads = self._loaded
+            if noted is not config:
+                loads = await self._first_loads(config, self._live.loaded_at)
+                self._loaded = config, loads
             return config, loads
 
+    async def _first_loads(self, config: Config, loaded_at: float) -> dict[str, _FirstLoad]:
         slots = {_load_key(slot): slot for slot in _blank_slots(config, loaded_at)}
         quotas = self._store.quotas
         new = [key for key, fact in zip(slots, await quotas.facts(list(slots)), strict=True) if fact is None]
@@ -86,9 +94,7 @@ class Standings:
             await quotas.set_fact(key, json.dumps(load), loaded_at + MAX_SECONDS, replace=False)
 
         stored = zip(slots, await quotas.facts(list(slots)), strict=True)
-        loads = {key: _FirstLoad(*json.loads(fact)) for key, fact in stored if fact}
-        self._loaded = config, loads
-        return config, loads
+        return {key: _FirstLoad(*json.loads(fact)) for key, fact in stored if fact}
 
     # Which limit a counter has
 

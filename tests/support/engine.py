@@ -22,8 +22,8 @@ from runbrake.formats.body import Body
 from runbrake.formats.chat.format import CHAT
 from runbrake.formats.documents import dumps
 from runbrake.history.conversation import Conversation
-from runbrake.history.placing import Sender
 from runbrake.history.profile import Profile
+from runbrake.history.sender import Sender
 from runbrake.pricing.tariffs import tariff_for
 from runbrake.store.fold import seal
 

@@ -37,8 +37,8 @@ from runbrake.history import (
 )
 from runbrake.history.edits import Round, Shown
 from runbrake.history.lineage import Delivered
-from runbrake.history.placing import Sender
 from runbrake.history.profile import Profile
+from runbrake.history.sender import Sender
 from runbrake.history.text_actions import Actions
 
 LAST_RESULTS_BYTES = 1000

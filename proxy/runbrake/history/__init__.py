@@ -40,6 +40,7 @@ Telling where a request belongs:
     claims          the open calls whose work it may be doing
     weighing        what all its evidence comes to
     placing         which of its trajectory's conversations it is in, and in what role
+    sender          what it may read and do there
 
 Other uses of the history:
 

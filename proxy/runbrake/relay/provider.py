@@ -22,7 +22,8 @@ from runbrake.formats.documents import Raw, loads_object
 from runbrake.formats.routes import Kind, Route
 from runbrake.history import carrying, edits
 from runbrake.history.conversation import Conversation
-from runbrake.history.placing import EvidenceTaken, Sender
+from runbrake.history.placing import EvidenceTaken
+from runbrake.history.sender import Sender
 from runbrake.relay import passthrough, problems
 from runbrake.relay.context import RequestContext
 from runbrake.relay.identity import clients, earlier_edits, inference

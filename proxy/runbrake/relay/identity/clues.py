@@ -7,8 +7,8 @@ from runbrake.core.types import digest
 from runbrake.history.conversation import Conversation
 from runbrake.history.evidence import Evidence
 from runbrake.history.lineage import Lineage
-from runbrake.history.placing import Sender
 from runbrake.history.profile import SHORT_DIGEST, Profile
+from runbrake.history.sender import Sender
 from runbrake.relay import headers
 from runbrake.relay.context import RequestContext
 from runbrake.relay.identity import clients

@@ -397,6 +397,22 @@ async def test_under_scope_turn_evidence_with_another_key_lifts_no_stop(start, p
             await agent.run()
 
 
+async def test_a_sub_agent_keeps_the_bans_of_the_policy_that_its_headers_match(start, provider):
+    workers = {"name": "workers", "match": {"headers": {"x-role": "worker"}}, "tools": {"deploy": {"calls": 0}}}
+    proxy = await start(policies=[workers, {"name": "leads"}])
+    provider.play(asks(call("delegate", task=TASK)), *[asks(call("deploy"), call("read"))] * 2, Turn("Done."))
+    lead, worker = (
+        member(proxy, "chat", "lead"),
+        member(proxy, "chat", "worker", TASK, extra_headers={"x-role": "worker"}),
+    )
+
+    name = await stepped(lead)
+    await worker.run()
+
+    assert (trajectories_of(worker), [tool for tool, _ in worker.ran]) == ({name}, ["read", "read"])
+    assert (await proxy.trajectory(name))["policy"] == "leads"
+
+
 async def test_the_index_and_the_log_hold_no_text_of_the_evidence(start, provider, tmp_path):
     proxy = await start(trajectories={"excerpts": False})
     provider.play(asks(call("delegate", task=TASK), text=ANSWER), Turn("Done."))

@@ -68,6 +68,8 @@ class RequestContext:
         """The status that the request's policy gives a stop, once a decision has found that policy."""
         self.ancestors: Sequence[Ancestor] = ()
         """Its ancestors, as that decision saw them."""
+        self.is_related = False
+        """Only evidence ties the request to its trajectory."""
         self.overhead = 0.0
         """The seconds before the request left, and those spent in decisions afterwards."""
         self._read_at = 0.0
@@ -160,7 +162,7 @@ class RequestContext:
     def _policy_without_guardrails(self, state: State) -> Policy:
         labels = self.services.labels
         stored = self.config.policy_named(state.status.policy)
-        is_a_guest = state.status.policy is not None and state.status.labels != labels
+        is_a_guest = state.status.policy is not None and (state.status.labels != labels or self._has_own_policy(state))
         own = stored
         if is_a_guest or not stored:
             own = self.config.policy_for(labels, self.request.headers) or stored
@@ -171,6 +173,13 @@ class RequestContext:
         if is_a_guest:
             return guests.policy_for(state.status, stored, own, labels)
         return own.enforced
+
+    def _has_own_policy(self, state: State) -> bool:
+        """Tell whether inference has put an agent in a team, though its headers ask for another policy's bans."""
+        if self.is_identified or not (self.is_related or state.conversations.count > 1):
+            return False
+        own = self.config.policy_for(self.services.labels, self.request.headers)
+        return own is not None and bool(own.match.headers) and own.name != state.status.policy
 
     # The store
 

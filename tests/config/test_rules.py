@@ -105,6 +105,31 @@ def test_a_rule_that_can_work_is_not(read, keys):
     assert read(f"{RULES}{{name: r, tool: t, {keys}}}").warnings == []
 
 
+@pytest.mark.parametrize(
+    ("guardrail", "policy", "warnings"),
+    [
+        ("calls: 1", "tools: {t: {cost: 1}}, rules: [{name: r, tool: t, price: 0.1}]", 0),
+        ("price: 0.1", "tools: {t: {cost: 1}}, rules: [{name: r, tool: t, cost: 1}]", 0),
+        ("cost: 1", "rules: [{name: r, tool: t, price: 0.1}]", 0),
+        ("price: 0.1", "tools: {other: {cost: 1}}", 1),
+        ("cost: 1", "rules: [{name: r, tool: t, cost: 1}]", 2),
+    ],
+)
+def test_a_cost_is_warned_of_only_if_nothing_prices_the_call(read, guardrail, policy, warnings):
+    guardrails = f"guardrails: [{{name: g, rules: [{{name: r, tool: t, {guardrail}}}]}}]"
+
+    assert len(read(f"{guardrails}\npolicies: [{{name: a, {policy}}}]").warnings) == warnings
+
+
+def test_warn_at_needs_some_limit(read):
+    policies = "policies:\n  - name: a\n    limits: {warn_at: 80%}\n"
+
+    [found] = read(policies).warnings
+
+    assert (found.place.line, "`warn_at` has no effect" in found.message) == (3, True)
+    assert read(policies + "guardrails: [{name: g, limits: {cost: 1}}]").warnings == []
+
+
 def test_the_rule_that_is_shown_for_a_name_with_arguments_loads(read):
     [found] = read('policies: [{name: a, tools: {"Bash(git push:*)": {calls: 2}}}]').warnings
 

@@ -83,6 +83,11 @@ def test_what_fits_a_condition(verdict, condition, fits, does_not, in_doubt):
         ("unless: {'to[]': '*@a.b'}", {"to": ["x@a.b", "y@a.b"]}, NO),
         ("unless: {'to[]': '*@a.b'}", {"to": ["x@a.b", "y@c.d"]}, YES),
         ("unless: {'to[]': '*@a.b'}", {"to": []}, YES),
+        ("unless: {'to[]': '*@a.b'}", {"to": "x@c.d"}, YES),
+        ("unless: {'to[]': '*@a.b'}", {"to": "x@a.b"}, IN_DOUBT),
+        ("when: {'to[]': '*@a.b'}", {"to": "x@a.b"}, IN_DOUBT),
+        ("when: {'to[]': '*@a.b'}", {"to": "x@c.d"}, NO),
+        ("when: {'to[]': '*'}", {"to": []}, NO),
         ("unless: {to: '*@a.b'}", {}, YES),
         ("unless: {to: '*'}", {"to": ["x", None]}, YES),
         ("unless: {a: 1, b: 2}", {"a": 1, "b": 3}, YES),
@@ -122,6 +127,23 @@ def test_what_is_past_a_bound_meets_the_rule_and_leaves_other_arguments_readable
     assert verdict("when: {'list[0]': 1}", text) == IN_DOUBT
     assert verdict("when: {path: y}", text) == NO
     assert verdict("when: {a: x}", '{"a":' * 100_000 + "1" + "}" * 100_000) == IN_DOUBT
+
+
+@pytest.mark.parametrize(
+    ("expression", "value", "tried"),
+    [("v", "a" * 600_000, 55), ("v", ["a"] * 5000, 52), ("v[0]", ["a"] * 50_000, 5)],
+    ids=["characters", "items", "jmespath"],
+)
+def test_all_the_conditions_on_one_call_share_a_bound(expression, value, tried):
+    # No two expressions are spelt alike, so JMESPath runs for each.
+    spaces = 1 if "[" in expression else 0
+    rules = [
+        {"name": f"r{n}", "tool": ["t"], "when": {expression + " " * n * spaces: "b"}, "calls": 0} for n in range(60)
+    ]
+
+    matched = matching.match(Policy(name="p", rules=rules), Call("", "t", json.dumps({"v": value})))
+
+    assert [bound.rule.name for bound in matched.in_doubt] == [f"r{n}" for n in range(tried, 60)]
 
 
 @pytest.mark.parametrize(

@@ -208,6 +208,9 @@ async def test_an_http_tool_s_arguments_are_its_body_with_its_query(start):
         ("", '[{"amount": 500}]', as_json): 402,
         ("", "amount=500", as_form): 402,
         ("", '{"amount": 500}', as_form): 402,
+        ("", '{"amount": 5, "note": "a&b=c"}', as_form): 200,
+        ("", '{"note": "&amount=500&"}', as_form): 402,
+        ('?{"note":"&amount=500&"}', "", as_json): 402,
         ("", "<amount>500</amount>", "text/xml"): 402,
     }
 

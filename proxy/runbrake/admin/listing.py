@@ -139,7 +139,7 @@ def _limits_by_policy(config: Config, where: Filter, column: str) -> dict[str, i
     """Return the limit on this column of each policy that has one, and that the filter lets through."""
     limits = {}
     for policy in config.policies:
-        limit = getattr(policy.limits, column)
+        limit = getattr(config.limits_to_show(policy), column)
         is_chosen = not where.policies or policy.name in where.policies
         if is_chosen and limit is not None:
             limits[policy.name] = limit

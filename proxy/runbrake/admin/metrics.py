@@ -82,7 +82,7 @@ class Metrics:
     def adopt(self, config: Config) -> None:
         """Start the config's series at zero, since `rate` misses the first count of one that does not."""
         self._policies = {policy.name: policy for policy in config.policies}
-        rules = {(policy.name, rule) for policy in config.policies for rule in policy.tools}
+        rules = {(policy.name, rule) for policy in config.policies for rule in policy.tool_patterns}
         for gone in self._rules - rules:
             self._matches.remove(*gone)
         self._rules = rules
@@ -157,8 +157,7 @@ class Metrics:
 
         # The trajectory's policy may have left the config.
         if policy in self._policies:
-            rule = self._policies[policy].rule_for(event.tool)
-            if rule:
+            for rule in self._policies[policy].patterns_met(event.tool):
                 self._series(self._matches, policy, rule).inc()
 
     def _on_grade(self, policy: str, success: bool, outcome: Outcome | None) -> None:

@@ -106,15 +106,11 @@ def export(records: list[ev.Record]) -> dict[str, object]:
 
 def status(live: Live, tenant: str) -> dict[str, object]:
     config = live.config
-    policies = [
-        {
-            "name": policy.name,
-            "mode": policy.mode,
-            "steps": policy.limits.steps,
-            "cost": None if policy.limits.cost is None else money.text(policy.limits.cost),
-        }
-        for policy in config.policies
-    ]
+    policies = []
+    for policy in config.policies:
+        limits = config.limits_to_show(policy)
+        cost = None if limits.cost is None else money.text(limits.cost)
+        policies.append({"name": policy.name, "mode": policy.mode, "steps": limits.steps, "cost": cost})
     return {
         "version": __version__,
         "tenant": tenant,

@@ -42,7 +42,8 @@ def _remarks(run: Any, config: Config) -> Iterator[str]:
             yield f"{model} has no price, so its calls are not in the cost"
     yield from _shadow_verdicts(run)
     if policy := config.policy_named(run["policy"]):
-        yield from _misspelt_rules(policy, list(run["tools"]))
+        guardrails = config.guardrails_for(run["labels"], {})
+        yield from _misspelt_rules(policy.under(guardrails), list(run["tools"]))
 
 
 def _shadow_verdicts(run: Any) -> Iterator[str]:
@@ -57,10 +58,11 @@ def _shadow_verdicts(run: Any) -> Iterator[str]:
 
 def _misspelt_rules(policy: Policy, called: list[str]) -> Iterator[str]:
     """Point out each rule that met no call, if its key is close to the name of a tool that was called."""
-    without_a_rule = [name for name in called if name not in policy.tools]
+    patterns = policy.tool_patterns
+    without_a_rule = [name for name in called if name not in patterns]
     # Under an inherited ban, a call meets both the ban and its own entry.
-    met = {*map(policy.rule_for, called), *map(policy.entry_for, called)}
-    for rule in policy.tools:
+    met = set(map(policy.entry_for, called)).union(*map(policy.patterns_met, called))
+    for rule in patterns:
         if rule in met:
             continue
         for tool in get_close_matches(rule, without_a_rule, n=1, cutoff=0.85):

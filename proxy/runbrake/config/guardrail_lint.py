@@ -15,29 +15,22 @@ _OF_ONE_CALL = ("output_tokens", "retries")
 
 
 def warnings(config: Config) -> Found:
-    can_cost = config.has_tool_endpoints or any(map(_sets_a_price, config.policies))
     for index, guardrail in enumerate(config.guardrails):
         sets_a_limit = any(value is not None for _, value in guardrail.limits)
         if not (sets_a_limit or guardrail.rules or guardrail.models is not None):
             yield ("guardrails", index, "name"), f"the guardrail {guardrail.name!r} has no limits, models or rules"
-        for where, text in rule_lint.warnings(guardrail.rules, can_cost):
+        for where, text in rule_lint.warnings(guardrail.rules, config.tools_can_cost):
             yield ("guardrails", index, *where), text
 
     for index, policy in enumerate(config.policies):
-        for guardrail in config.guardrails:
-            # Where a guardrail binds only some of a policy's requests, the policy's limits are of use to the others.
-            if guardrail.mode == "enforce" and guardrail.match.covers(policy.match):
-                for where, text in _overruled(config, policy, guardrail):
-                    yield ("policies", index, *where), text
-
-
-def _sets_a_price(policy: Policy) -> bool:
-    return any(tool.charge for tool in policy.tools.values()) or any(rule.price for rule in policy.rules)
+        # Where a guardrail binds only some of a policy's requests, the policy's limits are of use to the others.
+        for guardrail in config.guardrails_over(policy):
+            for where, text in _overruled(config, policy, guardrail):
+                yield ("policies", index, *where), text
 
 
 def _overruled(config: Config, policy: Policy, guardrail: Guardrail) -> Found:
-    # A limit for a whole conversation may well be above one for each of its turns.
-    spans_more = guardrail.scope == "turn" and policy.scope != "turn"
+    spans_more = guardrail.spans_less_than(policy)
     for key, most in guardrail.limits:
         if key in policy.limits.model_fields_set and key != "warn_at" and (key in _OF_ONE_CALL or not spans_more):
             for text in _above(key, getattr(policy.limits, key), most, guardrail):

@@ -4,7 +4,7 @@ The docstrings of these models and of their fields are part of the reference tha
 """
 
 from runbrake.config.match import Match
-from runbrake.config.policy import Limits, Scope, fits_a_model
+from runbrake.config.policy import Limits, Policy, Scope, fits_a_model
 from runbrake.config.rules import BoundRule, Mode, Rules, could_refuse
 from runbrake.config.values import Count, Model, Title
 
@@ -35,13 +35,12 @@ class Guardrail(Model):
     """They hold beside the policy's, with counts of their own."""
 
     @property
-    def has_limits(self) -> bool:
-        """Whether it has a limit that a model call counts against."""
-        return any(value is not None for key, value in self.limits if key not in ("refusals", "warn_at"))
-
-    @property
     def limits_calls(self) -> bool:
         return self.limits.tool_calls is not None or any(could_refuse(BoundRule(rule)) for rule in self.rules)
+
+    def spans_less_than(self, policy: Policy) -> bool:
+        """Say whether this counts each turn while a policy counts them all, so that its limits may well be higher."""
+        return self.scope == "turn" and policy.scope != "turn"
 
     def allows_model(self, *names: str) -> bool:
         return fits_a_model(self.models, names)

@@ -4,8 +4,7 @@ from collections.abc import Iterator
 
 from runbrake.config import guardrail_lint, hidden_rules, rule_lint
 from runbrake.config.budgets import Budget
-from runbrake.config.guardrails import Guardrail
-from runbrake.config.policy import Critique, Policy, ToolRule
+from runbrake.config.policy import Critique, Policy
 from runbrake.config.schema import Config
 from runbrake.config.values import suggestion
 
@@ -56,6 +55,7 @@ def warnings(config: Config, team_policies: int = 0) -> Iterator[tuple[Where, st
         for key, text in _budget_warnings(config, budget):
             yield ("budgets", name, key), text
     yield from guardrail_lint.warnings(config)
+    yield from _warn_at_warnings(config)
 
 
 doubts = warnings
@@ -84,12 +84,22 @@ def _policy_warnings(config: Config, policy: Policy) -> Iterator[tuple[Where, st
         yield ("stop_status",), f"many clients take {policy.stop_status} for {meaning}, and retry it; 403 is safer"
     if policy.unknown_tool and policy.text_actions:
         yield ("unknown_tool",), "a request offers no list for actions in text, so all pass"
-    has_endpoints = config.has_tool_endpoints
-    for name, rule in policy.tools.items():
-        for key, text in _tool_warnings(name, rule, has_endpoints):
+    for name in policy.tools:
+        for key, text in _tool_warnings(config, policy, name):
             yield ("tools", name, key), text
-    yield from rule_lint.warnings(policy.rules, has_endpoints or any(rule.charge for rule in policy.tools.values()))
+    yield from rule_lint.warnings(policy.rules, config.can_cost(policy))
     yield from hidden_rules.warnings(policy, config.policy_named(policy.extends))
+
+
+def _warn_at_warnings(config: Config) -> Iterator[tuple[Where, str]]:
+    # Any limit in the config may come to count, as a guardrail's or as an ancestor's.
+    if any(limits.can_run_low for limits in config.all_limits):
+        return
+    for section in ("policies", "guardrails"):
+        for index, owner in enumerate(getattr(config, section)):
+            if owner.limits.warn_at is not None:
+                text = "`warn_at` has no effect without a limit on steps, cost, tokens or duration"
+                yield (section, index, "limits", "warn_at"), text
 
 
 def _budget_warnings(config: Config, budget: Budget) -> Iterator[tuple[str, str]]:
@@ -99,15 +109,8 @@ def _budget_warnings(config: Config, budget: Budget) -> Iterator[tuple[str, str]
         problem = rule_lint.about_a_tool_name(name, budget.calls)
         if problem:
             yield "tool", problem
-    if budget.cost is not None and not config.has_tool_endpoints and not _prices_a_tool(config):
+    if budget.cost is not None and not config.tools_can_cost:
         yield "cost", "no tool has a price or an endpoint that could report one, so this cost stays at zero"
-
-
-def _prices_a_tool(config: Config) -> bool:
-    if any(rule.charge for policy in config.policies for rule in policy.tools.values()):
-        return True
-    holders: list[Policy | Guardrail] = [*config.policies, *config.guardrails]
-    return any(rule.price for holder in holders for rule in holder.rules)
 
 
 def _critique_warnings(config: Config, critique: Critique) -> Iterator[tuple[str, str]]:
@@ -140,13 +143,14 @@ def _settings_that_edit_history(policy: Policy) -> Iterator[Where]:
                 yield ("tools", name, key)
 
 
-def _tool_warnings(name: str, rule: ToolRule, has_endpoints: bool) -> Iterator[tuple[str, str]]:
+def _tool_warnings(config: Config, policy: Policy, name: str) -> Iterator[tuple[str, str]]:
+    rule = policy.tools[name]
     problem = rule_lint.about_a_tool_name(name, rule.calls)
     if problem:
         yield "", problem
-    if rule.timeout and not has_endpoints:
+    if rule.timeout and not config.has_tool_endpoints:
         yield "timeout", f"the timeout of {name!r} needs an mcp or http upstream: a tool inside the agent cannot be cut"
-    if rule.cost is not None and not rule.charge and not has_endpoints:
+    if rule.cost is not None and not config.can_cost(policy, name):
         yield "cost", f"{name!r} has no price and no endpoint that could report one, so its cost stays at zero"
     if rule.cost_per_call is not None and rule.charge > rule.cost_per_call:
         yield "price", f"the price of {name!r} is above its cost_per_call, so every call is refused"

@@ -76,6 +76,16 @@ class Limits(Model):
     """From this share of `steps`, `cost`, `tokens` or `duration`, the model [reads one
     notice](enforcement.md#a-warning-before-the-limit)."""
 
+    @property
+    def bind_steps(self) -> bool:
+        """Whether one is set that a model call counts against."""
+        return any(value is not None for key, value in self if key not in ("refusals", "warn_at"))
+
+    @property
+    def can_run_low(self) -> bool:
+        """Whether one is set that `warn_at` is a share of."""
+        return any((self.steps, self.cost, self.tokens, self.duration))
+
 
 class ToolRule(Model):
     calls: Count | None = None
@@ -346,6 +356,20 @@ class Policy(Model):
         That is the tool's own entry, unless the policy inherits a ban on the tool: see `config.bans`.
         """
         return self.entry_for(tool)
+
+    @property
+    def tool_patterns(self) -> list[str]:
+        """Each name or glob of a tool in `tools` and `rules`. One that no call ever meets may be misspelt."""
+        in_rules = [pattern for bound in self.rulebook.all for pattern in bound.rule.tool]
+        return list(dict.fromkeys([*self.tools, *in_rules]))
+
+    def patterns_met(self, tool: str) -> set[str]:
+        """Return those of `tool_patterns` that apply to a call of a tool, whatever its arguments."""
+        met = set(self.rulebook.patterns_met(tool))
+        key = self.rule_for(tool)
+        if key:
+            met.add(key)
+        return met
 
     def tool(self, name: str) -> ToolRule:
         """Return the rule that applies to a tool. A tool with no entry gets a rule that limits nothing."""

@@ -13,8 +13,7 @@ _SHELL = re.compile("bash|shell|terminal|command|exec", re.IGNORECASE)
 
 
 def warnings(rules: Sequence[Rule], can_cost: bool) -> Iterator[tuple[tuple[int | str, ...], str]]:
-    """Yield each warning with a path that starts at the rules' owner. `can_cost`: a call may get a cost elsewhere."""
-    can_cost = can_cost or any(rule.price for rule in rules)
+    """Yield each warning with a path that starts at the rules' owner. `can_cost`: some call may get a cost."""
     for index, rule in enumerate(rules):
         for name in rule.tool:
             problem = about_a_tool_name(name, rule.calls)

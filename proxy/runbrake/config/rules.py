@@ -113,9 +113,13 @@ class Rulebook:
         self.could_refuse = any(map(could_refuse, rules))
         self.finishing = [bound for bound in self.all if bound.rule.finishes]
         self.for_tool: Callable[[str], list[BoundRule]] = lru_cache(MAX_TOOLS_INDEXED)(self._for_tool)
+        self.patterns_met: Callable[[str], frozenset[str]] = lru_cache(MAX_TOOLS_INDEXED)(self._patterns_met)
 
     def _for_tool(self, tool: str) -> list[BoundRule]:
         return [bound for bound in self.all if bound.rule.is_for(tool)]
+
+    def _patterns_met(self, tool: str) -> frozenset[str]:
+        return frozenset(each for bound in self.for_tool(tool) for each in bound.rule.tool if globs.matches(each, tool))
 
 
 def could_refuse(bound: BoundRule) -> bool:

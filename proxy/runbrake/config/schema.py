@@ -14,7 +14,7 @@ from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo, field_validator
 
-from runbrake.config import id_sources, templates
+from runbrake.config import globs, id_sources, templates
 from runbrake.config.budgets import USER, Budget
 from runbrake.config.guardrails import Guardrail
 from runbrake.config.policy import Limits, Policy, by_name
@@ -239,6 +239,25 @@ class Config(Model):
     def has_tool_endpoints(self) -> bool:
         return any(upstream.kind not in MODEL_KINDS for upstream in self.upstreams.values())
 
+    @cached_property
+    def has_rules(self) -> bool:
+        return any(policy.rules for policy in self.policies) or any(guardrail.rules for guardrail in self.guardrails)
+
+    def can_cost(self, policy: Policy, tool: str = "") -> bool:
+        """Say whether a call under a policy may get a cost: from a price, or from an endpoint that reports one.
+
+        `tool` is a key of the policy's `tools`. Without it, a call of any tool will do.
+        """
+        entries = [policy.tools[tool]] if tool else policy.tools.values()
+        if self.has_tool_endpoints or any(entry.charge for entry in entries):
+            return True
+        rules = [*policy.rules, *(rule for guardrail in self.guardrails for rule in guardrail.rules)]
+        return any(rule.price and (not tool or globs.is_glob(tool) or rule.is_for(tool)) for rule in rules)
+
+    @cached_property
+    def tools_can_cost(self) -> bool:
+        return any(map(self.can_cost, self.policies))
+
     @property
     def model_upstreams(self) -> list[str]:
         return [name for name, upstream in self.upstreams.items() if upstream.kind in MODEL_KINDS]
@@ -250,6 +269,15 @@ class Config(Model):
 
     def guardrails_for(self, labels: Mapping[str, str], headers: Mapping[str, str]) -> tuple[Guardrail, ...]:
         return tuple(guardrail for guardrail in self.guardrails if guardrail.match.fits(labels, headers))
+
+    def guardrails_over(self, policy: Policy) -> tuple[Guardrail, ...]:
+        """Return the enforced guardrails that are sure to bind every request of a policy."""
+        return tuple(each for each in self.guardrails if each.mode == "enforce" and each.match.covers(policy.match))
+
+    def limits_to_show(self, policy: Policy) -> Limits:
+        """Return how far a run under a policy can come at most, for a chart or a meter."""
+        alike = tuple(each for each in self.guardrails_over(policy) if not each.spans_less_than(policy))
+        return policy.under(alike).tightest_limits()
 
     @cached_property
     def counts_users(self) -> bool:

@@ -61,7 +61,7 @@ def _guardrail_against(transaction: Transaction, policy: Policy, request: Unmete
     """Return the name of a guardrail that the request would get round, if there is one."""
     if request.is_a_step:
         for guardrail in guardrails.acting(transaction, policy):
-            if guardrail.has_limits or guardrail.limits_calls or guardrail.models is not None:
+            if guardrail.limits.bind_steps or guardrail.limits_calls or guardrail.models is not None:
                 return guardrail.name
     return ceilings.guardrail_on_cost(policy, transaction)
 
@@ -69,5 +69,4 @@ def _guardrail_against(transaction: Transaction, policy: Policy, request: Unmete
 def _binds_steps(transaction: Transaction, policy: Policy) -> bool:
     if any(ancestor.tokens is not None or ancestor.duration is not None for ancestor in transaction.ancestry.binding):
         return True
-    has_limits = bool(policy.limits.model_fields_set - {"refusals"})
-    return has_limits or registry.guards_replies(policy, transaction.levels) or policy.models is not None
+    return policy.limits.bind_steps or registry.guards_replies(policy, transaction.levels) or policy.models is not None

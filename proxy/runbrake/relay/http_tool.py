@@ -37,7 +37,9 @@ def _read_call(context: RequestContext) -> Call:
     tool = next(fitting, target.name)
     body = context.plain_body().decode("utf-8", "surrogateescape")
     is_a_form = context.request.content_type == "application/x-www-form-urlencoded"
-    sent = http_arguments.of(target.query, body, is_a_form)
+    sent = None
+    if context.config.has_rules:
+        sent = http_arguments.of(target.query, body, is_a_form)
     if is_a_form:
         body = _sorted(body)
     return Call("", tool, f"{method} {target.raw_path}?{_sorted(target.query)} {canonical_text(body)}", sent)

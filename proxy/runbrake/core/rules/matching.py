@@ -66,6 +66,9 @@ def _matching(candidates: Sequence[BoundRule], call: Call) -> tuple[list[BoundRu
         return [], []
     if call.form == "unrecorded":
         return [bound for bound in candidates if not bound.rule.has_conditions], []
+    # A rule that only counts has no need of the arguments, which may be a large upload.
+    if not any(bound.rule.has_conditions or bound.rule.finishes for bound in candidates):
+        return list(candidates), []
     readings = arguments.of(call)
     if readings is None:
         return list(candidates), [bound for bound in candidates if bound.rule.has_conditions or bound.rule.finishes]
@@ -99,10 +102,11 @@ def _all_fit(tests: _Tests, reading: Reading, settled_by: bool) -> Fit:
     result: Fit = True
     for expression, test in tests:
         values = reading.values(expression)
-        if values is None:
-            result = None
-            continue
         fit = _entry_fits(values, test, settled_by)
+        path = values == [] and arguments.without_brackets(expression)
+        # To JMESPath, `to[]` of a single value is absent. But a tool may well take that value for a list of one.
+        if path and _entry_fits(reading.values(path), test, settled_by) is not False:
+            fit = None
         if fit is False:
             return False
         if fit is None:
@@ -110,7 +114,9 @@ def _all_fit(tests: _Tests, reading: Reading, settled_by: bool) -> Fit:
     return result
 
 
-def _entry_fits(values: Sequence[Value], test: Callable[[Value], Fit], settled_by: bool) -> Fit:
+def _entry_fits(values: Sequence[Value] | None, test: Callable[[Value], Fit], settled_by: bool) -> Fit:
+    if values is None:
+        return None
     if not values:
         return False
     result: Fit = not settled_by

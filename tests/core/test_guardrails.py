@@ -286,3 +286,16 @@ def test_it_applies_in_test_and_replay(runbrake, tmp_path):
     assert runbrake("test", "c.yaml").stdout.endswith("2 passed, 0 failed\n")
     replayed = runbrake("replay", "--config", "c.yaml", "--label", "team=a", "--json", "r.jsonl")
     assert "the guardrail 'platform'" in json.loads(replayed.stdout)["evidence"]["reason"]
+
+
+@pytest.mark.parametrize(("limits", "asked"), [({"steps": 50}, 11), ({"steps": 50, "refusals": 12}, 13)])
+async def test_a_model_that_insists_on_a_banned_call_is_not_asked_for_ever_in_shadow_mode(
+    start, provider, limits, asked
+):
+    guardrail = {"name": "platform", "limits": limits, "rules": [{"name": "ban", "tool": "rm", "calls": 0}]}
+    proxy = await start("mode: shadow", guardrails=[guardrail])
+    provider.script = lambda _: asks(call("rm"))
+
+    stop = json.loads((await proxy.ask()).data)["runbrake"]
+
+    assert (stop["outcome"], stop["guardrail"], len(provider.asked)) == ("refusal_limit", "platform", asked)

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from msgspec.structs import replace
 
 from runbrake.config.policy import Policy
-from runbrake.core import guests, stops, wording
+from runbrake.core import guardrails, guests, stops, wording
 from runbrake.core.events import CallGranted, CallRefused, Stopped
 from runbrake.core.faults import Cause, Fault
 from runbrake.core.rules import guardrail_counts, matching, no_progress, registry, rule_budgets
@@ -20,6 +20,8 @@ from runbrake.core.types import MAX_NAME, Call, Code, Finding, Outcome, clean
 
 ERRORS_THAT_BLAME_THE_TOOL = 2
 """After so many results in a row that were marked as errors, a stop is put down to the tool."""
+MAX_REASKS = 10
+"""How often the model is asked again within one request, where no limit on refusals is enforced."""
 
 
 class Verdict(NamedTuple):
@@ -168,7 +170,16 @@ def _stop_for(case: Case, finding: Finding, counts: bool) -> Stopped | None:
         by = f" by the guardrail {finding.guardrail!r}" if finding.guardrail else ""
         reason = f"it asked for a call of {tool!r} that is refused{by}, after {used} of {limit} refusals"
         return Stopped(Outcome.REFUSAL_LIMIT, limit, used, reason)
+    if counts and case.source.reasks >= MAX_REASKS and not _limits_refusals(case):
+        # The agent sees no re-ask, so nothing of its own would end a model that insists, and each is paid for.
+        reason = f"it asked for a call of {tool!r} that is refused, after {MAX_REASKS} refusals in a row"
+        return guardrails.owed_to(finding.guardrail, Stopped(Outcome.REFUSAL_LIMIT, MAX_REASKS, MAX_REASKS, reason))
     return None
+
+
+def _limits_refusals(case: Case) -> bool:
+    """A policy in shadow mode does not, though a guardrail or a shared budget still refuses calls under it."""
+    return not case.policy.stands_in_for or bool(guardrails.bounds(case.transaction, case.policy, "refusals"))
 
 
 def _blaming_the_tool(stop: Stopped, case: Case) -> Stopped:

@@ -101,7 +101,9 @@ def judge(transaction: Transaction, received: Received, can_wait: bool) -> Judge
 
     # A review is recorded with this decision, so a second try after a wait would record it twice.
     step = received.admitted.event
-    source = replace(source, key=step.step, can_wait=can_wait and not received.review, traceparent=step.traceparent)
+    can_wait = can_wait and not received.review
+    reasks = len(received.withheld)
+    source = replace(source, key=step.step, can_wait=can_wait, reasks=reasks, traceparent=step.traceparent)
     if step.user:
         source = replace(source, user=step.user)
     verdicts = shadow.decide(transaction, policy, partial(replies.judge, said=said, source=source)).enforced

@@ -30,6 +30,8 @@ class Source(Struct, frozen=True):
     """The conversation that asks."""
     can_wait: bool = True
     """If this is false, a call that only the holds of others keep out is refused."""
+    reasks: int = 0
+    """How often the model has been asked again within the agent's request."""
     together: bool = False
     """The agent runs all of the calls or none, so one refusal withholds them all."""
     offered: Collection[str] | None = None

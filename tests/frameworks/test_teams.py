@@ -54,6 +54,25 @@ async def test_no_call_leaves_after_an_operator_stops_the_team(trial, provider):
     trial.assert_told("killed")
 
 
+@pytest.mark.parametrize(
+    ("name", "cap"),
+    [
+        ("agents-filtered-handoffs", 1),
+        ("agents-filtered-handoffs", 4),
+        ("agents-filtered-handoffs", 5),
+        ("agent-framework-handoffs", 6),
+        ("autogen-swarm", 6),
+    ],
+)
+async def test_a_run_that_was_stopped_amid_its_handoffs_leaves_the_next_run_of_that_prompt_alone(trial, cap):
+    await trial.run(f"limits: {{steps: {cap}}}")
+
+    trajectories = await trial.run_again()
+
+    assert trial.answered == cap
+    assert ends(trajectories) == [(cap, "step_limit")] * 2
+
+
 @pytest.mark.parametrize("name", ["agents-as-tool", "agent-framework-as-tool", "agno-team", "crewai-manager"])
 async def test_a_sub_agents_stop_leads_to_a_wrap_up_by_its_lead(trial, provider):
     cap = trial.team.cut

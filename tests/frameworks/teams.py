@@ -14,7 +14,7 @@ HEIGHT_TASK = (
     "where you can, and say in which year each of them was measured."
 )
 HISTORY_TASK = (
-    "Look up how the height of the tower has changed since it opened. List each addition to the top with its date, "
+    "Look up how the height of the tower has changed since it opened.\nList each addition to the top with its date, "
     "and note any point on which the sources do not agree."
 )
 HEIGHT = (

@@ -299,3 +299,13 @@ async def test_a_model_that_insists_on_a_banned_call_is_not_asked_for_ever_in_sh
     stop = json.loads((await proxy.ask()).data)["runbrake"]
 
     assert (stop["outcome"], stop["guardrail"], len(provider.asked)) == ("refusal_limit", "platform", asked)
+
+
+async def test_a_policy_s_rule_of_the_same_name_has_a_count_of_its_own(start, provider):
+    guardrail = {"name": "platform", "rules": [{"name": "once", "tool": "a", "calls": 1}]}
+    proxy = await start("rules: [{name: once, tool: b, calls: 1}]", guardrails=[guardrail])
+    provider.play(asks(*map(call, "baba")))
+
+    reply = json.loads((await proxy.ask()).data)["choices"][0]["message"]
+
+    assert [each["function"]["name"] for each in reply["tool_calls"]] == ["b", "a"]

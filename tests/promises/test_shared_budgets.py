@@ -22,21 +22,30 @@ ALL_KINDS = {
 }
 
 
-# Both replicas, the model and 200 clients share one event loop here. On a busy machine that alone can outlast the
-# patience with Redis, so those cases are left to `make test-slow`, which runs one test at a time.
-IN_EACH_STORE = pytest.mark.parametrize(
-    "fleet",
-    ["sqlite", *(pytest.param(kind, marks=pytest.mark.slow) for kind in ("standalone", "cluster"))],
-    indirect=True,
-)
+@pytest.fixture(params=["sqlite", *(pytest.param(kind, marks=pytest.mark.slow) for kind in ("standalone", "cluster"))])
+def fleet(request, start, store_url):
+    """Starts two replicas on one store. On Redis each is a process of its own.
+
+    On the test's event loop, the work of 200 clients could keep a replica from reading Redis's answers in time.
+    """
+    store = store_url(request.param)
+    tenant = uuid.uuid4().hex
+
+    async def replica(**sections):
+        if request.param == "sqlite":
+            return await start(flags={"store": store, "labels": {"team": "research"}}, **sections)
+        return await start.process("", ["--store", store, "--tenant", tenant, "--label", "team=research"], **sections)
+
+    async def fleet(**sections):
+        return [await replica(**sections) for _ in range(2)]
+
+    return fleet
 
 
-@IN_EACH_STORE
 async def test_200_model_calls_at_once_never_pass_a_users_budget(fleet, provider):
     await race(fleet, provider, "each")
 
 
-@IN_EACH_STORE
 async def test_200_model_calls_at_once_never_pass_a_sliding_budget(fleet, provider):
     await race(fleet, provider, "burst")
 
@@ -55,7 +64,6 @@ async def race(fleet, provider, name):
     assert (Decimal(row["used"]), row["held"]) == (provider.bill, "0")
 
 
-@IN_EACH_STORE
 async def test_200_tool_calls_at_once_never_pass_a_count(fleet, provider, partner):
     replicas = await fleet(budgets={"quotes": ALL_KINDS["quotes"] | {"by": ["label.team"]}})
     provider.script = lambda asked: Turn("Done.") if asked.results else asks(call("call_external_api"))

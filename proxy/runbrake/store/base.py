@@ -1,5 +1,6 @@
 """The interface that every store implements, and the values that cross it."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
@@ -11,7 +12,7 @@ from runbrake.core.faults import Cause, Fault
 from runbrake.store.quotas import Quotas
 
 PATIENCE = 1.5
-"""The seconds for which one request waits for the store in all."""
+"""The seconds for which one request waits for the store in all, unless it is in a queue that moves."""
 MAX_NOTES = 1000
 _DAY = 86400
 
@@ -103,6 +104,8 @@ class Store(ABC):
     shared: ClassVar[bool]
     """Whether replicas on other machines can use it too."""
     quotas: Quotas
+    queue_moved_at = -math.inf
+    """When the store last answered while all of its connections were taken, by the event loop's clock."""
 
     # The log
 

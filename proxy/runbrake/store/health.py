@@ -2,10 +2,13 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, closing
 
 from runbrake import log
 from runbrake.store.base import PATIENCE, Store, StoreError
+
+QUEUE_SECONDS = 30
+"""The longest wait behind this process's own work: for a trajectory's lock, or for a connection to the store."""
 
 
 class Health:
@@ -20,14 +23,15 @@ class Health:
 
     @asynccontextmanager
     async def watch(self, times: int = 1) -> AsyncIterator[None]:
-        """Record a StoreError of the block, and raise one if the block takes longer than `times` the patience."""
+        """Record a StoreError of the block, and raise one if the store keeps it waiting `times` the patience."""
         # The embedded store bounds its own waits, and a timer costs as much as one of its writes.
         timeout = None
         seconds = times * PATIENCE
         try:
             if self._store.shared:
-                async with asyncio.timeout(seconds) as timeout:
-                    yield
+                async with asyncio.timeout(None) as timeout:
+                    with closing(_Deadline(timeout, seconds, self._store, self)):
+                        yield
             else:
                 yield
         except StoreError as error:
@@ -59,3 +63,32 @@ class Health:
         self.failing = True
         self.problem = problem
         self.errors += 1
+
+
+class _Deadline:
+    """Expires a timeout after so many seconds, which begin again whenever the queue for the store moves.
+
+    In a burst, a command spends its time behind those of other requests, while the store answers each at once. That is
+    no outage. Once the store has failed for anyone, the queue is no longer an excuse.
+    """
+
+    def __init__(self, timeout: asyncio.Timeout, seconds: float, store: Store, health: Health) -> None:
+        self._timeout = timeout
+        self._seconds = seconds
+        self._store = store
+        self._health = health
+        self._errors_before = health.errors
+        self._loop = asyncio.get_running_loop()
+        self._latest = self._loop.time() + QUEUE_SECONDS
+        self._timer = self._loop.call_later(seconds, self._expire_or_extend)
+
+    def _expire_or_extend(self) -> None:
+        now = self._loop.time()
+        extended = min(self._store.queue_moved_at + self._seconds, self._latest)
+        if extended > now and self._health.errors == self._errors_before:
+            self._timer = self._loop.call_at(extended, self._expire_or_extend)
+        else:
+            self._timeout.reschedule(now)
+
+    def close(self) -> None:
+        self._timer.cancel()

@@ -26,7 +26,7 @@ from runbrake.store.accounting import Accounting
 from runbrake.store.attempts import Attempt, Decision
 from runbrake.store.base import Head, Missed, Store, StoreError, Times
 from runbrake.store.fold import Fold, Folds, unseal
-from runbrake.store.health import Health
+from runbrake.store.health import QUEUE_SECONDS, Health
 from runbrake.store.index import Index
 from runbrake.store.standings import Standings
 from runbrake.store.summaries import Summaries
@@ -38,7 +38,6 @@ Observer = Callable[[str, State, Transaction], None]
 Counters = Callable[[State, Ancestry, float], Sequence[Counter]]
 """It returns the counters of the shared budgets that apply to a request, given the trajectory and the time."""
 
-QUEUE_SECONDS = 30
 MAX_BACKLOG = 50_000
 """The most records that wait for the store. Past it, only calls that were already admitted add more."""
 

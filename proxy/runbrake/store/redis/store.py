@@ -96,7 +96,10 @@ class RedisStore(Store):
         cancellations = task.cancelling()
         try:
             async with self._connections:
-                return await self._client.execute_command(*words, **options)
+                answer = await self._client.execute_command(*words, **options)
+                if self._connections.locked():
+                    self.queue_moved_at = asyncio.get_running_loop().time()
+                return answer
         except exceptions.NoScriptError:
             raise
         except (exceptions.RedisError, exceptions.RedisClusterException, OSError) as error:

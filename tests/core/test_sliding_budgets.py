@@ -72,3 +72,21 @@ async def test_what_is_given_back_makes_no_room_after_its_charge_has_left(start,
     clock.advance(200)
 
     assert [row["used"] for row in (await proxy.api("budgets"))["budgets"]] == ["1"]
+
+
+async def test_a_run_that_keeps_trying_spends_no_freed_room_on_a_reply_that_is_cut_again(start, provider, clock):
+    proxy = await start(budgets=BURST, trajectories=LONG)
+    provider.play(Turn("Done.", output=1000))
+    for number in range(5):
+        await proxy.ask(trajectory=f"other-{number}")
+        clock.advance(100)
+    provider.play(NICKEL)
+
+    # Each of the five small charges leaves the window at a time of its own, and none makes room for the whole reply.
+    statuses = []
+    while 200 not in statuses and len(statuses) < 20:
+        statuses.append((await proxy.ask()).status)
+        clock.advance(100)
+
+    assert (statuses[0], statuses[-1]) == (400, 200)
+    assert len(provider.asked) - 5 <= 3

@@ -102,7 +102,7 @@ async def test_the_holds_of_a_killed_replica_are_charged_once(start, store_url, 
     await eventually(is_charged)
 
 
-async def test_all_that_an_older_release_reads_has_the_shape_that_it_knows(start, store_url, provider):
+async def test_all_that_an_older_release_reads_has_the_shape_that_it_knows(start, store_url, provider, clock):
     flags = {"store": store_url("standalone"), "tenant": uuid.uuid4().hex}
     proxy = await start(flags=flags, budgets=ALL_KINDS, ledger={"users": True})
     provider.play(asks(call("call_external_api")))

@@ -585,6 +585,8 @@ class Stopped(Event, frozen=True, tag="stopped"):
     """How often that one's limits had started afresh."""
     guardrail: str = ""
     """The guardrail whose limit this is, unless it is the policy's."""
+    cut_at: int = 0
+    """The output cap at which a sliding window has cut a reply short, in this stop or in one that it replaces."""
 
 
 class StopDelivered(Event, frozen=True, tag="stop_delivered"):

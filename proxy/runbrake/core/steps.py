@@ -106,7 +106,25 @@ def _fit(
     fit = ceilings.fit(policy, transaction, demand, keeps_room)
     if isinstance(fit, Stopped) and keeps_room and not transaction.state.money.steps:
         # Before the first step there is nothing to wrap up, so that step may use the room.
-        return ceilings.fit(policy, transaction, demand)
+        fit = ceilings.fit(policy, transaction, demand)
+    return _unless_cut_again(transaction, fit)
+
+
+def _unless_cut_again(
+    transaction: Transaction, fit: Allowance | Stopped | MustWait | NeedsCount
+) -> Allowance | Stopped | MustWait | NeedsCount:
+    """Keep a run stopped until a sliding window has room for a longer reply than the one that it cut short.
+
+    A window frees its room in pieces. A run that keeps trying would spend each piece on another cut reply, and so keep
+    the window full for ever.
+    """
+    stop = transaction.state.status.stop
+    if not stop or not stop.cut_at or stop.until <= transaction.now:
+        return fit
+    if isinstance(fit, Stopped) and fit.outcome is stop.outcome:
+        return replace(fit, cut_at=stop.cut_at)
+    if isinstance(fit, Allowance) and fit.set_by and fit.set_by.slides and (fit.cap or 0) <= stop.cut_at:
+        return stop
     return fit
 
 

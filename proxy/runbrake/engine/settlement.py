@@ -75,7 +75,7 @@ def settle(
         shadow.note_cut(transaction, admitted.allowance_in_shadow, usage.output)
     if not (ceiling and reply and reply.cut):
         return None
-    stop = ceilings.cut_short(admitted.policy, transaction, ceiling, cost)
+    stop = ceilings.cut_short(admitted.policy, transaction, ceiling, cost, admitted.allowance.cap or 0)
     # A critic's call that does not fit stops nothing by itself: the gate decides what follows.
     if not admitted.event.purpose:
         stop = stops.stop(transaction, stop)

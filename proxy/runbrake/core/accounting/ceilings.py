@@ -7,6 +7,8 @@ from bisect import bisect_left
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from runbrake import money
 from runbrake.config.policy import Limits, Policy
 from runbrake.core import guardrails
@@ -73,6 +75,10 @@ class Ceiling(NamedTuple):
     @property
     def is_own(self) -> bool:
         return not self.slot and not self.ancestor and not self.guardrail
+
+    @property
+    def slides(self) -> bool:
+        return self.slot is not None and self.slot.window > 0
 
     @property
     def room(self) -> int:
@@ -340,7 +346,7 @@ def charge(transaction: Transaction, policy: Policy, settlement: StepSettled | C
         transaction.add(event)
 
 
-def cut_short(policy: Policy, transaction: Transaction, ceiling: Ceiling, cost: int) -> Stopped:
+def cut_short(policy: Policy, transaction: Transaction, ceiling: Ceiling, cost: int, cap: int) -> Stopped:
     """Return the stop for a settled reply that reached the cap which this ceiling set."""
     # `ceiling` is as it stood before the call. The state has since been charged, but it knows no shared budget.
     current = ceiling
@@ -355,4 +361,7 @@ def cut_short(policy: Policy, transaction: Transaction, ceiling: Ceiling, cost: 
         ):
             current = each
     # All that is known of the whole reply is that it needs more than this one had.
-    return current.stop(", which cut its reply short", needed=current.limit)
+    stop = current.stop(", which cut its reply short", needed=current.limit)
+    if ceiling.slides:
+        return replace(stop, cut_at=cap)
+    return stop

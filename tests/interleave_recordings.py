@@ -36,7 +36,7 @@ def with_tools(messages):
 
 
 async def interleave(runs, seed=0):
-    player, counts, draw = Player(), Counter(runs=len(runs), wrong_joins=0, splits=0), random.Random(seed)
+    player, counts, draw = Player(), Counter(runs=len(runs), wrong_joins=0, splits=0, swaps=0), random.Random(seed)
     turns = [[at for at, message in enumerate(run) if message["role"] == "assistant" and at] for run in runs]
     order = [number for number, own in enumerate(turns) for _ in own]
     draw.shuffle(order)
@@ -61,6 +61,8 @@ async def interleave(runs, seed=0):
             elif step == 0 or not is_the_same_so_far(runs[number], runs[other], turns[number][step - 1]):
                 counts["wrong_joins"] += 1
                 print(f"run {number + 1} joined run {other + 1} at its step {step + 1}")
+            else:
+                counts["swaps"] += other != number
             last_run[trajectory] = number
     counts["trajectories"] = len(last_run)
     return counts
@@ -69,10 +71,10 @@ async def interleave(runs, seed=0):
 def is_the_same_so_far(run, other, turn):
     """Clients drop the text beside a call and respell its arguments, so those are no difference."""
 
-    def compared(messages):
-        return [CHAT.calls(message) or message.get("content") for message in messages[: turn + 1]]
+    def compared(message):
+        return [(call.id, call.fingerprint) for call in CHAT.calls(message)] or message.get("content")
 
-    return run is other or compared(run) == compared(other)
+    return run is other or list(map(compared, run[: turn + 1])) == list(map(compared, other[: turn + 1]))
 
 
 if __name__ == "__main__":

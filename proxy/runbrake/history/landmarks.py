@@ -80,16 +80,21 @@ def _ranks(text: str) -> bytes:
     The characters alone would often tie, and each tie is one more landmark. One large integer does the mixing for the
     whole text at once, since a loop over its characters would be many times slower.
     """
-    low_bytes = text.encode("utf-32-le", "surrogatepass")[::4]
+    data = low_bytes(text)
     mixed = 0
     for distance, table in enumerate(_RANK_TABLES):
-        mixed ^= int.from_bytes(low_bytes[distance:].translate(table), "little")
-    return mixed.to_bytes(len(low_bytes), "little")
+        mixed ^= int.from_bytes(data[distance:].translate(table), "little")
+    return mixed.to_bytes(len(data), "little")
 
 
 @cache
 def _higher_than(rank: int) -> re.Pattern[bytes]:
     return re.compile(rb"[^\0-\x%02x]" % rank)
+
+
+def low_bytes(text: str) -> bytes:
+    """Return the lowest byte of each character, so that a position means the same in both."""
+    return text.encode("utf-32-le", "surrogatepass")[::4]
 
 
 def ends(text: str, length: int) -> str:

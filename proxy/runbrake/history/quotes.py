@@ -8,12 +8,13 @@ whole. One more byte for each of the quotes around a passage then shows whether 
 from collections import defaultdict
 from collections.abc import Iterable
 from functools import cached_property
+from hashlib import blake2b
 from itertools import product
 from typing import NamedTuple
 from zlib import crc32
 
-from runbrake.history.landmarks import Landmarks, Scale, ends
-from runbrake.history.profile import Profile, short_digest
+from runbrake.history.landmarks import Landmarks, Scale, ends, low_bytes
+from runbrake.history.profile import Profile
 
 SHORTEST_QUOTE = 200
 STRIDE = 10
@@ -32,7 +33,7 @@ class Passage(NamedTuple):
     """How far into the passage its landmark stands."""
     digest: str
     checks: bytes
-    """A checksum of each quote that starts at the passage, or up to `STRIDE - 1` characters before it."""
+    """A checksum of each of the `STRIDE` quotes that hold the passage. The last starts where the passage does."""
 
 
 def passages_of(reply: str, request: Profile) -> dict[int, list[Passage]]:
@@ -50,13 +51,14 @@ def passages_of(reply: str, request: Profile) -> dict[int, list[Passage]]:
     for start in starts:
         starts_by_landmark[landmarks.of_window(start)].append(start)
 
+    checks = _checks(text, range(1 - STRIDE, starts[-1] + 1))
     found: dict[int, list[Passage]] = defaultdict(list)
     for landmark, own_starts in starts_by_landmark.items():
         if request.holds(landmarks.text_at(landmark)):
             continue
+        passages = found[landmarks.key(landmark)]
         for start in own_starts:
-            checks = bytes(_check(quote) for quote in _quotes_around(text, start))
-            found[landmarks.key(landmark)].append(Passage(landmark - start, _digest(text, start), checks))
+            passages.append(Passage(landmark - start, _digest(text, start), checks[start : start + STRIDE]))
     return {key: list(dict.fromkeys(passages))[:MAX_REPEATS] for key, passages in found.items()}
 
 
@@ -95,19 +97,19 @@ class Quotes:
             self._digests[start] = _digest(self._text, start)
         if self._digests[start] != passage.digest:
             return False
-        pairs = zip(_quotes_around(self._text, start), passage.checks, strict=False)
-        return any(len(quote) == SHORTEST_QUOTE and _check(quote) == check for quote, check in pairs)
+        firsts = range(start + 1 - STRIDE, start + 1)
+        last_whole = len(self._text) - SHORTEST_QUOTE
+        compared = zip(firsts, _checks(self._text, firsts), passage.checks, strict=False)
+        return any(0 <= first <= last_whole and own == filed for first, own, filed in compared)
 
 
 def _digest(text: str, start: int) -> str:
-    return short_digest(text[start : start + _PASSAGE])
+    return blake2b(text[start : start + _PASSAGE].encode("utf-8", "surrogatepass"), digest_size=6).hexdigest()
 
 
-def _quotes_around(text: str, start: int) -> Iterable[str]:
-    """Yield each text of a quote's length that holds the passage. Near an end of the text, some are shorter."""
-    for first in range(start, start - STRIDE, -1):
-        yield text[max(0, first) : first + SHORTEST_QUOTE]
-
-
-def _check(quote: str) -> int:
-    return crc32(quote.encode("utf-8", "surrogatepass")) % 256
+def _checks(text: str, firsts: range) -> bytes:
+    """Return a byte for the quote that starts at each of these positions. It means nothing if the text has no room."""
+    # This runs for every character of a reply, so the text is encoded once, at one byte a character.
+    missing = max(0, -firsts.start)
+    data = bytes(missing) + low_bytes(text[firsts.start + missing : firsts.stop + SHORTEST_QUOTE])
+    return bytes([crc32(data[at : at + SHORTEST_QUOTE]) % 256 for at in range(len(firsts))])

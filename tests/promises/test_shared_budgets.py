@@ -87,6 +87,7 @@ async def test_the_holds_of_a_killed_replica_are_charged_once(start, store_url, 
     await eventually(lambda: provider.asked)
     await doomed.kill()
     await asyncio.gather(asking, return_exceptions=True)
+    clock.catch_up()
     other = await start(flags=flags, budgets=ALL_KINDS)
 
     async def standing():

@@ -17,6 +17,10 @@ class Clock:
         """Move the time of day. Timers that are already set, such as the store's timeout, are left alone."""
         self._now += seconds
 
+    def catch_up(self):
+        """Move to the true time, so that what another process has stored since the clock stopped lies in the past."""
+        self._now = time.time_ns() / 1e9
+
     def advance_with_timers(self, seconds):
         """Move the event loop's time too, so that a deadline or a renewal that falls in this span comes due at once.
 

@@ -12,8 +12,9 @@ from pathlib import Path
 
 from runbrake import log
 from runbrake.config import teams
+from runbrake.config.error import ConfigError
 from runbrake.config.live import Live, Source
-from runbrake.config.load import ConfigError, Loaded, Written, build, load, read, read_team, version_of
+from runbrake.config.load import Loaded, Written, build, load, read, read_team, version_of
 from runbrake.config.policy import Policy
 from runbrake.config.schema import Config
 from runbrake.core.faults import Cause, Fault

@@ -3,16 +3,12 @@
 import sys
 from argparse import Namespace
 
-from runbrake.config.load import ConfigError, load
+from runbrake.config.load import load
 from runbrake.pricing.lint import cheaper_critics
 
 
 def run(arguments: Namespace) -> int:
-    try:
-        loaded = load(arguments.path, cheaper_critics, arguments.team_config)
-    except ConfigError as error:
-        print(error, file=sys.stderr)
-        return 2
+    loaded = load(arguments.path, cheaper_critics, arguments.team_config)
     for warning in loaded.warnings:
         print(warning, file=sys.stderr)
     if arguments.strict and loaded.warnings:

@@ -1,21 +1,16 @@
 """`runbrake explain` prints what a set of labels ends up with, and where each setting came from."""
 
-import sys
 from argparse import Namespace
 
 from multidict import CIMultiDict
 
 from runbrake.cli.terminal import print_message, print_table
-from runbrake.config.load import BUILT_IN, ConfigError, load
+from runbrake.config.load import BUILT_IN, load
 from runbrake.config.origins import Origins, Setting
 
 
 def run(arguments: Namespace) -> int:
-    try:
-        loaded = load(arguments.config or BUILT_IN, team=arguments.team_config)
-    except ConfigError as error:
-        print(error, file=sys.stderr)
-        return 2
+    loaded = load(arguments.config or BUILT_IN, team=arguments.team_config)
     labels = dict(arguments.label)
     headers = CIMultiDict(arguments.header)
     policy = loaded.config.policy_for(labels, headers)

@@ -9,6 +9,7 @@ from importlib import import_module
 from runbrake.cli import flags, labels
 from runbrake.cli.api import ApiError
 from runbrake.cli.terminal import print_message
+from runbrake.config.error import ConfigError
 
 _MODULES = dict.fromkeys(("list", "show", "stop", "resume", "export"), "trajectories")
 """The subcommands that share a module. Every other has a module of its own name."""
@@ -28,6 +29,9 @@ def main() -> int:
         return int(import_module(f"runbrake.cli.{name}").run(arguments))
     except ApiError as error:
         print_message(str(error))
+        return 2
+    except ConfigError as error:
+        print(error, file=sys.stderr)
         return 2
     except KeyboardInterrupt:
         return 130

@@ -1,7 +1,6 @@
 """`runbrake replay` says what a policy would have done to recorded trajectories."""
 
 import json
-import sys
 from argparse import Namespace
 
 from multidict import CIMultiDict
@@ -9,7 +8,7 @@ from multidict import CIMultiDict
 from runbrake.cli.recorded import Recorded
 from runbrake.cli.replay_summary import Summary
 from runbrake.cli.terminal import print_lines, print_message, printable
-from runbrake.config.load import BUILT_IN, ConfigError, load
+from runbrake.config.load import BUILT_IN, load
 from runbrake.config.policy import Policy
 from runbrake.config.schema import Config
 from runbrake.config.values import suggestion
@@ -23,11 +22,7 @@ MAX_LISTED = 10
 
 
 def run(arguments: Namespace) -> int:
-    try:
-        config = load(arguments.config or BUILT_IN, team=arguments.team_config).config
-    except ConfigError as error:
-        print(error, file=sys.stderr)
-        return 2
+    config = load(arguments.config or BUILT_IN, team=arguments.team_config).config
     chosen = config.policy_named(arguments.policy)
     if arguments.policy and not chosen:
         hint = suggestion(arguments.policy, [policy.name for policy in config.policies])

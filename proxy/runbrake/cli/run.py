@@ -15,7 +15,7 @@ from runbrake import log
 from runbrake.cli.environment import Routes
 from runbrake.cli.run_summary import summary
 from runbrake.cli.terminal import print_message
-from runbrake.config.load import BUILT_IN, ConfigError, load
+from runbrake.config.load import BUILT_IN, load
 from runbrake.core.faults import Fault
 from runbrake.sidecar import Settings, Sidecar, running
 
@@ -38,8 +38,6 @@ def run(arguments: Namespace) -> int:
             print(warning, file=sys.stderr)
         log.start(quiet=True)
         return asyncio.run(_run(routes, dict(arguments.label), command))
-    except ConfigError as error:
-        print(error, file=sys.stderr)
     except Fault as fault:
         print_message(fault.problem)
     except ValueError as error:

@@ -11,7 +11,8 @@ from runbrake import __version__, log
 from runbrake.cli.environment import BASE_URLS, base_url
 from runbrake.cli.terminal import print_message
 from runbrake.cli.tuning import tune
-from runbrake.config.load import BUILT_IN, ConfigError, load
+from runbrake.config.error import ConfigError
+from runbrake.config.load import BUILT_IN, load
 from runbrake.config.schema import Config
 from runbrake.core.faults import Fault
 from runbrake.sidecar import Address, CannotListen, Settings, Sidecar, running
@@ -24,11 +25,7 @@ else:
 
 
 def run(arguments: Namespace) -> int:
-    try:
-        loaded = load(arguments.config or BUILT_IN, team=arguments.team_config)
-    except ConfigError as error:
-        print(error, file=sys.stderr)
-        return 2
+    loaded = load(arguments.config or BUILT_IN, team=arguments.team_config)
     log.start()
     for warning in loaded.warnings:
         log.warning("config_warning", warning=str(warning))

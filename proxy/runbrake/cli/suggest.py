@@ -1,12 +1,11 @@
 """`runbrake suggest` proposes limits from recorded or stored trajectories."""
 
-import sys
 from argparse import Namespace
 
 from runbrake.cli.api import Api, ApiError, filters
 from runbrake.cli.recorded import Recorded
 from runbrake.cli.terminal import print_message
-from runbrake.config.load import BUILT_IN, ConfigError, load
+from runbrake.config.load import BUILT_IN, load
 from runbrake.config.policy import Policy
 from runbrake.config.schema import Config
 from runbrake.core.faults import Fault
@@ -22,11 +21,7 @@ def run(arguments: Namespace) -> int:
         print_message("filters choose among stored trajectories, so they do not go with a file")
         return 2
     path = arguments.config or BUILT_IN
-    try:
-        config = load(path).config
-    except ConfigError as error:
-        print(error, file=sys.stderr)
-        return 2
+    config = load(path).config
     settings = written.settings(path)
     if arguments.config:
         policy = _policy_to_cap(config, arguments.policy)

@@ -5,7 +5,7 @@ from argparse import Namespace
 from pathlib import Path
 
 from runbrake.cli.terminal import printable
-from runbrake.config.load import ConfigError
+from runbrake.config.error import ConfigError
 from runbrake.offline import scenario_runner, suites
 from runbrake.offline.player import Player
 

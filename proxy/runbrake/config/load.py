@@ -10,6 +10,7 @@ from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
 from runbrake.config import bans, extends, keys, lint, teams, tree
+from runbrake.config.error import ConfigError
 from runbrake.config.policy import Policy
 from runbrake.config.schema import Config
 from runbrake.config.tree import Mistake, Node, Place
@@ -28,14 +29,6 @@ _EXPECTED = {
     "string_pattern_mismatch": "expected a name: up to 64 ASCII letters, digits, '-' and '_'",
 }
 """Our own words for pydantic's types of error."""
-
-
-class ConfigError(Exception):
-    """A config cannot be used. The message has every mistake, one a line, in the order of the files."""
-
-    def __init__(self, mistakes: list[Mistake]) -> None:
-        self.mistakes = sorted(set(mistakes))
-        super().__init__("\n".join(map(str, self.mistakes)))
 
 
 @dataclass(frozen=True)

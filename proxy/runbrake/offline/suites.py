@@ -7,8 +7,9 @@ from pathlib import Path
 from pydantic import ValidationError
 
 from runbrake.config import keys
+from runbrake.config.error import ConfigError
 from runbrake.config.lint import Where
-from runbrake.config.load import ConfigError, explain, is_scenarios, load, node_at, parse_file, yaml_files
+from runbrake.config.load import explain, is_scenarios, load, node_at, parse_file, yaml_files
 from runbrake.config.schema import Config
 from runbrake.config.tree import Mistake, Node, Place
 from runbrake.config.values import suggestion

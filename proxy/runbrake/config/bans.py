@@ -46,7 +46,7 @@ class InheritingPolicy(Policy):
 
     def rule_for(self, tool: str) -> str | None:
         entry = self.entry_for(tool)
-        if not any(globs.matches(ban, tool) for ban in self.inherited_bans):
+        if not globs.any_matches(self.inherited_bans, tool):
             return entry
         bans, exception = self._follow(tool)
         if bans:

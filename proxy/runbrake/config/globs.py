@@ -1,6 +1,7 @@
 """Compares globs with each other. `fnmatch` only compares a glob with a name."""
 
 import re
+from collections.abc import Iterable
 from fnmatch import fnmatchcase
 
 _WILDCARD = re.compile(r"[*?[]")
@@ -18,6 +19,10 @@ def is_glob(key: str) -> bool:
 def matches(key: str, name: str) -> bool:
     """Say whether a key is this name, or a glob that matches it."""
     return key == name or fnmatchcase(name, key)
+
+
+def any_matches(keys: Iterable[str], name: str) -> bool:
+    return any(matches(key, name) for key in keys)
 
 
 def is_within(narrow: str, wide: str) -> bool:

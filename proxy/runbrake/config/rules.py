@@ -53,7 +53,7 @@ class Rule(Model):
         return self.calls is not None or self.cost is not None
 
     def is_for(self, tool: str) -> bool:
-        return any(globs.matches(pattern, tool) for pattern in self.tool)
+        return globs.any_matches(self.tool, tool)
 
     def without_limits(self) -> "Rule":
         """Return the rule as a policy in shadow mode has it: it counts, charges and finishes, and refuses nothing."""

@@ -54,6 +54,4 @@ def _carried_over(policy: Policy, platform: Config) -> Policy:
     critique = policy.critique
     if critique and critique.upstream not in platform.model_upstreams:
         changes["critique"] = critique.model_copy(update={"upstream": None})
-    # A new object is made, since a copy would keep what the policy has cached.
-    settings = {key: getattr(policy, key) for key in type(policy).model_fields}
-    return type(policy).model_construct(policy.model_fields_set, **settings | changes)
+    return policy.model_copy(update=changes)

@@ -64,7 +64,7 @@ def admit(
 def _covers(transaction: Transaction, policy: Policy, key: str, matched: Matched) -> bool:
     """Say whether the grant was judged and charged by all that applies to the call as it has arrived."""
     granted = transaction.state.calls.grants[key].event
-    finishes = bool(matched.finishes) or granted.tool in policy.finish_tools
+    finishes = matched.ends_the_task(policy, granted.tool)
     if matched.tool.calls == 0 or (granted.finishes and not finishes):
         return False
     for bound in matched.rules:

@@ -139,7 +139,7 @@ class Counter(NamedTuple):
         return Slot.from_key(self.key)
 
     def names(self, tool: str) -> bool:
-        return _is_among(tool, self.tools)
+        return globs.any_matches(self.tools, tool)
 
 
 class Spender(NamedTuple):
@@ -183,7 +183,7 @@ def counters(
 def is_spent_by(budget: Budget, tool: str, is_priced: bool) -> bool:
     """Say whether a call at a tool's endpoint is known to spend from a budget."""
     if budget.tool:
-        return _is_among(tool, budget.tool)
+        return globs.any_matches(budget.tool, tool)
     return is_priced
 
 
@@ -196,10 +196,6 @@ def mark_of(override: Override | None) -> str:
 
 def is_usable(value: str) -> bool:
     return 0 < len(value) <= MAX_VALUE and value.isprintable()
-
-
-def _is_among(tool: str, patterns: tuple[str, ...]) -> bool:
-    return any(globs.matches(pattern, tool) for pattern in patterns)
 
 
 def _value(by: str, spender: Spender) -> str:

@@ -68,8 +68,7 @@ class Case(NamedTuple):
 
     @property
     def ends_the_task(self) -> bool:
-        """Whether it does so by a rule's `finishes` or by `finish_tools`."""
-        return bool(self.matched.finishes) or self.call.tool in self.policy.finish_tools
+        return self.matched.ends_the_task(self.policy, self.call.tool)
 
 
 class Outlook(NamedTuple):

@@ -28,6 +28,10 @@ class Matched(NamedTuple):
     finishes: str | None = None
     """The outcome with which a rule says that the call ends the task."""
 
+    def ends_the_task(self, policy: Policy, tool: str) -> bool:
+        """Say whether the call does so, by a rule's `finishes` or by `finish_tools`."""
+        return bool(self.finishes) or tool in policy.finish_tools
+
 
 def match(policy: Policy, call: Call, with_shadow: bool = False) -> Matched:
     """`with_shadow` lets the rules in shadow mode set the price and finish, as if they were enforced."""

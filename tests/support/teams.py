@@ -14,6 +14,8 @@ def prose(seed, length):
 
 TASK = prose("task", 170)
 ANSWER = prose("answer", 450)
+ANOTHER_KEY = dict.fromkeys(("OPENAI_API_KEY", "ANTHROPIC_API_KEY"), "another-fake-key")
+CALL_ID = "call_9fK2xQ7LmZ4pW8rT1vB6nD3s"
 
 
 def member(proxy, style, name, prompt="Find the answer.", trajectory=None, tools=None, environment=None, **options):

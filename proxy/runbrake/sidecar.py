@@ -22,6 +22,7 @@ from runbrake.config.live import Live
 from runbrake.config.schema import Config
 from runbrake.relay.app import Relay
 from runbrake.relay.in_flight import InFlight
+from runbrake.relay.paused import PausedRequests
 from runbrake.relay.services import Services
 from runbrake.relay.upstream.client import Client
 from runbrake.reload import Reloader
@@ -70,6 +71,7 @@ class Settings:
     drain: float = DRAIN_SECONDS
     team_config: Path | None = None
     """The files of a team's policies, which are reloaded beside `config`."""
+    read_token: str | None = field(default=None, repr=False)
 
 
 class Sidecar(NamedTuple):
@@ -99,17 +101,29 @@ async def running(config: Config, settings: Settings) -> AsyncIterator[Sidecar]:
         client = Client({} if settings.admin_only else config.upstreams)
         stack.push_async_callback(client.close)
         allow, in_flight = settings.on_store_error == "allow", InFlight(journal)
+        paused = PausedRequests(journal, in_flight)
         services = Services(
-            live, settings.labels, journal, client, reporter.on_unidentified, metrics.on_overhead, allow, in_flight
+            live,
+            settings.labels,
+            journal,
+            client,
+            reporter.on_unidentified,
+            metrics.on_overhead,
+            allow,
+            in_flight,
+            paused,
         )
+        journal.observe(partial(paused.on_decision, services.finish_later))
         stack.push_async_callback(_finish_chores, services)
         stack.callback(asyncio.create_task(in_flight.watch()).cancel)
+        stack.callback(asyncio.create_task(paused.watch()).cancel)
         relay = Relay(services)
         url = "" if settings.admin_only else await _listen(stack, _traffic_runner(relay), settings.listen)
 
         def adopt(config: Config) -> None:
             client.adopt({} if settings.admin_only else config.upstreams)
             metrics.adopt(config)
+            paused.wake_all()
             if config.budgets and not store.shared:
                 effect = "each budget holds per process, or per SQLite file; use Redis to share it"
                 log.warning("budgets_not_shared", effect=effect)
@@ -130,6 +144,7 @@ async def running(config: Config, settings: Settings) -> AsyncIterator[Sidecar]:
             lambda: not relay.draining,
             not allow,
             claim,
+            settings.read_token,
         )
         admin_runner = web.AppRunner(admin.application(), access_log=None, shutdown_timeout=0.1)
         admin_url = await _listen(stack, admin_runner, settings.admin)

@@ -59,7 +59,10 @@ def said(tmp_path, monkeypatch):
         ("match: {label: {a: b}}", "unknown key 'label'; did you mean 'labels'?"),
         ("models: {a: b}", "models: expected a list"),
         ("rules: [{name: a}]", "the key 'tool' is required here"),
-        ("rules: [{name: a, tool: b}]", "warning: the rule 'a' has no effect: give it calls, cost, price or finishes"),
+        (
+            "rules: [{name: a, tool: b}]",
+            "warning: the rule 'a' has no effect: give it calls, cost, price, approve or finishes",
+        ),
     ],
 )
 def test_a_mistake_in_a_guardrail_has_its_line(said, setting, message):

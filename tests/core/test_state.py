@@ -24,10 +24,9 @@ def folded(events):
 
 
 def test_every_event_is_folded_by_some_part_or_is_only_for_the_reader():
-    kinds = {kind for kind in vars(ev).values() if isinstance(kind, type) and issubclass(kind, ev.Event)}
-    stored = {kind for kind in kinds if isinstance(kind.__struct_config__.tag, str) and not kind.__subclasses__()}
+    folded_kinds = tuple(kind for part in PARTS.values() for kind in part.FOLDS)
 
-    assert stored - {kind for part in PARTS.values() for kind in part.FOLDS} == {ev.Overshot, ev.Transcribed}
+    assert {kind for kind in ev.EVENT_TYPES if not issubclass(kind, folded_kinds)} == {ev.Overshot, ev.Transcribed}
 
 
 def test_a_fork_and_its_origin_do_not_change_each_other():

@@ -120,7 +120,7 @@ def test_the_deadline_is_what_is_left_of_the_duration_and_a_re_ask_does_not_move
 
     exchange.tell(on.RequestRead(), *whole(asks(call("delete_db"))))
 
-    assert (exchange.done(do.SetDeadline), len(exchange.done(do.KeepLease))) == ([do.SetDeadline(15)], 2)
+    assert (exchange.done(do.SetDeadline), len(exchange.done(do.KeepLease))) == ([do.SetDeadline(15, most=3600)], 2)
 
 
 def test_a_reply_that_beats_the_timer_but_not_the_duration_is_charged_and_grants_nothing():

@@ -1,20 +1,20 @@
 """The admin listener's routes. Probes, metrics and the dashboard's own files are open; all else needs the token."""
 
 import hmac
-import json
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
+from functools import partial
 
 from aiohttp import web
 from aiohttp.typedefs import Handler
 from prometheus_client.exposition import choose_encoder
 
-from runbrake.admin import actions, dashboard, listing, relatives, spend, timeline, views
+from runbrake.admin import actions, bodies, dashboard, listing, relatives, spend, timeline, views
 from runbrake.admin.gauges import StoreGauges
 from runbrake.admin.metrics import Metrics
 from runbrake.config.live import Live
 from runbrake.config.schema import Config
-from runbrake.core.faults import Cause, Fault
+from runbrake.core.faults import Fault
 from runbrake.store.catalog import Catalog
 from runbrake.store.journal import Journal
 
@@ -33,6 +33,13 @@ def _error(status: int, message: str, headers: dict[str, str] | None = None) -> 
     return web.json_response({"error": message}, status=status, headers=headers)
 
 
+def _has_token(request: web.Request, token: str | None) -> bool:
+    scheme, _, given = request.headers.get("Authorization", "").partition(" ")
+    if not token or scheme.lower() != "bearer":
+        return False
+    return hmac.compare_digest(given.encode("utf-8", "replace"), token.encode())
+
+
 @dataclass
 class Admin:
     live: Live
@@ -45,6 +52,7 @@ class Admin:
     needs_store: bool
     """Whether the sidecar is unready while its store is down."""
     before_a_scrape: Callable[[], Awaitable[None]]
+    read_token: str | None = field(default=None, repr=False)
 
     def __post_init__(self) -> None:
         self._gauges = StoreGauges(self.live, self.journal)
@@ -64,7 +72,8 @@ class Admin:
         app.router.add_get("/api/trajectories", self._list)
         app.router.add_get("/api/trajectories/{id:[^/]+}", self._trajectory)
         app.router.add_get("/api/trajectories/{id:[^/]+}/{view:timeline|export}", self._trajectory)
-        app.router.add_post("/api/trajectories/{id:[^/]+}/{action:stop|resume|verdict}", self._act)
+        app.router.add_post("/api/trajectories/{id:[^/]+}/{action:" + "|".join(actions.ACTIONS) + "}", self._act)
+        app.router.add_get("/api/pending", self._pending)
         app.router.add_get("/api/budgets", self._budgets)
         app.router.add_get("/api/spend", self._spend)
         dashboard.add_to(app)
@@ -72,7 +81,10 @@ class Admin:
 
     @web.middleware
     async def _guard(self, request: web.Request, handler: Handler) -> web.StreamResponse:
-        if request.path not in _OPEN_PATHS:
+        if self._may_only_read(request):
+            if request.method not in ("GET", "HEAD"):
+                return _error(403, "RUNBRAKE_READ_TOKEN may only read; this takes RUNBRAKE_ADMIN_TOKEN")
+        elif request.path not in _OPEN_PATHS:
             problem = self._token_problem(request)
             if problem:
                 return _error(401, problem, {"WWW-Authenticate": "Bearer"})
@@ -81,14 +93,16 @@ class Admin:
         except Fault as fault:
             return _error(fault.cause.status or 400, str(fault))
 
+    def _may_only_read(self, request: web.Request) -> bool:
+        return _has_token(request, self.read_token)
+
     def _token_problem(self, request: web.Request) -> str | None:
         """Say why the request may not use the API, or return None if it may."""
-        if not self.token:
+        if not self.token and not self.read_token:
             return "the API is off: set RUNBRAKE_ADMIN_TOKEN and restart runbrake"
-        scheme, _, given = request.headers.get("Authorization", "").partition(" ")
-        if scheme.lower() == "bearer" and hmac.compare_digest(given.encode("utf-8", "replace"), self.token.encode()):
+        if _has_token(request, self.token):
             return None
-        if given:
+        if request.headers.get("Authorization", "").partition(" ")[2]:
             return "the token is not this sidecar's RUNBRAKE_ADMIN_TOKEN"
         return "send the header `Authorization: Bearer $RUNBRAKE_ADMIN_TOKEN`"
 
@@ -108,8 +122,8 @@ class Admin:
         encode, content_type = choose_encoder(request.headers.get("Accept", ""))
         return web.Response(body=encode(self.metrics.registry), headers={"Content-Type": content_type})
 
-    async def _status(self, _: web.Request) -> web.Response:
-        return web.json_response(views.status(self.live, self.tenant))
+    async def _status(self, request: web.Request) -> web.Response:
+        return web.json_response(views.status(self.live, self.tenant) | {"read_only": self._may_only_read(request)})
 
     async def _overview(self, request: web.Request) -> web.Response:
         found = await listing.overview(self.catalog, self.config, request.query, self.journal.clock())
@@ -117,6 +131,10 @@ class Admin:
 
     async def _list(self, request: web.Request) -> web.Response:
         found = await listing.page(self.catalog, request.query, self.journal.clock())
+        return web.json_response({"currency": self.config.currency, **found})
+
+    async def _pending(self, request: web.Request) -> web.Response:
+        found = await listing.waiting(self.catalog, self.journal, request.query)
         return web.json_response({"currency": self.config.currency, **found})
 
     async def _trajectory(self, request: web.Request, remarks: dict[str, object] | None = None) -> web.Response:
@@ -135,14 +153,12 @@ class Admin:
     async def _act(self, request: web.Request) -> web.Response:
         trajectory = _id_in(request)
         action = request.match_info["action"]
-        try:
-            body = json.loads((await request.read()).strip() or b"{}")
-        except (ValueError, RecursionError):
-            raise Fault(Cause.BAD_REQUEST, "the body is not JSON") from None
-        remarks = await self.journal.decide(trajectory, actions.decision(action, body))
+        body = await bodies.read(request, actions.ACTIONS[action], action, self.config.currency)
+        setting = actions.Setting(self.config, bodies.idempotency_key(request))
+        remarks = await self.journal.decide(trajectory, partial(body.decide, setting=setting))
         if action == "stop":
             # Any replica may have calls of this trajectory in flight, which it must cut.
-            await self.journal.index.tell_of_kill(trajectory)
+            await self.journal.index.kills.tell(trajectory)
         return await self._trajectory(request, remarks)
 
     async def _budgets(self, _: web.Request) -> web.Response:

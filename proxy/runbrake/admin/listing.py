@@ -1,4 +1,4 @@
-"""Answers `/api/trajectories` with a page of rows, and `/api/overview` with sums and histograms."""
+"""Answers `/api/trajectories` and `/api/pending` with rows, and `/api/overview` with sums and histograms."""
 
 import json
 from base64 import urlsafe_b64decode, urlsafe_b64encode
@@ -14,8 +14,10 @@ from runbrake.config.values import read_count, read_duration, suggestion
 from runbrake.core.faults import Cause, Fault
 from runbrake.core.types import Outcome, clean
 from runbrake.store.catalog import SORTS, Catalog, Filter, Scale
+from runbrake.store.journal import Journal
 
 MAX_PAGE = 1000
+MAX_WAITING = 100
 MOST_BINS = 30
 OUTLIERS = 0.02
 """The share of trajectories that may lie beyond a histogram's scale, so that one runaway does not flatten it."""
@@ -41,6 +43,22 @@ async def page(catalog: Catalog, query: Parameters, now: float) -> dict[str, obj
         last = found[limit - 1]
         cursor = urlsafe_b64encode(json.dumps([getattr(last, sort), last.id]).encode()).decode()
     return {"trajectories": [views.row(summary) for summary in found[:limit]], "next": cursor}
+
+
+async def waiting(catalog: Catalog, journal: Journal, query: Parameters) -> dict[str, object]:
+    """Return the paused trajectories, the latest first, each in full but for its events. Say how many there are."""
+    now = journal.clock()
+    where = _read_filter(query, now)._replace(states=["paused"])
+    total = sum(number for _, number, _ in await catalog.totals(where))
+    found = []
+    for summary in await catalog.page(where, "last", None, MAX_WAITING):
+        state = await journal.decide(summary.id, lambda transaction: transaction.state)
+        # A summary may be half a second behind its log.
+        if state.is_paused:
+            found.append(views.trajectory(summary.id, state, now))
+        else:
+            total -= 1
+    return {"trajectories": found, "count": total}
 
 
 async def overview(catalog: Catalog, config: Config, query: Parameters, now: float) -> dict[str, object]:
@@ -70,7 +88,7 @@ def _read_filter(query: Parameters, now: float, also: tuple[str, ...] = ()) -> F
     return Filter(
         labels=[_read_label(text) for text in query.getall("label", ())],
         since=_read_since(query, now),
-        states=_read_words(query, "state", ("active", "answered", "stopped")),
+        states=_read_words(query, "state", ("active", "paused", "answered", "stopped")),
         outcomes=_read_words(query, "outcome", list(Outcome)),
         policies=[clean(name) for name in query.getall("policy", ())],
         id_part=clean(query.get("id", "")),

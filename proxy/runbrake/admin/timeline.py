@@ -1,12 +1,14 @@
 """Turns a trajectory's log into a timeline for people. The terminal and the dashboard both show these entries."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
 
 from runbrake import log, money
-from runbrake.admin import relatives
+from runbrake.admin import pending_view, relatives
 from runbrake.core import events as ev
 from runbrake.core.loops.sketches import ResultSketch
+from runbrake.core.rules import shadow
 from runbrake.core.types import Code
 
 MAX_ENTRIES = 5000
@@ -55,6 +57,8 @@ class _Describer:
         self._admitted: dict[str, ev.StepAdmitted] = {}
         self._tools: dict[str, str] = {}
         """The tool of each grant."""
+        self._questions: dict[str, str] = defaultdict(lambda: "what was asked")
+        """What each wait for a person was about."""
         self._conversations = {""}
         """Those that need no introduction. The first one has no id."""
 
@@ -66,6 +70,7 @@ class _Describer:
             yield from self._of_steps(event, record.at)
             yield from self._of_calls(event)
             yield from _of_the_trajectory(event)
+            yield from self._of_people(event)
 
     def _of_steps(self, event: ev.Event, at: float) -> Iterator[Entry]:
         match event:
@@ -137,6 +142,31 @@ class _Describer:
         if isinstance(event, ev.CallGranted | ev.Replied) and event.notice:
             yield Entry("notice", f"notice: {event.notice}", event.evidence)
 
+    def _of_people(self, event: ev.Event) -> Iterator[Entry]:
+        match event:
+            case ev.Paused():
+                self._questions[event.pending] = "a higher limit"
+                yield Entry("pause", f"paused: {event.stop.outcome}", f"{event.stop.reason}.")
+            case ev.ApprovalAsked():
+                self._questions[event.pending] = f"the call of {event.tool}"
+                yield Entry("pause", f"{event.tool} needs approval", event.arguments)
+            case ev.LimitsGranted():
+                added = pending_view.amounts_as_text(event.amounts)
+                yield Entry("decision", f"{_who(event.actor)} granted more: {added}", event.note)
+                if event.lifts_the_stop:
+                    yield Entry("note", "the stop lifted")
+            case ev.PauseLifted():
+                yield Entry("note", "the pause lifted")
+            case ev.Denied(timed_out=True):
+                yield Entry("decision", f"nobody decided in time, which denied {self._questions[event.pending]}")
+            case ev.Approved() | ev.Denied():
+                verb = "approved" if isinstance(event, ev.Approved) else "denied"
+                yield Entry("decision", f"{_who(event.actor)} {verb} {self._questions[event.pending]}", event.note)
+
+
+def _who(actor: str) -> str:
+    return actor or "an operator"
+
 
 def _with_conversation(title: str, conversation: str) -> str:
     if not conversation:
@@ -166,6 +196,10 @@ def _of_the_trajectory(event: ev.Event) -> Iterator[Entry]:
             yield Entry("note", "a sidecar with other labels applies other limits under this policy's name", labels)
         case ev.UserSpoke() if event.afresh:
             yield Entry("note", "a new turn: the limits start afresh")
+        case ev.Shadowed() if event.code == shadow.NEEDS_APPROVAL:
+            yield Entry("shadow", f"shadow mode would have asked a person about {event.tool}", event.evidence)
+        case ev.Shadowed() if event.evidence.endswith(shadow.WOULD_PAUSE):
+            yield Entry("shadow", f"shadow mode would have paused it: {event.code}", event.evidence)
         case ev.Shadowed():
             what = {"notice": "given a notice", "refuse": f"refused {event.tool or 'this'}", "stop": "stopped it"}
             yield Entry("shadow", f"shadow mode would have {what[event.action]}: {event.code}", event.evidence)
@@ -179,7 +213,7 @@ def _of_the_trajectory(event: ev.Event) -> Iterator[Entry]:
             verdict = "a success" if event.success else "a failure"
             yield Entry("note", f"later judged {verdict}", event.note)
         case ev.Resumed():
-            yield Entry("note", "an operator resumed it")
+            yield Entry("note", f"{_who(event.actor)} resumed it", event.note)
         case ev.Lifted():
             yield Entry("note", "the stop lifted")
         case ev.Closed():

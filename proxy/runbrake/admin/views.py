@@ -7,7 +7,7 @@ from typing import Any
 import msgspec
 
 from runbrake import __version__, log, money
-from runbrake.admin import tree_view
+from runbrake.admin import pending_view, tree_view
 from runbrake.config.live import Live
 from runbrake.core import events as ev
 from runbrake.core.accounting.budgets import Slot
@@ -37,7 +37,7 @@ def row(found: Summary) -> dict[str, object]:
         "id": found.id,
         "policy": found.policy,
         "labels": found.labels,
-        "state": found.state,
+        "state": found.stage,
         "outcome": found.outcome,
         "closed": found.closed,
         "steps": found.steps,
@@ -65,6 +65,7 @@ def trajectory(trajectory_id: str, state: State, now: float) -> dict[str, object
         "cost": money.text(spent),
         "held": money.text(held),
         **tree_view.of(state, now),
+        **pending_view.of(state),
         "tools": {
             name: {"calls": use.calls, "refused": use.refused, "cost": money.text(use.cost)}
             for name, use in totals.tools.items()
@@ -163,13 +164,17 @@ def _event(event: ev.Event) -> dict[str, Any]:
     if isinstance(event, ev.ConversationJoined):
         shown = {"conversation": shown_id(event.conversation), "role": event.role, "joined_by": event.joined_by}
         return {"type": "conversation_joined", **shown}
-    if isinstance(event, ev.Chained | ev.Inserted | ev.Witnessed | ev.Transcribed):
+    if isinstance(event, ev.Chained | ev.Inserted | ev.Witnessed | ev.Transcribed | ev.RequestParked):
         return {"type": event.__struct_config__.tag}
+    if isinstance(event, ev.Paused | ev.ApprovalAsked):
+        return {"type": event.__struct_config__.tag, **pending_view.question(event)}
 
     fields: dict[str, Any] = msgspec.to_builtins(event)
+    if isinstance(event, ev.LimitsGranted):
+        fields |= fields.pop("amounts")
     if isinstance(event, ev.GuardrailsChanged):
         fields["guardrails"] = list(event.guardrails)
-    for key in ("marks", "sketch", "sketches", "limits", "handover"):
+    for key in ("marks", "sketch", "sketches", "limits", "handover", "needs", "counter", "approved"):
         fields.pop(key, None)
     counters = [*fields.get("budgets", ()), *fields.pop("quotas", ())]
     if counters:

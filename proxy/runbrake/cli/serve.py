@@ -30,6 +30,10 @@ def run(arguments: Namespace) -> int:
     for warning in loaded.warnings:
         log.warning("config_warning", warning=str(warning))
     token = os.environ.get("RUNBRAKE_ADMIN_TOKEN", "").strip()
+    read_token = os.environ.get("RUNBRAKE_READ_TOKEN", "").strip()
+    if read_token and read_token == token:
+        print_message("RUNBRAKE_READ_TOKEN is the same as RUNBRAKE_ADMIN_TOKEN: give each a value of its own")
+        return 2
     made_token = None
     if not token and sys.stdout.isatty():
         # A token is made up only where a person can read it. Anywhere else it would end up in a log.
@@ -46,6 +50,7 @@ def run(arguments: Namespace) -> int:
         admin_only=arguments.admin_only,
         drain=arguments.drain,
         team_config=arguments.team_config,
+        read_token=read_token,
     )
     try:
         run_loop(_serve(loaded.config, settings, made_token))

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from runbrake.config import guardrail_lint, hidden_rules, rule_lint
 from runbrake.config.budgets import Budget
-from runbrake.config.policy import Critique, Policy
+from runbrake.config.policy import PAUSING_LIMITS, Critique, Pause, Policy
 from runbrake.config.schema import Config
 from runbrake.config.values import suggestion
 
@@ -87,8 +87,26 @@ def _policy_warnings(config: Config, policy: Policy) -> Iterator[tuple[Where, st
     for name in policy.tools:
         for key, text in _tool_warnings(config, policy, name):
             yield ("tools", name, key), text
+    yield from _pause_warnings(config, policy)
     yield from rule_lint.warnings(policy.rules, config.can_cost(policy))
     yield from hidden_rules.warnings(policy, config.policy_named(policy.extends))
+
+
+def _pause_warnings(config: Config, policy: Policy) -> Iterator[tuple[Where, str]]:
+    limits = policy.limits
+    if not policy.pauses:
+        if policy.pause.then != "stop":
+            yield ("pause", "then"), "`then` has no effect without `on_limit: pause`"
+        elif policy.pause != Pause() and not policy.under(config.guardrails).rulebook.has_approvals:
+            yield ("pause",), "`pause` has no effect without `on_limit: pause` or a rule with `approve`"
+    elif all(getattr(limits, key) is None for key in PAUSING_LIMITS):
+        yield ("on_limit",), "`pause` has no effect without a limit on steps, duration, tokens or cost"
+    elif (limits.cost, limits.tokens) != (None, None) and config.limits_to_show(policy).output_tokens is None:
+        text = (
+            "a pause with no `output_tokens` may come early: a call with no cap of its own must have room for the "
+            "longest reply that its model can write. Set `limits.output_tokens`"
+        )
+        yield ("on_limit",), text
 
 
 def _warn_at_warnings(config: Config) -> Iterator[tuple[Where, str]]:
@@ -131,8 +149,8 @@ def _settings_that_edit_history(policy: Policy) -> Iterator[Where]:
         yield ("announce",)
     if policy.limits.warn_at:
         yield ("limits", "warn_at")
-    if policy.on_limit == "wrap_up":
-        yield ("on_limit",)
+    if policy.wraps_up:
+        yield ("pause", "then") if policy.pauses else ("on_limit",)
     if policy.critique and policy.critique.revisions:
         yield ("critique", "revisions")
     if policy.on_truncation == "notice":

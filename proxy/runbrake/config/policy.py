@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 MAX_STREAK = 1000
+PAUSING_LIMITS = ("steps", "duration", "tokens", "cost")
 MAX_SETS_OF_GUARDRAILS = 256
 """How many combinations of one policy with guardrails are kept ready."""
 Scope = Annotated[Literal["conversation", "turn"], AnyCase]
@@ -184,6 +185,13 @@ class Critique(Model):
     """How long the critic may take."""
 
 
+class Pause(Model):
+    timeout: Duration = 25 * 60
+    """How long a person has to decide, on a limit or on a call that needs approval. Silence is a denial."""
+    then: Annotated[Literal["stop", "wrap_up"], AnyCase] = "stop"
+    """What follows a denial at a limit, and any limit that does not pause. It stands for `on_limit` there."""
+
+
 def _client_error(status: int) -> int:
     if 400 <= status <= 499:
         return status
@@ -212,8 +220,11 @@ class Policy(Model):
     """[`shadow`](enforcement.md#shadow-mode) only records what the policy would have done."""
     limits: Limits = Limits()
     """For the whole trajectory."""
-    on_limit: Annotated[Literal["stop", "wrap_up"], AnyCase] = "stop"
-    """[`wrap_up`](endings.md#wrap-up) gives the model a last step to say how far it came."""
+    on_limit: Annotated[Literal["stop", "wrap_up", "pause"], AnyCase] = "stop"
+    """[`wrap_up`](endings.md#wrap-up) gives the model a last step to say how far it came. With
+    [`pause`](pauses.md), a run waits for a person at `steps`, `duration`, `tokens` and `cost`."""
+    pause: Pause = Pause()
+    """For `on_limit: pause`, and for the rules that have `approve`."""
     stop_status: Annotated[Count, AfterValidator(_client_error)] | None = None
     """The [HTTP status of a stop](enforcement.md#a-client-that-retries-a-stop), from 400 to 499, for a client that
     retries its format's usual one."""
@@ -248,6 +259,15 @@ class Policy(Model):
         return None
 
     @property
+    def pauses(self) -> bool:
+        return self.on_limit == "pause"
+
+    @property
+    def wraps_up(self) -> bool:
+        """Whether a stop is to be followed by a wrap-up."""
+        return self.on_limit == "wrap_up" or (self.pauses and self.pause.then == "wrap_up")
+
+    @property
     def as_configured(self) -> "Policy":
         """The policy with all of its rules, whether they are enforced or in shadow mode."""
         return self.stands_in_for or self
@@ -265,6 +285,7 @@ class Policy(Model):
         return _StandIn.model_construct(
             name=self.name,
             scope=self.scope,
+            pause=self.pause,
             finish_tools=self.finish_tools,
             text_actions=self.text_actions,
             tools=tools,

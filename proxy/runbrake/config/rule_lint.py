@@ -76,13 +76,15 @@ def _implies(narrow: Condition | None, wide: Condition) -> bool:
 
 
 def _has_no_effect(rule: Rule, can_cost: bool) -> Iterator[tuple[str, str]]:
-    if not (rule.has_a_limit or rule.finishes or rule.price is not None):
-        yield "name", "has no effect: give it calls, cost, price or finishes"
-    elif rule.mode == "shadow" and not rule.has_a_limit and rule.price is None:
+    if not (rule.can_refuse or rule.finishes or rule.price is not None):
+        yield "name", "has no effect: give it calls, cost, price, approve or finishes"
+    elif rule.mode == "shadow" and not rule.can_refuse and rule.price is None:
         yield "mode", "has no effect: in shadow mode, `finishes` ends nothing"
     elif rule.finishes and rule.has_a_limit:
         yield "finishes", "has a limit with no effect, because no count refuses a call that finishes"
-    elif rule.message and not rule.has_a_limit:
-        yield "message", "has a message with no effect: without calls or cost, it refuses nothing"
+    elif rule.message and not rule.can_refuse:
+        yield "message", "has a message with no effect: without calls, cost or approve, it refuses nothing"
+    elif rule.approve and rule.calls == 0:
+        yield "approve", "asks nobody, because `calls: 0` refuses the call first"
     elif rule.cost and not can_cost:
         yield "cost", "has a cost with no effect: no price is set, and there is no endpoint that could report one"

@@ -37,6 +37,8 @@ class Rule(Model):
     """The most that they may cost together."""
     price: Money | None = None
     """What one costs. The highest price wins, that in `tools` included."""
+    approve: bool = False
+    """Such a call [waits for a person](pauses.md#approve-a-call), and runs only if they approve it."""
     message: Annotated[str, Field(max_length=1000)] | None = None
     """The model reads it in a refusal."""
     finishes: Ending | None = None
@@ -52,12 +54,19 @@ class Rule(Model):
     def has_a_limit(self) -> bool:
         return self.calls is not None or self.cost is not None
 
+    @property
+    def can_refuse(self) -> bool:
+        return self.has_a_limit or self.approve
+
     def is_for(self, tool: str) -> bool:
         return globs.any_matches(self.tool, tool)
 
     def without_limits(self) -> "Rule":
         """Return the rule as a policy in shadow mode has it: it counts, charges and finishes, and refuses nothing."""
-        return self.model_copy(update={"calls": None, "cost": None})
+        return self.model_copy(update={"calls": None, "cost": None, "approve": False})
+
+    def only_its_approval(self) -> "Rule":
+        return self.model_copy(update={"calls": None, "cost": None, "price": None, "finishes": None})
 
 
 def _with_unique_names(rules: tuple[Rule, ...]) -> tuple[Rule, ...]:
@@ -88,7 +97,9 @@ class BoundRule:
         self.per_turn = per_turn
         """Whether its count starts afresh: with the policy's limits, or with a guardrail's own turn."""
         self.shadow = shadow or rule.mode == "shadow"
-        self.is_a_firm_ban = rule.calls == 0 and (bool(guardrail) or is_a_guests)
+        self.is_the_policys = not guardrail and not is_a_guests
+        """Only then can a person raise its count."""
+        self.is_a_firm_ban = rule.calls == 0 and not self.is_the_policys
         """A ban from outside the trajectory's policy refuses even a call that finishes."""
         # No name holds a tab, so a policy's rule never shares a guardrail's count.
         self.key = f"{guardrail}\t{rule.name}" if guardrail else rule.name
@@ -111,6 +122,8 @@ class Rulebook:
         self.all = sorted(rules, key=lambda bound: (bound.shadow, not bound.guardrail, bound.rule.calls != 0))
         self.has_shadow = any(bound.shadow for bound in rules)
         self.could_refuse = any(map(could_refuse, rules))
+        self.has_approvals = any(bound.rule.approve for bound in rules)
+        self.asks_approval = any(bound.rule.approve and not bound.shadow for bound in rules)
         self.finishing = [bound for bound in self.all if bound.rule.finishes]
         self.for_tool: Callable[[str], list[BoundRule]] = lru_cache(MAX_TOOLS_INDEXED)(self._for_tool)
         self.patterns_met: Callable[[str], frozenset[str]] = lru_cache(MAX_TOOLS_INDEXED)(self._patterns_met)
@@ -124,4 +137,4 @@ class Rulebook:
 
 def could_refuse(bound: BoundRule) -> bool:
     """Say whether a call can be refused because of this rule. A price can take it past another budget."""
-    return not bound.shadow and (bound.rule.has_a_limit or bound.rule.price is not None)
+    return not bound.shadow and (bound.rule.can_refuse or bound.rule.price is not None)

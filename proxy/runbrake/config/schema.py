@@ -243,6 +243,11 @@ class Config(Model):
     def has_rules(self) -> bool:
         return any(policy.rules for policy in self.policies) or any(guardrail.rules for guardrail in self.guardrails)
 
+    @cached_property
+    def asks_people(self) -> bool:
+        """Whether some request may have to wait for a person."""
+        return any(policy.pauses or policy.under(self.guardrails).rulebook.asks_approval for policy in self.policies)
+
     def can_cost(self, policy: Policy, tool: str = "") -> bool:
         """Say whether a call under a policy may get a cost: from a price, or from an endpoint that reports one.
 

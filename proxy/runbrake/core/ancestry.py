@@ -1,12 +1,13 @@
 """What a decision knows of the trajectories above its own. To it they are further ceilings, durations and stops."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from runbrake.core.events import Stopped
 from runbrake.core.faults import Fault
 from runbrake.core.state import State
-from runbrake.core.types import Use
+from runbrake.core.state.top_ups import raised
+from runbrake.core.types import Clock, Use
 
 
 class Ancestor(NamedTuple):
@@ -17,7 +18,8 @@ class Ancestor(NamedTuple):
     """Add the descendant's own `State.branch` to this, and it is what counts against the ancestor's limits."""
     stop: Stopped | None
     turn: int
-    turn_started_at: float
+    """How often its limits have started afresh or been raised."""
+    clock: Clock
     kept: int
     """The part of `cost` that is kept for the ancestor's wrap-up."""
     cost: int | None = None
@@ -28,6 +30,9 @@ class Ancestor(NamedTuple):
     guardrail: str = ""
     """The limits are those of this guardrail. An ancestor is listed once for its policy, and once for each of those."""
     user: str = ""
+    labels: Mapping[str, str] = {}
+    pause: float | None = None
+    """The timeout, if its limits pause a run in place of stopping it."""
 
     @property
     def name(self) -> str:
@@ -63,15 +68,21 @@ def seen_from(
         parent,
         state.branch_this_turn(now) - own,
         status.stop,
-        state.tree.turn,
-        status.turn_started_at,
+        state.tree.turn + state.top_ups.count,
+        state.clock,
         state.money.kept_for_wrap_up,
         user=status.user,
+        labels=status.labels,
     )
     limits = status.limits
     if limits:
+        added = state.top_ups.added
         nearest = nearest._replace(
-            cost=limits.cost, tokens=limits.tokens, duration=limits.duration, shadow=limits.shadow
+            cost=raised(limits.cost, added.cost),
+            tokens=raised(limits.tokens, added.tokens),
+            duration=raised(limits.duration, added.duration),
+            shadow=limits.shadow,
+            pause=limits.pause,
         )
     beside = state.branch(now) - own
     further_up = (ancestor._replace(others=ancestor.others + beside) for ancestor in above)
@@ -88,7 +99,7 @@ def _of_its_guardrails(parent: str, state: State, of_the_child: Use, now: float)
             stop=None,
             # A resume lets a descendant try again, since the guardrail may have been raised.
             turn=state.tree.turn + guarding.turn,
-            turn_started_at=counts.started_at,
+            clock=Clock(counts.started_at),
             kept=0,
             cost=limits.cost,
             tokens=limits.tokens,

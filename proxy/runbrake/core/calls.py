@@ -10,18 +10,19 @@ from typing import Any, NamedTuple
 from msgspec.structs import replace
 
 from runbrake.config.policy import Policy
-from runbrake.core import guardrails, guests, stops, wording
-from runbrake.core.events import CallGranted, CallRefused, Stopped
+from runbrake.core import approvals, guardrails, guests, pauses, stops, wording
+from runbrake.core.events import ApprovalAsked, CallDenied, CallGranted, CallRefused, Stopped
 from runbrake.core.faults import Cause, Fault
-from runbrake.core.rules import guardrail_counts, matching, no_progress, registry, rule_budgets
+from runbrake.core.rules import approval, guardrail_counts, matching, no_progress, registry, rule_budgets, tool_budgets
 from runbrake.core.rules.case import Case, Source
-from runbrake.core.transaction import MustWait, Transaction
+from runbrake.core.transaction import MustAsk, MustWait, Transaction
 from runbrake.core.types import MAX_NAME, Call, Code, Finding, Outcome, clean
 
 ERRORS_THAT_BLAME_THE_TOOL = 2
 """After so many results in a row that were marked as errors, a stop is put down to the tool."""
 MAX_REASKS = 10
 """How often the model is asked again within one request, where no limit on refusals is enforced."""
+_NO_OUTCOME_OF_THEIR_OWN = (Code.BUDGET_EXCEEDED, Code.DENIED)
 
 
 class Verdict(NamedTuple):
@@ -35,23 +36,32 @@ class Verdict(NamedTuple):
     """The guardrail that refuses the call, if one does."""
 
 
-def judge(
-    transaction: Transaction, policy: Policy, calls: Sequence[Call], source: Source
-) -> list[Verdict] | Stopped | MustWait:
+Judged = list[Verdict] | Stopped | MustWait | MustAsk
+
+
+def judge(transaction: Transaction, policy: Policy, calls: Sequence[Call], source: Source) -> Judged:
     """Judge each call with the earlier ones counted. If one of them stops the run or must wait, none is granted."""
-    # Each call is judged with the earlier ones counted, but a later one can undo them all. So a batch is judged on a
-    # trial, whose events are copied once the result is known.
-    is_a_batch = len(calls) > 1
-    trial = transaction.trial() if is_a_batch else transaction
+    # Each call is judged with the earlier ones counted, but a later one can undo them all, and so can a person. So
+    # such calls are judged on a trial, whose events are copied once the result is known.
+    is_on_trial = len(calls) > 1 or policy.rulebook.has_approvals
+    trial = transaction.trial() if is_on_trial else transaction
     verdicts: list[Verdict] = []
+    questions: list[ApprovalAsked] = []
     has_counted_a_refusal = False
     for position, call in enumerate(calls):
         matched = matching.match(policy, call, trial.enforces_shadow)
         case = Case(trial, policy, source, call, position, source.sketch(call), matched)
         finding = registry.check_call(case)
         if finding is None or finding.action == "notice":
-            verdicts.append(_grant(case, finding))
+            verdicts.append(_grant(case, finding, _approval_of(case)))
             continue
+        if finding.action == "ask":
+            # The later calls are judged as they will be if this one is approved.
+            questions.append(approvals.question(case, finding.reason))
+            verdicts.append(_grant(case, None, questions[-1].pending))
+            continue
+        if finding.action == "pause":
+            return pauses.pause_or_stop(transaction, policy, tool_budgets.stop_behind_the_pause(case))
         if finding.action == "wait" and source.can_wait:
             return MustWait()
         if finding.action == "wait" and not _can_refuse(case):
@@ -63,17 +73,39 @@ def judge(
         stop = _stop_for(case, finding, counts)
         verdicts.append(_refuse(case, finding, counts))
         if stop:
-            if is_a_batch:
+            if is_on_trial:
                 transaction.add(trial.events[-1])
             return stops.stop(transaction, _blaming_the_tool(stop, case))
 
     refusals = [verdict for verdict in verdicts if verdict.code]
     withholds_all = source.together and bool(refusals)
-    if is_a_batch:
+    if questions and not withholds_all:
+        return _ask(transaction, questions)
+    if is_on_trial:
         for event in trial.events:
             if isinstance(event, CallRefused) or not withholds_all:
                 transaction.add(event)
     return refusals if withholds_all else verdicts
+
+
+def _ask(transaction: Transaction, questions: Sequence[ApprovalAsked]) -> MustAsk | Stopped:
+    """Nobody is asked about a run that has been stopped while its model was writing."""
+    stop = transaction.state.status.final_stop
+    if stop:
+        return stop
+    for question in questions:
+        if question.pending not in transaction.state.waits.pending:
+            transaction.add(question)
+    return MustAsk(tuple(question.pending for question in questions))
+
+
+def _approval_of(case: Case) -> str:
+    """Return the id of the approval that lets a call run, if it needs one."""
+    if not approval.asking_rule(case.transaction, case.matched):
+        return ""
+    decision = approvals.decision_on(case)
+    assert decision is not None
+    return decision.pending
 
 
 def call_key(call_id: str) -> str:
@@ -81,7 +113,7 @@ def call_key(call_id: str) -> str:
     return clean(call_id[:MAX_NAME])
 
 
-def _grant(case: Case, finding: Finding | None) -> Verdict:
+def _grant(case: Case, finding: Finding | None, approved_as: str) -> Verdict:
     key = f"{case.source.key}.{case.position}"
     rule = case.matched.tool
     notice = ""
@@ -102,6 +134,8 @@ def _grant(case: Case, finding: Finding | None) -> Verdict:
         rules=tuple(dict.fromkeys(bound.key for bound in case.matched.rules)),
         surcharges=rule_budgets.shadow_surcharges(case),
         finishes=case.ends_the_task,
+        approval=approved_as,
+        approved=approvals.values_digest(case.call) if approved_as else "",
         **_fields_of_an_attempt(case, finding),
     )
     case.transaction.add(granted)
@@ -110,10 +144,13 @@ def _grant(case: Case, finding: Finding | None) -> Verdict:
 
 def _refuse(case: Case, finding: Finding, counts: bool) -> Verdict:
     text = wording.observation(finding.code, case.call.tool, finding.reason, _earlier_result(case), finding.message)
-    refused = CallRefused(
-        finding.code, case.source.quote(text), counts, finding.guardrail, **_fields_of_an_attempt(case, finding)
-    )
-    case.transaction.add(refused)
+    fields = _fields_of_an_attempt(case, finding)
+    kind = CallRefused
+    denial = approvals.decision_on(case) if finding.code is Code.DENIED else None
+    if denial:
+        kind = CallDenied
+        fields["denial"] = denial.pending
+    case.transaction.add(kind(finding.code, case.source.quote(text), counts, finding.guardrail, **fields))
     return Verdict(code=finding.code, observation=text, guardrail=finding.guardrail)
 
 
@@ -159,7 +196,7 @@ def _stop_for(case: Case, finding: Finding, counts: bool) -> Stopped | None:
         return Stopped(Outcome(finding.code), finding.limit, finding.used, reason)
 
     if not _can_refuse(case):
-        outcome = Outcome.REFUSAL_LIMIT if finding.code is Code.BUDGET_EXCEEDED else Outcome(finding.code)
+        outcome = Outcome.REFUSAL_LIMIT if finding.code in _NO_OUTCOME_OF_THEIR_OWN else Outcome(finding.code)
         reason += "; `edit_history: false` allows no refusal"
         return Stopped(outcome, finding.limit, finding.used, reason, guardrail=finding.guardrail)
 

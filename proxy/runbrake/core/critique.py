@@ -6,11 +6,11 @@ from typing import Literal, NamedTuple
 from msgspec.structs import replace
 
 from runbrake.config.policy import Policy
-from runbrake.core import stops, wording
+from runbrake.core import pauses, stops, wording
 from runbrake.core.events import Critiqued, Stopped
 from runbrake.core.replies import Said
 from runbrake.core.rules import matching
-from runbrake.core.transaction import Transaction
+from runbrake.core.transaction import MustAsk, Transaction
 from runbrake.core.types import Outcome
 
 
@@ -49,10 +49,13 @@ def stored_reasons(review: Review, quote: Callable[[str], str]) -> tuple[str, ..
 
 def decide(
     transaction: Transaction, policy: Policy, review: Review, quote: Callable[[str], str]
-) -> Outcome | Revise | Stopped:
+) -> Outcome | Revise | Stopped | MustAsk:
     """Record the review, and say what follows from it. An outcome means that the draft is delivered."""
     rule = policy.critique
     assert rule is not None
+    if review.barred_by and review.barred_by.needs:
+        # The critic was never asked, and will be once a person has made room for that.
+        return pauses.pause_or_stop(transaction, policy, review.barred_by)
     used = transaction.state.gate.revisions
     allowed = rule.revisions if policy.edit_history else 0
     revises = review.verdict == "fail" and used < allowed

@@ -3,19 +3,19 @@
 from typing import NamedTuple
 
 from runbrake.config.policy import Policy
-from runbrake.core import calls, stops
+from runbrake.core import approvals, calls, pauses, stops
 from runbrake.core.accounting import ceilings
 from runbrake.core.events import CallClaimed, CallGranted, CallSettled, GrantsReleased, Stopped
 from runbrake.core.loops.sketches import ResultSketch
-from runbrake.core.rules import matching, registry, retries
+from runbrake.core.rules import approval, duration, matching, registry, retries, rule_budgets, tool_budgets
 from runbrake.core.rules.case import Source
 from runbrake.core.rules.matching import Matched
 from runbrake.core.state import State
-from runbrake.core.transaction import MustWait, Transaction
+from runbrake.core.transaction import MustAsk, MustWait, Transaction
 from runbrake.core.types import Call, Outcome
 
 MAX_BOUNCES = 4
-_CUT_CALLS_IN_FLIGHT = (Outcome.TIME_LIMIT, Outcome.KILLED)
+_CUT_CALLS_IN_FLIGHT = (Outcome.TIME_LIMIT, Outcome.KILLED, Outcome.FROZEN)
 
 
 class Result(NamedTuple):
@@ -36,13 +36,13 @@ class Result(NamedTuple):
 
 def admit(
     transaction: Transaction, policy: Policy, call: Call, source: Source, resumes: bool
-) -> calls.Verdict | Stopped | MustWait:
+) -> calls.Verdict | Stopped | MustWait | MustAsk:
     """Decide whether the call may leave. `resumes` says that it comes again, with input that the tool asked for."""
     stop = registry.check_other_request(transaction, policy)
     matched = matching.match(policy, call, transaction.enforces_shadow)
     grant = claimable_grant(transaction.state, call, resumes, matched)
     is_closed = not stop and retries.check_tool(transaction, policy, call)
-    if grant and (is_closed or not _covers(transaction, policy, grant, matched)):
+    if grant and (is_closed or not _covers(transaction, policy, grant, call, matched)):
         # Since the call was granted, its tool has failed too often, or it has come to a sidecar that bans it, or with
         # arguments that other rules match. So it is judged anew.
         transaction.add(GrantsReleased([grant], refused=True))
@@ -54,6 +54,12 @@ def admit(
     stop = stop or ceilings.spent_shared_budget(transaction)
     if stop:
         return stops.stop(transaction, stop)
+    out_of_time = duration.check_pausing(transaction, policy)
+    if out_of_time:
+        return pauses.pause_or_stop(transaction, policy, out_of_time)
+    waiting = pauses.standing(transaction)
+    if waiting:
+        return waiting
     stops.lift(transaction)
     verdicts = calls.judge(transaction, policy, [call], source)
     if isinstance(verdicts, list):
@@ -61,16 +67,20 @@ def admit(
     return verdicts
 
 
-def _covers(transaction: Transaction, policy: Policy, key: str, matched: Matched) -> bool:
+def _covers(transaction: Transaction, policy: Policy, key: str, call: Call, matched: Matched) -> bool:
     """Say whether the grant was judged and charged by all that applies to the call as it has arrived."""
-    granted = transaction.state.calls.grants[key].event
+    state = transaction.state
+    granted = state.calls.grants[key].event
+    if approval.asking_rule(transaction, matched) and granted.approved != approvals.values_digest(call):
+        return False
     finishes = matched.ends_the_task(policy, granted.tool)
-    if matched.tool.calls == 0 or (granted.finishes and not finishes):
+    is_banned = tool_budgets.calls_allowed(state, policy, matched.tool, call.tool) == 0
+    if is_banned or (granted.finishes and not finishes):
         return False
     for bound in matched.rules:
         if bound.key not in granted.rules:
             return False
-        if bound.rule.calls == 0 and (transaction.enforces_shadow or not bound.shadow):
+        if rule_budgets.calls_allowed(state, bound) == 0 and (transaction.enforces_shadow or not bound.shadow):
             return False
     return True
 
@@ -92,6 +102,7 @@ def claimable_grant(state: State, call: Call, resumes: bool, matched: Matched | 
         *(each for each in paused if resumes and each.fingerprint == call.fingerprint),
         *(each for each in waiting if call.id and each.call_id == calls.call_key(call.id)),
         *(each for each in waiting if each.fingerprint == call.fingerprint),
+        *(each for each in waiting if each.approved and each.approved == approvals.values_digest(call)),
         # The body of an HTTP request is not the model's arguments, so any grant of the tool will do. One that the
         # same rules count is taken first, so that two calls do not each take the grant that the other needs.
         *(each for each in waiting if matched and _has_the_same_rules(each, matched)),

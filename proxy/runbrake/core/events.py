@@ -43,6 +43,8 @@ class StoredLimits(Struct, frozen=True, omit_defaults=True):
     shadow: bool = False
     per_turn: bool = False
     warn_at: float | None = None
+    pause: float | None = None
+    """Under `on_limit: pause`, its timeout."""
 
 
 class Payer(Struct, frozen=True):
@@ -293,6 +295,7 @@ class Graded(Event, frozen=True, tag="graded"):
 
     success: bool
     note: str = ""
+    actor: str = ""
 
 
 class Reported(Event, frozen=True, tag="reported"):
@@ -310,6 +313,7 @@ class Resumed(Event, frozen=True, tag="resumed"):
     """An operator lifted the stop, and the limits start afresh."""
 
     note: str = ""
+    actor: str = ""
 
 
 class Replied(Event, frozen=True, tag="replied"):
@@ -387,6 +391,10 @@ class CallGranted(_JudgedCall, frozen=True, tag="call_granted"):
     """It ends the task, so it may have passed a count that was spent."""
     quotas: tuple[str, ...] = ()
     user: str = ""
+    approval: str = ""
+    """The id of the approval that it uses up, if it needed one."""
+    approved: str = ""
+    """A digest of the arguments that were approved, by which its endpoint knows them."""
 
     @property
     def is_a_hold(self) -> bool:
@@ -403,6 +411,14 @@ class CallRefused(_JudgedCall, frozen=True, tag="call_refused"):
     """Whether it counts towards `refusals`, where all the calls of one step count once."""
     guardrail: str = ""
     """The guardrail that refuses it, if one does."""
+
+
+class CallDenied(CallRefused, frozen=True, tag="call_denied"):
+    """A refusal that a person has decided. It has a type of its own, since older releases do not know its code."""
+
+    skippable = True
+    denial: str = ""
+    """The id of the denial that it uses up."""
 
 
 class CallClaimed(Event, frozen=True, tag="call_claimed"):
@@ -587,6 +603,19 @@ class Stopped(Event, frozen=True, tag="stopped"):
     """The guardrail whose limit this is, unless it is the policy's."""
     cut_at: int = 0
     """The output cap at which a sliding window has cut a reply short, in this stop or in one that it replaces."""
+    needs: int | float = 0
+    """If the limit is one that pauses, the least value of it under which the run could go on."""
+    counter: str = ""
+    """The key of the shared budget's counter, if it is one that stops the run."""
+
+
+class Frozen(Stopped, frozen=True, tag="frozen"):
+    """A stop that lasts as long as a freeze. It has a type of its own, since older releases do not know its outcome."""
+
+    skippable = True
+    freeze: str = ""
+    note: str = ""
+    actor: str = ""
 
 
 class StopDelivered(Event, frozen=True, tag="stop_delivered"):
@@ -601,6 +630,114 @@ class Lifted(Event, frozen=True, tag="lifted"):
 
 class Closed(Event, frozen=True, tag="closed"):
     """The trajectory had no traffic for `trajectories.idle`."""
+
+
+# A person decides. A release that skips these applies the limits as they are written, and stops the run at them.
+
+
+class Paused(Event, frozen=True, tag="paused"):
+    """The run has met a limit, and waits for a person to raise it."""
+
+    skippable = True
+    pending: str
+    until: float
+    stop: Stopped
+    """What it gets if they do not."""
+    short_by: int | float
+    """How much must be added to the limit."""
+
+
+class PauseLifted(Event, frozen=True, tag="pause_lifted"):
+    """The limit now has room, by a grant or by a new config."""
+
+    skippable = True
+    pending: str
+
+
+class ApprovalAsked(Event, frozen=True, tag="approval_asked"):
+    """A call waits for a person."""
+
+    skippable = True
+    pending: str
+    until: float
+    tool: str
+    arguments: str
+    """In full, as the person sees them."""
+    binding: str
+    """A digest of the call and of the request that it answers. The decision is good for no other."""
+    reason: str
+
+
+class _ByAPerson(Event, frozen=True, kw_only=True):
+    skippable = True
+    note: str = ""
+    actor: str = ""
+
+
+class Approved(_ByAPerson, frozen=True, tag="approved"):
+    pending: str
+
+
+class Denied(_ByAPerson, frozen=True, tag="denied"):
+    pending: str
+    timed_out: bool = False
+    """Nobody decided in time."""
+
+
+class Amounts(Struct, frozen=True, omit_defaults=True):
+    """What is added to a policy's limits."""
+
+    steps: int = 0
+    duration: float = 0
+    tokens: int = 0
+    cost: int = 0
+    tool_calls: int = 0
+    tools: dict[str, int] = {}
+    rules: dict[str, int] = {}
+    """This and `tools` add to `calls`, by name."""
+
+
+class LimitsGranted(_ByAPerson, frozen=True, tag="limits_granted"):
+    """A person has topped the run up. No count is reset."""
+
+    amounts: Amounts
+    key: str = ""
+    """A digest of the request's `Idempotency-Key`, if it had one."""
+    lifts_the_stop: bool = False
+
+
+class HeldReply(Struct, frozen=True, omit_defaults=True):
+    """A model's reply that is paid for, and cannot be judged until a person has decided."""
+
+    step: StepAdmitted
+    body: bytes = b""
+    """The upstream's response, deflated. It is empty if that may not be stored."""
+    is_stream: bool = False
+    verdict: Literal["", "pass", "fail", "error"] = ""
+    outcome: Outcome | None = None
+    """This and `verdict` are what a critic has made of it."""
+
+
+class RequestParked(Event, frozen=True, tag="request_parked"):
+    """A model request waits for a person. This is how far it has come, for when it is sent again."""
+
+    skippable = True
+    key: str
+    request: str
+    form: str
+    """A digest of the request with all else that its reply depends on, such as its sender and its model."""
+    withheld: str = ""
+    """The rounds that were withheld from the agent, as JSON."""
+    reply: HeldReply | None = None
+    pendings: tuple[str, ...] = ()
+    """What it waits for."""
+
+
+class RequestUnparked(Event, frozen=True, tag="request_unparked"):
+    """That request has gone on."""
+
+    skippable = True
+    key: str
 
 
 EVENT_TYPES: tuple[type[Event], ...] = tuple(

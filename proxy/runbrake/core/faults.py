@@ -23,6 +23,7 @@ class Cause(Enum):
     STORE_FAILED = "store_failed", "store", 503
     NO_CREDENTIAL = "no_credential", "proxy", 503
     OVERLOADED = "overloaded", "proxy", 503
+    CANNOT_WAIT = "cannot_wait", "proxy", 503
     SHUTTING_DOWN = "shutting_down", "proxy", 503
     INTERNAL = "internal_error", "proxy", 500
 

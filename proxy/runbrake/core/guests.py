@@ -1,7 +1,7 @@
 """The policy for a request whose sidecar has other labels than the one that opened its trajectory.
 
 Such a sidecar is a **guest**. The trajectory's policy still sets the limits. The policy that the guest matches by
-itself adds its bans, and the guest's spend goes to its own labels.
+itself adds its bans and its approvals, and the guest's spend goes to its own labels.
 """
 
 from runbrake.config.policy import Policy, ToolRule
@@ -33,7 +33,9 @@ class GuestPolicy(Policy):
         rules = self.settings_from.bound_rules()
         if self.own.name == self.settings_from.name:
             return rules
-        return rules + [BoundRule(rule, is_a_guests=True) for rule in self.own.rules if rule.calls == 0]
+        bans = [rule for rule in self.own.rules if rule.calls == 0]
+        approvals = [rule.only_its_approval() for rule in self.own.rules if rule.approve]
+        return rules + [BoundRule(rule, is_a_guests=True) for rule in bans + approvals]
 
 
 def policy_for(status: Status, host: Policy | None, own: Policy, labels: dict[str, str]) -> Policy:
@@ -54,6 +56,9 @@ def policy_for(status: Status, host: Policy | None, own: Policy, labels: dict[st
 def _combined(host: Policy, rules: Policy, own: Policy, labels: dict[str, str], original: Policy | None) -> Policy:
     settings = {key: getattr(rules, key) for key in Policy.model_fields}
     settings |= {"name": host.name, "mode": host.mode, "scope": host.scope, "limits": host.limits}
+    # Whether those limits pause is the trajectory's own matter too.
+    if host.pauses or rules.pauses:
+        settings |= {"on_limit": host.on_limit, "pause": host.pause}
     # Whatever asks if a policy has any rule on tools or models must find the guest's bans too.
     settings["tools"] = rules.tools | {key: rule for key, rule in own.tools.items() if rule.calls == 0}
     if rules.models is None:

@@ -1,7 +1,8 @@
 """Closes a trajectory that has had no traffic for `trajectories.idle`."""
 
-from runbrake.core import steps
-from runbrake.core.events import Closed
+from runbrake.core import pauses, steps
+from runbrake.core.events import Closed, Frozen
+from runbrake.core.rules import frozen
 from runbrake.core.state import State
 from runbrake.core.transaction import Transaction
 
@@ -10,22 +11,29 @@ LONGEST_CALL = 3600
 
 
 def next_check(state: State, idle: float) -> float | None:
-    """Return when a lease runs out or, if there is none, when the trajectory goes idle."""
+    """Return when a lease or a wait for a person runs out or, if there is neither, when the trajectory goes idle."""
     grants = state.calls.grants.values()
     leases = [flight.until for flight in state.money.flights.values()]
     leases += [grant.held_until for grant in grants if grant.held_until]
     leases += state.tree.holding.values()
+    leases += [pending.event.until for pending in state.waits.pending.values()]
     if leases:
         return min(leases)
     if state.closed or not state.last_at:
         return None
     if any(grant.status == "running" for grant in grants):
         return state.last_at + max(idle, LONGEST_CALL)
+    if isinstance(state.status.stop, Frozen):
+        return min(state.last_at + idle, state.status.stop.until)
     return state.last_at + idle
 
 
 def close(transaction: Transaction, idle: float) -> None:
     steps.charge_lapsed_holds(transaction)
+    # A run that has gone idle under a freeze was ended by it, and keeps that outcome.
+    if not transaction.state.closed:
+        frozen.lift_if_over(transaction)
+    pauses.bring_up_to_date(transaction, transaction.state.status.limits)
     due = next_check(transaction.state, idle)
     if transaction.may_lapse and due and transaction.now >= due and not transaction.state.tree.holding:
         transaction.add(Closed())

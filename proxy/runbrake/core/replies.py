@@ -8,7 +8,7 @@ from runbrake.core import calls, stops, wording
 from runbrake.core.events import Answered, Replied, Stopped
 from runbrake.core.rules import matching, no_progress
 from runbrake.core.rules.case import Case, Source
-from runbrake.core.transaction import MustWait, Transaction
+from runbrake.core.transaction import Transaction
 from runbrake.core.types import Call, Outcome
 
 
@@ -27,9 +27,7 @@ def as_a_call(text: str) -> Call:
     return Call("", "", text.strip())
 
 
-def judge(
-    transaction: Transaction, policy: Policy, said: Said, source: Source
-) -> list[calls.Verdict] | Stopped | MustWait:
+def judge(transaction: Transaction, policy: Policy, said: Said, source: Source) -> calls.Judged:
     """Return a verdict for each call. A reply with no call has no verdict, unless that is a notice."""
     if said.calls or not said.is_step:
         return calls.judge(transaction, policy, said.calls, source)

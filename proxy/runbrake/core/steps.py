@@ -6,13 +6,13 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from runbrake.config.policy import Policy
-from runbrake.core import guardrails, guests, stops, wrap_up
+from runbrake.core import guardrails, guests, pauses, stops, wrap_up
 from runbrake.core.accounting import ceilings
 from runbrake.core.accounting.ceilings import Allowance, Demand, NeedsCount
 from runbrake.core.events import HoldCharged, LeaseRenewed, StepAdmitted, StepSettled, Stopped, UserSpoke
 from runbrake.core.faults import Cause, Fault
 from runbrake.core.rules import registry
-from runbrake.core.transaction import MustWait, Transaction
+from runbrake.core.transaction import MustAsk, MustWait, Transaction
 from runbrake.core.types import MAX_NAME
 
 
@@ -63,13 +63,17 @@ def check_priced(transaction: Transaction, policy: Policy, model: str, has_price
 
 def admit(
     transaction: Transaction, policy: Policy, step: StepAdmitted, demand: Demand
-) -> Reservation | Stopped | MustWait | NeedsCount:
+) -> Reservation | Stopped | MustWait | MustAsk | NeedsCount:
     """Decide whether the call may leave, and under a ceiling hold the most that it can use."""
     charge_lapsed_holds(transaction)
-    fit = _check_rules(transaction, policy, step) or _fit(transaction, policy, step, demand)
+    stop = _check_rules(transaction, policy, step)
+    waiting = pauses.standing(transaction)
+    if waiting and not stop and not step.purpose:
+        return waiting
+    fit = stop or _fit(transaction, policy, step, demand)
     # A critic's call or a wrap-up that does not fit stops nothing: its caller decides what follows.
     if isinstance(fit, Stopped) and not step.purpose:
-        return stops.stop(transaction, fit)
+        return pauses.pause_or_stop(transaction, policy, fit)
     if not isinstance(fit, Allowance):
         return fit
 
@@ -103,7 +107,7 @@ def _fit(
     transaction: Transaction, policy: Policy, step: StepAdmitted, demand: Demand
 ) -> Allowance | Stopped | MustWait | NeedsCount:
     keeps_room = wrap_up.is_on(policy) and not step.purpose
-    fit = ceilings.fit(policy, transaction, demand, keeps_room)
+    fit = ceilings.fit(policy, transaction, demand, keeps_room, may_pause=step.purpose != "wrap_up")
     if isinstance(fit, Stopped) and keeps_room and not transaction.state.money.steps:
         # Before the first step there is nothing to wrap up, so that step may use the room.
         fit = ceilings.fit(policy, transaction, demand)
@@ -129,7 +133,7 @@ def _unless_cut_again(
 
 
 def note_user(transaction: Transaction, policy: Policy, message: UserMessage) -> None:
-    """Under `scope: turn`, a user's message after an answer or a stop starts the limits afresh. A resend does not."""
+    """Under `scope: turn`, a user's message after an answer, a stop or a pause starts afresh. A resend does not."""
     state = transaction.state
     has_turns = policy.scope == "turn" or any(guardrail.scope == "turn" for guardrail in policy.guardrails)
     if not has_turns or state.status.is_killed:
@@ -138,7 +142,7 @@ def note_user(transaction: Transaction, policy: Policy, message: UserMessage) ->
         return
     # Where actions are text, a user's message after a turn with no call is an observation.
     follows_an_answer = state.status.answered or (message.follows_no_call and not policy.text_actions)
-    starts_a_turn = bool(follows_an_answer or state.status.stop)
+    starts_a_turn = bool(follows_an_answer or state.status.stop or state.waits.pause)
     transaction.add(UserSpoke(message.request, afresh=starts_a_turn and policy.scope == "turn"))
     if starts_a_turn:
         guardrails.start_turn(transaction, policy)

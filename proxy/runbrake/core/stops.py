@@ -10,20 +10,24 @@ def stop(transaction: Transaction, stopped: Stopped) -> Stopped:
     status = transaction.state.status
     if status.final_stop:
         return status.final_stop
-    if not status.stop or _cause(status.stop) != _cause(stopped):
+    if not status.stop or not have_one_cause(status.stop, stopped):
         transaction.add(stopped)
     return stopped
+
+
+def have_one_cause(first: Stopped, second: Stopped) -> bool:
+    return _cause(first) == _cause(second)
 
 
 def _cause(stopped: Stopped) -> tuple[object, ...]:
     return stopped.outcome, stopped.until, stopped.ancestor, stopped.ancestor_turn, stopped.guardrail
 
 
-def kill(transaction: Transaction, note: str) -> None:
+def kill(transaction: Transaction, note: str, actor: str = "") -> None:
     """Record an operator's stop. It replaces any other, since nothing but `resume` may lift it."""
     if transaction.state.status.is_killed:
         return
-    reason = "an operator stopped it"
+    reason = f"{actor or 'an operator'} stopped it"
     if note:
         reason += f": {note}"
     transaction.add(Stopped(Outcome.KILLED, 0, 0, reason))

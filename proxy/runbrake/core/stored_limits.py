@@ -8,7 +8,7 @@ from typing import Any
 import msgspec
 
 from runbrake.config.guardrails import Guardrail, GuardrailLimits
-from runbrake.config.policy import Limits, Policy
+from runbrake.config.policy import Limits, Pause, Policy
 from runbrake.core.events import StoredLimits
 
 
@@ -22,6 +22,8 @@ def of_a_guardrail(guardrail: Guardrail) -> StoredLimits:
 
 def _stored(owner: Policy | Guardrail) -> StoredLimits:
     settings = vars(owner.limits) | {"shadow": owner.mode == "shadow", "per_turn": owner.scope == "turn"}
+    if isinstance(owner, Policy) and owner.pauses:
+        settings["pause"] = owner.pause.timeout
     # A key that `StoredLimits` lacks is left out, so it fails no request. tests/core/test_guests.py asks for it.
     return msgspec.convert(settings, StoredLimits)
 
@@ -39,4 +41,7 @@ def _settings(stored: StoredLimits, kind: type[Limits]) -> dict[str, Any]:
     limits = {key: value for key, value in msgspec.structs.asdict(stored).items() if value is not None}
     mode = "shadow" if limits.pop("shadow") else "enforce"
     scope = "turn" if limits.pop("per_turn") else "conversation"
-    return {"mode": mode, "scope": scope, "limits": kind.model_construct(**limits)}
+    settings: dict[str, Any] = {"mode": mode, "scope": scope}
+    if "pause" in limits:
+        settings |= {"on_limit": "pause", "pause": Pause.model_construct(timeout=limits.pop("pause"))}
+    return settings | {"limits": kind.model_construct(**limits)}

@@ -1,12 +1,14 @@
 """A decision that is being made: the events that it has added so far, and the state after them."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from types import MappingProxyType
+from typing import NamedTuple
 
 from runbrake.core.accounting import ledger
 from runbrake.core.accounting.budgets import Counter, Level
 from runbrake.core.ancestry import NO_ANCESTRY, Ancestry
 from runbrake.core.events import Event, GrantsReleased
+from runbrake.core.freezes import Freeze
 from runbrake.core.state import State
 
 NO_BUDGETS: Mapping[Counter, Level] = MappingProxyType({})
@@ -14,6 +16,12 @@ NO_BUDGETS: Mapping[Counter, Level] = MappingProxyType({})
 
 class MustWait:
     """A decision's result when the request would fit, but for what calls in flight may still spend."""
+
+
+class MustAsk(NamedTuple):
+    """A decision's result when the request must wait until a person has decided on each of these."""
+
+    pendings: tuple[str, ...]
 
 
 class Transaction:
@@ -34,6 +42,8 @@ class Transaction:
         self.may_lapse = may_lapse
         """Whether a lease that has run out shows that its process is dead. After a store's outage it does not."""
         self.ancestry = ancestry
+        self.freezes: Sequence[Freeze] = ()
+        """Those of the tenant, whatever their labels."""
         self.enforces_shadow = False
         """Whether the entries of `rules` in shadow mode act too, as they do in shadow mode's trial and offline."""
         self.revision = ""
@@ -94,4 +104,5 @@ class Transaction:
         """Return a transaction that starts where this one stands, and whose events are not stored."""
         trial = Transaction(self.state, self.now, self.levels, self.may_lapse, self.ancestry)
         trial.enforces_shadow = self.enforces_shadow
+        trial.freezes = self.freezes
         return trial

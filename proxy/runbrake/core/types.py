@@ -42,6 +42,16 @@ class Outcome(StrEnum):
     UNKNOWN_TOOL = "unknown_tool"
     CRITIQUE_FAILED = "critique_failed"
     KILLED = "killed"
+    FROZEN = "frozen"
+
+
+LIMIT_BEHIND = {
+    Outcome.STEP_LIMIT: "steps",
+    Outcome.TIME_LIMIT: "duration",
+    Outcome.TOKEN_LIMIT: "tokens",
+    Outcome.COST_LIMIT: "cost",
+}
+"""The key in `limits` behind each outcome that a pause can stand in for."""
 
 
 class Code(StrEnum):
@@ -55,6 +65,7 @@ class Code(StrEnum):
     CRITIQUE_FAILED = "critique_failed"
     WRAP_UP = "wrap_up"
     BUDGET_LOW = "budget_low"
+    DENIED = "denied"
 
 
 class IdentifiedBy(StrEnum):
@@ -70,8 +81,9 @@ class IdentifiedBy(StrEnum):
 class Finding(NamedTuple):
     """What one rule has against a call."""
 
-    action: Literal["notice", "wait", "refuse", "stop"]
-    """`wait` is for a call that only the holds of other calls keep out."""
+    action: Literal["notice", "ask", "wait", "pause", "refuse", "stop"]
+    """`wait` is for a call that only the holds of other calls keep out. A person must approve the call after `ask`,
+    and raise a limit after `pause`."""
     code: Code
     reason: str
     limit: int = 0
@@ -80,6 +92,16 @@ class Finding(NamedTuple):
     """The operator's own words for the model."""
     guardrail: str = ""
     """The guardrail whose limit it is, which `reason` names too."""
+
+
+class Clock(NamedTuple):
+    """Measures a duration. It may be standing still."""
+
+    start: float
+    still_since: float = 0
+
+    def seconds(self, now: float) -> float:
+        return (self.still_since or now) - self.start
 
 
 class Usage(Struct, frozen=True, omit_defaults=True):

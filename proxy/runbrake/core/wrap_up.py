@@ -10,7 +10,7 @@ _NEVER_AFTER = (Outcome.KILLED, Outcome.CRITIQUE_FAILED)
 
 
 def is_on(policy: Policy) -> bool:
-    return policy.on_limit == "wrap_up" and policy.edit_history
+    return policy.wraps_up and policy.edit_history
 
 
 def is_due(policy: Policy, state: State) -> bool:

@@ -9,13 +9,24 @@ from msgspec.structs import replace
 from runbrake.config.policy import Policy
 from runbrake.core import steps, wording
 from runbrake.core.accounting import ceilings
-from runbrake.core.events import StepAdmitted, Stopped
-from runbrake.core.rules import budget_low, duration, shadow
-from runbrake.core.transaction import MustWait, Transaction
+from runbrake.core.events import RequestParked, StepAdmitted, Stopped
+from runbrake.core.rules import budget_low, duration, registry, shadow
+from runbrake.core.transaction import MustAsk, MustWait, Transaction
+from runbrake.core.types import Usage
+from runbrake.engine import parking, waiting
 from runbrake.engine.exchange import Environment
 from runbrake.engine.halting import halted
 from runbrake.engine.request import ModelRequest
-from runbrake.engine.results import Admitted, Halted, Intake, MustWaitForHolds, NeedsTokenCount, SizedPrompt
+from runbrake.engine.results import (
+    Admitted,
+    Halted,
+    Intake,
+    MustWaitForHolds,
+    MustWaitForPerson,
+    NeedsTokenCount,
+    SizedPrompt,
+    Unparked,
+)
 from runbrake.history.edits import Round
 
 
@@ -32,7 +43,7 @@ class PlannedCall(NamedTuple):
 
 
 class _Fit(NamedTuple):
-    result: steps.Reservation | Stopped | MustWait | ceilings.NeedsCount
+    result: steps.Reservation | Stopped | MustWait | MustAsk | ceilings.NeedsCount
     prompt: SizedPrompt
 
 
@@ -42,11 +53,14 @@ def admit(
     request: ModelRequest,
     planned: PlannedCall,
     intake: Intake | None,
-) -> Admitted | NeedsTokenCount | MustWaitForHolds | Halted:
+) -> Admitted | NeedsTokenCount | MustWaitForHolds | MustWaitForPerson | Unparked | Halted:
     """`intake` is None until one decision on the request has been stored."""
     policy = environment.open(transaction)
     if intake is None:
         intake = request.take_in(transaction, policy)
+        parked = parking.progress_of(transaction.state, request)
+        if parked and not registry.check_other_request(transaction, policy):
+            return _unparked(transaction, policy, environment, request, intake, parked)
     if planned.shortens:
         request.shorten(transaction, policy, intake)
     stop = transaction.state.status.final_stop
@@ -64,11 +78,16 @@ def admit(
         return halted(transaction, policy, result, intake)
     if isinstance(result, MustWait):
         return MustWaitForHolds(intake)
+    if isinstance(result, MustAsk):
+        parking.park(transaction, request, planned.withheld, result.pendings)
+        return replace(waiting.for_a_person(transaction, policy, result), intake=intake)
     if isinstance(result, ceilings.NeedsCount):
         counts = transaction.state.money.prefix_counts
         bound, _ = prompt.bound(counts, request.cost_params)
         return NeedsTokenCount(intake, prompt, min(bound, prompt.estimate(counts, request.cost_params)))
 
+    if transaction.state.waits.parked:
+        parking.unpark(transaction, request.form_in(transaction.state))
     allowance_in_shadow = None
     if in_shadow and isinstance(in_shadow.result, steps.Reservation):
         allowance_in_shadow = in_shadow.result.allowance
@@ -83,7 +102,42 @@ def admit(
         duration.seconds_left(transaction, policy, of_guardrails=bool(planned.step.purpose)),
         _may_meet_a_ceiling(transaction, policy, environment),
         counters=tuple(transaction.levels),
+        may_be_parked=_may_be_parked(transaction, policy, environment),
     )
+
+
+def _unparked(
+    transaction: Transaction,
+    policy: Policy,
+    environment: Environment,
+    request: ModelRequest,
+    intake: Intake,
+    parked: RequestParked,
+) -> Unparked:
+    if not parked.reply:
+        return Unparked(intake, parked, None)
+    settled = Admitted(
+        intake,
+        policy,
+        parked.reply.step,
+        request.prompt(transaction, policy, ()),
+        ceilings.Allowance(Usage(), 0, is_bounded=False),
+        allowance_in_shadow=None,
+        counted=None,
+        seconds_left=None,
+        may_meet_a_ceiling=_may_meet_a_ceiling(transaction, policy, environment),
+        counters=tuple(transaction.levels),
+        may_be_parked=True,
+    )
+    return Unparked(intake, parked, settled)
+
+
+def _may_be_parked(transaction: Transaction, policy: Policy, environment: Environment) -> bool:
+    """A reply waits for an approval, or at a limit that has no room for its critic or for a call with a price."""
+    if policy.rulebook.asks_approval:
+        return True
+    pauses = policy.pauses or any(ancestor.pause for ancestor in transaction.ancestry.ancestors)
+    return pauses and (policy.critique is not None or environment.config.tools_can_cost)
 
 
 def _fit(transaction: Transaction, policy: Policy, request: ModelRequest, planned: PlannedCall) -> _Fit:

@@ -15,7 +15,7 @@ from runbrake.core.rules.case import Source
 from runbrake.core.state import State
 from runbrake.core.state.history import History
 from runbrake.core.transaction import Transaction
-from runbrake.core.types import Call, Code, clean
+from runbrake.core.types import Call, Code, clean, digest
 from runbrake.engine.prices import Prices
 from runbrake.engine.request import Destination, ModelRequest
 from runbrake.engine.results import Admitted, Intake, SizedPrompt
@@ -173,6 +173,18 @@ class AgentRequest(ModelRequest):
             prompt.changes |= self.wire.without_tools(self.body)
         return prompt
 
+    # Waiting for a person
+
+    def form_in(self, state: State) -> str:
+        owner = self.sender.owner_in(state)
+        where = self.destination
+        return digest(
+            self.identity, owner, self.sender.sub_agent, where.name, where.path, self.model, str(self.body.stream)
+        )
+
+    def may_store(self, text: str) -> bool:
+        return self._caller.redact(text) == text
+
     # Judgement
 
     def offered(self, policy: Policy) -> Collection[str] | None:
@@ -204,6 +216,7 @@ class AgentRequest(ModelRequest):
             earlier_result=partial(self._earlier_result, policy, actions, intake),
             may_quote_stored_results=self.sender.is_identified,
             handover=self._handover,
+            redact=self._caller.redact,
         )
 
     def _handover(self, call: Call, state: State) -> Handover | None:

@@ -86,6 +86,10 @@ class KeepLease(Command, frozen=True):
     seconds: float
 
 
+class DropLease(Command, frozen=True):
+    """Stop renewing the lease, since its call is settled and the exchange may go on for long."""
+
+
 # Time
 
 
@@ -93,6 +97,8 @@ class SetDeadline(Command, frozen=True):
     """Send `TimerFired` after this time, or when the trajectory is killed. With no time, drop the deadline."""
 
     seconds: float | None
+    most: float | None = None
+    """If `duration` has been raised or has stood still by then, the deadline moves. It never passes this time."""
 
 
 class Wait(_Cancellable, frozen=True):
@@ -105,6 +111,14 @@ class Sleep(_Cancellable, frozen=True):
     """Do nothing for this time. `WaitEnded` answers it."""
 
     seconds: float
+
+
+class AwaitPerson(_Cancellable, frozen=True):
+    """Do nothing until there may be news of the trajectory, or for this time. `WaitEnded` or `Failed` answers it."""
+
+    seconds: float
+    held_bytes: int = 0
+    """The size of a reply that waits too."""
 
 
 # The upstream

@@ -1,17 +1,19 @@
-"""What the two exchanges share: their surroundings, the look-up of a transition, and the wait for holds."""
+"""What the two exchanges share: their surroundings, the look-up of a transition, and the waits."""
 
 from collections.abc import Callable, Mapping
 from enum import Enum
+from functools import partial
 from typing import Any, ClassVar, NamedTuple
 
 from runbrake.config.policy import Policy
 from runbrake.config.schema import Config
-from runbrake.core import end_users, guardrails, guests, stored_limits, trees
+from runbrake.core import end_users, guardrails, guests, pauses, stored_limits, trees
 from runbrake.core.events import EndUserNamed, LimitsChanged, LimitsDiffer, Opened, StoredLimits
 from runbrake.core.faults import Fault
 from runbrake.core.state import State
 from runbrake.core.transaction import Transaction
-from runbrake.engine.commands import Command
+from runbrake.engine import waiting
+from runbrake.engine.commands import Command, Decide
 from runbrake.engine.inputs import Failed, Input, WaitEnded
 
 Transition = Callable[[Any, Any], list[Command]]
@@ -35,7 +37,7 @@ class Environment(NamedTuple):
     """The end user whom the request names, if anything counts by user."""
 
     def open(self, transaction: Transaction) -> Policy:
-        """Return the trajectory's policy, and record what is new of it and of the trajectory's parent."""
+        """Return the trajectory's policy, and record what is new of it, of its parent and of its waits for people."""
         policy = self.policy_for(transaction.state)
         trees.join(transaction)
         status = transaction.state.status
@@ -50,6 +52,7 @@ class Environment(NamedTuple):
             transaction.add(changed)
         if self.user and not status.user:
             transaction.add(EndUserNamed(self.user))
+        pauses.bring_up_to_date(transaction, policy.limits)
         return policy
 
     def user_for_the_ledger(self, transaction: Transaction) -> str:
@@ -77,6 +80,8 @@ class Exchange:
         self._phase = phase
         self._may_wait = True
         self._wait_until = 0.0
+        self._pendings: tuple[str, ...] = ()
+        """What a person must decide before the request can go on."""
 
     @property
     def phase(self) -> Enum:
@@ -101,6 +106,10 @@ class Exchange:
         """Start the time for which the next decision may wait for the holds of other calls."""
         self._may_wait = True
         self._wait_until = self._environment.clock() + self._environment.config.trajectories.wait
+
+    def _check_on_person(self, _: Input) -> list[Command]:
+        decision = partial(waiting.check, open_policy=self._environment.open, pendings=self._pendings)
+        return [Decide(decision, reads_budgets=False)]
 
     def _note_wait(self, wait: WaitEnded) -> None:
         self._may_wait = not wait.queue_is_full and self._environment.clock() < self._wait_until

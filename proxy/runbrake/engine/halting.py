@@ -3,13 +3,13 @@
 from runbrake.config.policy import Policy
 from runbrake.core import stops, wrap_up
 from runbrake.core.events import Stopped
-from runbrake.core.rules import ancestor_stop, duration
+from runbrake.core.rules import ancestor_stop, duration, frozen
 from runbrake.core.transaction import Transaction
 from runbrake.core.types import Outcome
 from runbrake.engine.exchange import Environment
 from runbrake.engine.results import Halted, Intake, NoStop
 
-_TIMER_TOLERANCE = 0.01
+TIMER_TOLERANCE = 0.01
 """A timer may fire this many seconds early."""
 
 
@@ -26,12 +26,13 @@ def stop_if_out_of_time(transaction: Transaction, policy: Policy, early_by: floa
 
 
 def explain_cut(transaction: Transaction, environment: Environment) -> Halted | NoStop:
-    """Find out whether `duration` or an operator has cut a call."""
+    """Find out whether `duration`, an operator or a freeze has cut a call."""
     policy = environment.policy_for(transaction.state)
-    out_of_time = stop_if_out_of_time(transaction, policy, _TIMER_TOLERANCE)
+    out_of_time = stop_if_out_of_time(transaction, policy, TIMER_TOLERANCE)
     if out_of_time:
         return out_of_time
-    for stop in (transaction.state.status.final_stop, ancestor_stop.check(transaction)):
-        if stop and stop.outcome is Outcome.KILLED:
+    found = (transaction.state.status.final_stop, ancestor_stop.check(transaction), frozen.check(transaction, policy))
+    for stop in found:
+        if stop and stop.outcome in (Outcome.KILLED, Outcome.FROZEN):
             return halted(transaction, policy, stops.stop(transaction, stop))
     return NoStop()

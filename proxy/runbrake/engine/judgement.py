@@ -7,24 +7,33 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from runbrake.config.policy import Policy
-from runbrake.core import critique, replies, wording
+from runbrake.core import critique, replies, stops, wording
 from runbrake.core.calls import Verdict
 from runbrake.core.critique import Review
-from runbrake.core.events import Critiqued, Stopped
+from runbrake.core.events import Critiqued, HeldReply, Stopped
 from runbrake.core.faults import Cause, Fault
 from runbrake.core.replies import Said
-from runbrake.core.rules import shadow
-from runbrake.core.transaction import MustWait, Transaction
+from runbrake.core.rules import registry, shadow
+from runbrake.core.transaction import MustAsk, MustWait, Transaction
 from runbrake.core.types import Call, Code, Outcome
-from runbrake.engine import settlement
+from runbrake.engine import parking, settlement, waiting
 from runbrake.engine.halting import halted, stop_if_out_of_time
 from runbrake.engine.request import ModelRequest
-from runbrake.engine.results import Admitted, AskAgain, Deliver, Halted, MustWaitForHolds, NothingToDeliver, Settled
-from runbrake.formats.documents import as_text
+from runbrake.engine.results import (
+    Admitted,
+    AskAgain,
+    Deliver,
+    Halted,
+    MustWaitForHolds,
+    MustWaitForPerson,
+    NothingToDeliver,
+    Settled,
+)
+from runbrake.formats.documents import as_text, dumps
 from runbrake.formats.reply import Reply
 from runbrake.history.edits import Round, Shown
 
-Judgement = Deliver | AskAgain | Halted | MustWaitForHolds
+Judgement = Deliver | AskAgain | Halted | MustWaitForHolds | MustWaitForPerson
 
 
 class Received(NamedTuple):
@@ -40,7 +49,12 @@ class Received(NamedTuple):
     shown: Shown
     has_passed: Callable[[Call], bool]
     """Says whether a call may have reached the agent already, in a stream."""
+    recording: parking.Recording
     review: Review | None = None
+    reviewed: Outcome | None = None
+    """What the gate made of that review, once it is recorded."""
+    is_parked: bool = False
+    """It has waited for a person."""
 
     @property
     def draft(self) -> str | None:
@@ -56,7 +70,7 @@ class Received(NamedTuple):
     @property
     def needs_a_review(self) -> bool:
         # In shadow mode the answer does not wait for its critic.
-        return self.admitted.policy.critique is not None and self.draft is not None
+        return self.admitted.policy.critique is not None and self.draft is not None and not self.reviewed
 
 
 def settle_and_judge(
@@ -85,15 +99,36 @@ def settle_and_judge(
 
 def judge(transaction: Transaction, received: Received, can_wait: bool) -> Judgement:
     """Apply the critic's review, if there is one, and then the rules."""
+    if not received.is_parked:
+        return _judge(transaction, received, can_wait)
+
+    policy = received.admitted.policy
+    stop = registry.check_other_request(transaction, policy)
+    if stop:
+        return halted(transaction, policy, stops.stop(transaction, stop))
+    # One approval lets a call run once, so of two clients that wait for one reply, only the first gets it.
+    key = received.admitted.event.step
+    if key not in transaction.state.waits.parked:
+        raise Fault(Cause.CANNOT_WAIT, "the same request came twice, and the other was given the reply; try again")
+    result = _judge(transaction, received, can_wait)
+    if isinstance(result, Deliver | AskAgain):
+        parking.unpark(transaction, key)
+    return result
+
+
+def _judge(transaction: Transaction, received: Received, can_wait: bool) -> Judgement:
     request = received.request
     policy = received.admitted.policy
     said = received.said
     assert said is not None
     source = request.source(policy, received.reply, received.admitted.intake)
 
-    outcome: Outcome | critique.Revise | Stopped = Outcome.COMPLETED
-    if received.review:
-        outcome = critique.decide(transaction, policy, received.review, source.quote)
+    outcome: Outcome | critique.Revise | Stopped | MustAsk = received.reviewed or Outcome.COMPLETED
+    new_review = None if received.reviewed else received.review
+    if new_review:
+        outcome = critique.decide(transaction, policy, new_review, source.quote)
+    if isinstance(outcome, MustAsk):
+        return _park(transaction, received, outcome, reviewed=None)
     if isinstance(outcome, Stopped):
         return halted(transaction, policy, outcome)
     if isinstance(outcome, critique.Revise):
@@ -101,7 +136,7 @@ def judge(transaction: Transaction, received: Received, can_wait: bool) -> Judge
 
     # A review is recorded with this decision, so a second try after a wait would record it twice.
     step = received.admitted.event
-    can_wait = can_wait and not received.review
+    can_wait = can_wait and not new_review
     reasks = len(received.withheld)
     source = replace(source, key=step.step, can_wait=can_wait, reasks=reasks, traceparent=step.traceparent)
     if step.user:
@@ -111,6 +146,8 @@ def judge(transaction: Transaction, received: Received, can_wait: bool) -> Judge
         return halted(transaction, policy, verdicts)
     if isinstance(verdicts, MustWait):
         return MustWaitForHolds()
+    if isinstance(verdicts, MustAsk):
+        return _park(transaction, received, verdicts, outcome if received.review else None)
     _check_refused_calls_are_held(received, said, verdicts)
 
     judged = request.as_round(received.reply, verdicts)
@@ -119,6 +156,18 @@ def judge(transaction: Transaction, received: Received, can_wait: bool) -> Judge
     request.record_delivery(transaction, received.admitted, received.withheld, judged, received.shown)
     ending = replies.note_ending(transaction, policy, said, verdicts, received.admitted.intake.is_main, outcome)
     return Deliver(judged, ending, shadow_has_stopped=transaction.state.shadow.stop is not None)
+
+
+def _park(transaction: Transaction, received: Received, ask: MustAsk, reviewed: Outcome | None) -> MustWaitForPerson:
+    request = received.request
+    recording = received.recording
+    held = HeldReply(received.admitted.event, is_stream=recording.is_stream)
+    if request.may_store(dumps(received.reply.turn).decode()):
+        held = replace(held, body=recording.deflated())
+    if reviewed and received.review:
+        held = replace(held, verdict=received.review.verdict, outcome=reviewed)
+    parking.park(transaction, request, received.withheld, ask.pendings, held)
+    return replace(waiting.for_a_person(transaction, received.admitted.policy, ask), reviewed=reviewed)
 
 
 def _with_feedback(received: Received, feedback: str) -> Round:

@@ -2,12 +2,13 @@
 
 The usual path is ADMITTING, SENDING, READING_REPLY, SETTLING, JUDGING, FINISHING. If the whole reply is refused,
 JUDGING leads back to ADMITTING for a re-ask, and so does a stop that is due a wrap-up. Whatever ends a call early leads
-to CLOSING, which charges it. The table at the end lists what can happen in each phase.
+to CLOSING, which charges it. ADMITTING and JUDGING may lead to PAUSED, and that leads back. The table at the end lists
+what can happen in each phase.
 
 In this file, a call is a model call.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from enum import Enum, auto
 from functools import partial
 from typing import ClassVar, NamedTuple
@@ -15,17 +16,18 @@ from typing import ClassVar, NamedTuple
 from msgspec.structs import replace
 
 from runbrake.core import wrap_up
+from runbrake.core.critique import Review
 from runbrake.core.events import StepAdmitted, Stopped
 from runbrake.core.faults import Cause, Fault
 from runbrake.core.idle import LONGEST_CALL
 from runbrake.core.types import MAX_NAME, Outcome, clean
-from runbrake.engine import admission, halting, judgement, retrying, settlement
+from runbrake.engine import admission, halting, judgement, parking, retrying, settlement
 from runbrake.engine import commands as do
 from runbrake.engine import inputs as on
 from runbrake.engine.commands import Command, Labels
 from runbrake.engine.endings import Abandoned, Complete, Ending, NoReply, TimedOut
 from runbrake.engine.exchange import Environment, Exchange, Transition
-from runbrake.engine.reading import Piece, ReplyReader, Unusable
+from runbrake.engine.reading import Piece, ReplyReader, Unusable, own_head
 from runbrake.engine.request import ModelRequest
 from runbrake.engine.responses import Response
 from runbrake.engine.results import (
@@ -35,14 +37,18 @@ from runbrake.engine.results import (
     Halted,
     Intake,
     MustWaitForHolds,
+    MustWaitForPerson,
     NeedsTokenCount,
     NoStop,
     NothingToDeliver,
     Settled,
+    Unparked,
+    WaitIsOver,
 )
 from runbrake.engine.settlement import ModelCallReport
 from runbrake.formats.documents import as_count, loads_object
 from runbrake.formats.reply import Reply
+from runbrake.formats.splicer import Splicer, StreamRules
 from runbrake.history.edits import Round
 
 COUNT_MARGIN = 1.02
@@ -65,6 +71,8 @@ class Phase(Enum):
     """A critic is reading the reply."""
     JUDGING = auto()
     """The call is charged. The judgement of its reply has come with that, or is being made, or waits for holds."""
+    PAUSED = auto()
+    """A person must raise a limit, or decide on a call. No call is open, so no money is held."""
     CLOSING = auto()
     """A call that gave no usable reply is being charged."""
     BACKING_OFF = auto()
@@ -107,6 +115,14 @@ class ModelExchange(Exchange):
         """The last reply, until it has been judged."""
         self._retries = 0
 
+        self._unseen: Sequence[Round] = ()
+        """Those of the withheld rounds that an earlier try of the request has left."""
+        self._has_a_deadline = False
+        self._early_stream: Splicer | None = None
+        """It speaks for a stream that waits for a person before any reply has begun."""
+        self._is_committed = False
+        """That stream has had a keep-alive, and with it a good status."""
+
         self._stop: Stopped | None = None
         """The stop that the model is wrapping up after."""
         self._has_shortened = False
@@ -117,6 +133,9 @@ class ModelExchange(Exchange):
         """Return the bytes, if any, that tell a waiting client that its stream is alive."""
         if self._phase is Phase.FINISHING:
             return b""
+        if self._early_stream and not self._reader and (self._is_committed or self._phase is Phase.PAUSED):
+            self._is_committed = True
+            return self._early_stream.keep_alive()
         return self._response.keep_alive()
 
     # Admitting a call
@@ -207,23 +226,24 @@ class ModelExchange(Exchange):
         self._call = _ModelCall(admitted)
         commands: list[Command] = [do.KeepLease(admitted.event.step, admitted.event.lease)]
         # The first call's deadline also covers its re-asks.
-        if not self._is_reasking:
-            commands.append(do.SetDeadline(self._seconds_allowed(admitted)))
+        if not (self._is_reasking and self._has_a_deadline):
+            self._has_a_deadline = True
+            commands.append(self._deadline(admitted))
         if self._round_to_withhold is not None:
             at, self._round_to_withhold = self._round_to_withhold, None
             self._withheld[at], writes = self._response.withhold(self._withheld[at])
             commands += writes
         return commands + self._send_upstream(admitted)
 
-    def _seconds_allowed(self, admitted: Admitted) -> float:
+    def _deadline(self, admitted: Admitted) -> do.SetDeadline:
         most: float = LONGEST_CALL
         if self._stop:
             most = wrap_up.SECONDS
         elif self._request.timeout is not None:
             most = self._request.timeout
-        if admitted.seconds_left is None:
-            return most
-        return min(admitted.seconds_left, most)
+        if admitted.seconds_left is None or admitted.seconds_left >= most:
+            return do.SetDeadline(most)
+        return do.SetDeadline(admitted.seconds_left, most)
 
     def _send_upstream(self, admitted: Admitted) -> list[Command]:
         cap = admitted.allowance.cap
@@ -241,7 +261,8 @@ class ModelExchange(Exchange):
 
     @property
     def _may_retry(self) -> bool:
-        return self._is_reasking and self._retries < len(retrying.REASK_PAUSES)
+        """A client cannot retry a call that it never made, nor one whose good status it has been given."""
+        return (self._is_reasking or self._is_committed) and self._retries < len(retrying.REASK_PAUSES)
 
     def _next_retry(self, retry_after: float | None) -> _Retry:
         retry = _Retry(retrying.pause_before_retry(self._retries, retry_after))
@@ -257,7 +278,7 @@ class ModelExchange(Exchange):
         self._call = self._open_call._replace(head=head)
         if head.status < 300:
             labels = Labels(outcome=self._stop.outcome if self._stop else None)
-            self._reader = ReplyReader(self._request, self._call.admitted, head, labels, self._response)
+            self._reader = ReplyReader(self._request, self._call.admitted, head, labels, self._response, self._unseen)
             self._phase = Phase.READING_REPLY
             return self._reader.start()
         self._phase = Phase.READING_ERROR
@@ -300,15 +321,7 @@ class ModelExchange(Exchange):
         admitted = self._open_call.admitted
         self._report = self._report_so_far()._replace(reply=reply)
         self._phase = Phase.SETTLING
-        self._received = judgement.Received(
-            self._request,
-            admitted,
-            reply,
-            self._request.said(admitted.policy, reply),
-            tuple(self._withheld),
-            self._response.shown,
-            self._response.has_passed,
-        )
+        self._received = self._receive(admitted, reply)
         self._allow_a_wait()
         commands: list[Command] = []
         if reply.side_calls:
@@ -316,13 +329,25 @@ class ModelExchange(Exchange):
         commands.append(do.Settle(partial(judgement.settle_and_judge, received=self._received, report=self._report)))
         return commands
 
+    def _receive(self, admitted: Admitted, reply: Reply) -> judgement.Received:
+        return judgement.Received(
+            self._request,
+            admitted,
+            reply,
+            self._request.said(admitted.policy, reply),
+            tuple(self._withheld),
+            self._response.shown,
+            self._response.has_passed,
+            self._response.recording(),
+        )
+
     def _go_on_to_judging(self, result: on.Input) -> list[Command]:
         """The call is charged, whatever else its decision found. The row of JUDGING says what follows from that."""
         self._call = None
         self._phase = Phase.JUDGING
         return self.handle(result)
 
-    def _review_or_judge(self, _: Settled) -> list[Command]:
+    def _review_or_judge(self, _: Settled | WaitIsOver) -> list[Command]:
         received = self._reply_at_hand
         if received.needs_a_review:
             return self._enter(Phase.REVIEWING, self._question(received))
@@ -341,7 +366,10 @@ class ModelExchange(Exchange):
         received = self._reply_at_hand
         decision = partial(judgement.judge, received=received, can_wait=self._may_wait)
         has_calls = bool(received.said and received.said.calls)
-        return self._enter(Phase.JUDGING, do.Decide(decision, is_paid_for=True, reads_budgets=has_calls))
+        # A reply that has waited is safe in the store, and only the store can see that its approval is used once.
+        return self._enter(
+            Phase.JUDGING, do.Decide(decision, is_paid_for=not received.is_parked, reads_budgets=has_calls)
+        )
 
     def _wait_to_judge(self, _: MustWaitForHolds) -> list[Command]:
         return [do.Wait("tool calls")]
@@ -385,6 +413,55 @@ class ModelExchange(Exchange):
         if result.ending is Outcome.CRITIQUE_FAILED:
             return Labels(outcome=result.ending, critique=verdict)
         return Labels(ending=result.ending, critique=verdict)
+
+    # Waiting for a person
+
+    def _pause_before_a_call(self, result: MustWaitForPerson) -> list[Command]:
+        self._intake = result.intake
+        commands: list[Command] = []
+        request = self._request
+        if request.is_live and request.body.stream and not (self._reader or self._early_stream):
+            self._early_stream = request.wire.splicer(request.body, StreamRules(must_hold=lambda _: False))
+            commands.append(do.StartStream(own_head(is_stream=True), Labels(), self._early_stream))
+        return commands + self._pause(result)
+
+    def _pause_with_a_reply(self, result: MustWaitForPerson) -> list[Command]:
+        received = self._reply_at_hand
+        review = received.review if result.reviewed else None
+        self._received = received._replace(review=review, reviewed=result.reviewed, is_parked=self._request.is_live)
+        return self._pause(result)
+
+    def _pause(self, result: MustWaitForPerson) -> list[Command]:
+        self._pendings = result.pendings
+        self._has_a_deadline = False
+        wait = do.AwaitPerson(result.seconds, self._response.recording().size)
+        return self._enter(Phase.PAUSED, do.CloseUpstream(), do.SetDeadline(None), do.DropLease(), wait)
+
+    def _go_on(self, result: WaitIsOver) -> list[Command]:
+        self._allow_a_wait()
+        received = self._received
+        if received is None:
+            return self._admit()
+        self._received = received._replace(admitted=replace(received.admitted, policy=result.policy))
+        return self._review_or_judge(result)
+
+    def _take_over(self, result: Unparked) -> list[Command]:
+        """Go on from where an earlier try of this request was waiting."""
+        self._intake = result.intake
+        self._unseen = parking.rounds_in(result.parked)
+        self._withheld = list(self._unseen)
+        held = result.parked.reply
+        if not (held and result.admitted):
+            return self._plan_a_call()
+
+        head = own_head(held.is_stream)
+        self._reader = ReplyReader(self._request, result.admitted, head, Labels(), _NO_RESPONSE, self._unseen)
+        commands, reply = self._reader.replay(parking.recording_of(held))
+        review = Review(held.verdict) if held.verdict else None
+        received = self._receive(result.admitted, reply)
+        self._received = received._replace(review=review, reviewed=held.outcome, is_parked=True)
+        self._pendings = result.parked.pendings
+        return self._enter(Phase.PAUSED, *commands, *self._check_on_person(result))
 
     # Stopping, and ending early
 
@@ -516,6 +593,8 @@ class ModelExchange(Exchange):
             NeedsTokenCount: _count_tokens,
             MustWaitForHolds: _wait_to_admit,
             on.WaitEnded: _admit_again,
+            MustWaitForPerson: _pause_before_a_call,
+            Unparked: _take_over,
             Halted: _not_admitted,
             on.Failed: _admission_failed,
         },
@@ -541,6 +620,7 @@ class ModelExchange(Exchange):
             AskAgain: _go_on_to_judging,
             Halted: _go_on_to_judging,
             MustWaitForHolds: _go_on_to_judging,
+            MustWaitForPerson: _go_on_to_judging,
             NothingToDeliver: _go_on_to_judging,
             Settled: _go_on_to_judging,
             on.Failed: _fail,
@@ -554,7 +634,14 @@ class ModelExchange(Exchange):
             Halted: _halt,
             MustWaitForHolds: _wait_to_judge,
             on.WaitEnded: _judge_again,
+            MustWaitForPerson: _pause_with_a_reply,
             NothingToDeliver: _give_up_wrapping,
+        },
+        Phase.PAUSED: {
+            **_INTERRUPTIONS,
+            on.WaitEnded: Exchange._check_on_person,
+            MustWaitForPerson: _pause,
+            WaitIsOver: _go_on,
         },
         Phase.CLOSING: {Settled: _after_closed, on.Failed: _finish_with_fault},
         Phase.BACKING_OFF: {**_INTERRUPTIONS, on.WaitEnded: _try_again},

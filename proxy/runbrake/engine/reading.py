@@ -1,18 +1,27 @@
 """Reads the body of a model's response, whole or streamed, until it is a reply or is known to be none."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from runbrake.core.faults import Cause, Fault
 from runbrake.engine.commands import Command, Labels, ReadBody, ReadChunk, RelayStream, WriteToClient
 from runbrake.engine.endings import Complete, Ending, NoReply
 from runbrake.engine.inputs import BodyReceived, ChunkReceived, ResponseStarted, StreamEnded, UpstreamFailed
+from runbrake.engine.parking import Recording
 from runbrake.engine.request import ModelRequest
 from runbrake.engine.responses import Response, StreamedResponse, WholeResponse
 from runbrake.engine.results import Admitted
 from runbrake.engine.settlement import ModelCallReport
 from runbrake.formats.reply import Reply
+from runbrake.history.edits import Round
 
 Piece = ChunkReceived | StreamEnded | BodyReceived | UpstreamFailed
+
+
+def own_head(is_stream: bool) -> ResponseStarted:
+    """Return the head of a response that runbrake begins itself, with no upstream's to go by."""
+    content_type = "text/event-stream" if is_stream else "application/json"
+    return ResponseStarted(200, {"Content-Type": content_type}, is_stream)
 
 
 class Unusable(NamedTuple):
@@ -32,8 +41,16 @@ class ReplyReader:
     """Reads one response that has a good status."""
 
     def __init__(
-        self, request: ModelRequest, admitted: Admitted, head: ResponseStarted, labels: Labels, response: Response
+        self,
+        request: ModelRequest,
+        admitted: Admitted,
+        head: ResponseStarted,
+        labels: Labels,
+        response: Response,
+        unseen: Sequence[Round] = (),
     ) -> None:
+        """`unseen` are the rounds that were withheld on an earlier try of the request."""
+        self._unseen = unseen
         self.response = response
         """The agent's response. The first reply of an exchange decides whether it is whole or streamed."""
         self._request = request
@@ -61,6 +78,19 @@ class ReplyReader:
         if isinstance(piece, StreamEnded):
             return self._read_end(seconds)
         return self._read_failure(piece, seconds)
+
+    def replay(self, recording: Recording) -> tuple[list[Command], Reply]:
+        """Read a reply that an earlier try of the request was given, in place of `start` and `read`."""
+        data = b"".join(recording.chunks)
+        commands: list[Command] = []
+        if recording.is_stream:
+            stream = self._as_a_stream()
+            commands = [stream.start_round(self._head, self._labels), WriteToClient(stream.feed(data))]
+            last, reply = self._read_end(0)
+        else:
+            last, reply = self._read_body(BodyReceived(data), 0)
+        assert isinstance(reply, Reply)
+        return commands + last, reply
 
     def _read_first_bytes(self, data: bytes) -> Progress:
         if data.lstrip().startswith(b"{"):
@@ -90,7 +120,7 @@ class ReplyReader:
         if isinstance(self.response, StreamedResponse):
             raise _mixed()
         if not isinstance(self.response, WholeResponse):
-            self.response = WholeResponse(self._request)
+            self.response = WholeResponse(self._request, self._unseen)
         reply, is_an_error = self.response.read(self._head, body.data, self._admitted)
         if reply:
             return Progress([], reply)
@@ -104,7 +134,7 @@ class ReplyReader:
         if isinstance(self.response, WholeResponse):
             raise _mixed()
         if not isinstance(self.response, StreamedResponse):
-            self.response = StreamedResponse(self._request, self._admitted)
+            self.response = StreamedResponse(self._request, self._admitted, self._unseen)
         self._stream = self.response
         return self.response
 

@@ -14,6 +14,7 @@ from runbrake.core.calls import Verdict
 from runbrake.core.events import Purpose
 from runbrake.core.replies import Said
 from runbrake.core.rules.case import Source
+from runbrake.core.state import State
 from runbrake.core.transaction import Transaction
 from runbrake.core.types import Call
 from runbrake.engine.prices import Prices
@@ -76,6 +77,16 @@ class ModelRequest:
     def prompt(self, transaction: Transaction, policy: Policy, withheld: Sequence[Round]) -> SizedPrompt:
         """Return the request as the model is to read it, after the rounds that were withheld from the agent."""
         return Prompt(self.body, self.wire.messages(self.body), {})
+
+    # Waiting for a person
+
+    def form_in(self, state: State) -> str:
+        """Return a digest that is the same only for a request that may get this one's reply, or nothing if none may."""
+        return ""
+
+    def may_store(self, text: str) -> bool:
+        """Say whether text from the model is free of credentials."""
+        return True
 
     # Bytes
 

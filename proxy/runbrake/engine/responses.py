@@ -3,7 +3,7 @@
 Each reply is a round. Every round but the last is withheld, since all its calls were refused or a critic failed it.
 """
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -13,6 +13,7 @@ from runbrake.core.types import Call
 from runbrake.engine.commands import Command, Finish, Labels, StartStream, WriteToClient
 from runbrake.engine.endings import Complete, WholeReply
 from runbrake.engine.inputs import ResponseStarted
+from runbrake.engine.parking import Recording
 from runbrake.engine.request import ModelRequest
 from runbrake.engine.results import Admitted
 from runbrake.formats.documents import Json, dumps, loads_object
@@ -20,6 +21,9 @@ from runbrake.formats.framing import sse
 from runbrake.formats.reply import Reply
 from runbrake.formats.splicer import StreamRules
 from runbrake.history.edits import Round, Shown
+
+MAX_KEPT_BYTES = 8 * 2**20
+"""The longest stream that is kept as it came, in case its reply must wait for a person."""
 
 
 class Response:
@@ -43,13 +47,18 @@ class Response:
     def keep_alive(self) -> bytes:
         return b""
 
+    def recording(self) -> Recording:
+        """Return the latest round as the upstream sent it, if that has been kept."""
+        return Recording()
+
 
 class WholeResponse(Response):
     """The agent gets the last reply. Text in a withheld one led up to a call that never ran, so it stays hidden."""
 
-    def __init__(self, request: ModelRequest) -> None:
+    def __init__(self, request: ModelRequest, unseen: Sequence[Round] = ()) -> None:
+        """`unseen` are the rounds that were withheld on an earlier try of the request."""
         self._request = request
-        self._earlier: list[Reply] = []
+        self._earlier = [Reply(each.turn, None) for each in unseen if not each.is_a_failed_draft]
         self._document: Json = {}
         self._answer: WholeReply | None = None
 
@@ -84,11 +93,15 @@ class WholeResponse(Response):
             answer = WholeReply(answer.head, dumps(rebuilt), answer.reply)
         return [Finish(answer)]
 
+    def recording(self) -> Recording:
+        return Recording([self._answer.body] if self._answer else [])
+
 
 class StreamedResponse(Response):
     """Text flows at once, unless all is held. A call that a rule could refuse waits. A re-ask continues the stream."""
 
-    def __init__(self, request: ModelRequest, admitted: Admitted) -> None:
+    def __init__(self, request: ModelRequest, admitted: Admitted, unseen: Sequence[Round] = ()) -> None:
+        """`unseen` are the rounds that were withheld on an earlier try of the request."""
         policy = admitted.policy
         outlook = Outlook(policy, request.offered(policy), admitted.may_meet_a_ceiling, admitted.counters)
         strict = registry.guards_replies(policy, admitted.counters)
@@ -96,11 +109,16 @@ class StreamedResponse(Response):
         has_actions = policy.text_actions is not None and request.cost_params.is_step
         may_refuse_an_action = has_actions and (strict or admitted.may_meet_a_ceiling)
         holds_all = may_refuse_an_action or (policy.critique is not None and admitted.intake.is_main)
+        # The agent is shown all of the withheld rounds or none.
+        holds_all = holds_all or bool(unseen)
 
         self.shown = "nothing" if holds_all else "all"
         self._rules = StreamRules(partial(registry.must_hold, outlook), holds_all, strict)
         self._splicer = request.wire.splicer(request.body, self._rules)
         self._parser = sse.Parser()
+        self._bytes_to_keep = MAX_KEPT_BYTES if admitted.may_be_parked else 0
+        self._room = 0
+        self._chunks: list[bytes] = []
 
     @property
     def has_upstream_error(self) -> bool:
@@ -112,11 +130,24 @@ class StreamedResponse(Response):
 
     def start_round(self, head: ResponseStarted, labels: Labels) -> StartStream:
         self._parser = sse.Parser()
+        self._room = self._bytes_to_keep
+        self._chunks = []
         return StartStream(head, labels, self._splicer)
 
     def feed(self, chunk: bytes) -> bytes:
         """Take in the upstream's next bytes, and return what the agent may have now."""
+        if self._room:
+            self._keep(chunk)
         return self._pass(self._parser.feed(chunk))
+
+    def _keep(self, chunk: bytes) -> None:
+        self._room = max(0, self._room - len(chunk))
+        self._chunks.append(chunk)
+        if not self._room:
+            self._chunks = []
+
+    def recording(self) -> Recording:
+        return Recording(self._chunks, is_stream=True)
 
     def end_round(self) -> bytes:
         # Half an event would spoil the error event that follows it.

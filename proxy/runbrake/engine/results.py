@@ -7,7 +7,7 @@ from runbrake.config.policy import Policy
 from runbrake.core.accounting.budgets import Counter
 from runbrake.core.accounting.ceilings import Allowance
 from runbrake.core.calls import Verdict
-from runbrake.core.events import StepAdmitted, Stopped
+from runbrake.core.events import RequestParked, StepAdmitted, Stopped
 from runbrake.core.types import Outcome
 from runbrake.engine.inputs import Input
 from runbrake.formats.base import CostParams
@@ -58,6 +58,8 @@ class Admitted(Input, frozen=True):
     """A ceiling on money could refuse any call in the reply, even one of a tool that has no price."""
     counters: tuple[Counter, ...] = ()
     """Those of the shared budgets that apply to the request."""
+    may_be_parked: bool = False
+    """The reply may come to wait for a person, so its bytes must be kept."""
 
 
 class NeedsTokenCount(Input, frozen=True):
@@ -73,6 +75,32 @@ class MustWaitForHolds(Input, frozen=True):
     """The call would fit, but for what calls in flight may still spend."""
 
     intake: Intake | None = None
+
+
+class MustWaitForPerson(Input, frozen=True):
+    """The request cannot go on until a person has decided on each of `pendings`."""
+
+    pendings: tuple[str, ...]
+    seconds: float
+    """After this time the wait may end by itself."""
+    intake: Intake | None = None
+    reviewed: Outcome | None = None
+    """What a critic has made of the reply that waits. It is recorded, so the critic is not asked again."""
+
+
+class WaitIsOver(Input, frozen=True):
+    """A person has decided, the time is up, or the run is stopped. The next decision finds out which."""
+
+    policy: Policy
+
+
+class Unparked(Input, frozen=True):
+    """The request has been sent before, and goes on from where it was waiting."""
+
+    intake: Intake
+    parked: RequestParked
+    admitted: Admitted | None
+    """The call whose reply is held, if there is one. It has been settled."""
 
 
 class Halted(Input, frozen=True):

@@ -17,15 +17,15 @@ from runbrake.core.events import OUTAGE, Stopped
 from runbrake.core.loops import sketches
 from runbrake.core.rules import duration, shadow
 from runbrake.core.rules.case import Source
-from runbrake.core.transaction import MustWait, Transaction
+from runbrake.core.transaction import MustAsk, MustWait, Transaction
 from runbrake.core.types import Call, Code
 from runbrake.engine import commands as do
-from runbrake.engine import halting
+from runbrake.engine import halting, waiting
 from runbrake.engine import inputs as on
 from runbrake.engine.commands import Command
 from runbrake.engine.endings import Abandoned, Complete, Ending, Forward, Refused
 from runbrake.engine.exchange import Environment, Exchange, Transition
-from runbrake.engine.results import CallJudged, Halted, MustWaitForHolds, NoStop, Settled
+from runbrake.engine.results import CallJudged, Halted, MustWaitForHolds, MustWaitForPerson, NoStop, Settled, WaitIsOver
 
 
 class ToolRequest(NamedTuple):
@@ -40,6 +40,8 @@ class Phase(Enum):
     NEW = auto()
     ADMITTING = auto()
     """The call is being judged, or waits for the holds of others."""
+    PAUSED = auto()
+    """A person must raise a limit, or decide on the call."""
     GRANTED = auto()
     """The call has yet to leave."""
     RUNNING = auto()
@@ -56,7 +58,7 @@ class ToolExchange(Exchange):
         self._granted: CallJudged | None = None
         self._seconds_allowed = 0.0
 
-    def _start(self, _: on.RequestRead) -> list[Command]:
+    def _start(self, _: on.RequestRead | WaitIsOver) -> list[Command]:
         self._allow_a_wait()
         return self._admit()
 
@@ -70,6 +72,10 @@ class ToolExchange(Exchange):
     def _admit_again(self, wait: on.WaitEnded) -> list[Command]:
         self._note_wait(wait)
         return self._admit()
+
+    def _pause(self, result: MustWaitForPerson) -> list[Command]:
+        self._pendings = result.pendings
+        return self._enter(Phase.PAUSED, do.AwaitPerson(result.seconds))
 
     def _forward_or_refuse(self, judged: CallJudged) -> list[Command]:
         verdict = judged.verdict
@@ -139,9 +145,17 @@ class ToolExchange(Exchange):
             CallJudged: _forward_or_refuse,
             MustWaitForHolds: _wait,
             on.WaitEnded: _admit_again,
+            MustWaitForPerson: _pause,
             Halted: _halt,
             on.ClientLeft: _abandon,
             on.Failed: _admission_failed,
+        },
+        Phase.PAUSED: {
+            on.WaitEnded: Exchange._check_on_person,
+            MustWaitForPerson: _pause,
+            WaitIsOver: _start,
+            on.ClientLeft: _abandon,
+            on.Failed: _fail,
         },
         Phase.GRANTED: {on.RequestSent: _note_sent, on.ClientLeft: _withdraw, on.Failed: _withdraw},
         Phase.RUNNING: {
@@ -164,7 +178,7 @@ class ToolExchange(Exchange):
 
 def _admit(
     transaction: Transaction, environment: Environment, request: ToolRequest, can_wait: bool
-) -> CallJudged | MustWaitForHolds | Halted:
+) -> CallJudged | MustWaitForHolds | MustWaitForPerson | Halted:
     policy = environment.open(transaction)
     steps.charge_lapsed_holds(transaction)
     user = environment.user_for_the_ledger(transaction)
@@ -175,6 +189,8 @@ def _admit(
         return halting.halted(transaction, policy, verdict)
     if isinstance(verdict, MustWait):
         return MustWaitForHolds()
+    if isinstance(verdict, MustAsk):
+        return waiting.for_a_person(transaction, policy, verdict)
     is_claimed = not verdict.grant.startswith(source.key)
     return CallJudged(policy, verdict, is_claimed, _seconds_allowed(transaction, policy, request.call))
 

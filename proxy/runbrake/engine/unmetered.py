@@ -4,11 +4,11 @@ from functools import partial
 from typing import NamedTuple
 
 from runbrake.config.policy import Policy
-from runbrake.core import guardrails, stops, trees
+from runbrake.core import freezes, guardrails, pauses, trees
 from runbrake.core.accounting import ceilings
 from runbrake.core.events import Stopped
 from runbrake.core.faults import Cause, Fault
-from runbrake.core.rules import ancestor_stop, registry, shadow
+from runbrake.core.rules import ancestor_stop, duration, registry, shadow
 from runbrake.core.transaction import Transaction
 from runbrake.engine.exchange import Environment
 
@@ -22,23 +22,28 @@ class UnmeteredRequest(NamedTuple):
     """The operator has listed its route under the upstream's `unmetered`."""
 
 
-def admit(transaction: Transaction, environment: Environment, request: UnmeteredRequest) -> Stopped | None:
-    """Return the trajectory's stop, if it has one. Raise a Fault if the request would get round a limit."""
+def admit(transaction: Transaction, environment: Environment, request: UnmeteredRequest) -> Stopped | Fault | None:
+    """Return the trajectory's stop or pause, if any. Raise a Fault if the request would get round a limit."""
     policy = environment.policy_for(transaction.state)
     trees.join(transaction)
-    # Such a request opens no trajectory, so without one there is nothing to record in, and no stop but an ancestor's.
+    # Such a request opens no trajectory, so without one there is nothing to record in, and no stop of its own.
     if not transaction.state.status.policy:
         _check_enforceable(transaction, policy, request)
-        return ancestor_stop.check(transaction)
+        frozen = freezes.stop_for(transaction.freezes, [environment.labels], transaction.now)
+        return frozen or ancestor_stop.check(transaction)
     return shadow.decide(transaction, policy, partial(_admit_under, request=request)).enforced
 
 
-def _admit_under(transaction: Transaction, policy: Policy, request: UnmeteredRequest) -> Stopped | None:
+def _admit_under(transaction: Transaction, policy: Policy, request: UnmeteredRequest) -> Stopped | Fault | None:
     _check_enforceable(transaction, policy, request)
-    stop = registry.check_other_request(transaction, policy)
+    stop = registry.check_other_request(transaction, policy) or duration.check_pausing(transaction, policy)
     if not stop:
         return None
-    return stops.stop(transaction, stop)
+    result = pauses.pause_or_stop(transaction, policy, stop)
+    if isinstance(result, Stopped):
+        return result
+    # The fault is not raised, since the pause must be stored.
+    return Fault(Cause.CANNOT_WAIT, "the trajectory is paused, and only a request that runbrake meters can wait")
 
 
 def _check_enforceable(transaction: Transaction, policy: Policy, request: UnmeteredRequest) -> None:

@@ -91,7 +91,7 @@ class Splicer(ABC):
 
     def keep_alive(self) -> bytes:
         """Return something that the client ignores, but that keeps it from timing out."""
-        return b": keep-alive\n\n"
+        return sse.KEEP_ALIVE
 
     def remark(self, text: str) -> bytes:
         """Return a comment, which stands in for a header once the stream has begun."""

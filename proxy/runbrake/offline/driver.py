@@ -27,6 +27,7 @@ T = TypeVar("T")
 _NOT_NEEDED = (
     do.LoadPrices,
     do.KeepLease,
+    do.DropLease,
     do.SetDeadline,
     do.CloseUpstream,
     do.Label,

@@ -12,14 +12,13 @@ from runbrake.core.types import IdentifiedBy
 from runbrake.formats import routes
 from runbrake.formats.mcp import messages as mcp
 from runbrake.relay import http_tool, mcp_tool, problems, provider
-from runbrake.relay.bodies import Upload
+from runbrake.relay.bodies import MAX_REQUESTS, Upload
 from runbrake.relay.context import RequestContext
 from runbrake.relay.identity import clients, given, sources
 from runbrake.relay.response_writer import ResponseWriter
 from runbrake.relay.services import Services
 from runbrake.relay.upstream import target
 
-MAX_REQUESTS = 4096
 _CLIENT_LEFT = 499
 
 
@@ -98,8 +97,9 @@ class Relay:
             self._services.on_overhead(kind, context.overhead)
 
     async def drain(self, seconds: float) -> None:
-        """Refuse new requests, and give those under way time to finish."""
+        """Refuse new requests, and give those under way time to finish. One that waits for a person cannot."""
         self.draining = True
+        self._services.paused.close()
         with suppress(TimeoutError):
             async with asyncio.timeout(seconds):
                 while self._active:

@@ -10,6 +10,7 @@ from aiohttp import web
 from runbrake.core.faults import Cause, Fault
 from runbrake.formats.framing.encodings import inflate
 
+MAX_REQUESTS = 4096
 MAX_BODY_BYTES = 64 * 2**20
 ALL_BODIES_BYTES = 96 * 2**20
 SMALL_BODY_BYTES = 32 * 2**10
@@ -28,7 +29,7 @@ class Upload:
 
     def __init__(self, bodies: Bodies, request: web.BaseRequest) -> None:
         self._bodies, self._request = bodies, request
-        self._held = 0
+        self.held = 0
 
     async def read(self) -> bytes:
         request = self._request
@@ -54,17 +55,17 @@ class Upload:
         return plain
 
     def release(self) -> None:
-        self._bodies.held -= self._held
-        self._held = 0
+        self._bodies.held -= self.held
+        self.held = 0
 
     def _hold(self, size: int) -> None:
         if size > MAX_BODY_BYTES:
             raise Fault(Cause.TOO_LARGE, f"the body is larger than {MAX_BODY_BYTES >> 20} MiB")
-        more = size - self._held
+        more = size - self.held
         if more <= 0:
             return
         if self._bodies.held + more > ALL_BODIES_BYTES and size > SMALL_BODY_BYTES:
             problem = f"open requests hold the {ALL_BODIES_BYTES >> 20} MiB that runbrake has for bodies; try again"
             raise Fault(Cause.OVERLOADED, problem)
         self._bodies.held += more
-        self._held = size
+        self.held = size

@@ -30,6 +30,7 @@ from runbrake.pricing import tariffs
 from runbrake.relay import headers, redaction
 from runbrake.relay.bodies import Upload
 from runbrake.relay.identity import parent
+from runbrake.relay.in_flight import Line
 from runbrake.relay.redaction import Redactor
 from runbrake.relay.response_writer import ResponseWriter
 from runbrake.relay.services import Services
@@ -46,7 +47,7 @@ _NO_STATE = State()
 class RequestContext:
     services: Services
     config: Config
-    """The config as it was when the request came. A reload does not reach a request that is under way."""
+    """The config as it was when the request came. A reload reaches it only while it waits for a person."""
     access: Mapping[str, Access]
     request: web.BaseRequest
     target: Target
@@ -113,9 +114,16 @@ class RequestContext:
         self.writer.trajectory = trajectory
 
     @property
-    def stoppable_by(self) -> list[str]:
-        """The trajectories whose stop by an operator cuts this request."""
-        return [self.trajectory, *(ancestor.id for ancestor in self.ancestors)]
+    def line(self) -> Line:
+        trajectories = [self.trajectory, *(ancestor.id for ancestor in self.ancestors)]
+        labels = [self.services.labels, self.state.status.labels, *(ancestor.labels for ancestor in self.ancestors)]
+        return Line(trajectories, labels)
+
+    def follow_a_reload(self) -> None:
+        """After a wait for a person, take the config that is in force, unless that has other upstreams."""
+        config = self.services.live.config
+        if config is not self.config and config.upstreams == self.config.upstreams:
+            self.config = config
 
     def _named_parent(self) -> str | None:
         header = self.config.trajectories.parent_header

@@ -1,9 +1,11 @@
 """Runs an exchange of the engine: carries out its commands, and tells it what came of them."""
 
 import asyncio
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Hashable
 from contextlib import suppress
 
+from runbrake.config.budgets import Budget
+from runbrake.config.policy import Policy
 from runbrake.core.faults import Fault
 from runbrake.core.transaction import Transaction
 from runbrake.engine import commands as do
@@ -16,17 +18,20 @@ from runbrake.relay import problems
 from runbrake.relay.context import RequestContext
 from runbrake.relay.waiting import Place
 from runbrake.store.base import StoreError
-from runbrake.store.journal import Counters
 
 
 class Driver:
     """It carries out the commands that both kinds of exchange give: those for the store, and waits."""
 
-    def __init__(self, context: RequestContext, exchange: Exchange, budgets: Counters | None) -> None:
+    name: Hashable = None
+    """What the client would call the request if it cancelled it."""
+
+    def __init__(self, context: RequestContext, exchange: Exchange) -> None:
         self._context = context
         self._exchange = exchange
-        self._budgets = budgets
+        self._budgets = context.budgets(self._may_spend)
         self._place = Place(context.services.queues)
+        self._has_waited = False
         self._interruption: ClientLeft | TimerFired | None = None
         """What the exchange has yet to be told."""
         self._cancellable: asyncio.Task[object] | None = None
@@ -128,9 +133,31 @@ class Driver:
             case do.Sleep():
                 await asyncio.sleep(command.seconds)
                 return WaitEnded()
+            case do.AwaitPerson():
+                await self._await_person(command)
+                return WaitEnded()
             case _:
                 raise AssertionError(f"this driver cannot carry out {type(command).__name__}")
         return None
+
+    def _may_spend(self, policy: Policy, budget: Budget) -> bool:
+        """Say whether the request is known to spend from a shared budget."""
+        return True
+
+    async def _await_person(self, command: do.AwaitPerson) -> None:
+        context = self._context
+        paused = context.services.paused
+        is_the_first_wait = not self._has_waited
+        self._has_waited = True
+        with paused.place(context.line, context.upload.held + command.held_bytes, self.name) as waiter:
+            if is_the_first_wait:
+                await self._begin_to_wait()
+            await paused.wait(waiter, command.seconds)
+        context.follow_a_reload()
+        self._budgets = context.budgets(self._may_spend)
+
+    async def _begin_to_wait(self) -> None:
+        """Do what is due once, when the request first waits for a person."""
 
     async def _decide(self, command: do.Decide) -> Input:
         latest: Input | None = None

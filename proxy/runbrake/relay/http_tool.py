@@ -7,7 +7,7 @@ from runbrake.core.faults import Fault
 from runbrake.core.types import Call, digest
 from runbrake.formats.documents import canonical_text
 from runbrake.formats.framing.encodings import inflate
-from runbrake.relay import headers, http_arguments, passthrough
+from runbrake.relay import deadline, headers, http_arguments, passthrough
 from runbrake.relay.context import RequestContext
 from runbrake.relay.tool_driver import Refusal, ToolDriver, ToolResult
 from runbrake.relay.upstream.client import UpstreamResponse
@@ -52,14 +52,13 @@ def _sorted(form: str) -> str:
 
 async def _run(context: RequestContext, driver: ToolDriver) -> Refusal | None:
     """Send the call, and pass its response on. Return a refusal if it is cut off."""
-    seconds = driver.granted.seconds
     driver.note_sent()
     try:
-        async with context.services.in_flight.within(context.stoppable_by, seconds):
+        async with deadline.within(context, driver.granted.seconds, driver.timeout):
             with await context.forward(inflate=False) as response:
                 await _relay_response(context, driver, response)
     except TimeoutError:
-        return await driver.cut_off(seconds or 0)
+        return await driver.cut_off(driver.timeout or 0)
     except Fault as fault:
         await driver.settle_outage(fault)
         raise

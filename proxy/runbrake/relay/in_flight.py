@@ -1,64 +1,69 @@
-"""Cuts the calls in flight of a trajectory that an operator stops, on whichever replica that happens."""
+"""Cuts the calls in flight of a trajectory that an operator stops or freezes, on whichever replica that happens."""
 
 import asyncio
-from collections.abc import AsyncIterator, Callable, Collection
-from contextlib import asynccontextmanager, suppress
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from typing import NamedTuple
 
+from runbrake.core import freezes
 from runbrake.core.faults import Fault
 from runbrake.store.journal import Journal
 
 WATCH_SECONDS = 0.5
 
 
+class Line(NamedTuple):
+    """All through which an operator can stop a request: its trajectory and that one's ancestors, and their labels."""
+
+    trajectories: Sequence[str]
+    labels: Sequence[Mapping[str, str]]
+
+
 class InFlight:
     def __init__(self, journal: Journal) -> None:
         self._journal = journal
-        self._cuts: dict[Callable[[], None], Collection[str]] = {}
-        """For each call, a function that cuts it, with its trajectory and that one's ancestors."""
+        self._cuts: dict[Callable[[], None], Line] = {}
+        """For each call, a function that cuts it."""
 
-    def on_kill(self, trajectories: Collection[str], cut: Callable[[], None]) -> None:
-        """Call `cut` if any of them is killed, perhaps more than once. Whatever happens, `forget` must follow."""
-        self._cuts[cut] = trajectories
+    def on_stop(self, line: Line, cut: Callable[[], None]) -> None:
+        """Call `cut` at a kill or a freeze, perhaps more than once. Whatever happens, `forget` must follow."""
+        self._cuts[cut] = line
 
     def forget(self, cut: Callable[[], None]) -> None:
         del self._cuts[cut]
 
-    @asynccontextmanager
-    async def within(self, trajectories: Collection[str], seconds: float | None) -> AsyncIterator[None]:
-        """Raise TimeoutError after that time, or once any of the trajectories is killed."""
-        async with asyncio.timeout(seconds) as deadline:
-
-            def cut() -> None:
-                if not deadline.expired():
-                    deadline.reschedule(0)
-
-            self.on_kill(trajectories, cut)
-            try:
-                yield
-            finally:
-                self.forget(cut)
-
     async def watch(self) -> None:
         """Read the store once a round, however many calls are in flight, and not at all while there is none."""
-        # A call may be admitted before a kill and come here just after it, so each kill is looked at in two rounds.
-        seen_once: set[str] = set()
-        seen_twice: set[str] = set()
         while True:
             await asyncio.sleep(WATCH_SECONDS)
             if not self._cuts or self._journal.health.failing:
                 continue
             with suppress(Fault):
-                kills = await self._journal.index.kills()
-                killed = {kills[key] for key in kills.keys() - seen_twice}
-                for trajectory in killed & set().union(*self._cuts.values()):
-                    await self._cut_if_killed(trajectory)
-                seen_twice = seen_once
-                seen_once = set(kills)
+                await self._cut_the_frozen()
+                await self._cut_the_killed()
+
+    async def _cut_the_frozen(self) -> None:
+        journal = self._journal
+        async with journal.health.watch():
+            await journal.freezes.refresh()
+        if not journal.freezes.known:
+            return
+        for cut, line in self._cuts.items():
+            if freezes.stop_for(journal.freezes.known, line.labels, journal.clock()):
+                cut()
+
+    async def _cut_the_killed(self) -> None:
+        news = await self._journal.index.kills.read()
+        if not news.trajectories:
+            return
+        watched = {trajectory for line in self._cuts.values() for trajectory in line.trajectories}
+        for trajectory in news.trajectories & watched:
+            await self._cut_if_killed(trajectory)
 
     async def _cut_if_killed(self, trajectory: str) -> None:
         # The trajectory may have been resumed since.
         if not await self._journal.decide(trajectory, lambda transaction: transaction.state.status.is_killed):
             return
-        for cut, trajectories in self._cuts.items():
-            if trajectory in trajectories:
+        for cut, line in self._cuts.items():
+            if trajectory in line.trajectories:
                 cut()

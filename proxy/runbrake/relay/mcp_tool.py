@@ -2,6 +2,7 @@
 
 import asyncio
 import re
+from collections.abc import Hashable, Iterable
 from contextlib import suppress
 from functools import partial
 from typing import NamedTuple
@@ -13,7 +14,7 @@ from runbrake.formats.documents import Json, as_objects, dumps, loads
 from runbrake.formats.framing import sse
 from runbrake.formats.mcp import messages as mcp
 from runbrake.history import cleaning
-from runbrake.relay import passthrough, problems
+from runbrake.relay import deadline, passthrough, problems
 from runbrake.relay.context import RequestContext
 from runbrake.relay.identity import given
 from runbrake.relay.tool_driver import Refusal, ToolDriver, ToolResult
@@ -49,7 +50,10 @@ class _Batch:
         self._own_responses: list[Json] = []
         """The responses that runbrake gives in the server's place, and has yet to send."""
         self._own_headers: dict[str, str] = {}
-        self._is_streaming = False
+
+    @property
+    def _is_streaming(self) -> bool:
+        return self._context.writer.begun
 
     async def relay(self) -> None:
         try:
@@ -61,6 +65,7 @@ class _Batch:
                 await call.driver.close()
 
     async def _judge_and_forward(self) -> None:
+        self._end_cancelled_waits()
         calls = [mcp.read_call(message) for message in self._messages]
         keys = [mcp.key_of(message) for message, call in zip(self._messages, calls, strict=True) if call]
         if not keys:
@@ -88,11 +93,40 @@ class _Batch:
         key = mcp.key_of(message)
         # The call is open from here, so that it is closed even if the client leaves while it is being judged.
         self._open[key] = _OpenCall(message, driver)
+        driver.name = self._name_of(key)
+        driver.on_wait = self._keep_alive
         refusal = await driver.admit()
         if refusal:
             del self._open[key]
             self._refuse(message, refusal)
         return not refusal
+
+    # Waiting for a person
+
+    def _keep_alive(self) -> None:
+        """Make the response a stream once the wait has lasted, if the client takes one."""
+        if "text/event-stream" in self._context.request.headers.get("Accept", "") and not self._is_streaming:
+            self._context.writer.stream(200, {"Content-Type": "text/event-stream"})
+            self._context.writer.keep_alive(self._beat)
+
+    def _beat(self) -> bytes:
+        if any(call.driver.is_paused for call in self._open.values()):
+            return sse.KEEP_ALIVE
+        return b""
+
+    def _name_of(self, key: str) -> Hashable:
+        """An id is unique only within its session."""
+        context = self._context
+        return context.target.name, context.request.headers.get("Mcp-Session-Id") or context.trajectory, key
+
+    def _end_cancelled_waits(self) -> None:
+        """A client that times out may leave its connection open. Its call must not run when a person approves."""
+        for message in self._messages:
+            key = mcp.cancelled_key(message)
+            if key is not None:
+                self._context.services.paused.cancel(self._name_of(key))
+
+    # runbrake's own responses
 
     def _refuse(self, request: Json, refusal: Refusal) -> None:
         self._own_responses.append(mcp.tool_error(request, refusal.observation, refusal.stop))
@@ -126,15 +160,15 @@ class _Batch:
 
     async def _forward(self, body: bytes | None) -> None:
         context = self._context
-        bounds = [call.driver.granted.seconds for call in self._open.values()]
-        seconds = min((bound for bound in bounds if bound is not None), default=None)
+        seconds = _least(call.driver.granted.seconds for call in self._open.values())
+        timeout = _least(call.driver.timeout for call in self._open.values())
         for call in self._open.values():
             call.driver.note_sent()
         try:
-            async with context.services.in_flight.within(context.stoppable_by, seconds):
+            async with deadline.within(context, seconds, timeout):
                 await self._relay(body)
         except TimeoutError:
-            await self._cut_off(seconds or 0)
+            await self._cut_off(timeout or 0)
         except Fault as fault:
             for call in self._open.values():
                 await call.driver.settle_outage(fault)
@@ -164,6 +198,9 @@ class _Batch:
                 cause = call.driver.failure_in(response)
                 await call.driver.settle(ToolResult(cause=cause, retry_after=response.rate_limit_wait))
 
+        if self._is_streaming:
+            await self._pass_into_the_stream(_messages_in(edited or _parse(data)), response)
+            return
         headers = context.reply_headers(response, inflated=True)
         if self._own_responses and response.status < 300:
             headers["Content-Type"] = "application/json"
@@ -171,11 +208,18 @@ class _Batch:
         else:
             context.writer.whole(response.status, headers, dumps(edited) if edited else data)
 
+    async def _pass_into_the_stream(self, messages: list[Json], response: UpstreamResponse) -> None:
+        """Pass on a whole response after a wait for a person, whose keep-alives have made the agent's a stream."""
+        self._own_responses += [message for message in messages if mcp.read_answer(message)]
+        await self._send_own_responses()
+        if self._open:
+            raise Fault(Cause.UPSTREAM_FAILED, f"upstream {self._context.target.name!r} answered {response.status}")
+
     async def _relay_stream(self, response: UpstreamResponse) -> None:
         context = self._context
-        context.writer.stream(response.status, context.reply_headers(response, inflated=True))
-        await context.writer.begin()
-        self._is_streaming = True
+        if not self._is_streaming:
+            context.writer.stream(response.status, context.reply_headers(response, inflated=True))
+            await context.writer.begin()
         await self._send_own_responses()
         parser = sse.Parser()
         while chunk := await response.read_chunk():
@@ -229,6 +273,10 @@ class _Batch:
             async with asyncio.timeout(CANCEL_SECONDS):
                 response = await self._context.forward(dumps(mcp.cancellation(request)), inflate=True)
                 response.close()
+
+
+def _least(bounds: Iterable[float | None]) -> float | None:
+    return min((bound for bound in bounds if bound is not None), default=None)
 
 
 def _parse(data: bytes) -> object:

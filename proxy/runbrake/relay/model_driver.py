@@ -15,8 +15,9 @@ from runbrake.engine.request import ModelRequest
 from runbrake.pricing import tariffs
 from runbrake.relay import critic, headers
 from runbrake.relay.context import RequestContext
+from runbrake.relay.deadline import Deadline
 from runbrake.relay.driver import Driver
-from runbrake.relay.identity import inference, relating
+from runbrake.relay.identity import inference, relating, resending
 from runbrake.relay.identity.clues import Clues
 from runbrake.relay.upstream.client import MAX_REPLY_BYTES, UpstreamResponse
 
@@ -27,11 +28,11 @@ class ModelDriver(Driver):
     def __init__(self, context: RequestContext, request: ModelRequest, clues: Clues | None = None) -> None:
         """`clues` are for an agent's own conversation, which later requests may continue or be related to."""
         self._model_exchange = ModelExchange(context.environment, request)
-        super().__init__(context, self._model_exchange, context.budgets())
+        super().__init__(context, self._model_exchange)
         self._request = request
         self._clues = clues
         self._response: UpstreamResponse | None = None
-        self._deadline: asyncio.TimerHandle | None = None
+        self._deadline: Deadline | None = None
         self._renewal: asyncio.TimerHandle | None = None
 
     async def _perform(self, command: Command) -> on.Input | None:
@@ -54,8 +55,10 @@ class ModelDriver(Driver):
                 await tariffs.load_for(context.config, context.target.upstream, command.models)
             case do.KeepLease():
                 self._renew_later(command)
+            case do.DropLease():
+                self._drop_lease()
             case do.SetDeadline():
-                self._set_deadline(command.seconds)
+                self._set_deadline(command)
             case do.StartStream():
                 labelled = headers.with_labels(command.head.headers, command.labels)
                 context.writer.start_model_stream(command.head.status, labelled, command.splicer)
@@ -86,9 +89,14 @@ class ModelDriver(Driver):
     def _release(self) -> None:
         super()._release()
         self._close_upstream()
-        self._set_deadline(None)
-        if self._renewal:
-            self._renewal.cancel()
+        self._set_deadline(do.SetDeadline(None))
+        self._drop_lease()
+        if self._has_waited and self._clues:
+            self._context.services.finish_later(resending.offer_after_leaving(self._context, self._clues))
+
+    async def _begin_to_wait(self) -> None:
+        if self._clues:
+            await resending.offer(self._context, self._clues)
 
     # The upstream
 
@@ -167,24 +175,24 @@ class ModelDriver(Driver):
 
     # Timers
 
-    def _set_deadline(self, seconds: float | None) -> None:
-        in_flight = self._context.services.in_flight
+    def _drop_lease(self) -> None:
+        if self._renewal:
+            self._renewal.cancel()
+
+    def _set_deadline(self, command: do.SetDeadline) -> None:
         if self._deadline:
-            self._deadline.cancel()
+            self._deadline.drop()
             self._deadline = None
-            in_flight.forget(self._cut)
         if isinstance(self._interruption, on.TimerFired):
             self._interruption = None
-        if seconds is not None:
-            self._deadline = asyncio.get_running_loop().call_later(max(0, seconds), self._cut)
-            in_flight.on_kill(self._context.stoppable_by, self._cut)
+        if command.seconds is not None:
+            self._deadline = Deadline(self._context, self._cut, command.seconds, command.most or command.seconds)
 
     def _cut(self) -> None:
         self._interrupt(on.TimerFired())
 
     def _renew_later(self, lease: do.KeepLease) -> None:
-        if self._renewal:
-            self._renewal.cancel()
+        self._drop_lease()
         # Two renewals may be lost before the lease runs out.
         self._renewal = asyncio.get_running_loop().call_later(lease.seconds / 3, self._renew, lease)
 

@@ -12,6 +12,8 @@ from runbrake.relay import headers
 from runbrake.relay.response_writer import ResponseWriter
 
 MCP_REFUSAL_STATUS = 403
+_RETRY_AFTER = {Cause.CANNOT_WAIT.code: 5}
+"""An SDK tries twice more, and a sidecar must have time to start again in between."""
 
 
 def of_stop(trajectory: str, state: State, stop: Stopped) -> Problem:
@@ -41,7 +43,7 @@ def headers_for(problem: Problem) -> dict[str, str]:
     is_retryable = (problem.status or 0) > 500
     told = {"x-should-retry": "true" if is_retryable else "false"}
     if problem.status == 503:
-        told["Retry-After"] = "1"
+        told["Retry-After"] = str(_RETRY_AFTER.get(problem.code, 1))
     if problem.details.get("outcome"):
         told[headers.OUTCOME] = str(problem.details["outcome"])
     return told

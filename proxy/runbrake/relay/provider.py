@@ -150,6 +150,8 @@ async def _respond(context: RequestContext, wire: Format, ending: Ending) -> Non
     writer = context.writer
     writer.stop_keep_alive()
     match ending:
+        case WholeReply() if writer.begun:
+            raise Fault(Cause.UPSTREAM_FAILED, f"upstream {context.target.name!r} did not answer with a stream")
         case WholeReply():
             writer.whole(ending.head.status, ending.head.headers, ending.body)
         case NoReply():
@@ -174,6 +176,6 @@ async def _pass_on(context: RequestContext, ending: NoReply) -> None:
         return
     document = loads_object(data)
     if not document or not document.get("error"):
-        problem = f"upstream {context.target.name!r} answered a re-ask with {ending.head.status}"
+        problem = f"upstream {context.target.name!r} answered with {ending.head.status}"
         raise Fault(Cause.UPSTREAM_FAILED, problem)
     await writer.write_error_event(document)

@@ -10,6 +10,7 @@ from runbrake.config.live import Live
 from runbrake.core.faults import Fault
 from runbrake.relay.bodies import Bodies
 from runbrake.relay.in_flight import InFlight
+from runbrake.relay.paused import PausedRequests
 from runbrake.relay.upstream.client import Client
 from runbrake.relay.waiting import Queues
 from runbrake.store.journal import Journal
@@ -28,6 +29,7 @@ class Services:
     on_overhead: Callable[[str, float], None]
     allow_on_store_error: bool
     in_flight: InFlight
+    paused: PausedRequests
     bodies: Bodies = field(default_factory=Bodies)
     chores: set[asyncio.Task[Any]] = field(default_factory=set)
     """The work that `finish_later` is running. A shutdown waits a moment for it."""

@@ -1,5 +1,6 @@
 """Drives the exchange of one call at a tool endpoint, for `http_tool` and `mcp_tool`, which send the call."""
 
+from collections.abc import Callable
 from decimal import ROUND_CEILING, Decimal
 from typing import NamedTuple
 
@@ -60,6 +61,8 @@ class ToolDriver(Driver):
         self._resumes = resumes
         self._in_full = in_full or call
         self._forward: Forward | None = None
+        self.on_wait: Callable[[], None] = lambda: None
+        """It is called when the call first waits for a person."""
         sketch = sketches.of_call(self._in_full)
         source = Source(
             "",
@@ -67,17 +70,32 @@ class ToolDriver(Driver):
             agent=clients.sub_agent(context.request.headers),
             may_quote_stored_results=context.is_identified,
             sketch=lambda _: sketch,
+            redact=context.redact,
+            in_full=in_full.arguments if in_full else "",
         )
         exchange = ToolExchange(context.environment, ToolRequest(call, source, resumes))
-        super().__init__(context, exchange, context.budgets(self._may_spend))
+        super().__init__(context, exchange)
 
     def _may_spend(self, policy: Policy, budget: Budget) -> bool:
         return budgets.is_spent_by(budget, self.call.tool, policy.is_priced(self.call.tool))
+
+    async def _begin_to_wait(self) -> None:
+        self.on_wait()
+        await inference.offer_waiting_call(self._context, self.call)
+
+    @property
+    def is_paused(self) -> bool:
+        return self._exchange.phase is Phase.PAUSED
 
     @property
     def granted(self) -> Forward:
         assert self._forward is not None
         return self._forward
+
+    @property
+    def timeout(self) -> float | None:
+        """The tool's own. `granted.seconds` is shorter if `duration` ends first."""
+        return self.granted.policy.tool(self.call.tool).timeout
 
     async def admit(self) -> Refusal | None:
         """Return None if the call may leave."""

@@ -25,7 +25,7 @@ SORTS = ("last", "started", "cost", "steps")
 _COLUMNS = ("id", "policy", "state", "outcome", "closed", "refused", "shadowed", "unreported", *SORTS)
 _LIVE = "NOT closed AND state != 'stopped'"
 _PAGE = 4096
-_columns_of = attrgetter(*_COLUMNS)
+_columns_of = attrgetter(*("stage" if column == "state" else column for column in _COLUMNS))
 _decode = msgspec.json.Decoder(Summary).decode
 
 

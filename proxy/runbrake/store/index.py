@@ -1,8 +1,9 @@
-"""Writes to the expiring index: the evidence for inference, and word of a kill for other replicas."""
+"""Writes to the expiring index: the evidence for inference, and word for other replicas of what concerns them."""
 
 from collections import deque
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from typing import NamedTuple
 
 from runbrake.core import idle
 from runbrake.store.base import Store, StoreError
@@ -10,8 +11,7 @@ from runbrake.store.health import Health
 
 MAX_WAITING = 200_000
 """The most notes that wait for the store. Past it, the oldest are dropped."""
-MAX_KILLS = 200
-_KILLS = "kills"
+MAX_READ = 200
 
 
 class Index:
@@ -21,6 +21,9 @@ class Index:
         self._clock = clock
         self._waiting: deque[tuple[Sequence[tuple[str, str]], float]] = deque()
         self._waiting_notes = 0
+        self.kills = Bulletin(self, "kills", clock)
+        self.decisions = Bulletin(self, "decisions", clock)
+        """It has the trajectories in which a request that waits for a person may be able to go on."""
 
     async def add(self, entries: Sequence[tuple[str, str]], seconds: float) -> None:
         """Write each value under its key, to last so long. If the store is down, keep them for `flush`."""
@@ -37,14 +40,9 @@ class Index:
         while self._waiting and self._waiting_notes > MAX_WAITING:
             self._waiting_notes -= len(self._waiting.popleft()[0])
 
-    async def tell_of_kill(self, trajectory: str) -> None:
-        await self.add([(_KILLS, f"{self._clock()} {trajectory}")], idle.LONGEST_CALL)
-
-    async def kills(self) -> dict[str, str]:
-        """Return the trajectories that were killed last, each under a key that is new for each kill."""
+    async def newest(self, key: str, limit: int) -> list[str]:
         async with self._health.watch():
-            entries = await self._store.notes(_KILLS, MAX_KILLS)
-        return {entry: entry.partition(" ")[2] for entry in entries}
+            return await self._store.notes(key, limit)
 
     async def flush(self) -> None:
         """Write the notes that wait, oldest first."""
@@ -58,3 +56,32 @@ class Index:
                 self._waiting.appendleft(waiting)
                 raise
             self._waiting_notes -= len(waiting[0])
+
+
+class News(NamedTuple):
+    trajectories: set[str]
+    has_a_gap: bool
+    """So much has happened since the last reading that some of it may be missing."""
+
+
+class Bulletin:
+    """A list in the index, by which one replica tells the others to look at a trajectory. It has one reader."""
+
+    def __init__(self, index: Index, key: str, clock: Callable[[], float]) -> None:
+        self._index = index
+        self._key = key
+        self._clock = clock
+        self._seen_once: set[str] = set()
+        self._seen_twice: set[str] = set()
+
+    async def tell(self, trajectory: str) -> None:
+        await self._index.add([(self._key, f"{self._clock()} {trajectory}")], idle.LONGEST_CALL)
+
+    async def read(self) -> News:
+        """Return each entry in two readings, since a request may begin to listen just after the first."""
+        entries = set(await self._index.newest(self._key, MAX_READ))
+        trajectories = {entry.partition(" ")[2] for entry in entries - self._seen_twice}
+        has_a_gap = len(entries) == MAX_READ and entries.isdisjoint(self._seen_once)
+        self._seen_twice = self._seen_once
+        self._seen_once = entries
+        return News(trajectories, has_a_gap)

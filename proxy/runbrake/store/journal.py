@@ -26,6 +26,7 @@ from runbrake.store.accounting import Accounting
 from runbrake.store.attempts import Attempt, Decision
 from runbrake.store.base import Head, Missed, Store, StoreError, Times
 from runbrake.store.fold import Fold, Folds, unseal
+from runbrake.store.freezes import Freezes
 from runbrake.store.health import QUEUE_SECONDS, Health
 from runbrake.store.index import Index
 from runbrake.store.standings import Standings
@@ -66,6 +67,7 @@ class Journal:
         self.health = Health(store, clock)
         self.standings = Standings(store, live)
         self.accounting = Accounting(store, live, self.standings)
+        self.freezes = Freezes()
         self.index = Index(store, self.health, clock)
         self.summaries = Summaries(store, self.health, lambda state: self._times(state, unposted=False).expires)
         self.backlog = 0
@@ -76,7 +78,7 @@ class Journal:
         self._folds = Folds()
         self._trees = Trees(store, self.health, self._folds, self.decide, live, clock)
         self._live = live
-        self._observer = observer
+        self._observers = [observer]
 
     @property
     def settings(self) -> Trajectories:
@@ -104,6 +106,13 @@ class Journal:
                 with suppress(StoreError):
                     return await self._decide_and_store(job)
             return self._decide_and_defer(job, defer_as)
+
+    def observe(self, observer: Observer) -> None:
+        self._observers.append(observer)
+
+    def _tell_observers(self, trajectory: str, before: State, transaction: Transaction) -> None:
+        for observer in self._observers:
+            observer(trajectory, before, transaction)
 
     def last_known(self, trajectory: str) -> State:
         """Return the state as this process last saw it, which may be behind the log, or empty."""
@@ -233,10 +242,11 @@ class Journal:
         if attempt.record:
             fold.commit(attempt.record, transaction)
             self.summaries.mark_changed(job.trajectory, fold.state)
-            self._observer(job.trajectory, attempt.before, transaction)
+            self._tell_observers(job.trajectory, attempt.before, transaction)
         return attempt
 
     async def _attempt(self, job: _Job[T]) -> Attempt[T]:
+        await self.freezes.refresh()
         state = job.fold.state
         now = self.clock()
         levels: Mapping[Counter, Level] = {}
@@ -255,7 +265,7 @@ class Journal:
         if attempt.record:
             job.fold.defer(attempt.record)
             self.backlog += 1
-            self._observer(job.trajectory, attempt.before, attempt.transaction)
+            self._tell_observers(job.trajectory, attempt.before, attempt.transaction)
         return attempt.result()
 
     def _attempt_without_store(self, job: _Job[T]) -> Attempt[T]:
@@ -274,6 +284,7 @@ class Journal:
         # No lease could be renewed while the store was down, so each process gets a lease's time to catch up.
         may_lapse = not self.health.failing and now >= self.health.recovered_at + self.settings.lease
         transaction = Transaction(state, now, levels, may_lapse, ancestry)
+        transaction.freezes = self.freezes.known
         transaction.revision = self._live.config.revision
         return transaction
 

@@ -5,18 +5,19 @@ Before a model call leaves, the most that it can use is held. Its output cap is 
 
 from bisect import bisect_left
 from collections.abc import Callable, Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
 from runbrake import money
-from runbrake.config.policy import Limits, Policy
+from runbrake.config.policy import Policy
 from runbrake.core import guardrails
 from runbrake.core.accounting.budgets import Counter, Level, Slot
 from runbrake.core.accounting.periods import period_end
 from runbrake.core.ancestry import Ancestor
 from runbrake.core.events import CallSettled, Overshot, StepSettled, Stopped
 from runbrake.core.rules import ancestor_stop
+from runbrake.core.state.top_ups import raised
 from runbrake.core.transaction import MustWait, Transaction
 from runbrake.core.types import Outcome, Usage, Use
 
@@ -67,6 +68,8 @@ class Ceiling(NamedTuple):
     """The guardrail, if the limit is one's. It may be an ancestor's guardrail."""
     parts: tuple[tuple[float, int], ...] = ()
     """Those of the shared budget's `Level`."""
+    pauses: bool = False
+    """A call that does not fit waits for a person, and never has its output cap lowered."""
 
     @property
     def ancestor_id(self) -> str:
@@ -109,6 +112,10 @@ class Ceiling(NamedTuple):
             stop = self._stop("its tree" if self.has_children else "it", why)
         return guardrails.owed_to(self.guardrail, stop)
 
+    def pause(self, why: str, needed: int) -> Stopped:
+        """Return the stop that a pause at this ceiling stands in for."""
+        return replace(self.stop(why), needs=self.limit - self.room + needed)
+
     def _stop(self, who: str, why: str) -> Stopped:
         if self.outcome is Outcome.TOKEN_LIMIT:
             reason = f"{who} has used {self.used} of {self.limit} tokens{why}"
@@ -122,7 +129,7 @@ class Ceiling(NamedTuple):
         used = money.text(self.used)
         until, when = slot.renewal(Level(self.used, parts=self.parts), self.limit, needed)
         reason = f"{self.name} has spent {used} of {limit} {slot.span}{why}. {when}"
-        return Stopped(self.outcome, limit, used, reason, until=until)
+        return Stopped(self.outcome, limit, used, reason, until=until, counter=slot.key)
 
 
 class Allowance(NamedTuple):
@@ -199,37 +206,39 @@ def of_the_tree(policy: Policy, transaction: Transaction) -> list[Ceiling]:
     """Return the ceilings of the trajectory's guardrails, its own, and then those of its ancestors."""
     state = transaction.state
     found: list[Ceiling] = []
-    for bound in guardrails.bounds(transaction, policy, "tokens", "cost"):
-        found += _set_by(bound.limits, bound.counts.branch, None, bool(state.tree.children), bound.name)
+    has_children = bool(state.tree.children)
+    for name, bound, counts in guardrails.bounds(transaction, policy, "tokens", "cost"):
+        found += _set_by(bound.tokens, bound.cost, counts.branch, has_children=has_children, guardrail=name)
     limits = policy.limits
     if limits.tokens is not None or limits.cost is not None:
-        found += _set_by(limits, state.branch_this_turn(transaction.now), None, bool(state.tree.children))
-    for ancestor in transaction.ancestry.binding:
-        found += _set_by(
-            ancestor, ancestor.others + state.branch(transaction.now), ancestor, guardrail=ancestor.guardrail
-        )
+        tokens = raised(limits.tokens, state.top_ups.added.tokens)
+        cost = raised(limits.cost, state.top_ups.added.cost)
+        use = state.branch_this_turn(transaction.now)
+        found += _set_by(tokens, cost, use, has_children=has_children, pauses=policy.pauses)
+    for above in transaction.ancestry.binding:
+        use = above.others + state.branch(transaction.now)
+        pauses = above.pause is not None
+        found += _set_by(above.tokens, above.cost, use, ancestor=above, guardrail=above.guardrail, pauses=pauses)
     return found
 
 
-def _set_by(
-    limits: Limits | Ancestor, use: Use, ancestor: Ancestor | None, has_children: bool = False, guardrail: str = ""
-) -> Iterator[Ceiling]:
-    whose = (None, ancestor, has_children, guardrail)
-    if limits.tokens is not None:
-        yield Ceiling(Outcome.TOKEN_LIMIT, limits.tokens, use.tokens, use.held_tokens, *whose)
-    if limits.cost is not None:
-        yield Ceiling(Outcome.COST_LIMIT, limits.cost, use.cost, use.held_cost, *whose)
+def _set_by(tokens: int | None, cost: int | None, use: Use, **whose: Any) -> Iterator[Ceiling]:
+    if tokens is not None:
+        yield Ceiling(Outcome.TOKEN_LIMIT, tokens, use.tokens, use.held_tokens, **whose)
+    if cost is not None:
+        yield Ceiling(Outcome.COST_LIMIT, cost, use.cost, use.held_cost, **whose)
 
 
 # Before a call
 
 
 def fit(
-    policy: Policy, transaction: Transaction, demand: Demand, keeps_room: bool = False
+    policy: Policy, transaction: Transaction, demand: Demand, keeps_room: bool = False, may_pause: bool = True
 ) -> Allowance | Stopped | MustWait | NeedsCount:
     """Decide whether a model call fits under every ceiling, and with what cap on its output.
 
-    With `keeps_room`, it fits only if it leaves enough for a wrap-up after it.
+    With `keeps_room`, it fits only if it leaves enough for a wrap-up after it. Without `may_pause`, a ceiling that
+    would pause lowers the cap as any other does.
     """
     # There are three caps, each no higher than the last: what the call could write if it were left alone, what the
     # policy lets any call write, and what the ceilings can afford.
@@ -245,7 +254,8 @@ def fit(
 
     needs = _Needs(demand, keeps_room)
     input_bound, guessed = demand.input()
-    caps = [needs.largest_cap(ceiling, input_bound, policy_cap) for ceiling in ceilings]
+    pausing = [ceiling for ceiling in ceilings if ceiling.pauses and may_pause]
+    caps = [policy_cap if each in pausing else needs.largest_cap(each, input_bound, policy_cap) for each in ceilings]
     cap = min(caps)
     tightest = ceilings[caps.index(cap)]
     is_squeezed = cap < policy_cap
@@ -257,7 +267,13 @@ def fit(
         if is_too_small or taken_by_the_guess > TOLERATED_GUESS * tightest.room:
             return NeedsCount()
     if is_too_small:
-        return _stop_for_lack_of_room(tightest, needs, needs.total(tightest, input_bound, policy_cap))
+        return tightest.stop(_lack_of_room(tightest, needs), needs.total(tightest, input_bound, policy_cap))
+
+    for ceiling in pausing:
+        needed = needs.total(ceiling, input_bound, cap)
+        if needed > ceiling.room:
+            # A person is told how much is lacking, and that must not be a guess either.
+            return NeedsCount() if guessed else ceiling.pause(_lack_of_room(ceiling, needs), needed)
 
     # The holds of other calls never lower a cap or stop a run, since most of a hold comes back. The call waits.
     for ceiling in ceilings:
@@ -318,13 +334,13 @@ class _Needs(NamedTuple):
         return self.demand.cost(usage)
 
 
-def _stop_for_lack_of_room(ceiling: Ceiling, needs: _Needs, needed: int) -> Stopped:
+def _lack_of_room(ceiling: Ceiling, needs: _Needs) -> str:
     if ceiling.room <= 0:
-        return ceiling.stop("", needed)
+        return ""
     why = ", and its next call does not fit in the rest"
     if needs.for_wrap_up(ceiling, 1):
         why += " beside a wrap-up"
-    return ceiling.stop(why, needed)
+    return why
 
 
 # After a call

@@ -37,8 +37,8 @@ def check(transaction: Transaction) -> Stopped | None:
 
 def _passed_down(ancestor: Ancestor, now: float) -> Stopped | None:
     stop = ancestor.stop
-    # A stop that the ancestor has from further up is judged by how things stand there.
-    if not stop or stop.ancestor or 0 < stop.until <= now:
+    # A stop that the ancestor has from further up, or from a freeze, is judged by how things stand there.
+    if not stop or stop.ancestor or stop.outcome is Outcome.FROZEN or 0 < stop.until <= now:
         return None
     return owed_to(ancestor, replace(stop, reason=f"{ancestor.name} is stopped: {stop.reason}"))
 

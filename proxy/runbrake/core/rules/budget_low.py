@@ -9,6 +9,7 @@ from runbrake.core import guardrails
 from runbrake.core.accounting import ceilings
 from runbrake.core.events import BudgetLow, StepAdmitted
 from runbrake.core.rules import duration
+from runbrake.core.state.top_ups import raised
 from runbrake.core.transaction import Transaction
 from runbrake.core.types import Outcome
 
@@ -41,7 +42,8 @@ def check(transaction: Transaction, policy: Policy, step: StepAdmitted) -> Budge
 
 
 def _gauges(transaction: Transaction, policy: Policy) -> Iterator[_Gauge]:
-    counted = [(policy.limits.steps, transaction.state.money.steps)]
+    state = transaction.state
+    counted = [(raised(policy.limits.steps, state.top_ups.added.steps), state.money.steps)]
     counted += [(limits.steps, counts.steps) for _, limits, counts in guardrails.bounds(transaction, policy, "steps")]
     for steps, used in counted:
         if steps:
@@ -53,7 +55,6 @@ def _gauges(transaction: Transaction, policy: Policy) -> Iterator[_Gauge]:
             text = f"{money.text(ceiling.used)} of the {money.text(ceiling.limit)} that it may cost"
         if ceiling.limit:
             yield _Gauge(ceiling.used / ceiling.limit, text)
-    span = duration.first_to_end(transaction, policy)
-    if span and span.limit:
-        seconds = transaction.now - span.start
-        yield _Gauge(seconds / span.limit, f"{seconds:.0f} of {span.limit:g} seconds")
+    for span in duration.spans(transaction, policy)[:1]:
+        if span.limit:
+            yield _Gauge(span.used / span.limit, f"{span.used:.0f} of {span.limit:g} seconds")

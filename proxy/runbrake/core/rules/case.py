@@ -47,6 +47,10 @@ class Source(Struct, frozen=True):
     """The agent's span that made the request."""
     user: str = ""
     """The end user whose spend the calls are, if the ledger counts by user."""
+    redact: Callable[[str], str] = str
+    """Takes the credentials out of text that must be stored in full."""
+    in_full: str = ""
+    """The arguments of the one call, where the call itself holds only their digest."""
 
     @property
     def scope(self) -> LoopScope:

@@ -8,7 +8,9 @@ from runbrake.core.accounting.budgets import Counter
 from runbrake.core.events import StepAdmitted, Stopped
 from runbrake.core.rules import (
     ancestor_stop,
+    approval,
     duration,
+    frozen,
     guardrail_counts,
     identical,
     no_progress,
@@ -32,20 +34,23 @@ CALL_RULES: tuple[CallRule, ...] = (
     retries,
     identical,
     no_progress,
+    approval,
 )
 """The most severe finding decides. Of two that are equally severe, the model reads the earlier."""
 
 StepRule = Callable[[Transaction, Policy, StepAdmitted], Stopped | None]
 STEP_RULES: tuple[StepRule, ...] = (
+    frozen.check_step,
     ancestor_stop.check_step,
     duration.check_step,
     guardrail_counts.check_step,
     step_limit.check_step,
     retries.check_step,
+    duration.check_step_for_a_pause,
 )
 """The first stop decides. The ceilings on tokens and money come after them, since they also size the call's hold."""
 
-_MOST_SEVERE_FIRST = ("stop", "refuse", "wait", "notice")
+_MOST_SEVERE_FIRST = ("stop", "refuse", "pause", "wait", "ask", "notice")
 
 
 def check_call(case: Case) -> Finding | None:
@@ -65,14 +70,15 @@ def check_step(transaction: Transaction, policy: Policy, step: StepAdmitted) -> 
 
 def check_other_request(transaction: Transaction, policy: Policy) -> Stopped | None:
     """Return the stop that a request meets if it is no metered model call, and so counts against few limits."""
-    stop = transaction.state.status.final_stop or ancestor_stop.check(transaction)
+    stop = transaction.state.status.final_stop or frozen.check(transaction, policy) or ancestor_stop.check(transaction)
     return stop or duration.check(transaction, policy) or guardrail_counts.check_refusals(transaction, policy)
 
 
 def check_wrap_up(transaction: Transaction, policy: Policy, step: StepAdmitted) -> Stopped | None:
-    """Return the stop that keeps even a wrap-up from leaving: an ancestor's, or a guardrail's."""
+    """Return the stop that keeps even a wrap-up from leaving: a freeze, an ancestor's, or a guardrail's."""
     return (
-        ancestor_stop.check(transaction)
+        frozen.check(transaction, policy)
+        or ancestor_stop.check(transaction)
         or duration.check(transaction, policy, of_guardrails=True)
         or guardrail_counts.check_refusals(transaction, policy)
         or step_limit.check_guardrails(transaction, policy)

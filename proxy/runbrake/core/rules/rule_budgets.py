@@ -5,7 +5,9 @@ from runbrake.config import rules
 from runbrake.config.policy import Policy
 from runbrake.config.rules import BoundRule
 from runbrake.core.rules.case import Case, Outlook
+from runbrake.core.state import State
 from runbrake.core.state.rule_counts import RuleUse
+from runbrake.core.state.top_ups import raised
 from runbrake.core.types import Call, Code, Finding
 
 MAX_FINISHES = 3
@@ -33,7 +35,7 @@ def check(case: Case) -> Finding | None:
             use = state.guarding.rule_use(state, bound.key, bound.per_turn)
         else:
             use = state.rule_counts.of(bound.key, bound.per_turn)
-        reason = _too_many(bound, use) or _too_dear(case, bound, use)
+        reason = _too_many(case, bound, use) or _too_dear(case, bound, use)
         if not reason or _is_spared(case, bound, use):
             continue
         if bound in case.matched.in_doubt and bound.rule.has_conditions:
@@ -55,8 +57,14 @@ def shadow_surcharges(case: Case) -> dict[str, int] | None:
     return {bound.key: more for bound in in_shadow}
 
 
-def _too_many(bound: BoundRule, use: RuleUse) -> str | None:
-    limit = bound.rule.calls
+def calls_allowed(state: State, bound: BoundRule) -> int | None:
+    if not bound.is_the_policys:
+        return bound.rule.calls
+    return raised(bound.rule.calls, state.top_ups.added.rules.get(bound.rule.name, 0))
+
+
+def _too_many(case: Case, bound: BoundRule, use: RuleUse) -> str | None:
+    limit = calls_allowed(case.transaction.state, bound)
     if limit is None or use.calls < limit:
         return None
     if limit == 0:

@@ -15,6 +15,9 @@ from runbrake.core.faults import Fault
 from runbrake.core.transaction import Transaction
 from runbrake.core.types import Code
 
+NEEDS_APPROVAL = "needs_approval"
+WOULD_PAUSE = "so it would have waited for a person"
+"""Nobody is asked in shadow mode, so a wait is recorded as the refusal or the stop that their silence would bring."""
 T = TypeVar("T")
 Decision = Callable[[Transaction, Policy], T]
 
@@ -76,6 +79,7 @@ def _as_if_enforced(transaction: Transaction) -> Transaction:
     levels = {counter._replace(shadow=False): level for counter, level in transaction.levels.items()}
     trial = Transaction(state, transaction.now, levels, may_lapse=False, ancestry=transaction.ancestry.as_if_enforced())
     trial.enforces_shadow = True
+    trial.freezes = transaction.freezes
     return trial
 
 
@@ -95,6 +99,10 @@ def acts_in(events: Sequence[ev.Event]) -> list[ev.Shadowed]:
         match event:
             case ev.Stopped():
                 return [ev.Shadowed("stop", event.outcome, event.reason, refused_tool)]
+            case ev.Paused():
+                return [ev.Shadowed("stop", event.stop.outcome, f"{event.stop.reason}, {WOULD_PAUSE}")]
+            case ev.ApprovalAsked():
+                acts.append(ev.Shadowed("refuse", NEEDS_APPROVAL, event.reason, event.tool))
             case ev.CallRefused():
                 refused_tool = event.tool
                 acts.append(ev.Shadowed("refuse", event.code, event.evidence, event.tool, event.counts))

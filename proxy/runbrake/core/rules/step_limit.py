@@ -1,8 +1,11 @@
 """`limits.steps`: how many model calls a trajectory may make."""
 
+from msgspec.structs import replace
+
 from runbrake.config.policy import Policy
 from runbrake.core import guardrails
 from runbrake.core.events import StepAdmitted, Stopped
+from runbrake.core.state.top_ups import raised
 from runbrake.core.transaction import Transaction
 from runbrake.core.types import Outcome
 
@@ -10,11 +13,15 @@ from runbrake.core.types import Outcome
 def check_step(transaction: Transaction, policy: Policy, step: StepAdmitted) -> Stopped | None:
     if not step.is_step:
         return None
-    limit = policy.limits.steps
-    used = transaction.state.money.steps
+    state = transaction.state
+    limit = raised(policy.limits.steps, state.top_ups.added.steps)
+    used = state.money.steps
+    needs = used + 1 - state.gate.extra_steps
     stop = check_guardrails(transaction, policy)
-    if stop or limit is None or used < limit + transaction.state.gate.extra_steps:
+    if stop or limit is None or needs <= limit:
         return stop
+    if policy.pauses:
+        return replace(_stop(limit, used), needs=needs)
     return _stop(limit, used)
 
 

@@ -4,8 +4,11 @@ from runbrake import money
 from runbrake.config.policy import Policy, ToolRule
 from runbrake.core import guardrails, guests
 from runbrake.core.accounting import ceilings
+from runbrake.core.events import Stopped
 from runbrake.core.rules.case import Case, Outlook
 from runbrake.core.rules.rule_budgets import amounts
+from runbrake.core.state import State
+from runbrake.core.state.top_ups import raised
 from runbrake.core.types import Call, Code, Finding
 
 
@@ -35,16 +38,24 @@ def _has_a_budget(rule: ToolRule) -> bool:
     return rule.is_priced or rule.calls is not None
 
 
+def calls_allowed(state: State, policy: Policy, rule: ToolRule, tool: str) -> int | None:
+    """A grant raises the trajectory's own policy, and so lifts no ban of a guest's."""
+    if guests.bans(policy, tool):
+        return 0
+    return raised(rule.calls, state.top_ups.added.tools.get(tool, 0))
+
+
 def _too_many(case: Case, rule: ToolRule) -> str | None:
     if case.matched.finishes and not guests.bans(case.policy, case.call.tool):
         return None
     calls = case.transaction.state.calls
     tool = case.call.tool
-    if rule.calls == 0:
+    allowed = calls_allowed(case.transaction.state, case.policy, rule, tool)
+    if allowed == 0:
         return "this tool is not allowed here (limit 0 calls, used 0)"
-    if rule.calls is not None and calls.tool(tool).calls >= rule.calls:
-        return f"its budget is spent (limit {rule.calls} calls, used {calls.tool(tool).calls})"
-    limit = case.policy.limits.tool_calls
+    if allowed is not None and calls.tool(tool).calls >= allowed:
+        return f"its budget is spent (limit {allowed} calls, used {calls.tool(tool).calls})"
+    limit = raised(case.policy.limits.tool_calls, case.transaction.state.top_ups.added.tool_calls)
     if limit is not None and calls.granted >= limit and tool not in case.policy.finish_tools:
         return f"the budget for all tools is spent (limit {limit} calls, used {calls.granted})"
     return None
@@ -61,6 +72,28 @@ def _too_dear(case: Case, rule: ToolRule) -> str | None:
 
 
 def _over_a_ceiling(case: Case, rule: ToolRule) -> Finding | None:
+    lacking = _first_without_room(case)
+    if lacking is None:
+        return None
+    ceiling, _ = lacking
+    reason = f"{ceiling.name} does not cover it {amounts(ceiling.limit, ceiling.used, rule.charge)}"
+    if ceiling.pauses:
+        return Finding("pause", Code.BUDGET_EXCEEDED, reason)
+    name = ceiling.guardrail
+    return Finding("refuse", Code.BUDGET_EXCEEDED, guardrails.under(name, reason), guardrail=name)
+
+
+def stop_behind_the_pause(case: Case) -> Stopped:
+    """Return the stop that a finding of `pause` stands in for."""
+    lacking = _first_without_room(case)
+    assert lacking is not None
+    ceiling, needed = lacking
+    return ceiling.pause(f", and a call of {case.call.tool!r} does not fit in the rest", needed)
+
+
+def _first_without_room(case: Case) -> tuple[ceilings.Ceiling, int] | None:
+    """Return a ceiling that the call does not fit under, and what it needs there. One that pauses comes last."""
+    rule = case.matched.tool
     state = case.transaction.state
     is_free = not rule.charge and not state.calls.tool(case.call.tool).cost
     if is_free and case.policy.guardrails and state.earlier:
@@ -68,14 +101,12 @@ def _over_a_ceiling(case: Case, rule: ToolRule) -> Finding | None:
         is_free = not state.earlier.tool(case.call.tool).cost
     if is_free:
         return None
-    for ceiling in ceilings.of_money(case.policy, case.transaction):
+    for ceiling in sorted(ceilings.of_money(case.policy, case.transaction), key=lambda each: each.pauses):
         needed = max(rule.charge, 1)
         if ceiling.is_own:
             needed += state.money.kept_for_wrap_up
         if needed > ceiling.room:
-            reason = f"{ceiling.name} does not cover it {amounts(ceiling.limit, ceiling.used, rule.charge)}"
-            name = ceiling.guardrail
-            return Finding("refuse", Code.BUDGET_EXCEEDED, guardrails.under(name, reason), guardrail=name)
+            return ceiling, needed
     return None
 
 

@@ -20,9 +20,11 @@ from runbrake.core.state.part import Fold, Part
 from runbrake.core.state.rule_counts import RuleCounts
 from runbrake.core.state.shadow import Shadow
 from runbrake.core.state.status import Status
+from runbrake.core.state.top_ups import TopUps
 from runbrake.core.state.totals import Totals
 from runbrake.core.state.tree import Tree
-from runbrake.core.types import Outcome, Use
+from runbrake.core.state.waits import Waits
+from runbrake.core.types import Clock, Outcome, Use
 
 PARTS: dict[str, type[Part]] = {
     "status": Status,
@@ -37,6 +39,8 @@ PARTS: dict[str, type[Part]] = {
     "shadow": Shadow,
     "tree": Tree,
     "guarding": Guarding,
+    "waits": Waits,
+    "top_ups": TopUps,
 }
 """The parts, in the order in which they fold an event.
 
@@ -47,10 +51,12 @@ _NOT_TRAFFIC = (ev.Closed, ev.Graded, ev.Reported)
 
 
 def _folds_by_event() -> dict[type, list[tuple[str, Fold]]]:
+    """An event that is a kind of another, as `Frozen` is of `Stopped`, is folded as that one too."""
     found: dict[type, list[tuple[str, Fold]]] = {}
     for name, part in PARTS.items():
         for kind, fold in part.FOLDS.items():
-            found.setdefault(kind, []).append((name, fold))
+            for each in (kind, *kind.__subclasses__()):
+                found.setdefault(each, []).append((name, fold))
     return found
 
 
@@ -73,6 +79,8 @@ class State:
     shadow: Shadow = field(default_factory=Shadow)
     tree: Tree = field(default_factory=Tree)
     guarding: Guarding = field(default_factory=Guarding)
+    waits: Waits = field(default_factory=Waits)
+    top_ups: TopUps = field(default_factory=TopUps)
 
     earlier: Totals | None = None
     """What the earlier turns used, once a user's message or an operator has started the limits afresh."""
@@ -104,6 +112,16 @@ class State:
         if self.closed:
             return Outcome.ABANDONED
         return None
+
+    @property
+    def is_paused(self) -> bool:
+        """Whether it waits for a person. A freeze comes first, since no decision of theirs would let it go on."""
+        return bool(self.waits.pending) and not isinstance(self.status.stop, ev.Frozen)
+
+    @property
+    def clock(self) -> Clock:
+        """The clock of the policy's `duration`."""
+        return Clock(self.status.turn_started_at + self.waits.still, self.waits.still_since)
 
     def spent_and_held(self, now: float) -> tuple[int, int]:
         """Split this turn's money into what is spent and what calls in flight may still spend."""

@@ -44,6 +44,7 @@ class Calls(Part):
     granted: int = 0
     refusals: int = 0
     """The refusals that count towards `limits.refusals`."""
+    last_refusal: ev.CallRefused | None = None
     cost: int = 0
     tools: dict[str, ToolUse] = field(default_factory=dict)
 
@@ -90,6 +91,7 @@ class Calls(Part):
 
     def _refuse(self, event: ev.CallRefused, at: float, state: "State") -> None:
         self._count(event.tool, ToolUse(refused=1))
+        self.last_refusal = event
         if event.counts:
             self.refusals += 1
 

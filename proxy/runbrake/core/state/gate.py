@@ -41,9 +41,14 @@ class Gate(Part):
         if event.purpose == "wrap_up":
             self.wrapped_up = True
 
+    def _top_up(self, event: ev.LimitsGranted, at: float, state: "State") -> None:
+        if event.lifts_the_stop:
+            self.wrapped_up = False
+
     FOLDS: ClassVar[dict[type, Fold]] = {
         ev.BudgetLow: _warn,
         ev.Critiqued: _critique,
         ev.Answered: _answer,
         ev.StepAdmitted: _admit_step,
+        ev.LimitsGranted: _top_up,
     }

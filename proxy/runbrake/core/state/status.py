@@ -127,7 +127,7 @@ class Status(Part):
     def _lift(self, event: ev.Lifted, at: float, state: "State") -> None:
         self.stop = self.final_stop
 
-    def _start_a_guardrails_turn(self, event: ev.GuardrailTurnStarted, at: float, state: "State") -> None:
+    def _lift_if_told(self, event: ev.GuardrailTurnStarted | ev.LimitsGranted, at: float, state: "State") -> None:
         if event.lifts_the_stop:
             self.stop = None
 
@@ -163,7 +163,8 @@ class Status(Part):
         ev.Answered: _answer,
         ev.Stopped: _stop,
         ev.Lifted: _lift,
-        ev.GuardrailTurnStarted: _start_a_guardrails_turn,
+        ev.GuardrailTurnStarted: _lift_if_told,
+        ev.LimitsGranted: _lift_if_told,
         ev.Resumed: _resume,
         ev.Closed: _close,
         ev.Graded: _grade,

@@ -35,6 +35,13 @@ class Summary(Struct, frozen=True, omit_defaults=True):
     """It has ended, and no process has yet put it in its metrics."""
     shadowed: bool = False
     """Something in shadow mode would have acted on it."""
+    paused: bool = False
+    """It waits for a person. This is no value of `state`, since older releases could not read that."""
+
+    @property
+    def stage(self) -> str:
+        """Its state, as people see it."""
+        return "paused" if self.paused else self.state
 
 
 def of(trajectory: str, state: State) -> Summary:
@@ -59,6 +66,7 @@ def of(trajectory: str, state: State) -> Summary:
         shadow_outcome=state.shadow.stop.code if state.shadow.stop else None,
         unreported=bool(status.tally) and not status.reported,
         shadowed=state.shadow.would_have_acted,
+        paused=state.is_paused,
     )
 
 

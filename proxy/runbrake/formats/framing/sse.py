@@ -7,6 +7,7 @@ from runbrake.core.faults import Cause, Fault
 from runbrake.formats.documents import dumps
 
 MAX_EVENT_BYTES = 32 * 2**20
+KEEP_ALIVE = b": keep-alive\n\n"
 _BLANK_LINE = re.compile(rb"\n\r?\n|\r\r")
 _ONE_LINE = re.compile(rb"data: .*\n\n")
 _NAME_LINE = re.compile(rb"event: [\w.]+\r?\n")

@@ -20,6 +20,7 @@ _MESSAGE_KEYS = ("method", "params")
 _PARAMS_KEYS = ("name", "arguments")
 
 _INVALID_REQUEST = -32600
+_CANCELLED = "notifications/cancelled"
 _INTERNAL_ERROR = -32603
 
 
@@ -143,10 +144,17 @@ def tool_error(request: Json, text: str, stop: dict[str, object] | None) -> Json
     return {"jsonrpc": "2.0", "id": request.get("id"), "result": result}
 
 
+def cancelled_key(message: Json) -> str | None:
+    """Return the key of the request that a client's notification cancels, if it is such a notification."""
+    if message.get("method") != _CANCELLED:
+        return None
+    return canonical(as_object(message.get("params")).get("requestId"))
+
+
 def cancellation(request: Json) -> Json:
     """Build the notification that tells a server to give up on a call."""
     params = {"requestId": request.get("id"), "reason": "runbrake: time limit"}
-    return {"jsonrpc": "2.0", "method": "notifications/cancelled", "params": params}
+    return {"jsonrpc": "2.0", "method": _CANCELLED, "params": params}
 
 
 def error(problem: Problem, request_id: object = None) -> Json:

@@ -11,7 +11,7 @@ A model request that continues nothing may still be related to a trajectory, whi
 import asyncio
 from collections.abc import Sequence
 
-from runbrake.core import endpoint
+from runbrake.core import approvals, endpoint
 from runbrake.core.events import JoinedBy
 from runbrake.core.state.failures import LIFT_SECONDS
 from runbrake.core.types import Call, digest
@@ -19,7 +19,7 @@ from runbrake.history.conversation import is_unique
 from runbrake.history.lineage import Delivered, Lineage
 from runbrake.history.weighing import Finding
 from runbrake.relay.context import RequestContext
-from runbrake.relay.identity import earlier_edits, index, relating
+from runbrake.relay.identity import earlier_edits, index, relating, resending
 from runbrake.relay.identity.clues import Clues
 from runbrake.store.base import MAX_NOTES, Store
 
@@ -81,9 +81,12 @@ class _Search:
     async def _by_its_last_turn(self, keys: list[list[str]]) -> str | None:
         if keys:
             return await self._by_keys(keys, self._lineage.may_branch)
-        if self._take and _bounds_retries(self._context):
+        if not self._take:
+            return None
+        found = await resending.find(self._context, self._clues)
+        if not found and _bounds_retries(self._context):
             return await self._store.take_note(f"failed:{self._lineage.request}")
-        return None
+        return found
 
     async def _by_scratchpad(self, notes: dict[str, list[str]]) -> str | None:
         for bucket in reversed(self._lineage.scratchpad_buckets()):
@@ -195,12 +198,17 @@ async def join_call(context: RequestContext, call: Call, resumes: bool) -> None:
     context.services.on_unidentified(not found)
 
 
+async def offer_waiting_call(context: RequestContext, call: Call) -> None:
+    """Leave the note for a call that begins to wait for a person, in case its client sends it again."""
+    if not context.is_identified:
+        note = (f"asked:{call.fingerprint}", context.trajectory)
+        await context.services.journal.index.add([note], context.config.trajectories.keep)
+
+
 async def _holder_of_grant(context: RequestContext, store: Store, call: Call, resumes: bool) -> str | None:
     async def has_grant(trajectory: str) -> bool:
-        grant = await context.services.journal.decide(
-            trajectory, lambda transaction: endpoint.claimable_grant(transaction.state, call, resumes)
-        )
-        return grant is not None
+        state = await context.services.journal.decide(trajectory, lambda transaction: transaction.state)
+        return endpoint.claimable_grant(state, call, resumes) is not None or approvals.is_known(state, call)
 
     keys = _call_keys(call)
     taken = f"taken:{keys[0]}"
@@ -212,8 +220,11 @@ async def _holder_of_grant(context: RequestContext, store: Store, call: Call, re
             if await has_grant(candidate):
                 await store.note([(taken, candidate)], _in(context, context.config.trajectories.idle))
                 return candidate
-    # The same call comes again after a redirect, or with input that the tool asked for.
-    for candidate in await store.notes(taken, MAX_CANDIDATES):
+    # The same call comes again after a redirect, with input that the tool asked for, or after a wait for approval.
+    earlier = await store.notes(taken, MAX_CANDIDATES)
+    if context.config.asks_people:
+        earlier = await store.notes(f"asked:{call.fingerprint}", MAX_CANDIDATES) + earlier
+    for candidate in earlier:
         if await has_grant(candidate):
             return candidate
     return None

@@ -1,0 +1,29 @@
+"""A freeze stops a trajectory by its own labels, by those of an ancestor, or by those of the request's sidecar."""
+
+from runbrake.config.policy import Policy
+from runbrake.core import freezes, guests, stops
+from runbrake.core.events import Frozen, StepAdmitted
+from runbrake.core.transaction import Transaction
+
+
+def check(transaction: Transaction, policy: Policy | None = None) -> Frozen | None:
+    """Without a policy, only the trajectory is looked at, and no request."""
+    if not transaction.freezes:
+        return None
+    labels = [transaction.state.status.labels, *(ancestor.labels for ancestor in transaction.ancestry.ancestors)]
+    if isinstance(policy, guests.GuestPolicy):
+        labels.append(policy.labels)
+    return freezes.stop_for(transaction.freezes, labels, transaction.now)
+
+
+def lift_if_over(transaction: Transaction) -> None:
+    """End a trajectory's stop once the freeze behind it has ended."""
+    stop = transaction.state.status.stop
+    if not isinstance(stop, Frozen) or check(transaction):
+        return
+    if not any(freeze.id == stop.freeze and freeze.until > transaction.now for freeze in transaction.freezes):
+        stops.lift(transaction)
+
+
+def check_step(transaction: Transaction, policy: Policy, step: StepAdmitted) -> Frozen | None:
+    return check(transaction, policy)

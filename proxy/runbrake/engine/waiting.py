@@ -1,0 +1,30 @@
+"""The decisions of a request that waits for a person, whether to a model or to a tool endpoint."""
+
+from collections.abc import Callable
+
+from runbrake.config.policy import Policy
+from runbrake.core.rules import duration, frozen, registry
+from runbrake.core.transaction import MustAsk, Transaction
+from runbrake.engine.results import MustWaitForPerson, WaitIsOver
+
+
+def for_a_person(transaction: Transaction, policy: Policy, ask: MustAsk) -> MustWaitForPerson:
+    pending = transaction.state.waits.pending
+    ends = [pending[each].event.until - transaction.now for each in ask.pendings if each in pending]
+    # A guardrail's clock does not stand still.
+    of_a_guardrail = duration.seconds_left(transaction, policy, of_guardrails=True)
+    if of_a_guardrail is not None:
+        ends.append(of_a_guardrail)
+    return MustWaitForPerson(ask.pendings, min(ends))
+
+
+def check(
+    transaction: Transaction, open_policy: Callable[[Transaction], Policy], pendings: tuple[str, ...]
+) -> MustWaitForPerson | WaitIsOver:
+    """Find out whether the request must go on waiting. This reads nothing of the request, so it costs little."""
+    policy = open_policy(transaction)
+    frozen.lift_if_over(transaction)
+    is_undecided = not transaction.state.waits.pending.keys().isdisjoint(pendings)
+    if is_undecided and not registry.check_other_request(transaction, policy):
+        return for_a_person(transaction, policy, MustAsk(pendings))
+    return WaitIsOver(policy)

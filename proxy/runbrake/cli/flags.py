@@ -227,6 +227,10 @@ def parser() -> ArgumentParser:
     _add_admin(budgets)
     budgets.add_argument("--limit", metavar="N", type=_positive, default=50, help="50 by default")
 
+    notify = add("notify", "send a sample notification to each hook of a config")
+    notify.add_argument("--test", action="store_true", required=True, help="send the sample")
+    _flag(notify, "config", "PATH", _CONFIG, type=Path)
+
     demo = add("demo", "show a stuck agent being stopped; needs no key and no network")
     demo.add_argument("--serve", action="store_true", help="leave the dashboard running, with data")
     _flag(demo, "admin", "HOST:PORT", "where the dashboard is, with --serve", _ADMIN, type=_address)

@@ -145,6 +145,7 @@ def _grant(case: Case, finding: Finding | None, approved_as: str) -> Verdict:
 def _refuse(case: Case, finding: Finding, counts: bool) -> Verdict:
     text = wording.observation(finding.code, case.call.tool, finding.reason, _earlier_result(case), finding.message)
     fields = _fields_of_an_attempt(case, finding)
+    fields["counter"] = finding.counter
     kind = CallRefused
     denial = approvals.decision_on(case) if finding.code is Code.DENIED else None
     if denial:

@@ -411,6 +411,8 @@ class CallRefused(_JudgedCall, frozen=True, tag="call_refused"):
     """Whether it counts towards `refusals`, where all the calls of one step count once."""
     guardrail: str = ""
     """The guardrail that refuses it, if one does."""
+    counter: str = ""
+    """The key of the shared budget's counter that refuses it, if one does."""
 
 
 class CallDenied(CallRefused, frozen=True, tag="call_denied"):

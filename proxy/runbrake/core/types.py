@@ -92,6 +92,8 @@ class Finding(NamedTuple):
     """The operator's own words for the model."""
     guardrail: str = ""
     """The guardrail whose limit it is, which `reason` names too."""
+    counter: str = ""
+    """The key of the shared budget's counter that has no room for the call, if one has none."""
 
 
 class Clock(NamedTuple):

@@ -42,7 +42,7 @@ class Accounting:
             found = await self._store.quotas.levels([counter.slot.counter for counter in quotas], now)
             levels.update(zip(quotas, found, strict=True))
         for counter, level in levels.items():
-            self._standings.warn_if_near(counter.slot, level, counter.limit, now)
+            self._standings.note_level(counter.slot, level, counter.limit, now)
         return levels
 
     async def reserve(self, trajectory: str, transaction: Transaction) -> bool:
@@ -90,7 +90,7 @@ class Accounting:
             if of_quotas:
                 await self._store.quotas.post(trajectory, of_quotas, now, remember_until, keep)
             del fold.unposted[: len(batch)]
-            await self._standings.warn_of_spend([slot for posting, _ in pairs for slot in posting.slots], now)
+            await self._standings.note_spend([posting for posting, _ in pairs], now)
 
     def _entry(self, posting: Posting) -> Entry:
         day = day_of(posting.at)

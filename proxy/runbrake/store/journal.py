@@ -17,7 +17,7 @@ from runbrake.config.schema import Trajectories
 from runbrake.core import idle, trees
 from runbrake.core.accounting.budgets import Counter, Level
 from runbrake.core.ancestry import NO_ANCESTRY, Ancestry
-from runbrake.core.events import Record
+from runbrake.core.events import CallRefused, Record, Stopped
 from runbrake.core.faults import Fault
 from runbrake.core.state import State
 from runbrake.core.transaction import Transaction
@@ -170,6 +170,11 @@ class Journal:
         finally:
             job.fold.lock.release()
 
+        for event in attempt.transaction.events:
+            if isinstance(event, Stopped | CallRefused) and event.counter:
+                with suppress(StoreError):
+                    async with self.health.watch():
+                        await self.standings.note_block(event.counter, self.clock())
         if job.fold.unposted:
             self.has_postings.set()
         if job.ancestry.ancestors:

@@ -2,8 +2,9 @@
 
 import asyncio
 import json
-from collections.abc import Iterable
-from typing import NamedTuple
+import math
+from collections.abc import Callable, Iterable
+from typing import Literal, NamedTuple
 
 from runbrake import log
 from runbrake.bounded import BoundedMap
@@ -12,6 +13,7 @@ from runbrake.config.live import Live
 from runbrake.config.schema import Config
 from runbrake.config.values import MAX_SECONDS
 from runbrake.core.accounting.budgets import Counter, Level, Slot, mark_of
+from runbrake.core.accounting.ledger import Posting
 from runbrake.core.accounting.periods import period_start
 from runbrake.core.types import stored_key
 from runbrake.store.base import Store
@@ -22,6 +24,7 @@ MAX_LISTED = 10_000
 RENOTE_SECONDS = 60
 """How often a process says again which override a counter's requests fit, since another may have said otherwise."""
 _PAGE = 250
+Alert = Literal["budget_warning", "budget_spent"]
 
 
 class Standing(NamedTuple):
@@ -36,6 +39,14 @@ class Standing(NamedTuple):
     @property
     def share_used(self) -> float:
         return self.level.used / max(1, self.limit)
+
+
+class _Seen(NamedTuple):
+    """A counter as this process last read it."""
+
+    limit: int
+    room: int
+    """What was neither spent nor held, less what this process has posted since."""
 
 
 class _FirstLoad(NamedTuple):
@@ -58,8 +69,10 @@ class Standings:
         self._loaded: tuple[Config | None, dict[str, _FirstLoad]] = (None, {})
         """The latest config whose first loads are stored, and those by their keys."""
         self._loading = asyncio.Lock()
-        self._warned: BoundedMap[str, float] = BoundedMap(MAX_LISTED)
-        """Until when each counter needs no further warning."""
+        self._observers: list[Callable[[Alert, Standing], None]] = []
+        self._seen: BoundedMap[str, _Seen] = BoundedMap(MAX_LISTED)
+        self._alerted: BoundedMap[tuple[Alert, str, int], float] = BoundedMap(2 * MAX_LISTED)
+        """Until when each alert is not raised again for a counter with a certain limit."""
         self._noted: BoundedMap[str, tuple[str, float]] = BoundedMap(MAX_LISTED)
         """The mark of the override that this process last stored for each counter, and when."""
 
@@ -120,42 +133,103 @@ class Standings:
         pairs = zip(slots, marks, strict=True)
         return [budget.limit(slot.unit, _override(budget, slot, mark)) for slot, mark in pairs]
 
-    # Warnings
+    # Alerts
 
-    def warn_if_near(self, slot: Slot, level: Level, limit: int, now: float) -> None:
-        budget = self._budget_to_warn_of(slot, now)
-        if budget and budget.is_near(level.used, limit):
-            self._warned.put(slot.counter, slot.ends if slot.window else float("inf"))
-            amounts = {"used": slot.text(level.used), "limit": slot.text(limit), "unit": slot.unit}
-            log.warning("budget_warning", budget=slot.budget, by=slot.by, **amounts)
+    def observe(self, callback: Callable[[Alert, Standing], None]) -> None:
+        """Call it when a counter reaches `warn_at`, and when an enforced one has no room for what is asked of it.
 
-    async def warn_of_spend(self, slots: Iterable[Slot], now: float) -> None:
-        """Warn of each of these counters that a posting has taken past its `warn_at`."""
-        for slot in {slot.counter: slot for slot in slots}.values():
-            budget = self._budget_to_warn_of(slot, now)
-            if not budget:
-                continue
-            if slot.is_quota:
-                [level] = await self._store.quotas.levels([slot.counter], now)
-            else:
-                [level] = await self._store.levels([slot.key])
-            [limit] = await self._limits(budget, [slot])
-            self.warn_if_near(slot, level, limit, now)
+        This process does so once for each counter, alert, period and limit. Other replicas may do the same.
+        """
+        self._observers.append(callback)
 
-    def _budget_to_warn_of(self, slot: Slot, now: float) -> Budget | None:
-        """Return the slot's budget, if that has a `warn_at` and the counter has had no warning in this period."""
+    def note_level(self, slot: Slot, level: Level, limit: int, now: float, has_blocked: bool = False) -> None:
+        """Take in a level that has just been read, and raise the alerts that it calls for."""
+        budget = self._budget_of(slot)
+        if not budget:
+            return
+        self._seen.put(slot.counter, _Seen(limit, limit - level.used - level.held))
+        if budget.is_near(level.used, limit):
+            self._alert("budget_warning", self._standing(budget, slot, level, limit, now), now)
+        if budget.mode == "enforce" and (has_blocked or level.used >= limit):
+            self._alert("budget_spent", self._standing(budget, slot, level, limit, now), now)
+
+    async def note_spend(self, postings: Iterable[Posting], now: float) -> None:
+        """Look again at each counter that these postings may have taken to its `warn_at` or its limit."""
+        slots = {}
+        for posting in postings:
+            for slot in posting.slots:
+                slots[slot.counter] = slot
+                seen = self._seen.get(slot.counter)
+                if seen:
+                    self._seen[slot.counter] = seen._replace(room=seen.room - posting.change_to(slot, now))
+        for slot in slots.values():
+            if self._may_need_an_alert(slot, now):
+                await self._look_at(slot, now, has_blocked=False)
+
+    async def note_block(self, key: str, now: float) -> None:
+        """Take in that the counter with this key has stopped a run or refused a call."""
+        slot = Slot.from_key(key)
+        if not self._has_alerted("budget_spent", slot, now):
+            await self._look_at(slot, now, has_blocked=True)
+
+    def _may_need_an_alert(self, slot: Slot, now: float) -> bool:
+        budget = self._budget_of(slot)
+        if not budget:
+            return False
+        if budget.warn_at and not self._has_alerted("budget_warning", slot, now):
+            return True
+        # A look costs a round trip, which a counter that is far from its limit is spared.
+        seen = self._seen.get(slot.counter)
+        if not seen or seen.room > 0 or budget.mode != "enforce":
+            return False
+        return not self._has_alerted("budget_spent", slot, now)
+
+    async def _look_at(self, slot: Slot, now: float, has_blocked: bool) -> None:
+        budget = self._budget_of(slot)
+        if not budget:
+            return
+        if slot.is_quota:
+            [level] = await self._store.quotas.levels([slot.counter], now)
+        else:
+            [level] = await self._store.levels([slot.key])
+        [limit] = await self._limits(budget, [slot])
+        self.note_level(slot, level, limit, now, has_blocked)
+
+    def _has_alerted(self, alert: Alert, slot: Slot, now: float) -> bool:
+        """Say whether the counter has had this alert under the limit that it was last seen with."""
+        seen = self._seen.get(slot.counter)
+        return seen is not None and now < self._alerted.get((alert, slot.counter, seen.limit), 0)
+
+    def _alert(self, alert: Alert, standing: Standing, now: float) -> None:
+        slot = standing.slot
+        if self._has_alerted(alert, slot, now):
+            return
+        self._alerted.put((alert, slot.counter, standing.limit), slot.ends if slot.window else math.inf)
+        if alert == "budget_warning":
+            amounts = {"used": slot.text(standing.level.used), "limit": slot.text(standing.limit), "unit": slot.unit}
+            log.warning(alert, budget=slot.budget, by=slot.by, **amounts)
+        for observer in self._observers:
+            observer(alert, standing)
+
+    def _budget_of(self, slot: Slot) -> Budget | None:
+        """Return the slot's budget, unless the config no longer has it."""
         budget = self._live.config.budgets.get(slot.budget)
-        if not budget or not budget.warn_at or slot.unit not in budget.units:
-            return None
-        if now < self._warned.get(slot.counter, 0):
+        if not budget or slot.unit not in budget.units:
             return None
         return budget
+
+    def _standing(self, budget: Budget, slot: Slot, level: Level, limit: int, now: float) -> Standing:
+        _, loads = self._loaded
+        starts = period_start(slot.per, now)
+        load = loads.get(_load_key(slot))
+        since = load.counted_since(starts) if load else None
+        return Standing(budget, slot, level, limit, starts, since)
 
     # The list
 
     async def current(self, now: float) -> list[Standing]:
         """Return this period's counters of the configured budgets, fullest first."""
-        config, loads = await self.note_loads()
+        config, _ = await self.note_loads()
         blanks = _blank_slots(config, now)
         plain = []
         if not all(blank.is_quota for blank in blanks):
@@ -173,12 +247,9 @@ class Standings:
                 levels = [(blank, Level())]
 
             budget = config.budgets[blank.budget]
-            starts = period_start(budget.per, now)
-            load = loads.get(_load_key(blank))
-            since = load.counted_since(starts) if load else None
             limits = await self._limits(budget, [slot for slot, _ in levels])
             for (slot, level), limit in zip(levels, limits, strict=True):
-                found.append(Standing(budget, slot, level, limit, starts, since))
+                found.append(self._standing(budget, slot, level, limit, now))
         return sorted(found, key=lambda standing: standing.share_used, reverse=True)
 
     async def _fullest_quotas(self, blank: Slot, now: float) -> list[tuple[Slot, Level]]:

@@ -36,7 +36,7 @@ def check(case: Case) -> Finding | None:
         level = levels[counter]
         needed = _needed(case, counter)
         if needed and level.used + needed > counter.limit:
-            return Finding("refuse", Code.BUDGET_EXCEEDED, _does_not_fit(counter, level, needed))
+            return Finding("refuse", Code.BUDGET_EXCEEDED, _does_not_fit(counter, level, needed), counter=counter.key)
         if needed and level.used + level.held + needed > counter.limit:
             reason = f"other calls in flight hold the rest of {counter.slot.name}"
             must_wait = Finding("wait", Code.BUDGET_EXCEEDED, reason)

@@ -58,6 +58,12 @@ def clock(monkeypatch):
     return clock
 
 
+@pytest.fixture
+def quick_keep_alives(monkeypatch):
+    monkeypatch.setattr("runbrake.relay.response_writer.KEEP_ALIVE_SECONDS", 0.02)
+    monkeypatch.setattr("runbrake.relay.response_writer._KEEP_ALIVE_CHECK_SECONDS", 0.02)
+
+
 @pytest.fixture(scope="session")
 def warm_sdks():
     warm_up_sdks()

@@ -4,6 +4,7 @@ The policies are drawn from the config's schema, so a new key is drawn too. If t
 What got through is read at the provider, the tool and the agent, and never from runbrake's own counts.
 """
 
+import asyncio
 import json
 from collections import Counter
 from contextlib import AsyncExitStack, suppress
@@ -54,6 +55,7 @@ RULES = [
     {"name": "mail", "tool": "send_email", "calls": 1},
     {"name": "paid", "tool": "call_external_api", "price": 0.01, "cost": 0.02},
 ]
+PLENTY = {"steps": 999, "cost": 999, "tokens": 10**9, "duration": "99h", "tool_calls": 999}
 BASE = {"name": "base", "mode": "shadow", "scope": "turn", "limits": {"refusals": 999}}
 
 
@@ -111,7 +113,7 @@ def draw_a_config(random, schema, platform, team, used):
 
 
 class Run:
-    """A model that asks for anything, an agent that never gives up, and an operator who resumes every stop."""
+    """A model that asks for anything, an agent that never gives up, and an operator who says yes to everything."""
 
     def __init__(self, random, proxy, provider, partner, clock, is_down):
         self.random, self.proxy, self.provider, self.partner, self.clock = random, proxy, provider, partner, clock
@@ -145,9 +147,9 @@ class Run:
         for number in range(REQUESTS):
             self.clock.advance(5)
             if number % 3 == 2:
-                self.note(await self.proxy.post("/partner/v1/quote"))
+                self.note(await self.post("/partner/v1/quote"))
             model = "dear-model" if number == 4 else "test-model"
-            reply = await self.proxy.post(PATHS["chat"], json={"model": model, "messages": messages, "user": "u"})
+            reply = await self.post(PATHS["chat"], json={"model": model, "messages": messages, "user": "u"})
             self.note(reply)
             turn = json.loads(reply.data)["choices"][0]["message"] if reply.ok else {}
             messages += [turn] if turn else []
@@ -159,10 +161,29 @@ class Run:
             if "X-Runbrake-Outcome" in reply.headers and self.random.random() < 0.5:
                 await self.resume()
 
+    async def post(self, path, **options):
+        """Send a request, and approve or top up whatever it waits for."""
+        request = asyncio.create_task(self.proxy.post(path, **options))
+        while not (await asyncio.wait([request], timeout=0.05))[0]:
+            for each in (await self.operate("GET", "")).get("pending", ()):
+                if each["kind"] == "call":
+                    await self.operate("POST", "/approve", {"pending": each["id"]})
+                else:
+                    await self.operate("POST", "/grant", {each["limit"]: PLENTY[each["limit"]]})
+        return request.result()
+
     async def resume(self):
-        url = f"{self.proxy.admin_url}/api/trajectories/run-1/resume"
-        async with self.proxy.http.post(url, headers={"Authorization": f"Bearer {TOKEN}"}) as reply:
-            assert reply.status in (200, 409)
+        await self.operate("POST", "/resume")
+        # Every limit that the policy has is raised, and the others are refused.
+        for limit, amount in PLENTY.items():
+            await self.operate("POST", "/grant", {limit: amount})
+
+    async def operate(self, method, action, body=None):
+        url = f"{self.proxy.admin_url}/api/trajectories/run-1{action}"
+        headers = {"Authorization": f"Bearer {TOKEN}"}
+        async with self.proxy.http.request(method, url, json=body, headers=headers) as reply:
+            assert reply.status < 500
+            return await reply.json()
 
     def note(self, reply):
         if b"guardrail 'platform'" in reply.data:

@@ -89,6 +89,34 @@ class Proxy:
             assert reply.status == status, await reply.text()
             return await reply.json()
 
+    async def pending(self, trajectory="run-1", count=1):
+        """All that waits for a person in a trajectory, once that is so many things."""
+
+        async def check():
+            url = f"{self.admin_url}/api/trajectories/{trajectory}"
+            async with self.http.get(url, headers={"Authorization": f"Bearer {TOKEN}"}) as reply:
+                found = (await reply.json()).get("pending", ())
+            return len(found) == count and found
+
+        return await eventually(check)
+
+    async def paused_run(self):
+        """The id of the only trajectory that is paused, once there is one."""
+
+        async def check():
+            return (await self.api("trajectories?state=paused"))["trajectories"]
+
+        [row] = await eventually(check)
+        return row["id"]
+
+    async def waiting_requests(self, count):
+        """Return once so many requests wait here for a person."""
+
+        async def check():
+            return await self.metric("runbrake_waiting_requests") == count
+
+        await eventually(check)
+
     async def settled(self, trajectory="run-1"):
         """The trajectory, once every admitted call is settled."""
 

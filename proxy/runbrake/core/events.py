@@ -201,6 +201,9 @@ class StepAdmitted(Event, frozen=True, tag="step_admitted"):
     """The other counters that it spends from."""
     user: str = ""
     """The end user whose spend it is, if the ledger counts by user. A granted call has both fields too."""
+    kept_for: str = ""
+    """The form of a request that has used up some of its client's patience in a wait for a person. If the client
+    leaves, the call goes on and its reply is parked."""
 
 
 class LeaseRenewed(Event, frozen=True, tag="lease_renewed"):

@@ -19,7 +19,10 @@ class MustWait:
 
 
 class MustAsk(NamedTuple):
-    """A decision's result when the request must wait until a person has decided on each of these."""
+    """A decision's result when the request must wait until a person has decided on each of these.
+
+    In place of a question, one may be the step that an earlier try of the request took after such a wait.
+    """
 
     pendings: tuple[str, ...]
 

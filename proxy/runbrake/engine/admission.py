@@ -40,6 +40,8 @@ class PlannedCall(NamedTuple):
     """The input tokens, once they have been counted."""
     shortens: bool = False
     """The latest results are to be cut first."""
+    has_waited: bool = False
+    """The request has waited for a person."""
 
 
 class _Fit(NamedTuple):
@@ -58,9 +60,11 @@ def admit(
     policy = environment.open(transaction)
     if intake is None:
         intake = request.take_in(transaction, policy)
-        parked = parking.progress_of(transaction.state, request)
-        if parked and not registry.check_other_request(transaction, policy):
-            return _unparked(transaction, policy, environment, request, intake, parked)
+    earlier_try = None if planned.withheld else parking.earlier_try(transaction.state, request)
+    if earlier_try and not registry.check_other_request(transaction, policy):
+        if isinstance(earlier_try, MustAsk):
+            return replace(waiting.for_a_person(transaction, policy, earlier_try), intake=intake)
+        return _unparked(transaction, policy, environment, request, intake, earlier_try)
     if planned.shortens:
         request.shorten(transaction, policy, intake)
     stop = transaction.state.status.final_stop
@@ -72,6 +76,9 @@ def admit(
     user = environment.user_for_the_ledger(transaction)
     if user:
         planned = planned._replace(step=replace(planned.step, user=user))
+    # A stream's keep-alives have kept its client's timeout from running down.
+    if planned.has_waited and not request.body.stream and not planned.step.purpose:
+        planned = planned._replace(step=replace(planned.step, kept_for=request.form_in(transaction.state)))
     decision = partial(_fit, request=request, planned=planned)
     (result, prompt), in_shadow = shadow.decide(transaction, policy, decision, _needs_count)
     if isinstance(result, Stopped):

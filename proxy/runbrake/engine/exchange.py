@@ -9,13 +9,15 @@ from runbrake.config.policy import Policy
 from runbrake.config.schema import Config
 from runbrake.core import end_users, guardrails, guests, pauses, stored_limits, trees
 from runbrake.core.events import EndUserNamed, LimitsChanged, LimitsDiffer, Opened, StoredLimits
-from runbrake.core.faults import Fault
+from runbrake.core.faults import Cause, Fault
 from runbrake.core.state import State
 from runbrake.core.transaction import Transaction
 from runbrake.engine import waiting
-from runbrake.engine.commands import Command, Decide
+from runbrake.engine.commands import AwaitPerson, Command, Decide
 from runbrake.engine.inputs import Failed, Input, WaitEnded
+from runbrake.engine.results import MustWaitForPerson
 
+_SECONDS_AFTER_A_FAILURE = 1
 Transition = Callable[[Any, Any], list[Command]]
 """A method that takes one kind of input, moves its exchange to the next phase, and returns what to do there."""
 
@@ -82,6 +84,8 @@ class Exchange:
         self._wait_until = 0.0
         self._pendings: tuple[str, ...] = ()
         """What a person must decide before the request can go on."""
+        self._pause_ends = 0.0
+        self._held_bytes = 0
 
     @property
     def phase(self) -> Enum:
@@ -106,6 +110,21 @@ class Exchange:
         """Start the time for which the next decision may wait for the holds of other calls."""
         self._may_wait = True
         self._wait_until = self._environment.clock() + self._environment.config.trajectories.wait
+
+    def _await_person(self, result: MustWaitForPerson, held_bytes: int = 0) -> AwaitPerson:
+        self._pendings = result.pendings
+        self._pause_ends = self._environment.clock() + result.seconds
+        self._held_bytes = held_bytes
+        return AwaitPerson(result.seconds, held_bytes)
+
+    def _wait_on_or_fail(self, failure: Failed) -> list[Command]:
+        """A store that is down ends no wait before its time, since clients have few tries."""
+        if failure.fault.cause is Cause.STORE_FAILED and self._environment.clock() < self._pause_ends:
+            return [AwaitPerson(_SECONDS_AFTER_A_FAILURE, self._held_bytes)]
+        return self._fail(failure)
+
+    def _fail(self, failure: Failed) -> list[Command]:
+        raise NotImplementedError
 
     def _check_on_person(self, _: Input) -> list[Command]:
         decision = partial(waiting.check, open_policy=self._environment.open, pendings=self._pendings)

@@ -95,3 +95,7 @@ class TimerFired(Input, frozen=True):
 
 class ClientLeft(Input, frozen=True):
     pass
+
+
+class ClientMayReturn(Input, frozen=True):
+    """This stands for `ClientLeft` in a call that outlasts its client. Like `RequestSent`, it needs no answer."""

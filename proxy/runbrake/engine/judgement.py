@@ -97,6 +97,14 @@ def settle_and_judge(
     return judge(transaction, received, can_wait=True)
 
 
+def settle_and_park(transaction: Transaction, received: Received, report: settlement.ModelCallReport) -> Settled:
+    """Charge a call that has outlasted its client, and keep its reply for when the request is sent again."""
+    cut_short = settlement.settle(transaction, received.request, received.admitted, report)
+    if not cut_short:
+        parking.park(transaction, received.request, received.withheld, (), _held(received))
+    return Settled()
+
+
 def judge(transaction: Transaction, received: Received, can_wait: bool) -> Judgement:
     """Apply the critic's review, if there is one, and then the rules."""
     if not received.is_parked:
@@ -159,15 +167,18 @@ def _judge(transaction: Transaction, received: Received, can_wait: bool) -> Judg
 
 
 def _park(transaction: Transaction, received: Received, ask: MustAsk, reviewed: Outcome | None) -> MustWaitForPerson:
-    request = received.request
-    recording = received.recording
-    held = HeldReply(received.admitted.event, is_stream=recording.is_stream)
-    if request.may_store(dumps(received.reply.turn).decode()):
-        held = replace(held, body=recording.deflated())
+    held = _held(received)
     if reviewed and received.review:
         held = replace(held, verdict=received.review.verdict, outcome=reviewed)
-    parking.park(transaction, request, received.withheld, ask.pendings, held)
+    parking.park(transaction, received.request, received.withheld, ask.pendings, held)
     return replace(waiting.for_a_person(transaction, received.admitted.policy, ask), reviewed=reviewed)
+
+
+def _held(received: Received) -> HeldReply:
+    body = b""
+    if received.request.may_store(dumps(received.reply.turn).decode()):
+        body = received.recording.deflated()
+    return HeldReply(received.admitted.event, body, received.recording.is_stream)
 
 
 def _with_feedback(received: Received, feedback: str) -> Round:

@@ -8,7 +8,7 @@ what can happen in each phase.
 In this file, a call is a model call.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from enum import Enum, auto
 from functools import partial
 from typing import ClassVar, NamedTuple
@@ -94,6 +94,7 @@ class _ModelCall(NamedTuple):
     sent_at: float | None = None
     head: on.ResponseStarted | None = None
     cap_retries: int = 0
+    client_has_left: bool = False
 
 
 class ModelExchange(Exchange):
@@ -138,6 +139,13 @@ class ModelExchange(Exchange):
             return self._early_stream.keep_alive()
         return self._response.keep_alive()
 
+    @property
+    def outlasts_its_client(self) -> bool:
+        """Whether the open call is to go on if the client leaves, as it may after a long wait for a person."""
+        call = self._call
+        is_under_way = self._phase in (Phase.SENDING, Phase.READING_REPLY)
+        return bool(is_under_way and call and call.sent_at is not None and call.admitted.event.kept_for)
+
     # Admitting a call
 
     def _start(self, _: on.RequestRead) -> list[Command]:
@@ -171,7 +179,7 @@ class ModelExchange(Exchange):
             admission.admit,
             environment=self._environment,
             request=self._request,
-            planned=self._planned._replace(shortens=shortens),
+            planned=self._planned._replace(shortens=shortens, has_waited=bool(self._pendings)),
             intake=self._intake,
         )
         return self._enter(Phase.ADMITTING, do.Decide(decision))
@@ -253,6 +261,10 @@ class ModelExchange(Exchange):
         self._call = self._open_call._replace(sent_at=self._environment.clock())
         return []
 
+    def _note_client_left(self, _: on.ClientMayReturn) -> list[Command]:
+        self._call = self._open_call._replace(client_has_left=True)
+        return []
+
     def _not_answered(self, failure: on.UpstreamFailed) -> list[Command]:
         report = ModelCallReport(self._seconds_since_sent(), upstream_failed=True, before_any_output=True)
         if self._may_retry:
@@ -262,6 +274,8 @@ class ModelExchange(Exchange):
     @property
     def _may_retry(self) -> bool:
         """A client cannot retry a call that it never made, nor one whose good status it has been given."""
+        if self._open_call.client_has_left:
+            return False
         return (self._is_reasking or self._is_committed) and self._retries < len(retrying.REASK_PAUSES)
 
     def _next_retry(self, retry_after: float | None) -> _Retry:
@@ -296,7 +310,7 @@ class ModelExchange(Exchange):
             if lower:
                 # A reply that reaches the model's own maximum was not cut by a ceiling.
                 admitted = replace(admitted, allowance=admitted.allowance._replace(cap=lower, set_by=None))
-                self._call = _ModelCall(admitted, cap_retries=call.cap_retries + 1)
+                self._call = call._replace(admitted=admitted, sent_at=None, head=None, cap_retries=call.cap_retries + 1)
                 return self._send_upstream(admitted)
         return self._close(self._report_so_far(), NoReply(call.head, error.data))
 
@@ -326,7 +340,12 @@ class ModelExchange(Exchange):
         commands: list[Command] = []
         if reply.side_calls:
             commands.append(do.LoadPrices([model for model, _ in reply.side_calls if model]))
-        commands.append(do.Settle(partial(judgement.settle_and_judge, received=self._received, report=self._report)))
+        decision: Callable[..., on.Input] = judgement.settle_and_judge
+        if self._open_call.client_has_left:
+            decision = judgement.settle_and_park
+            self._call = None
+            self._phase = Phase.CLOSING
+        commands.append(do.Settle(partial(decision, received=self._received, report=self._report)))
         return commands
 
     def _receive(self, admitted: Admitted, reply: Reply) -> judgement.Received:
@@ -432,9 +451,8 @@ class ModelExchange(Exchange):
         return self._pause(result)
 
     def _pause(self, result: MustWaitForPerson) -> list[Command]:
-        self._pendings = result.pendings
         self._has_a_deadline = False
-        wait = do.AwaitPerson(result.seconds, self._response.recording().size)
+        wait = self._await_person(result, self._response.recording().size)
         return self._enter(Phase.PAUSED, do.CloseUpstream(), do.SetDeadline(None), do.DropLease(), wait)
 
     def _go_on(self, result: WaitIsOver) -> list[Command]:
@@ -602,6 +620,7 @@ class ModelExchange(Exchange):
         Phase.SENDING: {
             **_INTERRUPTIONS,
             on.RequestSent: _note_sent,
+            on.ClientMayReturn: _note_client_left,
             on.ResponseStarted: _start_reading,
             on.ReplyReceived: _take_reply,
             on.UpstreamFailed: _not_answered,
@@ -609,6 +628,7 @@ class ModelExchange(Exchange):
         Phase.READING_ERROR: {**_INTERRUPTIONS, on.BodyReceived: _read_error, on.UpstreamFailed: _unreadable},
         Phase.READING_REPLY: {
             **_INTERRUPTIONS,
+            on.ClientMayReturn: _note_client_left,
             on.ChunkReceived: _read_reply,
             on.StreamEnded: _read_reply,
             on.BodyReceived: _read_reply,
@@ -642,6 +662,7 @@ class ModelExchange(Exchange):
             on.WaitEnded: Exchange._check_on_person,
             MustWaitForPerson: _pause,
             WaitIsOver: _go_on,
+            on.Failed: Exchange._wait_on_or_fail,
         },
         Phase.CLOSING: {Settled: _after_closed, on.Failed: _finish_with_fault},
         Phase.BACKING_OFF: {**_INTERRUPTIONS, on.WaitEnded: _try_again},

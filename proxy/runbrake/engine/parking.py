@@ -12,7 +12,7 @@ import msgspec
 
 from runbrake.core.events import HeldReply, RequestParked, RequestUnparked
 from runbrake.core.state import State
-from runbrake.core.transaction import Transaction
+from runbrake.core.transaction import MustAsk, Transaction
 from runbrake.engine.request import ModelRequest
 from runbrake.formats.documents import dumps, loads
 from runbrake.history.edits import Round
@@ -65,16 +65,17 @@ def unpark(transaction: Transaction, key: str) -> None:
         transaction.add(RequestUnparked(key))
 
 
-def progress_of(state: State, request: ModelRequest) -> RequestParked | None:
-    """Return what has been paid for on an earlier try of this request, if anything has."""
-    if not state.waits.parked:
+def earlier_try(state: State, request: ModelRequest) -> RequestParked | MustAsk | None:
+    """Return what has been paid for on an earlier try of this request, or else the call that it still has in flight."""
+    if not state.waits.count:
         return None
     form = request.form_in(state)
     for parked in state.waits.parked.values():
         has_progress = parked.reply.body if parked.reply else parked.withheld
         if parked.form == form and has_progress:
             return parked
-    return None
+    in_flight = tuple(key for key, flight in state.money.flights.items() if form and flight.event.kept_for == form)
+    return MustAsk(in_flight) if in_flight else None
 
 
 def rounds_in(parked: RequestParked) -> list[Round]:

@@ -74,8 +74,7 @@ class ToolExchange(Exchange):
         return self._admit()
 
     def _pause(self, result: MustWaitForPerson) -> list[Command]:
-        self._pendings = result.pendings
-        return self._enter(Phase.PAUSED, do.AwaitPerson(result.seconds))
+        return self._enter(Phase.PAUSED, self._await_person(result))
 
     def _forward_or_refuse(self, judged: CallJudged) -> list[Command]:
         verdict = judged.verdict
@@ -155,7 +154,7 @@ class ToolExchange(Exchange):
             MustWaitForPerson: _pause,
             WaitIsOver: _start,
             on.ClientLeft: _abandon,
-            on.Failed: _fail,
+            on.Failed: Exchange._wait_on_or_fail,
         },
         Phase.GRANTED: {on.RequestSent: _note_sent, on.ClientLeft: _withdraw, on.Failed: _withdraw},
         Phase.RUNNING: {

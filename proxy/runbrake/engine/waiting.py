@@ -11,6 +11,9 @@ from runbrake.engine.results import MustWaitForPerson, WaitIsOver
 def for_a_person(transaction: Transaction, policy: Policy, ask: MustAsk) -> MustWaitForPerson:
     pending = transaction.state.waits.pending
     ends = [pending[each].event.until - transaction.now for each in ask.pendings if each in pending]
+    # The process of an earlier try may have died, which shows when its lease runs out.
+    flights = transaction.state.money.flights
+    ends += [flights[each].event.lease for each in ask.pendings if each in flights]
     # A guardrail's clock does not stand still.
     of_a_guardrail = duration.seconds_left(transaction, policy, of_guardrails=True)
     if of_a_guardrail is not None:
@@ -24,7 +27,8 @@ def check(
     """Find out whether the request must go on waiting. This reads nothing of the request, so it costs little."""
     policy = open_policy(transaction)
     frozen.lift_if_over(transaction)
-    is_undecided = not transaction.state.waits.pending.keys().isdisjoint(pendings)
+    state = transaction.state
+    is_undecided = any(each in state.waits.pending or each in state.money.flights for each in pendings)
     if is_undecided and not registry.check_other_request(transaction, policy):
         return for_a_person(transaction, policy, MustAsk(pendings))
     return WaitIsOver(policy)

@@ -86,6 +86,12 @@ class ModelDriver(Driver):
             case do.OfferRestart():
                 await relating.offer_stop(self._context, self._clues, command.conversation)
 
+    def _interrupt(self, happened: on.ClientLeft | on.TimerFired) -> None:
+        if isinstance(happened, on.ClientLeft) and self._model_exchange.outlasts_its_client:
+            self._exchange.handle(on.ClientMayReturn())
+        else:
+            super()._interrupt(happened)
+
     def _release(self) -> None:
         super()._release()
         self._close_upstream()

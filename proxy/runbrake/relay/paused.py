@@ -80,12 +80,11 @@ class PausedRequests:
         with suppress(TimeoutError):
             async with asyncio.timeout(min(seconds, RECHECK_SECONDS * random.uniform(0.5, 1.5))):
                 await waiter.woken.wait()
-        # A look at a store that is down would fail the request, and clients have few tries.
-        outage_is_borne_until = asyncio.get_running_loop().time() + max(seconds, 0)
-        while self._journal.health.failing and asyncio.get_running_loop().time() < outage_is_borne_until:
-            if waiter.fault:
-                break
-            await asyncio.sleep(WATCH_SECONDS)
+        # A store that is down has nothing to tell, and many requests that asked it would slow its recovery.
+        with suppress(TimeoutError):
+            async with asyncio.timeout(RECHECK_SECONDS):
+                while self._journal.health.failing and not waiter.fault:
+                    await asyncio.sleep(WATCH_SECONDS)
         if waiter.fault:
             raise waiter.fault
 
@@ -93,10 +92,9 @@ class PausedRequests:
         self, later: Callable[[Coroutine[Any, Any, None]], object], trajectory: str, before: State, made: Transaction
     ) -> None:
         """Tell this process and the others of a decision that may let a request go on. `later` runs the write."""
-        after = made.state
-        has_ended_a_wait = bool(before.waits.pending) and not before.waits.pending.keys() <= after.waits.pending.keys()
-        concerns_descendants = after.tree.children and any(isinstance(e, _CONCERN_DESCENDANTS) for e in made.events)
-        if has_ended_a_wait or concerns_descendants:
+        has_ended_a_wait = before.waits.count and _awaited(before) - _awaited(made.state)
+        has_children = made.state.tree.children
+        if has_ended_a_wait or (has_children and any(isinstance(each, _CONCERN_DESCENDANTS) for each in made.events)):
             self._wake({trajectory})
             later(self._journal.index.decisions.tell(trajectory))
 
@@ -133,6 +131,10 @@ class PausedRequests:
         self._is_closed = True
         for waiter in self._waiters:
             waiter.turn_away("runbrake is shutting down")
+
+
+def _awaited(state: State) -> set[str]:
+    return {*state.waits.pending, *(key for key, flight in state.money.flights.items() if flight.event.kept_for)}
 
 
 def _cannot_wait(why: str) -> Fault:

@@ -47,4 +47,6 @@ async def find(context: RequestContext, clues: Clues) -> str | None:
 
 def _waits_in(state: State, clues: Clues) -> bool:
     identity = clues.profile.conversation.identity()
-    return any(parked.request == identity for parked in state.waits.parked.values())
+    requests = [parked.request for parked in state.waits.parked.values()]
+    requests += [flight.event.request for flight in state.money.flights.values() if flight.event.kept_for]
+    return identity in requests

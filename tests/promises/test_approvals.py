@@ -1,0 +1,343 @@
+"""A call that needs approval runs once after a person has approved those very arguments, and otherwise never."""
+
+import asyncio
+import json
+
+import pytest
+from mcp import Client
+
+from runbrake.relay import response_writer
+from tests.relay.test_mcp import REVISIONS, text
+from tests.support import critic
+from tests.support.provider import Turn, asks, call
+from tests.support.proxy import KEY, TOKEN, eventually, path_for, request_body
+from tests.support.tools import mcp_server
+
+BIG = "rules: [{name: big, tool: [refund, quote, call_external_api], when: {cost: {over: 100}}, approve: true}]"
+QUOTE = "/partner/v1/quote"
+
+
+def refund(cost):
+    return call("refund", cost=cost)
+
+
+async def test_a_big_refund_runs_once_after_approval_and_a_small_one_never_waits(start, provider, style):
+    first, second = [await start(BIG) for _ in range(2)]
+    provider.play(asks(refund(50)), asks(call("search_web"), refund(150), text="So.", thinking="Hm."), Turn("Done."))
+    agent = first.agent(style)
+    run = asyncio.create_task(agent.run())
+
+    [pending] = await second.pending()
+    assert (pending["kind"], pending["tool"], json.loads(pending["arguments"])) == ("call", "refund", {"cost": 150})
+    assert agent.ran == [("refund", {"cost": 50})]
+    await second.act("approve", json={"actor": "ops"})
+
+    assert await run == "Done."
+    assert agent.ran[1:] == [("search_web", {}), ("refund", {"cost": 150})]
+    late = await first.act("approve", status=409, json={"pending": pending["id"]})
+    assert (late["error"].endswith("ops approved it"), len(provider.asked)) == (True, 3)
+
+
+@pytest.mark.parametrize("style", ["chat-stream", "anthropic-stream", "responses-stream", "gemini-stream"])
+async def test_no_call_of_the_reply_is_streamed_before_the_decision(start, provider, style):
+    proxy = await start(BIG)
+    provider.play(asks(call("search_web"), refund(150), text="So."))
+    received = bytearray()
+
+    async def listen():
+        async with proxy.http.post(f"{proxy.url}/t/run-1{path_for(style)}", json=request_body(style)) as reply:
+            async for chunk in reply.content.iter_any():
+                received.extend(chunk)
+
+    listening = asyncio.create_task(listen())
+    await proxy.pending()
+    await proxy.act("stop")
+    await listening
+
+    assert b"killed" in received
+    assert b"search_web" not in received
+
+
+@pytest.mark.parametrize("timeout", ["25m", "0.1s"])
+async def test_after_a_denial_or_a_timeout_the_model_reads_why_and_the_call_never_runs(start, provider, style, timeout):
+    proxy = await start(f"{BIG}\npause: {{timeout: {timeout}}}")
+    provider.play(asks(refund(150), thinking="Hm."), Turn("I cannot.", thinking="No."))
+    agent = proxy.agent(style)
+    run = asyncio.create_task(agent.run())
+    why = "none came in time"
+    if timeout == "25m":
+        why = "Not this customer"
+        await proxy.pending()
+        await proxy.act("deny", json={"note": why})
+
+    assert (await run, agent.ran) == ("I cannot.", [])
+    [told] = provider.asked[-1].results
+    assert ("[runbrake] denied: refund was not run" in told, why in told) == (True, True)
+    await agent.run(say="Thanks.")
+    provider.assert_history_only_grew()
+
+
+@pytest.mark.parametrize("decision", ["approve", "deny"])
+@pytest.mark.parametrize("trajectory", ["run-1", None])
+async def test_the_same_request_gets_the_same_reply_unpaid_on_any_replica(start, provider, style, trajectory, decision):
+    policy = f"{BIG}\ntools: {{delete_db: {{calls: 0}}}}"
+    first, second = [await start(policy) for _ in range(2)]
+    big = refund(150)
+    turns = [asks(call("delete_db"), text="First.", thinking="A."), asks(big, text="Then.", thinking="B.")]
+    provider.play(*turns, Turn("Done.", thinking="C."))
+    run = asyncio.create_task(first.agent(style, trajectory).run())
+    name = await first.paused_run()
+    await first.waiting_requests(1)
+    run.cancel()
+    await first.waiting_requests(0)
+
+    agent = second.agent(style, trajectory)
+    run = asyncio.create_task(agent.run())
+    await second.waiting_requests(1)
+    await first.act(decision, name)
+
+    assert (await run).endswith("Done.")
+    assert (agent.ran, len(provider.asked)) == ([("refund", {"cost": 150})] * (decision == "approve"), 3)
+    await agent.run(say="Thanks.")
+    provider.assert_history_only_grew()
+
+
+async def test_an_approval_outlives_a_kill(start, provider):
+    proxy = await start.process(BIG)
+    provider.play(asks(refund(150)), Turn("Done."))
+    agent = proxy.agent("chat", None)
+    agent.may_retry = True
+    agent.client.max_retries = 50
+    run = asyncio.create_task(agent.run())
+    name = await proxy.paused_run()
+
+    await proxy.crash_and_restart()
+    await proxy.act("approve", name)
+
+    assert (await run, agent.ran, len(provider.asked)) == ("Done.", [("refund", {"cost": 150})], 2)
+
+
+async def test_each_call_has_a_question_of_its_own_and_an_approval_is_used_once(start, provider):
+    proxy = await start(BIG)
+    provider.play(asks(refund(150), refund(150), refund(200)), asks(refund(150)), Turn("Done."))
+    agent = proxy.agent("anthropic")
+    run = asyncio.create_task(agent.run())
+    ids = [each["id"] for each in await proxy.pending(count=3)]
+
+    assert "name one" in (await proxy.act("approve", status=400))["error"]
+    for each, decision in zip(ids, ("deny", "approve", "approve"), strict=True):
+        await proxy.act(decision, json={"pending": each})
+    await eventually(lambda: agent.ran)
+    [again] = await proxy.pending()
+    await proxy.act("deny")
+
+    assert (await run, again["id"] in ids) == ("Done.", False)
+    assert agent.ran == [("refund", {"cost": 150}), ("refund", {"cost": 200})]
+
+
+async def test_two_people_who_decide_at_once_have_one_effect(fleet, provider):
+    first, second = await fleet(BIG)
+    request = asyncio.create_task(first.post(QUOTE, json={"cost": 150}))
+    [pending] = await second.pending()
+
+    async def decide(proxy, action):
+        url = f"{proxy.admin_url}/api/trajectories/run-1/{action}"
+        headers = {"Authorization": f"Bearer {TOKEN}"}
+        async with proxy.http.post(url, json={"pending": pending["id"]}, headers=headers) as reply:
+            return reply.status
+
+    approved, denied = await asyncio.gather(decide(first, "approve"), decide(second, "deny"))
+
+    assert sorted([approved, denied]) == [200, 409]
+    assert (await request).status == (200 if approved == 200 else 402)
+
+
+async def test_of_two_clients_that_wait_for_one_reply_only_one_gets_it(start, provider):
+    proxy = await start(BIG)
+    provider.play(asks(refund(150)))
+    first = asyncio.create_task(proxy.ask())
+    await proxy.pending()
+    second = asyncio.create_task(proxy.ask())
+    await proxy.waiting_requests(2)
+    await proxy.act("approve")
+
+    assert (sorted([(await first).status, (await second).status]), len(provider.asked)) == ([200, 503], 1)
+
+
+async def test_two_runs_with_one_prompt_and_no_id_are_asked_about_apart(start, provider):
+    proxy = await start(BIG)
+    provider.script = lambda asked: asks(refund(150))
+    first = asyncio.create_task(proxy.ask(trajectory=None))
+    await proxy.paused_run()
+    second = asyncio.create_task(proxy.ask(trajectory=None))
+
+    async def both_wait():
+        return (await proxy.api("pending"))["count"] == 2
+
+    await eventually(both_wait)
+    for row in (await proxy.api("pending"))["trajectories"]:
+        await proxy.act("approve", row["id"])
+
+    assert [(await first).status, (await second).status] == [200, 200]
+
+
+async def test_denials_count_towards_refusals(start, provider):
+    proxy = await start(f"{BIG}\nlimits: {{refusals: 1}}\npause: {{timeout: 0.01s}}")
+    provider.script = lambda asked: asks(refund(150))
+
+    reply = await proxy.ask()
+
+    assert (reply.headers["X-Runbrake-Outcome"], len(provider.asked)) == ("refusal_limit", 2)
+
+
+async def test_an_answer_that_waits_for_approval_meets_its_critic_once(start, provider):
+    proxy = await start(f"{BIG}\ncritique: {{}}\nfinish_tools: {{refund: completed}}")
+    model, critics = critic.play(provider, [asks(refund(150))], [critic.PASS])
+    request = asyncio.create_task(proxy.ask())
+    await proxy.pending()
+    request.cancel()
+    await proxy.waiting_requests(0)
+    await proxy.act("approve")
+
+    reply = await proxy.ask()
+
+    assert (reply.headers["X-Runbrake-Critique"], len(model), len(critics)) == ("pass", 1, 1)
+
+
+async def test_the_person_sees_all_of_the_arguments_but_no_credential(start, provider):
+    proxy = await start(BIG, trajectories={"excerpts": False})
+    provider.play(asks(call("refund", cost=150, why="a long story " * 1000, key=KEY)), Turn("Done."))
+    agent = proxy.agent("chat")
+    run = asyncio.create_task(agent.run())
+
+    [pending] = await proxy.pending()
+    await proxy.act("approve")
+
+    assert (await run, agent.ran[0][1]["key"]) == ("Done.", KEY)
+    assert (json.loads(pending["arguments"])["why"], KEY in pending["arguments"]) == ("a long story " * 1000, False)
+
+
+async def test_a_call_too_long_to_show_is_refused(start, provider):
+    proxy = await start(BIG)
+    provider.play(asks(call("refund", cost=150, why="x" * 300_000)), Turn("Done."))
+    agent = proxy.agent("chat")
+
+    assert (await agent.run(), agent.ran) == ("Done.", [])
+    assert "characters that can be shown" in provider.asked[-1].results[0]
+
+
+async def test_a_guardrails_approval_holds_under_a_policy_in_shadow_mode(start, partner):
+    guardrail = {"name": "platform", "rules": [{"name": "ask", "tool": "call_external_api", "approve": True}]}
+    proxy = await start("mode: shadow\npause: {timeout: 0.01s}", guardrails=[guardrail])
+
+    reply = await proxy.post(QUOTE)
+
+    assert (json.loads(reply.data)["error"], partner.requests) == ("denied", [])
+
+
+# At a tool's endpoint
+
+
+@pytest.mark.parametrize("trajectory", ["run-1", None])
+async def test_an_http_call_waits_and_its_retry_uses_the_same_approval(start, partner, trajectory):
+    proxy = await start(BIG)
+    request = asyncio.create_task(proxy.post(f"{QUOTE}?order=7", trajectory, json={"cost": 150}))
+    name = await proxy.paused_run()
+    [pending] = await proxy.pending(name)
+    assert (await proxy.post(QUOTE, trajectory, json={"cost": 50})).status == 200
+    request.cancel()
+    await proxy.waiting_requests(0)
+    await proxy.act("approve", name)
+    assert (pending["arguments"], len(partner.requests)) == ('POST /v1/quote?order=7 {"cost":150}', 1)
+
+    other = asyncio.create_task(proxy.post(f"{QUOTE}?order=8", trajectory, json={"cost": 150}))
+    await proxy.waiting_requests(1)
+    assert (await proxy.post(f"{QUOTE}?order=7", trajectory, json={"cost": 150})).status == 200
+
+    assert ([each.query_string for each in partner.requests], other.done()) == (["", "order=7"], False)
+    other.cancel()
+
+
+@pytest.mark.parametrize(
+    ("sent", "is_covered"),
+    [({"json": {"cost": 150.0}}, True), ({"data": {"cost": "150"}}, True), ({"json": {"cost": 9999}}, False)],
+)
+async def test_an_approval_covers_the_call_at_its_endpoint_only_with_those_arguments(
+    start, provider, partner, sent, is_covered
+):
+    proxy = await start(BIG)
+    provider.play(asks(call("call_external_api", cost=150)))
+    asking = asyncio.create_task(proxy.ask())
+    await proxy.pending()
+    await proxy.act("approve")
+    await asking
+
+    if is_covered:
+        assert (await proxy.post(QUOTE, **sent)).status == 200
+    request = asyncio.create_task(proxy.post(QUOTE, **sent))
+    await proxy.pending()
+    await proxy.act("deny")
+
+    assert ((await request).status, len(partner.requests)) == (402, int(is_covered))
+
+
+@pytest.fixture(params=REVISIONS)
+async def mcp(request, start):
+    mode, options = REVISIONS[request.param]
+    url, ran = await start.stack.enter_async_context(mcp_server(**options))
+    proxy = await start(BIG, upstreams={"docs": {"kind": "mcp", "url": url}})
+    return proxy, Client(f"{proxy.url}/t/run-1/docs", mode=mode), ran
+
+
+@pytest.mark.parametrize("is_kept_alive", [False, True])
+async def test_an_mcp_call_waits_for_its_decision(mcp, request, monkeypatch, is_kept_alive):
+    proxy, client, ran = mcp
+    beats = []
+    if is_kept_alive:
+        request.getfixturevalue("quick_keep_alives")
+        write = response_writer.ResponseWriter.write
+        monkeypatch.setattr(
+            response_writer.ResponseWriter, "write", lambda self, data: beats.append(data) or write(self, data)
+        )
+
+    results = []
+    async with client:
+        for decision in ("deny", "approve"):
+            beats.clear()
+            calling = asyncio.create_task(client.call_tool("quote", {"cost": "150"}))
+            await proxy.pending()
+            await eventually(lambda: not is_kept_alive or b": keep-alive\n\n" in beats)
+            await proxy.act(decision)
+            results.append(text(await calling))
+        await client.call_tool("quote", {"cost": "50"})
+
+    assert (results[0].startswith("[runbrake] denied:"), results[1], ran) == (True, "quoted", ["150", "50"])
+
+
+async def test_an_mcp_call_that_its_client_has_given_up_does_not_run_on_approval(mcp):
+    proxy, client, ran = mcp
+
+    async with client:
+        calling = asyncio.create_task(client.call_tool("quote", {"cost": "150"}))
+        await proxy.pending()
+        calling.cancel()
+        await proxy.waiting_requests(0)
+        await proxy.act("approve")
+        assert ran == []
+        result = await client.call_tool("quote", {"cost": "150"})
+
+    assert (text(result), ran) == ("quoted", ["150"])
+
+
+async def test_a_call_approved_in_the_reply_is_not_asked_about_at_its_mcp_endpoint(mcp, provider):
+    proxy, client, ran = mcp
+    provider.play(asks(call("mcp__docs__quote", cost="150")), Turn("Done."))
+
+    async def quote(cost):
+        return text(await client.call_tool("quote", {"cost": cost}))
+
+    async with client:
+        run = asyncio.create_task(proxy.agent("chat", tools={"mcp__docs__quote": quote}).run())
+        await proxy.pending()
+        await proxy.act("approve")
+        assert (await run, ran) == ("Done.", ["150"])

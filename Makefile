@@ -3,7 +3,7 @@ BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
 FRAMEWORKS := .tools/frameworks/.installed .tools/frameworks-apart/.installed
 
-.PHONY: demo test test-slow test-frameworks test-command-lines test-ops test-deploy bench soak soak-short fuzz lint docs pins redis
+.PHONY: demo test test-slow test-upgrade test-frameworks test-command-lines test-ops test-deploy bench soak soak-short fuzz lint docs pins redis
 
 demo: .venv/.runtime
 	@$(BIN)/runbrake demo
@@ -13,6 +13,10 @@ test: .venv/.dev redis
 
 test-slow: .venv/.dev redis
 	$(BIN)/pytest -q -m slow --timeout 900
+
+# It takes the last release from git's history.
+test-upgrade: .venv/.dev redis
+	$(BIN)/pytest -q -m upgrade tests/upgrade
 
 # Real clients run in a network namespace with only loopback, so these two need Linux.
 test-frameworks: .venv/.dev $(FRAMEWORKS)
@@ -32,6 +36,7 @@ test-deploy: .venv/.dev redis
 bench: .venv/.dev redis .tools/litellm/.installed
 	$(BIN)/python -m bench.speed
 	$(BIN)/python -m bench.rules
+	$(BIN)/python -m bench.paused
 
 soak: .venv/.dev redis
 	SOAK=full $(BIN)/pytest -q -s -m soak --timeout 1800 tests/soak

@@ -16,7 +16,7 @@ POLICY = """
 upstreams: {{openai: {{kind: openai, url: "{model}"}}}}
 prices: {{bench-model: {{input: 3, output: 15, max_output: 4000}}}}
 policies:
-  - name: bench
+{first_policies}  - name: bench
     limits: {{steps: 100000, cost: 100000, refusals: 100}}
     tools: {{read: {{calls: 100000}}, banned: {{calls: 0}}}}
     loops: {{identical: {{refuse_at: 3}}, no_progress: balanced}}
@@ -83,9 +83,9 @@ def module(stack, folder, name, *arguments):
     return Process(stack, folder, [sys.executable, "-m", f"bench.{name}", str(port), *arguments], port)
 
 
-def runbrake(stack, folder, model, store, entry=("-m", "runbrake"), more_policy=""):
+def runbrake(stack, folder, model, store, entry=("-m", "runbrake"), more_policy="", first_policies=""):
     port = free_port()
-    (folder / "policy.yaml").write_text(POLICY.format(model=model) + more_policy)
+    (folder / "policy.yaml").write_text(POLICY.format(model=model, first_policies=first_policies) + more_policy)
     flags = ["--config", "policy.yaml", "--listen", f"127.0.0.1:{port}", "--admin", "127.0.0.1:0", "--store", store]
     return Process(stack, folder, [sys.executable, *entry, "serve", *flags], port, "/openai")
 

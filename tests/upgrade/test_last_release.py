@@ -1,0 +1,105 @@
+"""A replica of the last release shares a Redis with one of this code. It is taken from git's history."""
+
+import asyncio
+import subprocess
+import tarfile
+import uuid
+from decimal import Decimal
+from io import BytesIO
+from pathlib import Path
+
+import pytest
+
+from tests.support.agent import STYLES
+from tests.support.provider import Turn, asks, call
+from tests.support.proxy import TOKEN, eventually
+
+pytestmark = pytest.mark.upgrade
+ROOT = Path(__file__).parents[2]
+POLICY = "limits: {steps: 8, cost: 5}\ntools: {banned: {calls: 0}}\nloops: {no_progress: balanced}"
+BUDGETS = {"team": {"cost": 100, "per": "month", "by": ["label.team"], "warn_at": 0.9}}
+
+
+@pytest.fixture(scope="module")
+def last_release(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("release")
+    commit = Path(__file__).with_name("last-release").read_text("utf-8").strip()
+    archive = subprocess.run(["git", "archive", commit, "proxy"], cwd=ROOT, capture_output=True, check=True).stdout
+    with tarfile.open(fileobj=BytesIO(archive)) as files:
+        files.extractall(folder, filter="data")
+    return folder / "proxy"
+
+
+@pytest.fixture
+def replicas(start, redis_url, last_release):
+    flags = ["--store", redis_url("standalone"), "--tenant", uuid.uuid4().hex, "--label", "team=research"]
+
+    async def replicas(new_policy=POLICY):
+        old = await start.process(POLICY, flags, {"PYTHONPATH": str(last_release)}, budgets=BUDGETS)
+        new = await start.process(new_policy, flags, budgets=BUDGETS)
+        assert ("read_only" in await old.api("status"), "read_only" in await new.api("status")) == (False, True)
+        return old, new
+
+    return replicas
+
+
+def problems(*proxies):
+    return [line for proxy in proxies for line in proxy.lines if '"level": "info"' not in line]
+
+
+async def post(proxy, path, body):
+    async with proxy.http.post(
+        f"{proxy.admin_url}/api/{path}", json=body, headers={"Authorization": f"Bearer {TOKEN}"}
+    ) as reply:
+        assert reply.status == 200, await reply.text()
+
+
+async def test_they_serve_alternate_steps_of_a_run_with_no_error(replicas, provider):
+    old, new = await replicas()
+    await post(new, "budgets/team/grant", {"by": {"label.team": "research"}, "cost": "1"})
+    await post(new, "freezes", {"labels": {"team": "other"}, "for": "1h"})
+
+    for style in STYLES:
+        for trajectory in (style, None):
+            work = [asks(call("banned"), call("search_web", query=str(n)), thinking="Hm.") for n in range(4)]
+            provider.play(*work, Turn("Done.", thinking="So."))
+            agents = [each.agent(style, trajectory, prompt=f"{style} {trajectory}") for each in (old, new)]
+            agents[1].messages = agents[0].messages
+            for number in range(5):
+                text, calls = await agents[number % 2].step()
+                await agents[0].use_tools(calls)
+            assert (text, sum("budget_exceeded" in each for each in provider.asked[-1].results)) == ("Done.", 4)
+
+    async def all_are_listed(proxy):
+        rows = (await proxy.api("trajectories?state=answered"))["trajectories"]
+        return len(rows) == 2 * len(STYLES) and rows
+
+    for proxy in (old, new):
+        rows = await eventually(lambda proxy=proxy: all_are_listed(proxy))
+        [budget] = (await proxy.api("budgets"))["budgets"]
+        assert sum(Decimal(row["cost"]) for row in rows) == Decimal(budget["used"]) == provider.bill
+    assert problems(old, new) == []
+
+
+async def test_the_old_one_reads_runs_that_a_person_has_decided_on_and_keeps_its_own_limits(replicas, provider):
+    rules = "rules: [{name: ask, tool: refund, approve: true}]"
+    old, new = await replicas(f"on_limit: pause\nlimits: {{steps: 1}}\n{rules}")
+    provider.play(asks(call("refund")), Turn("Done."))
+    run = asyncio.create_task(new.agent("chat").run())
+    await new.pending()
+    await new.act("deny")
+    await new.paused_run()
+    await eventually(lambda: is_at_a_limit(new))
+
+    assert [row["id"] for row in (await old.api("trajectories"))["trajectories"]] == ["run-1"]
+    await new.act("grant", json={"steps": 100})
+    assert await run == "Done."
+    await post(new, "freezes", {"labels": {"team": "research"}, "for": "1h"})
+    assert (await new.ask()).headers["X-Runbrake-Outcome"] == "frozen"
+
+    assert [(await old.ask()).status for _ in range(7)] == [200] * 6 + [402]
+    assert problems(old) == []
+
+
+async def is_at_a_limit(proxy):
+    return [each["kind"] for each in (await proxy.trajectory())["pending"]] == ["limit"]

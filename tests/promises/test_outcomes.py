@@ -7,6 +7,7 @@ from aiohttp import web
 
 from runbrake.core.types import Outcome
 from tests.support.critic import FAIL, is_critic
+from tests.support.operator import freeze
 from tests.support.provider import Turn, asks, call
 from tests.support.proxy import eventually, request_body
 
@@ -30,6 +31,7 @@ CASES = {
     "unknown_tool": ("unknown_tool: stop", None),
     "critique_failed": ("critique: {}", lambda asked: FAIL if is_critic(asked) else Turn("Done.")),
     "killed": ("", None),
+    "frozen": ("", None),
 }
 
 
@@ -38,7 +40,7 @@ async def test_each_outcome(start, provider, logged, clock, outcome):
     policy, script = CASES[outcome]
     budgets = {"budgets": {"all": {"cost": 0.002, "per": "month"}}} if outcome == "shared_budget" else {}
     is_a_stop = outcome not in ("completed", "needs_input", "gave_up", "abandoned")
-    proxy = await start(policy, **budgets, trajectories=IDLE)
+    proxy = await start(policy, {"labels": {"team": "research"}}, **budgets, trajectories=IDLE)
     provider.script = script or (lambda asked: asks(call("read")))
     body, told = request_body("anthropic"), None
 
@@ -57,6 +59,8 @@ async def test_each_outcome(start, provider, logged, clock, outcome):
             body["messages"] += [{"role": "assistant", "content": content}, {"role": "user", "content": results}]
         if outcome == "killed":
             await proxy.act("stop")
+        if outcome == "frozen":
+            await freeze(proxy)
     if not is_a_stop:
         clock.advance_with_timers(60)
     await eventually(lambda: proxy.metric("runbrake_trajectories_total"))

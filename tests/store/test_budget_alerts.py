@@ -3,6 +3,7 @@
 import pytest
 
 from runbrake.store.standings import Standings
+from tests.support.operator import done
 from tests.support.provider import Turn
 
 NICKEL = Turn("Done.", output=3333)
@@ -64,3 +65,13 @@ async def test_a_budget_in_shadow_mode_is_never_spent(start, provider, alerts):
         await proxy.ask("chat", f"run-{n}", max_tokens=3333)
 
     assert [kind for kind, _, _ in alerts] == ["budget_warning"]
+
+
+async def test_a_counter_is_spent_again_after_a_grant(fleet, alerts):
+    one, other = await fleet(budgets={"quotes": {"calls": 1, "tool": ["call_external_api"], "per": "month"}})
+    await one.post("/partner/v1/quote")
+
+    await done(other, "POST", "budgets/quotes/grant", {"calls": 1})
+    await one.post("/partner/v1/quote")
+
+    assert alerts == [("budget_spent", "1", "1"), ("budget_spent", "2", "2")]

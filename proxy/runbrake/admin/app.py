@@ -10,6 +10,8 @@ from aiohttp.typedefs import Handler
 from prometheus_client.exposition import choose_encoder
 
 from runbrake.admin import actions, bodies, dashboard, listing, relatives, spend, timeline, views
+from runbrake.admin.budget_routes import BudgetRoutes
+from runbrake.admin.freeze_routes import FreezeRoutes
 from runbrake.admin.gauges import StoreGauges
 from runbrake.admin.metrics import Metrics
 from runbrake.config.live import Live
@@ -74,8 +76,9 @@ class Admin:
         app.router.add_get("/api/trajectories/{id:[^/]+}/{view:timeline|export}", self._trajectory)
         app.router.add_post("/api/trajectories/{id:[^/]+}/{action:" + "|".join(actions.ACTIONS) + "}", self._act)
         app.router.add_get("/api/pending", self._pending)
-        app.router.add_get("/api/budgets", self._budgets)
         app.router.add_get("/api/spend", self._spend)
+        BudgetRoutes(self.live, self.journal).add_to(app)
+        FreezeRoutes(self.live, self.journal, self.catalog).add_to(app)
         dashboard.add_to(app)
         return app
 
@@ -160,12 +163,6 @@ class Admin:
             # Any replica may have calls of this trajectory in flight, which it must cut.
             await self.journal.index.kills.tell(trajectory)
         return await self._trajectory(request, remarks)
-
-    async def _budgets(self, _: web.Request) -> web.Response:
-        async with self.journal.health.watch():
-            current = await self.journal.standings.current(self.journal.clock())
-        budgets = [views.budget(standing) for standing in current]
-        return web.json_response({"currency": self.config.currency, "budgets": budgets})
 
     async def _spend(self, request: web.Request) -> web.Response:
         query = spend.read_query(request.query, self.journal.clock())

@@ -10,7 +10,7 @@ from runbrake import __version__, log, money
 from runbrake.admin import pending_view, tree_view
 from runbrake.config.live import Live
 from runbrake.core import events as ev
-from runbrake.core.accounting.budgets import Slot
+from runbrake.core.accounting.budgets import BudgetGrant, Slot
 from runbrake.core.records import lowest_format
 from runbrake.core.state import State
 from runbrake.core.state.conversations import shown_id
@@ -128,7 +128,7 @@ def status(live: Live, tenant: str) -> dict[str, object]:
 
 def budget(standing: Standing) -> dict[str, object]:
     """Show one counter. Its amounts are text in either unit, so that a reader treats all rows alike."""
-    rule, slot, level, limit, starts, counted_since = standing
+    rule, slot, level, limit, starts, counted_since, grants = standing
     ends = slot.ends
     if slot.window and level.parts:
         ends, _ = level.parts[-1]
@@ -148,7 +148,13 @@ def budget(standing: Standing) -> dict[str, object]:
         "held": slot.text(level.held),
         "remaining": slot.text(max(0, limit - level.used)),
         "warning": rule.is_near(level.used, limit),
+        "granted": slot.text(level.granted),
+        "grants": [budget_grant(slot, grant) for grant in grants],
     }
+
+
+def budget_grant(slot: Slot, grant: BudgetGrant) -> dict[str, object]:
+    return {"at": log.timestamp(grant.at), "amount": slot.text(grant.amount), "note": grant.note, "actor": grant.actor}
 
 
 def _event(event: ev.Event) -> dict[str, Any]:

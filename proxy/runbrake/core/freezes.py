@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import UTC, datetime
+from functools import cached_property
 
 from msgspec import Struct
 
@@ -10,7 +11,7 @@ from runbrake.core.events import Frozen
 from runbrake.core.types import Outcome
 
 
-class Freeze(Struct, frozen=True, omit_defaults=True):
+class Freeze(Struct, frozen=True, omit_defaults=True, dict=True):
     """The names of these fields are stored."""
 
     id: str
@@ -20,14 +21,32 @@ class Freeze(Struct, frozen=True, omit_defaults=True):
     until: float
     note: str = ""
     actor: str = ""
+    idempotency_key: str = ""
+    """The digest of the one that it was made with."""
+    lifted_at: float = 0
+    """When a person ended it, if one has."""
+    lifted_note: str = ""
+    lifted_by: str = ""
+
+    @property
+    def ends(self) -> float:
+        return self.lifted_at or self.until
+
+    def is_in_force(self, now: float) -> bool:
+        # A replica whose clock is behind must not take a lifted freeze for one that has yet to end.
+        return not self.lifted_at and self.until > now
+
+    @cached_property
+    def _match(self) -> Match:
+        return Match.model_construct(labels=self.labels)
 
     def covers(self, labels: Mapping[str, str]) -> bool:
-        return Match.model_construct(labels=self.labels).fits_labels(labels)
+        return self._match.fits_labels(labels)
 
 
 def stop_for(freezes: Sequence[Freeze], labels: Iterable[Mapping[str, str]], now: float) -> Frozen | None:
     """Return the stop of the freeze that lasts longest, among those that cover any of these sets of labels."""
-    covering = [freeze for each in labels for freeze in freezes if freeze.until > now and freeze.covers(each)]
+    covering = [freeze for each in labels for freeze in freezes if freeze.is_in_force(now) and freeze.covers(each)]
     if not covering:
         return None
     freeze = max(covering, key=lambda each: each.until)

@@ -11,6 +11,14 @@ LONGEST_CALL = 3600
 
 
 def next_check(state: State, idle: float) -> float | None:
+    """Return when the trajectory next needs attention without a request."""
+    due = _end_of_activity(state, idle)
+    if due and isinstance(state.status.stop, Frozen) and not state.closed:
+        return min(due, state.status.stop.until)
+    return due
+
+
+def _end_of_activity(state: State, idle: float) -> float | None:
     """Return when a lease or a wait for a person runs out or, if there is neither, when the trajectory goes idle."""
     grants = state.calls.grants.values()
     leases = [flight.until for flight in state.money.flights.values()]
@@ -23,8 +31,6 @@ def next_check(state: State, idle: float) -> float | None:
         return None
     if any(grant.status == "running" for grant in grants):
         return state.last_at + max(idle, LONGEST_CALL)
-    if isinstance(state.status.stop, Frozen):
-        return min(state.last_at + idle, state.status.stop.until)
     return state.last_at + idle
 
 
@@ -34,6 +40,6 @@ def close(transaction: Transaction, idle: float) -> None:
     if not transaction.state.closed:
         frozen.lift_if_over(transaction)
     pauses.bring_up_to_date(transaction, transaction.state.status.limits)
-    due = next_check(transaction.state, idle)
+    due = _end_of_activity(transaction.state, idle)
     if transaction.may_lapse and due and transaction.now >= due and not transaction.state.tree.holding:
         transaction.add(Closed())

@@ -48,8 +48,14 @@ class InFlight:
             await journal.freezes.refresh()
         if not journal.freezes.known:
             return
+        now = journal.clock()
+        # Nearly all calls have the same labels, and there may be many calls and many freezes.
+        is_frozen: dict[str, bool] = {}
         for cut, line in self._cuts.items():
-            if freezes.stop_for(journal.freezes.known, line.labels, journal.clock()):
+            labels = repr(line.labels)
+            if labels not in is_frozen:
+                is_frozen[labels] = freezes.stop_for(journal.freezes.known, line.labels, now) is not None
+            if is_frozen[labels]:
                 cut()
 
     async def _cut_the_killed(self) -> None:

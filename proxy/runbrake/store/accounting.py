@@ -28,7 +28,7 @@ class Accounting:
         self._names_by_day: dict[str, set[tuple[str, str]]] = {}
 
     async def levels(self, counters: Sequence[Counter], now: float) -> dict[Counter, Level]:
-        """Read how full each counter is, and warn of any that has come near its limit."""
+        """Read how full each counter is, and return it with its limit raised by what it has been granted."""
         if not counters:
             return {}
         await self._standings.note_loads()
@@ -41,9 +41,13 @@ class Accounting:
         if quotas:
             found = await self._store.quotas.levels([counter.slot.counter for counter in quotas], now)
             levels.update(zip(quotas, found, strict=True))
+
+        raised = {}
         for counter, level in levels.items():
-            self._standings.note_level(counter.slot, level, counter.limit, now)
-        return levels
+            limit = counter.limit + level.granted
+            await self._standings.note_level(counter.slot, level, limit, now)
+            raised[counter._replace(limit=limit)] = level
+        return raised
 
     async def reserve(self, trajectory: str, transaction: Transaction) -> bool:
         """Take all of the transaction's holds or none of them, and return whether they were taken."""

@@ -156,11 +156,11 @@ class Store(ABC):
 
     @abstractmethod
     async def levels(self, keys: Sequence[str]) -> list[Level]:
-        """Return how full each of these counters is."""
+        """Return how full each of these counters is, and what it has been granted."""
 
     @abstractmethod
     async def counters(self, limit: int) -> dict[str, Level]:
-        """Return the counters whose periods end last, by key."""
+        """Return the counters whose periods end last, by key, without what they have been granted."""
 
     @abstractmethod
     async def reserve(self, hold: Hold) -> bool:

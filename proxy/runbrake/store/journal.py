@@ -67,7 +67,7 @@ class Journal:
         self.health = Health(store, clock)
         self.standings = Standings(store, live)
         self.accounting = Accounting(store, live, self.standings)
-        self.freezes = Freezes()
+        self.freezes = Freezes(store, clock)
         self.index = Index(store, self.health, clock)
         self.summaries = Summaries(store, self.health, lambda state: self._times(state, unposted=False).expires)
         self.backlog = 0
@@ -251,7 +251,7 @@ class Journal:
         return attempt
 
     async def _attempt(self, job: _Job[T]) -> Attempt[T]:
-        await self.freezes.refresh()
+        await self.freezes.refresh(job.fold.state.status.stop)
         state = job.fold.state
         now = self.clock()
         levels: Mapping[Counter, Level] = {}

@@ -1,4 +1,4 @@
-"""The interface of the part of a store that older releases never read: the quotas, and the ledger by end user.
+"""The interface of the part of a store that older releases never read: quotas, grants, facts and users' spend.
 
 A quota is a set of parts, each with the time at which it no longer counts. There may be millions of quotas, so none is
 found by a scan. Each budget has a **board** with its fullest counters.
@@ -16,6 +16,11 @@ BOARD_SIZE = 1000
 GRACE = 600
 """The seconds for which a store keeps a part that no longer counts, in case its own clock is ahead."""
 LEDGER_PAGE = 2000
+GRANTS_LISTED = 20
+MAX_GRANT_ENDS = 200
+"""The most grants in force of a counter in a sliding window. Those of a calendar period count as one."""
+MAX_GRANTED = 2 * 10**18
+"""The most that grants may add to one counter. It keeps every sum within 64 bits."""
 
 
 class QuotaHold(NamedTuple):
@@ -37,6 +42,20 @@ class QuotaEntry(NamedTuple):
     account: str
     """The key of a row in the day's ledger by user, or nothing."""
     spend: Spend
+
+
+class NewGrant(NamedTuple):
+    """A rise in the limit of a counter of either kind. Each reading of the counter's level includes it until `ends`."""
+
+    budget: str
+    counter: str
+    amount: int
+    ends: float
+    record: str
+    """What people are shown of it."""
+    receipt_key: str
+    receipt: str
+    receipt_expires: float
 
 
 class Board(NamedTuple):
@@ -87,8 +106,31 @@ class Quotas(ABC):
 
     @abstractmethod
     async def set_fact(self, key: str, value: str, expires: float, replace: bool) -> None:
-        """Store a short text about a budget. Without `replace`, one that is there already stands."""
+        """Store a text, such as one about a budget. Without `replace`, one that is there already stands."""
 
     @abstractmethod
     async def facts(self, keys: Sequence[str]) -> list[str | None]:
         """Return the text under each key."""
+
+    @abstractmethod
+    async def fact_unless(self, key: str, start: str) -> str | None:
+        """Return the text under the key, or "" if there is none. Spare sending it, and return None, if it starts so."""
+
+    @abstractmethod
+    async def swap_fact(self, key: str, old: str, new: str, expires: float) -> bool:
+        """Replace the text if it is still `old`, which is "" for none. Return whether it is now `new`."""
+
+    @abstractmethod
+    async def grant(self, grant: NewGrant, now: float) -> str | None:
+        """Raise a counter's limit, unless the receipt's key is taken, and return the receipt that is under that key.
+
+        Return None, and change nothing, if the counter would pass MAX_GRANTED or MAX_GRANT_ENDS.
+        """
+
+    @abstractmethod
+    async def granted_counters(self, budget: str, now: float, limit: int) -> list[str]:
+        """Return those of a budget's counters whose grants end last."""
+
+    @abstractmethod
+    async def grant_records(self, counters: Sequence[str]) -> list[list[str]]:
+        """Return the GRANTS_LISTED latest records of each counter, newest first. Some may have ended."""

@@ -3,7 +3,7 @@
 import asyncio
 import json
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Literal, NamedTuple
 
 from runbrake import log
@@ -12,12 +12,12 @@ from runbrake.config.budgets import Budget, Override
 from runbrake.config.live import Live
 from runbrake.config.schema import Config
 from runbrake.config.values import MAX_SECONDS
-from runbrake.core.accounting.budgets import Counter, Level, Slot, mark_of
+from runbrake.core.accounting.budgets import BudgetGrant, Counter, Level, Slot, mark_of
 from runbrake.core.accounting.ledger import Posting
 from runbrake.core.accounting.periods import period_start
 from runbrake.core.types import stored_key
 from runbrake.store.base import Store
-from runbrake.store.quotas import GRACE, board_of
+from runbrake.store.quotas import BOARD_SIZE, GRACE, board_of
 
 MAX_LISTED = 10_000
 """The most plain counters that are listed, and the most counters of which a process remembers anything."""
@@ -32,9 +32,12 @@ class Standing(NamedTuple):
     slot: Slot
     level: Level
     limit: int
+    """It includes what has been granted."""
     starts: float
     counted_since: float | None
     """It is None if an older release began the count, at a time that it did not store."""
+    grants: tuple[BudgetGrant, ...] = ()
+    """The latest of those in force, oldest first."""
 
     @property
     def share_used(self) -> float:
@@ -127,6 +130,7 @@ class Standings:
                 self._noted.put(slot.counter, (counter.override, now))
 
     async def _limits(self, budget: Budget, slots: list[Slot]) -> list[int]:
+        """Return the limits that the config sets."""
         marks: list[str | None] = [None] * len(slots)
         if not budget.by_tells_the_limit:
             marks = await self._store.quotas.facts([_override_key(slot) for slot in slots])
@@ -142,16 +146,21 @@ class Standings:
         """
         self._observers.append(callback)
 
-    def note_level(self, slot: Slot, level: Level, limit: int, now: float, has_blocked: bool = False) -> None:
+    async def note_level(self, slot: Slot, level: Level, limit: int, now: float, has_blocked: bool = False) -> None:
         """Take in a level that has just been read, and raise the alerts that it calls for."""
         budget = self._budget_of(slot)
         if not budget:
             return
         self._seen.put(slot.counter, _Seen(limit, limit - level.used - level.held))
+        alerts: list[Alert] = []
         if budget.is_near(level.used, limit):
-            self._alert("budget_warning", self._standing(budget, slot, level, limit, now), now)
+            alerts.append("budget_warning")
         if budget.mode == "enforce" and (has_blocked or level.used >= limit):
-            self._alert("budget_spent", self._standing(budget, slot, level, limit, now), now)
+            alerts.append("budget_spent")
+        for alert in alerts:
+            if not self._has_alerted(alert, slot, now, limit):
+                [standing] = await self._with_grants([self._standing(budget, slot, level, limit, now)], now)
+                self._alert(alert, standing, now)
 
     async def note_spend(self, postings: Iterable[Posting], now: float) -> None:
         """Look again at each counter that these postings may have taken to its `warn_at` or its limit."""
@@ -188,21 +197,23 @@ class Standings:
         budget = self._budget_of(slot)
         if not budget:
             return
-        if slot.is_quota:
-            [level] = await self._store.quotas.levels([slot.counter], now)
-        else:
-            [level] = await self._store.levels([slot.key])
+        [level] = await self._levels([slot], now)
         [limit] = await self._limits(budget, [slot])
-        self.note_level(slot, level, limit, now, has_blocked)
+        await self.note_level(slot, level, limit + level.granted, now, has_blocked)
 
-    def _has_alerted(self, alert: Alert, slot: Slot, now: float) -> bool:
-        """Say whether the counter has had this alert under the limit that it was last seen with."""
-        seen = self._seen.get(slot.counter)
-        return seen is not None and now < self._alerted.get((alert, slot.counter, seen.limit), 0)
+    def _has_alerted(self, alert: Alert, slot: Slot, now: float, limit: int | None = None) -> bool:
+        """Say whether the counter has had this alert under a limit, by default the one that it was last seen with."""
+        if limit is None:
+            seen = self._seen.get(slot.counter)
+            if not seen:
+                return False
+            limit = seen.limit
+        return now < self._alerted.get((alert, slot.counter, limit), 0)
 
     def _alert(self, alert: Alert, standing: Standing, now: float) -> None:
         slot = standing.slot
-        if self._has_alerted(alert, slot, now):
+        # Another request may have raised it while this one read the grants.
+        if self._has_alerted(alert, slot, now, standing.limit):
             return
         self._alerted.put((alert, slot.counter, standing.limit), slot.ends if slot.window else math.inf)
         if alert == "budget_warning":
@@ -227,6 +238,12 @@ class Standings:
 
     # The list
 
+    async def of(self, budget: Budget, slot: Slot, now: float) -> Standing:
+        await self.note_loads()
+        [level] = await self._levels([slot], now)
+        [standing] = await self._standings(budget, [(slot, level)], now)
+        return standing
+
     async def current(self, now: float) -> list[Standing]:
         """Return this period's counters of the configured budgets, fullest first."""
         config, _ = await self.note_loads()
@@ -240,34 +257,77 @@ class Standings:
             if blank.is_quota:
                 levels = await self._fullest_quotas(blank, now)
             else:
-                # The store also has the counters of past periods, and of budgets as an earlier config defined them.
-                levels = [pair for pair in plain if pair[0][:3] == blank[:3] and pair[0].by.keys() == blank.by.keys()]
+                levels = await self._plain_counters(blank, plain, now)
             # A budget that is not split is listed even before anything is spent from it.
             if not levels and not blank.by:
                 levels = [(blank, Level())]
-
-            budget = config.budgets[blank.budget]
-            limits = await self._limits(budget, [slot for slot, _ in levels])
-            for (slot, level), limit in zip(levels, limits, strict=True):
-                found.append(self._standing(budget, slot, level, limit, now))
+            found += await self._standings(config.budgets[blank.budget], levels, now)
         return sorted(found, key=lambda standing: standing.share_used, reverse=True)
+
+    async def _plain_counters(
+        self, blank: Slot, stored: list[tuple[Slot, Level]], now: float
+    ) -> list[tuple[Slot, Level]]:
+        found = {slot.key: (slot, level) for slot, level in stored if _is_like(slot, blank)}
+        granted = await self._granted(blank, now, MAX_LISTED)
+        for slot, level in zip(granted, await self._levels(granted, now), strict=True):
+            found[slot.key] = slot, level
+        return list(found.values())
 
     async def _fullest_quotas(self, blank: Slot, now: float) -> list[tuple[Slot, Level]]:
         boards = {board_of(blank).key}
         if blank.window:
             # What still counts ends between now and a little over a window from now.
             boards |= {board_of(blank._replace(ends=ends)).key for ends in (now, now + blank.window)}
-        counters = sorted({counter for board in boards for counter in await self._store.quotas.fullest(board)})
+        counters = {counter for board in boards for counter in await self._store.quotas.fullest(board)}
+        counters |= {slot.counter for slot in await self._granted(blank, now, BOARD_SIZE)}
 
-        found = []
+        slots = [Slot.from_key(counter)._replace(ends=blank.ends) for counter in sorted(counters)]
+        pairs = zip(slots, await self._levels(slots, now), strict=True)
+        return [(slot, level) for slot, level in pairs if level.used or level.held or level.granted or not blank.window]
+
+    async def _granted(self, blank: Slot, now: float, limit: int) -> list[Slot]:
+        """Return the counters like this one that have a grant. Nothing may have been spent from them yet."""
+        slots = map(Slot.from_key, await self._store.quotas.granted_counters(blank.budget, now, limit))
+        return [slot for slot in slots if _is_like(slot, blank)]
+
+    async def _levels(self, slots: Sequence[Slot], now: float) -> list[Level]:
+        """Read counters that are all of one kind."""
+        levels: list[Level] = []
+        for start in range(0, len(slots), _PAGE):
+            if start:
+                # The embedded store does not yield to the event loop, so requests get their turn here.
+                await asyncio.sleep(0)
+            counters = [slot.counter for slot in slots[start : start + _PAGE]]
+            if slots[0].is_quota:
+                levels += await self._store.quotas.levels(counters, now)
+            else:
+                levels += await self._store.levels(counters)
+        return levels
+
+    async def _standings(self, budget: Budget, levels: list[tuple[Slot, Level]], now: float) -> list[Standing]:
+        limits = await self._limits(budget, [slot for slot, _ in levels])
+        pairs = zip(levels, limits, strict=True)
+        found = [self._standing(budget, slot, level, limit + level.granted, now) for (slot, level), limit in pairs]
+        return await self._with_grants(found, now)
+
+    async def _with_grants(self, standings: list[Standing], now: float) -> list[Standing]:
+        counters = [standing.slot.counter for standing in standings if standing.level.granted]
+        if not counters:
+            return standings
+        in_force = {}
         for start in range(0, len(counters), _PAGE):
             page = counters[start : start + _PAGE]
-            for counter, level in zip(page, await self._store.quotas.levels(page, now), strict=True):
-                if level.used or level.held or not blank.window:
-                    found.append((Slot.from_key(counter)._replace(ends=blank.ends), level))
-            # The embedded store does not yield to the event loop, so requests get their turn here.
-            await asyncio.sleep(0)
-        return found
+            for counter, records in zip(page, await self._store.quotas.grant_records(page), strict=True):
+                grants = [BudgetGrant(*json.loads(record)) for record in reversed(records)]
+                in_force[counter] = tuple(grant for grant in grants if grant.ends > now)
+        return [standing._replace(grants=in_force.get(standing.slot.counter, ())) for standing in standings]
+
+
+def _is_like(slot: Slot, blank: Slot) -> bool:
+    """The store also has the counters of past periods, and of budgets as an earlier config defined them."""
+    if (slot.budget, slot.per, slot.of_tools) != (blank.budget, blank.per, blank.of_tools):
+        return False
+    return slot.by.keys() == blank.by.keys() and (slot.ends == blank.ends or blank.window > 0)
 
 
 def _blank_slots(config: Config, now: float) -> list[Slot]:

@@ -42,7 +42,7 @@ class Upkeep:
     async def _keep_sweeping(self) -> None:
         while True:
             is_behind = False
-            with _surviving_errors():
+            with surviving_errors():
                 is_behind = await self.sweep()
             await asyncio.sleep(0 if is_behind else SWEEP_SECONDS)
 
@@ -51,7 +51,7 @@ class Upkeep:
             await self._journal.has_postings.wait()
             await asyncio.sleep(POST_DELAY)
             self._journal.has_postings.clear()
-            with _surviving_errors():
+            with surviving_errors():
                 await self._journal.flush()
 
     async def sweep(self) -> bool:
@@ -110,7 +110,7 @@ class Upkeep:
 
 
 @contextmanager
-def _surviving_errors() -> Iterator[None]:
+def surviving_errors() -> Iterator[None]:
     """Keep a background loop alive, whatever one of its rounds raises."""
     try:
         yield

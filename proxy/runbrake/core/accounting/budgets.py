@@ -29,14 +29,26 @@ class Level(NamedTuple):
     held: int = 0
     parts: tuple[tuple[float, int], ...] = ()
     """Of a quota: `used` split by when it no longer counts, earliest first."""
+    granted: int = 0
+    """What people have added to its limit."""
 
     @classmethod
-    def of_parts(cls, parts: Mapping[float, int], held: int, now: float) -> Self:
+    def of_parts(cls, parts: Mapping[float, int], held: int, now: float, granted: int = 0) -> Self:
         counting = tuple(sorted((ends, amount) for ends, amount in parts.items() if ends > now))
-        return cls(sum(amount for _, amount in counting), held, counting)
+        return cls(sum(amount for _, amount in counting), held, counting, granted)
 
     def plus(self, amount: int) -> Self:
         return self._replace(used=self.used + amount)
+
+
+class BudgetGrant(NamedTuple):
+    """A person's rise in one counter's limit. These fields are stored in this order."""
+
+    at: float
+    ends: float
+    amount: int
+    note: str
+    actor: str
 
 
 class Slot(NamedTuple):
@@ -127,6 +139,7 @@ class Counter(NamedTuple):
 
     key: str
     limit: int
+    """In a transaction, this includes what has been granted."""
     shadow: bool = False
     is_quota: bool = False
     tools: tuple[str, ...] = ()

@@ -17,12 +17,29 @@ def check(transaction: Transaction, policy: Policy | None = None) -> Frozen | No
 
 
 def lift_if_over(transaction: Transaction) -> None:
-    """End a trajectory's stop once the freeze behind it has ended."""
+    """End a trajectory's stop once the freeze behind it has ended, or hand it on to another freeze that covers it."""
     stop = transaction.state.status.stop
-    if not isinstance(stop, Frozen) or check(transaction):
+    if not isinstance(stop, Frozen):
         return
-    if not any(freeze.id == stop.freeze and freeze.until > transaction.now for freeze in transaction.freezes):
+    if any(freeze.id == stop.freeze and freeze.is_in_force(transaction.now) for freeze in transaction.freezes):
+        return
+    of_another = check(transaction)
+    if of_another:
+        transaction.add(of_another)
+    else:
         stops.lift(transaction)
+
+
+def bring_up_to_date(transaction: Transaction) -> None:
+    """Record what the freezes mean for a trajectory that is making no request."""
+    state = transaction.state
+    # One that has gone idle under a freeze was ended by it, and keeps that outcome.
+    if state.closed or not state.status.policy:
+        return
+    lift_if_over(transaction)
+    stop = check(transaction)
+    if stop and not transaction.state.outcome:
+        transaction.add(stop)
 
 
 def check_step(transaction: Transaction, policy: Policy, step: StepAdmitted) -> Frozen | None:

@@ -1,4 +1,4 @@
-"""Keeps the quotas and the ledger by end user in Redis, in the hash slot of the tenant's other budgets.
+"""Keeps the quotas, grants, facts and ledger by end user in Redis, in the hash slot of the tenant's other budgets.
 
 Each counter is a hash of its own, from a part's end to its amount, so Redis expires it with no sweep. A day's
 ledger is a hash from an account to its amounts, with spaces between.
@@ -12,10 +12,26 @@ from typing import Any
 from runbrake.core.accounting.budgets import Level, Slot
 from runbrake.core.accounting.ledger import Spend
 from runbrake.store.base import ledger_expiry
-from runbrake.store.quotas import BOARD_SIZE, GRACE, LEDGER_PAGE, QuotaEntry, QuotaHold, Quotas, board_of
+from runbrake.store.quotas import (
+    BOARD_SIZE,
+    GRACE,
+    GRANTS_LISTED,
+    LEDGER_PAGE,
+    MAX_GRANT_ENDS,
+    MAX_GRANTED,
+    NewGrant,
+    QuotaEntry,
+    QuotaHold,
+    Quotas,
+    board_of,
+)
 from runbrake.store.redis import scripts
 
 Command = Callable[..., Awaitable[Any]]
+
+
+def grants_key(tenant_prefix: str, counter: str) -> str:
+    return f"{tenant_prefix}:grants:amounts:{counter}"
 
 
 class RedisQuotas(Quotas):
@@ -35,6 +51,15 @@ class RedisQuotas(Quotas):
     def _ledger_key(self, day: str) -> str:
         return f"{self._tenant_prefix}:user-ledger:{day}"
 
+    def _fact_key(self, key: str) -> str:
+        return f"{self._prefix}:fact:{key}"
+
+    def _records_key(self, counter: str) -> str:
+        return f"{self._tenant_prefix}:grants:records:{counter}"
+
+    def _granted_key(self, budget: str) -> str:
+        return f"{self._tenant_prefix}:grants:counters:{budget}"
+
     def _describe(self, slot: Slot, keys: list[str]) -> dict[str, object]:
         """Add the slot's keys to those of a script, and return the slot as the script takes it."""
         board = board_of(slot)
@@ -48,10 +73,12 @@ class RedisQuotas(Quotas):
 
     async def levels(self, counters: Sequence[str], now: float) -> list[Level]:
         keys = [*self._hold_keys, *map(self._counter_key, counters)]
+        keys += [grants_key(self._tenant_prefix, counter) for counter in counters]
         levels = []
-        for held, flat in json.loads(await self._script(scripts.QUOTA_LEVELS, keys, *counters)):
+        for held, flat, grants in json.loads(await self._script(scripts.QUOTA_LEVELS, keys, *counters)):
             parts = {float(ends): int(amount) for ends, amount in _pairs(flat)}
-            levels.append(Level.of_parts(parts, int(held), now))
+            granted = sum(int(amount) for ends, amount in _pairs(grants) if float(ends) > now)
+            levels.append(Level.of_parts(parts, int(held), now, granted))
         return levels
 
     async def fullest(self, board: str) -> list[str]:
@@ -98,13 +125,41 @@ class RedisQuotas(Quotas):
         return page, following
 
     async def set_fact(self, key: str, value: str, expires: float, replace: bool) -> None:
-        await self._script(scripts.SET_FACT, [f"{self._prefix}:fact:{key}"], value, math.ceil(expires), int(replace))
+        await self._script(scripts.SET_FACT, [self._fact_key(key)], value, math.ceil(expires), int(replace))
 
     async def facts(self, keys: Sequence[str]) -> list[str | None]:
         if not keys:
             return []
-        values = await self._script(scripts.FACTS, [f"{self._prefix}:fact:{key}" for key in keys])
+        values = await self._script(scripts.FACTS, [self._fact_key(key) for key in keys])
         return [None if value is None else value.decode() for value in values]
+
+    async def fact_unless(self, key: str, start: str) -> str | None:
+        value = await self._script(scripts.FACT_UNLESS, [self._fact_key(key)], start)
+        return None if value is None else value.decode()
+
+    async def swap_fact(self, key: str, old: str, new: str, expires: float) -> bool:
+        return bool(await self._script(scripts.SWAP_FACT, [self._fact_key(key)], old, new, math.ceil(expires)))
+
+    async def grant(self, grant: NewGrant, now: float) -> str | None:
+        keys = [
+            grants_key(self._tenant_prefix, grant.counter),
+            self._records_key(grant.counter),
+            self._granted_key(grant.budget),
+            self._fact_key(grant.receipt_key),
+        ]
+        whole = grant._replace(receipt_expires=math.ceil(grant.receipt_expires))
+        encoded = json.dumps({name: str(value) for name, value in whole._asdict().items()})
+        bounds = GRANTS_LISTED, MAX_GRANT_ENDS, MAX_GRANTED, GRACE
+        receipt = await self._script(scripts.GRANT, keys, encoded, now, *bounds)
+        return None if receipt is None else receipt.decode()
+
+    async def granted_counters(self, budget: str, now: float, limit: int) -> list[str]:
+        counters = await self._script(scripts.GRANTED_COUNTERS, [self._granted_key(budget)], now, limit)
+        return [counter.decode() for counter in counters]
+
+    async def grant_records(self, counters: Sequence[str]) -> list[list[str]]:
+        lists = await self._script(scripts.GRANT_RECORDS, [self._records_key(counter) for counter in counters])
+        return [[record.decode() for record in records] for records in lists]
 
 
 def _pairs(flat: Iterable[str]) -> Iterator[tuple[str, str]]:

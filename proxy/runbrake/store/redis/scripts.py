@@ -101,7 +101,15 @@ local function levels(counters)
 end
 """
 
-LEVELS = _ACCOUNTING + "return levels(ARGV)"
+# The keys after `checks` are the grants of each counter. All those of a plain counter end with its period.
+LEVELS = (
+    _ACCOUNTING
+    + """
+local found = levels(ARGV)
+for at, level in ipairs(found) do level[4] = redis.call('HVALS', KEYS[5 + at]) end
+return found
+"""
+)
 
 COUNTERS = _ACCOUNTING + "return levels(redis.call('ZREVRANGE', expiries, 0, ARGV[1] - 1))"
 
@@ -200,7 +208,8 @@ QUOTA_LEVELS = (
     + """
 local found = {}
 for at, counter in ipairs(ARGV) do
-  found[at] = {redis.call('HGET', held, counter) or '0', redis.call('HGETALL', KEYS[5 + at])}
+  local parts, grants = redis.call('HGETALL', KEYS[5 + at]), redis.call('HGETALL', KEYS[5 + #ARGV + at])
+  found[at] = {redis.call('HGET', held, counter) or '0', parts, grants}
 end
 return cjson.encode(found)
 """
@@ -264,5 +273,55 @@ redis.call('EXPIREAT', KEYS[1], ARGV[2])
 FACTS = """
 local found = {}
 for at, key in ipairs(KEYS) do found[at] = redis.call('GET', key) end
+return found
+"""
+
+FACT_UNLESS = """
+if redis.call('GETRANGE', KEYS[1], 0, #ARGV[1] - 1) == ARGV[1] then return false end
+return redis.call('GET', KEYS[1]) or ''
+"""
+
+SWAP_FACT = """
+local stored = redis.call('GET', KEYS[1]) or ''
+if stored ~= ARGV[1] and stored ~= ARGV[2] then return 0 end
+redis.call('SET', KEYS[1], ARGV[2], 'EXAT', ARGV[3])
+return 1
+"""
+
+# `amounts` is a hash from an end to what is granted until then. `granted` has a budget's counters by their last end.
+GRANT = """
+local amounts, records, granted, receipt = KEYS[1], KEYS[2], KEYS[3], KEYS[4]
+local grant, now = cjson.decode(ARGV[1]), tonumber(ARGV[2])
+local listed, most_ends, most, grace = tonumber(ARGV[3]), tonumber(ARGV[4]), tonumber(ARGV[5]), tonumber(ARGV[6])
+local earlier = redis.call('GET', receipt)
+if earlier then return earlier end
+local sum, count, flat = tonumber(grant.amount), 1, redis.call('HGETALL', amounts)
+for at = 1, #flat, 2 do
+  if tonumber(flat[at]) > now then
+    sum, count = sum + flat[at + 1], count + 1
+  else
+    redis.call('HDEL', amounts, flat[at])
+  end
+end
+if sum > most or count > most_ends then return false end
+redis.call('SET', receipt, grant.receipt, 'EXAT', grant.receipt_expires)
+redis.call('HINCRBY', amounts, grant.ends, grant.amount)
+redis.call('LPUSH', records, grant.record)
+redis.call('LTRIM', records, 0, listed - 1)
+redis.call('ZADD', granted, 'GT', grant.ends, grant.counter)
+redis.call('ZREMRANGEBYSCORE', granted, '-inf', ARGV[2])
+local expires = string.format('%.0f', grant.ends + grace)
+for _, key in ipairs({amounts, records, granted}) do
+  redis.call('EXPIREAT', key, expires, 'NX')
+  redis.call('EXPIREAT', key, expires, 'GT')
+end
+return grant.receipt
+"""
+
+GRANTED_COUNTERS = "return redis.call('ZREVRANGEBYSCORE', KEYS[1], '+inf', '(' .. ARGV[1], 'LIMIT', 0, ARGV[2])"
+
+GRANT_RECORDS = """
+local found = {}
+for at, key in ipairs(KEYS) do found[at] = redis.call('LRANGE', key, 0, -1) end
 return found
 """

@@ -37,7 +37,7 @@ from runbrake.store.base import (
     ledger_expiry,
 )
 from runbrake.store.redis import scripts
-from runbrake.store.redis.quotas import RedisQuotas
+from runbrake.store.redis.quotas import RedisQuotas, grants_key
 
 T = TypeVar("T")
 MAX_CONNECTIONS = 32
@@ -216,8 +216,9 @@ class RedisStore(Store):
         return value.decode() if value else None
 
     async def levels(self, keys: Sequence[str]) -> list[Level]:
-        rows = await self._script(scripts.LEVELS, self._budget_keys, *keys)
-        return [Level(int(used), int(held)) for _, used, held in rows]
+        grants = [grants_key(self._tenant_prefix, key) for key in keys]
+        rows = await self._script(scripts.LEVELS, [*self._budget_keys, *grants], *keys)
+        return [Level(int(used), int(held), granted=sum(map(int, granted))) for _, used, held, granted in rows]
 
     async def counters(self, limit: int) -> dict[str, Level]:
         rows = await self._script(scripts.COUNTERS, self._budget_keys, limit)

@@ -29,6 +29,12 @@ def is_new_posting(db: sqlite3.Connection, tenant: str, trajectory: str, posting
     return db.execute("INSERT OR IGNORE INTO posted VALUES (?, ?, ?, ?)", row).rowcount > 0
 
 
+def granted(db: sqlite3.Connection, tenant: str, counter: str, now: float) -> dict[float, int]:
+    """Return what a counter of either kind has been granted beyond `now`, by when that ends."""
+    query = "SELECT ends, amount FROM grant_amounts WHERE tenant = ? AND counter = ? AND ends > ?"
+    return dict(db.execute(query, (tenant, counter, now)))
+
+
 EXPIRING = ("counters", "posted", "ledger")
 SCHEMA = (
     """CREATE TABLE counters (
@@ -60,7 +66,11 @@ class SqliteAccounting:
             self._run(_ADD_TO_COUNTER, key, change.used, change.held, counter_expiry(key))
 
     def levels(self, keys: Sequence[str]) -> list[Level]:
-        return [self._level(key) for key in keys]
+        return [self._level(key)._replace(granted=self._granted(key)) for key in keys]
+
+    def _granted(self, key: str) -> int:
+        # All the grants of a plain counter end with its period, so the time does not matter.
+        return sum(granted(self._db, self._tenant, key, now=0).values())
 
     def _level(self, key: str) -> Level:
         row = self._run("SELECT used, held FROM counters WHERE tenant = ? AND key = ?", key).fetchone()

@@ -1,4 +1,4 @@
-"""Keeps the quotas and the ledger by end user in SQLite."""
+"""Keeps the quotas, grants, facts and ledger by end user in SQLite."""
 
 import sqlite3
 from collections.abc import Awaitable, Callable, Mapping, Sequence
@@ -7,11 +7,23 @@ from typing import Protocol, TypeVar
 from runbrake.core.accounting.budgets import Level, Slot
 from runbrake.core.accounting.ledger import Spend
 from runbrake.store.base import ledger_expiry
-from runbrake.store.quotas import BOARD_SIZE, GRACE, LEDGER_PAGE, QuotaEntry, QuotaHold, Quotas, board_of
-from runbrake.store.sqlite.accounting import add_to_ledger, is_new_posting, ledger_table
+from runbrake.store.quotas import (
+    BOARD_SIZE,
+    GRACE,
+    GRANTS_LISTED,
+    LEDGER_PAGE,
+    MAX_GRANT_ENDS,
+    MAX_GRANTED,
+    NewGrant,
+    QuotaEntry,
+    QuotaHold,
+    Quotas,
+    board_of,
+)
+from runbrake.store.sqlite.accounting import add_to_ledger, granted, is_new_posting, ledger_table
 
 T = TypeVar("T")
-EXPIRING = ("quota_parts", "quota_boards", "user_ledger", "facts")
+EXPIRING = ("quota_parts", "quota_boards", "user_ledger", "facts", "grant_amounts", "grant_records")
 SCHEMA = (
     """CREATE TABLE IF NOT EXISTS quota_parts (
         tenant TEXT, counter TEXT, ends REAL, amount INTEGER, expires REAL, PRIMARY KEY (tenant, counter, ends))""",
@@ -24,11 +36,21 @@ SCHEMA = (
     "CREATE INDEX IF NOT EXISTS quota_boards_used ON quota_boards (tenant, board, used)",
     ledger_table("user_ledger"),
     "CREATE TABLE IF NOT EXISTS facts (tenant TEXT, key TEXT, value TEXT, expires REAL, PRIMARY KEY (tenant, key))",
+    """CREATE TABLE IF NOT EXISTS grant_amounts (
+        tenant TEXT, counter TEXT, ends REAL, budget TEXT, amount INTEGER, expires REAL,
+        PRIMARY KEY (tenant, counter, ends))""",
+    """CREATE TABLE IF NOT EXISTS grant_records (
+        number INTEGER PRIMARY KEY, tenant TEXT, counter TEXT, record TEXT, expires REAL)""",
+    "CREATE INDEX IF NOT EXISTS grant_records_counter ON grant_records (tenant, counter)",
     *(f"CREATE INDEX IF NOT EXISTS {table}_expires ON {table} (expires)" for table in EXPIRING),
 )
 """These are added to a file that lacks them, with no change of version, since an older release can ignore them."""
 _ADD_TO_PART = """INSERT INTO quota_parts VALUES (?, ?, ?, ?, ?)
     ON CONFLICT (tenant, counter, ends) DO UPDATE SET amount = amount + excluded.amount"""
+_ADD_TO_GRANTED = """INSERT INTO grant_amounts VALUES (?, ?, ?, ?, ?, ?)
+    ON CONFLICT (tenant, counter, ends) DO UPDATE SET amount = amount + excluded.amount"""
+_DROP_OLDER_RECORDS = """DELETE FROM grant_records WHERE number IN (
+    SELECT number FROM grant_records WHERE tenant = ? AND counter = ? ORDER BY number DESC LIMIT -1 OFFSET ?)"""
 
 
 class Runner(Protocol):
@@ -48,7 +70,11 @@ class SqliteQuotas(Quotas):
         return self._db.execute(statement, (self._tenant, *values))
 
     async def levels(self, counters: Sequence[str], now: float) -> list[Level]:
-        return await self._read(lambda: [self._level(counter, now) for counter in counters])
+        def level(counter: str) -> Level:
+            grants = granted(self._db, self._tenant, counter, now)
+            return self._level(counter, now)._replace(granted=sum(grants.values()))
+
+        return await self._read(lambda: [level(counter) for counter in counters])
 
     def _level(self, counter: str, now: float) -> Level:
         # The holds are read first. If another process settles one in between, it counts twice, and is not missed.
@@ -125,13 +151,55 @@ class SqliteQuotas(Quotas):
             return page, ""
         return page, rows[-1][0]
 
+    def _fact(self, key: str) -> str | None:
+        row = self._run("SELECT value FROM facts WHERE tenant = ? AND key = ?", key).fetchone()
+        return row[0] if row else None
+
+    def _set_fact(self, key: str, value: str, expires: float, replace: bool = True) -> None:
+        self._run(f"INSERT OR {'REPLACE' if replace else 'IGNORE'} INTO facts VALUES (?, ?, ?, ?)", key, value, expires)
+
     async def set_fact(self, key: str, value: str, expires: float, replace: bool) -> None:
-        statement = f"INSERT OR {'REPLACE' if replace else 'IGNORE'} INTO facts VALUES (?, ?, ?, ?)"
-        await self._write(lambda: self._run(statement, key, value, expires))
+        await self._write(lambda: self._set_fact(key, value, expires, replace))
 
     async def facts(self, keys: Sequence[str]) -> list[str | None]:
-        def fact(key: str) -> str | None:
-            row = self._run("SELECT value FROM facts WHERE tenant = ? AND key = ?", key).fetchone()
-            return row[0] if row else None
+        return await self._read(lambda: [self._fact(key) for key in keys])
 
-        return await self._read(lambda: [fact(key) for key in keys])
+    async def fact_unless(self, key: str, start: str) -> str | None:
+        value = await self._read(lambda: self._fact(key)) or ""
+        return None if value.startswith(start) else value
+
+    async def swap_fact(self, key: str, old: str, new: str, expires: float) -> bool:
+        def swap() -> bool:
+            if (self._fact(key) or "") not in (old, new):
+                return False
+            self._set_fact(key, new, expires)
+            return True
+
+        return await self._write(swap)
+
+    async def grant(self, grant: NewGrant, now: float) -> str | None:
+        return await self._write(lambda: self._grant(grant, now))
+
+    def _grant(self, grant: NewGrant, now: float) -> str | None:
+        earlier = self._fact(grant.receipt_key)
+        if earlier:
+            return earlier
+        in_force = granted(self._db, self._tenant, grant.counter, now)
+        if sum(in_force.values()) + grant.amount > MAX_GRANTED or len(in_force) >= MAX_GRANT_ENDS:
+            return None
+
+        expires = grant.ends + GRACE
+        self._set_fact(grant.receipt_key, grant.receipt, grant.receipt_expires)
+        self._run(_ADD_TO_GRANTED, grant.counter, grant.ends, grant.budget, grant.amount, expires)
+        self._run("INSERT INTO grant_records VALUES (NULL, ?, ?, ?, ?)", grant.counter, grant.record, expires)
+        self._run(_DROP_OLDER_RECORDS, grant.counter, GRANTS_LISTED)
+        return grant.receipt
+
+    async def granted_counters(self, budget: str, now: float, limit: int) -> list[str]:
+        query = """SELECT counter FROM grant_amounts WHERE tenant = ? AND budget = ? AND ends > ?
+            GROUP BY counter ORDER BY max(ends) DESC LIMIT ?"""
+        return await self._read(lambda: [counter for (counter,) in self._run(query, budget, now, limit)])
+
+    async def grant_records(self, counters: Sequence[str]) -> list[list[str]]:
+        query = "SELECT record FROM grant_records WHERE tenant = ? AND counter = ? ORDER BY number DESC"
+        return await self._read(lambda: [[record for (record,) in self._run(query, each)] for each in counters])

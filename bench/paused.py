@@ -31,7 +31,7 @@ async def wait(http, url, stream):
     body = {"model": "bench-model", "messages": workloads.Run(http, url, TURNS).messages, "stream": stream}
     headers = {"X-Waits": "yes", "X-Trajectory-Id": workloads.Run(http, url).id}
     async with http.post(f"{url}/v1/chat/completions", json=body, headers=headers) as reply:
-        await reply.read()
+        return (await reply.read())[-300:]
 
 
 async def measure(http, busy, free, redis, seconds):
@@ -52,9 +52,8 @@ async def measure(http, busy, free, redis, seconds):
     cells += [f"{statistics.median(times) * 1000:.2f} ms" for times in steps.values()]
     cells.append(f"{busy.memory() - free.memory():.0f} MiB")
 
-    assert not any(task.done() for task in waiting), "a request has stopped waiting"
-    for task in waiting:
-        task.cancel()
+    answers = [task.result() for task in waiting if not task.cancel()]
+    assert not answers, f"{len(answers)} requests have stopped waiting, such as with {answers[0]}"
     return cells
 
 

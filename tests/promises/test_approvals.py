@@ -190,6 +190,26 @@ async def test_denials_count_towards_refusals(start, provider):
     assert (reply.headers["X-Runbrake-Outcome"], len(provider.asked)) == ("refusal_limit", 2)
 
 
+async def test_with_no_rewriting_a_denial_is_a_stop(start, provider):
+    proxy = await start(f"{BIG}\nedit_history: false\npause: {{timeout: 0.01s}}")
+    provider.play(asks(refund(150)))
+
+    assert (await proxy.ask()).headers["X-Runbrake-Outcome"] == "refusal_limit"
+
+
+@pytest.mark.parametrize("style", ["chat", "anthropic-stream"])
+async def test_an_action_in_text_waits_too(start, provider, style):
+    proxy = await start(f"{BIG}\ntext_actions: react")
+    action = 'Action: refund\nAction Input: {"cost": 150}'
+    provider.play(Turn(action))
+    step = asyncio.create_task(proxy.agent(style).step())
+
+    [pending] = await proxy.pending()
+    await proxy.act("approve")
+
+    assert (pending["tool"], await step) == ("refund", (action, []))
+
+
 async def test_an_answer_that_waits_for_approval_meets_its_critic_once(start, provider):
     proxy = await start(f"{BIG}\ncritique: {{}}\nfinish_tools: {{refund: completed}}")
     model, critics = critic.play(provider, [asks(refund(150))], [critic.PASS])

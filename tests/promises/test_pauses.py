@@ -331,6 +331,19 @@ async def test_a_child_waits_at_its_parents_limit_and_a_grant_to_the_parent_lets
     assert Decimal((await parent.trajectory("job"))["tree"]["cost"]) == provider.bill <= Decimal("0.02")
 
 
+async def test_a_denial_of_the_parents_pause_stops_its_children_and_asks_nobody_again(start):
+    proxy = await start(ONE_STEP)
+    await proxy.ask(trajectory="job")
+    request = asyncio.create_task(proxy.ask(trajectory="job"))
+    [_] = await proxy.pending("job")
+    assert (await proxy.trajectory("job"))["outcome"] is None
+    await proxy.act("deny", "job")
+
+    child = await proxy.ask(trajectory="part", headers={"X-Parent-Trajectory-Id": "job"})
+
+    assert {each.headers["X-Runbrake-Outcome"] for each in (await request, child)} == {"step_limit"}
+
+
 async def test_in_shadow_mode_nothing_waits(start, provider):
     proxy = await start(f"mode: shadow\n{ONE_STEP}\nrules: [{{name: ask, tool: search_web, approve: true}}]")
     provider.script = works_for(3)

@@ -91,7 +91,8 @@ def deny(transaction: Transaction, denial: Denied) -> None:
         why = f"{denial.actor or 'a person'} would not raise the limit"
     if denial.note:
         why += f": {denial.note.rstrip('.')}"
-    stops.stop(transaction, replace(pause.stop, reason=f"{pause.stop.reason}; {why}"))
+    # Without `needs` it is a plain stop, which pauses no descendant that inherits it.
+    stops.stop(transaction, replace(pause.stop, reason=f"{pause.stop.reason}; {why}", needs=0))
 
 
 def _ancestor_behind(transaction: Transaction, stop: Stopped) -> Ancestor | None:

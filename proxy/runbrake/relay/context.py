@@ -119,8 +119,10 @@ class RequestContext:
         labels = [self.services.labels, self.state.status.labels, *(ancestor.labels for ancestor in self.ancestors)]
         return Line(trajectories, labels)
 
-    def follow_a_reload(self) -> None:
-        """After a wait for a person, take the config that is in force, unless that has other upstreams."""
+    def end_wait(self, began: float) -> None:
+        """Go on after a wait for a person, under the config that is now in force unless that has other upstreams."""
+        # The person's time is no latency of runbrake's.
+        self._read_at += time.perf_counter() - began
         config = self.services.live.config
         if config is not self.config and config.upstreams == self.config.upstreams:
             self.config = config

@@ -1,6 +1,7 @@
 """Runs an exchange of the engine: carries out its commands, and tells it what came of them."""
 
 import asyncio
+import time
 from collections.abc import Awaitable, Hashable
 from contextlib import suppress
 
@@ -149,11 +150,12 @@ class Driver:
         paused = context.services.paused
         is_the_first_wait = not self._has_waited
         self._has_waited = True
+        began = time.perf_counter()
         with paused.place(context.line, context.upload.held + command.held_bytes, self.name) as waiter:
             if is_the_first_wait:
                 await self._begin_to_wait()
             await paused.wait(waiter, command.seconds)
-        context.follow_a_reload()
+        context.end_wait(began)
         self._budgets = context.budgets(self._may_spend)
 
     async def _begin_to_wait(self) -> None:

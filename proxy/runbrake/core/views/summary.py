@@ -52,7 +52,7 @@ def of(trajectory: str, state: State) -> Summary:
         policy=status.policy or "",
         labels=status.labels,
         state=_stage(state),
-        outcome=state.outcome,
+        outcome=None if state.is_paused else state.outcome,
         started=status.started_at,
         last=state.last_at,
         steps=totals.steps,

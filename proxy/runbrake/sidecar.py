@@ -15,18 +15,20 @@ from aiohttp import web
 from runbrake import log
 from runbrake.admin.app import Admin
 from runbrake.admin.counters import Unreported
+from runbrake.admin.gauges import PauseGauges
 from runbrake.admin.metrics import Metrics
 from runbrake.admin.reporter import Reporter
 from runbrake.admin.traces import tracing
 from runbrake.config.live import Live
 from runbrake.config.schema import Config
+from runbrake.notify.notifier import Notifier, setup_for
 from runbrake.relay.app import Relay
 from runbrake.relay.in_flight import InFlight
 from runbrake.relay.paused import PausedRequests
 from runbrake.relay.services import Services
 from runbrake.relay.upstream.client import Client
 from runbrake.reload import Reloader
-from runbrake.store.base import PATIENCE
+from runbrake.store.base import PATIENCE, Store
 from runbrake.store.catalog import Catalog
 from runbrake.store.journal import Journal
 from runbrake.store.upkeep import Upkeep
@@ -72,6 +74,8 @@ class Settings:
     team_config: Path | None = None
     """The files of a team's policies, which are reloaded beside `config`."""
     read_token: str | None = field(default=None, repr=False)
+    is_private: bool = False
+    """It serves one command. No console knows its runs, and it may well lack the secrets of the config's hooks."""
 
 
 class Sidecar(NamedTuple):
@@ -94,6 +98,11 @@ async def running(config: Config, settings: Settings) -> AsyncIterator[Sidecar]:
         traces = await stack.enter_async_context(tracing(live, settings.tenant, store.shared))
         reporter = Reporter(metrics, settings.tenant, unreported if store.shared else None, traces)
         journal = Journal(store, live, reporter.on_decision)
+        notifier = Notifier(journal, metrics, setup_for(config, settings.tenant, settings.is_private))
+        journal.observe(notifier.on_decision)
+        journal.standings.observe(notifier.on_standing)
+        # It ends after the upkeep, whose last postings may spend a budget.
+        await stack.enter_async_context(notifier.running())
         await stack.enter_async_context(Upkeep(journal, everywhere=settings.admin_only).running())
         catalog = Catalog(journal)
         stack.push_async_callback(catalog.close)
@@ -121,19 +130,26 @@ async def running(config: Config, settings: Settings) -> AsyncIterator[Sidecar]:
         url = "" if settings.admin_only else await _listen(stack, _traffic_runner(relay), settings.listen)
 
         def adopt(config: Config) -> None:
+            # Both of the steps that can fail come before any change.
+            hooks = setup_for(config, settings.tenant, settings.is_private)
             client.adopt({} if settings.admin_only else config.upstreams)
+            notifier.adopt(hooks)
             metrics.adopt(config)
             paused.wake_all()
-            if config.budgets and not store.shared:
-                effect = "each budget holds per process, or per SQLite file; use Redis to share it"
-                log.warning("budgets_not_shared", effect=effect)
+            _warn_of_unshared_budgets(config, store)
 
-        adopt(config)
+        _warn_of_unshared_budgets(config, store)
         reloader = Reloader(settings.config, live, adopt, settings.team_config) if settings.config else None
         if reloader:
             stack.callback(asyncio.create_task(reloader.watch()).cancel)
 
-        claim = partial(unreported.claim, journal, catalog if settings.admin_only and store.shared else None)
+        pause_gauges = PauseGauges(live, journal, catalog, paused, settings.admin_only)
+        metrics.registry.register(pause_gauges)
+
+        async def before_a_scrape() -> None:
+            await unreported.claim(journal, catalog if settings.admin_only and store.shared else None)
+            await pause_gauges.refresh()
+
         admin = Admin(
             live,
             journal,
@@ -143,7 +159,7 @@ async def running(config: Config, settings: Settings) -> AsyncIterator[Sidecar]:
             settings.admin_token,
             lambda: not relay.draining,
             not allow,
-            claim,
+            before_a_scrape,
             settings.read_token,
         )
         admin_runner = web.AppRunner(admin.application(), access_log=None, shutdown_timeout=0.1)
@@ -155,6 +171,12 @@ async def running(config: Config, settings: Settings) -> AsyncIterator[Sidecar]:
             await _finish_chores(services)
 
         yield Sidecar(url, admin_url, quiet, reloader.asked.set if reloader else lambda: None)
+
+
+def _warn_of_unshared_budgets(config: Config, store: Store) -> None:
+    if config.budgets and not store.shared:
+        effect = "each budget holds per process, or per SQLite file; use Redis to share it"
+        log.warning("budgets_not_shared", effect=effect)
 
 
 def _traffic_runner(relay: Relay) -> web.ServerRunner:

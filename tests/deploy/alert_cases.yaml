@@ -76,6 +76,39 @@ tests:
             exp_annotations: {summary: "Requests that could not be joined to their run in the last hour: 2"}
       - {alertname: RunbrakeRequestsLost, eval_time: 140m, exp_alerts: []}
 
+  - name: two runs stay paused in a fleet whose sidecars count them too, and elsewhere one is soon decided
+    interval: 1m
+    input_series:
+      - {series: 'runbrake_paused_trajectories{namespace="slow", pod="console"}', values: 0x4 2x25 0x10}
+      - {series: 'runbrake_paused_trajectories{namespace="slow", pod="a"}', values: 0x4 1x25 0x10}
+      - {series: 'runbrake_paused_trajectories{namespace="quick", pod="b"}', values: 0x14 1x10 0x15}
+    alert_rule_test:
+      - {alertname: RunbrakeRunsPaused, eval_time: 15m, exp_alerts: []}
+      - alertname: RunbrakeRunsPaused
+        eval_time: 22m
+        exp_alerts:
+          - exp_labels: {severity: warning, namespace: slow}
+            exp_annotations: {summary: Runs have been waiting for a person for 15 minutes; now at least 2}
+      - {alertname: RunbrakeRunsPaused, eval_time: 35m, exp_alerts: []}
+
+  - name: one hook is dead for a while, one fails once, and a Job drops a notification before its first scrape
+    interval: 1m
+    input_series:
+      - {series: 'runbrake_notifications_total{hook="1", result="failed"}', values: 0x19 4+1x5 9x40}
+      - {series: 'runbrake_notifications_total{hook="2", result="failed"}', values: 0x19 1x45}
+      - {series: 'runbrake_notifications_total{hook="2", result="sent"}', values: 0+5x65}
+      - {series: 'runbrake_notifications_total{hook="3", result="dropped"}', values: _x20 1 1 stale}
+    alert_rule_test:
+      - {alertname: RunbrakeNotificationsFailing, eval_time: 18m, exp_alerts: []}
+      - alertname: RunbrakeNotificationsFailing
+        eval_time: 25m
+        exp_alerts:
+          - exp_labels: {severity: warning, hook: "1"}
+            exp_annotations: {summary: Hook 1 of `notify` is not taking its notifications}
+          - exp_labels: {severity: warning, hook: "3"}
+            exp_annotations: {summary: Hook 3 of `notify` is not taking its notifications}
+      - {alertname: RunbrakeNotificationsFailing, eval_time: 45m, exp_alerts: []}
+
   - name: a bad edit reaches two pods of one namespace, and is fixed
     interval: 1m
     input_series:

@@ -19,6 +19,8 @@ USAGE = {"prompt_tokens": 1000, "completion_tokens": 200, "total_tokens": 1200}
 CALL_COST = 0.006
 CONFIG = {
     "budgets": {"team": {"cost": 100, "per": "month"}},
+    # The workload spends no budget, so this hook only starts its series.
+    "notify": [{"events": ["budget_spent"], "url": "http://127.0.0.1:1"}],
     "policies": [
         {"name": "trial", "match": {"headers": {"x-trial": "yes"}}, "mode": "shadow", "limits": {"steps": 0}},
         {

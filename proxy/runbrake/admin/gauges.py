@@ -1,7 +1,9 @@
-"""The metrics that are read at a scrape: the shared budgets, and the health of the store and the config."""
+"""The metrics that are read at a scrape: the shared budgets, what waits, and the health of the store and the config."""
 
+import asyncio
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
+from typing import Protocol
 
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, InfoMetricFamily, Metric
 from prometheus_client.registry import Collector
@@ -10,11 +12,13 @@ from runbrake import money
 from runbrake.config.budgets import USER
 from runbrake.config.live import Live
 from runbrake.store.base import StoreError
+from runbrake.store.catalog import Catalog, Filter
 from runbrake.store.journal import Journal
 from runbrake.store.standings import Standing
 
 MAX_BUDGET_SERIES = 200
 """Only this many of the fullest counters are shown. An agent chooses the values of a budget's header."""
+COUNTING_SECONDS = 2
 
 
 class StoreGauges(Collector):
@@ -85,6 +89,46 @@ class StoreGauges(Collector):
                 reloads.add_metric([which, result], count)
         yield is_ok
         yield reloads
+
+
+class Waiting(Protocol):
+    """The requests that wait for a person in this process."""
+
+    turned_away: int
+
+    def __len__(self) -> int: ...
+    @property
+    def trajectories(self) -> set[str]: ...
+
+
+class PauseGauges(Collector):
+    def __init__(self, live: Live, journal: Journal, catalog: Catalog, waiting: Waiting, is_a_console: bool) -> None:
+        self._live = live
+        self._journal = journal
+        self._catalog = catalog
+        self._waiting = waiting
+        self._is_a_console = is_a_console
+        self._paused = 0
+
+    async def refresh(self) -> None:
+        """Count the paused trajectories. While the store is down or slow, the last count stands."""
+        journal = self._journal
+        # The catalog is a copy of every trajectory's row, which a fleet's sidecars must not each make.
+        has_its_own_store = not journal.store.shared and self._live.config.asks_people
+        if not self._is_a_console and not has_its_own_store:
+            self._paused = len(self._waiting.trajectories)
+        elif not journal.health.failing:
+            with suppress(StoreError, TimeoutError):
+                async with asyncio.timeout(COUNTING_SECONDS):
+                    totals = await self._catalog.totals(Filter(states=["paused"], live=True))
+                self._paused = sum(count for _, count, _ in totals)
+
+    def collect(self) -> Iterator[Metric]:
+        waiting = self._waiting
+        yield GaugeMetricFamily("runbrake_paused_trajectories", "Trajectories that wait for a person.", self._paused)
+        yield GaugeMetricFamily("runbrake_waiting_requests", "Requests that wait for a person here.", len(waiting))
+        meaning = "Requests that found no room to wait for a person."
+        yield CounterMetricFamily("runbrake_waiting_turned_away", meaning, waiting.turned_away)
 
 
 def _without_users(fullest_first: list[Standing]) -> list[Standing]:

@@ -26,6 +26,8 @@ _TOKEN_BUCKETS = tuple(digit * 10**power for power in range(3, 9) for digit in (
 _DURATION_BUCKETS = (1, 5, 15, 30, 60, 120, 300, 600, 1800, 3600, 14_400, 86_400)
 _OVERHEAD_BUCKETS = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1, 5, 30)
 _NOTICES = (Code.REPEATED_CALL, Code.NO_PROGRESS)
+_DECISIONS = ("granted", "approved", "denied", "timed_out")
+_NOTIFICATION_RESULTS = ("sent", "failed", "dropped", "summarised")
 _SHADOW_CODES = {
     "notice": _NOTICES,
     "refuse": (Code.BUDGET_EXCEEDED, *_NOTICES),
@@ -70,6 +72,9 @@ class Metrics:
         self._tokens = counter("tokens", "Tokens of settled model calls.", "policy", "direction")
         self._overshoots = counter("overshoots", "Times that an unforeseen cost passed a ceiling.", "policy", "limit")
         self._estimates = counter("estimated_calls", "Model calls that were charged an estimate.", "policy", "why")
+        self._pauses = counter("pauses", "Limits and calls that were put to a person.", "policy", "kind")
+        self._decisions = counter("decisions", "What people decided, or failed to in time.", "policy", "decision")
+        self._notifications = counter("notifications", "Notifications, and attempts that failed.", "hook", "result")
         self.unidentified = counter(
             "unidentified_requests", "Counted requests that came with no trajectory id.", "result"
         )
@@ -99,6 +104,9 @@ class Metrics:
                 self._start_tool(name, rule)
         for result in ("inferred", "lost"):
             self.unidentified.labels(result)
+        for place in range(1, len(config.notify) + 1):
+            for result in _NOTIFICATION_RESULTS:
+                self._notifications.labels(place, result)
         for policy in config.policies:
             self._start_policy(policy)
 
@@ -115,6 +123,8 @@ class Metrics:
         start(self._tokens, ("input", "output"))
         start(self._overshoots, ("cost", "tokens"))
         start(self._estimates, ("no_usage", "lease_lapsed"))
+        start(self._pauses, ("limit", "call"))
+        start(self._decisions, _DECISIONS)
         for success in ("true", "false"):
             self._grades.labels(policy.name, Outcome.COMPLETED, success)
         if policy.limits.warn_at:
@@ -187,6 +197,15 @@ class Metrics:
                 self._truncations.labels(policy).inc()
             case ev.Overshot():
                 self._overshoots.labels(policy, event.limit).inc()
+            case ev.Paused():
+                self._pauses.labels(policy, "limit").inc()
+            case ev.ApprovalAsked():
+                self._pauses.labels(policy, "call").inc()
+            case ev.LimitsGranted() | ev.Approved() | ev.Denied():
+                self._decisions.labels(policy, decision_in(event)).inc()
+
+    def on_notification(self, hook: int, result: str) -> None:
+        self._notifications.labels(hook, result).inc()
 
     def on_overhead(self, kind: str, seconds: float) -> None:
         self._series(self._overhead, kind).observe(seconds)
@@ -206,6 +225,14 @@ class Metrics:
             return OTHER_TOOLS
         self._unconfigured_tools.add(tool)
         return tool
+
+
+def decision_in(event: ev.LimitsGranted | ev.Approved | ev.Denied) -> str:
+    if isinstance(event, ev.LimitsGranted):
+        return "granted"
+    if isinstance(event, ev.Approved):
+        return "approved"
+    return "timed_out" if event.timed_out else "denied"
 
 
 def _find_series(metric: Counter | Histogram, *labels: str) -> Any:

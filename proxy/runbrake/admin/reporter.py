@@ -3,8 +3,9 @@
 import time
 
 from runbrake import log
+from runbrake.admin import pending_view
 from runbrake.admin.counters import Unreported
-from runbrake.admin.metrics import Metrics
+from runbrake.admin.metrics import Metrics, decision_in
 from runbrake.admin.traces import Traces
 from runbrake.core import events as ev
 from runbrake.core.state import State
@@ -69,10 +70,32 @@ class Reporter:
                     effect="this sidecar's policy of that name has other limits than the opener's, and applies them",
                     remedy="give different policies different names",
                 )
+            case ev.Paused() | ev.ApprovalAsked():
+                self._log_pause(trajectory, event, state)
+            case ev.LimitsGranted() | ev.Approved() | ev.Denied():
+                self._log_decision(trajectory, event, state)
             case ev.Stopped() | ev.Answered():
                 self._log_ending(trajectory, transaction)
             case ev.Closed() if state.outcome is Outcome.ABANDONED:
                 self._log_ending(trajectory, transaction)
+
+    def _log_pause(self, trajectory: str, event: ev.Paused | ev.ApprovalAsked, state: State) -> None:
+        question = pending_view.question(event)
+        # A call's arguments are content, which no log line holds.
+        fields = {key: question[key] for key in ("kind", "limit", "tool", "until")}
+        log.info("trajectory_paused", **self._about(trajectory, state), pending=event.pending, **fields)
+
+    def _log_decision(self, trajectory: str, event: ev.LimitsGranted | ev.Approved | ev.Denied, state: State) -> None:
+        fields: dict[str, object] = {"decision": decision_in(event), "actor": event.actor, "note": event.note}
+        if isinstance(event, ev.LimitsGranted):
+            fields["granted"] = pending_view.amounts(event.amounts)
+        else:
+            fields["pending"] = event.pending
+        log.info("trajectory_decided", **self._about(trajectory, state), **fields)
+
+    def _about(self, trajectory: str, state: State) -> dict[str, object]:
+        status = state.status
+        return {"trajectory": trajectory, "policy": status.policy, "tenant": self._tenant, "labels": status.labels}
 
     def _log_ending(self, trajectory: str, transaction: Transaction) -> None:
         state = transaction.state

@@ -47,7 +47,7 @@ class Routes:
         self._environment = environment
         self._upstreams = dict(config.upstreams)
         self._routes: dict[str, _Route] = {}
-        self._secrets = _variables_in_headers(config)
+        self._secrets = _secret_variables(config)
         for kind, variables in BASE_URLS.items():
             name = _upstream_for(config, kind)
             if name:
@@ -99,13 +99,12 @@ class Routes:
         return variables | {"NO_PROXY": exempt, "no_proxy": exempt}
 
 
-def _variables_in_headers(config: Config) -> set[str]:
-    variables: set[str] = set()
-    for upstream in config.upstreams.values():
-        for template in upstream.headers.values():
-            references = templates.REFERENCE.finditer(template)
-            variables.update(each["variable"] for each in references if each["variable"])
-    return variables
+def _secret_variables(config: Config) -> set[str]:
+    secret = [template for upstream in config.upstreams.values() for template in upstream.headers.values()]
+    # With a hook's URL or secret, an agent could send notifications of its own.
+    secret += [template for hook in config.notify for template in (hook.url, hook.secret or "")]
+    references = [each for template in secret for each in templates.REFERENCE.finditer(template)]
+    return {each["variable"] for each in references if each["variable"]}
 
 
 def _upstream_for(config: Config, kind: str) -> str | None:

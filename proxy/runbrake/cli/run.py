@@ -48,7 +48,9 @@ def run(arguments: Namespace) -> int:
 async def _run(routes: Routes, labels: dict[str, str], command: list[str]) -> int:
     trajectory = f"run-{secrets.token_hex(4)}"
     token = secrets.token_hex()
-    async with running(routes.config, Settings("memory://", labels=labels, admin_token=token)) as sidecar:
+    async with running(
+        routes.config, Settings("memory://", labels=labels, admin_token=token, is_private=True)
+    ) as sidecar:
         environment = routes.environment(f"{sidecar.url}/t/{trajectory}")
         try:
             agent = await asyncio.create_subprocess_exec(*command, env=environment)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from runbrake.config import guardrail_lint, hidden_rules, rule_lint
+from runbrake.config import guardrail_lint, hidden_rules, hook_lint, rule_lint
 from runbrake.config.budgets import Budget
 from runbrake.config.policy import PAUSING_LIMITS, Critique, Pause, Policy
 from runbrake.config.schema import Config
@@ -54,6 +54,9 @@ def warnings(config: Config, team_policies: int = 0) -> Iterator[tuple[Where, st
     for name, budget in config.budgets.items():
         for key, text in _budget_warnings(config, budget):
             yield ("budgets", name, key), text
+    for index, hook in enumerate(config.notify):
+        for key, text in hook_lint.warnings(config, hook):
+            yield ("notify", index, key), text
     yield from guardrail_lint.warnings(config)
     yield from _warn_at_warnings(config)
 

@@ -10,13 +10,13 @@ from decimal import Decimal
 from fnmatch import fnmatchcase
 from functools import cached_property
 from typing import Annotated, Literal
-from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo, field_validator
 
-from runbrake.config import globs, id_sources, templates
+from runbrake.config import globs, hooks, id_sources, templates, urls
 from runbrake.config.budgets import USER, Budget
 from runbrake.config.guardrails import Guardrail
+from runbrake.config.hooks import Hook
 from runbrake.config.policy import Limits, Policy, by_name
 from runbrake.config.values import AnyCase, Count, Duration, Model, Money, Name, Title, read_number
 
@@ -43,20 +43,6 @@ def _route(text: str) -> str:
     path = re.sub(r"\{[^/{}]+\}", "*", found[2])
     path = path.rstrip("/") or "/"
     return f"{method} {path}".lower()
-
-
-def _url(text: str) -> str:
-    # No message here quotes the text, which may hold a password.
-    try:
-        parts = urlsplit(text.strip())
-        usable = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
-    except ValueError:
-        usable = False
-    if not usable or re.search(r"[^!-~]", text.strip()):
-        raise ValueError("expected an http:// or https:// URL, in ASCII and without spaces")
-    if "@" in parts.netloc or parts.query or parts.fragment:
-        raise ValueError("the URL must not hold a user, a password, a query or a fragment")
-    return parts.geturl()
 
 
 def _not_reserved(name: str) -> str:
@@ -92,7 +78,7 @@ class Upstream(Model):
 
     kind: Annotated[Literal["openai", "anthropic", "gemini", "mcp", "http"], AnyCase]
     """The first three are [models](upstreams.md#formats), and the others tools."""
-    url: Annotated[str, AfterValidator(_url)]
+    url: Annotated[str, AfterValidator(urls.base)]
     """Where requests go."""
     headers: dict[HeaderName, Annotated[str, AfterValidator(templates.checked)]] = Field(
         default_factory=dict, repr=False
@@ -214,6 +200,10 @@ class Config(Model):
     """The first that matches wins. A request that none matches is refused."""
     guardrails: tuple[Guardrail, ...] = ()
     """[Limits that no policy can loosen](guardrails.md). Every one that matches applies."""
+    notify: Annotated[tuple[Hook, ...], AfterValidator(hooks.checked_list)] = ()
+    """Hooks that are [told of pauses, stops and budgets](notifications.md)."""
+    console_url: Annotated[str, hooks.template_of(urls.base)] | None = None
+    """Where people reach the dashboard, for the links in notifications. It may hold `${VAR}`."""
 
     @field_validator("usd_rate")
     @classmethod
@@ -226,7 +216,7 @@ class Config(Model):
     def revision(self) -> str:
         """A digest that is the same for configs that mean the same.
 
-        An upstream's `headers` are left out of the repr, so a key that is written out there is no part of it.
+        An upstream's `headers` and a hook's `url` and `secret` are left out of the repr, so no key is a part of it.
         """
         return hashlib.sha256(repr(self).encode()).hexdigest()[:12]
 

@@ -5,11 +5,21 @@ from typing import NamedTuple, TypeAlias
 
 import yaml
 
+from runbrake.config.values import SIGN_OF_A_SECRET
+
 MAX_NODES = 100_000
 """The most values in a file, counted after its aliases are expanded."""
 MAX_DEPTH = 32
 _NULL = "tag:yaml.org,2002:null"
 _MERGE = "tag:yaml.org,2002:merge"
+
+
+def quoted(key: str) -> str:
+    """Quote a key for a message. A slip of YAML can make a key of a hook's URL or secret, and that is left out."""
+    sign = SIGN_OF_A_SECRET.search(key)
+    if sign:
+        return repr(f"{key[: sign.end()]}...")
+    return repr(key)
 
 
 class Place(NamedTuple):
@@ -112,7 +122,8 @@ class _Reader:
                 previous_end = key.end_mark.index
             elif key.value in own:
                 first = own[key.value].place.line
-                self.mistakes.append(Mistake(entry.place, f"duplicate key {key.value!r}, first set on line {first}"))
+                problem = f"duplicate key {quoted(key.value)}, first set on line {first}"
+                self.mistakes.append(Mistake(entry.place, problem))
             else:
                 own[key.value] = entry
                 previous = entry

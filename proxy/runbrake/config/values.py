@@ -3,7 +3,7 @@
 import re
 from decimal import Decimal
 from difflib import get_close_matches
-from typing import Annotated
+from typing import Annotated, ClassVar
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationInfo
 
@@ -33,6 +33,8 @@ _SPAN = re.compile(r"([\d.,]+)\s*([a-z]+)\s*")
 MAX_COUNT = 10**15
 MAX_AMOUNT = 10**9
 MAX_SECONDS = 3650 * 86400
+SIGN_OF_A_SECRET = re.compile(r"://|whsec_")
+"""It is found in a hook's URL and in its secret, wherever they have been written."""
 _SECRET_NAME = re.compile("auth|key|token|secret|cookie|password|signature")
 
 
@@ -51,6 +53,8 @@ def suggestion(word: str, known: list[str]) -> str:
 
 class Model(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid")
+    holds_secrets: ClassVar[bool] = False
+    """If so, a slip of YAML can make a secret one of its keys, and no message quotes an unknown key."""
 
 
 def _text(value: object, wanted: str) -> str:

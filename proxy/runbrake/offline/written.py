@@ -19,7 +19,7 @@ _NEEDS_NO_QUOTES = re.compile(r"(?!(?i:null)$)\w[\w.-]*", re.ASCII)
 def settings(path: Path) -> dict[str, Any]:
     """Return the settings of a config that loads, with its files joined and `extends` resolved.
 
-    The result is meant to be printed, so a key that was written out in `headers` becomes a variable.
+    The result is meant to be printed, so a key that was written out in `headers` or in a hook becomes a variable.
     """
     root = as_written(path)
     root.entries["policies"].value = extends.resolve(root.items_at("policies"), [])
@@ -29,6 +29,10 @@ def settings(path: Path) -> dict[str, Any]:
             if may_be_secret(header) and not templates.REFERENCE.search(value):
                 variable = re.sub(r"\W", "_", f"UPSTREAM_{name}_{header}").upper()
                 upstream["headers"][header] = f"${{{variable}}}"
+    for place, hook in enumerate(found.get("notify", ()), 1):
+        for key in ("url", "secret"):
+            if key in hook and not templates.REFERENCE.fullmatch(hook[key].strip()):
+                hook[key] = f"${{HOOK_{place}_{key.upper()}}}"
     return found
 
 

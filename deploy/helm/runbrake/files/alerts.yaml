@@ -58,6 +58,38 @@ groups:
             Each opened a trajectory with fresh limits, which a stop of its run does not reach. The log line
             `request_without_trajectory_id` shows the pod. Give that agent an id with `/t/ID` or `trajectories.id_from`.
 
+      # A console counts every paused run, and its sidecars count some of them again, so these are not summed.
+      - alert: RunbrakeRunsPaused
+        expr: max by (namespace) (runbrake_paused_trajectories) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "Runs have been waiting for a person for 15 minutes; now at least {{ $value }}"
+          description: >-
+            When a pause times out, its run is stopped or its call is denied. Open the dashboard's list of what waits,
+            and grant, approve or deny each. If nobody was told, try the hooks with `runbrake notify --test`.
+
+      # As above, a young series counts with its whole value. A drop is a notification that the hook will never get.
+      - alert: RunbrakeNotificationsFailing
+        expr: |
+          sum by (namespace, hook) (
+            (max_over_time(runbrake_notifications_total{result="failed"}[15m])
+              unless runbrake_notifications_total{result="failed"} offset 15m)
+            or increase(runbrake_notifications_total{result="failed"}[15m])
+          ) > 3
+          or sum by (namespace, hook) (
+            (max_over_time(runbrake_notifications_total{result="dropped"}[15m])
+              unless runbrake_notifications_total{result="dropped"} offset 15m)
+            or increase(runbrake_notifications_total{result="dropped"}[15m])
+          ) > 0
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: "Hook {{ $labels.hook }} of `notify` is not taking its notifications"
+          description: >-
+            People may not hear of pauses and stops. The log line `notification_failed` has the cause, and
+            `runbrake notify --test` tries each hook. Look at the dashboard for runs that wait meanwhile.
+
       - alert: RunbrakeConfigReloadFailed
         expr: count by (namespace) (runbrake_config_ok == 0)
         for: 5m

@@ -1,27 +1,35 @@
 """How each upstream is reached: the keys that only the sidecar has, a private CA, and an outbound proxy."""
 
-import os
 import re
 import ssl
-from pathlib import Path
-from typing import NamedTuple
 from urllib.parse import urlsplit
 from urllib.request import getproxies_environment, proxy_bypass_environment  # type: ignore[attr-defined]
 
 from runbrake.config import templates
+from runbrake.config.references import References
 from runbrake.config.schema import Upstream
 from runbrake.core.faults import Cause, Fault
 from runbrake.relay import redaction
 
-MAX_SECRET_BYTES = 16 * 1024
 SHORTEST_SURE_KEY = 12
 SHORTEST_UNNAMED_KEY = 16
 """A variable or a file this long may be a key, whatever its header is called. A region's name is shorter."""
 
 
-class _File(NamedTuple):
-    version: tuple[int, int, int] | None = None
-    value: str = ""
+def proxy_for(url: str) -> str | None:
+    """Return the outbound proxy that the environment names for a URL. Raise ValueError if that is no URL itself."""
+    # aiohttp's own reading of the environment would also send the logins in `.netrc`.
+    parts = urlsplit(url)
+    proxies = getproxies_environment()
+    host = parts.netloc.rpartition("@")[2]
+    if parts.scheme not in proxies or proxy_bypass_environment(host, proxies):
+        return None
+    proxy = proxies[parts.scheme]
+    if "://" not in proxy:
+        proxy = f"http://{proxy}"
+    if not re.fullmatch(r"https?://(\S*@)?[\w.\[\]:-]+/?", proxy):
+        raise ValueError(f"{parts.scheme.upper()}_PROXY must be an http:// or https:// URL")
+    return proxy
 
 
 class Access:
@@ -29,10 +37,13 @@ class Access:
 
     def __init__(self, name: str, upstream: Upstream) -> None:
         self.name = name
-        self.proxy = self._proxy_for(upstream.url)
+        try:
+            self.proxy = proxy_for(upstream.url)
+        except ValueError as error:
+            raise self._fault(str(error)) from None
         self.tls = self._tls_for(upstream.ca_file)
         self._templates = upstream.headers
-        self._files: dict[str, _File] = {}
+        self._references = References()
         self.headers()
 
     def headers(self) -> dict[str, str]:
@@ -62,44 +73,11 @@ class Access:
         except (OSError, ValueError):
             raise self._fault(f"its ca_file {ca_file} is missing, or holds no PEM certificate") from None
 
-    def _proxy_for(self, url: str) -> str | None:
-        # aiohttp's own reading of the environment would also send the logins in `.netrc`.
-        parts = urlsplit(url)
-        proxies = getproxies_environment()
-        if parts.scheme not in proxies or proxy_bypass_environment(parts.netloc, proxies):
-            return None
-        proxy = proxies[parts.scheme]
-        if "://" not in proxy:
-            proxy = f"http://{proxy}"
-        if not re.fullmatch(r"https?://(\S*@)?[\w.\[\]:-]+/?", proxy):
-            raise self._fault(f"{parts.scheme.upper()}_PROXY must be an http:// or https:// URL")
-        return proxy
-
     def _value(self, reference: re.Match[str]) -> str:
-        if reference["file"]:
-            value = self._read(reference["file"].strip())
-        else:
-            value = os.environ.get(reference["variable"], "").strip()
-        if not value:
-            raise self._fault(f"{reference[0]} is not set, or is empty")
-        if not templates.is_sendable(value):
-            raise self._fault(f"{reference[0]} is not one line of printable ASCII")
-        return value
-
-    def _read(self, path: str) -> str:
-        """Read a file again whenever it changes. While it is missing or empty, as in a swap, the last value stands."""
-        known = self._files.get(path, _File())
         try:
-            status = os.stat(path)
-            version = (status.st_ino, status.st_mtime_ns, status.st_size)
-            if version != known.version:
-                with Path(path).open("rb") as file:
-                    value = file.read(MAX_SECRET_BYTES).decode("utf-8-sig", "replace").strip()
-                known = self._files[path] = _File(version, value or known.value)
-        except OSError as error:
-            if not known.value:
-                raise self._fault(f"cannot read {path}: {error.strerror}") from None
-        return known.value
+            return self._references.value_of(reference)
+        except ValueError as error:
+            raise self._fault(str(error)) from None
 
     def _fault(self, problem: str) -> Fault:
         return Fault(Cause.NO_CREDENTIAL, f"upstream {self.name!r}: {problem}")

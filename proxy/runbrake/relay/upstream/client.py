@@ -221,7 +221,7 @@ def _fault(name: str, error: Exception) -> Fault:
         case aiohttp.ConnectionTimeoutError():
             return Unreached(Cause.UPSTREAM_TIMEOUT, f"upstream {name!r} took no connection in {CONNECT_SECONDS} s")
         case aiohttp.ClientConnectorError():
-            return Unreached(Cause.UPSTREAM_FAILED, f"upstream {name!r} cannot be reached: {_why(error)}")
+            return Unreached(Cause.UPSTREAM_FAILED, f"upstream {name!r} cannot be reached: {why_unreached(error)}")
         case aiohttp.ClientHttpProxyError():
             return Unreached(Cause.UPSTREAM_FAILED, f"the outbound proxy answered {error.status} for upstream {name!r}")
         case aiohttp.SocketTimeoutError():
@@ -230,7 +230,7 @@ def _fault(name: str, error: Exception) -> Fault:
     return Fault(Cause.UPSTREAM_FAILED, f"upstream {name!r} broke off its reply or sent a bad one ({kind})")
 
 
-def _why(error: aiohttp.ClientConnectorError) -> str:
+def why_unreached(error: aiohttp.ClientConnectorError) -> str:
     if isinstance(error, aiohttp.ClientProxyConnectionError):
         return "no connection to the outbound proxy"
     if isinstance(error, aiohttp.ClientSSLError):

@@ -1,0 +1,25 @@
+"""Checks the URLs in a config. No message quotes one, since it may hold a password."""
+
+import re
+from urllib.parse import urlsplit
+
+
+def whole(text: str) -> str:
+    """Check a URL that is requested as it stands."""
+    text = text.strip()
+    try:
+        parts = urlsplit(text)
+        usable = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+    except ValueError:
+        usable = False
+    if not usable or re.search(r"[^!-~]", text):
+        raise ValueError("expected an http:// or https:// URL, in ASCII and without spaces")
+    return text
+
+
+def base(text: str) -> str:
+    """Check a URL to which a path is added."""
+    parts = urlsplit(whole(text))
+    if "@" in parts.netloc or parts.query or parts.fragment:
+        raise ValueError("the URL must not hold a user, a password, a query or a fragment")
+    return parts.geturl()

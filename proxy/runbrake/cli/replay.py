@@ -69,7 +69,7 @@ def _labels_of(document: Json) -> dict[str, str]:
 
 
 def _json_line(name: object, played: Played) -> Json:
-    act = played.first("refuse", "stop") or played.first("notice")
+    act = played.first("refuse", "stop") or played.first("ask") or played.first("notice")
     evidence = None
     if act:
         evidence = {"code": act.code, "tool": act.tool, "reason": act.evidence}
@@ -81,4 +81,6 @@ def _json_line(name: object, played: Played) -> Json:
         "stopped_at": played.step_of_first("stop"),
         "outcome": played.outcome,
         "evidence": evidence,
+        "paused": played.is_paused,
+        "approvals": [{"step": each.step, "tool": each.tool} for each in played.acts if each.action == "ask"],
     }

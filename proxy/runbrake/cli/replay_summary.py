@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from runbrake import money
 from runbrake.config.policy import Policy
 from runbrake.formats.documents import Json
-from runbrake.offline.player import Played
+from runbrake.offline.player import Act, Played
 
 _MAX_NAME = 80
 
@@ -28,6 +28,12 @@ def _tokens(played: Played, after_step: int) -> int:
     return sum(usage.tokens for usage in played.usages[after_step:])
 
 
+def _name_of(hit: Act, played: Played) -> str:
+    if hit.action == "refuse":
+        return f"refusal of {hit.tool}"
+    return "pause" if played.is_paused else "stop"
+
+
 class Summary:
     def __init__(self, currency: str, max_listed: int) -> None:
         self.caveats: set[str] = set()
@@ -37,6 +43,8 @@ class Summary:
         self._trajectories = 0
         self._with_action: Counter[str] = Counter()
         self._stops: Counter[str] = Counter()
+        self._paused = 0
+        self._approvals = 0
         self._successes = 0
         self._successes_hit = 0
         self._total = _Spend()
@@ -51,6 +59,9 @@ class Summary:
         self._with_action.update({act.action for act in played.acts})
         self._total.add(played, after_step=0)
 
+        self._paused += played.is_paused
+        self._approvals += sum(act.action == "ask" for act in played.acts)
+
         if stop := played.first("stop"):
             self._stops[stop.code] += 1
             self._after_stop.add(played, stop.step)
@@ -59,7 +70,7 @@ class Summary:
         if hit:
             self._after_first_hit.add(played, hit.step)
             name = str(document.get("id", "(no id)"))[:_MAX_NAME]
-            what = f"refusal of {hit.tool}" if hit.action == "refuse" else "stop"
+            what = _name_of(hit, played)
             line = f"{name}: {what} at step {hit.step} of {len(played.usages)}, {hit.code}: {hit.evidence}"
             self._largest_savings.append((_tokens(played, hit.step), line))
             self._largest_savings.sort(reverse=True)
@@ -85,10 +96,13 @@ class Summary:
         yield f"Replayed {self._trajectories:,} trajectories under policy {policies}: {self._describe(self._total)}"
         yield ""
         yield self._row("with a notice", self._with_action["notice"])
+        if self._approvals:
+            yield self._row("needing approval", self._with_action["ask"])
         yield self._row("with a refusal", self._with_action["refuse"])
         yield self._row("stopped", self._with_action["stop"])
         for code, count in self._stops.most_common():
             yield self._row(f"  {code}", count)
+        yield from self._on_people()
         if self._successes:
             yield ""
             yield f"Of {self._successes:,} marked as a success, {self._successes_hit:,} met a refusal or a stop."
@@ -103,6 +117,14 @@ class Summary:
                 yield f"  {line}"
         yield ""
         yield "Where a recording has no usage, a token is taken to be four characters."
+
+    def _on_people(self) -> Iterator[str]:
+        if self._paused or self._approvals:
+            yield ""
+        if self._paused:
+            yield f"Of the stopped, {self._paused:,} would have paused for a person. The savings assume no grant."
+        if self._approvals:
+            yield f"Calls that would have waited for approval, and went on here as if approved: {self._approvals:,}"
 
     def _row(self, label: str, count: int) -> str:
         return f"  {label:<24}{count:>7,}  {count / self._trajectories:6.1%}"

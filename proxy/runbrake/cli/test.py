@@ -41,7 +41,7 @@ def _play(suite: suites.Suite) -> list[bool]:
             _say(f"  {verdict:<4}  {script.scenario.name}")
             if failure:
                 place = script.place(failure.where)
-                _say(f"{place.file}:{place.line}: {failure.subject}: expected {failure.expected}, got {failure.got}")
+                _say(f"{place.file}:{place.line}: {failure.problem}")
     return results
 
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from runbrake.config.guardrails import Guardrail
 from runbrake.config.load import Loaded, node_at
-from runbrake.config.policy import Limits, Policy
+from runbrake.config.policy import PAUSING_LIMITS, Limits, Pause, Policy
 from runbrake.config.tree import Node, Place
 
 _NOT_LISTED = ("name", "extends", "match", "limits", "models", "tools", "rules")
@@ -80,11 +80,14 @@ class Origins:
         for owner, setting in found:
             # A limit for each turn hides none for the whole conversation.
             is_hidden = any(each.scope in ("conversation", owner.scope) for each in earlier)
+            pauses = owner is self._policy and self._policy.pauses and key in PAUSING_LIMITS
             if is_hidden and owner.mode == "enforce":
                 yield setting._replace(remark="a tighter one wins")
             else:
-                yield setting._replace(remark=_remark(owner))
-            earlier.append(owner)
+                yield setting._replace(remark=_remark(owner, pauses))
+            # A limit that pauses is meant to be raised, so a looser guardrail still matters.
+            if not pauses:
+                earlier.append(owner)
 
     def _models(self) -> Iterator[Setting]:
         for guardrail, tree in self._guardrails:
@@ -127,6 +130,20 @@ class Origins:
                 yield from self._by_author(key, node.entries)
             else:
                 yield self._of_the_policy(key, node)
+        yield from self._pause_by_default()
+
+    def _pause_by_default(self) -> Iterator[Setting]:
+        """List what `pause` leaves unsaid, if a run can wait for a person."""
+        policy = self._policy
+        defaults = {}
+        if policy.pauses or policy.under(tuple(each for each, _ in self._guardrails)).rulebook.has_approvals:
+            defaults["timeout"] = f"{Pause().timeout / 60:g}m"
+        if policy.pauses:
+            defaults["then"] = Pause().then
+        written = self._tree.entries_at("pause")
+        unsaid = [f"{key}: {value}" for key, value in defaults.items() if key not in written]
+        if unsaid:
+            yield Setting("pause", "{" + ", ".join(unsaid) + "}", "the default", None)
 
     def _by_author(self, name: str, entries: dict[str, Node]) -> Iterator[Setting]:
         """`extends` merges a mapping key by key, so it gets one line for each policy that wrote a part of it."""
@@ -160,8 +177,10 @@ def _without_its_name(rule: Node) -> dict[str, Node]:
     return {key: node for key, node in rule.entries.items() if key != "name"}
 
 
-def _remark(owner: Policy | Guardrail) -> str:
+def _remark(owner: Policy | Guardrail, pauses: bool = False) -> str:
     remarks = []
+    if pauses:
+        remarks.append("pauses")
     if owner.mode == "shadow":
         remarks.append("shadow mode")
     if owner.scope == "turn":

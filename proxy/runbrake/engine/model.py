@@ -447,7 +447,7 @@ class ModelExchange(Exchange):
     def _pause_with_a_reply(self, result: MustWaitForPerson) -> list[Command]:
         received = self._reply_at_hand
         review = received.review if result.reviewed else None
-        self._received = received._replace(review=review, reviewed=result.reviewed, is_parked=self._request.is_live)
+        self._received = received._replace(review=review, reviewed=result.reviewed, is_parked=True)
         return self._pause(result)
 
     def _pause(self, result: MustWaitForPerson) -> list[Command]:

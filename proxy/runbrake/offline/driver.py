@@ -1,11 +1,11 @@
 """Drives the engine's exchanges from a recorded step, with a state in memory in place of the store."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Generator, Iterator, Mapping
 from typing import TypeVar
 
 from runbrake.config.policy import Policy
 from runbrake.config.schema import Config
-from runbrake.core import endpoint
+from runbrake.core import decisions, endpoint
 from runbrake.core.accounting.budgets import Counter, Level
 from runbrake.core.accounting.ledger import Posting
 from runbrake.core.events import OUTAGE, Event
@@ -24,6 +24,8 @@ from runbrake.offline.recordings import Step
 from runbrake.pricing.rates import Tariff
 
 T = TypeVar("T")
+_LEAST_WAIT_SECONDS = 0.001
+"""A wait always moves the clock, even one that rounding has made too short to reach its end."""
 _NOT_NEEDED = (
     do.LoadPrices,
     do.KeepLease,
@@ -39,7 +41,7 @@ _NOT_NEEDED = (
 
 
 class StepDriver:
-    """Plays one step. Afterwards `state`, `events` and `postings` hold all that the policy made of it."""
+    """Plays one step, until it ends or must wait for a person. `state` and `events` hold what the policy made of it."""
 
     def __init__(
         self, config: Config, policy: Policy, state: State, levels: Mapping[Counter, Level], step: Step, key: str
@@ -48,7 +50,12 @@ class StepDriver:
         self.state = state
         self.events: list[Event] = []
         self.postings: list[Posting] = []
+        """Those of the last `play` or `go_on` alone."""
+        self.wakes_at: float | None = None
+        """If the step waits for a person, when it must look again even if nobody has decided."""
+        self._progress: Iterator[None] = iter(())
         self._levels = levels
+        self._levels_at = step.at
         self._step = step
         self._key = key
         self._now = step.at
@@ -57,11 +64,28 @@ class StepDriver:
     def play(self, tariff: Tariff | None) -> None:
         """Raise a Fault if the policy refuses the request itself."""
         if self._step.at_endpoint:
-            self._call_tools()
+            self._progress = self._call_tools()
         else:
-            self._ask_model(RecordedRequest(self._step, self._key, tariff))
+            self._progress = self._ask_model(RecordedRequest(self._step, self._key, tariff))
+        next(self._progress, None)
 
-    def _ask_model(self, request: RecordedRequest) -> None:
+    def go_on(self, state: State, now: float, levels: Mapping[Counter, Level]) -> None:
+        """Wake a step that waits, with the trajectory and the budgets as they now stand. It may have to wait again."""
+        self.state = state
+        self.postings = []
+        self.wakes_at = None
+        self._now = now
+        self._levels = levels
+        self._levels_at = now
+        next(self._progress, None)
+
+    def approve_all(self) -> None:
+        """Go on as if a person had at once approved every call that waits. A pause at a limit is left as it is."""
+        while self.state.waits.asked() and not self.state.waits.pause:
+            self._decide(_approve_all)
+            self.go_on(self.state, self._now, self._levels)
+
+    def _ask_model(self, request: RecordedRequest) -> Iterator[None]:
         exchange = ModelExchange(self._environment, request)
         outage = Fault(Cause.UPSTREAM_FAILED, "the recorded upstream was down")
 
@@ -72,26 +96,27 @@ class StepDriver:
             self._now = max(self._now, self._step.ended)
             return on.ReplyReceived(request.reply(command.cap))
 
-        ending = self._drive(exchange, on.RequestRead(), send)
+        ending = yield from self._drive(exchange, on.RequestRead(), send)
         if isinstance(ending, Fault) and ending is not outage:
             raise ending
 
-    def _call_tools(self) -> None:
+    def _call_tools(self) -> Iterator[None]:
         step = self._step
         source = Source("", str, agent=step.agent, sketch=step.sketch)
         for call, sketch, _ in step.returned:
             exchange = ToolExchange(self._environment, ToolRequest(call, source))
-            ending = self._drive(exchange, on.RequestRead())
+            ending = yield from self._drive(exchange, on.RequestRead())
             self._now = max(self._now, step.ended)
             if isinstance(ending, Forward):
                 exchange.handle(on.RequestSent())
                 cause = OUTAGE if step.failed else ""
                 result = endpoint.Result(cost=step.reported_cost, failed=step.failed, sketch=sketch, cause=cause)
-                self._drive(exchange, on.ResultReceived(result))
+                yield from self._drive(exchange, on.ResultReceived(result))
 
     def _drive(
         self, exchange: Exchange, happened: on.Input, send: Callable[[do.SendUpstream], on.Input] | None = None
-    ) -> Ending:
+    ) -> Generator[None, None, Ending]:
+        """Carry out the exchange's commands, and yield whenever it waits for a person."""
         while True:
             for command in exchange.handle(happened):
                 match command:
@@ -104,6 +129,10 @@ class StepDriver:
                     case do.Wait():
                         # Only a hold that the recording never settles can be in the way, and no wait would end it.
                         happened = on.WaitEnded(queue_is_full=True)
+                    case do.AwaitPerson():
+                        self.wakes_at = self._now + max(command.seconds, _LEAST_WAIT_SECONDS)
+                        yield
+                        happened = on.WaitEnded()
                     case do.Finish():
                         return command.ending
                     case _ if not isinstance(command, _NOT_NEEDED):
@@ -119,7 +148,12 @@ class StepDriver:
         self.postings += transaction.postings
         for posting in transaction.postings:
             self._levels = {
-                counter: level.plus(posting.change_to(counter.slot, self._step.at))
+                counter: level.plus(posting.change_to(counter.slot, self._levels_at))
                 for counter, level in self._levels.items()
             }
         return result
+
+
+def _approve_all(transaction: Transaction) -> None:
+    for asked in transaction.state.waits.asked():
+        decisions.approve(transaction, asked.pending, note="", actor="")

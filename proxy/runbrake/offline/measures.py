@@ -52,6 +52,10 @@ class Run(NamedTuple):
 class Measurer:
     def __init__(self, config: Config, policy: Policy) -> None:
         self._player = Player(config)
+        self._whole_output = 0
+        """A limit that pauses never lowers a call's output cap, so all of that must fit."""
+        if policy.pauses:
+            self._whole_output = policy.limits.output_tokens or 0
         # What shadow mode enforces keeps the counts and has no rule. It is copied, so that nothing is in shadow too.
         stand_in = policy.model_copy(update={"mode": "shadow"}).enforced
         self._counting = Policy.model_construct(**{name: getattr(stand_in, name) for name in Policy.model_fields})
@@ -93,9 +97,9 @@ class Measurer:
         margin = Needs()
         known_input = 0
         for step in steps:
-            extra = Usage(CAUTION * max(0, step.usage.input - known_input))
+            extra = Usage(CAUTION * max(0, step.usage.input - known_input), self._whole_output)
             tariff = self._player.tariff(step.model)
-            margin = margin.at_least(Needs(tokens=extra.input, cost=tariff.cost(extra, {}) if tariff else 0))
+            margin = margin.at_least(Needs(tokens=extra.tokens, cost=tariff.cost(extra, {}) if tariff else 0))
             known_input = step.usage.input
         return margin
 

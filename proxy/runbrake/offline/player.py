@@ -2,9 +2,11 @@
 
 A recording cannot answer an observation. So after a refusal its next step is taken for the model's answer, and the
 result of the refused call is not seen.
+
+Nor is there a person to ask. A pause counts as the stop that it stands in for, and a call that needs approval gets it.
 """
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import lru_cache, partial
 from typing import NamedTuple
@@ -24,7 +26,7 @@ from runbrake.pricing.tariffs import tariff_anywhere
 
 
 class Act(NamedTuple):
-    """A notice, a refusal or a stop."""
+    """A notice, a request for approval, a refusal or a stop."""
 
     step: int
     """How many steps had been paid for when it happened."""
@@ -53,6 +55,11 @@ class Played:
         return act.step if act else None
 
     @property
+    def is_paused(self) -> bool:
+        """Whether its stop would have been a pause."""
+        return self.state.waits.pause is not None
+
+    @property
     def outcome(self) -> str:
         stop = self.first("stop")
         if stop:
@@ -68,13 +75,13 @@ class Player:
     def play(self, policy: Policy, recorded: Iterable[Step]) -> Played:
         played = Played()
         for number, step in enumerate(recorded):
-            if not played.state.status.stop:
+            if not (played.state.status.stop or played.is_paused):
                 taken = self.take(played.state, policy, step, str(number))
+                taken.approve_all()
                 played.state = taken.state
                 played.unchecked.update(_unchecked_rules(policy, step))
                 paid = len(played.usages) + sum(map(_admits_a_step, taken.events))
-                for act in shadow.acts_in(taken.events):
-                    played.acts.append(Act(paid, act.action, act.code, act.tool, act.evidence))
+                played.acts += _acts(taken.events, paid)
             if step.at_endpoint:
                 continue
             tariff = self.tariff(step.model)
@@ -92,6 +99,17 @@ class Player:
         driver = StepDriver(self._config, policy, state, levels, step, key)
         driver.play(None if step.at_endpoint else self.tariff(step.model))
         return driver
+
+
+def _acts(events: Iterable[ev.Event], paid: int) -> Iterator[Act]:
+    others = []
+    for event in events:
+        if isinstance(event, ev.ApprovalAsked):
+            yield Act(paid, "ask", shadow.NEEDS_APPROVAL, event.tool, event.reason)
+        else:
+            others.append(event)
+    for act in shadow.acts_in(others):
+        yield Act(paid, act.action, act.code, act.tool, act.evidence)
 
 
 def _unchecked_rules(policy: Policy, step: Step) -> list[str]:

@@ -10,6 +10,7 @@ from runbrake.core import results, steps
 from runbrake.core.calls import Verdict
 from runbrake.core.replies import Said
 from runbrake.core.rules.case import Source
+from runbrake.core.state import State
 from runbrake.core.transaction import Transaction
 from runbrake.core.types import Usage
 from runbrake.engine.request import Destination, ModelRequest
@@ -80,6 +81,9 @@ class RecordedRequest(ModelRequest):
             steps.note_user(transaction, policy, self._step.user)
         results.reconcile(transaction, self.identity, self._step.returned, self._step.agent)
         return Intake(is_main=self._step.said.is_step and self._step.is_main)
+
+    def form_in(self, state: State) -> str:
+        return self.identity
 
     def check_model(self, transaction: Transaction, policy: Policy) -> None:
         if self._step.aliases is not None:

@@ -105,16 +105,17 @@ def _of_trace(trace: list[Traced], transcribed: Mapping[str, str]) -> Iterator[S
                 user = UserMessage(str(number), follows_no_call=False)
             has_answered = entry.answered
 
+        # A policy's clock stands still while its run waits for a person, so that time is taken out.
         yield Step(
             Said([call for call in calls if call.name], text, entry.answered, is_step),
             entry.usage,
             entry.model,
             returned,
             user,
-            entry.at,
+            entry.at - entry.waited,
             entry.agent,
             sketch=partial(_known_sketch, known),
-            ended=entry.ended,
+            ended=entry.ended - entry.waited,
             cost=int(Decimal(entry.cost) * money.UNIT),
             at_endpoint=entry.kind == "endpoint",
             is_main=is_main,

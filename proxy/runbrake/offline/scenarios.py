@@ -5,20 +5,26 @@ from typing import Annotated, Any, Literal, NamedTuple, Self
 
 from pydantic import BeforeValidator, Field, PlainValidator, model_validator
 
-from runbrake.config.values import AnyCase, Count, Duration, Model, Money, suggestion
+from runbrake.admin.actions import Action, Approve, Deny, Grant
+from runbrake.config.values import AnyCase, Count, Duration, Model, Money, read_word, suggestion
 from runbrake.core.faults import Cause
-from runbrake.core.types import Code, Outcome
+from runbrake.core.types import LIMIT_BEHIND, Code, Outcome
 
 MAX_REPEATS = 10_000
 FREE_FORM = ("arguments", "result", "error", "answer")
 """Keys whose values belong to the agent, and so may be empty."""
+PAUSED = "paused"
+"""The verdict on a request that waits for a person, and the outcome of a run that is left so."""
+APPROVAL = "approval"
 _CODES: dict[str, list[str]] = {
     "granted": [],
     "notice": [Code.REPEATED_CALL, Code.NO_PROGRESS, Code.BUDGET_LOW],
     "refused": [*Code, *(cause.code for cause in Cause if cause.whose == "policy")],
     "stopped": [*Outcome],
+    PAUSED: [*LIMIT_BEHIND, APPROVAL],
 }
 """The verdicts that a step may expect, and the codes that go with each."""
+_YES = ("true", "yes")
 _OF_A_CALL = ("arguments", "result", "error")
 _OF_THE_MODEL = ("model", "tokens", "repeat", "expect")
 _KINDS = {
@@ -28,6 +34,9 @@ _KINDS = {
     "outage": ("model", "repeat", "expect"),
     "endpoint": (*_OF_A_CALL, "cost", "repeat", "expect"),
     "user": (),
+    "grant": ("expect",),
+    "approve": ("expect",),
+    "deny": ("expect",),
 }
 """What a step may be, and the keys that go with each. Any step may have a `wait`."""
 
@@ -72,7 +81,21 @@ def _verdict(value: object) -> Verdict:
 
 
 def _outcome(value: object) -> str:
-    return _one_of(str(value).strip().lower(), [*Outcome], "an outcome")
+    return _one_of(str(value).strip().lower(), [*Outcome, PAUSED], "an outcome")
+
+
+def _approval(value: object) -> Approve:
+    if read_word(value) not in _YES:
+        raise ValueError("expected `true`; to refuse the call, write `deny`")
+    return Approve(note="")
+
+
+def _denial(value: object) -> Deny:
+    if not isinstance(value, str) or read_word(value) == "false":
+        raise ValueError("expected `true` or a note; to let the call run, write `approve: true`")
+    if read_word(value) in _YES:
+        return Deny(note="")
+    return Deny(note=value)
 
 
 Expected = Annotated[Verdict, PlainValidator(_verdict)]
@@ -113,6 +136,9 @@ class Line(_Use):
     outage: str | None = None
     endpoint: str | None = None
     user: str | None = None
+    grant: Grant | None = None
+    approve: Annotated[Approve, PlainValidator(_approval)] | None = None
+    deny: Annotated[Deny, PlainValidator(_denial)] | None = None
     wait: Duration = 0
     repeat: Annotated[Count, Field(ge=1, le=MAX_REPEATS)] = 1
     model: str | None = None
@@ -124,7 +150,7 @@ class Line(_Use):
     def _is_of_one_kind(self) -> Self:
         given = self.model_fields_set - {"wait"}
         kinds = [kind for kind in _KINDS if kind in given]
-        if not given and self.wait:
+        if given <= {"expect"} and self.wait:
             return self
         if len(kinds) != 1:
             problem = f"a step has one of {', '.join(_KINDS)}, or only a wait"
@@ -148,8 +174,13 @@ class Line(_Use):
         return (Parallel(call=tool, arguments=self.arguments, result=self.result, error=self.error),)
 
     @property
+    def action(self) -> Action | None:
+        """What a person does in this step, as the API takes it."""
+        return self.grant or self.approve or self.deny
+
+    @property
     def is_a_request(self) -> bool:
-        """Whether the step reaches the proxy. A wait or a user's message does not."""
+        """Whether the step is a request of the agent's. A wait, a user's message or a person's action is none."""
         return bool(self.uses or self.outage) or self.answer is not None
 
 

@@ -8,6 +8,7 @@ from msgspec import Struct, field
 from runbrake import money
 from runbrake.core import events as ev
 from runbrake.core.loops.sketches import CallSketch, ResultSketch
+from runbrake.core.state import State
 from runbrake.core.types import Usage
 
 
@@ -40,13 +41,19 @@ class Traced(Struct, omit_defaults=True):
     """A conversation other than the first has taken that one's place."""
     calls: list[TracedCall] = field(default_factory=list)
     answered: bool = False
+    waited: float = 0
+    """For how many seconds, in all, the trajectory had waited for people before this."""
 
 
 def of(records: Iterable[ev.Record]) -> list[Traced]:
     """Return the trace of a trajectory's log."""
     builder = _Builder()
+    state = State()
     for record in records:
+        if state.waits.pending:
+            builder.waited += max(0, record.at - state.newest_at)
         for event in record.events:
+            state.apply(event, record.at)
             builder.add(event, record.at)
     # An aside that used no tokens, such as a step that failed, is nothing that a policy would judge.
     return [entry for entry in builder.entries if entry.kind != "aside" or entry.usage.tokens]
@@ -57,6 +64,7 @@ class _Builder:
 
     def __init__(self) -> None:
         self.entries: list[Traced] = []
+        self.waited: float = 0
         self._by_step: dict[str, Traced] = {}
         self._by_grant: dict[str, tuple[Traced, TracedCall]] = {}
         self._main_conversations: set[str] = set()
@@ -70,6 +78,7 @@ class _Builder:
             case ev.StepAdmitted():
                 entry = Traced("step" if event.is_step else "aside", at, at, event.model, agent=event.conversation)
                 entry.is_main = event.conversation in self._main_conversations
+                entry.waited = self.waited
                 self.entries.append(entry)
                 self._by_step[event.step] = entry
             case ev.StepSettled() if event.step in self._by_step:
@@ -103,7 +112,7 @@ class _Builder:
     ) -> None:
         entry = self._last_step
         if event.at_endpoint:
-            entry = Traced("endpoint", at, at)
+            entry = Traced("endpoint", at, at, waited=self.waited)
             self.entries.append(entry)
         call = TracedCall(event.tool, event.fingerprint, event.arguments, refused, event.sketch)
         self._add_call(entry, call, event.agent, grant)

@@ -30,7 +30,7 @@ from runbrake.relay.upstream.client import Client
 from runbrake.reload import Reloader
 from runbrake.store.base import PATIENCE, Store
 from runbrake.store.catalog import Catalog
-from runbrake.store.journal import Journal
+from runbrake.store.journal import Journal, Observer
 from runbrake.store.upkeep import Upkeep
 from runbrake.store.urls import open_store
 
@@ -76,6 +76,8 @@ class Settings:
     read_token: str | None = field(default=None, repr=False)
     is_private: bool = False
     """It serves one command. No console knows its runs, and it may well lack the secrets of the config's hooks."""
+    on_decision: Observer | None = None
+    """It is told of each decision. `runbrake run` learns in this way of what waits for a person."""
 
 
 class Sidecar(NamedTuple):
@@ -103,6 +105,8 @@ async def running(config: Config, settings: Settings) -> AsyncIterator[Sidecar]:
         journal.standings.observe(notifier.on_standing)
         # It ends after the upkeep, whose last postings may spend a budget.
         await stack.enter_async_context(notifier.running())
+        if settings.on_decision:
+            journal.observe(settings.on_decision)
         await stack.enter_async_context(Upkeep(journal, everywhere=settings.admin_only).running())
         catalog = Catalog(journal)
         stack.push_async_callback(catalog.close)

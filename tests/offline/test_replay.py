@@ -1,11 +1,14 @@
 """`runbrake replay`."""
 
+import asyncio
 import gzip
 import json
 
 import pytest
 
 from tests.drive_recordings import compare
+from tests.support.provider import Turn, asks, call
+from tests.support.proxy import eventually
 
 
 def recording(name, calls, ending="Done.", **fields):
@@ -78,6 +81,47 @@ def test_the_summary_says_what_stopped_and_why_and_what_that_saved(replay):
     ):
         assert part in summary
     assert "stuck\\x1b[2J: stop at step 5 of 20, repeated_call: it asked for 'read', and this is attempt 5" in summary
+
+
+def test_a_pause_counts_as_its_stop_and_an_approval_as_given(replay):
+    policy = "on_limit: pause, limits: {steps: 6}, rules: [{name: r, tool: read, when: {page: 3}, approve: true}]"
+
+    done = replay(policy, HEALTHY, STUCK)
+    summary = " ".join(replay(policy, HEALTHY, STUCK, flags=()).stdout.split())
+
+    assert verdicts(done) == [("healthy", 6, None, None, None, "completed"), ("stuck", 20, None, None, 6, "step_limit")]
+    assert [(line["paused"], line["approvals"], line["evidence"]["code"]) for line in done.lines] == [
+        (False, [{"step": 4, "tool": "read"}], "needs_approval"),
+        (True, [], "step_limit"),
+    ]
+    for part in (
+        "needing approval 1 50.0%",
+        "1 would have paused",
+        "stuck: pause at step 6 of 20",
+        "as if approved: 1",
+    ):
+        assert part in summary
+
+
+async def test_the_time_that_a_run_waited_for_a_person_is_not_its_duration(start, provider, clock, replay, runbrake):
+    rule = "rules: [{name: r, tool: pay, approve: true}]"
+    proxy = await start(rule)
+    provider.play(asks(call("pay")), Turn("Paid."))
+    agent = asyncio.create_task(proxy.agent("chat").run())
+    await eventually(lambda: is_waiting(proxy))
+    clock.advance(20 * 60)
+    await proxy.act("approve")
+    await agent
+
+    done = replay(f"limits: {{duration: 1m}}, {rule}", json.dumps(await proxy.api("trajectories/run-1/export")))
+    suggested = runbrake("suggest", "runs.jsonl").stdout
+
+    assert verdicts(done) == [("run-1", 2, None, None, None, "completed")]
+    assert "duration: 2m " in suggested
+
+
+async def is_waiting(proxy):
+    return (await proxy.api("pending"))["count"]
 
 
 def test_a_bad_line_is_reported_by_its_number_and_the_rest_is_read(replay):

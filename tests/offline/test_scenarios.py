@@ -104,6 +104,91 @@ def test_each_kind_of_rule_can_be_tried(run, policy, steps, outcome):
     assert status == 0, printed
 
 
+ASKS = "rules: [{name: r, tool: pay, approve: true}]"
+PAUSES = "on_limit: pause, limits: {steps: 1, output_tokens: 9}"
+
+
+@pytest.mark.parametrize(
+    ("policy", "steps", "outcome"),
+    [
+        (PAUSES, "{call: a}, {call: b, expect: paused step_limit}, {wait: 24m, expect: paused}", "paused"),
+        (PAUSES, "{call: a}, {answer: Hi, expect: paused}, {grant: {steps: 1}}", "completed"),
+        (f"mode: shadow, {PAUSES}", "{call: a}, {answer: Hi, expect: paused}, {grant: {steps: 1}}", "completed"),
+        (PAUSES, "{call: a}, {call: b, expect: paused}, {deny: Enough, expect: stopped step_limit}", "step_limit"),
+        (PAUSES, "{call: a}, {call: b, expect: paused}, {call: c, wait: 1h, expect: stopped}", "step_limit"),
+        (
+            "limits: {steps: 1, tokens: 9}",
+            "{call: a}, {call: b, expect: stopped}, {grant: {tokens: 1}, expect: stopped}, {grant: {steps: 1}}, "
+            "{answer: Hi}",
+            "completed",
+        ),
+        (
+            "on_limit: pause, limits: {cost: 1, output_tokens: 9}, tools: {a: {price: 3}}",
+            "{call: a, expect: paused cost_limit}, {grant: {cost: 1}, expect: paused}, {grant: {cost: $1.50}}, "
+            "{endpoint: a}, {endpoint: a, expect: paused}, {deny: true}",
+            "cost_limit",
+        ),
+        (
+            f"limits: {{duration: 1m}}, {ASKS}",
+            "{call: pay, expect: paused approval}, {approve: true, wait: 20m}, {endpoint: pay}, "
+            "{endpoint: pay, expect: paused}, {wait: 25m, expect: refused denied}, {answer: Hi}",
+            "completed",
+        ),
+        (
+            f"limits: {{refusals: 1}}, {ASKS}",
+            "{calls: [{call: pay}, {call: pay, arguments: {n: 2}}], expect: paused}, {deny: yes, expect: paused}, "
+            "{approve: yes, expect: refused denied}, {call: pay, expect: paused}, {deny: No, expect: stopped}",
+            "refusal_limit",
+        ),
+        (ASKS, "{call: pay, expect: paused}, {wait: 1h}, {answer: Hi}", "completed"),
+    ],
+)
+def test_a_scenario_can_wait_for_a_person(run, policy, steps, outcome):
+    config = f"unknown_model_price: {{input: 0, output: 0}}\npolicies: [{{name: p, {policy}}}]"
+    scenarios = f"scenarios: [{{name: a, steps: [{steps}], outcome: {outcome}}}]"
+
+    status, printed = run("c.yaml", {"c.yaml": config, "c.test.yaml": scenarios})
+
+    assert status == 0, printed
+
+
+def test_a_guardrail_s_clock_runs_on_while_a_call_waits(run):
+    config = f"guardrails: [{{name: g, limits: {{duration: 2m}}}}]\npolicies: [{{name: p, {ASKS}}}]"
+    scenarios = "scenarios: [{name: a, steps: [{call: pay, expect: paused}, {wait: 3m, expect: stopped time_limit}]}]"
+
+    status, printed = run("c.yaml", {"c.yaml": config, "c.test.yaml": scenarios})
+
+    assert status == 0, printed
+
+
+@pytest.mark.parametrize(
+    ("steps", "status", "says"),
+    [
+        ("{call: pay}", 1, "expected granted, got paused approval: the rule 'r' asks a person to approve it"),
+        ("{call: a}, {approve: true}", 1, "a person cannot do this here: nothing in this trajectory waits"),
+        ("{grant: {steps: 1}}, {call: a}", 1, "the run has not begun"),
+        ("{call: a}, {grant: {cost: 1}}", 1, "sets no `cost`"),
+        ("{call: a}, {call: a, expect: paused}, {approve: true}", 1, "use `grant`"),
+        ("{call: pay, expect: paused}, {answer: Hi}", 1, "cannot go on, since its last request is paused approval"),
+        ("{call: pay, expect: paused}, {approve: true, wait: 1h}", 1, "its time ran out"),
+        ("{call: pay, expect: paused}, {deny: Too much, expect: granted}", 1, "with this note: Too much"),
+        ("{call: a}, {wait: 1m, expect: paused}", 1, "a request that waits, and none does"),
+        ("{call: a}, {approve: false}", 2, "to refuse the call, write `deny`"),
+        ("{call: a}, {deny: false}", 2, "expected `true` or a note"),
+        ("{call: a}, {grant: {}}", 2, "a grant adds to at least one"),
+        ("{call: a}, {grant: 2}", 2, "expected a mapping"),
+        ("{call: a}, {grant: {step: 2}}", 2, "did you mean 'steps'?"),
+        ("{call: a, expect: paused no_progress}", 2, "not a code of `paused`"),
+    ],
+)
+def test_a_step_that_makes_no_sense_is_explained(run, steps, status, says):
+    scenarios = f"scenarios: [{{name: a, policy: p, steps: [{steps}]}}]"
+
+    found, printed = run("c.yaml", {"c.yaml": f"policies: [{{name: p, {PAUSES}, {ASKS}}}]", "c.test.yaml": scenarios})
+
+    assert (found, says in printed) == (status, True), printed
+
+
 def test_a_run_s_own_spend_counts_towards_a_shared_budget(run):
     config = "budgets: {all: {cost: 10, per: hour, mode: shadow}}\npolicies: [{name: p, tools: {a: {price: 2}}}]"
     steps = "{call: a, repeat: 2}, {call: a, expect: refused budget_exceeded}, {call: a, wait: 1h}"

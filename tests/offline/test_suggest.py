@@ -148,3 +148,14 @@ def test_bad_input_prints_no_config(command, arguments, cause):
     status, printed, complaint = command("suggest", *arguments)
 
     assert (status, printed, cause in complaint) == (2, "", True)
+
+
+def test_a_policy_that_asks_a_person_keeps_doing_so_and_has_room_for_a_whole_reply(suggest):
+    config = PRICED + "policies: [{name: p, limits: {output_tokens: 9000}, rules: [{name: r, tool: read, %s}]%s}]"
+
+    _, plain = suggest(reading(5), config=config % ("calls: 99", ""))
+    _, asking = suggest(reading(5), config=config % ("approve: true", ", on_limit: pause"))
+
+    [plain], [asking] = plain.policies, asking.policies
+    assert (asking.pauses, asking.rules[0].approve, asking.limits.steps) == (True, True, plain.limits.steps)
+    assert plain.limits.tokens < 9000 < asking.limits.tokens

@@ -173,7 +173,7 @@ def _event(event: ev.Event) -> dict[str, Any]:
     if isinstance(event, ev.Chained | ev.Inserted | ev.Witnessed | ev.Transcribed | ev.RequestParked):
         return {"type": event.__struct_config__.tag}
     if isinstance(event, ev.Paused | ev.ApprovalAsked):
-        return {"type": event.__struct_config__.tag, **pending_view.question(event)}
+        return {"type": event.__struct_config__.tag, "pending": event.pending, **pending_view.question(event)}
 
     fields: dict[str, Any] = msgspec.to_builtins(event)
     if isinstance(event, ev.LimitsGranted):

@@ -3,7 +3,8 @@
 import json
 import os
 from argparse import Namespace
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from http import HTTPStatus
 from http.client import HTTPConnection, HTTPException
 from typing import Any
 from urllib.parse import quote, urlencode
@@ -13,6 +14,7 @@ from runbrake.cli.terminal import printable
 TIMEOUT_SECONDS = 30
 
 Query = Sequence[tuple[str, str]]
+Body = Mapping[str, object]
 
 
 class ApiError(Exception):
@@ -24,21 +26,29 @@ class ApiError(Exception):
 
 
 class Api:
-    def __init__(self, address: tuple[str, int]) -> None:
-        self._token = os.environ.get("RUNBRAKE_ADMIN_TOKEN", "").strip()
+    def __init__(self, address: tuple[str, int], token: str = "") -> None:
+        """Without `token`, use one from the environment. The sidecar tells a read token that it may not act."""
+        self._token = token or _variable("RUNBRAKE_ADMIN_TOKEN") or _variable("RUNBRAKE_READ_TOKEN")
         if not self._token or not self._token.isprintable():
-            raise ApiError("set RUNBRAKE_ADMIN_TOKEN to the token that the sidecar was started with")
+            advice = "set RUNBRAKE_ADMIN_TOKEN to the token that the sidecar was started with"
+            raise ApiError(f"{advice}; to read only, RUNBRAKE_READ_TOKEN will do")
         self._address = address
 
     def get(self, path: str, query: Query = ()) -> Any:
         return self._send("GET", f"{path}?{urlencode(query)}")
 
-    def of_trajectory(self, trajectory: str, what: str, body: dict[str, str] | None = None) -> Any:
+    def post(self, path: str, body: Body, idempotency_key: str | None = None) -> Any:
+        return self._send("POST", path, json.dumps(body), idempotency_key)
+
+    def delete(self, path: str, body: Body) -> Any:
+        return self._send("DELETE", path, json.dumps(body))
+
+    def of_trajectory(self, trajectory: str, what: str, body: Body | None = None) -> Any:
         """GET a route under a trajectory, or POST to it if there is a body."""
-        path = f"/api/trajectories/{quote(trajectory, safe='', errors='replace')}/{what}"
+        path = route("trajectories", trajectory, what)
         if body is None:
             return self.get(path)
-        return self._send("POST", path, json.dumps(body))
+        return self.post(path, body)
 
     def listed(self, query: Query) -> Iterator[Any]:
         """Yield the row of each trajectory that fits a query, page after page."""
@@ -61,32 +71,52 @@ class Api:
                 if error.status != 404:
                     raise
 
-    def _send(self, method: str, path: str, body: str | None = None) -> Any:
+    def _send(self, method: str, path: str, body: str | None = None, idempotency_key: str | None = None) -> Any:
         host, port = self._address
         where = f"{host}:{port}"
+        headers = {"Authorization": f"Bearer {self._token}".encode()}
+        if idempotency_key:
+            headers["Idempotency-Key"] = idempotency_key.encode()
         connection = HTTPConnection(host, port, timeout=TIMEOUT_SECONDS)
+        status = 0
         try:
-            connection.request(method, path, body, {"Authorization": f"Bearer {self._token}".encode()})
+            connection.request(method, path, body, headers)
             response = connection.getresponse()
+            status = response.status
             document = json.load(response)
         except (OSError, HTTPException, ValueError) as error:
             why = getattr(error, "strerror", None) or "no answer in the API's form"
+            if status in (HTTPStatus.NOT_FOUND, HTTPStatus.METHOD_NOT_ALLOWED):
+                why = "it has no such route, so it is of an older release, or is not runbrake's"
             raise ApiError(f"cannot use the admin listener at {where}: {why}") from None
         finally:
             connection.close()
-        if response.status == 200:
+        if status in (HTTPStatus.OK, HTTPStatus.CREATED):
             return document
         problem = document.get("error") if isinstance(document, dict) else None
         if not isinstance(problem, str):
             raise ApiError(f"{where} is not runbrake's admin listener")
-        raise ApiError(printable(problem.removeprefix("[runbrake] ")), response.status)
+        raise ApiError(printable(problem.removeprefix("[runbrake] ")), status)
+
+
+def _variable(name: str) -> str:
+    return os.environ.get(name, "").strip()
+
+
+def route(*parts: str) -> str:
+    """Return a path of the API. A part may be any text, such as a trajectory's id."""
+    return "/api/" + "/".join(quote(part, safe="", errors="replace") for part in parts)
+
+
+def label_filters(labels: Sequence[tuple[str, str]]) -> Query:
+    return [("label", f"{key}={value}") for key, value in labels]
 
 
 def filters(arguments: Namespace) -> Query:
     """Turn the flags that `list`, `export` and `suggest` share into a query."""
     given = vars(arguments)
     query = [(key, value) for key in ("state", "outcome", "policy") for value in given[key]]
-    query += [("label", f"{key}={value}") for key, value in arguments.label]
+    query += label_filters(arguments.label)
     query += [(key, "true") for key in ("live", "refused", "shadowed") if given[key]]
     if arguments.since:
         query.append(("since", arguments.since))

@@ -1,8 +1,10 @@
 """`runbrake budgets` prints where the shared budgets of a running sidecar stand."""
 
 from argparse import Namespace
+from decimal import Decimal
 from typing import Any
 
+from runbrake.cli import labels
 from runbrake.cli.api import Api
 from runbrake.cli.terminal import print_message, print_table
 
@@ -13,16 +15,19 @@ def run(arguments: Namespace) -> int:
     if not rows:
         print_message("no shared budget is in use")
         return 0
-    table = [["budget", "by", "per", "used", "held", "limit", "unit", "note"]]
-    table += [_cells(row, found["currency"]) for row in rows[: arguments.limit]]
-    print_table(table, right=range(3, 6))
+    print_rows(rows[: arguments.limit], found["currency"])
     if len(rows) > arguments.limit:
         print_message(f"these are the {arguments.limit} fullest of {len(rows)}; --limit shows more")
     return 0
 
 
+def print_rows(rows: list[Any], currency: str) -> None:
+    header = ["budget", "by", "per", "used", "held", "limit", "unit", "note"]
+    print_table([header, *(_cells(row, currency) for row in rows)], right=range(3, 6))
+
+
 def _cells(row: Any, currency: str) -> list[str]:
-    by = ",".join(f"{name}={value}" for name, value in row["by"].items())
+    by = labels.as_text(row["by"])
     unit = "calls" if row.get("unit") == "calls" else currency
     return [row["name"], by or "-", row["per"], row["used"], row["held"], row["limit"], unit, ", ".join(_notes(row))]
 
@@ -31,7 +36,9 @@ def _notes(row: Any) -> list[str]:
     notes = []
     if row["mode"] == "shadow":
         notes.append("shadow mode")
-    # A sidecar of an older release sends neither field.
+    # A sidecar of an older release sends none of these fields.
+    if Decimal(row.get("granted") or 0):
+        notes.append(f"{row['granted']} of the limit was granted")
     since = row.get("counted_since")
     if since != row.get("starts"):
         notes.append(f"counted since {since or 'an unknown time'}")

@@ -1,26 +1,17 @@
-"""Defines every subcommand and its flags."""
+"""Defines every subcommand, and the flags of those that serve or read. `action_flags` has those of the rest."""
 
 import os
 import re
 from argparse import REMAINDER, ArgumentParser, ArgumentTypeError
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 from runbrake import __version__
-from runbrake.cli import labels
+from runbrake.cli import action_flags, labels
+from runbrake.cli.shared_flags import DEFAULT_ADMIN, add_admin, add_flag, add_id, address
 
 _CONFIG = "a YAML file or a folder of them; without it, the built-in config"
 _RECORDINGS = "JSON Lines, gzipped or not; - is standard input"
-_ADMIN = "127.0.0.1:4101"
-
-
-def _address(text: str) -> tuple[str, int]:
-    """Read `HOST:PORT`. An IPv6 host is in brackets, and a pasted `http://` URL will do."""
-    found = re.fullmatch(r"(?:\[(.+)\]|([^:/]+)):(\d{1,5})/?", text.strip().removeprefix("http://"))
-    if not found or int(found[3]) > 65535:
-        raise ArgumentTypeError(f"{text!r} is not HOST:PORT")
-    return found[1] or found[2], int(found[3])
 
 
 def _tenant(text: str) -> str:
@@ -59,31 +50,21 @@ def _on_store_error(text: str) -> str:
     return text.lower()
 
 
-def _flag(
-    command: ArgumentParser, name: str, metavar: str, meaning: str, default: str | None = None, **options: Any
-) -> None:
-    """Add a flag that can also be set by a variable, such as RUNBRAKE_CONFIG for `--config`."""
-    variable = "RUNBRAKE_" + name.upper().replace("-", "_")
-    note = f"{variable}, default {default}" if default else variable
-    value = os.environ.get(variable) or default
-    command.add_argument(f"--{name}", metavar=metavar, help=f"{meaning} [{note}]", default=value, **options)
-
-
 def _add_repeatable(command: ArgumentParser, name: str, meaning: str) -> None:
     command.add_argument(f"--{name}", metavar="NAME", action="append", default=[], help=meaning)
 
 
 def _add_team_config(command: ArgumentParser) -> None:
     meaning = "a team's own policies, in a file or a folder; they are matched first"
-    _flag(command, "team-config", "PATH", meaning, type=Path)
+    add_flag(command, "team-config", "PATH", meaning, type=Path)
 
 
 def _add_serve_flags(serve: ArgumentParser) -> None:
-    flag = partial(_flag, serve)
+    flag = partial(add_flag, serve)
     flag("config", "PATH", _CONFIG, type=Path)
     _add_team_config(serve)
-    flag("listen", "HOST:PORT", "where agents connect", "127.0.0.1:4100", type=_address)
-    flag("admin", "HOST:PORT", "probes, metrics and the API", _ADMIN, type=_address)
+    flag("listen", "HOST:PORT", "where agents connect", "127.0.0.1:4100", type=address)
+    flag("admin", "HOST:PORT", "probes, metrics and the API", DEFAULT_ADMIN, type=address)
     meaning = "sqlite:///ABSOLUTE/PATH, memory:// or a Redis URL; without it, a SQLite file in your state folder"
     flag("store", "URL", meaning)
     flag("on-store-error", "deny|allow", "whether requests pass while the store is down", "deny", type=_on_store_error)
@@ -97,15 +78,11 @@ def _add_serve_flags(serve: ArgumentParser) -> None:
     serve.add_argument("--label", metavar="K=V", action="append", type=labels.one, help=meaning)
 
 
-def _add_admin(command: ArgumentParser) -> None:
-    _flag(command, "admin", "HOST:PORT", "an admin listener; the token is RUNBRAKE_ADMIN_TOKEN", _ADMIN, type=_address)
-
-
 def _add_filters(command: ArgumentParser) -> None:
     """Add the flags that choose among stored trajectories. `api.filters` reads them."""
-    _add_admin(command)
+    add_admin(command)
     _add_repeatable(command, "outcome", "such as step_limit; may be repeated")
-    _add_repeatable(command, "state", "active, answered or stopped; may be repeated")
+    _add_repeatable(command, "state", "active, paused, answered or stopped; may be repeated")
     _add_repeatable(command, "policy", "a name; may be repeated")
     _add_labels(command, "only those with this label")
     command.add_argument("--since", metavar="DURATION", help="only those with traffic since, such as 2h")
@@ -124,13 +101,8 @@ def _add_list_flags(listing: ArgumentParser) -> None:
     form.add_argument("--csv", action="store_true", help="print CSV")
 
 
-def _add_id(command: ArgumentParser) -> None:
-    _add_admin(command)
-    command.add_argument("id", metavar="ID")
-
-
 def _add_spend_flags(spend: ArgumentParser) -> None:
-    _add_admin(spend)
+    add_admin(spend)
     meaning = "model, tool, policy, day, tenant, user, or a label's name; several may be given, with commas between"
     _add_repeatable(spend, "by", meaning)
     spend.add_argument("--month", metavar="YYYY-MM", help="by default this month, in UTC")
@@ -140,7 +112,7 @@ def _add_spend_flags(spend: ArgumentParser) -> None:
 
 
 def _add_replay_flags(replay: ArgumentParser) -> None:
-    _flag(replay, "config", "PATH", _CONFIG, type=Path)
+    add_flag(replay, "config", "PATH", _CONFIG, type=Path)
     _add_team_config(replay)
     replay.add_argument("--policy", metavar="NAME", help="use this policy, whatever its `match` says")
     _add_labels(replay)
@@ -167,7 +139,7 @@ def parser() -> ArgumentParser:
 
     usage = "%(prog)s [--config PATH] [--team-config PATH] [--label K=V] -- COMMAND..."
     run = add("run", "run one agent behind a private proxy, and print what it used", usage)
-    _flag(run, "config", "PATH", _CONFIG, type=Path)
+    add_flag(run, "config", "PATH", _CONFIG, type=Path)
     _add_team_config(run)
     _add_labels(run)
     run.add_argument("argv", metavar="-- COMMAND", nargs=REMAINDER, help="the agent, and its arguments")
@@ -178,7 +150,7 @@ def parser() -> ArgumentParser:
     check.add_argument("--strict", action="store_true", help="exit 2 on a warning too")
 
     explain = add("explain", "show the limits and rules that a set of labels ends up with, and where each came from")
-    _flag(explain, "config", "PATH", _CONFIG, type=Path)
+    add_flag(explain, "config", "PATH", _CONFIG, type=Path)
     _add_team_config(explain)
     _add_labels(explain, "a label of the sidecar; may be repeated")
     meaning = "a header of the request; may be repeated"
@@ -187,11 +159,11 @@ def parser() -> ArgumentParser:
     test = add("test", "run the scenarios beside a config")
     test.add_argument("path", metavar="PATH", type=Path, help="a config file or folder, or a file of scenarios")
     meaning = "a team's own policies; then the scenarios beside these run, and PATH is the platform's config"
-    _flag(test, "team-config", "PATH", meaning, type=Path)
+    add_flag(test, "team-config", "PATH", meaning, type=Path)
 
     suggest = add("suggest", "propose limits from recorded or stored trajectories")
     _add_filters(suggest)
-    _flag(suggest, "config", "PATH", f"what the proposal starts from: {_CONFIG}", type=Path)
+    add_flag(suggest, "config", "PATH", f"what the proposal starts from: {_CONFIG}", type=Path)
     suggest.add_argument("files", metavar="FILE", nargs="*", help=f"{_RECORDINGS}. With none, those at --admin")
 
     schema = add("schema", "print the config's JSON Schema, for editors")
@@ -201,21 +173,28 @@ def parser() -> ArgumentParser:
     _add_replay_flags(replay)
 
     status = add("status", "show which config a running sidecar has; exit 1 if its files are broken")
-    _add_admin(status)
+    add_admin(status)
 
     listing = add("list", "list the trajectories of a running sidecar")
     _add_list_flags(listing)
 
     show = add("show", "show one trajectory as a timeline")
-    _add_id(show)
+    add_id(show)
     show.add_argument("--json", action="store_true", help="print JSON")
 
-    stop = add("stop", "stop a trajectory, and cut its calls in flight")
-    _add_id(stop)
-    stop.add_argument("--note", metavar="TEXT", help="why; the agent's error and the log will say it")
+    pending = add("pending", "show all that waits for a person, and the commands that answer it")
+    add_admin(pending)
+    _add_labels(pending, "only the trajectories with this label")
+    pending.add_argument("--json", action="store_true", help="print JSON Lines, one for each trajectory")
 
-    resume = add("resume", "lift a stop, and grant each limit of the policy afresh")
-    _add_id(resume)
+    action_flags.for_grant(add("grant", "add to the limits of a trajectory, or to a shared budget for this period"))
+    action_flags.for_decision(add("approve", "let a call that waits for approval run, once"))
+    action_flags.for_decision(add("deny", "refuse a call that waits, or end a pause without raising its limit"))
+    action_flags.for_stop_or_resume(add("stop", "stop a trajectory, and cut its calls in flight"))
+    action_flags.for_stop_or_resume(add("resume", "lift a stop, and grant each limit of the policy afresh"))
+    action_flags.for_freeze(add("freeze", "stop every trajectory with some labels for a time, new ones too"))
+    add_admin(add("freezes", "list the freezes in force, and those that have lately ended"))
+    action_flags.for_unfreeze(add("unfreeze", "end a freeze before its time"))
 
     export = add("export", "print trajectories as JSON Lines that replay reads")
     _add_filters(export)
@@ -224,14 +203,14 @@ def parser() -> ArgumentParser:
     _add_spend_flags(spend)
 
     budgets = add("budgets", "show where the shared budgets of a running sidecar stand, fullest first")
-    _add_admin(budgets)
+    add_admin(budgets)
     budgets.add_argument("--limit", metavar="N", type=_positive, default=50, help="50 by default")
 
     notify = add("notify", "send a sample notification to each hook of a config")
     notify.add_argument("--test", action="store_true", required=True, help="send the sample")
-    _flag(notify, "config", "PATH", _CONFIG, type=Path)
+    add_flag(notify, "config", "PATH", _CONFIG, type=Path)
 
     demo = add("demo", "show a stuck agent being stopped; needs no key and no network")
     demo.add_argument("--serve", action="store_true", help="leave the dashboard running, with data")
-    _flag(demo, "admin", "HOST:PORT", "where the dashboard is, with --serve", _ADMIN, type=_address)
+    add_flag(demo, "admin", "HOST:PORT", "where the dashboard is, with --serve", DEFAULT_ADMIN, type=address)
     return root

@@ -2,6 +2,7 @@
 
 import re
 from argparse import ArgumentTypeError
+from collections.abc import Mapping
 from pathlib import Path
 
 NAME = r"[A-Za-z0-9][A-Za-z0-9._/-]{0,127}"
@@ -18,6 +19,15 @@ def one(text: str) -> tuple[str, str]:
     if not found or not found[2].isprintable():
         raise ArgumentTypeError(f"{text!r} is not KEY=VALUE")
     return found[1], found[2]
+
+
+def several(text: str) -> list[tuple[str, str]]:
+    """Read `KEY=VALUE`, or several with commas between. Any other comma is part of a value."""
+    return [one(part) for part in re.split(rf",\s*(?={NAME}=)", text)]
+
+
+def as_text(labels: Mapping[str, str]) -> str:
+    return ",".join(f"{key}={value}" for key, value in labels.items())
 
 
 def from_file(path: str) -> list[tuple[str, str]]:

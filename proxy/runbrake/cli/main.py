@@ -6,12 +6,16 @@ import sys
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from importlib import import_module
 
-from runbrake.cli import flags, labels
+from runbrake.cli import action_flags, flags, labels
 from runbrake.cli.api import ApiError
 from runbrake.cli.terminal import print_message
 from runbrake.config.error import ConfigError
 
-_MODULES = dict.fromkeys(("list", "show", "stop", "resume", "export"), "trajectories")
+_MODULES = {
+    **dict.fromkeys(("list", "show", "export"), "trajectories"),
+    **dict.fromkeys(("grant", "approve", "deny", "stop", "resume"), "actions"),
+    **dict.fromkeys(("freeze", "unfreeze"), "freezes"),
+}
 """The subcommands that share a module. Every other has a module of its own name."""
 
 
@@ -24,6 +28,8 @@ def main() -> int:
     arguments = parser.parse_args()
     if arguments.command == "serve":
         arguments.label = _labels_of_serve(parser, arguments)
+    if arguments.command == "grant":
+        action_flags.check_grant(parser, arguments)
     name = _MODULES.get(arguments.command, arguments.command)
     try:
         return int(import_module(f"runbrake.cli.{name}").run(arguments))

@@ -12,15 +12,20 @@ from typing import Any
 import aiohttp
 
 from runbrake import log
+from runbrake.cli.api import Api
 from runbrake.cli.environment import Routes
+from runbrake.cli.keyboard import is_in_the_foreground
+from runbrake.cli.run_questions import Asker
 from runbrake.cli.run_summary import summary
+from runbrake.cli.run_waits import Waits
+from runbrake.cli.shared_flags import address
 from runbrake.cli.terminal import print_message
 from runbrake.config.load import BUILT_IN, load
 from runbrake.core.faults import Fault
 from runbrake.sidecar import Settings, Sidecar, running
 
 STOPPED = 3
-"""The exit status when a limit ended the run and the command itself exited 0."""
+"""The exit status when the command itself exited 0, but its run was stopped or was left waiting for a person."""
 _FORWARDED = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGQUIT, signal.SIGUSR1, signal.SIGUSR2)
 
 
@@ -48,9 +53,9 @@ def run(arguments: Namespace) -> int:
 async def _run(routes: Routes, labels: dict[str, str], command: list[str]) -> int:
     trajectory = f"run-{secrets.token_hex(4)}"
     token = secrets.token_hex()
-    async with running(
-        routes.config, Settings("memory://", labels=labels, admin_token=token, is_private=True)
-    ) as sidecar:
+    waits = Waits(routes.config.currency)
+    settings = Settings("memory://", labels=labels, admin_token=token, is_private=True, on_decision=waits.on_decision)
+    async with running(routes.config, settings) as sidecar:
         environment = routes.environment(f"{sidecar.url}/t/{trajectory}")
         try:
             agent = await asyncio.create_subprocess_exec(*command, env=environment)
@@ -60,15 +65,19 @@ async def _run(routes: Routes, labels: dict[str, str], command: list[str]) -> in
             return 127 if isinstance(error, FileNotFoundError) else 126
         for number in _FORWARDED:
             asyncio.get_running_loop().add_signal_handler(number, _forward, agent, number)
-        status = await agent.wait()
+        asker = Asker(waits, Api(address(sidecar.admin_url), token))
+        async with asyncio.TaskGroup() as tasks:
+            asking = tasks.create_task(asker.ask_about_each())
+            status = await agent.wait()
+            asking.cancel()
         await sidecar.quiet()
         recorded = await _fetch(sidecar, token, trajectory)
-    print(summary(recorded, routes.config), file=sys.stderr)
+    print(summary(recorded, routes.config, waits.decisions()), file=sys.stderr)
 
     if status < 0:
         # A signal ended the agent. A shell reports that as 128 plus the signal's number.
         return 128 - status
-    if status == 0 and recorded and recorded["state"] == "stopped":
+    if status == 0 and recorded and recorded["state"] in ("stopped", "paused"):
         return STOPPED
     return status
 
@@ -83,15 +92,7 @@ async def _fetch(sidecar: Sidecar, token: str, trajectory: str) -> Any:
 
 def _forward(agent: asyncio.subprocess.Process, number: int) -> None:
     # In the foreground the terminal sends Ctrl-C to the agent too, and many agents take a second as "quit at once".
-    if number in (signal.SIGINT, signal.SIGQUIT) and _is_in_the_foreground():
+    if number in (signal.SIGINT, signal.SIGQUIT) and is_in_the_foreground():
         return
     with suppress(ProcessLookupError):
         agent.send_signal(number)
-
-
-def _is_in_the_foreground() -> bool:
-    try:
-        with open("/dev/tty", "rb", buffering=0) as terminal:
-            return os.tcgetpgrp(terminal.fileno()) == os.getpgrp()
-    except OSError:
-        return False

@@ -1,6 +1,6 @@
 """Writes what `runbrake run` says when the agent has ended."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from difflib import get_close_matches
 from typing import Any
 
@@ -12,8 +12,11 @@ from runbrake.pricing.tariffs import tariff_anywhere
 MAX_SHADOWED = 5
 
 
-def summary(run: Any, config: Config) -> str:
-    """Describe a trajectory as the admin API gives it. `run` is None if the agent never opened one."""
+def summary(run: Any, config: Config, decisions: Sequence[str] = ()) -> str:
+    """Describe a trajectory as the admin API gives it. `run` is None if the agent never opened one.
+
+    `decisions` are lines on what became of each wait for a person, in the trajectory and in its children.
+    """
     if not run:
         return (
             "runbrake: no counted request reached the proxy, or each was refused as logged above. "
@@ -21,6 +24,8 @@ def summary(run: Any, config: Config) -> str:
         )
     tokens = run["tokens"]
     ending = run["outcome"] or "ended with no answer"
+    if run["state"] == "paused":
+        ending = f"the agent ended while it was paused: {run['pending'][0]['reason']}"
     if run["reason"]:
         ending += f": {run['reason']}"
     lines = [
@@ -28,7 +33,7 @@ def summary(run: Any, config: Config) -> str:
         f"  policy {run['policy']}, {run['steps']} steps, {tokens['input']:,} tokens in and {tokens['output']:,} out, "
         f"{run['cost']} {config.currency}",
         *(f"  {name}: {use['calls']} run, {use['refused']} refused" for name, use in run["tools"].items()),
-        *(f"  {remark}" for remark in _remarks(run, config)),
+        *(f"  {remark}" for remark in (*decisions, *_remarks(run, config))),
     ]
     return "\n".join(map(printable, lines))
 

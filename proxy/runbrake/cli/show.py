@@ -6,17 +6,30 @@ from collections.abc import Iterator
 from decimal import Decimal
 from typing import Any
 
+from runbrake.cli import pending, questions
 from runbrake.cli.terminal import print_lines, print_table, printable
 
-_SYMBOLS = {"refusal": "x", "stop": "#", "error": "!", "notice": "!", "shadow": "?", "call": ">", "result": "<"}
+_SYMBOLS = {
+    "refusal": "x",
+    "stop": "#",
+    "error": "!",
+    "notice": "!",
+    "shadow": "?",
+    "call": ">",
+    "result": "<",
+    "pause": "=",
+    "decision": "*",
+}
 """What stands before each kind of entry in a timeline."""
 _DETAIL_INDENT = " " * 14
 _NUMBER_COLUMNS = (2, 3)
 
 
-def print_trajectory(trajectory: Any) -> None:
-    """A sidecar of an older release leaves out the fields on conversations and trees, so each is optional."""
+def print_trajectory(trajectory: Any, admin: tuple[str, int]) -> None:
+    """A sidecar of an older release leaves out the fields on conversations, trees and waits, so each is optional."""
     print_lines(_heading(trajectory))
+    for waiting in trajectory.get("pending", ()):
+        print_lines(["", *pending.lines(trajectory, waiting, admin)])
     cost_title = f"cost {trajectory['currency']}"
     conversations = trajectory.get("conversations", [])
     if len(conversations) > 1:
@@ -40,8 +53,15 @@ def rounded(cost: str) -> str:
     return f"{Decimal(cost):,.4f}"
 
 
+def standing(trajectory: Any) -> str:
+    """Say in a word how a trajectory stands. One that is paused may have the outcome of an earlier answer."""
+    if trajectory["state"] == "paused":
+        return "paused"
+    return str(trajectory["outcome"] or trajectory["state"])
+
+
 def _heading(trajectory: Any) -> Iterator[str]:
-    ending = trajectory["outcome"] or trajectory["state"]
+    ending = standing(trajectory)
     if trajectory["reason"]:
         ending += f": {trajectory['reason']}"
     yield f"{trajectory['id']}: {ending}"
@@ -63,6 +83,8 @@ def _heading(trajectory: Any) -> Iterator[str]:
     if trajectory.get("children"):
         tree = trajectory["tree"]
         yield f"the whole tree: {tree['steps']} steps, {tree['cost']} {currency}"
+    if trajectory.get("granted"):
+        yield f"granted beyond the policy: {questions.amounts(trajectory['granted'], currency)}"
 
 
 def _conversation_row(conversation: Any) -> list[str]:

@@ -1,13 +1,17 @@
 """`runbrake status` shows which config a running sidecar has, and exits 1 if its files are broken."""
 
 from argparse import Namespace
+from collections.abc import Iterator
+from contextlib import suppress
 
-from runbrake.cli.api import Api
+from runbrake.cli import freezes
+from runbrake.cli.api import Api, ApiError
 from runbrake.cli.terminal import print_lines
 
 
 def run(arguments: Namespace) -> int:
-    found = Api(arguments.admin).get("/api/status")
+    api = Api(arguments.admin)
+    found = api.get("/api/status")
     config = found["config"]
     lines = [
         f"runbrake {found['version']}, tenant {found['tenant']}",
@@ -15,6 +19,11 @@ def run(arguments: Namespace) -> int:
         *(f"  policy {policy['name']}: {policy['mode']}" for policy in found["policies"]),
         *(f"  guardrail {guardrail['name']}: {guardrail['mode']}" for guardrail in found.get("guardrails", ())),
     ]
+    if found.get("read_only"):
+        lines.append("this token may only read")
+    # These fail at an older release, and while the store is down. The config is worth showing even so.
+    with suppress(ApiError):
+        lines.extend(_what_holds_runs_up(api))
     # A sidecar of an earlier release has one config, and no `configs`.
     for which, source in found.get("configs", {"platform": config}).items():
         if source["problems"]:
@@ -23,3 +32,11 @@ def run(arguments: Namespace) -> int:
             lines += source["problems"]
     print_lines(lines)
     return 1 if config["problems"] else 0
+
+
+def _what_holds_runs_up(api: Api) -> Iterator[str]:
+    paused = api.get("/api/overview", [("state", "paused")])["count"]
+    if paused:
+        yield f"trajectories that wait for a person: {paused:,}; `runbrake pending` shows them"
+    for freeze in api.get("/api/freezes")["freezes"]:
+        yield freezes.describe(freeze)

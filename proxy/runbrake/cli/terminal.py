@@ -10,6 +10,11 @@ def printable(text: str) -> str:
     return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
 
 
+def moment(timestamp: str) -> str:
+    """Shorten one of the API's times, which are in UTC, to the second."""
+    return timestamp[: len("YYYY-MM-DDTHH:MM:SS")].replace("T", " ")
+
+
 def print_lines(lines: Iterable[str]) -> None:
     print("\n".join(map(printable, lines)))
 

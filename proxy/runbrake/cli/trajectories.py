@@ -1,4 +1,4 @@
-"""`runbrake list`, `show`, `stop`, `resume` and `export` work on the trajectories of a running sidecar."""
+"""`runbrake list`, `show` and `export` read the trajectories of a running sidecar."""
 
 import json
 from argparse import Namespace
@@ -7,7 +7,7 @@ from typing import Any
 
 from runbrake.cli import show
 from runbrake.cli.api import Api, filters
-from runbrake.cli.terminal import as_cell, print_csv, print_message, print_table, printable
+from runbrake.cli.terminal import as_cell, moment, print_csv, print_message, print_table
 
 _COLUMNS = ("id", "policy", "state", "outcome", "steps", "calls", "refused", "cost", "last")
 _NUMBER_COLUMNS = [_COLUMNS.index(name) for name in ("steps", "calls", "refused", "cost")]
@@ -15,7 +15,7 @@ _MAX_PAGE = 1000
 
 
 def run(arguments: Namespace) -> int:
-    commands = {"list": _list, "show": _show, "stop": _stop_or_resume, "resume": _stop_or_resume, "export": _export}
+    commands = {"list": _list, "show": _show, "export": _export}
     commands[arguments.command](Api(arguments.admin), arguments)
     return 0
 
@@ -55,7 +55,7 @@ def _table_row(row: Any) -> list[str]:
     if row["shadowed"]:
         cells["outcome"] += f" (shadow: {row['shadow_outcome'] or 'refusal'})"
     cells["cost"] = show.rounded(row["cost"])
-    cells["last"] = row["last"][: len("YYYY-MM-DDTHH:MM:SS")].replace("T", " ")
+    cells["last"] = moment(row["last"])
     return list(cells.values())
 
 
@@ -64,17 +64,7 @@ def _show(api: Api, arguments: Namespace) -> None:
     if arguments.json:
         print(json.dumps(found))
     else:
-        show.print_trajectory(found)
-
-
-def _stop_or_resume(api: Api, arguments: Namespace) -> None:
-    body = {}
-    if arguments.command == "stop" and arguments.note:
-        body["note"] = arguments.note
-    found = api.of_trajectory(arguments.id, arguments.command, body)
-    print(printable(f"{found['id']}: {found['outcome'] or found['state']}"))
-    if "notice" in found:
-        print_message(printable(found["notice"]))
+        show.print_trajectory(found, arguments.admin)
 
 
 def _export(api: Api, arguments: Namespace) -> None:

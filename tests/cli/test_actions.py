@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import re
 import shlex
 import sys
 
@@ -98,6 +99,37 @@ async def test_a_pause_is_listed_shown_and_lifted_by_a_grant(start, provider, co
     assert "granted beyond the policy: cost 2 USD, calls of read 3\n" in shown
     assert granted.startswith("run-1: granted, in all, steps 2, cost 2 USD, calls of read 3; it is ")
     assert await agent == "Finished."
+
+
+async def test_a_shared_budget_is_granted_more(start, command):
+    budgets = {"teams": {"cost": 5, "per": "month", "by": ["label.team"]}}
+    proxy = await start(flags={"labels": {"team": "research"}}, budgets=budgets)
+    await proxy.ask()
+    line = "grant --budget teams --by label.team=research --cost 2 --idempotency-key k --note Demo"
+
+    granted = await command(proxy, line)
+
+    assert "  7  USD   2 of the limit was granted" in granted
+    assert "counts once" in await command(proxy, line)
+    assert await command(proxy, "budgets") == granted
+    assert "split by label.team" in await command(proxy, "grant --budget teams --cost 2", status=2)
+    [grant] = (await proxy.api("budgets"))["budgets"][0]["grants"]
+    assert (grant["actor"], grant["note"]) == ("ada", "Demo")
+
+
+async def test_a_freeze_is_made_listed_and_ended(start, command):
+    proxy = await start(flags={"labels": {"team": "research", "env": "prod"}})
+
+    made = await command(proxy, "freeze --labels team=research,env=prod --for 1h --note Incident")
+    [freeze] = (await proxy.api("freezes"))["freezes"]
+    assert (freeze["labels"], freeze["actor"]) == ({"team": "research", "env": "prod"}, "ada")
+    assert made.startswith(f"freeze {freeze['id']}: ")
+    assert made in await command(proxy, "status")
+    assert re.search(r"in force .* ada +Incident", await command(proxy, "freezes"))
+
+    assert "it has ended" in await command(proxy, f"unfreeze {freeze['id']}")
+    assert re.search(r"ended .*\nrunbrake: no freeze is in force", await command(proxy, "freezes"))
+    assert "is not a duration" in await command(proxy, "freeze --label team=a --for soon", status=2)
 
 
 async def test_a_stop_names_its_actor_only_if_one_is_given(start, command):

@@ -171,6 +171,17 @@ async def test_the_descendants_of_a_frozen_run_are_frozen_under_any_labels(start
     assert (await theirs.ask(trajectory="grandchild")).status == 200
 
 
+async def test_a_call_that_was_granted_before_another_stop_does_not_run_under_a_freeze(start, provider, partner):
+    proxy = await start("limits: {steps: 1}", OURS)
+    provider.play(asks(call("call_external_api")))
+    await proxy.ask()
+    assert outcome(await proxy.post("/openai/v1/chat/completions", json=request_body("chat", "Other"))) == "step_limit"
+
+    await freeze(proxy)
+
+    assert (outcome(await proxy.post("/partner/v1/quote")), partner.requests) == ("step_limit", [])
+
+
 async def test_a_policy_in_shadow_mode_is_frozen_too(start):
     proxy = await start("{mode: shadow, limits: {steps: 5}}", OURS)
     await freeze(proxy)

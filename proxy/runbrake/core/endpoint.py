@@ -7,7 +7,7 @@ from runbrake.core import approvals, calls, pauses, stops
 from runbrake.core.accounting import ceilings
 from runbrake.core.events import CallClaimed, CallGranted, CallSettled, GrantsReleased, Stopped
 from runbrake.core.loops.sketches import ResultSketch
-from runbrake.core.rules import approval, duration, matching, registry, retries, rule_budgets, tool_budgets
+from runbrake.core.rules import approval, duration, frozen, matching, registry, retries, rule_budgets, tool_budgets
 from runbrake.core.rules.case import Source
 from runbrake.core.rules.matching import Matched
 from runbrake.core.state import State
@@ -46,7 +46,7 @@ def admit(
         # Since the call was granted, its tool has failed too often, or it has come to a sidecar that bans it, or with
         # arguments that other rules match. So it is judged anew.
         transaction.add(GrantsReleased([grant], refused=True))
-    elif grant and not (stop and stop.outcome in _CUT_CALLS_IN_FLIGHT):
+    elif grant and not (stop and _cuts_calls(transaction, policy, stop)):
         # A call that was granted before a stop may finish.
         transaction.add(CallClaimed(grant, traceparent=source.traceparent))
         return calls.Verdict(grant)
@@ -65,6 +65,11 @@ def admit(
     if isinstance(verdicts, list):
         return verdicts[0]
     return verdicts
+
+
+def _cuts_calls(transaction: Transaction, policy: Policy, stop: Stopped) -> bool:
+    # An earlier stop hides a freeze.
+    return stop.outcome in _CUT_CALLS_IN_FLIGHT or frozen.check(transaction, policy) is not None
 
 
 def _covers(transaction: Transaction, policy: Policy, key: str, call: Call, matched: Matched) -> bool:

@@ -16,7 +16,7 @@ from runbrake.admin.spans import NAMES, PROVIDERS
 from runbrake.admin.traces import protocol_in
 from tests.support.agent import ERRORS
 from tests.support.provider import Turn, asks, call
-from tests.support.proxy import KEY, eventually
+from tests.support.proxy import KEY, TOKEN, eventually
 
 ENDPOINT = "OTEL_EXPORTER_OTLP_ENDPOINT"
 PROTOCOL = "OTEL_EXPORTER_OTLP_PROTOCOL"
@@ -335,3 +335,21 @@ def test_the_names_are_those_of_the_conventions():
 
     assert set(NAMES.values()) - known == {"error.type"}
     assert set(PROVIDERS.values()) <= {each.value for each in gen_ai_attributes.GenAiProviderNameValues}
+
+
+async def test_a_denial_and_a_freeze_are_errors_without_the_arguments_or_the_notes(receiver, start, provider):
+    proxy = await start("rules: [{name: all, tool: refund, approve: true}]", {"labels": {"team": "a"}})
+    provider.play(asks(call("refund", to="private")), Turn("I cannot."))
+    asking = asyncio.create_task(proxy.ask())
+    await proxy.pending()
+    await proxy.act("deny", json={"note": "private"})
+    await asking
+
+    freeze = {"labels": {"team": "a"}, "for": "1h", "note": "private"}
+    await proxy.http.post(f"{proxy.admin_url}/api/freezes", json=freeze, headers={"Authorization": f"Bearer {TOKEN}"})
+    await proxy.ask()
+    await receiver.roots()
+
+    assert [span["error.type"] for span in receiver.named("execute_tool refund")] == ["denied"]
+    assert [span["error.type"] for span in receiver.named("invoke_agent")] == ["frozen"]
+    assert (len(receiver.named("chat test-model")), b"private" in receiver.raw) == (2, False)

@@ -32,7 +32,7 @@ SAME_STOP_SECONDS = 3600
 """A stop that lifts by itself and comes again is told of once in this time."""
 LULL_SECONDS = 2
 """A summary leaves once nothing has been added to it for so long, and after a minute at the latest."""
-LOOK_SECONDS = 2
+LOOK_SECONDS = 4
 """This often, one of the replicas looks for the pauses that a dead process has left undelivered."""
 
 

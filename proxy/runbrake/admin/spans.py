@@ -31,7 +31,7 @@ NAMES = {
     "error": "error.type",
 }
 """The names that OpenTelemetry's conventions give. Any other attribute is `runbrake.` and its key."""
-PROVIDERS = {"openai": "openai", "anthropic": "anthropic", "gemini": "gcp.gemini"}
+PROVIDERS = {"openai": "openai", "anthropic": "anthropic", "gemini": "gcp.gemini", "bedrock": "aws.bedrock"}
 MAX_ADMISSIONS = 10_000
 _ANSWERS = (Outcome.COMPLETED, Outcome.NEEDS_INPUT, Outcome.GAVE_UP)
 

@@ -22,7 +22,7 @@ from runbrake.config.values import AnyCase, Count, Duration, Model, Money, Name,
 
 _ROUTE = re.compile(r"(?:(GET|HEAD|POST|PUT|PATCH|DELETE|OPTIONS|\*)\s+)?(/[^\s#]*)", re.IGNORECASE)
 _ONE = Decimal(1)
-MODEL_KINDS = ("openai", "anthropic", "gemini")
+MODEL_KINDS = ("openai", "anthropic", "gemini", "bedrock")
 _ONLY_FOR = {
     "tools": ("http",),
     "refusal_status": ("http",),
@@ -76,8 +76,8 @@ def route_fits(route: str, method: str, path: str) -> bool:
 class Upstream(Model):
     """The agent calls `http://127.0.0.1:4100/NAME/REST`, and runbrake calls `url` + `/REST`."""
 
-    kind: Annotated[Literal["openai", "anthropic", "gemini", "mcp", "http"], AnyCase]
-    """The first three are [models](upstreams.md#formats), and the others tools."""
+    kind: Annotated[Literal["openai", "anthropic", "gemini", "bedrock", "mcp", "http"], AnyCase]
+    """The first four are [models](upstreams.md#formats), and the others tools."""
     url: Annotated[str, AfterValidator(urls.base)]
     """Where requests go."""
     headers: dict[HeaderName, Annotated[str, AfterValidator(templates.checked)]] = Field(

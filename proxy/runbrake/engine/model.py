@@ -441,7 +441,7 @@ class ModelExchange(Exchange):
         request = self._request
         if request.is_live and request.body.stream and not (self._reader or self._early_stream):
             self._early_stream = request.wire.splicer(request.body, StreamRules(must_hold=lambda _: False))
-            commands.append(do.StartStream(own_head(is_stream=True), Labels(), self._early_stream))
+            commands.append(do.StartStream(own_head(request.wire, is_stream=True), Labels(), self._early_stream))
         return commands + self._pause(result)
 
     def _pause_with_a_reply(self, result: MustWaitForPerson) -> list[Command]:
@@ -472,7 +472,7 @@ class ModelExchange(Exchange):
         if not (held and result.admitted):
             return self._plan_a_call()
 
-        head = own_head(held.is_stream)
+        head = own_head(self._request.wire, held.is_stream)
         self._reader = ReplyReader(self._request, result.admitted, head, Labels(), _NO_RESPONSE, self._unseen)
         commands, reply = self._reader.replay(parking.recording_of(held))
         review = Review(held.verdict) if held.verdict else None

@@ -12,15 +12,16 @@ from runbrake.engine.request import ModelRequest
 from runbrake.engine.responses import Response, StreamedResponse, WholeResponse
 from runbrake.engine.results import Admitted
 from runbrake.engine.settlement import ModelCallReport
+from runbrake.formats.base import Format
 from runbrake.formats.reply import Reply
 from runbrake.history.edits import Round
 
 Piece = ChunkReceived | StreamEnded | BodyReceived | UpstreamFailed
 
 
-def own_head(is_stream: bool) -> ResponseStarted:
+def own_head(wire: Format, is_stream: bool) -> ResponseStarted:
     """Return the head of a response that runbrake begins itself, with no upstream's to go by."""
-    content_type = "text/event-stream" if is_stream else "application/json"
+    content_type = wire.stream_type if is_stream else "application/json"
     return ResponseStarted(200, {"Content-Type": content_type}, is_stream)
 
 

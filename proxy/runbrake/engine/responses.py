@@ -17,7 +17,6 @@ from runbrake.engine.parking import Recording
 from runbrake.engine.request import ModelRequest
 from runbrake.engine.results import Admitted
 from runbrake.formats.documents import Json, dumps, loads_object
-from runbrake.formats.framing import sse
 from runbrake.formats.reply import Reply
 from runbrake.formats.splicer import StreamRules
 from runbrake.history.edits import Round, Shown
@@ -115,7 +114,6 @@ class StreamedResponse(Response):
         self.shown = "nothing" if holds_all else "all"
         self._rules = StreamRules(partial(registry.must_hold, outlook), holds_all, strict)
         self._splicer = request.wire.splicer(request.body, self._rules)
-        self._parser = sse.Parser()
         self._bytes_to_keep = MAX_KEPT_BYTES if admitted.may_be_parked else 0
         self._room = 0
         self._chunks: list[bytes] = []
@@ -129,7 +127,7 @@ class StreamedResponse(Response):
         return not self._rules.holds_all and not self._rules.must_hold(call.name)
 
     def start_round(self, head: ResponseStarted, labels: Labels) -> StartStream:
-        self._parser = sse.Parser()
+        self._splicer.open_stream()
         self._room = self._bytes_to_keep
         self._chunks = []
         return StartStream(head, labels, self._splicer)
@@ -138,7 +136,7 @@ class StreamedResponse(Response):
         """Take in the upstream's next bytes, and return what the agent may have now."""
         if self._room:
             self._keep(chunk)
-        return self._pass(self._parser.feed(chunk))
+        return self._splicer.read(chunk)
 
     def _keep(self, chunk: bytes) -> None:
         self._room = max(0, self._room - len(chunk))
@@ -150,16 +148,7 @@ class StreamedResponse(Response):
         return Recording(self._chunks, is_stream=True)
 
     def end_round(self) -> bytes:
-        # Half an event would spoil the error event that follows it.
-        return self._pass([event for event in self._parser.finish() if _is_whole(event)])
-
-    def _pass(self, events: list[sse.Event]) -> bytes:
-        passing = []
-        for event in events:
-            if self._splicer.upstream_error:
-                break
-            passing.append(self._splicer.feed(event))
-        return b"".join(passing)
+        return self._splicer.read_end()
 
     def reply(self) -> Reply:
         """Return this round's reply, as far as it has come."""
@@ -181,9 +170,3 @@ class StreamedResponse(Response):
         if self._rules.holds_all or splicer.holding or splicer.round > 0:
             return splicer.keep_alive()
         return b""
-
-
-def _is_whole(last: sse.Event) -> bool:
-    if last.data is None:
-        return not last.raw.strip() or loads_object(last.raw) is not None
-    return last.data.strip() == b"[DONE]" or loads_object(last.data) is not None

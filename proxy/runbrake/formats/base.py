@@ -12,6 +12,7 @@ from runbrake.formats.body import Body
 from runbrake.formats.content import in_place_of_text, text_of
 from runbrake.formats.documents import Json, Raw, as_object, as_text, first_byte, join_list, split_list
 from runbrake.formats.endpoints import Endpoint
+from runbrake.formats.framing import sse
 from runbrake.formats.reply import Reply
 from runbrake.formats.splicer import Splicer, StreamRules
 
@@ -76,6 +77,10 @@ class Format(ABC):
     question_headers: ClassVar[Mapping[str, str]] = {}
     stop_status: ClassVar[int]
     """The HTTP status of a stop. It is one that the format's clients do not retry. A policy may set another."""
+    stream_type: ClassVar[str] = sse.CONTENT_TYPE
+    """The content type of a stream. The format's splicer reads and writes that framing."""
+    stream_alt: ClassVar[str] = ""
+    """The value of `alt` without which a route that streams would use another framing."""
     history_key: ClassVar[str] = "messages"
     parent_key: ClassVar[str] = ""
     """The field that names the reply which a request continues, if the provider can keep the history."""
@@ -188,6 +193,14 @@ class Format(ABC):
     @abstractmethod
     def error(self, problem: Problem, status: int) -> Json:
         """Build the error document that this format's clients expect with this HTTP status."""
+
+    def error_headers(self, document: Json) -> dict[str, str]:
+        """Return the headers that must go with a document from `error`."""
+        return {}
+
+    def upstream_error(self, status: int, headers: Mapping[str, str], body: Json) -> Json | None:
+        """Return an upstream's response as a document for `Splicer.error_event`, or None if it is no such error."""
+        return body if body.get("error") else None
 
     # Text
 

@@ -1,14 +1,16 @@
 """The interface of a format's streams: what passes at once, what is held, and how several streams become one."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection
-from typing import NamedTuple
+from collections.abc import Callable, Collection, Iterable
+from typing import NamedTuple, TypeVar
 
 from runbrake.core.faults import Fault
 from runbrake.formats import strict
 from runbrake.formats.documents import Json, loads_object
 from runbrake.formats.framing import sse
 from runbrake.formats.reply import Reply
+
+E = TypeVar("E")
 
 
 class StreamRules(NamedTuple):
@@ -19,7 +21,7 @@ class StreamRules(NamedTuple):
     holds_all: bool = False
     """Nothing passes before `deliver`, and nothing of a round that is withheld."""
     strict: bool = False
-    """A limit depends on the calls in the stream, so `feed` raises a Fault for an event that it cannot account for."""
+    """A limit depends on the calls in the stream, so `read` raises a Fault for an event that it cannot account for."""
 
 
 def with_details_inside(document: Json) -> Json:
@@ -32,7 +34,7 @@ def with_details_inside(document: Json) -> Json:
 class Splicer(ABC):
     """Turns one or more upstream streams into the one stream that the client sees.
 
-    Each upstream stream is a round. `feed` returns what may pass at once, and keeps back the rest: everything from a
+    Each upstream stream is a round. `read` returns what may pass at once, and keeps back the rest: everything from a
     held call onwards, and always the closing events. The round then ends with `deliver` or `withhold`.
     """
 
@@ -57,18 +59,29 @@ class Splicer(ABC):
         """Say whether the client has been told a reply's id, which it will then go on from."""
         return True
 
-    def feed(self, event: sse.Event) -> bytes:
-        """Take in the upstream's next event, and return what the client may have now."""
-        if not self.strict:
-            return self._take(event, loads_object(event.data) if event.data else None)
+    @abstractmethod
+    def open_stream(self) -> None:
+        """Expect the first bytes of an upstream's stream."""
+
+    @abstractmethod
+    def read(self, chunk: bytes) -> bytes:
+        """Take in the upstream's next bytes, and return what the client may have now."""
+
+    @abstractmethod
+    def read_end(self) -> bytes:
+        """Take in the end of the upstream's stream, which may complete an event."""
+
+    def _pass(self, events: Iterable[E], feed: Callable[[E], bytes]) -> bytes:
+        passing = []
         try:
-            event, document = strict.read_event(event)
-            if document:
-                self._check(document)
-            return self._take(event, document)
+            for event in events:
+                if self.upstream_error:
+                    break
+                passing.append(feed(event))
         except Fault:
             self._is_unreadable = True
             raise
+        return b"".join(passing)
 
     def reply(self) -> Reply:
         """Return the round so far. One that could not be read has not ended, so it is never delivered."""
@@ -89,23 +102,71 @@ class Splicer(ABC):
         self._start_round()
         return passed
 
+    @abstractmethod
     def keep_alive(self) -> bytes:
         """Return something that the client ignores, but that keeps it from timing out."""
-        return sse.KEEP_ALIVE
 
+    @abstractmethod
     def remark(self, text: str) -> bytes:
-        """Return a comment, which stands in for a header once the stream has begun."""
-        return b": %s\n\n" % text.encode()
+        """Return something that the client ignores, and that stands in for a header once the stream has begun."""
 
+    @abstractmethod
     def error_event(self, document: Json) -> bytes:
         """Encode an error document as the event that makes this format's clients raise it."""
-        return sse.encode(with_details_inside(document))
+
+    def edited(self, events: bytes, edit: Callable[[bytes], bytes]) -> bytes:
+        """Apply an edit of text, such as a redaction, to events that are about to be written."""
+        return edit(events)
 
     # What each format fills in
 
     @abstractmethod
     def _start_round(self) -> None:
         """Forget the last round's reply."""
+
+    @abstractmethod
+    def _reply(self) -> Reply:
+        """Put the round's events together."""
+
+    @abstractmethod
+    def _withhold(self) -> bytes:
+        """Empty the queue, and return it without its calls and its closing events."""
+
+
+class SseSplicer(Splicer):
+    """A splicer of server-sent events."""
+
+    def __init__(self, rules: StreamRules) -> None:
+        super().__init__(rules)
+        self.open_stream()
+
+    def open_stream(self) -> None:
+        self._parser = sse.Parser()
+
+    def read(self, chunk: bytes) -> bytes:
+        return self._pass(self._parser.feed(chunk), self.feed)
+
+    def read_end(self) -> bytes:
+        # Half an event would spoil the error event that follows it.
+        return self._pass(filter(_is_whole, self._parser.finish()), self.feed)
+
+    def feed(self, event: sse.Event) -> bytes:
+        """Take in the upstream's next event, and return what the client may have now."""
+        if not self.strict:
+            return self._take(event, loads_object(event.data) if event.data else None)
+        event, document = strict.read_event(event)
+        if document:
+            self._check(document)
+        return self._take(event, document)
+
+    def keep_alive(self) -> bytes:
+        return sse.KEEP_ALIVE
+
+    def remark(self, text: str) -> bytes:
+        return b": %s\n\n" % text.encode()
+
+    def error_event(self, document: Json) -> bytes:
+        return sse.encode(with_details_inside(document))
 
     @abstractmethod
     def _check(self, document: Json) -> None:
@@ -115,10 +176,8 @@ class Splicer(ABC):
     def _take(self, event: sse.Event, document: Json | None) -> bytes:
         """Add the event to the reply, and either queue it or return what may pass."""
 
-    @abstractmethod
-    def _reply(self) -> Reply:
-        """Put the round's events together."""
 
-    @abstractmethod
-    def _withhold(self) -> bytes:
-        """Empty the queue, and return it without its calls and its closing events."""
+def _is_whole(last: sse.Event) -> bool:
+    if last.data is None:
+        return not last.raw.strip() or loads_object(last.raw) is not None
+    return last.data.strip() == b"[DONE]" or loads_object(last.data) is not None

@@ -128,7 +128,7 @@ class ModelDriver(Driver):
                 break
             passing = stream.feed(chunk)
             if stream.has_upstream_error:
-                passing = self._context.without_own_keys(passing)
+                passing = self._without_own_keys(passing)
             try:
                 await self._context.writer.write(passing)
             except ConnectionError:
@@ -141,7 +141,8 @@ class ModelDriver(Driver):
         note_sent = partial(self._exchange.handle, on.RequestSent())
         response = self._response = await self._context.forward(body, inflate=True, on_sent=note_sent)
         passing = self._context.reply_headers(response, inflated=True)
-        return on.ResponseStarted(response.status, passing, response.is_event_stream, response.retry_after)
+        is_stream = response.content_type == self._request.wire.stream_type
+        return on.ResponseStarted(response.status, passing, is_stream, response.retry_after)
 
     def _close_upstream(self) -> None:
         if self._response:
@@ -162,11 +163,14 @@ class ModelDriver(Driver):
     async def _write(self, command: do.WriteToClient) -> None:
         data = command.data
         if command.is_error:
-            data = self._context.without_own_keys(data)
+            data = self._without_own_keys(data)
         try:
             await self._until_interrupted(self._context.writer.write(data))
         except ConnectionError:
             self._interrupt(on.ClientLeft())
+
+    def _without_own_keys(self, events: bytes) -> bytes:
+        return self._context.writer.edited(events, self._context.without_own_keys)
 
     async def _label(self, labels: do.Labels) -> None:
         writer = self._context.writer

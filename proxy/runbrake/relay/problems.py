@@ -1,5 +1,7 @@
 """Turns a stop or a fault into an error response, in the shape that the agent's client expects."""
 
+from collections.abc import Mapping
+
 from runbrake import log
 from runbrake.core.events import Stopped
 from runbrake.core.faults import Cause, Fault
@@ -49,12 +51,14 @@ def headers_for(problem: Problem) -> dict[str, str]:
     return told
 
 
-def answer(writer: ResponseWriter, problem: Problem, document: Json, refusal_status: int) -> None:
+def answer(
+    writer: ResponseWriter, problem: Problem, document: Json, refusal_status: int, more_headers: Mapping[str, str] = {}
+) -> None:
     """Respond with the document. `refusal_status` is for a problem that has no status of its own."""
     if writer.begun:
         writer.abort()
     else:
-        writer.json(problem.status or refusal_status, document, headers_for(problem))
+        writer.json(problem.status or refusal_status, document, {**headers_for(problem), **more_headers})
 
 
 async def tell_model_client(writer: ResponseWriter, wire: Format, problem: Problem, stop_status: int | None) -> None:
@@ -65,4 +69,4 @@ async def tell_model_client(writer: ResponseWriter, wire: Format, problem: Probl
     if writer.takes_an_error_event:
         await writer.write_error_event(document)
     else:
-        answer(writer, problem, document, status)
+        answer(writer, problem, document, status, wire.error_headers(document))

@@ -67,8 +67,8 @@ def _read_body(context: RequestContext, route: Route) -> Body:
 
 async def _step(context: RequestContext, route: Route) -> None:
     wire = route.format
-    if route.streams and context.request.query.get("alt") != "sse":
-        await _pass_unmetered(context, wire, "a stream without `alt=sse`", is_a_step=True)
+    if route.streams and wire.stream_alt and context.request.query.get("alt") != wire.stream_alt:
+        await _pass_unmetered(context, wire, f"a stream without `alt={wire.stream_alt}`", is_a_step=True)
         return
     body = _read_body(context, route)
     unmeterable = wire.unmeterable(body)
@@ -155,7 +155,7 @@ async def _respond(context: RequestContext, wire: Format, ending: Ending) -> Non
         case WholeReply():
             writer.whole(ending.head.status, ending.head.headers, ending.body)
         case NoReply():
-            await _pass_on(context, ending)
+            await _pass_on(context, wire, ending)
         case Stopped():
             problem = problems.of_stop(context.trajectory, context.state, ending)
             await problems.tell_model_client(writer, wire, problem, context.stop_status)
@@ -167,15 +167,15 @@ async def _respond(context: RequestContext, wire: Format, ending: Ending) -> Non
             raise ending
 
 
-async def _pass_on(context: RequestContext, ending: NoReply) -> None:
+async def _pass_on(context: RequestContext, wire: Format, ending: NoReply) -> None:
     """Give the agent the upstream's own response or, if a stream has begun, its own words as an error event."""
     writer = context.writer
     data = context.without_own_keys(ending.body)
     if not writer.begun:
         writer.whole(ending.head.status, ending.head.headers, data)
         return
-    document = loads_object(data)
-    if not document or not document.get("error"):
+    document = wire.upstream_error(ending.head.status, ending.head.headers, loads_object(data) or {})
+    if not document:
         problem = f"upstream {context.target.name!r} answered with {ending.head.status}"
         raise Fault(Cause.UPSTREAM_FAILED, problem)
     await writer.write_error_event(document)

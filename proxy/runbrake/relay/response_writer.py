@@ -90,6 +90,11 @@ class ResponseWriter:
         assert self._splicer is not None
         await self.write(self._splicer.error_event(document))
 
+    def edited(self, events: bytes, edit: Callable[[bytes], bytes]) -> bytes:
+        """Apply an edit of text to events of a model's stream, and keep their framing valid."""
+        assert self._splicer is not None
+        return self._splicer.edited(events, edit)
+
     def remark(self, name: str, value: str) -> bytes:
         """Return what stands for a header in a model's stream that has begun."""
         assert self._splicer is not None

@@ -18,7 +18,7 @@ from runbrake.formats.documents import (
 )
 from runbrake.formats.framing import sse
 from runbrake.formats.reply import Reply
-from runbrake.formats.splicer import Splicer, StreamRules
+from runbrake.formats.splicer import SseSplicer, StreamRules
 
 _CLOSING = ("message_delta", "message_stop")
 
@@ -55,7 +55,7 @@ def _spread_out(start: Json) -> Iterator[Json]:
         yield {"type": "message_delta", "delta": ending, "usage": as_object(message.get("usage"))}
 
 
-class AnthropicSplicer(Splicer):
+class AnthropicSplicer(SseSplicer):
     def __init__(self, rules: StreamRules) -> None:
         super().__init__(rules)
         self._blocks_sent = 0

@@ -12,7 +12,7 @@ from runbrake.formats.chat.replies import checked_calls, first_choice, make_repl
 from runbrake.formats.documents import Growing, Json, as_object, as_objects, as_text
 from runbrake.formats.framing import sse
 from runbrake.formats.reply import Reply
-from runbrake.formats.splicer import Splicer, StreamRules
+from runbrake.formats.splicer import SseSplicer, StreamRules
 
 # These fields of a delta are pieces of a text. Any other replaces the value before it.
 _TEXTS = ("content", "refusal", "reasoning", "reasoning_content")
@@ -58,7 +58,7 @@ class _Chunk(NamedTuple):
     """For each piece of a call in the chunk, the position of the call that it belongs to."""
 
 
-class ChatSplicer(Splicer):
+class ChatSplicer(SseSplicer):
     def __init__(self, rules: StreamRules, wants_usage: bool) -> None:
         super().__init__(rules)
         self._wants_usage = wants_usage

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from runbrake.core.faults import Cause, Fault
 from runbrake.formats.documents import dumps
 
+CONTENT_TYPE = "text/event-stream"
 MAX_EVENT_BYTES = 32 * 2**20
 KEEP_ALIVE = b": keep-alive\n\n"
 _BLANK_LINE = re.compile(rb"\n\r?\n|\r\r")

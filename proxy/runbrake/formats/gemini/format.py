@@ -106,6 +106,7 @@ class Gemini(Format):
     )
     upstream_kind = "gemini"
     question_path = "/v1beta/models/MODEL:generateContent"
+    stream_alt = "sse"
     stop_status = 400
     history_key = "contents"
     call_id_key = ""

@@ -16,7 +16,7 @@ from runbrake.formats.gemini.replies import (
     with_parts,
 )
 from runbrake.formats.reply import Reply
-from runbrake.formats.splicer import Splicer, StreamRules
+from runbrake.formats.splicer import SseSplicer, StreamRules
 
 
 def _continues(part: Json, last: Json) -> bool:
@@ -25,7 +25,7 @@ def _continues(part: Json, last: Json) -> bool:
     return is_plain and part.keys() == last.keys() and part.get("thought") == last.get("thought")
 
 
-class GeminiSplicer(Splicer):
+class GeminiSplicer(SseSplicer):
     def __init__(self, rules: StreamRules) -> None:
         super().__init__(rules)
         self._start_round()

@@ -9,7 +9,7 @@ from runbrake.formats.framing import sse
 from runbrake.formats.reply import Reply
 from runbrake.formats.responses import items, replies
 from runbrake.formats.responses.output import ADDED, DONE, StreamedOutput
-from runbrake.formats.splicer import Splicer, StreamRules, with_details_inside
+from runbrake.formats.splicer import SseSplicer, StreamRules, with_details_inside
 
 _OPENING = ("response.created", "response.queued", "response.in_progress")
 _TERMINAL = ("response.completed", "response.incomplete")
@@ -34,7 +34,7 @@ def _without_calls(event: sse.Event, document: Json) -> tuple[sse.Event, Json]:
     return event.replaced(document), document
 
 
-class ResponsesSplicer(Splicer):
+class ResponsesSplicer(SseSplicer):
     def __init__(self, rules: StreamRules) -> None:
         super().__init__(rules)
         # This is the response as its first event described it. The client knows every round by its id.

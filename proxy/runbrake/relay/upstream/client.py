@@ -60,6 +60,10 @@ class UpstreamResponse:
         return self._response.content_length
 
     @property
+    def content_type(self) -> str:
+        return self._response.content_type
+
+    @property
     def is_event_stream(self) -> bool:
         return self._response.content_type == "text/event-stream"
 

@@ -1,0 +1,1 @@
+"""Amazon Bedrock: Converse and ConverseStream, and the errors of all its routes."""

@@ -72,6 +72,39 @@ def test_a_duration_that_pauses_cuts_no_call_and_a_grant_adds_to_it_from_the_pau
     assert (isinstance(unasked_call.tell(WOKEN).ending, Forward), len(run.logged(ev.Paused))) == (True, 1)
 
 
+def test_an_open_question_does_not_stop_the_clock_of_a_run_that_works_on():
+    run = Trajectory(f"limits: {{duration: 100s}}\n{ASK}")
+    run.call().tell(on.RequestRead(), on.ClientLeft())
+
+    for gap in (1000, 30, 30):
+        run.now += gap
+        run.ask().tell(on.RequestRead(), *whole(Turn("Hi.")))
+
+    assert run.state.clock.seconds(run.now) == 60 + 30 + 30
+    assert run.ask().tell(on.RequestRead()).ending.outcome is Outcome.TIME_LIMIT
+
+
+def test_what_a_pause_lacks_is_enough_beside_a_wrap_up():
+    run = Trajectory("on_limit: pause\nlimits: {cost: 0.001, output_tokens: 200}\npause: {then: wrap_up}")
+    run.decide(lambda transaction: transaction.add(ev.StepAdmitted("earlier", "m")))
+    exchange = run.ask()
+    exchange.tell(on.RequestRead())
+
+    grant(run, cost=run.state.waits.short_by)
+
+    assert isinstance(exchange.tell(WOKEN), do.SendUpstream)
+
+
+def test_an_answer_whose_client_times_out_during_its_review_is_kept():
+    run = Trajectory("on_limit: pause\nlimits: {steps: 0}\ncritique: {}")
+    exchange = run.ask()
+    exchange.tell(on.RequestRead())
+    grant(run, steps=5)
+    exchange.tell(WOKEN, *whole(Turn("Done.")), on.ClientLeft())
+
+    assert isinstance(run.ask().tell(on.RequestRead()), do.AskCritic)
+
+
 def test_a_guardrails_duration_runs_on_and_ends_the_wait():
     run = Trajectory(ASK, guardrails=[{"name": "platform", "limits": {"duration": "60s"}}])
     guarded = run.config.policies[0].under(run.config.guardrails)
@@ -99,7 +132,7 @@ def test_an_approval_that_no_client_has_come_for_expires():
     run = Trajectory(ASK)
     run.call().tell(on.RequestRead(), on.ClientLeft())
     approve(run)
-    run.now += 3600
+    run.now += 1500 + 3600
 
     assert isinstance(run.call().tell(on.RequestRead()), do.AwaitPerson)
 
@@ -122,8 +155,6 @@ def test_a_smaller_request_does_not_get_past_a_pause_and_a_loop_still_stops():
     in_flight.tell(on.RequestRead())
     large, small = run.ask(max_tokens=10_000), run.ask(max_tokens=16)
     large.tell(on.RequestRead())
-    if large.phase == "COUNTING":
-        large.tell(on.TokensCounted(b""))
 
     assert isinstance(small.tell(on.RequestRead()), do.AwaitPerson)
     in_flight.tell(*whole(asks(call("quote"), call("quote"))))

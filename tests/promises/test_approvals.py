@@ -4,10 +4,11 @@ import asyncio
 import json
 
 import pytest
+from aiohttp import web
 from mcp import Client
 
 from runbrake.relay import response_writer
-from tests.relay.test_mcp import REVISIONS, text
+from tests.relay.test_mcp import REVISIONS, rpc, text
 from tests.support import critic
 from tests.support.provider import Turn, asks, call
 from tests.support.proxy import KEY, TOKEN, eventually, path_for, request_body
@@ -181,6 +182,36 @@ async def test_two_runs_with_one_prompt_and_no_id_are_asked_about_apart(start, p
     assert [(await first).status, (await second).status] == [200, 200]
 
 
+async def test_a_request_that_differs_in_any_byte_is_not_given_the_reply(start, provider):
+    proxy = await start(BIG)
+    provider.play(asks(refund(150)), Turn("Nothing is owed."))
+
+    def about(order):
+        said = ["You handle refunds.", "Ready.", f"The order is {order}.", "Noted.", "Refund what is owed."]
+        return proxy.ask(
+            messages=[{"role": ("user", "assistant")[n % 2], "content": each} for n, each in enumerate(said)]
+        )
+
+    first = asyncio.create_task(about(1))
+    await proxy.pending()
+
+    assert b"Nothing is owed" in (await about(2)).data
+    await proxy.act("approve")
+    assert b"refund" in (await first).data
+
+
+async def test_a_policy_that_no_longer_asks_ends_the_wait(start, provider):
+    proxy = await start(BIG)
+    provider.play(asks(refund(150)))
+    first = asyncio.create_task(proxy.ask())
+    await proxy.pending()
+    first.cancel()
+
+    reply = await (await start(f"mode: shadow\n{BIG}")).ask()
+
+    assert (b"refund" in reply.data, (await proxy.trajectory())["pending"], len(provider.asked)) == (True, [], 1)
+
+
 async def test_denials_count_towards_refusals(start, provider):
     proxy = await start(f"{BIG}\nlimits: {{refusals: 1}}\npause: {{timeout: 0.01s}}")
     provider.script = lambda asked: asks(refund(150))
@@ -268,7 +299,7 @@ async def test_an_http_call_waits_and_its_retry_uses_the_same_approval(start, pa
     request.cancel()
     await proxy.waiting_requests(0)
     await proxy.act("approve", name)
-    assert (pending["arguments"], len(partner.requests)) == ('POST /v1/quote?order=7 {"cost":150}', 1)
+    assert (pending["arguments"], len(partner.requests)) == ('POST /v1/quote?order=7 {"cost": 150}', 1)
 
     other = asyncio.create_task(proxy.post(f"{QUOTE}?order=8", trajectory, json={"cost": 150}))
     await proxy.waiting_requests(1)
@@ -299,6 +330,68 @@ async def test_an_approval_covers_the_call_at_its_endpoint_only_with_those_argum
     await proxy.act("deny")
 
     assert ((await request).status, len(partner.requests)) == (402, int(is_covered))
+
+
+async def test_the_person_sees_an_http_body_as_it_was_sent_and_where_it_goes(start):
+    proxy = await start(BIG)
+    request = asyncio.create_task(proxy.post(QUOTE, data=b'{"cost": 99999, "cost": 5}'))
+
+    [pending] = await proxy.pending()
+
+    request.cancel()
+    assert pending["arguments"] == 'POST /v1/quote {"cost": 99999, "cost": 5}'
+    assert pending["reason"].endswith("at the upstream 'partner'")
+
+
+async def test_an_approved_call_that_was_redirected_lends_its_approval_to_no_other(start, partner):
+    proxy = await start("rules: [{name: ask, tool: partner, approve: true}]")
+
+    async def redirect(_):
+        return web.Response(status=307, headers={"Location": "/users/1/"})
+
+    partner.answer = redirect
+    request = asyncio.create_task(proxy.post("/partner/users/1", method="GET"))
+    await proxy.pending()
+    await proxy.act("approve")
+    await request
+
+    request = asyncio.create_task(proxy.post("/partner/databases/prod", method="DELETE"))
+    await proxy.pending()
+
+    request.cancel()
+    assert [each.path for each in partner.requests] == ["/users/1"]
+
+
+async def test_an_approval_is_for_one_upstream(start, partner):
+    proxy = await start(BIG, upstreams={name: {"kind": "mcp", "url": partner.url} for name in ("staging", "prod")})
+    message = rpc(1, "quote", arguments={"cost": 150})
+
+    for name in ("staging", "prod"):
+        request = asyncio.create_task(proxy.post(f"/{name}", json=message))
+        await proxy.pending()
+        request.cancel()
+        await proxy.waiting_requests(0)
+        await proxy.act("approve")
+
+    assert partner.requests == []
+
+
+@pytest.mark.parametrize("ending", ["stop", "cancellation"])
+async def test_no_call_of_a_batch_leaves_after_a_stop_or_a_cancellation_during_its_wait(start, partner, ending):
+    proxy = await start(BIG, upstreams={"docs": {"kind": "mcp", "url": partner.url}})
+    batch = [rpc(1, "quote", arguments={"cost": 50}), rpc(2, "quote", arguments={"cost": 150})]
+    request = asyncio.create_task(proxy.post("/docs", None, json=batch))
+    name = await proxy.paused_run()
+    await proxy.waiting_requests(1)
+
+    if ending == "stop":
+        await proxy.act("stop", name)
+    else:
+        cancellation = {"jsonrpc": "2.0", "method": "notifications/cancelled", "params": {"requestId": 1}}
+        await proxy.post("/docs", None, json=cancellation)
+
+    await request
+    assert [each for each in partner.requests if b"tools/call" in await each.read()] == []
 
 
 @pytest.fixture(params=REVISIONS)

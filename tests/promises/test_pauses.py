@@ -325,7 +325,8 @@ async def test_a_child_waits_at_its_parents_limit_and_a_grant_to_the_parent_lets
 
     [pending] = await parent.pending("part")
     assert (pending["limit"], pending["ancestor"]) == ("cost", "job")
-    await parent.act("grant", "job", json={"cost": "0.01"})
+    for status in (200, 409):
+        await parent.act("grant", "job", status, json={"cost": "0.01", "pending": pending["id"]})
 
     assert await run == "Done."
     assert Decimal((await parent.trajectory("job"))["tree"]["cost"]) == provider.bill <= Decimal("0.02")

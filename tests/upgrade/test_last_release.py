@@ -97,7 +97,7 @@ async def test_the_old_one_reads_runs_that_a_person_has_decided_on_and_keeps_its
     await post(new, "freezes", {"labels": {"team": "research"}, "for": "1h"})
     assert (await new.ask()).headers["X-Runbrake-Outcome"] == "frozen"
 
-    assert [(await old.ask()).status for _ in range(7)] == [200] * 6 + [402]
+    assert [(await old.ask()).status for _ in range(7)] == [200] * 6 + [400]
     assert problems(old) == []
 
 

@@ -156,7 +156,7 @@ class _Describer:
                 if event.lifts_the_stop:
                     yield Entry("note", "the stop lifted")
             case ev.PauseLifted():
-                yield Entry("note", "the pause lifted")
+                yield Entry("note", "the wait ended")
             case ev.Denied(timed_out=True):
                 yield Entry("decision", f"nobody decided in time, which denied {self._questions[event.pending]}")
             case ev.Approved() | ev.Denied():

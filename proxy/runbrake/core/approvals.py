@@ -1,4 +1,4 @@
-"""Ties a person's decision to one call: the tool, the exact arguments, and the model request that it answers.
+"""Ties a person's decision to one call: the tool, the exact arguments, and the request or the upstream.
 
 A decision is used up by the grant or the refusal that follows it, so each approval lets one call run.
 """
@@ -6,12 +6,12 @@ A decision is used up by the grant or the refusal that follows it, so each appro
 import json
 
 from runbrake.core import pauses
-from runbrake.core.events import ApprovalAsked, Approved, Denied
+from runbrake.core.events import ApprovalAsked, Approved, CallGranted, Denied
 from runbrake.core.rules import arguments
 from runbrake.core.rules.case import Case
 from runbrake.core.state import State
 from runbrake.core.state.waits import MAX_ASKED
-from runbrake.core.types import Call, clean, digest
+from runbrake.core.types import MAX_NAME, Call, clean, digest
 
 MAX_CHARACTERS = 2**18
 """The longest arguments that are put to a person. They must see all of them, so a longer call is refused."""
@@ -19,22 +19,28 @@ DECISION_SECONDS = 3600
 """How long a decision waits for a client that has left to bring its call again."""
 
 
-def binding(call: Call, request: str = "") -> str:
-    """`request` is empty for a call that is first judged at its endpoint."""
-    return digest(request, call.tool, call.arguments, *(call.sent or ()))
+def binding(call: Call, where: str) -> str:
+    """`where` is the model request whose reply has the call or, if it is first judged at its endpoint, the upstream."""
+    return digest(where, call.name, call.arguments, *(call.sent or ()))
+
+
+def _binding_of(case: Case) -> str:
+    return binding(case.call, case.source.request or case.source.upstream)
 
 
 def decision_on(case: Case) -> Approved | Denied | None:
-    wanted = binding(case.call, case.source.request)
+    wanted = _binding_of(case)
+    # Another call of the same reply may yet wait for a whole timeout.
+    lasts = case.policy.pause.timeout + DECISION_SECONDS
     for decided in case.transaction.state.waits.decided.values():
-        if decided.binding == wanted and case.transaction.now < decided.at + DECISION_SECONDS:
+        if decided.binding == wanted and case.transaction.now < decided.at + lasts:
             return decided.event
     return None
 
 
-def is_known(state: State, call: Call) -> bool:
+def is_known(state: State, call: Call, upstream: str) -> bool:
     """Say whether this call at an endpoint has been put to a person, and has not used up their decision."""
-    wanted = binding(call)
+    wanted = binding(call, upstream)
     bindings = [each.binding for each in state.waits.asked()] + [each.binding for each in state.waits.decided.values()]
     return wanted in bindings
 
@@ -58,27 +64,49 @@ def question(case: Case, reason: str) -> ApprovalAsked:
         transaction.now + case.policy.pause.timeout,
         case.call.tool,
         clean(case.source.redact(_as_shown(case))),
-        binding(case.call, case.source.request),
-        reason,
+        _binding_of(case),
+        reason + _naming_the_server(case),
     )
 
 
+def _naming_the_server(case: Case) -> str:
+    """Two servers may have a tool of one name, as staging and production do."""
+    if case.source.upstream:
+        return f", at the upstream {case.source.upstream!r}"
+    if case.call.name != case.call.tool:
+        return f", as {case.call.name[: 2 * MAX_NAME]!a}"
+    return ""
+
+
 def _open_question(case: Case) -> ApprovalAsked | None:
-    wanted = binding(case.call, case.source.request)
+    wanted = _binding_of(case)
     return next((asked for asked in case.transaction.state.waits.asked() if asked.binding == wanted), None)
 
 
 def _as_shown(case: Case) -> str:
     """The normal form of arguments may have lost something, such as the first of two values for one key."""
     call = case.call
-    return case.source.in_full or "\n".join(call.sent or (call.arguments,))
+    return case.source.as_sent or "\n".join(call.sent or (call.arguments,))
 
 
-def values_digest(call: Call) -> str:
-    """Return a digest by which an endpoint knows the arguments that were approved in a reply.
+def mark_of(case: Case) -> str:
+    """Return what the grant of an approved call stores, so that `covers` can tell that call from any other."""
+    if case.source.at_endpoint:
+        return _binding_of(case)
+    return _values_digest(case.call)
 
-    A form or a query has only text, so a number and its digits are the same here.
-    """
+
+def covers(granted: CallGranted, call: Call, upstream: str) -> bool:
+    """Say whether a grant's approval is for this call, as it has arrived at its endpoint."""
+    if not granted.approved:
+        return False
+    if granted.at_endpoint:
+        return granted.approved == binding(call, upstream)
+    return granted.approved == _values_digest(call)
+
+
+def _values_digest(call: Call) -> str:
+    """A form or a query has only text, so a number and its digits are the same here."""
     texts = call.sent or (call.arguments,)
     return digest(call.tool, *sorted(set(map(_with_numbers_as_text, texts))))
 

@@ -135,7 +135,7 @@ def _grant(case: Case, finding: Finding | None, approved_as: str) -> Verdict:
         surcharges=rule_budgets.shadow_surcharges(case),
         finishes=case.ends_the_task,
         approval=approved_as,
-        approved=approvals.values_digest(case.call) if approved_as else "",
+        approved=approvals.mark_of(case) if approved_as else "",
         **_fields_of_an_attempt(case, finding),
     )
     case.transaction.add(granted)

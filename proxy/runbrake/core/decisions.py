@@ -11,7 +11,7 @@ from runbrake.core import pauses
 from runbrake.core.faults import Cause, Fault
 from runbrake.core.state import State
 from runbrake.core.transaction import Transaction
-from runbrake.core.types import LIMIT_BEHIND, Code, Outcome
+from runbrake.core.types import LIMIT_BEHIND, MAX_NAME, Code, Outcome, clean
 
 _OF_THE_RUN = ("steps", "duration", "tokens", "cost", "tool_calls")
 
@@ -56,7 +56,7 @@ def _how_it_ended(event: ev.Event) -> str:
             return f"{event.actor or 'someone'} approved it"
         case ev.Stopped():
             return f"the trajectory was stopped ({event.outcome})"
-    return "its limit was raised"
+    return "a grant or a new config has lifted it"
 
 
 def grant(transaction: Transaction, granted: ev.LimitsGranted, policy: Policy | None, pending: str | None) -> bool:
@@ -71,7 +71,11 @@ def grant(transaction: Transaction, granted: ev.LimitsGranted, policy: Policy | 
         return False
     if earlier:
         raise Fault(Cause.CONFLICT, "this Idempotency-Key was used for a grant of other amounts")
-    if pending is not None and not isinstance(_undecided(transaction, pending), ev.Paused):
+    is_known = pending in state.waits.pending or pending in state.waits.ended
+    if pending and state.tree.children and not is_known:
+        # A descendant's pause is in its own log. All that can be told here is whether someone has answered it.
+        granted = replace(granted, answers=clean(pending[:MAX_NAME]))
+    elif pending is not None and not isinstance(_undecided(transaction, pending), ev.Paused):
         raise Fault(Cause.BAD_REQUEST, "`pending` is a call, and no pause: use `approve` or `deny`")
 
     # The log has the limits of the sidecar that runs the trajectory, whose config may not be this process's.

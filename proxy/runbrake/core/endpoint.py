@@ -40,9 +40,9 @@ def admit(
     """Decide whether the call may leave. `resumes` says that it comes again, with input that the tool asked for."""
     stop = registry.check_other_request(transaction, policy)
     matched = matching.match(policy, call, transaction.enforces_shadow)
-    grant = claimable_grant(transaction.state, call, resumes, matched)
+    grant = claimable_grant(transaction.state, call, resumes, source.upstream, matched)
     is_closed = not stop and retries.check_tool(transaction, policy, call)
-    if grant and (is_closed or not _covers(transaction, policy, grant, call, matched)):
+    if grant and (is_closed or not _covers(transaction, policy, grant, call, source, matched)):
         # Since the call was granted, its tool has failed too often, or it has come to a sidecar that bans it, or with
         # arguments that other rules match. So it is judged anew.
         transaction.add(GrantsReleased([grant], refused=True))
@@ -72,11 +72,11 @@ def _cuts_calls(transaction: Transaction, policy: Policy, stop: Stopped) -> bool
     return stop.outcome in _CUT_CALLS_IN_FLIGHT or frozen.check(transaction, policy) is not None
 
 
-def _covers(transaction: Transaction, policy: Policy, key: str, call: Call, matched: Matched) -> bool:
+def _covers(transaction: Transaction, policy: Policy, key: str, call: Call, source: Source, matched: Matched) -> bool:
     """Say whether the grant was judged and charged by all that applies to the call as it has arrived."""
     state = transaction.state
     granted = state.calls.grants[key].event
-    if approval.asking_rule(transaction, matched) and granted.approved != approvals.values_digest(call):
+    if approval.asking_rule(transaction, matched) and not approvals.covers(granted, call, source.upstream):
         return False
     finishes = matched.ends_the_task(policy, granted.tool)
     is_banned = tool_budgets.calls_allowed(state, policy, matched.tool, call.tool) == 0
@@ -98,7 +98,9 @@ def withdraw(transaction: Transaction, grant: str, claimed: bool) -> None:
         transaction.add(GrantsReleased([grant]))
 
 
-def claimable_grant(state: State, call: Call, resumes: bool, matched: Matched | None = None) -> str | None:
+def claimable_grant(
+    state: State, call: Call, resumes: bool, upstream: str, matched: Matched | None = None
+) -> str | None:
     """Find the open grant that fits the call best."""
     of_the_tool = [grant for grant in state.calls.grants.values() if grant.event.tool == call.tool]
     paused = [grant.event for grant in of_the_tool if grant.status == "paused"]
@@ -107,7 +109,7 @@ def claimable_grant(state: State, call: Call, resumes: bool, matched: Matched | 
         *(each for each in paused if resumes and each.fingerprint == call.fingerprint),
         *(each for each in waiting if call.id and each.call_id == calls.call_key(call.id)),
         *(each for each in waiting if each.fingerprint == call.fingerprint),
-        *(each for each in waiting if each.approved and each.approved == approvals.values_digest(call)),
+        *(each for each in waiting if approvals.covers(each, call, upstream)),
         # The body of an HTTP request is not the model's arguments, so any grant of the tool will do. One that the
         # same rules count is taken first, so that two calls do not each take the grant that the other needs.
         *(each for each in waiting if matched and _has_the_same_rules(each, matched)),

@@ -397,7 +397,7 @@ class CallGranted(_JudgedCall, frozen=True, tag="call_granted"):
     approval: str = ""
     """The id of the approval that it uses up, if it needed one."""
     approved: str = ""
-    """A digest of the arguments that were approved, by which its endpoint knows them."""
+    """A digest of the call that was approved, by which its endpoint knows it."""
 
     @property
     def is_a_hold(self) -> bool:
@@ -653,7 +653,7 @@ class Paused(Event, frozen=True, tag="paused"):
 
 
 class PauseLifted(Event, frozen=True, tag="pause_lifted"):
-    """The limit now has room, by a grant or by a new config."""
+    """Nobody need decide any more: the limit has room, or the config no longer asks for an approval."""
 
     skippable = True
     pending: str
@@ -709,6 +709,8 @@ class LimitsGranted(_ByAPerson, frozen=True, tag="limits_granted"):
     key: str = ""
     """A digest of the request's `Idempotency-Key`, if it had one."""
     lifts_the_stop: bool = False
+    answers: str = ""
+    """The pause of a descendant that it is meant for, if it names one."""
 
 
 class HeldReply(Struct, frozen=True, omit_defaults=True):

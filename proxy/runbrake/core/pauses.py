@@ -10,7 +10,7 @@ from runbrake.core.ancestry import Ancestor
 from runbrake.core.events import Denied, Paused, PauseLifted, Stopped
 from runbrake.core.state.top_ups import raised
 from runbrake.core.transaction import MustAsk, Transaction
-from runbrake.core.types import LIMIT_BEHIND, digest
+from runbrake.core.types import LIMIT_BEHIND, Outcome, digest
 
 _ID_LENGTH = 12
 
@@ -58,6 +58,9 @@ def pause_or_stop(transaction: Transaction, policy: Policy, stop: Stopped) -> Mu
     ancestor = _ancestor_behind(transaction, stop)
     timeout = ancestor.pause if ancestor and ancestor.pause else policy.pause.timeout
     short_by = stop.needs - (_limit_behind(transaction, policy.limits, stop) or 0)
+    if ancestor and stop.outcome is Outcome.TIME_LIMIT:
+        # An ancestor's clock runs on, and what a person is told to add must be enough whenever they answer.
+        short_by += timeout
     pause = Paused(new_id(transaction), transaction.now + timeout, stop, short_by)
     transaction.add(pause)
     return MustAsk((pause.pending,))
@@ -71,7 +74,7 @@ def bring_up_to_date(transaction: Transaction, limits: Limits | None) -> None:
     pause = waits.pause
     if pause and limits:
         limit = _limit_behind(transaction, limits, pause.stop)
-        if limit is None or limit >= pause.stop.needs:
+        if limit is None or limit >= _needed_now(transaction, pause.stop):
             transaction.add(PauseLifted(pause.pending))
     for pending in list(waits.pending):
         # Denying a pause stops the run, which ends the other waits.
@@ -93,6 +96,13 @@ def deny(transaction: Transaction, denial: Denied) -> None:
         why += f": {denial.note.rstrip('.')}"
     # Without `needs` it is a plain stop, which pauses no descendant that inherits it.
     stops.stop(transaction, replace(pause.stop, reason=f"{pause.stop.reason}; {why}", needs=0))
+
+
+def _needed_now(transaction: Transaction, stop: Stopped) -> float:
+    ancestor = _ancestor_behind(transaction, stop)
+    if ancestor and stop.outcome is Outcome.TIME_LIMIT:
+        return max(stop.needs, ancestor.clock.seconds(transaction.now) + 1)
+    return stop.needs
 
 
 def _ancestor_behind(transaction: Transaction, stop: Stopped) -> Ancestor | None:

@@ -1,7 +1,7 @@
 """An agent's request to its model: what it shows of earlier calls, and the history that the model must read."""
 
 from collections.abc import Callable, Collection, Sequence
-from functools import partial
+from functools import cached_property, partial
 from typing import NamedTuple
 
 from runbrake.config.policy import Policy
@@ -176,11 +176,13 @@ class AgentRequest(ModelRequest):
     # Waiting for a person
 
     def form_in(self, state: State) -> str:
-        owner = self.sender.owner_in(state)
         where = self.destination
-        return digest(
-            self.identity, owner, self.sender.sub_agent, where.name, where.path, self.model, str(self.body.stream)
-        )
+        return digest(self._body_digest, self.sender.owner_in(state), self.sender.sub_agent, where.name, where.path)
+
+    @cached_property
+    def _body_digest(self) -> str:
+        """Unlike `identity`, this covers every byte. Only a run that has waited for a person pays for that."""
+        return digest(self.body.data)
 
     def may_store(self, text: str) -> bool:
         return self._caller.redact(text) == text

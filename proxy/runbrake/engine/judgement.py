@@ -101,8 +101,12 @@ def settle_and_park(transaction: Transaction, received: Received, report: settle
     """Charge a call that has outlasted its client, and keep its reply for when the request is sent again."""
     cut_short = settlement.settle(transaction, received.request, received.admitted, report)
     if not cut_short:
-        parking.park(transaction, received.request, received.withheld, (), _held(received))
+        keep_for_a_retry(transaction, received)
     return Settled()
+
+
+def keep_for_a_retry(transaction: Transaction, received: Received) -> None:
+    parking.park(transaction, received.request, received.withheld, (), _held(received))
 
 
 def judge(transaction: Transaction, received: Received, can_wait: bool) -> Judgement:

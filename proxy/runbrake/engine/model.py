@@ -508,6 +508,12 @@ class ModelExchange(Exchange):
     def _abandon(self, _: on.ClientLeft) -> list[Command]:
         return self._end(Abandoned())
 
+    def _abandon_review(self, left: on.ClientLeft) -> list[Command]:
+        received = self._reply_at_hand
+        if received.is_parked or not received.admitted.event.kept_for:
+            return self._abandon(left)
+        return [do.AddEvents(partial(judgement.keep_for_a_retry, received=received)), *self._abandon(left)]
+
     def _end(self, ending: Ending) -> list[Command]:
         """End the exchange, once any open call is charged and any cut is explained."""
         if self._call:
@@ -645,7 +651,7 @@ class ModelExchange(Exchange):
             Settled: _go_on_to_judging,
             on.Failed: _fail,
         },
-        Phase.REVIEWING: {**_INTERRUPTIONS, on.CriticAnswered: _judge_with_review},
+        Phase.REVIEWING: {**_INTERRUPTIONS, on.CriticAnswered: _judge_with_review, on.ClientLeft: _abandon_review},
         Phase.JUDGING: {
             **_INTERRUPTIONS,
             Settled: _review_or_judge,

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 from runbrake.config.policy import Policy
+from runbrake.core.events import PauseLifted
 from runbrake.core.rules import duration, frozen, registry
 from runbrake.core.transaction import MustAsk, Transaction
 from runbrake.engine.results import MustWaitForPerson, WaitIsOver
@@ -27,6 +28,10 @@ def check(
     """Find out whether the request must go on waiting. This reads nothing of the request, so it costs little."""
     policy = open_policy(transaction)
     frozen.lift_if_over(transaction)
+    if not policy.rulebook.asks_approval and not transaction.enforces_shadow:
+        for asked in transaction.state.waits.asked():
+            if asked.pending in pendings:
+                transaction.add(PauseLifted(asked.pending))
     state = transaction.state
     is_undecided = any(each in state.waits.pending or each in state.money.flights for each in pendings)
     if is_undecided and not registry.check_other_request(transaction, policy):

@@ -11,6 +11,8 @@ from runbrake.core.transaction import Transaction
 from runbrake.engine.halting import TIMER_TOLERANCE
 from runbrake.relay.context import RequestContext
 
+_WHILE_STILL_SECONDS = 1
+
 
 class Deadline:
     """Whatever happens, `drop` must follow."""
@@ -23,6 +25,7 @@ class Deadline:
         self._cut = cut
         self._loop = asyncio.get_running_loop()
         self._latest = self._loop.time() + (math.inf if most is None else most)
+        self._left = 0.0
         self._timer: asyncio.TimerHandle | asyncio.Task[None] | None = None
         self._wait(seconds, may_move=seconds != most)
         context.services.in_flight.on_stop(context.line, cut)
@@ -54,6 +57,11 @@ class Deadline:
             left = 0
         most = self._latest - self._loop.time()
         if left > TIMER_TOLERANCE:
+            if left == self._left:
+                # The clock stands still, and would be read in a tight loop.
+                left = max(left, _WHILE_STILL_SECONDS)
+            else:
+                self._left = left
             self._wait(min(left, most), may_move=left < most)
         else:
             self._cut()

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Awaitable, Hashable
+from collections.abc import Awaitable, Collection, Hashable
 from contextlib import suppress
 
 from runbrake.config.budgets import Budget
@@ -24,15 +24,15 @@ from runbrake.store.base import StoreError
 class Driver:
     """It carries out the commands that both kinds of exchange give: those for the store, and waits."""
 
-    name: Hashable = None
-    """What the client would call the request if it cancelled it."""
+    names: Collection[Hashable] = ()
+    """By any of these the client may cancel the request."""
 
     def __init__(self, context: RequestContext, exchange: Exchange) -> None:
         self._context = context
         self._exchange = exchange
         self._budgets = context.budgets(self._may_spend)
         self._place = Place(context.services.queues)
-        self._has_waited = False
+        self.has_waited = False
         self._interruption: ClientLeft | TimerFired | None = None
         """What the exchange has yet to be told."""
         self._cancellable: asyncio.Task[object] | None = None
@@ -148,10 +148,10 @@ class Driver:
     async def _await_person(self, command: do.AwaitPerson) -> None:
         context = self._context
         paused = context.services.paused
-        is_the_first_wait = not self._has_waited
-        self._has_waited = True
+        is_the_first_wait = not self.has_waited
+        self.has_waited = True
         began = time.perf_counter()
-        with paused.place(context.line, context.upload.held + command.held_bytes, self.name) as waiter:
+        with paused.place(context.line, context.upload.held + command.held_bytes, self.names) as waiter:
             if is_the_first_wait:
                 await self._begin_to_wait()
             await paused.wait(waiter, command.seconds)

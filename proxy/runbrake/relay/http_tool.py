@@ -21,7 +21,7 @@ async def relay(context: RequestContext) -> None:
     in_full = _read_call(context)
     # The query and the body may hold credentials that we cannot recognise, so they are kept as a digest alone.
     call = Call("", in_full.name, f"{context.request.method} #{digest(in_full.arguments)}", in_full.sent)
-    driver = ToolDriver(context, call, in_full=in_full)
+    driver = ToolDriver(context, call, in_full=in_full, as_sent=_as_sent(context))
     try:
         refusal = await driver.admit() or await _run(context, driver)
     finally:
@@ -43,6 +43,14 @@ def _read_call(context: RequestContext) -> Call:
     if is_a_form:
         body = _sorted(body)
     return Call("", tool, f"{method} {target.raw_path}?{_sorted(target.query)} {canonical_text(body)}", sent)
+
+
+def _as_sent(context: RequestContext) -> str:
+    """Return the request as a person is shown it. A normal form would hide the first of two values for one key."""
+    if not context.config.has_rules:
+        return ""
+    body = context.plain_body().decode("utf-8", "backslashreplace")
+    return f"{context.request.method} {context.target.rest} {body}".rstrip()
 
 
 def _sorted(form: str) -> str:

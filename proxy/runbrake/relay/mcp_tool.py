@@ -50,6 +50,9 @@ class _Batch:
         self._own_responses: list[Json] = []
         """The responses that runbrake gives in the server's place, and has yet to send."""
         self._own_headers: dict[str, str] = {}
+        named = context.trajectory if context.is_identified else ""
+        self._client = context.request.headers.get("Mcp-Session-Id") or named
+        """That within which the id of a request is unique, as far as can be told."""
 
     @property
     def _is_streaming(self) -> bool:
@@ -74,10 +77,11 @@ class _Batch:
         if len(set(keys)) < len(keys):
             raise Fault(Cause.BAD_REQUEST, "each `tools/call` in a batch needs an id of its own")
 
-        passing = []
         for message, call in zip(self._messages, calls, strict=True):
-            if not call or await self._admit(message, call):
-                passing.append(message)
+            if call:
+                await self._admit(message, call)
+        pairs = zip(self._messages, calls, strict=True)
+        passing = [message for message, call in pairs if not call or mcp.key_of(message) in self._open]
         if not passing:
             await self._send_own_responses()
         elif self._own_responses:
@@ -85,7 +89,7 @@ class _Batch:
         else:
             await self._forward(None)
 
-    async def _admit(self, message: Json, call: mcp.ToolCall) -> bool:
+    async def _admit(self, message: Json, call: mcp.ToolCall) -> None:
         context = self._context
         if call.session and not context.is_identified and not self._is_a_batch:
             context.identify(given.checked_id(call.session), IdentifiedBy.CLIENT)
@@ -93,13 +97,17 @@ class _Batch:
         key = mcp.key_of(message)
         # The call is open from here, so that it is closed even if the client leaves while it is being judged.
         self._open[key] = _OpenCall(message, driver)
-        driver.name = self._name_of(key)
+        # All the calls of a batch leave together, so the wait ends if any of them is cancelled.
+        driver.names = [self._name_of(each) for each in self._open]
         driver.on_wait = self._keep_alive
         refusal = await driver.admit()
-        if refusal:
-            del self._open[key]
-            self._refuse(message, refusal)
-        return not refusal
+        if not refusal:
+            return
+        # The earlier calls of the batch were granted before the wait, and an operator may have stopped the run since.
+        for each in list(self._open) if refusal.stop and driver.has_waited else [key]:
+            refused = self._open.pop(each)
+            await refused.driver.close()
+            self._refuse(refused.request, refusal)
 
     # Waiting for a person
 
@@ -115,9 +123,7 @@ class _Batch:
         return b""
 
     def _name_of(self, key: str) -> Hashable:
-        """An id is unique only within its session."""
-        context = self._context
-        return context.target.name, context.request.headers.get("Mcp-Session-Id") or context.trajectory, key
+        return self._context.target.name, self._client, key
 
     def _end_cancelled_waits(self) -> None:
         """A client that times out may leave its connection open. Its call must not run when a person approves."""

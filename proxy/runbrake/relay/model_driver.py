@@ -97,7 +97,7 @@ class ModelDriver(Driver):
         self._close_upstream()
         self._set_deadline(do.SetDeadline(None))
         self._drop_lease()
-        if self._has_waited and self._clues:
+        if self.has_waited and self._clues:
             self._context.services.finish_later(resending.offer_after_leaving(self._context, self._clues))
 
     async def _begin_to_wait(self) -> None:

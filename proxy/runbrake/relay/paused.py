@@ -2,7 +2,7 @@
 
 import asyncio
 import random
-from collections.abc import Callable, Coroutine, Hashable, Iterator
+from collections.abc import Callable, Collection, Coroutine, Hashable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
@@ -24,9 +24,9 @@ _CONCERN_DESCENDANTS = (ev.LimitsGranted, ev.LimitsChanged, ev.Resumed, ev.Stopp
 
 
 class Waiter:
-    def __init__(self, line: Line, name: Hashable) -> None:
+    def __init__(self, line: Line, names: Collection[Hashable]) -> None:
         self.line = line
-        self.name = name
+        self.names = names
         self.woken = asyncio.Event()
         self.fault: Fault | None = None
         """Why it must give up."""
@@ -57,14 +57,14 @@ class PausedRequests:
         return {waiter.line.trajectories[0] for waiter in self._waiters}
 
     @contextmanager
-    def place(self, line: Line, size: int, name: Hashable = None) -> Iterator[Waiter]:
+    def place(self, line: Line, size: int, names: Collection[Hashable]) -> Iterator[Waiter]:
         """Take a place for a request that holds so many bytes. Raise a Fault if there is none."""
         if self._is_closed:
             raise _cannot_wait("runbrake is shutting down")
         if len(self._waiters) >= MAX_PAUSED or self._bytes + size > MAX_PAUSED_BYTES:
             self.turned_away += 1
             raise _cannot_wait(f"at most {MAX_PAUSED:,} requests of {MAX_PAUSED_BYTES >> 20} MiB in all may wait here")
-        waiter = Waiter(line, name)
+        waiter = Waiter(line, names)
         self._waiters.add(waiter)
         self._bytes += size
         self._in_flight.on_stop(line, waiter.wake)
@@ -124,7 +124,7 @@ class PausedRequests:
     def cancel(self, name: Hashable) -> None:
         """End the wait of a request that its client has given up without closing its connection."""
         for waiter in self._waiters:
-            if waiter.name == name:
+            if name in waiter.names:
                 waiter.turn_away("its client has cancelled it")
 
     def close(self) -> None:

@@ -55,8 +55,10 @@ class ToolResult(NamedTuple):
 class ToolDriver(Driver):
     """`admit` comes first. Whatever happens, `close` must follow."""
 
-    def __init__(self, context: RequestContext, call: Call, resumes: bool = False, in_full: Call | None = None) -> None:
-        """`in_full` has the arguments, where `call` holds only their digest."""
+    def __init__(
+        self, context: RequestContext, call: Call, resumes: bool = False, in_full: Call | None = None, as_sent: str = ""
+    ) -> None:
+        """Where `call` holds only a digest of its arguments, `in_full` has their normal form, and `as_sent` all."""
         self.call = call
         self._resumes = resumes
         self._in_full = in_full or call
@@ -71,7 +73,8 @@ class ToolDriver(Driver):
             may_quote_stored_results=context.is_identified,
             sketch=lambda _: sketch,
             redact=context.redact,
-            in_full=in_full.arguments if in_full else "",
+            upstream=context.target.name,
+            as_sent=as_sent,
         )
         exchange = ToolExchange(context.environment, ToolRequest(call, source, resumes))
         super().__init__(context, exchange)

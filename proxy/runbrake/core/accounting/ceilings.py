@@ -15,9 +15,9 @@ from runbrake.core import guardrails
 from runbrake.core.accounting.budgets import Counter, Level, Slot
 from runbrake.core.accounting.periods import period_end
 from runbrake.core.ancestry import Ancestor
-from runbrake.core.events import CallSettled, Overshot, StepSettled, Stopped
+from runbrake.core.events import Amounts, CallSettled, Overshot, StepSettled, Stopped
 from runbrake.core.rules import ancestor_stop
-from runbrake.core.state.top_ups import raised
+from runbrake.core.state.top_ups import NOTHING_ADDED
 from runbrake.core.transaction import MustWait, Transaction
 from runbrake.core.types import Outcome, Usage, Use
 
@@ -70,6 +70,8 @@ class Ceiling(NamedTuple):
     """Those of the shared budget's `Level`."""
     pauses: bool = False
     """A call that does not fit waits for a person, and never has its output cap lowered."""
+    added: int = 0
+    """The part of the trajectory's own limit that people have granted."""
 
     @property
     def ancestor_id(self) -> str:
@@ -211,10 +213,9 @@ def of_the_tree(policy: Policy, transaction: Transaction) -> list[Ceiling]:
         found += _set_by(bound.tokens, bound.cost, counts.branch, has_children=has_children, guardrail=name)
     limits = policy.limits
     if limits.tokens is not None or limits.cost is not None:
-        tokens = raised(limits.tokens, state.top_ups.added.tokens)
-        cost = raised(limits.cost, state.top_ups.added.cost)
         use = state.branch_this_turn(transaction.now)
-        found += _set_by(tokens, cost, use, has_children=has_children, pauses=policy.pauses)
+        added = state.top_ups.added
+        found += _set_by(limits.tokens, limits.cost, use, added, has_children=has_children, pauses=policy.pauses)
     for above in transaction.ancestry.binding:
         use = above.others + state.branch(transaction.now)
         pauses = above.pause is not None
@@ -222,11 +223,15 @@ def of_the_tree(policy: Policy, transaction: Transaction) -> list[Ceiling]:
     return found
 
 
-def _set_by(tokens: int | None, cost: int | None, use: Use, **whose: Any) -> Iterator[Ceiling]:
+def _set_by(
+    tokens: int | None, cost: int | None, use: Use, added: Amounts = NOTHING_ADDED, **whose: Any
+) -> Iterator[Ceiling]:
     if tokens is not None:
-        yield Ceiling(Outcome.TOKEN_LIMIT, tokens, use.tokens, use.held_tokens, **whose)
+        yield Ceiling(
+            Outcome.TOKEN_LIMIT, tokens + added.tokens, use.tokens, use.held_tokens, added=added.tokens, **whose
+        )
     if cost is not None:
-        yield Ceiling(Outcome.COST_LIMIT, cost, use.cost, use.held_cost, **whose)
+        yield Ceiling(Outcome.COST_LIMIT, cost + added.cost, use.cost, use.held_cost, added=added.cost, **whose)
 
 
 # Before a call
@@ -314,7 +319,8 @@ class _Needs(NamedTuple):
         if not self.keeps_room or not ceiling.is_own:
             return 0
         # The fixed part is held to a fifth of the limit, or it would leave a small limit no room for any work.
-        fixed = min(self._measure(ceiling, WRAP_UP), ceiling.limit // 5)
+        # It does not grow with a grant, so that what a pause lacks is enough.
+        fixed = min(self._measure(ceiling, WRAP_UP), (ceiling.limit - ceiling.added) // 5)
         return self._measure(ceiling, Usage(step_tokens)) + fixed
 
     def largest_cap(self, ceiling: Ceiling, input_tokens: int, highest: int) -> int:

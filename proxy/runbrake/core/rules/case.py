@@ -49,8 +49,10 @@ class Source(Struct, frozen=True):
     """The end user whose spend the calls are, if the ledger counts by user."""
     redact: Callable[[str], str] = str
     """Takes the credentials out of text that must be stored in full."""
-    in_full: str = ""
-    """The arguments of the one call, where the call itself holds only their digest."""
+    upstream: str = ""
+    """The tool's own, at an endpoint."""
+    as_sent: str = ""
+    """The one call as a person is shown it, where the call itself holds only a digest of its arguments."""
 
     @property
     def scope(self) -> LoopScope:

@@ -14,6 +14,8 @@ if TYPE_CHECKING:
 MAX_ASKED = 100
 """The most calls of one trajectory that wait for approval. A further one is refused."""
 MAX_ENDED = 1000
+LONGEST_GAP = 60
+"""While a call waits, the rest of the run may work on. A longer gap in that work is taken for waiting."""
 
 
 class Pending(NamedTuple):
@@ -39,7 +41,7 @@ class Waits(Part):
     ended: BoundedMap[str, ev.Event] = table(MAX_ENDED)
     """The event that ended each earlier wait, for a person who comes too late."""
     count: int = 0
-    parked: BoundedMap[str, ev.RequestParked] = table(MAX_ASKED)
+    parked: BoundedMap[str, ev.RequestParked] = table()
 
     still: float = 0
     """The seconds of this turn in which something was pending. A wait that is going on is not among them."""
@@ -75,10 +77,18 @@ class Waits(Part):
             self.still += max(0, at - self.still_since)
             self.still_since = 0
 
+    def _work_on(self, event: ev.Event, at: float, state: "State") -> None:
+        """Let the clock catch up, or one open question would rid a busy run of its `duration`."""
+        if self.pending and not self.pause:
+            self.still += max(0, at - self.still_since - LONGEST_GAP)
+            self.still_since = max(at, self.still_since)
+
     def _lift(self, event: ev.PauseLifted, at: float, state: "State") -> None:
         self._end(event.pending, event, at)
 
     def _top_up(self, event: ev.LimitsGranted, at: float, state: "State") -> None:
+        if event.answers:
+            self.ended.put(event.answers, event)
         pause = self.pause
         if pause and not pause.stop.ancestor:
             self.short_by -= getattr(event.amounts, LIMIT_BEHIND[pause.stop.outcome])
@@ -94,6 +104,8 @@ class Waits(Part):
             self.decided.pop(event.approval, None)
             # Only a trial grants a call that is still undecided. Its twin in the same reply must not find this one.
             self._end(event.approval, event, at)
+        else:
+            self._work_on(event, at, state)
 
     def _use_denial(self, event: ev.CallDenied, at: float, state: "State") -> None:
         self.decided.pop(event.denial, None)
@@ -122,6 +134,8 @@ class Waits(Part):
         ev.Denied: _decide,
         ev.CallGranted: _use_approval,
         ev.CallDenied: _use_denial,
+        ev.StepAdmitted: _work_on,
+        ev.LeaseRenewed: _work_on,
         ev.Stopped: _stop,
         ev.RequestParked: _park,
         ev.RequestUnparked: _unpark,

@@ -208,7 +208,10 @@ async def offer_waiting_call(context: RequestContext, call: Call) -> None:
 async def _holder_of_grant(context: RequestContext, store: Store, call: Call, resumes: bool) -> str | None:
     async def has_grant(trajectory: str) -> bool:
         state = await context.services.journal.decide(trajectory, lambda transaction: transaction.state)
-        return endpoint.claimable_grant(state, call, resumes) is not None or approvals.is_known(state, call)
+        upstream = context.target.name
+        return bool(endpoint.claimable_grant(state, call, resumes, upstream)) or approvals.is_known(
+            state, call, upstream
+        )
 
     keys = _call_keys(call)
     taken = f"taken:{keys[0]}"

@@ -11,6 +11,8 @@ import httpx2
 import openai
 from google import genai
 
+from tests.support import hosted
+
 ERRORS = (openai.APIError, anthropic.APIError, genai.errors.APIError)
 STYLES = ["chat", "chat-stream", "anthropic", "anthropic-stream"]
 ALL_STYLES = [
@@ -50,7 +52,7 @@ class Agent:
                 self.client = genai.Client(http_options={"httpx_async_client": self._transport, **tls})
             else:
                 self._transport = (anthropic if self.anthropic else openai).DefaultAsyncHttpxClient(**settings)
-                sdk = anthropic.AsyncAnthropic if self.anthropic else openai.AsyncOpenAI
+                sdk = hosted.claude_client(style) if self.anthropic else openai.AsyncOpenAI
                 self.client = sdk(http_client=self._transport)
 
     async def close(self):

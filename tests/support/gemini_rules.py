@@ -26,6 +26,10 @@ def unwrap(request, body):
         raise Rejected("this provider streams only with alt=sse")
     if not request.path.endswith(":countTokens"):
         return body
+    if "/publishers/" in request.path:
+        if camel(body).keys() - {"contents", "systemInstruction", "tools", "generationConfig"}:
+            raise Rejected(f"Vertex's countTokens does not take all of {list(body)}")
+        return body
     if camel(body).keys() == {"contents"}:
         return body
     inner = camel(body).get("generateContentRequest", {})

@@ -10,7 +10,7 @@ from functools import partial
 
 from aiohttp import web
 
-from tests.support import gemini_rules, gemini_shapes, responses_rules, responses_shapes, rules, shapes
+from tests.support import gemini_rules, gemini_shapes, hosted, responses_rules, responses_shapes, rules, shapes
 from tests.support.asked import Asked
 from tests.support.proxy import eventually
 
@@ -18,7 +18,7 @@ INPUT_PRICE, OUTPUT_PRICE = Decimal(3) / 10**6, Decimal(15) / 10**6
 PRICES = {"test-model": {"input": 3, "output": 15}}
 ROUTES = {
     "chat": ["/v1/chat/completions", "/openai/v1/chat/completions", "/openai/deployments/{model}/chat/completions"],
-    "anthropic": ["/v1/messages", "/v1/messages/count_tokens"],
+    "anthropic": ["/v1/messages", "/v1/messages/count_tokens", *hosted.CLAUDE_ROUTES],
     "responses": [
         f"{root}/responses{action}"
         for root in ("/v1", "/openai/v1", "/openai")
@@ -26,7 +26,7 @@ ROUTES = {
     ],
     "gemini": [
         f"/{version}/models/{{model}}:{action}"
-        for version in ("v1", "v1beta")
+        for version in ("v1", "v1beta", hosted.GEMINI_ON_VERTEX)
         for action in ("generateContent", "streamGenerateContent", "countTokens")
     ],
 }
@@ -142,11 +142,12 @@ class Provider:
     async def _generate(self, format, request):
         raw = await request.read()
         body = json.loads(raw)
-        counting = request.path.endswith(("/count_tokens", "/input_tokens", ":countTokens"))
+        counting = request.path.endswith(("/count_tokens", "/input_tokens", ":countTokens", *hosted.COUNTERS))
         asked = Asked(request, raw, body, format)
         try:
             if format == "gemini":
                 asked.body = gemini_rules.unwrap(request, body)
+            asked.body = hosted.checked(request, asked.body)
             asked.check(self._stored)
         except rules.Rejected as why:
             self.rejected.append(str(why))

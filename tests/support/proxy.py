@@ -53,6 +53,7 @@ class Proxy:
     def environment(self, trajectory="run-1"):
         base = f"{self.url}/t/{trajectory}" if trajectory else self.url
         urls = {"OPENAI_BASE_URL": f"{base}/openai/v1", "ANTHROPIC_BASE_URL": f"{base}/anthropic"}
+        urls["ANTHROPIC_VERTEX_BASE_URL"] = f"{base}/anthropic/v1"
         urls["GOOGLE_GEMINI_BASE_URL"] = f"{base}/gemini"
         return urls | dict.fromkeys(("OPENAI_API_KEY", "ANTHROPIC_API_KEY", "GEMINI_API_KEY"), KEY)
 

@@ -20,6 +20,8 @@ class UnmeteredRequest(NamedTuple):
     """A model answers it, so it would also get round the limits that are not about money."""
     is_exempt: bool
     """The operator has listed its route under the upstream's `unmetered`."""
+    instead: str = ""
+    """What the agent could use in its place."""
 
 
 def admit(transaction: Transaction, environment: Environment, request: UnmeteredRequest) -> Stopped | Fault | None:
@@ -55,10 +57,12 @@ def _check_enforceable(transaction: Transaction, policy: Policy, request: Unmete
         or ceilings.caps_cost(policy, transaction)
         or (request.is_a_step and _binds_steps(transaction, policy))
     ):
-        problem = (
-            f"runbrake cannot meter {request.what}, so a limit or a budget would not hold. "
-            "To let it pass uncounted, list the route under this upstream's `unmetered`"
+        sentences = (
+            f"runbrake cannot meter {request.what}, so a limit or a budget would not hold",
+            request.instead,
+            "To let it pass uncounted, list the route under this upstream's `unmetered`",
         )
+        problem = ". ".join(filter(None, sentences))
         raise Fault(Cause.UNENFORCEABLE, guardrails.under(guardrail, problem), guardrail)
 
 

@@ -28,3 +28,5 @@ class Endpoint(NamedTuple):
     """The path itself asks for a stream."""
     own_upstream_only: bool = False
     """Other APIs have paths that end in the same way, so it counts only on an upstream of the format's own kind."""
+    after: str = ""
+    """Other APIs have paths that end in the same way, so it counts only if the path also holds this."""

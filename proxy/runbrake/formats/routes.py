@@ -7,7 +7,9 @@ known by how it ends, the routes that cost money are tried first, and no word th
 import re
 from typing import NamedTuple
 
+from runbrake.formats import unread
 from runbrake.formats.anthropic.format import ANTHROPIC
+from runbrake.formats.anthropic.vertex import CLAUDE_ON_VERTEX
 from runbrake.formats.base import Format
 from runbrake.formats.chat.format import CHAT
 from runbrake.formats.endpoints import Kind
@@ -16,7 +18,7 @@ from runbrake.formats.responses.format import RESPONSES
 
 __all__ = ["FORMATS", "Kind", "Route", "classify", "format_for"]
 
-FORMATS: tuple[Format, ...] = (CHAT, ANTHROPIC, RESPONSES, GEMINI)
+FORMATS: tuple[Format, ...] = (CHAT, ANTHROPIC, RESPONSES, GEMINI, CLAUDE_ON_VERTEX)
 
 
 class Route(NamedTuple):
@@ -31,9 +33,8 @@ _FREE_METHODS = ("GET", "HEAD", "OPTIONS", "DELETE")
 
 # These are the routes that no format reads.
 _EMBEDDINGS = ("/embeddings", ":embedcontent", ":batchembedcontents")
-_UNREADABLE_STEP = re.compile(
-    r"(/(completions|complete|interactions|api/chat|api/generate|(invoke|converse)[^/:]*)|generatecontent|rawpredict)\Z"
-)
+# On Vertex, `predict` also makes images and more. The multimodal embedding model is priced by the image and the second.
+_VERTEX_EMBEDDINGS = re.compile(r"/publishers/google/models/(?!multimodal)[^/:]*embedding[^/:]*:predict\Z")
 _FREE = re.compile(r"/(moderations|tokenize|detokenize|files|cancel|uploads|conversations)\Z")
 _FREE_WITH_AN_ID = re.compile(r"/(uploads/[^/:]+(/parts|/complete)?|conversations/[^/:]+(/items)?)\Z")
 _UPLOAD_COMPLETE = re.compile(r"/uploads/[^/:]+/complete\Z")
@@ -67,7 +68,7 @@ def _route_of(upstream_kind: str | None, path: str) -> Route:
     for wire in FORMATS:
         for endpoint in wire.endpoints:
             applies = wire.upstream_kind == upstream_kind or not endpoint.own_upstream_only
-            if applies and path.endswith(endpoint.ending):
+            if applies and path.endswith(endpoint.ending) and endpoint.after in path:
                 return Route(endpoint.kind, wire, endpoint.streams)
     return Route(_kind_of_other(path), _format_of_other(upstream_kind, path))
 
@@ -78,9 +79,9 @@ def _kind_of_other(path: str) -> Kind:
     # The last step of an upload ends as Anthropic's legacy completions do.
     if _UPLOAD_COMPLETE.search(path) and not has_a_name:
         return Kind.FREE
-    if path.endswith(_EMBEDDINGS):
+    if path.endswith(_EMBEDDINGS) or _VERTEX_EMBEDDINGS.search(path):
         return Kind.EMBEDDING
-    if _UNREADABLE_STEP.search(path):
+    if unread.step_at(path):
         return Kind.UNREADABLE_STEP
     if path.endswith(":counttokens") or path == "/api/show":
         return Kind.FREE

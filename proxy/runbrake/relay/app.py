@@ -9,7 +9,7 @@ from runbrake import log
 from runbrake.config.schema import MODEL_KINDS, Config
 from runbrake.core.faults import Cause, Fault
 from runbrake.core.types import IdentifiedBy
-from runbrake.formats import routes
+from runbrake.formats import routes, unread
 from runbrake.formats.mcp import messages as mcp
 from runbrake.relay import http_tool, mcp_tool, problems, provider
 from runbrake.relay.bodies import MAX_REQUESTS, Upload
@@ -68,19 +68,20 @@ class Relay:
             self._services, config, access, request, found, upload, writer, identified_by, request.headers
         )
 
-    def _check_can_carry(self, request: web.BaseRequest) -> None:
+    def _check_can_carry(self, context: RequestContext) -> None:
         if self.draining:
             raise Fault(Cause.SHUTTING_DOWN, "runbrake is shutting down")
         if self._active > MAX_REQUESTS:
             problem = f"runbrake is carrying {MAX_REQUESTS:,} requests, which is its most; try again"
             raise Fault(Cause.OVERLOADED, problem)
-        if request.headers.get("Upgrade", "").lower() == "websocket":
-            raise Fault(Cause.NO_UPGRADE, "runbrake cannot meter a WebSocket; use HTTP")
+        if "websocket" in context.request.headers.get("Upgrade", "").lower():
+            api = unread.websocket_at(context.target.path)
+            raise Fault(Cause.NO_UPGRADE, f"runbrake cannot meter {api.name}. {api.instead}")
 
     async def _carry(self, context: RequestContext) -> None:
         request = context.request
         try:
-            self._check_can_carry(request)
+            self._check_can_carry(context)
             await context.read_body()
         finally:
             # The id may be in the body. A request that is turned away before that is read is named by its headers.

@@ -2,24 +2,34 @@
 
 import re
 from dataclasses import replace
-from urllib.parse import quote, urlsplit
+from urllib.parse import urlsplit
 
 from multidict import CIMultiDict, CIMultiDictProxy
 
 from runbrake.config.policy import Critique
+from runbrake.config.schema import Upstream
 from runbrake.core.events import CriticPart
 from runbrake.engine.agent_request import AgentRequest
 from runbrake.engine.commands import AskCritic
 from runbrake.engine.critic_request import CriticRequest
-from runbrake.formats import routes
+from runbrake.formats import model_paths, routes
+from runbrake.formats.anthropic.vertex import CLAUDE_ON_VERTEX
 from runbrake.formats.base import Format
 from runbrake.formats.body import Body
 from runbrake.formats.documents import dumps
 from runbrake.history import critic_context, critic_prompt
 from runbrake.relay.context import RequestContext
+from runbrake.relay.upstream import versions
 from runbrake.relay.upstream.target import Target, normal_path
 
-_MODEL_IN_PATH = re.compile(r"(/(?:deployments|models)/)[^/:]+")
+_STREAMING = {
+    ":streamGenerateContent": ":generateContent",
+    ":streamRawPredict": ":rawPredict",
+}
+"""The ends of paths that ask for a stream, each with the one that asks for a whole reply."""
+_VERTEX_LOCATION = re.compile(r"/projects/[^/]+/locations/[^/]+/?\Z")
+_VERSION = "anthropic_version"
+"""The clouds take this in the body. Like the header that it stands for, the agent's own is known to be accepted."""
 _ONLY_FOR_THE_AGENTS_REQUEST = ("idempotency-key", "x-codex-turn-state", "content-encoding")
 
 
@@ -32,8 +42,10 @@ def prepare(context: RequestContext, agent: AgentRequest, question: AskCritic) -
         wire = agent.wire
         path, headers = _beside_the_agent(context, rule, model)
         target = context.target
+        version = agent.body.get(_VERSION)
     else:
         wire, target, path, headers = _at_another_upstream(context, rule, model)
+        version = None
     headers.update({"Content-Type": "application/json", "Accept": "application/json"})
 
     conversation = agent.conversation
@@ -41,7 +53,10 @@ def prepare(context: RequestContext, agent: AgentRequest, question: AskCritic) -
     material += critic_context.before(agent.sender.history_in(context.state), conversation.parent)
     material += agent.for_a_critic(context.state, question.policy, question.withheld)
     instructions, text = critic_prompt.question(rule.bar, material, agent.prefill() + question.draft)
-    body = Body(dumps(wire.question(model, instructions, context.redact(text))), model)
+    document = wire.question(model, instructions, context.redact(text))
+    if version and _VERSION in document:
+        document[_VERSION] = version
+    body = Body(dumps(document), model)
 
     target = replace(target, rest=path, path=normal_path(path.partition("?")[0]))
     own = replace(context, target=target, headers_to_send=CIMultiDictProxy(headers), body=body.data)
@@ -52,9 +67,10 @@ def prepare(context: RequestContext, agent: AgentRequest, question: AskCritic) -
 def _beside_the_agent(context: RequestContext, rule: Critique, model: str) -> tuple[str, CIMultiDict[str]]:
     """Return the agent's own path and headers, for a reply that is not streamed."""
     path, _, query = context.target.rest.partition("?")
-    path = re.sub("(?i):streamGenerateContent", ":generateContent", path)
+    for streaming, whole in _STREAMING.items():
+        path = re.sub(rf"(?i){streaming}/?\Z", whole, path)
     if rule.model:
-        path = _with_model(path, model)
+        path = model_paths.with_model(path, model)
     query = "&".join(pair for pair in query.split("&") if not pair.startswith("alt="))
     if query:
         path += f"?{query}"
@@ -70,14 +86,20 @@ def _at_another_upstream(
     """Nothing of the agent's request goes there, least of all its key."""
     assert rule.upstream is not None
     upstream = context.config.upstreams[rule.upstream]
-    wire = routes.format_for(upstream.kind, "/")
-    path = wire.question_path
-    # An OpenAI-compatible server whose URL has a path has its version in that.
-    if upstream.kind == "openai" and urlsplit(upstream.url).path.strip("/"):
-        path = path.removeprefix("/v1")
+    wire, path = _question_route(upstream)
     target = Target(rule.upstream, upstream, "", "", "")
-    return wire, target, _with_model(path, model), CIMultiDict(wire.question_headers)
+    return wire, target, model_paths.with_model(path, model), CIMultiDict(wire.question_headers)
 
 
-def _with_model(path: str, model: str) -> str:
-    return _MODEL_IN_PATH.sub(lambda found: found[1] + quote(model, safe=""), path, count=1)
+def _question_route(upstream: Upstream) -> tuple[Format, str]:
+    """Return the format and the path in which to ask an upstream, going by its kind and its URL alone."""
+    wire = routes.format_for(upstream.kind, "/")
+    own_path = urlsplit(upstream.url).path
+    # An OpenAI-compatible server whose URL has a path has its version in that.
+    if upstream.kind == "openai" and own_path.strip("/"):
+        return wire, wire.question_path.removeprefix("/v1")
+    if upstream.kind == "anthropic" and _VERTEX_LOCATION.search(own_path):
+        return CLAUDE_ON_VERTEX, CLAUDE_ON_VERTEX.question_path
+    if upstream.kind == "gemini" and _VERTEX_LOCATION.search(own_path):
+        return wire, "/publishers/google" + wire.question_path.removeprefix("/v1beta")
+    return wire, versions.with_one(upstream, wire.question_path)

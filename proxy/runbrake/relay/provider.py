@@ -1,8 +1,6 @@
 """Carries a request to a model provider: a step, another metered call, a free one, or one beyond metering."""
 
-import re
 from functools import partial
-from urllib.parse import unquote
 
 from runbrake.config.policy import by_name
 from runbrake.config.schema import route_fits
@@ -16,10 +14,12 @@ from runbrake.engine.agent_request import AgentRequest, Caller
 from runbrake.engine.endings import Abandoned, Ending, NoReply, TimedOut, WholeReply
 from runbrake.engine.inputs import RequestRead
 from runbrake.engine.request import EmbeddingRequest
+from runbrake.formats import model_paths, unread
 from runbrake.formats.base import CostParams, Format
 from runbrake.formats.body import Body
 from runbrake.formats.documents import Raw, loads_object
 from runbrake.formats.routes import Kind, Route
+from runbrake.formats.unread import Unread
 from runbrake.history import carrying, edits
 from runbrake.history.conversation import Conversation
 from runbrake.history.placing import EvidenceTaken
@@ -34,7 +34,6 @@ COMPACTION_TOKENS = 20_000
 """What a compaction is taken to write at most. Its request takes no cap."""
 _COMPACTION = CostParams(COMPACTION_TOKENS, COMPACTION_TOKENS, is_step=False, can_cap=False)
 _EMBEDDING = CostParams(cap=0, is_step=False, can_cap=False)
-_MODEL_IN_PATH = re.compile(r"/(?:deployments|models|tunedModels)/([^/:]+)[/:]")
 
 
 async def relay(context: RequestContext, route: Route) -> None:
@@ -51,16 +50,23 @@ async def relay(context: RequestContext, route: Route) -> None:
         case Kind.FREE:
             await passthrough.relay(context)
         case Kind.UNREADABLE_STEP | Kind.UNMETERED:
-            what = f"{context.request.method} {context.target.path[:100]!a}"
-            await _pass_unmetered(context, wire, what, is_a_step=route.kind is Kind.UNREADABLE_STEP)
+            await _pass_unmetered(context, wire, _name_route(context), is_a_step=route.kind is Kind.UNREADABLE_STEP)
+
+
+def _name_route(context: RequestContext) -> Unread:
+    path = context.target.path
+    route = f"{context.request.method} {path[-100:]!a}"
+    known = unread.step_at(path)
+    if not known:
+        return Unread(route)
+    return known._replace(name=f"{known.name} ({route})")
 
 
 def _read_body(context: RequestContext, route: Route) -> Body:
-    found = _MODEL_IN_PATH.search(unquote(context.target.raw_path))
-    in_the_path = found[1] if found else ""
+    named = model_paths.model_in(context.target.raw_path)
     # Azure routes by the path, whatever the body says.
-    is_an_alias = bool(in_the_path and by_name(context.target.upstream.models, in_the_path))
-    body = Body(context.plain_body(), in_the_path, stream=route.streams, overrides=is_an_alias)
+    is_an_alias = bool(named.name and by_name(context.target.upstream.models, named.name))
+    body = Body(context.plain_body(), named.name, stream=route.streams, overrides=named.is_final or is_an_alias)
     context.read_user(body)
     return body
 
@@ -68,12 +74,13 @@ def _read_body(context: RequestContext, route: Route) -> Body:
 async def _step(context: RequestContext, route: Route) -> None:
     wire = route.format
     if route.streams and wire.stream_alt and context.request.query.get("alt") != wire.stream_alt:
-        await _pass_unmetered(context, wire, f"a stream without `alt={wire.stream_alt}`", is_a_step=True)
+        other_framing = Unread(f"a stream without `alt={wire.stream_alt}`", "Add that to the query")
+        await _pass_unmetered(context, wire, other_framing, is_a_step=True)
         return
     body = _read_body(context, route)
     unmeterable = wire.unmeterable(body)
     if unmeterable:
-        await _pass_unmetered(context, wire, unmeterable, is_a_step=True)
+        await _pass_unmetered(context, wire, Unread(unmeterable), is_a_step=True)
         return
     cost_params = wire.cost_params(body)
     if clients.is_aside(context.request.headers):
@@ -133,10 +140,10 @@ async def _count_tokens(context: RequestContext, wire: Format) -> None:
     await passthrough.relay(context, body.changed(changes) if changes else None)
 
 
-async def _pass_unmetered(context: RequestContext, wire: Format, what: str, is_a_step: bool) -> None:
+async def _pass_unmetered(context: RequestContext, wire: Format, what: Unread, is_a_step: bool) -> None:
     target = context.target
     is_exempt = any(route_fits(route, context.request.method, target.path) for route in target.upstream.unmetered)
-    request = unmetered.UnmeteredRequest(what, is_a_step, is_exempt)
+    request = unmetered.UnmeteredRequest(what.name, is_a_step, is_exempt, what.instead)
     decision = partial(unmetered.admit, environment=context.environment, request=request)
     stop = await context.decide(decision, context.budgets(lambda *_: not is_exempt))
     if stop:

@@ -21,7 +21,7 @@ OWN_CAP = 4096
 TOOL_PROMPT_TOKENS = 600
 """The size of the system prompt that the provider adds to a request with tools."""
 # The route that counts tokens refuses any other field.
-_COUNTED = (
+COUNTED = (
     "model",
     "messages",
     "system",
@@ -81,7 +81,7 @@ class Anthropic(Format):
         return {"max_tokens": dumps(cap), **thinking.fitted_below(body, cap)}
 
     def count_request(self, body: Body, changes: dict[str, Raw], path: str) -> tuple[str, bytes] | None:
-        return f"{path}/count_tokens", body.only(_COUNTED, changes)
+        return f"{path}/count_tokens", body.only(COUNTED, changes)
 
     def offered(self, body: Body) -> set[str] | None:
         tools = [tool for tool in as_objects(body.get("tools")) if tool.get("type") != "mcp_toolset"]

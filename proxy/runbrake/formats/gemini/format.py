@@ -49,6 +49,7 @@ _TOOL_CONFIG = ("toolConfig", "tool_config")
 _CALLING = ("functionCallingConfig", "function_calling_config")
 _STREAM_ARGUMENTS = ("streamFunctionCallArguments", "stream_function_call_arguments")
 _RESULT = ("functionResponse", "function_response")
+_COUNTED_ON_VERTEX = ("contents", "tools", "systemInstruction", "system_instruction", *_CONFIG)
 
 
 class _Head(msgspec.Struct):
@@ -135,8 +136,12 @@ class Gemini(Format):
         return {_spelling(_CONFIG, body.fields): dumps(config | {_spelling(_CAP, config): cap})}
 
     def count_request(self, body: Body, changes: dict[str, Raw], path: str) -> tuple[str, bytes] | None:
+        counter = f"{path.rpartition(':')[0]}:countTokens"
+        is_vertex = "/publishers/" in path or "/locations/" in path
+        if is_vertex:
+            return counter, body.only(_COUNTED_ON_VERTEX, changes)
         request = join_object(body.fields | changes | {"model": dumps(f"models/{body.model}")})
-        return f"{path.rpartition(':')[0]}:countTokens", join_object({"generateContentRequest": request})
+        return counter, join_object({"generateContentRequest": request})
 
     def unenforceable(self, body: Body) -> str | None:
         if self.cost_params(body).choices > 1 and body.get("tools"):

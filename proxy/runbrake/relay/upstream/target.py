@@ -7,6 +7,7 @@ from urllib.parse import unquote, urljoin
 
 from runbrake.config.schema import Config, Upstream
 from runbrake.core.faults import Cause, Fault
+from runbrake.relay.upstream import versions
 
 _PATH = re.compile(r"(?P<prefix>(?:/t/(?P<id>[^/]*))?/(?P<name>[^/]*))(?P<rest>/.*)?", re.DOTALL)
 _PATH_OF_A_CHILD = re.compile(r"(?P<prefix>/t/[^/]*/parent/(?P<parent>[^/]*)/(?P<name>[^/]*))(?P<rest>/.*)?", re.DOTALL)
@@ -19,7 +20,7 @@ class Target:
     prefix: str
     """What the agent put before the upstream's own path."""
     rest: str
-    """The upstream's own path and query, encoded as they came."""
+    """The upstream's own path and query, encoded as they came. Only the API's version may differ: see `versions`."""
     path: str
     """That path as any server might understand it, for matching. See `normal_path`."""
     parent: str | None = None
@@ -78,7 +79,8 @@ def find(config: Config, raw_path: str) -> Target:
         raise Fault(Cause.NOT_FOUND, f"the path must start with {starts}, where NAME is one of: {known}")
     rest = found["rest"] or ""
     upstream = config.upstreams[found["name"]]
-    return Target(found["name"], upstream, found["prefix"], rest + mark + query, normal_path(rest), parent)
+    sent = versions.with_one(upstream, rest)
+    return Target(found["name"], upstream, found["prefix"], sent + mark + query, normal_path(rest), parent)
 
 
 def id_in_path(raw_path: str) -> str | None:

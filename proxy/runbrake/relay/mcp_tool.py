@@ -14,7 +14,7 @@ from runbrake.formats.documents import Json, as_objects, dumps, loads
 from runbrake.formats.framing import sse
 from runbrake.formats.mcp import messages as mcp
 from runbrake.history import cleaning
-from runbrake.relay import deadline, passthrough, problems
+from runbrake.relay import deadline, mcp_login, passthrough, problems
 from runbrake.relay.context import RequestContext
 from runbrake.relay.identity import given
 from runbrake.relay.tool_driver import Refusal, ToolDriver, ToolResult
@@ -161,8 +161,10 @@ class _Batch:
         # A server that has been given the sidecar's key may quote it in any message.
         if self._context.target.upstream.headers:
             await self._relay(None)
-        else:
-            await passthrough.relay(self._context)
+            return
+        with await self._context.forward(inflate=False) as response:
+            mcp_login.check_not_demanded(self._context, response)
+            await passthrough.pass_on(self._context, response)
 
     async def _forward(self, body: bytes | None) -> None:
         context = self._context
@@ -203,6 +205,7 @@ class _Batch:
             for call in self._open.values():
                 cause = call.driver.failure_in(response)
                 await call.driver.settle(ToolResult(cause=cause, retry_after=response.rate_limit_wait))
+        mcp_login.check_not_demanded(context, response)
 
         if self._is_streaming:
             await self._pass_into_the_stream(_messages_in(edited or _parse(data)), response)

@@ -10,7 +10,7 @@ from runbrake.admin import dashboard
 from runbrake.core.views.summary import Summary
 from runbrake.store.base import Row
 from runbrake.store.urls import open_store
-from tests.support.provider import Turn
+from tests.support.provider import Turn, asks, call
 from tests.support.proxy import eventually
 
 SOURCES = {file: file.read_text("utf-8") for file in dashboard.FOLDER.rglob("*") if file.is_file()}
@@ -71,3 +71,29 @@ async def test_the_timeline_shows_a_call_in_flight_and_then_its_cost(start, prov
     await proxy.settled()
     found = await proxy.api("trajectories/run-1/timeline")
     assert [each["cost"] for each in found["timeline"] if each["kind"] in ("step", "waiting")] == [found["cost"]]
+
+
+async def test_the_api_counts_what_waits_and_says_how_each_wait_ended(start, provider):
+    proxy = await start("limits: {steps: 1}\non_limit: pause\nrules: [{name: r, tool: refund, approve: true}]")
+    provider.play(asks(call("refund", amount=480)))
+    run = asyncio.create_task(proxy.agent("chat").run())
+
+    async def waits_for(kind):
+        return [item["kind"] for run in (await proxy.api("pending"))["trajectories"] for item in run["pending"]] == [
+            kind
+        ]
+
+    await eventually(lambda: waits_for("call"))
+    assert await proxy.api("pending?count_only=true") == {"currency": "USD", "count": 1}
+    await proxy.act("approve", json={"actor": "Ann", "note": "fine"})
+    await eventually(lambda: waits_for("limit"))
+    await proxy.act("grant", json={"steps": 1, "actor": "Bo"})
+    await eventually(lambda: waits_for("call"))
+    await proxy.act("stop")
+    await asyncio.gather(run, return_exceptions=True)
+
+    approved, granted, stopped = (await proxy.api("trajectories/run-1/decided"))["decided"]
+    assert (approved["tool"], approved["arguments"], granted["limit"]) == ("refund", '{"amount": 480}', "steps")
+    assert approved["ending"].items() >= {"how": "approved", "actor": "Ann", "note": "fine"}.items()
+    assert granted["ending"].items() >= {"how": "granted", "actor": "Bo", "granted": {"steps": 1}}.items()
+    assert stopped["ending"]["how"] == "stopped"

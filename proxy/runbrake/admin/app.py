@@ -9,7 +9,7 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 from prometheus_client.exposition import choose_encoder
 
-from runbrake.admin import actions, bodies, dashboard, listing, relatives, spend, timeline, views
+from runbrake.admin import actions, bodies, dashboard, decided_view, listing, relatives, spend, timeline, views
 from runbrake.admin.budget_routes import BudgetRoutes
 from runbrake.admin.freeze_routes import FreezeRoutes
 from runbrake.admin.gauges import StoreGauges
@@ -20,7 +20,7 @@ from runbrake.core.faults import Fault
 from runbrake.store.catalog import Catalog
 from runbrake.store.journal import Journal
 
-_VIEWS = {"": views.events, "timeline": timeline.of, "export": views.export}
+_VIEWS = {"": views.events, "timeline": timeline.of, "export": views.export, "decided": decided_view.of}
 _OPEN_PATHS = ("/healthz", "/readyz", "/metrics", *dashboard.PATHS)
 
 
@@ -73,7 +73,7 @@ class Admin:
         app.router.add_get("/api/overview", self._overview)
         app.router.add_get("/api/trajectories", self._list)
         app.router.add_get("/api/trajectories/{id:[^/]+}", self._trajectory)
-        app.router.add_get("/api/trajectories/{id:[^/]+}/{view:timeline|export}", self._trajectory)
+        app.router.add_get("/api/trajectories/{id:[^/]+}/{view:timeline|export|decided}", self._trajectory)
         app.router.add_post("/api/trajectories/{id:[^/]+}/{action:" + "|".join(actions.ACTIONS) + "}", self._act)
         app.router.add_get("/api/pending", self._pending)
         app.router.add_get("/api/spend", self._spend)

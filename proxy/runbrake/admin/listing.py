@@ -46,10 +46,16 @@ async def page(catalog: Catalog, query: Parameters, now: float) -> dict[str, obj
 
 
 async def waiting(catalog: Catalog, journal: Journal, query: Parameters) -> dict[str, object]:
-    """Return the paused trajectories, the latest first, each in full but for its events. Say how many there are."""
+    """Return the paused trajectories, the latest first, each in full but for its events. Say how many there are.
+
+    With `count_only`, no log is read. Every view of the dashboard asks that way, for the count in its navigation.
+    """
     now = journal.clock()
-    where = _read_filter(query, now)._replace(states=["paused"])
+    # A paused trajectory is always live, and saying so lets the catalog use its index.
+    where = _read_filter(query, now, also=("count_only",))._replace(states=["paused"], live=True)
     total = sum(number for _, number, _ in await catalog.totals(where))
+    if _read_flag(query, "count_only"):
+        return {"count": total}
     found = []
     for summary in await catalog.page(where, "last", None, MAX_WAITING):
         state = await journal.decide(summary.id, lambda transaction: transaction.state)

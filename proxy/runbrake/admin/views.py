@@ -9,6 +9,7 @@ import msgspec
 from runbrake import __version__, log, money
 from runbrake.admin import pending_view, tree_view
 from runbrake.config.live import Live
+from runbrake.config.policy import Limits
 from runbrake.core import events as ev
 from runbrake.core.accounting.budgets import BudgetGrant, Slot
 from runbrake.core.records import lowest_format
@@ -48,6 +49,7 @@ def row(found: Summary) -> dict[str, object]:
         "success": found.success,
         "shadowed": found.shadowed,
         "shadow_outcome": found.shadow_outcome,
+        "granted": pending_view.amounts(found.granted),
         "started": log.timestamp(found.started),
         "last": log.timestamp(found.last),
     }
@@ -109,9 +111,10 @@ def status(live: Live, tenant: str) -> dict[str, object]:
     config = live.config
     policies = []
     for policy in config.policies:
-        limits = config.limits_to_show(policy)
-        cost = None if limits.cost is None else money.text(limits.cost)
-        policies.append({"name": policy.name, "mode": policy.mode, "steps": limits.steps, "cost": cost})
+        limits = _steps_and_cost(config.limits_to_show(policy))
+        # No grant raises a guardrail, so a meter must know how far the guardrails alone would let a run come.
+        at_most = _steps_and_cost(config.limits_to_show(policy.model_copy(update={"limits": Limits()})))
+        policies.append({"name": policy.name, "mode": policy.mode, **limits, "at_most": at_most})
     return {
         "version": __version__,
         "tenant": tenant,
@@ -124,6 +127,10 @@ def status(live: Live, tenant: str) -> dict[str, object]:
         "policies": policies,
         "guardrails": [{"name": guardrail.name, "mode": guardrail.mode} for guardrail in config.guardrails],
     }
+
+
+def _steps_and_cost(limits: Limits) -> dict[str, object]:
+    return {"steps": limits.steps, "cost": None if limits.cost is None else money.text(limits.cost)}
 
 
 def budget(standing: Standing) -> dict[str, object]:

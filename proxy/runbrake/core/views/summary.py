@@ -4,7 +4,9 @@ from typing import Literal
 
 from msgspec import Struct
 
+from runbrake.core.events import Amounts
 from runbrake.core.state import State
+from runbrake.core.state.top_ups import NOTHING_ADDED
 
 Stage = Literal["active", "answered", "stopped"]
 
@@ -37,6 +39,8 @@ class Summary(Struct, frozen=True, omit_defaults=True):
     """Something in shadow mode would have acted on it."""
     paused: bool = False
     """It waits for a person. This is no value of `state`, since older releases could not read that."""
+    granted: Amounts = NOTHING_ADDED
+    """What people have added to its limits."""
 
     @property
     def stage(self) -> str:
@@ -67,6 +71,7 @@ def of(trajectory: str, state: State) -> Summary:
         unreported=bool(status.tally) and not status.reported,
         shadowed=state.shadow.would_have_acted,
         paused=state.is_paused,
+        granted=state.top_ups.added,
     )
 
 

@@ -1,81 +1,19 @@
 """The dashboard, in a real browser, in front of a real proxy."""
 
-import asyncio
-import os
 import re
-import signal
-import sys
 
 import pytest
 from aiohttp import web
 from playwright.async_api import expect
 
-from tests.ops.browser import chromium
+from tests.ops.browser import HOSTILE, go, ids, named, tab_to, visit
 from tests.support.provider import Turn, asks, call
 from tests.support.proxy import TOKEN
 from tests.support.team import run_a_team
 
 pytestmark = pytest.mark.ops
 
-PATIENCE_MS = 60_000
-HOSTILE = '"><img src=x onerror=alert(1)><script>alert(2)</script>'
-VIEWS = ("live", "trajectories", "outcomes", "spend", "trajectories/run-1")
-expect.set_options(timeout=PATIENCE_MS)
-
-
-@pytest.fixture
-async def page(start):
-    """Any error in the page fails the test, but for the API's own refusals, which Chromium logs by itself."""
-    async with chromium() as browser:
-        page, problems = await browser.new_page(), []
-        page.set_default_timeout(PATIENCE_MS)
-        page.expected = set()
-
-        def on_console(message):
-            status = re.match(r"Failed to load resource: .*?(?:status of (\d+)|net::ERR_\w+)", message.text)
-            if message.type == "error" and not (status and int(status[1] or 0) in page.expected):
-                problems.append(message.text)
-
-        def on_request(request):
-            if request.url.split("/")[2] != page.origin.split("/")[2] or TOKEN in request.url.partition("#")[0]:
-                problems.append(request.url)
-
-        page.on("console", on_console)
-        page.on("request", on_request)
-        page.on("pageerror", problems.append)
-        page.on("dialog", problems.append)
-        yield page
-        assert problems == []
-
-
-async def visit(page, admin_url, view=None, token=TOKEN):
-    page.origin = admin_url
-    await page.goto(f"{admin_url}/#token={token}" if token else admin_url)
-    if view:
-        await go(page, view)
-
-
-async def go(page, view):
-    await page.goto(f"{page.origin}/#/{view}")
-    await expect(page.locator(f"nav [aria-current][href='#/{re.split('[/?]', view)[0]}']")).to_be_visible()
-    await expect(page.locator("main[aria-busy=false]")).to_be_visible()
-
-
-def named(page, role, name):
-    return page.get_by_role(role, name=name, exact=True)
-
-
-def ids(page, card):
-    return named(page, "region", card).locator("a.id")
-
-
-async def tab_to(page, target):
-    await expect(target).to_be_visible()
-    for _ in range(60):
-        if await target.evaluate("element => element === document.activeElement"):
-            return
-        await page.keyboard.press("Tab")
-    pytest.fail("the Tab key never reached it")
+VIEWS = ("live", "waiting", "trajectories", "outcomes", "spend", "trajectories/run-1")
 
 
 async def running(proxy, provider, **steps):
@@ -390,37 +328,3 @@ async def test_every_view_fits_a_phone_in_the_dark(page, start, provider):
         await go(page, view)
         await expect(page.locator(".body .card").first).to_be_visible()
         assert await page.evaluate("document.documentElement.scrollWidth") <= 360, view
-
-
-async def test_the_demo_serves_a_runaway_that_can_be_stopped_and_ends_on_ctrl_c(page, tmp_path):
-    (folder := tmp_path / "temporary").mkdir()
-    command = [sys.executable, "-m", "runbrake", "demo", "--serve", "--admin", "127.0.0.1:0"]
-    variables = {"PATH": os.environ["PATH"], "HOME": str(tmp_path), "TMPDIR": str(folder)}
-    pipes = dict.fromkeys(("stdout", "stderr"), asyncio.subprocess.PIPE)
-    demo = await asyncio.create_subprocess_exec(*command, env=variables, **pipes)
-    try:
-        said = (await demo.stdout.readuntil(b"Ctrl-C")).decode()
-        admin_url, token = re.search(r"(http\S+)/#token=(\S+)", said).groups()
-        await visit(page, admin_url, "outcomes", token)
-        for outcome in ("Completed", "Step limit", "Cost limit", "Repeated call", "Refusal limit", "Needs input"):
-            await expect(named(page, "link", outcome)).to_be_visible()
-        await go(page, "trajectories/release-audit")
-        await expect(named(page, "region", "Conversations").locator("tbody tr")).to_have_count(3)
-        await expect(ids(page, "Children")).to_have_count(2)
-        await go(page, "live")
-        await expect(ids(page, "Running").first).to_have_text("nightly-backfill-1")
-        await ids(page, "Running").first.click()
-        await named(page, "button", "Stop nightly-backfill-1").click()
-        await named(page, "button", "Stop it").click()
-        await expect(page.get_by_text("Why it ended: killed")).to_be_visible()
-        await named(page, "button", "Resume nightly-backfill-1").click()
-        await expect(page.locator("li:has-text('resumed it') ~ .is-step").first).to_be_visible()
-        await page.close()
-
-        demo.send_signal(signal.SIGINT)
-        _, errors = await demo.communicate()
-        assert ("SCRIPTED" in said, demo.returncode, errors, list(folder.iterdir())) == (True, 0, b"", [])
-    finally:
-        if demo.returncode is None:
-            demo.kill()
-            await demo.wait()

@@ -1,77 +1,88 @@
-// Stop and resume. Each ends with the event `acted`, on which the page loads its data again.
+// The buttons that stop a trajectory, resume it, and grant it more.
 
-import { ofTrajectory, post } from "./api.js";
-import { h, patch } from "./dom.js";
-import { money, plural, sentence } from "./format.js";
+import { act, actionButton, failure, say } from "./acting.js";
+import { ofTrajectory } from "./api.js";
+import { ask, subject, tell } from "./dialog.js";
+import { h } from "./dom.js";
+import { money, plural } from "./format.js";
+import { AMOUNTS, amountField } from "./grants.js";
+import { field } from "./parts.js";
+import { pick } from "./routes.js";
 
-const TOAST_MS = 8000;
-const dialog = document.getElementById("confirm");
-const toast = document.getElementById("toast");
-let fading;
+export const RESUME_MEANS = "Resume grants every limit afresh, so the run may spend it all again.";
 
-function say(text) {
-  toast.textContent = text;
-  clearTimeout(fading);
-  fading = setTimeout(() => (toast.textContent = ""), TOAST_MS);
-}
+const about = (row) => subject(row.id, `${money(row.cost)} in ${plural(row.steps, "step")}`);
 
-async function act(id, action, body) {
-  try {
-    await post(ofTrajectory(id, action), body);
-  } finally {
-    dispatchEvent(new Event("acted"));
-  }
-}
-
-function confirmation(row, problem) {
-  async function stop(event) {
-    event.preventDefault();
-    try {
-      await act(row.id, "stop", { note: new FormData(event.currentTarget).get("note").trim() });
-      dialog.close();
-      say(`Stopped ${row.id}`);
-    } catch (error) {
-      if (dialog.open) patch(dialog, confirmation(row, error.message));
-      else say(`The stop of ${row.id} was not confirmed. ${sentence(error.message)}`);
-    }
-  }
-  return h(
-    "form",
-    { onsubmit: stop },
-    h("h2", { id: "confirm-title" }, "Stop this trajectory?"),
-    h("div.subject", h("span.id", row.id), h("div.sub", `${money(row.cost)} in ${plural(row.steps, "step")}`)),
-    h("p.muted", "A call in flight is cut, and the agent gets an error on every request until you resume it."),
-    h(
-      "div.field",
-      h("label", { for: "note" }, "Note (optional)"),
-      h("input", { id: "note", name: "note", autocomplete: "off" }),
-    ),
-    problem && h("p.problem", { role: "alert" }, `The stop was not confirmed. ${sentence(problem)}`),
-    h(
-      "div.buttons",
-      h("button", { type: "button", autofocus: true, onclick: () => dialog.close() }, "Cancel"),
-      h("button.danger.solid", "Stop it"),
-    ),
-  );
-}
-
-function askToStop(row) {
-  dialog.replaceChildren();
-  patch(dialog, confirmation(row));
-  dialog.showModal();
-}
+const askToStop = (row) =>
+  ask({
+    title: "Stop this trajectory?",
+    content: [
+      about(row),
+      h("p.muted", "A call in flight is cut, and the agent gets an error on every request until you resume it."),
+    ],
+    confirm: "Stop it",
+    dangerous: true,
+    send: (_, options) => act(ofTrajectory(row.id, "stop"), {}, options),
+    done: `Stopped ${row.id}`,
+  });
 
 async function resume(row) {
+  const done = `Resumed ${row.id}, with its limits granted afresh`;
   try {
-    await act(row.id, "resume");
-    say(`Resumed ${row.id}, with its limits granted afresh`);
+    const { notice } = await act(ofTrajectory(row.id, "resume"));
+    if (notice) tell(done, notice);
+    else say(done);
   } catch (error) {
-    say(`${row.id} was not resumed. ${sentence(error.message)}`);
+    say(failure(error));
   }
+}
+
+function grantOf(values) {
+  const body = pick(values, Object.keys(AMOUNTS));
+  if (values.tool) body.tools = { [values.tool.trim()]: values.calls_of_tool };
+  if (values.rule) body.rules = { [values.rule.trim()]: values.calls_of_rule };
+  return body;
+}
+
+function askToGrant(run) {
+  const pause = run.pending.find((item) => item.kind === "limit" && !item.ancestor);
+  const calls = { value: "1", inputmode: "numeric" };
+  const tools = Object.keys(run.tools).map((value) => h("option", { value }));
+  ask({
+    title: "Grant more",
+    content: [
+      about(run),
+      h("p.muted", "This adds exactly what you enter to its limits, and resets no count. Leave the rest empty."),
+      h(
+        "div.fields",
+        Object.keys(AMOUNTS).map((name) => amountField(name, { name })),
+      ),
+      h(
+        "details",
+        h("summary", "Calls of one tool, or under one rule"),
+        h(
+          "div.fields",
+          field("Tool", { name: "tool", list: "tools" }),
+          field("More calls of the tool", { name: "calls_of_tool", ...calls }),
+          field("Rule", { name: "rule" }),
+          field("More calls under the rule", { name: "calls_of_rule", ...calls }),
+        ),
+        h("datalist", { id: "tools" }, tools),
+      ),
+    ],
+    confirm: "Grant",
+    send: (values, options) => act(ofTrajectory(run.id, "grant"), { ...grantOf(values), pending: pause?.id }, options),
+    done: `Granted more to ${run.id}`,
+  });
 }
 
 export const stopButton = (row, key = "stop") =>
-  h("button.danger", { key, "aria-label": `Stop ${row.id}`, onclick: () => askToStop(row) }, "Stop");
+  actionButton("button.danger", { key, "aria-label": `Stop ${row.id}`, onclick: () => askToStop(row) }, "Stop");
 
-export const resumeButton = (row, key = "resume") =>
-  h("button", { key, "aria-label": `Resume ${row.id}`, onclick: () => resume(row) }, "Resume");
+export function resumeButton(row, key = "resume") {
+  const props = { key, "aria-label": `Resume ${row.id}`, title: RESUME_MEANS, onclick: () => resume(row) };
+  return actionButton("button", props, "Resume");
+}
+
+export const grantButton = (run) =>
+  actionButton("button", { key: "grant", onclick: () => askToGrant(run) }, "Grant more");

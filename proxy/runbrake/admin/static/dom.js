@@ -56,6 +56,7 @@ function create(tag) {
 }
 
 function update(element, node) {
+  if (described.get(element) === node) return;
   const before = described.get(element)?.props ?? {};
   described.set(element, node);
   if (node.tag === "#text") {
@@ -66,6 +67,8 @@ function update(element, node) {
   for (const name of Object.keys({ ...before, ...node.props })) {
     const value = node.props[name];
     if (value === before[name] || name === "key") continue;
+    // Setting a field to what was just typed into it would end a phone keyboard's composition.
+    if (name === "value" && element.tagName === "INPUT" && element.value === value) continue;
     if (name.startsWith("--")) element.style.setProperty(name, value ?? "");
     else if (name.startsWith("on") || PROPERTIES.has(name)) element[name] = value ?? "";
     else if (value == null || value === false) element.removeAttribute(name);

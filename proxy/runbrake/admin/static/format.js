@@ -7,20 +7,30 @@ export function setCurrency(code) {
   currency = code;
 }
 
+export const currencyCode = () => currency;
+
 function formatted(value, options) {
   const key = JSON.stringify(options);
   if (!formats.has(key)) formats.set(key, new Intl.NumberFormat("en", options));
   return formats.get(key).format(value);
 }
 
-export function money(amount) {
-  const value = Number(amount);
-  const digits = value > 0 && value < 0.1 ? { maximumSignificantDigits: 2 } : { minimumFractionDigits: 2 };
+function inCurrency(value, digits) {
   return /^[A-Za-z]{3}$/.test(currency)
     ? formatted(value, { style: "currency", currency, ...digits })
     : `${formatted(value, { maximumFractionDigits: 2, ...digits })} ${currency}`;
 }
 
+export function money(amount) {
+  const value = Number(amount);
+  return inCurrency(value, value > 0 && value < 0.1 ? { maximumSignificantDigits: 2 } : { minimumFractionDigits: 2 });
+}
+
+/** An amount that a person grants, or must grant, is not rounded. */
+export const exactMoney = (amount) =>
+  inCurrency(Number(amount), { minimumFractionDigits: 2, maximumFractionDigits: 9 });
+
+export const pairs = (labels) => Object.entries(labels).map((pair) => pair.join("="));
 export const count = (value) => formatted(value, {});
 export const compact = (value) => formatted(value, { notation: "compact", maximumFractionDigits: 1 });
 export const plural = (value, one, many = `${one}s`) => `${count(value)} ${value === 1 ? one : many}`;

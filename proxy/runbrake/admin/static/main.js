@@ -1,11 +1,13 @@
 // Wires the page together: finds the view for the URL, loads its data, draws it, and keeps it fresh.
 //
 // A view exports `title(route)`, `load(route, memory)`, `head(state)`, `body(state)` and `REFRESH_MS`.
-// `memory` is the view's own, and lasts until the path changes.
+// `memory` is the view's own, and lasts until the path changes, or the view's optional `subject(route)`.
 
+import { actor, setReadOnly } from "./acting.js";
 import { ApiError, get, hasToken, setToken } from "./api.js";
 import { h, patch } from "./dom.js";
 import { setCurrency } from "./format.js";
+import { keepingPlace } from "./question.js";
 import { currentRoute, decoded } from "./routes.js";
 import { frame, notFound, signIn } from "./shell.js";
 import * as list from "./views/list.js";
@@ -13,14 +15,25 @@ import * as live from "./views/live.js";
 import * as overview from "./views/overview.js";
 import * as spend from "./views/spend.js";
 import * as trajectory from "./views/trajectory.js";
+import * as waiting from "./views/waiting.js";
 
-const VIEWS = new Map(Object.entries({ live, trajectories: list, outcomes: overview, spend }));
+const VIEWS = new Map(Object.entries({ live, waiting, trajectories: list, outcomes: overview, spend }));
 const SLOW_START = "Loading… A large store takes some seconds the first time after runbrake starts.";
 const RETRY_MS = 2000;
 const REST_PER_LOAD = 4; // the page waits this many times as long as a load took, so a slow store is asked less
 
 const page = document.getElementById("page");
-const state = { route: null, status: null, data: null, error: null, memory: {}, loading: true, paused: false };
+const state = {
+  route: null,
+  status: null,
+  data: null,
+  error: null,
+  memory: {},
+  loading: true,
+  updating: true,
+  waiting: 0,
+  freezes: { freezes: [], ended: [] },
+};
 let view, timer;
 let latest = 0;
 
@@ -28,14 +41,19 @@ const lockedOut = () => ["off", "token"].includes(state.error?.kind);
 
 function useToken(token) {
   setToken(token);
-  Object.assign(state, { status: null, data: null, rejected: false });
+  Object.assign(state, { status: null, data: null, memory: {}, rejected: false });
   refresh();
 }
 
-function togglePause() {
-  state.paused = !state.paused;
+function signOut() {
+  actor.set("");
+  useToken("");
+}
+
+function toggleUpdates() {
+  state.updating = !state.updating;
   draw();
-  if (!state.paused) refresh();
+  if (state.updating) refresh();
 }
 
 function content() {
@@ -47,19 +65,30 @@ function content() {
 
 function draw() {
   document.title = `${lockedOut() ? "Sign in" : view.title(state.route)} · runbrake`;
-  const signOut = () => useToken("");
-  patch(page, lockedOut() ? signIn(state, useToken) : frame(state, content(), { togglePause, signOut }));
+  const drawn = lockedOut() ? signIn(state, useToken) : frame(state, content(), { toggleUpdates, signOut });
+  keepingPlace(() => patch(page, drawn));
+}
+
+/** Loads what the frame shows in every view. If that fails, the view's own load says why. */
+async function loadFrame(isLatest) {
+  const [pending, freezes] = await Promise.allSettled([get("pending", { count_only: true }), get("freezes")]);
+  if (!isLatest()) return;
+  state.waiting = pending.value?.count ?? state.waiting;
+  state.freezes = freezes.value ?? state.freezes;
 }
 
 async function load(isLatest) {
   const data = hasToken() ? view.load(state.route, state.memory) : Promise.resolve();
   data.catch(() => {}); // it is awaited below, unless the status fails first
+  const framed = hasToken() && loadFrame(isLatest);
   const status = await get("status");
   if (isLatest()) {
     setCurrency(status.currency);
+    setReadOnly(status.read_only);
     Object.assign(state, { status }, lockedOut() && { error: null });
     if (!state.data) draw();
   }
+  await framed;
   return { data: await data, error: null, loadedAt: Date.now() };
 }
 
@@ -84,7 +113,7 @@ async function refresh() {
 }
 
 function refreshIfWatched() {
-  if (!document.hidden && !state.paused && !lockedOut()) refresh();
+  if (!document.hidden && state.updating && !lockedOut()) refresh();
 }
 
 function navigate() {
@@ -94,8 +123,8 @@ function navigate() {
   }
   if (!VIEWS.has(currentRoute().name)) history.replaceState(null, "", "#/live");
   const [before, route] = [state.route, currentRoute()];
-  const moved = before?.path !== route.path;
   view = route.name === "trajectories" && route.id ? trajectory : VIEWS.get(route.name);
+  const moved = before?.path !== route.path || view.subject?.(before) !== view.subject?.(route);
   Object.assign(state, { route, loading: true }, moved && { data: null, memory: {} }, !lockedOut() && { error: null });
   if (hasToken()) draw();
   const paged = before?.query.after !== route.query.after && !document.activeElement.closest(".filters, .chips");
@@ -108,5 +137,7 @@ function navigate() {
 
 addEventListener("hashchange", navigate);
 addEventListener("acted", refresh);
+addEventListener("changed", draw);
+setInterval(() => !document.hidden && page.querySelector(".countdown") && draw(), 1000);
 document.addEventListener("visibilitychange", refreshIfWatched);
 navigate();

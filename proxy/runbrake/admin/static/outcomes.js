@@ -20,6 +20,7 @@ export const OUTCOMES = {
   unknown_tool: ["bad", "Unknown tool", "It called a tool that was not offered"],
   critique_failed: ["bad", "Critique failed", "The critic rejected its answer"],
   killed: ["bad", "Killed", "An operator stopped it"],
+  frozen: ["bad", "Frozen", "A freeze stopped all runs with its labels"],
 };
 
 const RING = "M8 2a6 6 0 1 0 0 12A6 6 0 0 0 8 2z";
@@ -34,13 +35,15 @@ const SHAPES = {
   result: "M13 8H3M7 4L3 8l4 4",
   hidden: "M1.5 8Q8 0 14.5 8Q8 16 1.5 8zM3 13L13 3",
   waiting: `${RING}M8 5v3l2 1.5`,
+  pause: "M5.5 3.5v9M10.5 3.5v9",
+  person: "M8 2.5a2.5 2.5 0 1 0 0 5a2.5 2.5 0 0 0 0-5zM3 13.5c.5-4.5 9.5-4.5 10 0",
   note: "M8 6.5a1.5 1.5 0 1 0 0 3a1.5 1.5 0 0 0 0-3z",
 };
 
 export const icon = (shape) =>
   h("svg.icon", { viewBox: "0 0 16 16", "aria-hidden": "true" }, h("path", { d: SHAPES[shape] }));
 
-export const badge = (tone, text, title) => h("span.badge", { class: tone, title }, icon(tone), text);
+export const badge = (tone, text, title, shape = tone) => h("span.badge", { class: tone, title }, icon(shape), text);
 
 /** A trajectory with no outcome yet is running. */
 export function describe(outcome) {
@@ -53,4 +56,10 @@ export function describe(outcome) {
 export function outcomeBadge(outcome) {
   const { tone, name, meaning } = describe(outcome);
   return badge(tone, name, meaning);
+}
+
+/** A trajectory's outcome, unless it is paused. */
+export function stateBadge(row) {
+  if (row.state === "paused") return badge("warn", "Paused", "It waits for a person", "pause");
+  return outcomeBadge(row.outcome);
 }

@@ -1,8 +1,9 @@
 // The pieces that views share.
 
+import { serverNow } from "./api.js";
 import { h } from "./dom.js";
-import { ago, count, moment, money } from "./format.js";
-import { icon, outcomeBadge } from "./outcomes.js";
+import { ago, count, moment, money, pairs, secondsBetween, span } from "./format.js";
+import { badge, icon, stateBadge } from "./outcomes.js";
 import { trajectoryLink } from "./routes.js";
 
 export const heading = (title, about, ...controls) =>
@@ -18,6 +19,16 @@ export const banner = (tone, title, ...content) =>
 
 export const tile = (name, value, note, href) =>
   h(href ? "a.tile" : "div.tile", { href }, h("span.name", name), h("span.value", value), h("span.note", note));
+
+export const field = (label, props) =>
+  h("label.field", h("span", label), h("input", { autocomplete: "off", ...props }));
+
+/** While the page has one of these, it is drawn again each second. */
+export function timeLeft(until) {
+  const seconds = secondsBetween(serverNow(), until);
+  const text = seconds > 0 ? `${span(seconds)} left` : "Time is up";
+  return h("span.countdown", badge(seconds < 60 ? "bad" : "warn", text, `Until ${moment(until)}`, "waiting"));
+}
 
 /** The figure is always written beside it, so it is hidden from screen readers. */
 export const meter = (part, whole, tone) =>
@@ -66,17 +77,13 @@ export const table = (columns, rows, keyOf) =>
   );
 
 export const trajectoryTable = (columns, rows) => table(columns, rows, (row) => row.id);
-export const limitsOf = (status, row) => status.policies.find((policy) => policy.name === row.policy) ?? {};
 
 function identity(row) {
-  const labels = Object.entries(row.labels).map((pair) => pair.join("="));
+  const labels = pairs(row.labels);
   return [h("a.id", { href: trajectoryLink(row.id) }, row.id), h("div.sub", [row.policy, ...labels].join(" · "))];
 }
 
-const outcome = (row) => [
-  outcomeBadge(row.outcome),
-  row.shadow_outcome && h("div.sub", `shadow: ${row.shadow_outcome}`),
-];
+const outcome = (row) => [stateBadge(row), row.shadow_outcome && h("div.sub", `shadow: ${row.shadow_outcome}`)];
 
 export const COLUMNS = {
   id: { name: "Trajectory", class: "grow", cell: identity },

@@ -1,11 +1,18 @@
 // What is around a view: the navigation, the sign-in form, and word of what is wrong.
 
 import { h } from "./dom.js";
-import { moment, sentence } from "./format.js";
+import { count, moment, sentence } from "./format.js";
+import { freezeBar } from "./freezes.js";
 import { banner, empty } from "./parts.js";
 import { link } from "./routes.js";
 
-const SECTIONS = { live: "Live", trajectories: "Trajectories", outcomes: "Outcomes", spend: "Spend" };
+const SECTIONS = {
+  live: "Live",
+  waiting: "Waiting",
+  trajectories: "Trajectories",
+  outcomes: "Outcomes",
+  spend: "Spend",
+};
 const TROUBLES = { store: "The store is down", unreachable: "runbrake cannot be reached" };
 
 const brand = () => h("span.brand", h("img", { src: "static/icon.svg", alt: "", width: 24, height: 24 }), "runbrake");
@@ -23,7 +30,14 @@ export function signIn({ error, rejected }, onToken) {
   ];
   const form = [
     h("h1", { tabindex: -1 }, "Sign in"),
-    h("p.muted", "Enter the value of ", variable, ", or open the link that ", h("code", "runbrake serve"), " printed."),
+    h(
+      "p.muted",
+      "Enter the value of ",
+      variable,
+      ", or open the link that ",
+      h("code", "runbrake serve"),
+      " printed. The read token works too, for looking only.",
+    ),
     h("div.field", h("label", { for: "token" }, "Admin token"), h("input", field)),
     rejected && h("p.problem", { role: "alert" }, "That token is wrong. A printed link stops working at a restart."),
     h("button.solid", "Sign in"),
@@ -61,27 +75,39 @@ export const notFound = (what) =>
     ),
   );
 
-export function frame(state, content, { togglePause, signOut }) {
-  const { route, status, paused, error } = state;
-  const tab = ([name, text]) => h("a", { href: link(name), "aria-current": name === route.name && "page" }, text);
-  const stale = error?.kind in TROUBLES;
+function tab(name, { route, waiting }) {
+  const number = name === "waiting" && waiting > 0 && [" ", h("span.number", count(waiting))];
+  return h("a", { href: link(name), "aria-current": name === route.name && "page" }, SECTIONS[name], number);
+}
+
+function pulse({ updating, error }) {
+  if (error?.kind in TROUBLES) return ["bad", "Stale"];
+  return updating ? ["good", "Updating"] : ["quiet", "Not updating"];
+}
+
+export function frame(state, content, { toggleUpdates, signOut }) {
+  const { route, status, updating } = state;
+  const [tone, word] = pulse(state);
+  const toggle = {
+    class: tone,
+    title: "Turn updates off or on",
+    "aria-pressed": String(updating),
+    onclick: toggleUpdates,
+  };
   return [
     h("button.skip", { onclick: () => document.querySelector("h1")?.focus() }, "Skip to content"),
     h(
       "header.top",
       brand(),
-      h("nav", { "aria-label": "Views" }, Object.entries(SECTIONS).map(tab)),
       h(
-        "div.session",
-        h(
-          "span.pulse",
-          { class: stale ? "bad" : paused ? "quiet" : "good" },
-          stale ? "Stale" : paused ? "Paused" : "Updating",
-        ),
-        h("button.plain", { onclick: togglePause }, paused ? "Unpause" : "Pause"),
-        h("button.plain", { onclick: signOut }, "Sign out"),
+        "nav",
+        { "aria-label": "Views" },
+        Object.keys(SECTIONS).map((name) => tab(name, state)),
       ),
+      h("div.session", h("button.plain.pulse", toggle, word), h("button.plain", { onclick: signOut }, "Sign out")),
     ),
+    // The live view has a banner for each freeze.
+    route.name !== "live" && freezeBar(state.freezes.freezes),
     h(
       "main.view",
       { "aria-busy": String(state.loading) },
@@ -95,6 +121,7 @@ export function frame(state, content, { togglePause, signOut }) {
           `runbrake ${status.version}`,
           `tenant ${status.tenant}`,
           status.config.revision && `config ${status.config.revision}`,
+          status.read_only && "read only",
         ]
           .filter(Boolean)
           .join(" · "),

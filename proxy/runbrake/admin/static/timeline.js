@@ -5,6 +5,7 @@ import { count, moment, span } from "./format.js";
 import { icon } from "./outcomes.js";
 import { card, choices, empty } from "./parts.js";
 import { link } from "./routes.js";
+import { visible } from "./verbatim.js";
 
 const KINDS = {
   step: ["step", "running"],
@@ -18,6 +19,8 @@ const KINDS = {
   shadow: ["warn", "warn"],
   refusal: ["bad", "warn"],
   error: ["bad", "bad"],
+  pause: ["pause", "warn"],
+  decision: ["person", "plain"],
   stop: ["bad", "bad"],
   answer: ["good", "good"],
 };
@@ -29,12 +32,13 @@ const isTrouble = (entry) => ["warn", "bad"].includes(looks(entry)[1]);
 function item(entry) {
   const [shape, tone] = looks(entry);
   const offset = entry.seconds < 60 ? `${entry.seconds.toFixed(1)}s` : span(entry.seconds);
+  const detail = entry.kind === "pause" ? visible(entry.detail) : entry.detail;
   return h(
     "li",
     { key: entry.number, class: `is-${entry.kind} ${tone}` },
     h("time", { datetime: entry.at, title: moment(entry.at) }, offset),
     h("span.node", icon(shape)),
-    h("div.said", h("span.title", entry.title), entry.detail && h("span.detail", entry.detail)),
+    h("div.said", h("span.title", entry.title), entry.detail && h("span.detail", detail)),
   );
 }
 
@@ -67,6 +71,6 @@ export function timeline(given, route, memory) {
     ],
     items.length > 0
       ? h("ol.timeline", order ? items.reverse() : items)
-      : empty("No trouble", "It has had no notice, refusal, error or stop."),
+      : empty("No trouble", "It has had no notice, refusal, pause, error or stop."),
   );
 }

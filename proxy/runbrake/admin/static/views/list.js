@@ -15,6 +15,8 @@ const FILTERS = ["id", "state", "outcome", "policy", "since", "label", ...Object
 const STATES = [
   ["", "Any state"],
   ["active", "Active"],
+  ["paused", "Paused"],
+  ["active,paused", "Active or paused"],
   ["answered", "Answered"],
   ["stopped", "Stopped"],
 ];

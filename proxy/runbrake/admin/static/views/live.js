@@ -4,29 +4,33 @@ import { stopButton } from "../actions.js";
 import { get } from "../api.js";
 import { h } from "../dom.js";
 import { count, money, plural, secondsBetween, span } from "../format.js";
-import { COLUMNS, card, empty, heading, limitMeter, limitsOf, standing, tile, trajectoryTable } from "../parts.js";
+import { endedFreezes, freezeBanner, freezeButton } from "../freezes.js";
+import { limitsOf } from "../grants.js";
+import { COLUMNS, card, empty, heading, limitMeter, standing, tile, trajectoryTable } from "../parts.js";
 import { link } from "../routes.js";
 
 export const REFRESH_MS = 2000;
 const RUNNING = { live: "true", state: "active" };
+const PAUSED = { live: "true", state: "paused", sort: "cost" };
 const ANSWERED = { live: "true", state: "answered", sort: "cost" };
 const STOPPED = { state: "stopped", since: "1h" };
 const [ROWS, FEW] = [25, 5];
 const [WINDOW_MS, LEAST_MS] = [30_000, 1500];
 
 export const title = () => "Live";
-export const head = () => heading("Live", "What is running now, the dearest first.");
+export const head = () => heading("Live", "What is running now, the dearest first.", freezeButton());
 
 export async function load(_, memory) {
-  const [running, answered, stopped, ofRunning, ofStopped, { budgets }] = await Promise.all([
+  const [running, paused, answered, stopped, ofRunning, ofStopped, { budgets }] = await Promise.all([
     get("trajectories", { ...RUNNING, sort: "cost", limit: ROWS }),
+    get("trajectories", { ...PAUSED, limit: FEW }),
     get("trajectories", { ...ANSWERED, limit: FEW }),
     get("trajectories", { ...STOPPED, limit: FEW }),
     get("overview", RUNNING),
     get("overview", STOPPED),
     get("budgets"),
   ]);
-  return { running: withRates(running.trajectories, memory), answered, stopped, ofRunning, ofStopped, budgets };
+  return { running: withRates(running.trajectories, memory), paused, answered, stopped, ofRunning, ofStopped, budgets };
 }
 
 /** Cost a minute, over the loads of the last half minute. */
@@ -45,9 +49,15 @@ function against(used, limit, shown) {
   return [h("strong", shown(used)), of, limit != null && limitMeter(used, limit)];
 }
 
+const costColumn = (status) => ({
+  name: "Cost",
+  class: "gauge",
+  cell: (row) => against(row.cost, limitsOf(status, row).cost, money),
+});
+
 const runningColumns = (status) => [
   COLUMNS.id,
-  { name: "Cost", class: "gauge", cell: (row) => against(row.cost, limitsOf(status, row).cost, money) },
+  costColumn(status),
   {
     name: "Per minute",
     class: "number wide",
@@ -68,7 +78,20 @@ function few(name, page, query, nothing) {
   return card(name, rows.length > 0 && all, rows.length > 0 ? trajectoryTable(columns, rows) : nothing);
 }
 
-export function body({ data, status }) {
+function waiting({ trajectories: rows }, status) {
+  const review = (row) =>
+    h("a.button", { href: link("waiting", { id: row.id }), "aria-label": `Review ${row.id}` }, "Review");
+  const columns = [
+    COLUMNS.id,
+    { ...COLUMNS.outcome, name: "State", class: "wide" },
+    costColumn(status),
+    { name: h("span.unseen", "Action"), class: "number", cell: review },
+  ];
+  const all = h("a", { href: link("waiting") }, "See all that waits");
+  return rows.length > 0 && card("Waiting for a person", all, trajectoryTable(columns, rows));
+}
+
+export function body({ data, status, freezes }) {
   const { running, ofRunning, ofStopped, budgets } = data;
   const near = budgets.filter((budget) => standing(budget)[0] !== "good").length;
   const all = link("trajectories", { ...RUNNING, sort: "cost" });
@@ -76,6 +99,7 @@ export function body({ data, status }) {
   const rate = running.length > 0 && rates.length === 0 ? "–" : money(rates.reduce((sum, each) => sum + each, 0));
   const more = ofRunning.count > ROWS;
   return [
+    freezes.freezes.map(freezeBanner),
     h(
       "div.tiles",
       tile("Running", count(ofRunning.count), `${money(ofRunning.cost)} spent so far`, all),
@@ -88,6 +112,7 @@ export function body({ data, status }) {
       ),
       tile("Budgets near a limit", count(near), `of ${plural(budgets.length, "budget")} in use`, link("spend")),
     ),
+    waiting(data.paused, status),
     card(
       "Running",
       more && h("a", { href: all }, `See all ${count(ofRunning.count)}`),
@@ -105,5 +130,6 @@ export function body({ data, status }) {
         empty("No recent answers", "A chat between turns shows here."),
       ),
     ),
+    endedFreezes(freezes.ended),
   ];
 }

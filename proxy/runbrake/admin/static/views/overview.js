@@ -53,7 +53,7 @@ export function body({ data, route }) {
   const list = (outcome) =>
     link("trajectories", {
       ...pick(route.query, FILTERS),
-      ...(outcome ? { outcome } : { state: "active", live: "true" }),
+      ...(outcome ? { outcome } : { state: "active,paused", live: "true" }),
     });
   const columns = [
     { name: "Outcome", cell: ({ outcome }) => h("a.bare", { href: list(outcome) }, outcomeBadge(outcome)) },

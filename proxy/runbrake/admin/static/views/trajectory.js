@@ -1,12 +1,16 @@
 // One trajectory: what it has used, what it did, and why it ended.
 
-import { resumeButton, stopButton } from "../actions.js";
+import { mayAct, nameField } from "../acting.js";
+import { RESUME_MEANS, grantButton, resumeButton, stopButton } from "../actions.js";
 import { get, ofTrajectory } from "../api.js";
+import { Board } from "../board.js";
 import { barTicks, columns } from "../charts.js";
 import { h } from "../dom.js";
-import { ago, compact, count, moment, money, secondsBetween, sentence, span } from "../format.js";
-import { describe, outcomeBadge } from "../outcomes.js";
-import { banner, card, empty, heading, limitMeter, limitsOf, table, tile } from "../parts.js";
+import { ago, compact, count, moment, money, pairs, secondsBetween, sentence, span } from "../format.js";
+import { amountsInWords, limitsOf } from "../grants.js";
+import { describe, stateBadge } from "../outcomes.js";
+import { banner, card, empty, heading, limitMeter, table, tile } from "../parts.js";
+import { question } from "../question.js";
 import { children, conversations } from "../relatives.js";
 import { link, trajectoryLink } from "../routes.js";
 import { timeline } from "../timeline.js";
@@ -15,11 +19,20 @@ export const REFRESH_MS = 2000;
 const MOST_BARS = 40;
 
 export const title = (route) => route.id;
-export const load = (route) => get(ofTrajectory(route.id, "timeline"));
+
+export async function load(route, memory) {
+  const run = await get(ofTrajectory(route.id, "timeline"));
+  memory.board ??= new Board();
+  await memory.board.update([run]);
+  return run;
+}
+
+/** Only the end of its freeze lets a frozen run go on. */
+const canResume = (data) => data.state === "stopped" && data.outcome !== "frozen";
 
 /** Stop and Resume are one element where only one applies, so the focus stays on it. */
 function buttons(data) {
-  if (data.state !== "stopped") return stopButton(data, "action");
+  if (!canResume(data)) return stopButton(data, "action");
   const liftsByItself = ["shared_budget", "retry_limit"].includes(data.outcome);
   return [liftsByItself && stopButton(data), resumeButton(data, "action")];
 }
@@ -27,21 +40,37 @@ function buttons(data) {
 export function head({ route, data }) {
   const tag = (text, filter) => h("a.tag", { href: link("trajectories", filter) }, text);
   const about = data && [
-    outcomeBadge(data.outcome),
+    stateBadge(data),
     data.policy && tag(`policy ${data.policy}`, { policy: data.policy }),
-    Object.entries(data.labels).map((pair) => tag(pair.join("="), { label: pair.join("=") })),
+    pairs(data.labels).map((label) => tag(label, { label })),
     data.parent && h("a.tag", { href: trajectoryLink(data.parent) }, "child of ", h("span.id", data.parent)),
     h("span", `started ${moment(data.started)}`, data.identified && ` · ${data.identified}`),
   ];
-  return heading(h("span.id", route.id), h("span.tags", about), data && h("div.buttons", buttons(data)));
+  return heading(
+    h("span.id", route.id),
+    h("span.tags", about),
+    data && h("div.buttons", grantButton(data), buttons(data)),
+  );
 }
 
-function ending({ outcome, reason, shadow_outcome: shadow }) {
+function ending(data) {
+  const { outcome, reason, shadow_outcome: shadow } = data;
+  const ways = mayAct() && canResume(data) && h("p.muted", `A grant adds only what you enter. ${RESUME_MEANS}`);
   const { tone, name } = describe(outcome);
   return [
-    reason && banner(tone, `Why it ended: ${name.toLowerCase()}`, h("p", sentence(reason))),
+    reason && banner(tone, `Why it ended: ${name.toLowerCase()}`, h("p", sentence(reason)), ways),
     shadow && banner("warn", `Shadow mode would have stopped it: ${describe(shadow).name.toLowerCase()}`),
   ];
+}
+
+function questions(board) {
+  const cards = board.entries.map((entry) => question(entry, board));
+  return cards.length > 0 && h("div.questions", mayAct() && h("div.name", nameField()), cards);
+}
+
+function granted(data) {
+  const words = amountsInWords(data.granted);
+  return words && h("p.granted", h("strong", "Granted beyond its policy: "), words);
 }
 
 function tiles(data, limits) {
@@ -87,8 +116,10 @@ function costs(entries) {
 }
 
 export const body = ({ data, status, route, memory }) => [
+  questions(memory.board),
   ending(data),
   tiles(data, limitsOf(status, data)),
+  granted(data),
   conversations(data),
   children(data),
   h("div.story", h("div.beside", tools(data.tools), costs(data.timeline)), timeline(data.timeline, route, memory)),

@@ -39,5 +39,7 @@ async def _serve(admin: Address) -> None:
     print(f"Running the agents of {len(jobs.TOOLS)} teams, which takes a few seconds...", flush=True)
     async with busy_fleet(admin) as link:
         print(f"\nThe dashboard: {link}\n")
-        print(f"{jobs.runaway(1).id} is a runaway: see what it does, and stop it. Ctrl-C ends the demo.", flush=True)
+        print(f"{jobs.runaway(1).id} is a runaway: see what it does, and stop it.")
+        print(f"Under Waiting, {jobs.big_refund().id} needs your approval, and {jobs.over_its_limit().id} a top-up.")
+        print("Ctrl-C ends the demo.", flush=True)
         await asyncio.Event().wait()

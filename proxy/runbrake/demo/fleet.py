@@ -60,7 +60,8 @@ async def busy_fleet(admin: Address) -> AsyncIterator[str]:
             settings = Settings(store, tenant=TENANT, labels={"team": team, "env": "scripted"}, drain=1)
             sidecar = await stack.enter_async_context(running(config, settings))
             proxies[team] = sidecar.url
-        http = await stack.enter_async_context(aiohttp.ClientSession())
+        # A request that waits for the viewer may take hours.
+        http = await stack.enter_async_context(aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(total=None)))
 
         async def agent(queue: Iterable[Job], pace: Pace) -> None:
             for job in queue:
@@ -69,6 +70,8 @@ async def busy_fleet(admin: Address) -> AsyncIterator[str]:
 
         runaways = map(jobs.runaway, count(1))
         await stack.enter_async_context(_in_the_background(agent(runaways, _RUNAWAY_PACE)))
+        for job in (jobs.big_refund(), jobs.over_its_limit()):
+            await stack.enter_async_context(_in_the_background(agent([job], Pace())))
         # The agents make the history at full speed. Then they go on slowly enough for a person to watch.
         queue = jobs.ordinary()
         await asyncio.gather(*(agent(islice(queue, HISTORY // AGENTS), Pace()) for _ in range(AGENTS)))

@@ -27,6 +27,15 @@ policies:
     extends: standard
     limits: {steps: 300, cost: 100}
 
+  - name: finance                     # its runs wait for the viewer
+    match: {labels: {team: finance}}
+    extends: standard
+    limits: {cost: 0.50}
+    on_limit: pause
+    pause: {timeout: 8h}
+    rules:
+      - {name: big-refunds, tool: refund, when: {amount: {over: 100}}, approve: true}
+
   - name: standard
     limits: {steps: 20, cost: 1.50, refusals: 3, output_tokens: 1000}
     unknown_tool: stop

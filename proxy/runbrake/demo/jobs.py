@@ -6,10 +6,12 @@ from itertools import count
 from random import Random
 from typing import Literal, NamedTuple
 
-from runbrake.demo.model import asks_for, says
+from runbrake.demo.model import asks_for, calls, says
 from runbrake.formats.documents import Json
 
-Habit = Literal["works", "asks", "quits", "leaves", "wanders", "hoards", "repeats", "pushes", "invents", "leads"]
+Habit = Literal[
+    "works", "asks", "quits", "leaves", "wanders", "hoards", "repeats", "pushes", "invents", "leads", "refunds"
+]
 """How a job goes. The habits lead to different outcomes, so that the dashboard has some of each."""
 
 TOOLS = {
@@ -17,9 +19,12 @@ TOOLS = {
     "support": ("find_order", "read_ticket"),
     "platform": ("read_file", "run_tests"),
     "data": ("fetch_filing",),
+    "finance": ("read_invoice", "find_payment"),
 }
 """The tools of each team."""
 COMMON_TOOLS = ("ask_user", "give_up", "delete_records")
+REFUND_TOOL = "refund"
+_REFUND = {"order": "A-20417", "amount": 480, "currency": "USD", "reason": "The customer was charged twice in March."}
 SUB_AGENT_TOOL = "ask_colleague"
 CHILD_TOOL = "start_job"
 DELEGATING_TOOLS = (SUB_AGENT_TOOL, CHILD_TOOL)
@@ -57,6 +62,8 @@ class Job(NamedTuple):
         habit_shows = number >= self.length
         if self.habit in ("works", "leads") and (habit_shows or refused):
             return says("Here is what I found.")
+        if self.habit == "refunds" and habit_shows:
+            return self._refund(number, refused)
         if self.habit == "leads":
             part = Job(f"{self.id}-part-{number + 1}", self.team, "works", number + 2, self.page)
             return asks_for(DELEGATING_TOOLS[number % len(DELEGATING_TOOLS)], part.task, number)
@@ -70,11 +77,18 @@ class Job(NamedTuple):
             tool = _FINAL_TOOLS[self.habit]
         return asks_for(tool, query, number)
 
+    def _refund(self, number: int, refused: bool) -> Json:
+        if refused:
+            return says("The refund was not approved, so I have not made it.")
+        if number > self.length:
+            return says("I have refunded the second charge.")
+        return calls(REFUND_TOOL, _REFUND, number)
+
 
 def ordinary() -> Iterator[Job]:
     """Yield an endless mix of jobs, which is the same each time."""
     chance = Random(0)
-    teams = list(TOOLS)
+    teams = list(_KINDS_OF_JOB)
     for number in count():
         team = teams[number % len(teams)]
         habit = _HABITS[number % len(_HABITS)]
@@ -95,3 +109,13 @@ def team_effort() -> Job:
 def runaway(number: int) -> Job:
     """Return a job that never ends by itself, for the viewer to stop."""
     return Job(f"nightly-backfill-{number}", "data", "wanders", 0, 120)
+
+
+def over_its_limit() -> Job:
+    """Return a job that pauses at its cost limit, and needs little more to finish."""
+    return Job("quarter-close", "finance", "works", 13, 130)
+
+
+def big_refund() -> Job:
+    """Return a job whose last call waits for the viewer's approval."""
+    return Job("refund-20417", "finance", "refunds", 2, 60)

@@ -69,7 +69,11 @@ def says(text: str) -> Json:
 
 
 def asks_for(tool: str, query: str, number: int) -> Json:
-    function = {"name": tool, "arguments": json.dumps({"query": query})}
+    return calls(tool, {"query": query}, number)
+
+
+def calls(tool: str, arguments: Json, number: int) -> Json:
+    function = {"name": tool, "arguments": json.dumps(arguments)}
     call = {"id": f"call_{number}", "type": "function", "function": function}
     return {"role": "assistant", "content": None, "tool_calls": [call]}
 

@@ -8,7 +8,7 @@ import aiohttp
 from aiohttp import web
 
 from runbrake.demo import model
-from runbrake.demo.jobs import CHILD_TOOL, COMMON_TOOLS, DELEGATING_TOOLS, TOOLS, Job
+from runbrake.demo.jobs import CHILD_TOOL, COMMON_TOOLS, DELEGATING_TOOLS, REFUND_TOOL, TOOLS, Job
 from runbrake.formats.documents import Json
 
 RETRY_SECONDS = 1
@@ -37,7 +37,7 @@ class Pace(NamedTuple):
 async def work(http: aiohttp.ClientSession, proxy: str, job: Job, pace: Pace, prefix: str = "") -> None:
     """Do a job as an agent would, until it ends. `prefix` names its trajectory, if its own id is not enough."""
     prefix = prefix or f"/t/{job.id}"
-    names = (*TOOLS[job.team], *COMMON_TOOLS, *DELEGATING_TOOLS)
+    names = (*TOOLS[job.team], *COMMON_TOOLS, *DELEGATING_TOOLS, REFUND_TOOL)
     tools = [{"type": "function", "function": {"name": name}} for name in names]
     messages: list[Json] = [{"role": "user", "content": job.task}]
     while True:

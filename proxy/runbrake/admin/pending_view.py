@@ -49,11 +49,3 @@ def amounts(added: ev.Amounts) -> dict[str, object]:
     if added.duration:
         shown["duration"] = f"{added.duration:.3f}".rstrip("0").removesuffix(".") + "s"
     return shown
-
-
-def amounts_as_text(added: ev.Amounts) -> str:
-    """Write amounts for a person, such as `steps 10, cost 2, calls of deploy 1`."""
-    parts = [f"{key} {value}" for key, value in amounts(added).items() if not isinstance(value, dict)]
-    parts += [f"calls of {tool} {count}" for tool, count in added.tools.items()]
-    parts += [f"calls under the rule {rule} {count}" for rule, count in added.rules.items()]
-    return ", ".join(parts)

@@ -10,6 +10,7 @@ from runbrake.core import events as ev
 from runbrake.core.loops.sketches import ResultSketch
 from runbrake.core.rules import shadow
 from runbrake.core.types import Code
+from runbrake.core.views import amounts
 
 MAX_ENTRIES = 5000
 """A longer timeline loses its middle."""
@@ -151,7 +152,7 @@ class _Describer:
                 self._questions[event.pending] = f"the call of {event.tool}"
                 yield Entry("pause", f"{event.tool} needs approval", event.arguments)
             case ev.LimitsGranted():
-                added = pending_view.amounts_as_text(event.amounts)
+                added = amounts.in_words(pending_view.amounts(event.amounts))
                 yield Entry("decision", f"{_who(event.actor)} granted more: {added}", event.note)
                 if event.lifts_the_stop:
                     yield Entry("note", "the stop lifted")

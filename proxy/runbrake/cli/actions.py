@@ -8,6 +8,7 @@ from typing import Any
 from runbrake.cli import action_flags, budgets, questions, show
 from runbrake.cli.api import Api, route
 from runbrake.cli.terminal import print_lines, print_message, printable
+from runbrake.core.views import amounts
 
 
 def run(arguments: Namespace) -> int:
@@ -71,7 +72,7 @@ def _decide(api: Api, arguments: Namespace) -> Any:
 def _grant(api: Api, arguments: Namespace) -> Any:
     body = signed_body(arguments, *action_flags.OF_A_TRAJECTORY)
     answer = api.post(route("trajectories", arguments.id, "grant"), body, arguments.idempotency_key)
-    granted = questions.amounts(answer["granted"], answer["currency"])
+    granted = amounts.in_words(answer["granted"], answer["currency"])
     print_lines([f"{answer['id']}: granted, in all, {granted}; {_now(answer)}"])
     return answer
 

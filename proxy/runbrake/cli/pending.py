@@ -36,10 +36,7 @@ def lines(trajectory: Any, pending: Any, admin: tuple[str, int]) -> Iterator[str
         yield _command("approve", own, this_one, admin)
     else:
         more = [f"--{pending['limit']}", questions.offer(trajectory, pending)]
-        if pending["ancestor"]:
-            yield _command("grant", pending["ancestor"], more, admin)
-        else:
-            yield _command("grant", own, more + this_one, admin)
+        yield _command("grant", pending["ancestor"] or own, more + this_one, admin)
     yield _command("deny", own, this_one, admin)
 
 

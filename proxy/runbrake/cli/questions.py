@@ -10,6 +10,8 @@ from datetime import datetime
 from decimal import ROUND_CEILING, Context, Decimal
 from typing import Any
 
+from runbrake.core.views import amounts
+
 _SHARE_OFFERED = Decimal("0.25")
 _TWO_FIGURES = Context(prec=2, rounding=ROUND_CEILING)
 
@@ -22,7 +24,7 @@ def lines(trajectory: Any, pending: Any) -> Iterator[str]:
         yield arguments(pending)
     else:
         yield f"{trajectory['id']} is paused at a limit on {pending['limit']}: {pending['reason']}"
-        yield f"  needs at least: {amounts(pending['needs'], currency)}"
+        yield f"  needs at least: {amounts.in_words(pending['needs'], currency)}"
     spent = f"{trajectory['cost']} {currency}, {trajectory['steps']:,} steps, {_tokens(trajectory):,} tokens"
     if trajectory["children"]:
         spent += f"; with its children {trajectory['tree']['cost']} {currency}"
@@ -39,21 +41,6 @@ def subject(pending: Any) -> str:
     if pending["kind"] == "call":
         return f"the call of {pending['tool']}"
     return f"a higher limit on {pending['limit']}"
-
-
-def amounts(granted: Any, currency: str) -> str:
-    """Write the body of a grant, such as `steps 10, cost 2 USD, calls of deploy 1`."""
-    parts = []
-    for key, value in granted.items():
-        if key == "tools":
-            parts += [f"calls of {tool} {count}" for tool, count in value.items()]
-        elif key == "rules":
-            parts += [f"calls under the rule {rule} {count}" for rule, count in value.items()]
-        elif key == "cost":
-            parts.append(f"cost {value} {currency}")
-        else:
-            parts.append(f"{key} {value}")
-    return ", ".join(parts)
 
 
 def least(pending: Any) -> str:

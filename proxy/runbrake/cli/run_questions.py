@@ -12,6 +12,7 @@ from runbrake.cli.api import Api, ApiError, Body
 from runbrake.cli.keyboard import Keyboard
 from runbrake.cli.run_waits import Question, Waits
 from runbrake.cli.terminal import print_message, printable
+from runbrake.core.views import amounts
 
 _YES = ("y", "yes")
 _NO = ("n", "no")
@@ -76,7 +77,7 @@ class Asker:
     async def _ask_for_more(self, keyboard: Keyboard, question: Question) -> tuple[str, Body]:
         limit = question.pending["limit"]
         offer = questions.offer(*question)
-        offered = questions.amounts({limit: offer}, self._waits.currency)
+        offered = amounts.in_words({limit: offer}, self._waits.currency)
         lines = _introduction(question)
         while True:
             typed = await keyboard.ask(lines, f"How much more? y grants {offered}, n denies [y/n/AMOUNT] ")

@@ -10,6 +10,7 @@ from runbrake.cli import questions
 from runbrake.core import events as ev
 from runbrake.core.state import State
 from runbrake.core.transaction import Transaction
+from runbrake.core.views import amounts
 
 
 class Question(NamedTuple):
@@ -68,7 +69,7 @@ class Waits:
 
     def _describe(self, event: ev.Event, before: State) -> str | None:
         if isinstance(event, ev.LimitsGranted):
-            return f"granted: {questions.amounts(pending_view.amounts(event.amounts), self.currency)}"
+            return f"granted: {amounts.in_words(pending_view.amounts(event.amounts), self.currency)}"
         if not isinstance(event, ev.Approved | ev.Denied):
             return None
         subject = questions.subject(pending_view.question(before.waits.pending[event.pending].event))

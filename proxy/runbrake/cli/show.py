@@ -6,8 +6,9 @@ from collections.abc import Iterator
 from decimal import Decimal
 from typing import Any
 
-from runbrake.cli import pending, questions
+from runbrake.cli import pending
 from runbrake.cli.terminal import print_lines, print_table, printable
+from runbrake.core.views import amounts
 
 _SYMBOLS = {
     "refusal": "x",
@@ -84,7 +85,7 @@ def _heading(trajectory: Any) -> Iterator[str]:
         tree = trajectory["tree"]
         yield f"the whole tree: {tree['steps']} steps, {tree['cost']} {currency}"
     if trajectory.get("granted"):
-        yield f"granted beyond the policy: {questions.amounts(trajectory['granted'], currency)}"
+        yield f"granted beyond the policy: {amounts.in_words(trajectory['granted'], currency)}"
 
 
 def _conversation_row(conversation: Any) -> list[str]:

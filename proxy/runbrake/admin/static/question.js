@@ -41,11 +41,10 @@ async function decide(entry, board, request) {
 const answer = ({ run, item, note }, action) => act(ofTrajectory(run.id, action), { pending: item.id }, { note });
 
 async function topUp({ run, item, note, amount, occasion }) {
-  const more = { [item.limit]: amount };
-  if (!item.ancestor) return act(ofTrajectory(run.id, "grant"), { ...more, pending: item.id }, { note, occasion });
-  // The ancestor does not know the pause, so its id is the occasion: two people who grant the same have one effect.
-  const { notice } = await act(ofTrajectory(item.ancestor, "grant"), more, { note, occasion: item.id });
-  return { notice: notice ?? `the grant has gone to ${item.ancestor}` };
+  const more = { [item.limit]: amount, pending: item.id };
+  const answer = await act(ofTrajectory(item.ancestor ?? run.id, "grant"), more, { note, occasion });
+  if (!item.ancestor) return answer;
+  return { notice: answer.notice ?? `the grant has gone to ${item.ancestor}` };
 }
 
 function fields(entry, onEnter) {

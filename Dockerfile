@@ -8,7 +8,8 @@ COPY proxy proxy
 # Both secrets are optional, and neither is kept: a pip.conf for a private index, and the CA that its `cert` names.
 RUN --mount=type=secret,id=pip.conf,target=/etc/pip.conf --mount=type=secret,id=ca.pem \
     python3 -m venv /opt/runbrake \
-    && /opt/runbrake/bin/pip install --no-cache-dir --disable-pip-version-check --constraint constraints.txt '.[otel]' \
+    && /opt/runbrake/bin/pip install --no-cache-dir --disable-pip-version-check --constraint constraints.txt \
+        '.[aws,azure,google,otel]' \
     && /opt/runbrake/bin/pip uninstall --yes pip setuptools
 
 FROM ${BASE}

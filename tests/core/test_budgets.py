@@ -135,6 +135,7 @@ async def test_serve_warns_of_a_redis_that_evicts(start, servers, logged):
 
     [line] = await eventually(lambda: logged("store_warning"))
     assert "allkeys-lru" in line["warning"]
+    assert "ElastiCache Serverless" in line["warning"]
 
 
 @pytest.mark.parametrize(

@@ -148,6 +148,26 @@ def test_the_component_and_injection_make_the_same_pod_and_together_add_one_side
     assert injecting.admit(pod | {"spec": template["spec"]})["spec"] == injecting.admit(pod)["spec"]
 
 
+def test_both_point_an_agent_at_bedrock_and_vertex_and_leave_its_aws_keys_alone(namespace, tmp_path):
+    namespace.install(re.search(r"```yaml\n(.*?)```", (ROOT / "docs/clouds.md").read_text(), re.DOTALL)[1])
+    namespace.await_injection()
+    labels = dict.fromkeys(("runbrake/inject", "runbrake/bedrock", "runbrake/vertex"), "true")
+    own = [{"name": "AWS_ACCESS_KEY_ID", "value": "own"}, {"name": "ANTHROPIC_BEDROCK_BASE_URL", "value": "old"}]
+    pod = labelled_pod(labels, containers=[container("agent", env=own)], automountServiceAccountToken=False)
+
+    [patched] = kustomized(tmp_path, workload("Deployment", "agent", pod))
+    admitted = namespace.admit(pod)
+
+    assert namespace.admit(pod | {"spec": template_of(patched)["spec"]})["spec"] == admitted["spec"]
+    assert {
+        "AWS_ENDPOINT_URL_BEDROCK_RUNTIME": f"{URL}/bedrock",
+        "ANTHROPIC_BEDROCK_BASE_URL": f"{URL}/bedrock",
+        "ANTHROPIC_VERTEX_BASE_URL": f"{URL}/vertex-claude/v1",
+        "GOOGLE_VERTEX_BASE_URL": f"{URL}/vertex-gemini",
+        "AWS_ACCESS_KEY_ID": "own",
+    }.items() <= Pod(namespace, admitted, tmp_path).environment("agent").items()
+
+
 def test_the_component_patches_only_workloads_whose_pods_have_the_label(tmp_path):
     label = {"runbrake/inject": "true"}
     agents = [workload(kind, "agent", labelled_pod(containers=[container(kind.lower())])) for kind in KINDS]

@@ -180,9 +180,21 @@ async def test_a_login_that_fails_is_explained_without_the_password(start, redis
     assert "fake-p" not in reply.data.decode() + str(logged("store_failed"))
 
 
+async def test_a_primary_behind_sentinel_is_checked_against_the_name_that_the_url_gives(start, servers):
+    url, _ = servers.sentinel_with_tls("redis.invalid")
+
+    async def status(query):
+        return (await (await start(flags={"store": url + query})).ask()).status
+
+    assert await status("&ssl_server_name=redis.invalid") == 200
+    assert [await status(query) for query in ("", "&ssl_server_name=other.invalid")] == [503, 503]
+
+
 @pytest.mark.parametrize(
     ("url", "says"),
     [
+        ("rediss://127.0.0.1?ssl_server_name=redis.invalid", "takes only"),
+        ("rediss+sentinel://127.0.0.1/main?ssl_server_name=..", "must be a host name"),
         ("redis://:hunter2@", "must look like"),
         ("redis://:hunter2@127.0.0.1:port", "HOST:PORT"),
         ("redis://:hunter2@127.0.0.1/zero", "must be a number"),

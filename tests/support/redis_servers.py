@@ -113,6 +113,23 @@ class Servers(ExitStack):
         until(lambda: [each for each in sentinel.client.sentinel_slaves("main") if each["master-link-status"] == "ok"])
         return f"redis+sentinel://{sentinel.address}/main", [primary, replica]
 
+    def sentinel_with_tls(self, name):
+        """The primary's certificate is for a host name alone, and Sentinel knows it by its address."""
+        authority, ca = trustme.CA(), self._folder / "ca.pem"
+        authority.cert_pem.write_to_path(ca)
+
+        def listening(port, host):
+            pair = self._folder / f"{port}.pem"
+            authority.issue_cert(host).private_key_and_cert_chain_pem.write_to_path(pair)
+            files = [f'tls-cert-file "{pair}"', f'tls-key-file "{pair}"', f'tls-ca-cert-file "{ca}"']
+            return [f"tls-port {port}", *files, "tls-auth-clients no", "tls-replication yes"]
+
+        port, sentinels_port = free_port(), free_port()
+        primary = self._data(*listening(port, name))
+        monitor = f"sentinel monitor main 127.0.0.1 {port} 1"
+        self._start(*listening(sentinels_port, "127.0.0.1"), monitor, mode=["--sentinel"])
+        return f"rediss+sentinel://127.0.0.1:{sentinels_port}/main?ssl_ca_certs={ca}", [primary]
+
     def cluster(self, replicas=False):
         buses = [free_port() for _ in range(6 if replicas else 3)]
         timeout = f"cluster-node-timeout {1500 if replicas else 15000}"

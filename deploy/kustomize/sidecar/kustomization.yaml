@@ -36,6 +36,11 @@ patches:
     patch: |
       - {op: move, from: /spec/template/spec/containers/0/name, path: /keptName}
       - {op: add, path: /spec/template/spec/containers/0/name, value: runbrake-agent}
+  # Each merge puts its variables first, and these two need RUNBRAKE_URL before theirs.
+  - target: {labelSelector: "runbrake/selecting,runbrake/inject=true,runbrake/vertex=true"}
+    path: vertex.yaml
+  - target: {labelSelector: "runbrake/selecting,runbrake/inject=true,runbrake/bedrock=true"}
+    path: bedrock.yaml
   - target: {labelSelector: "runbrake/selecting,runbrake/inject=true"}
     path: sidecar.yaml
   - target: {kind: Job, labelSelector: "runbrake/selecting,runbrake/inject=true"}

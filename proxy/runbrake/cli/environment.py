@@ -7,7 +7,9 @@ from urllib.parse import urlsplit
 
 from pydantic import ValidationError
 
+from runbrake.cli import cloud_variables
 from runbrake.config import templates
+from runbrake.config.auth import Auth, AwsAuth, aws_region_in
 from runbrake.config.schema import Config, Upstream
 
 BASE_URLS = {
@@ -19,7 +21,12 @@ BASE_URLS = {
 
 The first is the SDK's own. Frameworks read the others before it, or in its place.
 """
-_OWN_KEYS = {"openai": "OPENAI_API_KEY", "anthropic": "ANTHROPIC_API_KEY", "gemini": "GEMINI_API_KEY"}
+_OWN_KEYS = {
+    "openai": "OPENAI_API_KEY",
+    "anthropic": "ANTHROPIC_API_KEY",
+    "gemini": "GEMINI_API_KEY",
+    "bedrock": cloud_variables.BEDROCK_API_KEY,
+}
 _AZURE = "AZURE_OPENAI_ENDPOINT"
 STAND_IN = "held-by-runbrake"
 """What the agent finds in a variable whose real value only the proxy may have."""
@@ -33,8 +40,8 @@ def base_url(prefix: str, upstream: Upstream) -> str:
 
 class _Route(NamedTuple):
     upstream: str
-    is_from_environment: bool
-    """Whether the upstream's URL is the variable's old value, and so already has the path that the SDK wants."""
+    path: str = ""
+    """What the SDK wants after the upstream's name. A URL that the variable itself gave has that already."""
 
 
 class Routes:
@@ -53,13 +60,23 @@ class Routes:
             if name:
                 # A further variable would override the SDK's own, so it is added only if that leads to the same place.
                 added = variables[:1] if environment.get(variables[0], "").strip() else variables
-                self._routes |= dict.fromkeys(added, _Route(name, is_from_environment=False))
+                self._routes |= dict.fromkeys(added, _Route(name, base_url("", config.upstreams[name])))
             for variable in variables:
                 self._keep_destination(variable, kind, name)
         self._keep_destination(_AZURE, "openai", "azure")
+        self._route_clouds(config)
         # The command is one trajectory, so no header that it sends may name another.
         trajectories = config.trajectories.model_copy(update={"header": f"X-Runbrake-{secrets.token_hex(4)}"})
         self.config = config.model_copy(update={"upstreams": self._upstreams, "trajectories": trajectories})
+
+    def _route_clouds(self, config: Config) -> None:
+        """Unlike the others, a cloud's variable is left alone unless the config has an upstream for it."""
+        for name in sorted(config.upstreams, key=lambda name: name != "bedrock"):
+            upstream = config.upstreams[name]
+            for variable, path in cloud_variables.paths_for(upstream).items():
+                if variable not in self._routes:
+                    self._routes[variable] = _Route(name, path)
+                    self._keep_destination(variable, upstream.kind, name)
 
     def _keep_destination(self, variable: str, kind: str, name: str | None) -> None:
         """If a variable is set, add an upstream at its URL, with the other settings of the upstream `name`."""
@@ -73,23 +90,25 @@ class Routes:
             raise ValueError(f"{variable}: {problem}") from None
         if name in self._upstreams:
             upstream = _moved(self._upstreams[name], upstream.url)
-        if not upstream.headers:
+        if not upstream.logs_in and variable not in cloud_variables.VERTEX.values():
             # The agent logs in to the upstream that it named, as it would without runbrake, so it keeps its key.
             self._secrets.discard("AZURE_OPENAI_API_KEY" if variable == _AZURE else _OWN_KEYS[kind])
         new_name = variable.lower().replace("_", "-")
         self._upstreams[new_name] = upstream
-        self._routes[variable] = _Route(new_name, is_from_environment=True)
+        self._routes[variable] = _Route(new_name)
 
     def environment(self, base: str) -> dict[str, str]:
         """Return the agent's environment. `base` is the proxy's URL with the trajectory's prefix."""
         variables = {"CLAUDE_CODE_GATEWAY_HINT_HEADERS": "1", **self._environment, "RUNBRAKE_URL": base}
         for variable, route in self._routes.items():
-            url = f"{base}/{route.upstream}"
-            if not route.is_from_environment:
-                url = base_url(url, self._upstreams[route.upstream])
-            variables[variable] = url
+            variables[variable] = f"{base}/{route.upstream}{route.path}"
         for variable in self._secrets:
             variables[variable] = STAND_IN
+        if self._logs_in_to_bedrock():
+            # boto3 prefers an API key to any other, and then refuses to send it over plain HTTP.
+            variables.pop(cloud_variables.BEDROCK_API_KEY, None)
+            if not cloud_variables.may_have_aws_identity(variables):
+                variables |= dict.fromkeys(cloud_variables.AWS_KEYS, STAND_IN)
         # With this token, an agent could resume a run at another sidecar.
         variables.pop("RUNBRAKE_ADMIN_TOKEN", None)
         # An outbound proxy could not reach ours, which is on loopback.
@@ -97,6 +116,10 @@ class Routes:
         if exempt.strip() != "*":
             exempt = f"{exempt},127.0.0.1".lstrip(",")
         return variables | {"NO_PROXY": exempt, "no_proxy": exempt}
+
+    def _logs_in_to_bedrock(self) -> bool:
+        routes = [self._routes.get(variable) for variable in cloud_variables.BEDROCK]
+        return all(route and self._upstreams[route.upstream].logs_in for route in routes)
 
 
 def _secret_variables(config: Config) -> set[str]:
@@ -108,10 +131,11 @@ def _secret_variables(config: Config) -> set[str]:
 
 
 def _upstream_for(config: Config, kind: str) -> str | None:
-    """Choose among the upstreams of a kind: the one that is named after it, or else the first."""
+    """Choose among the upstreams of a kind: the one that is named after it, or else the first, with Vertex's last."""
     names = [name for name, upstream in config.upstreams.items() if upstream.kind == kind]
     if kind in names:
         return kind
+    names.sort(key=lambda name: bool(cloud_variables.paths_for(config.upstreams[name])))
     return names[0] if names else None
 
 
@@ -120,4 +144,8 @@ def _moved(upstream: Upstream, url: str) -> Upstream:
     is_same_host = urlsplit(upstream.url)[:2] == urlsplit(url)[:2]
     if is_same_host:
         return upstream.model_copy(update={"url": url})
-    return upstream.model_copy(update={"url": url, "headers": {}, "ca_file": None})
+    auth = None
+    if upstream.kind == "bedrock" and upstream.auth and upstream.auth.aws:
+        # The agent would sign for that host with the same identity, but its signature does not survive a proxy.
+        auth = Auth(aws=AwsAuth(region=aws_region_in(url) or upstream.auth.aws.region))
+    return upstream.model_copy(update={"url": url, "headers": {}, "auth": auth, "ca_file": None})

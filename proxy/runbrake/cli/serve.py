@@ -8,6 +8,7 @@ import sys
 from argparse import Namespace
 
 from runbrake import __version__, log
+from runbrake.cli import cloud_variables
 from runbrake.cli.environment import BASE_URLS, base_url
 from runbrake.cli.terminal import print_message
 from runbrake.cli.tuning import tune
@@ -101,7 +102,11 @@ def _greet(config: Config, sidecar: Sidecar, made_token: str | None) -> None:
         print("\nPoint an agent here, with a new id in place of run-1 for each run:")
         for name, upstream in config.upstreams.items():
             base = f"{sidecar.url}/t/run-1/{name}"
-            if upstream.kind in BASE_URLS:
+            of_a_cloud = cloud_variables.paths_for(upstream)
+            if of_a_cloud:
+                for variable, path in of_a_cloud.items():
+                    print(f"  export {variable}={base}{path}")
+            elif upstream.kind in BASE_URLS:
                 print(f"  export {BASE_URLS[upstream.kind][0]}={base_url(base, upstream)}")
             else:
                 print(f"  # {upstream.kind} tool: {base}")

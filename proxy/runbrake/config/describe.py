@@ -73,7 +73,10 @@ def _section(model: type[BaseModel], titles: dict[type[BaseModel], str]) -> Iter
     new_sections = []
     for key in _keys(model):
         words = key.kind.words
-        if section := key.kind.model:
+        section = key.kind.model
+        if section and not section.model_fields:
+            words = "`{}`"
+        elif section:
             # A section that only changes another's default has no table of its own.
             section = _lineage(section)[0]
             if section not in titles:

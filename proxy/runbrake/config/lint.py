@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from runbrake.config import guardrail_lint, hidden_rules, hook_lint, rule_lint
+from runbrake.config import auth_lint, guardrail_lint, hidden_rules, hook_lint, rule_lint
 from runbrake.config.budgets import Budget
 from runbrake.config.policy import PAUSING_LIMITS, Critique, Pause, Policy
 from runbrake.config.schema import Config
@@ -51,6 +51,9 @@ def warnings(config: Config, team_policies: int = 0) -> Iterator[tuple[Where, st
             yield ("policies", index, "name"), text
         for where, text in _policy_warnings(config, policy):
             yield ("policies", index, *where), text
+    for name, upstream in config.upstreams.items():
+        for key, text in auth_lint.warnings(upstream):
+            yield ("upstreams", name, key), text
     for name, budget in config.budgets.items():
         for key, text in _budget_warnings(config, budget):
             yield ("budgets", name, key), text
@@ -143,8 +146,11 @@ def _critique_warnings(config: Config, critique: Critique) -> Iterator[tuple[str
         return
     if not critique.model:
         yield "upstream", f"with no `model`, {name!r} is asked for the agent's own, which it may not have"
-    if not config.upstreams[name].headers:
-        yield "upstream", f"{name!r} has no `headers`, and an agent's key for another upstream is never sent to it"
+    if not config.upstreams[name].logs_in:
+        yield (
+            "upstream",
+            f"{name!r} has no `headers` or `auth`, and an agent's key for another upstream is never sent to it",
+        )
 
 
 def _settings_that_edit_history(policy: Policy) -> Iterator[Where]:

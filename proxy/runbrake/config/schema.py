@@ -14,6 +14,7 @@ from typing import Annotated, Literal
 from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo, field_validator
 
 from runbrake.config import globs, hooks, id_sources, templates, urls
+from runbrake.config.auth import Auth
 from runbrake.config.budgets import USER, Budget
 from runbrake.config.guardrails import Guardrail
 from runbrake.config.hooks import Hook
@@ -26,6 +27,7 @@ MODEL_KINDS = ("openai", "anthropic", "gemini", "bedrock")
 _ONLY_FOR = {
     "tools": ("http",),
     "refusal_status": ("http",),
+    "auth": MODEL_KINDS,
     "unmetered": MODEL_KINDS,
     "models": MODEL_KINDS,
     "output_cap": ("openai",),
@@ -84,6 +86,8 @@ class Upstream(Model):
         default_factory=dict, repr=False
     )
     """Headers to set, such as [keys](upstreams.md), with `${VAR}` and `${file:PATH}`."""
+    auth: Auth | None = None
+    """For models: log in with the sidecar's own [cloud identity](clouds.md)."""
     ca_file: str | None = None
     """A private CA."""
     unmetered: tuple[Route, ...] = ()
@@ -97,6 +101,11 @@ class Upstream(Model):
     refusal_status: Annotated[Count, Field(ge=200, le=599)] = 402
     """For `http`: the status of a refusal. 200 suits a tool that raises on errors."""
 
+    @property
+    def logs_in(self) -> bool:
+        """Whether the sidecar may have a credential of its own for it."""
+        return bool(self.headers or self.auth)
+
     def priced_as(self, model: str) -> str:
         """Return the name under which a model or an alias is priced."""
         return by_name(self.models, model) or model
@@ -109,6 +118,13 @@ class Upstream(Model):
         if "kind" in info.data and info.data["kind"] not in kinds:
             raise ValueError(f"only an upstream of kind {' or '.join(kinds)} takes this key")
         return value
+
+    @field_validator("auth")
+    @classmethod
+    def _is_the_only_login(cls, auth: Auth | None, info: ValidationInfo) -> Auth | None:
+        if auth and "authorization" in map(str.lower, info.data.get("headers", ())):
+            raise ValueError("`auth` sets the Authorization header, so `headers` cannot; keep one of the two")
+        return auth
 
     @field_validator("refusal_status")
     @classmethod

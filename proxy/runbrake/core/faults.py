@@ -7,6 +7,7 @@ class Cause(Enum):
     """A kind of error. Each row gives its code, whose fault it is, and its HTTP status."""
 
     BAD_REQUEST = "bad_request", "caller", 400
+    NOT_SIGNED = "not_signed", "caller", 403
     NOT_FOUND = "not_found", "caller", 404
     CONFLICT = "conflict", "caller", 409
     TOO_LARGE = "too_large", "caller", 413

@@ -35,6 +35,8 @@ from runbrake.relay.redaction import Redactor
 from runbrake.relay.response_writer import ResponseWriter
 from runbrake.relay.services import Services
 from runbrake.relay.upstream.access import Access
+from runbrake.relay.upstream.auth import paths
+from runbrake.relay.upstream.auth.credential import Outgoing
 from runbrake.relay.upstream.client import UpstreamResponse
 from runbrake.relay.upstream.target import Target
 from runbrake.store.journal import MAX_BACKLOG, Counters
@@ -73,6 +75,8 @@ class RequestContext:
         """Only evidence ties the request to its trajectory."""
         self.overhead = 0.0
         """The seconds before the request left, and those spent in decisions afterwards."""
+        self._signed_with: set[str] = set()
+        """The secrets of the cloud credentials that this request has carried, which may since have been renewed."""
         self._read_at = 0.0
         self._plain_body: bytes | None = None
 
@@ -246,13 +250,15 @@ class RequestContext:
     def _all_secrets(self) -> Redactor:
         query = self.target.query
         found = [*redaction.in_headers(self.request.headers), *redaction.in_query(query), *self._access.possible_keys()]
+        found += self._signed_with
         if self.target.upstream.kind == "http":
             found += redaction.in_body(self.body)
         return Redactor(found, query)
 
     def _own_keys(self, in_an_error: bool) -> Redactor:
         # Taking too much out of an error does no harm, but it would spoil a good result.
-        return Redactor(self._access.possible_keys() if in_an_error else self._access.sure_keys())
+        keys = self._access.possible_keys() if in_an_error else self._access.sure_keys()
+        return Redactor([*keys, *self._signed_with])
 
     def redact(self, text: str) -> str:
         """Take the agent's credentials and the sidecar's out of text that is to be stored, or shown to a model."""
@@ -266,7 +272,7 @@ class RequestContext:
 
     def without_own_keys(self, data: bytes, is_an_error: bool = True) -> bytes:
         """Upstreams quote a key that they refuse, and the sidecar's is not for the agent."""
-        if not self.target.upstream.headers:
+        if not self.target.upstream.logs_in:
             return data
         return self._own_keys(is_an_error).data(data)
 
@@ -280,15 +286,10 @@ class RequestContext:
         self, body: bytes | None = None, *, inflate: bool, path: str = "", on_sent: Callable[[], object] | None = None
     ) -> UpstreamResponse:
         """Send the request on: as it came, or with another, uncompressed body, or to another path of its upstream."""
-        own = self._access.headers()
+        access = self._access
         settings = self.config.trajectories
-        dropped_headers = [settings.header.lower(), settings.parent_header.lower(), *map(str.lower, own)]
-        dropped_parameters = []
-        # An agent's stand-in key must not go beside the real one, wherever each of them is.
-        if any(name.lower() in headers.CREDENTIALS for name in own):
-            dropped_headers += headers.CREDENTIALS
-            if self.target.upstream.kind == "gemini":
-                dropped_parameters.append("key")
+        dropped_headers = [settings.header.lower(), settings.parent_header.lower(), *access.replaced_headers]
+        dropped_parameters = [*access.replaced_parameters]
         if body is None:
             body = self.body
         else:
@@ -298,19 +299,31 @@ class RequestContext:
             dropped_parameters.append("alt")
 
         outgoing = headers.crossing(self.headers_to_send, dropped_headers)
-        outgoing.update(own)
+        outgoing.update(access.headers())
+        method = self.request.method
         url = self.target.url_for(path, without=dropped_parameters)
+        if access.keeper:
+            await self._sign(Outgoing(method, url, outgoing, body))
         self.overhead = self.overhead or time.perf_counter() - self._read_at
-        return await self.services.client.send(
-            self._access, self.request.method, url, outgoing, body, inflate=inflate, on_sent=on_sent
-        )
+        return await self.services.client.send(access, method, url, outgoing, body, inflate=inflate, on_sent=on_sent)
+
+    async def _sign(self, request: Outgoing) -> None:
+        """A signature covers the path and the body, so nothing may change the request after this."""
+        paths.check(request.method, self.target)
+        used = await self._access.sign(request)
+        self._signed_with.update(redaction.with_pieces(used))
+        # What was to be redacted until now lacks these secrets.
+        vars(self).pop("_all_secrets", None)
 
     def reply_headers(self, response: UpstreamResponse, *, inflated: bool) -> CIMultiDict[str]:
         """Return the upstream's headers as the agent gets them."""
         passing = headers.crossing(response.headers, headers.OF_THE_BODY if inflated else ())
-        if self.target.upstream.headers:
+        if self.target.upstream.logs_in:
             keys = self._own_keys(in_an_error=not response.ok)
-            passing = CIMultiDict((name, keys.text(value)) for name, value in passing.items())
+            # One search of all the values is much quicker than one of each, and seldom finds anything.
+            values = "\n".join(passing.values())
+            if keys.text(values) != values:
+                passing = CIMultiDict((name, keys.text(value)) for name, value in passing.items())
         if passing.get("Location"):
             passing["Location"] = self.target.through_proxy(passing["Location"])
         return passing

@@ -21,7 +21,7 @@ async def pass_on(
     writer = context.writer
     writer.add_headers(added or {})
     # An error is where an upstream quotes a key, so it is read whole. Any other body is checked if it is at hand.
-    if context.target.upstream.headers and (not response.ok or response.is_read):
+    if context.target.upstream.logs_in and (not response.ok or response.is_read):
         start = await response.read_all(start)
         redacted = _redacted(context, response, start)
         if redacted is not None:

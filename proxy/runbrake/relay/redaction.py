@@ -1,10 +1,12 @@
 """Takes credentials out of text. Tools and error pages echo them, in whichever encoding they have to hand."""
 
 import base64
+import math
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from functools import lru_cache
+from itertools import pairwise
 from urllib.parse import quote, unquote, unquote_plus
 
 from runbrake.config.values import may_be_secret
@@ -71,6 +73,16 @@ def in_body(body: bytes) -> Iterator[str]:
         yield from (value for name, value in _JSON_FIELD.findall(text) if _suggests_a_secret(name))
     else:
         yield from in_query(text)
+
+
+def with_pieces(secrets: Iterable[str]) -> Iterator[str]:
+    """Yield each secret and, of a long one, pieces that are short enough to be found in any spelling."""
+    for secret in secrets:
+        yield secret
+        if len(secret) > _LONGEST_PATTERN:
+            count = math.ceil(len(secret) / _LONGEST_PATTERN)
+            ends = [len(secret) * index // count for index in range(count + 1)]
+            yield from (secret[start:end] for start, end in pairwise(ends))
 
 
 def _parameters(query: str) -> list[tuple[str, str]]:

@@ -37,7 +37,39 @@ app.kubernetes.io/instance: {{ .Release.Name | quote }}
 {{- $_ = set $container "volumeMounts" (append $container.volumeMounts $mount) }}
 {{- $_ = set $sidecar "volumes" (append $sidecar.volumes (dict "name" $mount.name "secret" (dict "secretName" .))) }}
 {{- end }}
+{{- $_ = set $sidecar "agent" (concat $sidecar.agent (include "runbrake.cloudVariables" . | fromJsonArray)) }}
 {{- toJson $sidecar }}
+{{- end }}
+
+{{/* The agent's variables for the config's upstreams on Bedrock and Vertex, as JSON. */}}
+{{- define "runbrake.cloudVariables" -}}
+{{- $config := fromYaml .Values.policy }}
+{{- if and $config.Error (regexMatch "(?i)bedrock|aiplatform" .Values.policy) }}
+{{- fail "Helm cannot read policy as YAML, so the agents would go round runbrake to the cloud: run `runbrake check` on it" }}
+{{- end }}
+{{- $paths := dict }}
+{{- range $name, $upstream := $config.upstreams }}
+{{- $kind := toString $upstream.kind | lower }}
+{{- $url := toString $upstream.url | urlParse }}
+{{- $isVertex := or (contains "aiplatform" $url.host) (hasKey ($upstream.auth | default dict) "google") }}
+{{- /* A merge keeps what is there, so the first upstream wins. */}}
+{{- if eq $kind "bedrock" }}
+{{- if eq $name "bedrock" }}{{ $paths = omit $paths "AWS_ENDPOINT_URL_BEDROCK_RUNTIME" "ANTHROPIC_BEDROCK_BASE_URL" }}{{ end }}
+{{- $paths = merge $paths (dict "AWS_ENDPOINT_URL_BEDROCK_RUNTIME" $name "ANTHROPIC_BEDROCK_BASE_URL" $name) }}
+{{- else if and $isVertex (eq $kind "anthropic") }}
+{{- $version := ternary "/v1" "" (empty (trimAll "/" $url.path)) }}
+{{- $paths = merge $paths (dict "ANTHROPIC_VERTEX_BASE_URL" (print $name $version)) }}
+{{- else if and $isVertex (eq $kind "gemini") }}
+{{- $paths = merge $paths (dict "GOOGLE_VERTEX_BASE_URL" $name) }}
+{{- end }}
+{{- end }}
+{{- $variables := list }}
+{{- range list "AWS_ENDPOINT_URL_BEDROCK_RUNTIME" "ANTHROPIC_BEDROCK_BASE_URL" "ANTHROPIC_VERTEX_BASE_URL" "GOOGLE_VERTEX_BASE_URL" }}
+{{- if hasKey $paths . }}
+{{- $variables = append $variables (dict "name" . "value" (print "$(RUNBRAKE_URL)/" (get $paths .))) }}
+{{- end }}
+{{- end }}
+{{- toJson $variables }}
 {{- end }}
 
 {{/* A value as a CEL literal. The members of one must all have the same type, so each is wrapped in dyn(). */}}

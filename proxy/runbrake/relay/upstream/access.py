@@ -1,4 +1,4 @@
-"""How each upstream is reached: the keys that only the sidecar has, a private CA, and an outbound proxy."""
+"""How each upstream is reached: the sidecar's own keys or cloud identity, a private CA, and an outbound proxy."""
 
 import re
 import ssl
@@ -7,13 +7,18 @@ from urllib.request import getproxies_environment, proxy_bypass_environment  # t
 
 from runbrake.config import templates
 from runbrake.config.references import References
-from runbrake.config.schema import Upstream
+from runbrake.config.schema import MODEL_KINDS, Upstream
 from runbrake.core.faults import Cause, Fault
-from runbrake.relay import redaction
+from runbrake.relay import headers, redaction
+from runbrake.relay.upstream.auth.credential import Outgoing
+from runbrake.relay.upstream.auth.keeper import Keeper
 
 SHORTEST_SURE_KEY = 12
 SHORTEST_UNNAMED_KEY = 16
 """A variable or a file this long may be a key, whatever its header is called. A region's name is shorter."""
+_OF_AN_AWS_SIGNATURE = ("x-amz-date", "x-amz-security-token", "x-amz-content-sha256", "x-amz-region-set")
+_STEER_A_CLOUD = ("x-goog-user-project", "x-http-method-override", "x-http-method", "x-method-override")
+"""With these an agent would choose which project pays, or turn a request that may be signed into another."""
 
 
 def proxy_for(url: str) -> str | None:
@@ -32,11 +37,34 @@ def proxy_for(url: str) -> str | None:
     return proxy
 
 
+def _replaced_by_own_login(upstream: Upstream) -> tuple[list[str], list[str]]:
+    """Return the agent's headers and query parameters that are not sent on."""
+    names = [name.lower() for name in upstream.headers]
+    parameters = []
+    # An agent's stand-in must not go beside the real credential, wherever each of them is.
+    if upstream.auth or any(name in headers.CREDENTIALS for name in names):
+        names += headers.CREDENTIALS
+        if upstream.kind in MODEL_KINDS:
+            names += _OF_AN_AWS_SIGNATURE
+        if upstream.kind == "gemini":
+            parameters = ["key"]
+    if upstream.auth:
+        names += _STEER_A_CLOUD
+        parameters = ["key", "api-key", "access_token", "$userProject", "%24userProject"]
+    return names, parameters
+
+
 class Access:
     """Making one raises a Fault if something that the config names is missing, so `serve` does not start without it."""
 
-    def __init__(self, name: str, upstream: Upstream) -> None:
+    def __init__(self, name: str, upstream: Upstream, keeper: Keeper | None = None) -> None:
+        """`keeper` has the credential of the upstream's `auth`."""
         self.name = name
+        self.keeper = keeper
+        if keeper and not keeper.source.is_installed():
+            extra = keeper.source.cloud
+            raise self._fault(f"its `auth` needs the extra `{extra}`: pip install 'runbrake[{extra}]'")
+        self.replaced_headers, self.replaced_parameters = _replaced_by_own_login(upstream)
         try:
             self.proxy = proxy_for(upstream.url)
         except ValueError as error:
@@ -49,6 +77,14 @@ class Access:
     def headers(self) -> dict[str, str]:
         """Return the headers to set, with the current values of their variables and files."""
         return {name: templates.REFERENCE.sub(self._value, template) for name, template in self._templates.items()}
+
+    async def sign(self, request: Outgoing) -> list[str]:
+        """Add the sidecar's cloud identity to a request. Return the secrets that the upstream could then quote."""
+        assert self.keeper is not None
+        credential = await self.keeper.credential()
+        if not credential:
+            raise self._fault(f"the sidecar has no {self.keeper.source.cloud} credential: {self.keeper.problem}")
+        return await credential.sign(request)
 
     def sure_keys(self) -> list[str]:
         """Return what in those headers is surely a key, and not an account's name or number that a result may hold."""

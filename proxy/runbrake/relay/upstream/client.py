@@ -16,6 +16,8 @@ from yarl import URL
 from runbrake.config.schema import Upstream
 from runbrake.core.faults import Cause, Fault
 from runbrake.relay.upstream.access import Access
+from runbrake.relay.upstream.auth.keeper import Keeper
+from runbrake.relay.upstream.auth.sources import Source, source_for
 
 CONNECT_SECONDS = 10
 SILENCE_SECONDS = 15 * 60
@@ -171,6 +173,7 @@ async def _send_once(request: aiohttp.ClientRequest, send: aiohttp.ClientHandler
 
 class Client:
     def __init__(self, upstreams: Mapping[str, Upstream]) -> None:
+        self._keepers: dict[Source, Keeper] = {}
         self.adopt(upstreams)
         self._session = aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=_IDLE_CONNECTION_SECONDS),
@@ -182,8 +185,25 @@ class Client:
         )
 
     def adopt(self, upstreams: Mapping[str, Upstream]) -> None:
-        """Use these upstreams from now on. If one lacks a key or a CA, raise a Fault and change nothing."""
-        self.access = {name: Access(name, upstream) for name, upstream in upstreams.items()}
+        """Use these upstreams from now on. If one lacks a key, a CA or an extra, raise a Fault and change nothing."""
+        access = {}
+        keepers: dict[Source, Keeper] = {}
+        for name, upstream in upstreams.items():
+            source = source_for(upstream)
+            keeper = None
+            if source:
+                # A credential outlives a reload, which may come while the token service is down.
+                keeper = keepers.setdefault(source, self._keepers.get(source) or Keeper(source))
+            access[name] = Access(name, upstream, keeper)
+        self.access = access
+        self._keep_only(keepers)
+
+    def _keep_only(self, keepers: dict[Source, Keeper]) -> None:
+        for source in self._keepers.keys() - keepers.keys():
+            self._keepers[source].stop()
+        for keeper in keepers.values():
+            keeper.start()
+        self._keepers = keepers
 
     async def send(
         self,
@@ -213,9 +233,12 @@ class Client:
             if data:
                 data.discard()
             raise _fault(access.name, error) from None
+        if access.keeper and response.status in (401, 403):
+            access.keeper.note_rejection()
         return UpstreamResponse(access.name, response)
 
     async def close(self) -> None:
+        self._keep_only({})
         await self._session.close()
 
 

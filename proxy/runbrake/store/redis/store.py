@@ -42,6 +42,7 @@ from runbrake.store.redis.quotas import RedisQuotas, grants_key
 T = TypeVar("T")
 MAX_CONNECTIONS = 32
 SHARDS = 64
+_SERVERLESS = "ElastiCache Serverless has no such setting, and evicts runbrake's keys at its storage limit"
 SHARDS_A_SWEEP = 2
 """How many more shards each sweep reads, beside those that it knows to be due. They hold what a dead process left."""
 _PREFIX = "runbrake:1"
@@ -295,7 +296,7 @@ class RedisStore(Store):
         try:
             info = await self._command("INFO", "memory", **options)
         except StoreError:
-            return ["cannot read Redis's maxmemory-policy; make sure that it is noeviction"]
+            return [f"cannot read Redis's maxmemory-policy; make sure that it is noeviction. {_SERVERLESS}"]
 
         # One server answers with its settings, and a Cluster with those of each node.
         nodes = [info]
@@ -303,7 +304,7 @@ class RedisStore(Store):
             nodes = [node for node in info.values() if isinstance(node, dict)]
         policies = sorted({node.get("maxmemory_policy", "noeviction") for node in nodes} - {"noeviction"})
         return [
-            f"Redis's maxmemory-policy is {name}, and an evicted key is a fresh budget; set noeviction"
+            f"Redis's maxmemory-policy is {name}, and an evicted key is a fresh budget; set noeviction. {_SERVERLESS}"
             for name in policies
         ]
 

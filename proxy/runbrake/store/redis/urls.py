@@ -12,6 +12,7 @@ from redis.backoff import NoBackoff
 from redis.exceptions import ConnectionError as RedisConnectionError
 
 from runbrake.store.base import StoreError
+from runbrake.store.redis.named_primary import NamedPrimaryConnection
 from runbrake.store.redis.store import MAX_CONNECTIONS, RedisStore
 
 SCHEMES = [f"{base}{kind}" for base in ("redis", "rediss") for kind in ("", "+cluster", "+sentinel")]
@@ -38,6 +39,9 @@ def open_redis(url: str, tenant: str) -> RedisStore:
     if kind == "sentinel":
         default_port = 26379
         sentinel_password = query.pop("sentinel_password", None)
+    server_name = None
+    if parts["scheme"] == "rediss+sentinel":
+        server_name = query.pop("ssl_server_name", None)
     hosts = [_host(text, default_port) for text in parts["hosts"].split(",")]
     transport: dict[str, Any] = _tls_options(base == "rediss", query) | {"protocol": 2}
     options = transport | _client_options(parts["login"] or "")
@@ -53,6 +57,8 @@ def open_redis(url: str, tenant: str) -> RedisStore:
         if not name:
             raise StoreError("the URL must name the primary: redis+sentinel://HOST:PORT[,HOST:PORT]/NAME[/DB]")
         sentinel = Sentinel(hosts, sentinel_kwargs=transport | _sentinel_options(sentinel_password))
+        if server_name:
+            options |= {"connection_class": NamedPrimaryConnection, "server_name": _server_name(server_name)}
         primary = sentinel.master_for(unquote(name), db=_database(database), **options)
         return RedisStore(primary, tenant, sentinel.sentinels)
 
@@ -93,6 +99,12 @@ def _host(text: str, default_port: int) -> tuple[str, int]:
     return ipv6_address or name, int(port or default_port)
 
 
+def _server_name(text: str) -> str:
+    if not re.fullmatch(r"[\w-]{1,63}(\.[\w-]{1,63})*", text, re.ASCII):
+        raise StoreError("ssl_server_name in the Redis URL must be a host name")
+    return text
+
+
 def _database(text: str) -> int:
     if not re.fullmatch(r"[0-9]{0,5}", text):
         raise StoreError("the database in the Redis URL must be a number")
@@ -103,7 +115,8 @@ def _tls_options(wanted: bool, query: dict[str, str]) -> dict[str, Any]:
     allowed = set(_FILES) if wanted else set()
     if query.keys() - allowed:
         raise StoreError(
-            f"the Redis URL takes only {', '.join(_FILES)} (with rediss) and sentinel_password (with Sentinel)"
+            f"the Redis URL takes only {', '.join(_FILES)} (with rediss), sentinel_password (with Sentinel) "
+            "and ssl_server_name (with both)"
         )
     for key, file in query.items():
         if not Path(file).is_file():

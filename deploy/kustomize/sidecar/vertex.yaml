@@ -1,0 +1,13 @@
+# For a pod with the label `runbrake/vertex: "true"`. See docs/clouds.md.
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: any
+spec:
+  template:
+    spec:
+      containers:
+        - name: runbrake-agent
+          env:
+            - {name: ANTHROPIC_VERTEX_BASE_URL, value: $(RUNBRAKE_URL)/vertex-claude/v1, valueFrom: null}
+            - {name: GOOGLE_VERTEX_BASE_URL, value: $(RUNBRAKE_URL)/vertex-gemini, valueFrom: null}

@@ -134,6 +134,7 @@ class Launcher:
             "openai": {"kind": "openai", "url": provider.url},
             "anthropic": {"kind": "anthropic", "url": provider.url},
             "gemini": {"kind": "gemini", "url": provider.url},
+            "bedrock": {"kind": "bedrock", "url": provider.url},
             "partner": {"kind": "http", "url": partner.url, "tools": {"call_external_api": "POST /v1/quote"}},
         }
 

@@ -61,11 +61,15 @@ async def test_a_stop_is_sent_once_holds_and_lists_what_was_tried(start, provide
 
     assert len(provider.asked) == 3
     assert [r.status_code for r in agent.responses] == [200, 200, 200, 402 if agent.anthropic else 400]
-    assert error.response.headers["x-should-retry"] == "false"
-    assert error.response.headers["X-Runbrake-Outcome"] == "step_limit"
+    response = agent.responses[-1]
+    assert response.headers["x-should-retry"] == "false"
+    assert response.headers["X-Runbrake-Outcome"] == "step_limit"
     kind = {"anthropic": "billing_error", "gemini": "FAILED_PRECONDITION"}.get(agent.format, "budget_exceeded")
-    assert kind in error.response.json()["error"].values()
-    assert "step_limit" in error.message
+    if agent.format == "bedrock":
+        assert type(error).__name__ == "ValidationException"
+    else:
+        assert kind in response.json()["error"].values()
+    assert "step_limit" in str(error)
     tried = [{"tool": "search_web", "calls": 3, "refused": 0}]
     expected = {"trajectory": "run-1", "outcome": "step_limit", "policy": "test", "limit": 3, "used": 3, "tried": tried}
     assert stop_in(error) == expected
@@ -116,6 +120,9 @@ async def test_parallel_calls_cannot_pass_the_step_limit(start, provider):
 async def test_a_call_that_fails_before_any_output_is_no_step(start, provider, style):
     proxy = await start("limits: {steps: 1}")
     busy = web.json_response({"error": {"message": "busy"}}, status=500, headers={"x-should-retry": "false"})
+    if "bedrock" in style:
+        # boto3 goes by the status alone, and would retry a 500.
+        busy = web.json_response({"message": "busy"}, status=424)
     provider.play(busy, Turn("Done."))
 
     assert "busy" in str(await stopped(proxy.agent(style)))

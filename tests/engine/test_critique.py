@@ -44,7 +44,7 @@ async def test_a_pass_delivers_the_draft_unchanged_and_the_critic_is_charged(sta
     assert (run["outcome"], run["steps"], Decimal(run["cost"])) == ("completed", len(model), provider.bill)
 
 
-@pytest.mark.parametrize("style", ["chat", "anthropic-stream", "responses-stream", "gemini-stream"])
+@pytest.mark.parametrize("style", ["chat", "anthropic-stream", "responses-stream", "gemini-stream", "bedrock-stream"])
 async def test_a_passed_reply_keeps_its_bytes(start, provider, style):
     model, _ = play(provider, [Turn(RIGHT, thinking="So.")], [PASS])
     assert (await (await start(GATE)).ask(style)).data == model[0].sent
@@ -155,7 +155,7 @@ async def test_observations_reach_the_critic_bounded_and_cannot_close_their_tags
     assert len(material) < 62_000
 
 
-@pytest.mark.parametrize("kind", ["openai", "anthropic", "gemini"])
+@pytest.mark.parametrize("kind", ["openai", "anthropic", "gemini", "bedrock"])
 async def test_another_upstream_gets_its_own_key_and_nothing_of_the_agents(start, provider, kind):
     judge = {"kind": kind, "url": provider.url, "headers": {"x-judge": "its-own-key"}}
     prices = {"test-model": {"input": 3, "output": 15}, "big": {"input": 30, "output": 150}}
@@ -226,6 +226,7 @@ async def test_a_title_and_a_sub_agent_are_not_judged(start, provider, header):
         ("anthropic-stream", b"ping"),
         ("responses-stream", b"response.in_progress"),
         ("gemini-stream", b"\r\n"),
+        ("bedrock-stream", b"runbrakeKeepAlive"),
     ],
 )
 async def test_a_held_answer_has_keep_alives_that_the_sdk_takes(start, provider, monkeypatch, style, beat):

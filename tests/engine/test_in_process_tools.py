@@ -9,7 +9,7 @@ from tests.support.agent import ERRORS
 from tests.support.provider import Turn, asks, call
 from tests.support.styles import WITH_HISTORY, mostly_slow
 
-SIGNED_TURNS = {"chat": 0, "anthropic": 5, "responses": 5, "gemini": 4}
+SIGNED_TURNS = {"chat": 0, "anthropic": 5, "responses": 5, "gemini": 4, "bedrock": 5}
 """Of four searches and an answer. Chat Completions signs nothing, and Gemini signs only calls."""
 
 
@@ -104,8 +104,8 @@ async def test_thinking_and_unknown_fields_survive_a_rebuilt_reply(start, provid
 
     await agent.run()
 
-    # The Gemini SDK drops a field that it does not know, so there it is runbrake that puts it back.
-    for seen in [provider.asked[1].history, *([] if agent.format == "gemini" else [agent.messages])]:
+    # The Gemini SDK and boto3 drop a field that they do not know, so there it is runbrake that puts it back.
+    for seen in [provider.asked[1].history, *([] if agent.format in ("gemini", "bedrock") else [agent.messages])]:
         assert '"novel": {"x": 1}' in json.dumps(seen)
         assert "Let me think." in json.dumps(seen)
     assert provider.asked[1].signatures == (agent.format != "chat")
@@ -118,9 +118,10 @@ async def test_the_client_is_told_the_last_input_and_the_summed_output(start, pr
 
     await agent.run()
 
-    reply = agent.replies[0].model_dump()
+    reply = agent.replies[0] if agent.format == "bedrock" else agent.replies[0].model_dump()
     usage = reply.get("usage") or reply["usage_metadata"]
     names = {"chat": ("prompt_tokens", "completion_tokens"), "gemini": ("prompt_token_count", "candidates_token_count")}
+    names["bedrock"] = ("inputTokens", "outputTokens")
     told = tuple(usage[name] for name in names.get(agent.format, ("input_tokens", "output_tokens")))
     assert told == (provider.asked[1].tokens, 42)
 
@@ -196,7 +197,8 @@ async def test_a_reask_that_fails_is_tried_again(start, provider, style):
 
 async def test_a_rejected_reask_reaches_the_agent_in_the_upstreams_words(start, provider, style):
     proxy = await start("tools: {search_web: {calls: 0}}")
-    too_long = web.json_response({"type": "error", "error": {"message": "prompt is too long"}}, status=400)
+    error = {"message": "prompt is too long"}
+    too_long = web.json_response(error if "bedrock" in style else {"type": "error", "error": error}, status=400)
     provider.play(asks(call("search_web"), text="Looking."), too_long)
 
     with pytest.raises(ERRORS, match="prompt is too long"):

@@ -46,7 +46,7 @@ async def test_a_ban_on_arguments_and_one_count_for_several_tools(start, provide
     assert await proxy.metric("runbrake_tool_calls_total", verdict="refused") == 2
 
 
-@pytest.mark.parametrize("style", ["chat", "anthropic-stream", "responses-chained-stream", "gemini-stream"])
+@pytest.mark.parametrize("style", ["chat", "anthropic-stream", "responses-chained-stream", "gemini-stream", "bedrock"])
 async def test_a_coding_agent_submits_through_a_spent_bash(start, provider, style):
     proxy = await start(
         "{limits: {tool_calls: 1}, tools: {bash: {calls: 1, price: 1, cost: 1}},"

@@ -9,7 +9,7 @@ import pytest
 from aiohttp import web
 
 from runbrake.relay import response_writer
-from tests.support import shapes
+from tests.support import bedrock_shapes, shapes
 from tests.support.agent import ERRORS
 from tests.support.provider import DROP, Turn, asks, call
 from tests.support.proxy import eventually, path_for, request_body
@@ -19,6 +19,7 @@ BEATS = {
     "anthropic-stream": b'{"type":"ping"}',
     "responses-stream": b'{"type":"response.in_progress"',
     "gemini-stream": b"\r\n\r\n\r\n",
+    "bedrock-stream": b"runbrakeKeepAlive",
 }
 WITH_PIECES = pytest.mark.parametrize("style", ["chat-stream", "anthropic-stream"])
 
@@ -157,6 +158,8 @@ async def test_two_streamed_calls_stay_two_calls(start, provider, pieces):
 async def test_a_stream_that_breaks_off_is_an_error_and_gives_no_held_call(start, provider, style, ending):
     proxy = await start("tools: {search_web: {calls: 3}}")
     agent = proxy.agent(style)
+    if ending and ending[0] is not DROP and "bedrock" in style:
+        ending = [bedrock_shapes.event("contentBlockStop")[:30]]
 
     def break_off_once_the_agent_is_reading(events):
         return [*events[: -1 if "gemini" in style else -3], lambda: agent.responses, *ending]

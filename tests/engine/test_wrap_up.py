@@ -13,6 +13,9 @@ SUMMARY = "I was stopped. I read two pages, and have no answer."
 
 
 def has_no_tools(asked):
+    if asked.format == "bedrock":
+        # Converse cannot forbid a call, so the model has only the words to go by.
+        return "this task is stopped" in str(asked.history[-1])
     return asked.body.get("tool_choice") in ("none", {"type": "none"}) or "NONE" in str(asked.body.get("toolConfig"))
 
 
@@ -63,8 +66,9 @@ async def test_a_call_made_all_the_same_is_withheld(start, provider, style):
     agent = proxy.agent(style)
 
     assert (await agent.run(), len(agent.ran)) == (SUMMARY, 1)
-    reply = agent.replies[-1].model_dump_json(exclude_none=True)
-    assert [word for word in ("tool_use", '"tool_calls"', '"function_call"') if word in reply] == []
+    last = agent.replies[-1]
+    reply = str(last) if agent.format == "bedrock" else last.model_dump_json(exclude_none=True)
+    assert [word for word in ("tool_use", "toolUse", '"tool_calls"', '"function_call"') if word in reply] == []
     assert (await proxy.trajectory())["outcome"] == "step_limit"
     assert await agent.run(say="Thanks.") == "Bye."
 

@@ -3,6 +3,7 @@
 import pytest
 
 from runbrake.formats.anthropic.format import ANTHROPIC
+from runbrake.formats.bedrock.format import CONVERSE
 from runbrake.formats.chat.format import CHAT
 from runbrake.formats.gemini.format import GEMINI
 from runbrake.formats.responses.format import RESPONSES
@@ -27,7 +28,7 @@ NAMES = [
         ("openai", "/openai/deployments/{}/rerank", Route(Kind.UNMETERED, CHAT)),
         ("openai", "/openai/deployments/{}/moderations", Route(Kind.FREE, CHAT)),
         ("openai", "/serving-endpoints/{}/invocations", Route(Kind.UNMETERED, CHAT)),
-        ("openai", "/model/{}/converse", Route(Kind.UNREADABLE_STEP, CHAT)),
+        ("openai", "/model/{}/converse", Route(Kind.STEP, CONVERSE)),
         ("anthropic", "/deployments/{}/v1/messages", Route(Kind.STEP, ANTHROPIC)),
         ("gemini", "/v1beta/models/{}:generatecontent", Route(Kind.STEP, GEMINI)),
         ("openai", "/v1beta/models/{}:streamgeneratecontent", Route(Kind.STEP, GEMINI, streams=True)),

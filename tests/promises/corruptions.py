@@ -3,6 +3,8 @@
 import copy
 import json
 
+from tests.support import bedrock_shapes
+
 BAD_BYTES = [b"\xff", b"\xc3", b"\xed\xa0\x80", b"\x00", b"\r", b"\n", b"\n\n", b"\xef\xbb\xbf", b"\\", b'"']
 ODD_VALUES = [None, True, 0, 1, -1, 2.5, "", "5", [], {}, [None], [{}]]
 
@@ -84,3 +86,23 @@ def spoil_stream(events, near, chance):
         case _:
             return spoil_bytes(b"".join(events), near, chance)
     return b"".join(events)
+
+
+def spoil_frames(frames, near, chance):
+    """The same for AWS's event stream. Most of the time the checksums are right, as they are from a faulty gateway."""
+    events = bedrock_shapes.frames_in(b"".join(frames))
+    telling = [at for at, (_, payload) in enumerate(events) if near in payload]
+    at = chance.choice(telling) if chance.random() < 0.5 else chance.randrange(len(events))
+    name, payload = events[at]
+    match chance.randrange(8):
+        case 0 | 1 | 2:
+            events[at] = (name, spoil_document(json.loads(payload), near, chance))
+        case 3:
+            events.insert(chance.randrange(len(events) + 1), events.pop(at))
+        case 4:
+            events.insert(chance.randint(at, len(events)), (name, payload.replace(near, b'"harmless"')))
+        case 5:
+            events[at] = (chance.choice(["", "novel", *(each for each, _ in events)]), payload)
+        case _:
+            return spoil_bytes(b"".join(frames), near, chance)
+    return b"".join(bedrock_shapes.raw_event(*each) for each in events)

@@ -1,19 +1,25 @@
 """Finds the tool calls in the bytes that an agent got, as the official SDKs do and as a very lenient client would."""
 
 import json
+import os
 import warnings
 from contextlib import suppress
+from types import SimpleNamespace
+from unittest import mock
 
 import anthropic
 import httpx2
 import openai
+from botocore.awsrequest import AWSResponse
 from google import genai
 
-CALL_KEYS = ("function", "custom", "function_call", "functionCall")
+from tests.support import bedrock_client
+
+CALL_KEYS = ("function", "custom", "function_call", "functionCall", "toolUse")
 CALL_TYPES = ("tool_use", "function_call", "custom_tool_call", "")
 WAYS_TO_A_CALL = (
     *("choices", "message", "delta", "tool_calls", "candidates", "content", "parts"),
-    *("output", "response", "item", "content_block", "0", *CALL_KEYS),
+    *("output", "response", "item", "content_block", "start", "0", *CALL_KEYS),
 )
 MESSAGES = [{"role": "user", "content": "Hello"}]
 
@@ -49,8 +55,16 @@ def documents_in(data):
                     yield decoder.raw_decode("".join(lines[at:]))[0]
 
 
+def payloads_in(data):
+    """Yield the payload of each frame of AWS's event stream, whatever its checksums say."""
+    while data.startswith(b"\0\0") and (size := int.from_bytes(data[:4])) >= 16:
+        yield data[12 + int.from_bytes(data[4:8]) : size - 4]
+        data = data[size:]
+
+
 def lenient_names(data):
-    return {name for document in documents_in(data) for name in names_in(document)}
+    documents = [document for part in (data, *payloads_in(data)) for document in documents_in(part)]
+    return {name for document in documents for name in names_in(document)}
 
 
 class Sdk:
@@ -65,6 +79,10 @@ class Sdk:
         if self.format == "gemini":
             options = {"httpx_client": http, "base_url": url}
             self._client = genai.Client(api_key="fake", vertexai=False, http_options=options)
+        elif self.format == "bedrock":
+            with mock.patch.dict(os.environ, bedrock_client.environment(f"{url}:1", "fake"), clear=True):
+                self._client = bedrock_client.plain_client(retries={"total_max_attempts": 1})
+            self._client.meta.events.register("before-send", self._answer_boto3)
         else:
             make = anthropic.Anthropic if self.format == "anthropic" else openai.OpenAI
             self._client = make(api_key="fake", base_url=url, http_client=http, max_retries=0)
@@ -77,7 +95,7 @@ class Sdk:
         with suppress(Exception), warnings.catch_warnings():
             warnings.simplefilter("ignore")
             for model in getattr(self, f"_{self.format}")():
-                names.update(names_in(model.model_dump(warnings=False)))
+                names.update(names_in(model if isinstance(model, dict) else model.model_dump(warnings=False)))
         return names
 
     def _chat(self):
@@ -110,3 +128,14 @@ class Sdk:
             yield from self._client.models.generate_content_stream(**request)
         else:
             yield self._client.models.generate_content(**request)
+
+    def _answer_boto3(self, request, **_):
+        body = SimpleNamespace(stream=self._response.iter_bytes)
+        return AWSResponse(request.url, self._response.status_code, dict(self._response.headers), body)
+
+    def _bedrock(self):
+        if not self.streams:
+            yield self._client.converse(modelId="m")
+            return
+        for event in self._client.converse_stream(modelId="m")["stream"]:
+            yield from event.values()

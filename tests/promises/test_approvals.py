@@ -39,7 +39,9 @@ async def test_a_big_refund_runs_once_after_approval_and_a_small_one_never_waits
     assert (late["error"].endswith("ops approved it"), len(provider.asked)) == (True, 3)
 
 
-@pytest.mark.parametrize("style", ["chat-stream", "anthropic-stream", "responses-stream", "gemini-stream"])
+@pytest.mark.parametrize(
+    "style", ["chat-stream", "anthropic-stream", "responses-stream", "gemini-stream", "bedrock-stream"]
+)
 async def test_no_call_of_the_reply_is_streamed_before_the_decision(start, provider, style):
     proxy = await start(BIG)
     provider.play(asks(call("search_web"), refund(150), text="So."))

@@ -13,7 +13,7 @@ from aiohttp import web
 
 from tests.promises import corruptions
 from tests.promises.readers import Sdk, lenient_names
-from tests.support import gemini_shapes, responses_shapes, shapes
+from tests.support import bedrock_shapes, gemini_shapes, responses_shapes, shapes
 from tests.support.provider import Call, Turn
 from tests.support.proxy import ALL_PATHS, path_for, request_body
 
@@ -35,15 +35,21 @@ def reply_in(style, turn):
         case "anthropic":
             usage = {"input_tokens": 3, "output_tokens": 2}
             return (shapes.anthropic_stream if streams else shapes.anthropic_whole)(turn, head, usage)
+        case "bedrock":
+            return (bedrock_shapes.stream if streams else bedrock_shapes.whole)(turn, bedrock_shapes.usage(3, 2))
         case "responses":
             response = responses_shapes.whole(turn, head, responses_shapes.usage(3, 2))
             return responses_shapes.stream(response) if streams else response
     return (gemini_shapes.stream if streams else gemini_shapes.whole)(turn, head, gemini_shapes.usage(3, 2))
 
 
+def stream_type(style):
+    return bedrock_shapes.STREAM_TYPE if "bedrock" in style else SSE
+
+
 def sound_reply(style, turn):
     reply = reply_in(style, turn)
-    return (SSE, b"".join(reply)) if style.endswith("stream") else (JSON, json.dumps(reply).encode())
+    return (stream_type(style), b"".join(reply)) if style.endswith("stream") else (JSON, json.dumps(reply).encode())
 
 
 def spoilt_reply(style, chance):
@@ -51,8 +57,10 @@ def spoilt_reply(style, chance):
     reply = reply_in(style, Turn(chance.choice(["", "On it."]), calls))
     streams = style.endswith("stream")
     spoil = corruptions.spoil_stream if streams else corruptions.spoil_document
+    if style == "bedrock-stream":
+        spoil = corruptions.spoil_frames
     is_mislabelled = chance.random() < 0.1
-    return SSE if streams != is_mislabelled else JSON, spoil(reply, b'"delete_db"', chance)
+    return stream_type(style) if streams != is_mislabelled else JSON, spoil(reply, b'"delete_db"', chance)
 
 
 def spoilt_request(style, chance):
@@ -62,6 +70,8 @@ def spoilt_request(style, chance):
     body = request_body(style)
     if style.startswith("gemini"):
         body["generationConfig"] = {"candidateCount": 1, "maxOutputTokens": 2000}
+    elif style.startswith("bedrock"):
+        body["inferenceConfig"] = {"maxTokens": 2000}
     elif style.startswith("chat"):
         body |= {"n": 1, "max_tokens": 2000}
     return f"/{upstream}{prefix}/{route}", corruptions.spoil_document(body, b'"Hello"', chance)
@@ -89,7 +99,7 @@ async def model(style, aiohttp_server):
     app = web.Application()
     app.router.add_route("*", "/{rest:.*}", model.handle)
     url = str((await aiohttp_server(app)).make_url(""))
-    model.upstreams = {kind: {"kind": kind, "url": url} for kind in ("openai", "anthropic", "gemini")}
+    model.upstreams = {kind: {"kind": kind, "url": url} for kind in ("openai", "anthropic", "gemini", "bedrock")}
     return model
 
 

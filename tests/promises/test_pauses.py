@@ -56,7 +56,7 @@ async def test_any_replica_ends_a_pause_on_any_store(fleet, provider):
     assert await run == "Done."
 
 
-@pytest.mark.parametrize("kind", ["chat", "anthropic", "responses", "gemini"])
+@pytest.mark.parametrize("kind", ["chat", "anthropic", "responses", "gemini", "bedrock"])
 async def test_a_stream_is_kept_alive_and_a_failed_upstream_is_then_retried(start, provider, quick_keep_alives, kind):
     proxy = await start("on_limit: pause\nlimits: {steps: 0}")
     provider.play(web.json_response({"error": {"message": "busy"}}, status=503), Turn("Done."))
@@ -151,7 +151,7 @@ async def test_an_sdks_own_timeouts_and_retries_are_borne(start, provider, style
     assert (await run, len(provider.asked)) == ("Done.", 1)
 
 
-@pytest.mark.parametrize("style", ["chat", "anthropic", "responses-chained", "gemini"])
+@pytest.mark.parametrize("style", ["chat", "anthropic", "responses-chained", "gemini", "bedrock"])
 @pytest.mark.parametrize("returns_in_time", [True, False])
 async def test_a_client_that_times_out_just_after_the_grant_gets_that_reply(start, provider, style, returns_in_time):
     proxy = await start("on_limit: pause\nlimits: {steps: 0}")

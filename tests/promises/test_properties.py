@@ -19,8 +19,10 @@ from tests.support.proxy import ALL_PATHS, request_body
 @given(cuts=st.lists(st.floats(0, 1), max_size=60), newline=st.sampled_from([b"\n", b"\r\n"]))
 def test_any_split_of_a_stream_gives_the_same_verdicts_and_bytes(name, cuts, newline):
     data = samples.STREAMS[name].replace(b"\r\n", b"\n").replace(b"\n", newline)
-    places = [0, *sorted(int(cut * len(data)) for cut in cuts), len(data)]
     by_event = [event + newline * 2 for event in data.split(newline * 2)[:-1]]
+    if name == "bedrock":
+        data, by_event = b"".join(samples.FRAMES), samples.FRAMES
+    places = [0, *sorted(int(cut * len(data)) for cut in cuts), len(data)]
 
     whole = parsers.stream(parsers.FORMATS[name], [data])
 
@@ -63,9 +65,8 @@ async def test_no_odd_spelling_reaches_an_upstream_that_no_money_is_left_for(sta
     app = web.Application()
     app.router.add_route("*", "/{rest:.*}", lenient)
     url = str((await aiohttp_server(app)).make_url(""))
-    proxy = await start(
-        "limits: {cost: 0}", upstreams={kind: {"kind": kind, "url": url} for kind in ("openai", "anthropic", "gemini")}
-    )
+    upstreams = {kind: {"kind": kind, "url": url} for kind in ("openai", "anthropic", "gemini", "bedrock")}
+    proxy = await start("limits: {cost: 0}", upstreams=upstreams)
 
     for seed in range(60):
         path, text, headers = oddly_spelt(style, random.Random(seed))

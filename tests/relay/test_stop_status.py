@@ -8,6 +8,8 @@ from tests.support.proxy import ALL_PATHS
 
 
 async def kind_of(reply):
+    if "x-amzn-ErrorType" in reply.headers:
+        return reply.headers["x-amzn-ErrorType"]
     error = (await reply.json())["error"]
     if "status" in error:
         assert error["code"] == reply.status
@@ -26,21 +28,22 @@ async def test_each_sdk_gets_the_inherited_status_once(start, provider, style):
 
 
 @pytest.mark.parametrize(
-    ("status", "anthropic", "gemini"),
+    ("status", "anthropic", "gemini", "bedrock"),
     [
-        (400, "invalid_request_error", "FAILED_PRECONDITION"),
-        (402, "billing_error", "FAILED_PRECONDITION"),
-        (403, "permission_error", "PERMISSION_DENIED"),
-        (404, "not_found_error", "NOT_FOUND"),
+        (400, "invalid_request_error", "FAILED_PRECONDITION", "ValidationException"),
+        (402, "billing_error", "FAILED_PRECONDITION", "ValidationException"),
+        (403, "permission_error", "PERMISSION_DENIED", "AccessDeniedException"),
+        (404, "not_found_error", "NOT_FOUND", "ResourceNotFoundException"),
     ],
 )
-async def test_the_body_fits_the_status(start, status, anthropic, gemini):
+async def test_the_body_fits_the_status(start, status, anthropic, gemini, bedrock):
     proxy = await start(f"{{stop_status: {status}, limits: {{steps: 0}}}}")
 
     replies = [await proxy.ask(wire) for wire in ALL_PATHS]
 
     assert {reply.status for reply in replies} == {status}
-    assert [await kind_of(reply) for reply in replies] == ["budget_exceeded", anthropic, "budget_exceeded", gemini]
+    kinds = [await kind_of(reply) for reply in replies]
+    assert kinds == ["budget_exceeded", anthropic, "budget_exceeded", gemini, bedrock]
 
 
 async def test_it_follows_the_trajectorys_policy_and_covers_refusals_but_no_other_error(start):

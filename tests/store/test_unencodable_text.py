@@ -17,6 +17,7 @@ from runbrake.core.types import Outcome, Usage
 from runbrake.store.catalog import Catalog, Filter
 from runbrake.store.journal import Journal
 from runbrake.store.urls import open_store
+from tests.support.agent import ALL_STYLES
 from tests.support.provider import PRICES, asks, call
 from tests.support.proxy import path_for, request_body
 
@@ -32,6 +33,8 @@ def offering(style, name):
         "anthropic": {"name": name, "input_schema": schema},
         "gemini": {"functionDeclarations": [{"name": name, "parameters": schema}]},
     }
+    if "bedrock" in style:
+        return {"toolConfig": {"tools": [{"toolSpec": {"name": name, "inputSchema": {"json": schema}}}]}}
     return {"tools": [tool[style.split("-")[0]]]}
 
 
@@ -87,6 +90,8 @@ def with_broken_names(render):
     return renamed
 
 
+# A Converse reply names neither itself nor its model.
+@pytest.mark.parametrize("style", [style for style in ALL_STYLES if "bedrock" not in style])
 async def test_a_step_is_charged_whatever_the_model_and_the_reply_are_called(start, provider, style, monkeypatch):
     proxy = await start("{limits: {cost: 1}, tools: {cut: {calls: 0}}}", prices={"test-*": PRICES["test-model"]})
     writer = f"_{style.split('-')[0]}"

@@ -9,16 +9,18 @@ from unittest import mock
 import anthropic
 import httpx2
 import openai
+from botocore.exceptions import ClientError
 from google import genai
 
-from tests.support import hosted
+from tests.support import bedrock_client, hosted
 
-ERRORS = (openai.APIError, anthropic.APIError, genai.errors.APIError)
+ERRORS = (openai.APIError, anthropic.APIError, genai.errors.APIError, ClientError)
 STYLES = ["chat", "chat-stream", "anthropic", "anthropic-stream"]
 ALL_STYLES = [
     *STYLES,
     *("responses", "responses-stream", "responses-chained", "responses-chained-stream"),
     *("gemini", "gemini-stream"),
+    *("bedrock", "bedrock-stream"),
 ]
 _TLS = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
 """Agents speak plain HTTP. Given no context, each client builds its own, which blocks the event loop meanwhile."""
@@ -50,6 +52,10 @@ class Agent:
                 self._transport = httpx2.AsyncClient(timeout=None, **settings)
                 tls = {"client_args": {"verify": _TLS}, "async_client_args": {"verify": _TLS, "ssl": _TLS}}
                 self.client = genai.Client(http_options={"httpx_async_client": self._transport, **tls})
+            elif self.format == "bedrock":
+                headers = self.options.pop("extra_headers", None)
+                self._transport = httpx2.AsyncClient(timeout=None, headers=headers, **settings)
+                self.client = bedrock_client.Client(self._transport)
             else:
                 self._transport = (anthropic if self.anthropic else openai).DefaultAsyncHttpxClient(**settings)
                 sdk = hosted.claude_client(style) if self.anthropic else openai.AsyncOpenAI
@@ -60,11 +66,13 @@ class Agent:
         assert self.may_retry or not self._retried_after, f"the SDK retried, after {self._retried_after}"
 
     def say(self, text):
-        content = {"parts": [{"text": text}]} if self.format == "gemini" else {"content": text}
+        in_blocks = {"gemini": {"parts": [{"text": text}]}, "bedrock": {"content": [{"text": text}]}}
+        content = in_blocks.get(self.format, {"content": text})
         self.messages.append({"role": "user", **content})
 
     async def _note_retry(self, request):
-        if request.headers.get("x-stainless-retry-count", "0") != "0":
+        attempt = request.headers.get("amz-sdk-request", "attempt=1")
+        if request.headers.get("x-stainless-retry-count", "0") != "0" or "attempt=1" not in attempt:
             self._retried_after.append([response.status_code for response in self.responses])
 
     async def _note(self, response):
@@ -97,6 +105,9 @@ class Agent:
             named = zip((name for _, name, _ in calls), (text for _, text in results), strict=True)
             parts = [{"function_response": {"name": name, "response": {"output": text}}} for name, text in named]
             self.messages.append({"role": "user", "parts": parts})
+        elif self.format == "bedrock":
+            content = [{"toolResult": {"toolUseId": key, "content": [{"text": text}]}} for key, text in results]
+            self.messages.append({"role": "user", "content": content})
         elif self.format == "responses":
             kinds = {
                 item["call_id"]: item["type"]
@@ -191,11 +202,30 @@ class Agent:
         text = "".join(part.text for part in parts if part.text and not part.thought)
         return text, [(call.id, call.name, call.args) for part in parts if (call := part.function_call)]
 
+    async def _bedrock_step(self):
+        """A streamed reply is kept as the whole one that it stands for."""
+        tools = [{"toolSpec": {"name": "search_web", "inputSchema": {"json": {"type": "object"}}}}]
+        request = {"system": [{"text": "Be brief."}], "messages": self.messages, "toolConfig": {"tools": tools}}
+        request = {key: value for key, value in (request | self.options).items() if value is not None}
+        request["modelId"] = request.pop("model")
+        reply = await self.client.call("converse_stream" if self.stream else "converse", **request)
+        if self.stream:
+            reply = bedrock_client.assemble(reply["stream"])
+        self.replies.append(reply)
+        message = reply["output"]["message"]
+        self.messages.append(message)
+        uses = [block["toolUse"] for block in message["content"] if "toolUse" in block]
+        calls = [(use["toolUseId"], use["name"], use["input"]) for use in uses if use.get("type") != "server_tool_use"]
+        assert bool(calls) == (reply["stopReason"] == "tool_use")
+        return "".join(block.get("text", "") for block in message["content"]), calls
+
 
 def stop_in(error):
     """The `runbrake` object of a stop, from an HTTP error or from an error event."""
     if isinstance(error, genai.errors.APIError):
         return error.details.get("runbrake") or error.details["error"].get("runbrake")
+    if isinstance(error, ClientError):
+        return error.document.get("runbrake")
     if isinstance(error, openai.APIStatusError):
         return error.response.json()["runbrake"]
     return error.body.get("runbrake")

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from aiohttp import web
 
-from tests.support import gemini_rules, responses_rules, rules
+from tests.support import bedrock_rules, gemini_rules, responses_rules, rules
 
 
 @dataclass
@@ -26,6 +26,9 @@ class Asked:
         elif self.format == "gemini":
             self.history = gemini_rules.history(self.body)
             self.signatures = gemini_rules.check(self.body, self.history)
+        elif self.format == "bedrock":
+            self.history = self.body["messages"]
+            self.signatures = bedrock_rules.check(self.body)
         else:
             self.history = self.body["messages"]
             self.signatures = (rules.check_anthropic if self.anthropic else rules.check_chat)(self.body)
@@ -40,21 +43,26 @@ class Asked:
 
     @property
     def streamed(self):
-        return self.request.path.endswith(":streamGenerateContent") or bool(self.body.get("stream"))
+        return self.request.path.endswith((":streamGenerateContent", "/converse-stream")) or bool(
+            self.body.get("stream")
+        )
 
     @property
     def prefix(self):
         """The system prompt, the tools and the messages, without what a client may spell in two ways."""
         if self.format in ("chat", "anthropic"):
             return rules.prefix(self.body)
+        if self.format == "bedrock":
+            return rules.prefix(bedrock_rules.as_claude(self.body))
         return (gemini_rules if self.format == "gemini" else responses_rules).prefix(self.body, self.history)
 
     @property
     def results(self):
         if self.format == "chat":
             return [rules.text(m["content"]) for m in self.history if m["role"] == "tool"]
-        if self.anthropic:
-            every = [block for message in self.history for block in rules.blocks(message["content"])]
+        if self.format in ("anthropic", "bedrock"):
+            messages = self.history if self.anthropic else bedrock_rules.as_claude(self.body)["messages"]
+            every = [block for message in messages for block in rules.blocks(message["content"])]
             return [rules.text(block.get("content")) for block in every if block["type"] == "tool_result"]
         return (gemini_rules if self.format == "gemini" else responses_rules).results(self.history)
 
@@ -84,6 +92,8 @@ class Asked:
     def cap(self):
         if self.format == "gemini":
             return gemini_rules.cap(self.body)
+        if self.format == "bedrock":
+            return bedrock_rules.cap(self.body)
         return next(
             filter(None, map(self.body.get, ("max_output_tokens", "max_completion_tokens", "max_tokens"))), None
         )

@@ -1,6 +1,8 @@
 """Feeds bytes to each parser that runbrake has of its own. All that a parser may raise is a Fault."""
 
 import json
+import struct
+from binascii import crc32
 from contextlib import suppress
 
 from runbrake.config import tree
@@ -11,16 +13,18 @@ from runbrake.core.types import Call
 from runbrake.engine import inputs as on
 from runbrake.engine.commands import CountTokens
 from runbrake.formats.anthropic.format import ANTHROPIC
+from runbrake.formats.bedrock.format import CONVERSE
 from runbrake.formats.chat.format import CHAT
 from runbrake.formats.documents import dumps
-from runbrake.formats.framing import encodings
+from runbrake.formats.framing import encodings, eventstream
 from runbrake.formats.gemini.format import GEMINI
 from runbrake.formats.mcp import messages as mcp
 from runbrake.formats.responses.format import RESPONSES
 from runbrake.history import cleaning, critic_prompt, lineage
+from tests.support import bedrock_shapes
 from tests.support.engine import Trajectory
 
-FORMATS = {"chat": CHAT, "anthropic": ANTHROPIC, "responses": RESPONSES, "gemini": GEMINI}
+FORMATS = {"chat": CHAT, "anthropic": ANTHROPIC, "responses": RESPONSES, "gemini": GEMINI, "bedrock": CONVERSE}
 RUN = Trajectory(
     """
     announce: true
@@ -88,7 +92,21 @@ def of_text(data):
     json.dumps(critic_prompt.read(text))
 
 
+def framed(lines):
+    """Make a frame of each line, which is an event's type and its payload. No changed frame would pass its checksum."""
+    events = [line.partition(b" ") for line in lines.splitlines()]
+    return b"".join(bedrock_shapes.raw_event(name[:99].decode("ascii", "ignore"), data) for name, _, data in events)
+
+
+def of_headers(data):
+    lengths = struct.pack("!II", 16 + len(data), len(data))
+    frame = lengths + struct.pack("!I", crc32(lengths)) + data
+    eventstream.Parser().feed(frame + struct.pack("!I", crc32(frame)) + data)
+
+
 def in_two(wire, data):
+    if wire is CONVERSE:
+        data = framed(data)
     assert stream(wire, [data]) == stream(wire, [data[: len(data) // 3], data[len(data) // 3 :]])
     stream(wire, [data], RUN)
 
@@ -99,6 +117,7 @@ TARGETS = [
     of_text,
     lambda data: tree.parse(data, "f", []),
     lambda data: encodings.inflate(data[1:], ("gzip", "deflate", "br", "zstd")[sum(data[:1]) % 4], 2**16),
+    of_headers,
 ]
 
 

@@ -10,7 +10,17 @@ from functools import partial
 
 from aiohttp import web
 
-from tests.support import gemini_rules, gemini_shapes, hosted, responses_rules, responses_shapes, rules, shapes
+from tests.support import (
+    bedrock_rules,
+    bedrock_shapes,
+    gemini_rules,
+    gemini_shapes,
+    hosted,
+    responses_rules,
+    responses_shapes,
+    rules,
+    shapes,
+)
 from tests.support.asked import Asked
 from tests.support.proxy import eventually
 
@@ -29,6 +39,7 @@ ROUTES = {
         for version in ("v1", "v1beta", hosted.GEMINI_ON_VERTEX)
         for action in ("generateContent", "streamGenerateContent", "countTokens")
     ],
+    "bedrock": bedrock_rules.ROUTES,
 }
 SUMMARY_TOKENS = 50
 """The output of a compaction."""
@@ -64,7 +75,7 @@ class Turn:
     """The provider fills it in. For Gemini a script may set a seed here, to get the same signature each time."""
     cut: bool = False
     hosted: list = field(default_factory=list)
-    """Responses output items for tools that the provider ran, such as a web_search_call."""
+    """Responses output items, or Converse blocks, for tools that the provider ran, such as a web_search_call."""
 
     @property
     def reasoning(self):
@@ -80,12 +91,16 @@ def asks(*calls, **fields):
 
 
 def _error(format, message):
+    if format == "bedrock":
+        return {"message": message}
     if format == "gemini":
         return {"error": {"code": 400, "message": message, "status": "INVALID_ARGUMENT"}}
     return {"type": "error", "error": {"type": "invalid_request_error", "message": message}}
 
 
 def _count(asked):
+    if asked.format == "bedrock":
+        return {"inputTokens": asked.tokens}
     if asked.format == "gemini":
         return {"totalTokens": asked.tokens}
     return {"input_tokens": asked.tokens} | ({} if asked.anthropic else {"object": "response.input_tokens"})
@@ -142,16 +157,21 @@ class Provider:
     async def _generate(self, format, request):
         raw = await request.read()
         body = json.loads(raw)
-        counting = request.path.endswith(("/count_tokens", "/input_tokens", ":countTokens", *hosted.COUNTERS))
+        counting = request.path.endswith(
+            ("/count_tokens", "/input_tokens", ":countTokens", "/count-tokens", *hosted.COUNTERS)
+        )
         asked = Asked(request, raw, body, format)
         try:
             if format == "gemini":
                 asked.body = gemini_rules.unwrap(request, body)
+            if format == "bedrock":
+                asked.body = bedrock_rules.unwrap(request, body)
             asked.body = hosted.checked(request, asked.body)
             asked.check(self._stored)
         except rules.Rejected as why:
             self.rejected.append(str(why))
-            return web.json_response(_error(format, str(why)), status=400)
+            headers = {"x-amzn-ErrorType": "ValidationException"} if format == "bedrock" else {}
+            return web.json_response(_error(format, str(why)), status=400, headers=headers)
         if counting:
             self.counted.append(asked)
             return web.json_response(_count(asked))
@@ -204,8 +224,15 @@ class Provider:
         usage = turn.usage or gemini_shapes.usage(asked.tokens, turn.output, turn.reasoning)
         return (gemini_shapes.stream if asked.streamed else gemini_shapes.whole)(turn, head, usage)
 
+    def _bedrock(self, asked, turn, head):
+        turn = replace(turn, signature=rules.sign(bedrock_rules.as_claude(asked.body), turn.thinking))
+        usage = turn.usage or bedrock_shapes.usage(asked.tokens, turn.output)
+        return (bedrock_shapes.stream if asked.streamed else bedrock_shapes.whole)(turn, usage)
+
     async def _stream(self, asked, parts):
-        response = web.StreamResponse(headers={"Content-Type": "text/event-stream"})
+        on_bedrock = asked.request.path.startswith("/model/")
+        content_type = bedrock_shapes.STREAM_TYPE if on_bedrock else "text/event-stream"
+        response = web.StreamResponse(headers={"Content-Type": content_type})
         await response.prepare(asked.request)
         for part in parts:
             if part is DROP:

@@ -9,12 +9,14 @@ from collections import deque
 
 from prometheus_client.parser import text_string_to_metric_families
 
+from tests.support import bedrock_client
 from tests.support.agent import Agent
 
 TOKEN = "fake-admin-token"
 KEY = "sk-fake-key-0123456789"
 PATHS = {"chat": "/openai/v1/chat/completions", "anthropic": "/anthropic/v1/messages"}
 ALL_PATHS = PATHS | {"responses": "/openai/v1/responses", "gemini": "/gemini/v1beta/models/test-model:generateContent"}
+ALL_PATHS["bedrock"] = "/bedrock/model/test-model/converse"
 _MOST_RESERVED = 64
 _reserved = deque()
 
@@ -55,6 +57,7 @@ class Proxy:
         urls = {"OPENAI_BASE_URL": f"{base}/openai/v1", "ANTHROPIC_BASE_URL": f"{base}/anthropic"}
         urls["ANTHROPIC_VERTEX_BASE_URL"] = f"{base}/anthropic/v1"
         urls["GOOGLE_GEMINI_BASE_URL"] = f"{base}/gemini"
+        urls |= bedrock_client.environment(f"{base}/bedrock", KEY)
         return urls | dict.fromkeys(("OPENAI_API_KEY", "ANTHROPIC_API_KEY", "GEMINI_API_KEY"), KEY)
 
     def agent(self, style, trajectory="run-1", environment=None, **options):
@@ -73,7 +76,7 @@ class Proxy:
 
     async def ask(self, style="chat", trajectory="run-1", headers=None, prompt="Hello", **fields):
         """One model request, with no SDK."""
-        path = path_for(style, fields.pop("model", "test-model") if style.startswith("gemini") else None)
+        path = path_for(style, fields.pop("model", "test-model") if style.startswith(("gemini", "bedrock")) else None)
         return await self.post(path, trajectory, headers, json=request_body(style, prompt) | fields)
 
     async def api(self, path):
@@ -144,14 +147,18 @@ class Proxy:
 
 
 def path_for(style, model=None):
-    """Gemini names the model, and asks for a stream, in the path."""
+    """Gemini and Bedrock name the model, and ask for a stream, in the path."""
     path = ALL_PATHS[style.split("-")[0]].replace("test-model", model or "test-model")
+    if style == "bedrock-stream":
+        return f"{path}-stream"
     return path.replace(":generateContent", ":streamGenerateContent?alt=sse") if "stream" in style else path
 
 
 def request_body(style, prompt="Hello"):
     if style.startswith("gemini"):
         return {"contents": [{"role": "user", "parts": [{"text": prompt}]}]}
+    if style.startswith("bedrock"):
+        return {"messages": [{"role": "user", "content": [{"text": prompt}]}]}
     key = "input" if style.startswith("responses") else "messages"
     body = {"model": "test-model", key: [{"role": "user", "content": prompt}]}
     return (

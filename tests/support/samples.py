@@ -3,7 +3,7 @@
 import json
 import re
 
-from tests.support import gemini_shapes, responses_shapes, shapes
+from tests.support import bedrock_shapes, gemini_shapes, responses_shapes, shapes
 from tests.support.parsers import FORMATS
 from tests.support.provider import Call, Turn
 
@@ -18,12 +18,16 @@ REPLIES = {
     "anthropic": shapes.anthropic_whole(TURN, HEAD, _USAGE),
     "responses": _RESPONSE,
     "gemini": gemini_shapes.whole(TURN, HEAD, gemini_shapes.usage(3, 2, 0)),
+    "bedrock": bedrock_shapes.whole(TURN, bedrock_shapes.usage(3, 2)),
 }
+FRAMES = bedrock_shapes.stream(TURN, bedrock_shapes.usage(3, 2))
 STREAMS = {
     "chat": b"".join(shapes.chat_stream(TURN, HEAD, _USAGE)),
     "anthropic": b"".join(shapes.anthropic_stream(TURN, HEAD, _USAGE)),
     "responses": b"".join(responses_shapes.stream(_RESPONSE)),
     "gemini": b"".join(gemini_shapes.stream(TURN, HEAD, gemini_shapes.usage(3, 2, 0))),
+    # `parsers.framed` turns these lines back into frames.
+    "bedrock": b"\n".join(name.encode() + b" " + data for name, data in bedrock_shapes.frames_in(b"".join(FRAMES))),
 }
 
 
@@ -40,7 +44,7 @@ def seeds():
     mcp = {"method": "tools/call", "params": {"name": "a", "arguments": {}, "_meta": {}}, "id": 1}
     samples = [each for name in FORMATS for each in (request(name), REPLIES[name], STREAMS[name])]
     samples += [[mcp, {"id": 1, "result": {"content": [{"text": "x" * 210}]}}], {"a": [{"b": 1}], "pass": True}]
-    samples += [b"a: &x {b: [1, 2]}\nc: {<<: *x}", b"\0"]
+    samples += [b"a: &x {b: [1, 2]}\nc: {<<: *x}", b"\0", b"\x01a\x07\x00\x01b"]
     return [
         bytes([at]) + (each if isinstance(each, bytes) else json.dumps(each).encode())
         for at, each in enumerate(samples)

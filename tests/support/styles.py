@@ -6,7 +6,7 @@ from tests.support.agent import ALL_STYLES
 
 WITH_HISTORY = [style for style in ALL_STYLES if "chained" not in style]
 """The agent sends its whole history, and so can reshape it."""
-ONE_OF_EACH = ["chat", "anthropic-stream", "responses-stream", "responses-chained", "gemini"]
+ONE_OF_EACH = ["chat", "anthropic-stream", "responses-stream", "responses-chained", "gemini", "bedrock-stream"]
 
 
 def mostly_slow(*quick):

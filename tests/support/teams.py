@@ -14,7 +14,7 @@ def prose(seed, length):
 
 TASK = prose("task", 170)
 ANSWER = prose("answer", 450)
-ANOTHER_KEY = dict.fromkeys(("OPENAI_API_KEY", "ANTHROPIC_API_KEY"), "another-fake-key")
+ANOTHER_KEY = dict.fromkeys(("OPENAI_API_KEY", "ANTHROPIC_API_KEY", "AWS_ACCESS_KEY_ID"), "another-fake-key")
 CALL_ID = "call_9fK2xQ7LmZ4pW8rT1vB6nD3s"
 
 
@@ -37,6 +37,10 @@ def member(proxy, style, name, prompt="Find the answer.", trajectory=None, tools
     elif agent.format == "responses":
         functions = [{"type": "function", "name": each, "parameters": schema, "strict": False} for each in names]
         agent.options |= {"instructions": instructions, "tools": functions}
+    elif agent.format == "bedrock":
+        specs = [{"toolSpec": {"name": each, "inputSchema": {"json": schema}}} for each in names]
+        agent.options["system"] = [{"text": instructions}] * bool(name)
+        agent.options["toolConfig"] = {"tools": specs} if specs else None
     else:
         functions = [{"function_declarations": [{"name": each, "parameters_json_schema": schema}]} for each in names]
         agent.options |= {"system_instruction": instructions, "tools": functions}

@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 from aiohttp.test_utils import TestServer
 
+from tests.support import bedrock_client
 from tests.support.agent import ALL_STYLES, Agent
 from tests.support.provider import Provider, Turn, asks, call
 from tests.support.proxy import KEY
@@ -27,6 +28,7 @@ async def _converse_in_every_style():
         url = f"http://127.0.0.1:{server.port}"
         environment = {"OPENAI_BASE_URL": f"{url}/v1", "ANTHROPIC_BASE_URL": url, "GOOGLE_GEMINI_BASE_URL": url}
         environment |= dict.fromkeys(("OPENAI_API_KEY", "ANTHROPIC_API_KEY", "GEMINI_API_KEY"), KEY)
+        environment |= bedrock_client.environment(url, KEY)
         for style in ALL_STYLES:
             provider.play(asks(call("search_web"), text="Looking.", thinking="Hm."), Turn("Done."))
             agent = Agent(style, environment)

@@ -205,7 +205,7 @@ class ModelExchange(Exchange):
     def _admit_with_count(self, counted: on.TokensCounted) -> list[Command]:
         assert self._planned is not None
         answer = loads_object(counted.body) or {}
-        count = as_count(answer.get("input_tokens") or answer.get("totalTokens"))
+        count = as_count(answer.get("input_tokens") or answer.get("totalTokens") or answer.get("inputTokens"))
         self._planned = self._planned._replace(counted=int(count * COUNT_MARGIN) or self._estimate)
         self._allow_a_wait()
         return self._admit()

@@ -14,7 +14,7 @@ _TEMPLATE_TOKENS = 256
 """What a server may add to a prompt, beyond what an estimate can see."""
 _READ_BYTES = 4096
 
-_NAMES_THE_CAP = re.compile(r"max_?(completion_|output_?|new_)?tokens")
+_NAMES_THE_CAP = re.compile(r"max_?(completion_|output_?|new_)?tokens|maximum tokens")
 _GIVES_A_MAXIMUM = re.compile(r"too large|too high|at most|less than|range|maximum|<=")
 _COMPARES = re.compile(r"exceed|greater")
 _GIVES_A_MINIMUM = re.compile(r"(must|should|has to) (be greater|exceed)")

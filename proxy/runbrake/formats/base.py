@@ -126,6 +126,14 @@ class Format(ABC):
         """Return the path and the body that ask the provider to count the input, or None if it cannot."""
         return None
 
+    def counted_in(self, data: bytes) -> bytes | None:
+        """Return the request inside the body of an agent's own count of tokens, or None if it is in another format."""
+        return data
+
+    def as_a_count(self, counted: bytes) -> bytes:
+        """Wrap a request for the route that counts tokens. This is the reverse of `counted_in`."""
+        return counted
+
     def unmeterable(self, body: Body) -> str | None:
         """Describe the request if its reply, and so its usage, would never come through runbrake."""
         return None

@@ -15,7 +15,7 @@ def opaque_in(result: Json) -> str:
     content = result.get("content")
     if isinstance(content, dict):
         return digest(canonical(content))
-    parts = [part for part in as_objects(content) if "text" not in part]
+    parts = [part for part in as_objects(content) if "text" not in part and "json" not in part]
     if not parts:
         return ""
     return digest(*map(canonical, parts))

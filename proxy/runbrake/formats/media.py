@@ -8,8 +8,9 @@ from runbrake.formats.documents import Json, as_object, as_objects, as_text
 _IMAGES = ("image", "image_url", "input_image", "computer_screenshot")
 _FILES = ("document", "file", "input_file", "input_audio")
 _BLOBS = ("inlineData", "inline_data", "fileData", "file_data")
-_CHILDREN = ("content", "items", "parts", "output")
-MARKER = re.compile(f'"(?:{"|".join((*_IMAGES, *_FILES, *_BLOBS))})"'.encode())
+_CONVERSE = ("image", "document", "video", "audio")
+_CHILDREN = ("content", "items", "parts", "output", "toolResult")
+MARKER = re.compile(f'"(?:{"|".join((*_IMAGES, *_FILES, *_BLOBS, *_CONVERSE))})"'.encode())
 """An encoded message that does not match this has no media, and need not be parsed."""
 
 
@@ -24,6 +25,8 @@ def media_in(holder: Json, depth: int = 3) -> Iterator[tuple[bool, Json]]:
         elif blob:
             mime_type = as_text(blob.get("mimeType") or blob.get("mime_type"))
             yield mime_type.startswith("image"), part
+        elif _is_converse_media(part):
+            yield "image" in part, part
         else:
             yield from media_in(part, depth - 1)
 
@@ -35,6 +38,12 @@ def _children(holder: Json) -> Iterator[Json]:
             yield value
         else:
             yield from as_objects(value)
+
+
+def _is_converse_media(part: Json) -> bool:
+    """Such a block has no `type` either. A document that is given as text is no file."""
+    sources = (as_object(as_object(part.get(key)).get("source")) for key in _CONVERSE)
+    return any("bytes" in source or "s3Location" in source for source in sources)
 
 
 def _blob_in(part: Json) -> Json:

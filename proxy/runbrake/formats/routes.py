@@ -11,6 +11,7 @@ from runbrake.formats import unread
 from runbrake.formats.anthropic.format import ANTHROPIC
 from runbrake.formats.anthropic.vertex import CLAUDE_ON_VERTEX
 from runbrake.formats.base import Format
+from runbrake.formats.bedrock.format import CONVERSE
 from runbrake.formats.chat.format import CHAT
 from runbrake.formats.endpoints import Kind
 from runbrake.formats.gemini.format import GEMINI
@@ -18,7 +19,7 @@ from runbrake.formats.responses.format import RESPONSES
 
 __all__ = ["FORMATS", "Kind", "Route", "classify", "format_for"]
 
-FORMATS: tuple[Format, ...] = (CHAT, ANTHROPIC, RESPONSES, GEMINI, CLAUDE_ON_VERTEX)
+FORMATS: tuple[Format, ...] = (CHAT, ANTHROPIC, RESPONSES, GEMINI, CONVERSE, CLAUDE_ON_VERTEX)
 
 
 class Route(NamedTuple):

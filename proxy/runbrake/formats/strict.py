@@ -13,6 +13,7 @@ from typing import Any
 from runbrake.core.faults import Cause, Fault
 from runbrake.formats.documents import Json, as_text, dumps, loads_object
 from runbrake.formats.framing import sse
+from runbrake.formats.framing.eventstream import Frame
 
 # This tells a document, or a piece of one, from a word such as `[DONE]` or `ping`.
 _JSON = re.compile(rb'[{"]')
@@ -92,6 +93,14 @@ def read_event(event: sse.Event) -> tuple[sse.Event, Json | None]:
     if is_ambiguous or (not is_simple and b"\n" in event.data):
         event = event.replaced(document)
     return event, document
+
+
+def read_frame(frame: Frame) -> tuple[Frame, Json]:
+    """Return a frame of AWS's event stream as the agent must be given it, and its document."""
+    data, document = read_body(frame.data)
+    if data != frame.data:
+        frame = frame.replaced(document)
+    return frame, document
 
 
 def _check_other_lines(event: sse.Event) -> None:

@@ -48,6 +48,8 @@ _NOT_AMONG_THE_FIELDS = (
     "max_tokens",
     "max_completion_tokens",
     "max_output_tokens",
+    "inferenceConfig",
+    "requestMetadata",
 )
 _PLAIN = (string.ascii_lowercase + " ").encode()
 

@@ -25,6 +25,7 @@ from runbrake.relay.upstream.target import Target, normal_path
 _STREAMING = {
     ":streamGenerateContent": ":generateContent",
     ":streamRawPredict": ":rawPredict",
+    "/converse-stream": "/converse",
 }
 """The ends of paths that ask for a stream, each with the one that asks for a whole reply."""
 _VERTEX_LOCATION = re.compile(r"/projects/[^/]+/locations/[^/]+/?\Z")

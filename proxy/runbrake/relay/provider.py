@@ -124,7 +124,11 @@ async def _embed(context: RequestContext, wire: Format, body: Body) -> None:
 
 async def _count_tokens(context: RequestContext, wire: Format) -> None:
     """A count is free. It must be of the history that the model would see."""
-    body = Body(context.plain_body(), "any")
+    counted = wire.counted_in(context.plain_body())
+    if counted is None:
+        await passthrough.relay(context)
+        return
+    body = Body(counted, "any")
     conversation = Conversation(wire, body)
     sender, earlier = Sender(), None
     if context.is_identified or context.config.trajectories.missing == "infer":
@@ -137,7 +141,7 @@ async def _count_tokens(context: RequestContext, wire: Format) -> None:
         return edits.restore(conversation, sender.history_in(trial.state)).changes
 
     changes = await context.decide(restore)
-    await passthrough.relay(context, body.changed(changes) if changes else None)
+    await passthrough.relay(context, wire.as_a_count(body.changed(changes)) if changes else None)
 
 
 async def _pass_unmetered(context: RequestContext, wire: Format, what: Unread, is_a_step: bool) -> None:

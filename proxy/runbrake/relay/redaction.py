@@ -25,6 +25,7 @@ _SECRET_NAME = re.compile(
     r"(?<![a-z])(sig|code|pass|pwd|otp|sid|sas|jwt)(?![a-z])|sess(ion|id)|passw|passc|cred(s|ential)"
     r"|ticket|nonce|assertion|hmac|bearer"
 )
+_AWS_SIGNATURE = re.compile(r"AWS4-\S+ Credential=([^/]+)")
 _CAMEL_HUMP = re.compile(r"(?<=[a-z])(?=[A-Z])")
 _JSON_FIELD = re.compile(r'"([\w-]{1,64})"\s*:\s*"([^\s"\\]+)"')
 _ORDINARY_VALUE = re.compile(r"[A-Z]?[a-z]+|.*\s.*", re.DOTALL)
@@ -39,10 +40,21 @@ def _suggests_a_secret(name: str) -> bool:
     return may_be_secret(name) or _SECRET_NAME.search(_CAMEL_HUMP.sub("_", name).lower()) is not None
 
 
+def aws_access_key(authorization: str) -> str:
+    """Return the id of the access key in an AWS signature, or nothing if this is another kind of credential."""
+    found = _AWS_SIGNATURE.match(authorization)
+    return found[1] if found else ""
+
+
 def in_headers(headers: Mapping[str, str]) -> Iterator[str]:
     """Yield what may be a credential in these headers, whole and in the parts that a server reads apart."""
     for name, value in headers.items():
         if not _suggests_a_secret(name):
+            continue
+        # The rest of an AWS signature lists the names of headers, which innocent text has too.
+        access_key = aws_access_key(value)
+        if access_key:
+            yield access_key
             continue
         for part in value.replace(";", " ").split():
             yield part

@@ -1,0 +1,242 @@
+"""Bedrock's Converse. A call is what stands under a block's `toolUse`, and a result what stands under `toolResult`."""
+
+import re
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
+
+from runbrake.core.types import Call
+from runbrake.formats.base import CostParams, Format, Problem
+from runbrake.formats.bedrock import blocks, caps, errors, replies, turns
+from runbrake.formats.bedrock.stream import ConverseSplicer
+from runbrake.formats.body import Body
+from runbrake.formats.documents import (
+    Json,
+    Raw,
+    as_object,
+    as_objects,
+    as_text,
+    canonical,
+    dumps,
+    join_list,
+    split_object,
+)
+from runbrake.formats.endpoints import Endpoint, Kind
+from runbrake.formats.framing import eventstream
+from runbrake.formats.reply import Reply, earlier_output, with_more_output
+from runbrake.formats.splicer import Splicer, StreamRules
+
+TOOL_PROMPT_TOKENS = 800
+"""The size of the prompt that a model's maker adds to a request with tools."""
+_COUNTED = ("messages", "system", "toolConfig", caps.OWN_FIELDS)
+# The route that counts tokens knows a model, but not a profile that spreads it over regions.
+_REGIONS_OF_A_PROFILE = re.compile(r"(?<=/model/)(?:[a-z]{2}|apac|global|us-gov)\.(?=[\w-]+\.)")
+_STORED_PROMPT = re.compile(r"arn:[^/]*:prompt/")
+_ADDED_TOOL = re.compile(b'"toolAddition"')
+
+
+def _cache_seconds(body: Body) -> int:
+    """Search the bytes for a cache mark, which spares parsing the history. A false match only makes a hold larger."""
+    if b"cachePoint" not in body.data:
+        return 0
+    return 3600 if b'"1h"' in body.data else 300
+
+
+def _tool_config(body: Body) -> Json:
+    return as_object(body.get("toolConfig"))
+
+
+def _is_unsigned_thought(block: Json) -> bool:
+    thought = as_object(block.get("reasoningContent")).get("reasoningText")
+    return isinstance(thought, dict) and not thought.get("signature")
+
+
+class Converse(Format):
+    endpoints = (
+        Endpoint("/converse", Kind.STEP, after="/model/"),
+        Endpoint("/converse-stream", Kind.STEP, streams=True, after="/model/"),
+        Endpoint("/count-tokens", Kind.TOKEN_COUNT, after="/model/"),
+    )
+    upstream_kind = "bedrock"
+    question_path = "/model/MODEL/converse"
+    stop_status = errors.STOP_STATUS
+    stream_type = eventstream.CONTENT_TYPE
+    call_id_key = "toolUseId"
+
+    # Requests
+
+    def join(self, messages: list[Raw]) -> bytes:
+        return join_list(turns.alternating(messages))
+
+    def cost_params(self, body: Body) -> CostParams:
+        return CostParams(
+            caps.read(body),
+            least_output=caps.least(body),
+            tier=replies.tier_of(body.get("serviceTier")),
+            cache_seconds=_cache_seconds(body),
+            overhead=TOOL_PROMPT_TOKENS if "toolConfig" in body.fields else 0,
+        )
+
+    def capped(self, body: Body, cap: int, preferred_key: str) -> dict[str, Raw]:
+        return caps.lowered(body, cap)
+
+    def count_request(self, body: Body, changes: dict[str, Raw], path: str) -> tuple[str, bytes] | None:
+        of_the_model = _REGIONS_OF_A_PROFILE.sub("", path.rstrip("/").rpartition("/")[0], count=1)
+        return f"{of_the_model}/count-tokens", self.as_a_count(body.only(_COUNTED, changes))
+
+    def counted_in(self, data: bytes) -> bytes | None:
+        with suppress(ValueError, KeyError):
+            counted = split_object(split_object(data)["input"])["converse"]
+            if "messages" in split_object(counted):
+                return bytes(counted)
+        return None
+
+    def as_a_count(self, counted: bytes) -> bytes:
+        return b'{"input":{"converse":%s}}' % counted
+
+    def unmeterable(self, body: Body) -> str | None:
+        # Bedrock keeps its model, its messages and its tools, and takes no cap beside it.
+        if _STORED_PROMPT.match(body.model):
+            return "a prompt from Bedrock's Prompt management"
+        return None
+
+    def offered(self, body: Body) -> set[str] | None:
+        # Tools in a model's own words, such as Claude's for a computer, may come in sets that list no members.
+        if caps.own_fields(body).get("tools") or _ADDED_TOOL.search(body.data):
+            return None
+        specs = [as_object(tool.get("toolSpec")) for tool in as_objects(_tool_config(body).get("tools"))]
+        return {as_text(spec.get("name")) for spec in specs if spec}
+
+    def forces_a_call(self, body: Body) -> bool:
+        choice = as_object(_tool_config(body).get("toolChoice"))
+        return "any" in choice or "tool" in choice
+
+    def without_tools(self, body: Body) -> dict[str, Raw]:
+        """Converse cannot forbid a call, and a history with calls needs its tools. So the model is only left free."""
+        if not self.forces_a_call(body):
+            return {}
+        return {"toolConfig": dumps({key: value for key, value in _tool_config(body).items() if key != "toolChoice"})}
+
+    def question(self, model: str, instructions: str, text: str) -> Json:
+        return {"system": [{"text": instructions}], "messages": [self.user_message(text)]}
+
+    def as_history(self, body: Body, turn: Json) -> Json:
+        # Some models refuse thinking in a request, and none needs any that is not signed.
+        turn = turn | {"content": [block for block in blocks.of(turn) if not _is_unsigned_thought(block)]}
+        calls = []
+        for call in self.calls_in(turn):
+            # Nova writes a `type` that the API does not list for a request.
+            known = {key: value for key, value in call.items() if key != "type"}
+            calls.append(known | {"input": as_object(call.get("input"))})
+        return self.with_calls(turn, calls)
+
+    # Replies
+
+    def checked_calls(self, document: Json) -> list[Json]:
+        return replies.checked_calls(document)
+
+    def read_reply(self, document: Json) -> Reply | None:
+        message = as_object(as_object(document.get("output")).get("message"))
+        if not isinstance(message.get("content"), list):
+            return None
+        return replies.make_reply(blocks.of(message), document)
+
+    def rebuild_reply(self, document: Json, refused: Collection[int], earlier: Sequence[Reply]) -> Json:
+        message = document["output"]["message"]
+        thoughts = [block for reply in earlier for block in blocks.of(reply.turn) if blocks.is_thinking(block)]
+        content = thoughts + self.without_calls(blocks.of(message), blocks.is_call, refused)
+        document = document | {"output": {"message": message | {"content": content}}}
+        if refused and not any(map(blocks.is_call, content)):
+            document["stopReason"] = "end_turn"
+        return with_more_output(document, "usage", replies.OUTPUT_COUNTS, earlier_output(earlier))
+
+    def splicer(self, body: Body, rules: StreamRules) -> Splicer:
+        return ConverseSplicer(rules)
+
+    def error(self, problem: Problem, status: int) -> Json:
+        return errors.document(problem.message, status, problem.details)
+
+    def error_headers(self, document: Json) -> dict[str, str]:
+        return errors.headers(document)
+
+    def upstream_error(self, status: int, headers: Mapping[str, str], body: Json) -> Json | None:
+        return errors.from_upstream(status, headers, body)
+
+    # Text
+
+    def text(self, holder: Json) -> str:
+        return "".join(map(blocks.text, blocks.of(holder)))
+
+    def user_message(self, text: str) -> Json:
+        return {"role": "user", "content": [{"text": text}]}
+
+    def with_text(self, holder: Json, text: str) -> Json:
+        return holder | {"content": [*blocks.of(holder), {"text": text}]}
+
+    def with_other_text(self, holder: Json, text: str) -> Json:
+        content = blocks.of(holder)
+        texts = [block for block in content if blocks.text(block)]
+        if not texts:
+            return self.with_text(holder, text)
+        kept = []
+        for block in content:
+            if block is texts[-1]:
+                kept.append(blocks.with_other_text(block, text))
+            elif not blocks.text(block):
+                kept.append(block)
+        return holder | {"content": kept}
+
+    # Turns
+
+    def has_thinking(self, turn: Json) -> bool:
+        return any(map(blocks.is_thinking, blocks.of(turn)))
+
+    def without_thinking(self, turn: Json) -> Json:
+        return turn | {"content": [block for block in blocks.of(turn) if not blocks.is_thinking(block)]}
+
+    def keep_cache_mark(self, visible: Json, restored: Json) -> Json:
+        marks = [block for block in blocks.of(visible) if blocks.is_cache_mark(block)]
+        content = blocks.of(restored)
+        # A mark needs a block before it, and that may not be thinking.
+        if not marks or not content or blocks.is_thinking(content[-1]):
+            return restored
+        return restored | {"content": [*content, marks[-1]]}
+
+    # Calls
+
+    def calls_in(self, turn: Json) -> list[Json]:
+        return [block["toolUse"] for block in blocks.of(turn) if blocks.is_call(block)]
+
+    def read_call(self, call: Json) -> Call:
+        return Call(as_text(call.get("toolUseId")), as_text(call.get("name")), canonical(call.get("input") or {}))
+
+    def with_calls(self, turn: Json, calls: list[Json]) -> Json:
+        replacements = iter(calls)
+        content = [{"toolUse": next(replacements)} if blocks.is_call(block) else block for block in blocks.of(turn)]
+        return turn | {"content": content}
+
+    # Results
+
+    def results_in(self, message: Json) -> list[Json]:
+        # A result in the model's own turn is a hosted tool's.
+        if message.get("role") == "assistant":
+            return []
+        return [block["toolResult"] for block in blocks.of(message) if blocks.is_result(block)]
+
+    def result_id(self, result: Json) -> str:
+        return as_text(result.get("toolUseId"))
+
+    def is_error(self, result: Json) -> bool:
+        return result.get("status") == "error"
+
+    def observation(self, call: Json, text: str) -> Json:
+        # It has no `status`, which some models refuse.
+        return {"toolUseId": call["toolUseId"], "content": [{"text": text}]}
+
+    def with_results(self, messages: list[Json], results: list[Json]) -> list[Json]:
+        others = [block for message in messages for block in blocks.of(message) if not blocks.is_result(block)]
+        first = messages[0] if messages else {"role": "user"}
+        # Bedrock wants all of a turn's results in one message, and Claude wants them before anything else in it.
+        return [first | {"content": [*({"toolResult": result} for result in results), *others]}]
+
+
+CONVERSE = Converse()

@@ -1,6 +1,7 @@
 """Reloads the config when its files change, and when asked. A bad edit changes only the status.
 
-The platform's config and a team's each keep their own last good version, so neither can hold the other back.
+The platform's config and a team's each keep their own last good version, so neither can hold the other back. So does a
+price list.
 """
 
 import asyncio
@@ -18,6 +19,7 @@ from runbrake.config.load import Loaded, Written, build, load, read, read_team, 
 from runbrake.config.policy import Policy
 from runbrake.config.schema import Config
 from runbrake.core.faults import Cause, Fault
+from runbrake.pricing import lists
 
 POLL_SECONDS = 0.25
 MAX_PROBLEMS = 20
@@ -59,10 +61,12 @@ class Reloader:
         self.asked = asyncio.Event()
         self._platform_files = _Files(path)
         self._team_files = _Files(team) if team else None
+        self._price_files: _Files | None = None
         self._good_platform: Written | None = None
         self._good_team: Written | None = None
         self._team_policies: tuple[Policy, ...] = ()
         live.sources["platform"] = Source(live.loaded_at)
+        self._watch_prices()
         if team:
             live.sources["team"] = Source(live.loaded_at)
             self._good_platform = read(path)
@@ -85,6 +89,8 @@ class Reloader:
             concerns_the_team = self._platform_files.are_due(asked) and await self._reload_platform()
             if team_files and team_files.are_due(asked or concerns_the_team):
                 await self._reload_team(team_files.path)
+            if self._price_files and self._price_files.are_due(asked):
+                await self._reload_prices(self._price_files.path)
 
     async def _config_on_file(self) -> Config | None:
         try:
@@ -103,11 +109,15 @@ class Reloader:
         try:
             written = await asyncio.to_thread(read, self._platform_files.path)
             loaded, team_fits = await asyncio.to_thread(self._with_the_team, written)
+            price_list = loaded.config.price_list
+            if price_list and price_list != self._live.config.price_list:
+                await lists.load_in_a_thread(price_list)
             self._put_in_force("platform", loaded)
         except _FAILURES as error:
             self._note_failure("platform", error)
             return False
         self._good_platform = written
+        self._watch_prices()
         return not team_fits or bool(self._live.problems)
 
     def _with_the_team(self, platform: Written) -> tuple[Loaded, bool]:
@@ -132,6 +142,26 @@ class Reloader:
             return
         self._good_team = written
 
+    def _watch_prices(self) -> None:
+        """Watch the price list that the config in force names. It has been loaded."""
+        live = self._live
+        path = live.config.price_list
+        if not path:
+            self._price_files = None
+            live.sources.pop("prices", None)
+        elif not self._price_files or self._price_files.path != Path(path):
+            self._price_files = _Files(Path(path))
+            self._price_files.tried = lists.loaded_version(path)
+            live.sources["prices"] = Source(time.time())
+
+    async def _reload_prices(self, path: Path) -> None:
+        try:
+            await lists.load_in_a_thread(str(path))
+        except ConfigError as error:
+            self._note_failure("prices", error)
+            return
+        self._note_success("prices")
+
     def _put_in_force(self, which: str, loaded: Loaded) -> None:
         live = self._live
         currency = live.config.currency
@@ -140,13 +170,17 @@ class Reloader:
         self._adopt(loaded.config)
         self._team_policies = loaded.team_policies
         live.config = loaded.config
-        source = live.sources[which]
-        live.loaded_at = source.loaded_at = time.time()
-        source.problems = []
-        source.reloads["ok"] += 1
-        log.info("config_reloaded", config=which, revision=live.config.revision)
+        self._note_success(which)
+        live.loaded_at = live.sources[which].loaded_at
         for warning in loaded.warnings:
             log.warning("config_warning", warning=str(warning))
+
+    def _note_success(self, which: str) -> None:
+        source = self._live.sources[which]
+        source.loaded_at = time.time()
+        source.problems = []
+        source.reloads["ok"] += 1
+        log.info("config_reloaded", config=which, revision=self._live.config.revision)
 
     def _note_failure(self, which: str, error: Exception) -> None:
         source = self._live.sources[which]

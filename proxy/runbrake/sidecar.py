@@ -22,6 +22,7 @@ from runbrake.admin.traces import tracing
 from runbrake.config.live import Live
 from runbrake.config.schema import Config
 from runbrake.notify.notifier import Notifier, setup_for
+from runbrake.pricing import lists
 from runbrake.relay.app import Relay
 from runbrake.relay.in_flight import InFlight
 from runbrake.relay.paused import PausedRequests
@@ -92,6 +93,8 @@ class Sidecar(NamedTuple):
 async def running(config: Config, settings: Settings) -> AsyncIterator[Sidecar]:
     """Serve until the block ends. The parts then shut down in the reverse of the order in which they start."""
     async with AsyncExitStack() as stack:
+        if config.price_list:
+            await lists.load_in_a_thread(config.price_list)
         store = await open_store(settings.store, settings.tenant)
         stack.push_async_callback(store.close)
         live = Live(config, time.time())

@@ -109,6 +109,20 @@ tests:
             exp_annotations: {summary: Hook 3 of `notify` is not taking its notifications}
       - {alertname: RunbrakeNotificationsFailing, eval_time: 45m, exp_alerts: []}
 
+  - name: one call of a model with no price, and many whose container was not charged
+    interval: 1m
+    input_series:
+      - {series: 'runbrake_unpriced_calls_total{model="novel", why="no_price"}', values: _x10 1x90}
+      - {series: 'runbrake_unpriced_calls_total{model="known", why="code_execution"}', values: 1+1x100}
+    alert_rule_test:
+      - {alertname: RunbrakeModelNotPriced, eval_time: 9m, exp_alerts: []}
+      - alertname: RunbrakeModelNotPriced
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {severity: warning, model: novel}
+            exp_annotations: {summary: The model novel has no price}
+      - {alertname: RunbrakeModelNotPriced, eval_time: 80m, exp_alerts: []}
+
   - name: a bad edit reaches two pods of one namespace, and is fixed
     interval: 1m
     input_series:

@@ -2,6 +2,8 @@
 image: ""
 # Required: the text of the config. Give it as --set-file policy=policy.yaml.
 policy: ""
+# A newer price list, gzipped and in base64. The config names it as `price_list: prices.json.gz`.
+priceList: ""
 
 # Where the agents run; by default the release's namespace. Each must exist, and belong to no other release.
 namespaces: []

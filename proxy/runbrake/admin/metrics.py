@@ -19,6 +19,8 @@ from runbrake.core.types import Code, Outcome
 
 MAX_CACHED_SERIES = 1024
 MAX_UNCONFIGURED_TOOLS = 100
+MAX_UNPRICED_MODELS = 50
+_MODEL_NAME = re.compile(r"[\w.:/@-]{1,128}", re.ASCII)
 _PLAIN_NAME = re.compile(r"[\w.:/-]{1,64}", re.ASCII)
 _STEP_BUCKETS = (1, 2, 3, 5, 8, 12, 20, 30, 50, 100, 200, 500, 1000)
 _COST_BUCKETS = (0.001, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 25, 50, 100, 500)
@@ -72,6 +74,7 @@ class Metrics:
         self._tokens = counter("tokens", "Tokens of settled model calls.", "policy", "direction")
         self._overshoots = counter("overshoots", "Times that an unforeseen cost passed a ceiling.", "policy", "limit")
         self._estimates = counter("estimated_calls", "Model calls that were charged an estimate.", "policy", "why")
+        self._unpriced = counter("unpriced_calls", "Model calls that were not fully priced.", "policy", "model", "why")
         self._pauses = counter("pauses", "Limits and calls that were put to a person.", "policy", "kind")
         self._decisions = counter("decisions", "What people decided, or failed to in time.", "policy", "decision")
         self._notifications = counter("notifications", "Notifications, and attempts that failed.", "hook", "result")
@@ -79,6 +82,7 @@ class Metrics:
             "unidentified_requests", "Counted requests that came with no trajectory id.", "result"
         )
         self._unconfigured_tools: set[str] = set()
+        self._unpriced_models: set[str] = set()
         self._rules: set[tuple[str, str]] = set()
         self._series = lru_cache(MAX_CACHED_SERIES)(_find_series)
         """Finds a series by its labels, several times faster than the library does."""
@@ -185,6 +189,8 @@ class Metrics:
                 self._series(self._tokens, policy, "output").inc(event.usage.output)
                 if event.estimated:
                     self._estimates.labels(policy, "no_usage").inc()
+                for why in event.unpriced:
+                    self._unpriced.labels(policy, self.unpriced_label(event.model), why).inc()
             case ev.CallGranted() | ev.Replied() if event.notice:
                 self._notices.labels(policy, event.notice).inc()
             case ev.BudgetLow():
@@ -216,6 +222,14 @@ class Metrics:
         sizes = (tally.steps, tally.tokens, tally.cost / money.UNIT, tally.seconds)
         for series, value in zip(self._size_histograms, sizes, strict=True):
             series.labels(tally.policy).observe(value)
+
+    def unpriced_label(self, model: str) -> str:
+        """Return the name of a model that was not fully priced, or the catch-all label. Callers choose the names."""
+        if len(self._unpriced_models) < MAX_UNPRICED_MODELS and _MODEL_NAME.fullmatch(model):
+            self._unpriced_models.add(model)
+        if model in self._unpriced_models:
+            return model
+        return OTHER_TOOLS
 
     def _tool_label(self, tool: str) -> str:
         """Return the tool's name, or the catch-all label. A model can make up any number of names."""

@@ -11,7 +11,7 @@ from runbrake.core import events as ev
 from runbrake.core.state import State
 from runbrake.core.transaction import Transaction
 from runbrake.core.types import Outcome
-from runbrake.core.views import report
+from runbrake.core.views import report, unpriced
 
 WARN_EVERY_SECONDS = 600
 
@@ -26,6 +26,8 @@ class Reporter:
         self._unreported = unreported
         self._traces = traces
         self._warn_after = 0.0
+        self._told_unpriced: set[tuple[str, str]] = set()
+        """By the model's label in the metrics and the reason, both of which are bounded."""
 
     def on_decision(self, trajectory: str, before: State, transaction: Transaction) -> None:
         after = transaction.state
@@ -59,6 +61,8 @@ class Reporter:
             case ev.Shadowed(action="stop"):
                 policy = state.status.policy
                 log.info("shadow_stop", trajectory=trajectory, policy=policy, outcome=event.code, reason=event.evidence)
+            case ev.StepSettled() if event.unpriced:
+                self._log_unpriced(trajectory, event)
             case ev.Overshot():
                 log.warning("ceiling_overshot", trajectory=trajectory, limit=event.limit, by=event.by)
             case ev.LimitsDiffer():
@@ -78,6 +82,15 @@ class Reporter:
                 self._log_ending(trajectory, transaction)
             case ev.Closed() if state.outcome is Outcome.ABANDONED:
                 self._log_ending(trajectory, transaction)
+
+    def _log_unpriced(self, trajectory: str, event: ev.StepSettled) -> None:
+        """Say it once for each model and reason. The metrics count every call."""
+        for why in event.unpriced:
+            key = self._metrics.unpriced_label(event.model), why
+            if key not in self._told_unpriced:
+                self._told_unpriced.add(key)
+                effect = unpriced.explain(why)
+                log.warning("call_not_priced", trajectory=trajectory, model=event.model, why=why, effect=effect)
 
     def _log_pause(self, trajectory: str, event: ev.Paused | ev.ApprovalAsked, state: State) -> None:
         question = pending_view.question(event)

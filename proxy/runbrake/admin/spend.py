@@ -3,7 +3,7 @@
 import asyncio
 import calendar
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from contextlib import suppress
 from datetime import date, timedelta
 from typing import NamedTuple
@@ -12,7 +12,7 @@ from multidict import MultiMapping
 
 from runbrake import money
 from runbrake.config.budgets import USER
-from runbrake.core.accounting.ledger import Account, Spend, day_of
+from runbrake.core.accounting.ledger import UNPRICED_LABEL, Account, Spend, day_of
 from runbrake.core.faults import Cause, Fault
 from runbrake.store.journal import Journal
 
@@ -22,12 +22,41 @@ MAX_USER_ROWS = 50_000
 """The most rows that name an end user. The spend of further users goes to rows for OTHER_USERS."""
 OTHER_USERS = "(others)"
 _PARAMETERS = ("by", "month", "from", "to")
+Group = tuple[str, ...]
+"""An account's value for each name that a report is by."""
 
 
 class Query(NamedTuple):
     by: list[str]
     first: date
     last: date
+
+
+class _Sums:
+    """The spend of each group of accounts, and how many of its calls were not fully priced, by the reason."""
+
+    def __init__(self) -> None:
+        self.spend: dict[Group, Spend] = defaultdict(Spend)
+        self._unpriced: dict[Group, Counter[str]] = defaultdict(Counter)
+
+    def add(self, group: Group, account: Account, spend: Spend, sign: int = 1) -> None:
+        self.spend[group] = self.spend[group].plus(spend, sign)
+        if UNPRICED_LABEL in account.labels:
+            for why in account.labels[UNPRICED_LABEL].split(","):
+                self._unpriced[group][why] += sign * spend.calls
+
+    def shown(self, group: Group) -> dict[str, object]:
+        spend = self.spend[group]
+        shown: dict[str, object] = {
+            "cost": money.text(spend.cost),
+            "estimated": money.text(spend.estimated),
+            "calls": spend.calls,
+            "tokens": {"input": spend.input, "output": spend.output},
+        }
+        unpriced = {why: calls for why, calls in self._unpriced.get(group, Counter()).items() if calls > 0}
+        if unpriced:
+            shown["unpriced"] = unpriced
+        return shown
 
 
 def read_query(given: MultiMapping[str], now: float) -> Query:
@@ -66,38 +95,36 @@ async def report(journal: Journal, query: Query, tenant: str, has_users: bool) -
     """With `has_users`, `user` in the query means the end user, and not a label."""
     # What this process has yet to post belongs in the answer too.
     await journal.flush()
-    sums: dict[tuple[str, ...], Spend] = defaultdict(Spend)
-    total = Spend()
+    sums = _Sums()
+    total = _Sums()
     by_user = has_users and USER in query.by
     for offset in range((query.last - query.first).days + 1):
         day = (query.first + timedelta(days=offset)).isoformat()
         async with journal.health.watch():
             accounts = await journal.store.ledger(day)
         for key, spend in accounts.items():
-            group = _group_of(Account.from_key(key), day, tenant, query.by, "" if by_user else None)
-            sums[group] = sums[group].plus(spend)
-            total = total.plus(spend)
+            account = Account.from_key(key)
+            sums.add(_group_of(account, day, tenant, query.by, "" if by_user else None), account, spend)
+            total.add((), account, spend)
         if by_user and accounts:
             await _move_to_users(sums, journal, day, tenant, query.by)
 
     # The dearest group comes first, unless the rows are by day. The sort is stable, so ties stay in order of name.
     # A row with no user is below nothing only by what was spent between the two readings of a day.
-    groups = sorted(group for group, spend in sums.items() if max(spend) > 0 or (any(spend) and not by_user))
+    groups = sorted(group for group, spend in sums.spend.items() if max(spend) > 0 or (any(spend) and not by_user))
     if "day" not in query.by:
-        groups.sort(key=lambda group: -sums[group].cost)
+        groups.sort(key=lambda group: -sums.spend[group].cost)
     return {
         "from": query.first.isoformat(),
         "to": query.last.isoformat(),
         "by": query.by,
         "users": has_users,
-        "rows": [{"by": dict(zip(query.by, group, strict=True)), **_shown(sums[group])} for group in groups],
-        "total": _shown(total),
+        "rows": [{"by": dict(zip(query.by, group, strict=True)), **sums.shown(group)} for group in groups],
+        "total": total.shown(()),
     }
 
 
-async def _move_to_users(
-    sums: dict[tuple[str, ...], Spend], journal: Journal, day: str, tenant: str, by: list[str]
-) -> None:
+async def _move_to_users(sums: _Sums, journal: Journal, day: str, tenant: str, by: list[str]) -> None:
     """Move each end user's spend on this day out of the rows with no user. What stays there had none that is known."""
     place = by.index(USER)
     cursor = ""
@@ -108,17 +135,17 @@ async def _move_to_users(
             account, user = Account.from_users_key(key)
             nobody = _group_of(account, day, tenant, by, "")
             group = (*nobody[:place], user, *nobody[place + 1 :])
-            if group not in sums and len(sums) >= MAX_USER_ROWS:
+            if group not in sums.spend and len(sums.spend) >= MAX_USER_ROWS:
                 group = (*nobody[:place], OTHER_USERS, *nobody[place + 1 :])
-            sums[group] = sums[group].plus(spend)
-            sums[nobody] = sums[nobody].plus(spend, -1)
+            sums.add(group, account, spend)
+            sums.add(nobody, account, spend, -1)
         if not cursor:
             return
         # The embedded store does not yield to the event loop, so requests get their turn here.
         await asyncio.sleep(0)
 
 
-def _group_of(account: Account, day: str, tenant: str, by: list[str], user: str | None) -> tuple[str, ...]:
+def _group_of(account: Account, day: str, tenant: str, by: list[str], user: str | None) -> Group:
     """Return the account's value for each name in `by`. A name that is not built in is that of a label."""
     built_in = {"day": day, "tenant": tenant, "policy": account.policy, "model": account.model, "tool": account.tool}
     if user is not None:
@@ -130,12 +157,3 @@ def _group_of(account: Account, day: str, tenant: str, by: list[str], user: str 
         else:
             values.append(account.labels.get(name.removeprefix("label."), ""))
     return tuple(values)
-
-
-def _shown(spend: Spend) -> dict[str, object]:
-    return {
-        "cost": money.text(spend.cost),
-        "estimated": money.text(spend.estimated),
-        "calls": spend.calls,
-        "tokens": {"input": spend.input, "output": spend.output},
-    }

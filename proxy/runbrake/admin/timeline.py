@@ -10,7 +10,7 @@ from runbrake.core import events as ev
 from runbrake.core.loops.sketches import ResultSketch
 from runbrake.core.rules import shadow
 from runbrake.core.types import Code
-from runbrake.core.views import amounts
+from runbrake.core.views import amounts, unpriced
 
 MAX_ENTRIES = 5000
 """A longer timeline loses its middle."""
@@ -108,6 +108,12 @@ class _Describer:
         detail = f"{settled.usage.input:,} tokens in, {settled.usage.output:,} out, cost {cost}"
         if settled.estimated:
             detail += ", estimated"
+        if settled.reported:
+            detail += ", as the upstream reported"
+        if settled.model not in ("", admitted.model):
+            detail += f"; {settled.model} answered"
+        for why in settled.unpriced:
+            detail += f"; {unpriced.explain(why)}"
         title = f"{self._name_of(admitted)}: {admitted.model}"
         return Entry("step", _with_conversation(title, admitted.conversation), detail, cost)
 

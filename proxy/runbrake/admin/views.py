@@ -19,9 +19,10 @@ from runbrake.core.types import INFERRED_ID_PREFIX, IdentifiedBy
 from runbrake.core.views import conversations as conversation_rows
 from runbrake.core.views import summary, trace
 from runbrake.core.views.summary import Summary
+from runbrake.pricing import lists
 from runbrake.store.standings import Standing
 
-_MONEY_FIELDS = ("cost", "hold_cost", "correction", "too_dear", "kept")
+_MONEY_FIELDS = ("cost", "hold_cost", "correction", "too_dear", "kept", "surcharge")
 
 
 def fold(records: list[ev.Record]) -> State:
@@ -124,6 +125,7 @@ def status(live: Live, tenant: str) -> dict[str, object]:
             which: {"loaded": log.timestamp(source.loaded_at), "problems": source.problems}
             for which, source in live.sources.items()
         },
+        "prices": lists.describe(config.price_list),
         "policies": policies,
         "guardrails": [{"name": guardrail.name, "mode": guardrail.mode} for guardrail in config.guardrails],
     }

@@ -7,7 +7,8 @@ from typing import Any
 from runbrake.cli.terminal import printable
 from runbrake.config.policy import Policy
 from runbrake.config.schema import Config
-from runbrake.pricing.tariffs import tariff_anywhere
+from runbrake.core.types import Unpriced
+from runbrake.core.views import unpriced
 
 MAX_SHADOWED = 5
 
@@ -42,9 +43,12 @@ def _remarks(run: Any, config: Config) -> Iterator[str]:
     admitted = [event for event in run["events"] if event["type"] == "step_admitted"]
     if any(event.get("purpose") == "wrap_up" for event in admitted):
         yield "the last step was the wrap-up"
-    for model in sorted({event["model"] for event in admitted}):
-        if not tariff_anywhere(config, model):
+    gaps = {(event["model"], why) for event in run["events"] for why in event.get("unpriced", ())}
+    for model, why in sorted(gaps):
+        if why == Unpriced.NO_PRICE:
             yield f"{model} has no price, so its calls are not in the cost"
+        else:
+            yield f"{model}: {unpriced.explain(why)}"
     yield from _shadow_verdicts(run)
     if policy := config.policy_named(run["policy"]):
         guardrails = config.guardrails_for(run["labels"], {})

@@ -1,11 +1,13 @@
 """`runbrake spend` prints the ledger of a running sidecar, as a table or as CSV."""
 
 from argparse import Namespace
+from collections.abc import Iterator
 from decimal import Decimal
 from typing import Any
 
 from runbrake.cli.api import Api
-from runbrake.cli.terminal import as_cell, print_csv, print_message, print_table
+from runbrake.cli.terminal import as_cell, print_csv, print_lines, print_message, print_table
+from runbrake.core.views import unpriced
 
 _AMOUNTS = ["cost", "estimated", "calls", "input_tokens", "output_tokens"]
 
@@ -19,12 +21,25 @@ def run(arguments: Namespace) -> int:
         _print_csv(report)
     else:
         _print_table(report)
+    for note in _unpriced_notes(report):
+        # A note must not end up among the rows of a CSV file.
+        if arguments.csv:
+            print_message(note)
+        else:
+            print_lines([note])
     # Any name may be a label's, so a misspelt one shows only as an empty column.
     for name in report["by"]:
         is_empty = not any(row["by"][name] for row in report["rows"])
         if report["rows"] and is_empty and name not in ("model", "tool"):
             print_message(_why_empty(name))
     return 0
+
+
+def _unpriced_notes(report: Any) -> Iterator[str]:
+    for row in report["rows"]:
+        name = " ".join(filter(None, row["by"].values())) or "-"
+        for why, calls in row.get("unpriced", {}).items():
+            yield f"{name}: in {calls:,} of {row['calls']:,} calls, {unpriced.explain(why)}"
 
 
 def _why_empty(name: str) -> str:

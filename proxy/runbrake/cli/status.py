@@ -3,10 +3,13 @@
 from argparse import Namespace
 from collections.abc import Iterator
 from contextlib import suppress
+from typing import Any
 
 from runbrake.cli import freezes
 from runbrake.cli.api import Api, ApiError
 from runbrake.cli.terminal import print_lines
+
+_WHOSE = {"team": "The team's files", "prices": "The prices on file"}
 
 
 def run(arguments: Namespace) -> int:
@@ -19,6 +22,9 @@ def run(arguments: Namespace) -> int:
         *(f"  policy {policy['name']}: {policy['mode']}" for policy in found["policies"]),
         *(f"  guardrail {guardrail['name']}: {guardrail['mode']}" for guardrail in found.get("guardrails", ())),
     ]
+    # An earlier release does not say.
+    if "prices" in found:
+        lines.append(_prices(found["prices"]))
     if found.get("read_only"):
         lines.append("this token may only read")
     # These fail at an older release, and while the store is down. The config is worth showing even so.
@@ -27,11 +33,18 @@ def run(arguments: Namespace) -> int:
     # A sidecar of an earlier release has one config, and no `configs`.
     for which, source in found.get("configs", {"platform": config}).items():
         if source["problems"]:
-            whose = "The team's files" if which == "team" else "The files"
+            whose = _WHOSE.get(which, "The files")
             lines.append(f"{whose} have changed since, and cannot be used:")
             lines += source["problems"]
     print_lines(lines)
     return 1 if config["problems"] else 0
+
+
+def _prices(prices: Any) -> str:
+    built_in = f"of {prices['built_in']['date']}, built in (genai-prices {prices['built_in']['version']})"
+    if prices["file"]:
+        return f"prices of {prices['date']}, from {prices['file']}; others {built_in}"
+    return f"prices {built_in}"
 
 
 def _what_holds_runs_up(api: Api) -> Iterator[str]:

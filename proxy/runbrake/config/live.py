@@ -8,7 +8,7 @@ from runbrake.config.schema import Config
 
 @dataclass
 class Source:
-    """One of the two configs: the platform's, or the team's."""
+    """What is reloaded by itself: the platform's config, the team's, or a price list."""
 
     loaded_at: float = 0
     problems: list[str] = field(default_factory=list)
@@ -23,7 +23,7 @@ class Live:
     config: Config
     loaded_at: float = 0
     sources: dict[str, Source] = field(default_factory=dict)
-    """By `platform` and `team`, of those that are read from files."""
+    """By `platform`, `team` and `prices`, of those that are read from files."""
 
     @property
     def problems(self) -> list[str]:

@@ -112,6 +112,9 @@ def build(platform: Written, team: Written | None = None, more_doubts: Doubts = 
     if mistakes:
         raise ConfigError(mistakes)
     config = bans.inherit(config, written_calls)
+    if config.price_list:
+        folder = Path(root.entries["price_list"].place.file).absolute().parent
+        config = config.model_copy(update={"price_list": str(folder / config.price_list)})
 
     # An inherited setting is warned of once for each policy that has it, so a set drops the repeats.
     for where, text in (*lint.warnings(config, len(of_the_team)), *more_doubts(config)):

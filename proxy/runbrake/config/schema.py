@@ -19,7 +19,7 @@ from runbrake.config.budgets import USER, Budget
 from runbrake.config.guardrails import Guardrail
 from runbrake.config.hooks import Hook
 from runbrake.config.policy import Limits, Policy, by_name
-from runbrake.config.values import AnyCase, Count, Duration, Model, Money, Name, Title, read_number
+from runbrake.config.values import AnyCase, Count, Discount, Duration, Model, Money, Name, Title, read_number
 
 _ROUTE = re.compile(r"(?:(GET|HEAD|POST|PUT|PATCH|DELETE|OPTIONS|\*)\s+)?(/[^\s#]*)", re.IGNORECASE)
 _ONE = Decimal(1)
@@ -30,6 +30,8 @@ _ONLY_FOR = {
     "auth": MODEL_KINDS,
     "unmetered": MODEL_KINDS,
     "models": MODEL_KINDS,
+    "discount": MODEL_KINDS,
+    "reported_cost": MODEL_KINDS,
     "output_cap": ("openai",),
 }
 """The keys of an upstream that only some kinds take."""
@@ -94,6 +96,10 @@ class Upstream(Model):
     """For models: routes that may pass although runbrake [cannot meter them](unsupported.md)."""
     models: dict[str, str] = Field(default_factory=dict)
     """For models: what an alias is priced as, such as `{my-deployment: gpt-5.5}`."""
+    discount: Discount = Decimal(0)
+    """For models: what it takes off the [built-in prices](money.md#prices), such as `15%`."""
+    reported_cost: bool = True
+    """For models: charges the [cost that it reports](money.md#a-cost-that-the-upstream-reports), if it does."""
     output_cap: Annotated[Literal["max_completion_tokens", "max_tokens"], AnyCase] = "max_completion_tokens"
     """For `openai`: the field for an output cap that runbrake adds."""
     tools: dict[str, Route] = Field(default_factory=dict)
@@ -144,7 +150,13 @@ class Price(Model):
     cache_write: Money | None = None
     """By default `input`."""
     cache_write_1h: Money | None = None
-    """For a cache that lasts an hour. By default twice `input`."""
+    """For a cache that lasts an hour or longer. By default twice `input`."""
+    audio_input: Money | None = None
+    """By default `input`."""
+    audio_output: Money | None = None
+    """By default `output`."""
+    image_output: Money | None = None
+    """Per million tokens of generated images. By default `output`."""
     web_search: Money | None = None
     """Per thousand hosted searches. By default 10 USD."""
     max_output: Annotated[Count, Field(ge=1)] | None = None
@@ -199,11 +211,13 @@ class Config(Model):
     currency: Annotated[str, BeforeValidator(_currency)] = "USD"
     """Every amount in the config is in it."""
     usd_rate: Annotated[Decimal, BeforeValidator(read_number), Field(gt=0, le=10**6)] | None = None
-    """One USD in that currency, for the built-in prices."""
+    """One USD in that currency, for the built-in prices and for costs that upstreams report."""
     upstreams: dict[Annotated[Name, AfterValidator(_not_reserved)], Upstream] = _PUBLIC_PROVIDERS
     """By name. Without this section there are `openai`, `anthropic` and `gemini`, at their public addresses."""
     prices: dict[str, Price] = Field(default_factory=dict)
     """By a model's name or a glob. They win over the [built-in prices](money.md#prices)."""
+    price_list: Annotated[str, Field(min_length=1)] | None = None
+    """A [newer list](money.md#a-newer-price-list) in genai-prices' format. The path may be relative to this file."""
     unknown_model_price: Price | None = None
     """For a model with no other price. Without it, such a model is refused under a cost limit."""
     trajectories: Trajectories = Trajectories()

@@ -159,16 +159,34 @@ def _title(text: str) -> str:
     return text
 
 
+def _fraction(written: str, wanted: str) -> Decimal:
+    """Read a number from 0 to 1, which may be written as a percentage."""
+    fraction = _number(written.removesuffix("%").strip(), written, wanted)
+    if written.endswith("%"):
+        fraction /= 100
+    if fraction > 1:
+        raise ValueError(f"{written!r} is not {wanted}")
+    return fraction
+
+
 def read_share(value: object) -> float:
     """Read a share, such as `0.8` or `80%`."""
     written = _text(value, "a share")
     wanted = "a share above 0 and up to 1, such as 0.8 or 80%"
-    share = _number(written.removesuffix("%").strip(), written, wanted)
-    if written.endswith("%"):
-        share /= 100
-    if not 0 < share <= 1:
+    share = _fraction(written, wanted)
+    if not share:
         raise ValueError(f"{written!r} is not {wanted}")
     return float(share)
+
+
+def read_discount(value: object) -> Decimal:
+    written = _text(value, "a discount")
+    wanted = "a discount below 100%, such as 15% or 0.15"
+    discount = _fraction(written, wanted)
+    # `discount: 1` is more likely to mean 1% than to mean that no ceiling should ever be reached.
+    if discount == 1:
+        raise ValueError(f"{written!r} is not {wanted}")
+    return discount
 
 
 def read_word(value: object) -> object:
@@ -181,6 +199,7 @@ Size = Annotated[int, BeforeValidator(read_size)]
 Money = Annotated[int, BeforeValidator(read_money)]
 Duration = Annotated[float, BeforeValidator(read_duration)]
 Share = Annotated[float, BeforeValidator(read_share)]
+Discount = Annotated[Decimal, BeforeValidator(read_discount)]
 Name = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9._-]{0,63}$")]
 Title = Annotated[str, AfterValidator(_title)]
 AnyCase = BeforeValidator(read_word)

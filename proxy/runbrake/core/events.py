@@ -231,6 +231,12 @@ class StepSettled(Event, frozen=True, tag="step_settled"):
     """How the exchange with the upstream ended. `left` means that the client gave up before any output."""
     retry_after: float | None = None
     """The seconds for which the upstream asked callers to wait, if it answered 429."""
+    reported: bool = False
+    """`cost` is what the upstream said that it bills."""
+    surcharge: int = 0
+    """How much of a reported cost the model's price does not explain."""
+    unpriced: tuple[str, ...] = ()
+    """Each `Unpriced` that applies. They are stored as text, since a later release may know more of them."""
 
 
 class Overshot(Event, frozen=True, tag="overshot"):

@@ -78,6 +78,20 @@ class IdentifiedBy(StrEnum):
     INFERENCE = "inference"
 
 
+class Unpriced(StrEnum):
+    """Why a model call may have been charged less, or more, than the provider bills."""
+
+    NO_PRICE = "no_price"
+    UNKNOWN_MODEL_PRICE = "unknown_model_price"
+    OTHER_MODEL = "other_model"
+    REPORTED_COST = "reported_cost"
+    SERVICE_TIER = "service_tier"
+    MEDIA = "media"
+    IMAGE_GENERATION = "image_generation"
+    CODE_EXECUTION = "code_execution"
+    HOSTED_TOOL = "hosted_tool"
+
+
 class Finding(NamedTuple):
     """What one rule has against a call."""
 
@@ -114,13 +128,21 @@ class Usage(Struct, frozen=True, omit_defaults=True):
     cache_read: int = 0
     cache_write: int = 0
     cache_write_1h: int = 0
-    """This is a part of `cache_write`. The next three are parts of `input` and `output` with rates of their own."""
+    """The part of `cache_write` that is kept for an hour or longer."""
     audio_input: int = 0
+    """This and the other kinds of media are parts of `output`, or of the `input` that no cache had."""
     audio_output: int = 0
     reasoning: int = 0
     searches: int = 0
     """This and the next count uses of the provider's own tools, which are billed by the use."""
     file_searches: int = 0
+    image_input: int = 0
+    image_output: int = 0
+    video_input: int = 0
+    video_output: int = 0
+    cached_audio: int = 0
+    """This and the next are parts of `cache_read`."""
+    cached_image: int = 0
 
     @property
     def tokens(self) -> int:

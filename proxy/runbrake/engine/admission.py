@@ -172,6 +172,7 @@ def _fit(transaction: Transaction, policy: Policy, request: ModelRequest, planne
         least_output=params.least_output,
         choices=params.choices,
         own_cap=request.own_cap,
+        surcharge=transaction.state.money.surcharge_for(planned.step),
     )
     return _Fit(steps.admit(transaction, policy, planned.step, demand), prompt)
 

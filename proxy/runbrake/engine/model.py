@@ -21,7 +21,7 @@ from runbrake.core.events import StepAdmitted, Stopped
 from runbrake.core.faults import Cause, Fault
 from runbrake.core.idle import LONGEST_CALL
 from runbrake.core.types import MAX_NAME, Outcome, clean
-from runbrake.engine import admission, halting, judgement, parking, retrying, settlement
+from runbrake.engine import admission, halting, judgement, parking, prices, retrying, settlement
 from runbrake.engine import commands as do
 from runbrake.engine import inputs as on
 from runbrake.engine.commands import Command, Labels
@@ -149,7 +149,7 @@ class ModelExchange(Exchange):
     # Admitting a call
 
     def _start(self, _: on.RequestRead) -> list[Command]:
-        return [do.LoadPrices([self._request.model]), *self._plan_a_call()]
+        return [do.LoadPrices([self._request.model, *self._request.cost_params.fallbacks]), *self._plan_a_call()]
 
     def _plan_a_call(self, shortens: bool = False) -> list[Command]:
         request = self._request
@@ -338,8 +338,9 @@ class ModelExchange(Exchange):
         self._received = self._receive(admitted, reply)
         self._allow_a_wait()
         commands: list[Command] = []
-        if reply.side_calls:
-            commands.append(do.LoadPrices([model for model, _ in reply.side_calls if model]))
+        other_models = prices.other_models(reply, self._request.cost_params)
+        if other_models:
+            commands.append(do.LoadPrices(other_models))
         decision: Callable[..., on.Input] = judgement.settle_and_judge
         if self._open_call.client_has_left:
             decision = judgement.settle_and_park
@@ -593,8 +594,8 @@ class ModelExchange(Exchange):
         if self._phase is Phase.READING_ERROR and call.head:
             retry_after = call.head.retry_after if call.head.status == 429 else None
             return ModelCallReport(upstream_failed=call.head.status >= 400, retry_after=retry_after)
-        if self._phase is Phase.READING_REPLY and self._reader:
-            return ModelCallReport(self._seconds_since_sent(), self._reader.partial_reply())
+        if self._phase is Phase.READING_REPLY and self._reader and call.head:
+            return ModelCallReport(self._seconds_since_sent(), self._reader.partial_reply(), headers=call.head.headers)
         return ModelCallReport(self._seconds_since_sent())
 
     def _seconds_since_sent(self) -> float | None:

@@ -19,9 +19,9 @@ from runbrake.core.transaction import Transaction
 from runbrake.core.types import Call
 from runbrake.engine.prices import Prices
 from runbrake.engine.results import Admitted, Intake, SizedPrompt
+from runbrake.formats import embedding_replies
 from runbrake.formats.base import CostParams, Format
 from runbrake.formats.body import Body
-from runbrake.formats.chat.replies import read_usage
 from runbrake.formats.documents import Json
 from runbrake.formats.reply import Reply
 from runbrake.history.edits import Round, Shown
@@ -70,8 +70,9 @@ class ModelRequest:
 
     def check_model(self, transaction: Transaction, policy: Policy) -> None:
         """Raise a Fault if the policy does not allow the model, or needs a price that it does not have."""
-        names = [self.model, self.destination.upstream.priced_as(self.model)]
-        steps.check_allowed(transaction, policy, names, is_a_critic=self.purpose == "critic")
+        for model in (self.model, *self.cost_params.fallbacks):
+            names = [model, self.destination.upstream.priced_as(model)]
+            steps.check_allowed(transaction, policy, names, is_a_critic=self.purpose == "critic")
         steps.check_priced(transaction, policy, self.model, self.prices.tariff is not None)
 
     def prompt(self, transaction: Transaction, policy: Policy, withheld: Sequence[Round]) -> SizedPrompt:
@@ -151,4 +152,4 @@ class EmbeddingRequest(ModelRequest):
         return None
 
     def read_reply(self, document: Json) -> Reply:
-        return Reply({}, read_usage(document))
+        return embedding_replies.make_reply(document)

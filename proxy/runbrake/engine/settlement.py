@@ -1,5 +1,6 @@
 """Charges a model call in place of its hold: by the usage that the upstream reported, or else by an estimate."""
 
+from collections.abc import Mapping
 from typing import Literal, NamedTuple
 
 from msgspec.structs import replace
@@ -9,7 +10,7 @@ from runbrake.core.accounting import ceilings
 from runbrake.core.events import StepSettled
 from runbrake.core.rules import shadow
 from runbrake.core.transaction import Transaction
-from runbrake.core.types import Usage
+from runbrake.core.types import MAX_NAME, Usage, clean
 from runbrake.engine.halting import halted
 from runbrake.engine.request import ModelRequest
 from runbrake.engine.results import Admitted, Halted, Settled
@@ -35,6 +36,8 @@ class ModelCallReport(NamedTuple):
     """The upstream failed before the model wrote anything, so the call is no step."""
     retry_after: float | None = None
     """The wait that a 429 asked for."""
+    headers: Mapping[str, str] = {}
+    """Those of a good response, which may report its cost."""
 
 
 def settle(
@@ -43,13 +46,10 @@ def settle(
     """Charge the call. Return a stop if a ceiling has cut its reply short."""
     reply = report.reply
     usage, is_estimated = _usage(transaction, request, admitted, report)
-    tier = reply.tier if reply and reply.tier else request.cost_params.tier
+    bill = request.prices.bill(usage, reply, report.headers)
     total = usage
-    cost = request.prices.charge(usage, tier)
     if reply:
-        for model, used in reply.side_calls:
-            total += used
-            cost += request.prices.charge(used, tier, model)
+        total = sum((used for _, used in reply.side_calls), usage)
 
     # A reported count makes the bound on the next request tight, which matters only under a ceiling.
     checksums: tuple[str, ...] = ()
@@ -59,14 +59,17 @@ def settle(
     settled = StepSettled(
         admitted.event.step,
         total,
-        cost,
-        is_estimated,
+        bill.cost,
+        is_estimated and not bill.is_reported,
         failed=report.before_any_output or report.seconds is None,
-        model=admitted.event.model,
+        model=clean(bill.model[:MAX_NAME]) or admitted.event.model,
         budgets=admitted.event.budgets,
         marks=checksums,
         upstream=upstream_ending(request, report),
         retry_after=report.retry_after,
+        reported=bill.is_reported,
+        surcharge=bill.surcharge,
+        unpriced=tuple(why.value for why in bill.unpriced),
     )
     ceilings.charge(transaction, admitted.policy, settled)
 
@@ -75,7 +78,7 @@ def settle(
         shadow.note_cut(transaction, admitted.allowance_in_shadow, usage.output)
     if not (ceiling and reply and reply.cut):
         return None
-    stop = ceilings.cut_short(admitted.policy, transaction, ceiling, cost, admitted.allowance.cap or 0)
+    stop = ceilings.cut_short(admitted.policy, transaction, ceiling, bill.cost, admitted.allowance.cap or 0)
     # A critic's call that does not fit stops nothing by itself: the gate decides what follows.
     if not admitted.event.purpose:
         stop = stops.stop(transaction, stop)

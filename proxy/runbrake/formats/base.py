@@ -43,6 +43,10 @@ class CostParams(NamedTuple):
     """The call counts against `steps`."""
     can_cap: bool = True
     """The request takes a cap on its output."""
+    fallbacks: tuple[str, ...] = ()
+    """The models that the request names to answer in place of its own."""
+    image_model: str = ""
+    """The model that the request names for the provider's tool that makes images."""
 
 
 class Problem(NamedTuple):

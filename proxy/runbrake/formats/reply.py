@@ -3,8 +3,9 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from runbrake.core.types import Usage
+from runbrake.core.types import Unpriced, Usage
 from runbrake.formats.documents import Json, as_count, as_object, as_text
+from runbrake.formats.reported_cost import ReportedCost
 
 
 @dataclass
@@ -27,6 +28,17 @@ class Reply:
     """Work that `usage` leaves out, such as a compaction, each with its model if that is another."""
     id: str = ""
     """Its id, if the provider keeps the history and a later request can continue from it."""
+    model: str = ""
+    """The model that answered, by the provider's name for it."""
+    fell_back: bool = False
+    """The provider says that this is not the model which was asked for."""
+    shares: Sequence[tuple[str, Usage]] = ()
+    """How `usage` divides among models, if the one that was asked for is a system of several."""
+    images: Usage | None = None
+    """What the provider's tool used to make images. It is billed, but it is no part of the conversation's tokens."""
+    cost: ReportedCost | None = None
+    unpriced: Sequence[Unpriced] = ()
+    """Work that is billed, and that the reply does not measure."""
 
 
 def earlier_output(replies: Sequence[Reply]) -> int:
@@ -48,5 +60,5 @@ def with_more_output(document: Json, key: str, counts: tuple[str, ...], tokens: 
 
 def tier_in(get: Callable[[str], object]) -> dict[str, str]:
     """Read the fields that choose among a model's prices, from a request or a reply."""
-    values = {key: as_text(get(key)) for key in ("service_tier", "speed")}
+    values = {key: as_text(get(key)) for key in ("service_tier", "speed", "inference_geo")}
     return {key: value for key, value in values.items() if value}

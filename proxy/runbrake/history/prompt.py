@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from runbrake.core.events import REPLY_MARK
 from runbrake.core.types import digest
-from runbrake.formats import media
+from runbrake.formats import added_input, media
 from runbrake.formats.base import CostParams
 from runbrake.formats.body import Body
 from runbrake.formats.documents import Raw, as_object, dumps, loads_object
@@ -67,7 +67,8 @@ class _Split(NamedTuple):
         tokens = UNSEEN_TOKENS if self.has_unseen_input else 0
         for part in self.uncounted:
             content = _separate_media(part)
-            tokens += len(content.text) + len(content.image_tokens) * IMAGE_TOKENS + content.file_bytes
+            tokens += len(content.text) + len(content.image_tokens) * IMAGE_TOKENS
+            tokens += sum(max(size, added_input.FILE_TOKENS) for size in content.file_sizes)
         return tokens
 
 
@@ -77,7 +78,7 @@ class _Content(NamedTuple):
     text: bytes
     image_tokens: list[int]
     """What each of its images usually takes."""
-    file_bytes: int
+    file_sizes: list[int]
 
 
 class Prompt:
@@ -88,6 +89,7 @@ class Prompt:
         """The fields that must be replaced in the agent's request before it goes upstream."""
         self.messages = messages
         self._parent = parent
+        self._body = body
         self._fields = [value for key, value in sorted(body.fields.items()) if key not in _NOT_AMONG_THE_FIELDS]
 
     @property
@@ -101,15 +103,18 @@ class Prompt:
     def bound(self, counts: Mapping[str, int], cost_params: CostParams) -> tuple[int, int]:
         """Return the most input tokens that the request can have, and how many of those are a guess."""
         split = self._split(counts, cost_params)
-        guessed = split.bound_on_the_rest()
+        added = added_input.for_built_in_tools(self._body)
+        guessed = split.bound_on_the_rest() + added
+        if split.known_tokens == cost_params.overhead:
+            guessed += max(0, added_input.for_prompts(self._body) - cost_params.overhead)
         bound = split.known_tokens + guessed
 
         # If no earlier request matches whole, one may match but for its last messages. Its count includes those, so
         # it is too high by an unknown amount, and all of the bound is a guess.
         if counts and split.known_tokens == cost_params.overhead:
             by_tail = self._split(counts, cost_params, _TAIL)
-            bound_by_tail = by_tail.known_tokens + by_tail.bound_on_the_rest()
-            if bound_by_tail < bound:
+            bound_by_tail = by_tail.known_tokens + by_tail.bound_on_the_rest() + added
+            if by_tail.known_tokens != cost_params.overhead and bound_by_tail < bound:
                 return bound_by_tail, bound_by_tail
         return bound, guessed
 
@@ -123,7 +128,7 @@ class Prompt:
             dense = len(content.text.translate(None, _PLAIN))
             plain = len(content.text) - dense
             tokens += plain // BYTES_PER_TOKEN + dense * 3 // 4 + 1
-            tokens += sum(content.image_tokens) + content.file_bytes // FILE_BYTES_PER_TOKEN
+            tokens += sum(content.image_tokens) + sum(content.file_sizes) // FILE_BYTES_PER_TOKEN
         return tokens
 
     def checksums(self, reply_id: str) -> tuple[str, ...]:
@@ -179,20 +184,20 @@ def _reply_key(reply_id: str) -> str:
 def _separate_media(part: Raw) -> _Content:
     document = loads_object(part) if media.MARKER.search(part) else None
     if not document:
-        return _Content(bytes(part), [], 0)
+        return _Content(bytes(part), [], [])
 
     image_tokens = []
-    file_bytes = 0
+    file_sizes = []
     for is_image, block in list(media.media_in(document)):
         # A document that is given as text is counted as text.
         if as_object(block.get("source")).get("type") in ("text", "content"):
             continue
         if not is_image:
-            file_bytes += len(dumps(block))
+            file_sizes.append(len(dumps(block)))
         elif "low" in (block.get("detail"), as_object(block.get("image_url")).get("detail")):
             image_tokens.append(SMALL_IMAGE_TOKENS)
         else:
             image_tokens.append(USUAL_IMAGE_TOKENS)
         # This empties the block inside `document`, so that only the text is left.
         block.clear()
-    return _Content(dumps(document), image_tokens, file_bytes)
+    return _Content(dumps(document), image_tokens, file_sizes)

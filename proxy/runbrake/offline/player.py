@@ -89,7 +89,7 @@ class Player:
                 played.unpriced.add(step.model)
             if step.said.is_step:
                 played.usages.append(step.usage)
-                played.costs.append(RecordedPrices(step, tariff).charge(step.usage, {}))
+                played.costs.append(RecordedPrices(step, tariff).at_worst(step.usage))
         return played
 
     def take(

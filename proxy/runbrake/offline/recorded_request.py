@@ -13,6 +13,7 @@ from runbrake.core.rules.case import Source
 from runbrake.core.state import State
 from runbrake.core.transaction import Transaction
 from runbrake.core.types import Usage
+from runbrake.engine.prices import Bill
 from runbrake.engine.request import Destination, ModelRequest
 from runbrake.engine.results import Intake, SizedPrompt
 from runbrake.formats.base import CostParams
@@ -22,7 +23,7 @@ from runbrake.formats.documents import Raw
 from runbrake.formats.reply import Reply
 from runbrake.history.edits import Round
 from runbrake.offline.recordings import NO_MODEL, Step
-from runbrake.pricing.rates import Tariff, Tier
+from runbrake.pricing.rates import Tariff
 from runbrake.pricing.tariffs import UNKNOWN_UPSTREAM
 
 _NO_BODY = Body(b"{}", NO_MODEL)
@@ -35,12 +36,12 @@ class RecordedPrices(NamedTuple):
     step: Step
     tariff: Tariff | None
 
-    def at_worst(self, usage: Usage) -> int:
-        return self.charge(usage, {})
+    def bill(self, usage: Usage, reply: Reply | None, headers: Mapping[str, str]) -> Bill:
+        return Bill(self.at_worst(usage))
 
-    def charge(self, usage: Usage, tier: Tier, other_model: str = "") -> int:
+    def at_worst(self, usage: Usage) -> int:
         if self.tariff:
-            return self.tariff.cost(usage, tier)
+            return self.tariff.cost(usage, {})
         # A model that the config has no price for costs what it was charged, in proportion if its output is cut.
         return (self.step.cost or 0) * usage.tokens // max(1, self.step.usage.tokens)
 

@@ -1,10 +1,9 @@
-"""Reads the built-in prices, in USD, from the data in the genai-prices package. It never goes online.
+"""Reads prices, in USD, from a list in the form of the genai-prices package. It never goes online.
 
 That package takes 0.3 s and 26 MB to import, so this module is imported only when a model has no price in the config.
 """
 
 import math
-import re
 from bisect import bisect_left
 from datetime import UTC, datetime
 from decimal import Decimal
@@ -15,6 +14,7 @@ from genai_prices.data_snapshot import get_snapshot
 from genai_prices.types import ModelInfo, Provider, TieredPrices
 
 from runbrake import money
+from runbrake.pricing import names
 from runbrake.pricing.rates import Rates, Tariff, Tier
 
 _KEYS = {
@@ -25,35 +25,46 @@ _KEYS = {
     "cache_write_1h": "cache_write_1h_mtok",
     "audio_input": "input_audio_mtok",
     "audio_output": "output_audio_mtok",
+    "image_input": "input_image_mtok",
+    "image_output": "output_image_mtok",
+    "video_input": "input_video_mtok",
+    "video_output": "output_video_mtok",
+    "cached_audio": "cache_audio_read_mtok",
+    "cached_image": "cache_image_read_mtok",
     "reasoning": "output_reasoning_mtok",
     "web_search": "web_searches_kcount",
     "file_search": "storage_searches_kcount",
     "request": "requests_kcount",
 }
 """The package's name for each field of `Rates`."""
-_PROVIDERS = get_snapshot().providers
+_PRIORITY = ("service_tier", "priority")
+_FLEX = ("service_tier", "flex")
+_TIERS_OF_GEMINI = {_PRIORITY: Decimal("1.8"), _FLEX: Decimal("0.5")}
+"""The multiples that the list has for the latest Gemini models. It gives none for the earlier ones."""
+_TIERS_ON_BEDROCK = {_PRIORITY: Decimal("1.75"), _FLEX: Decimal("0.5")}
+"""The multiples on Bedrock's price page."""
 
 
-def find(model: str, url: str, kind: str) -> ModelInfo | None:
-    """Find a model in the list. The package's own look-up is not used, because it caches without a bound."""
-    for provider, name in _candidates(model.lower(), url, kind):
-        if info := provider.find_model(name, all_providers=_PROVIDERS):
-            return info
-    return None
+class PriceList:
+    def __init__(self, providers: list[Provider]) -> None:
+        self.providers = providers
+        # Each list has its own cache, which goes when a newer list replaces it.
+        self.tariff = lru_cache(maxsize=1024)(self._tariff)
+
+    def _tariff(self, model: str, url: str, kind: str, dollar: Decimal, web_search: int, now: float) -> Tariff | None:
+        """Find a model's tariff. The package's own look-up is not used, because it caches without a bound."""
+        for provider, name in names.candidates(self.providers, model.lower(), url, kind):
+            info = provider.find_model(name, all_providers=self.providers)
+            if info:
+                return _tariff_of(provider, info, dollar, web_search, now)
+        return None
 
 
-def _candidates(model: str, url: str, kind: str) -> list[tuple[Provider, str]]:
-    """List the providers that may sell a model, the likeliest first, each with the name to ask it for."""
-    maker, _, bare_name = model.rpartition("/")
-    owner_of_format = "google" if kind == "gemini" else kind
-    at_the_url = [(each, model) for each in _PROVIDERS if re.match(each.api_pattern, url)]
-    in_the_name = [(each, bare_name) for each in _PROVIDERS if each.id == maker]
-    by_family = [(each, model) for each in _PROVIDERS if each.model_match and each.model_match.is_match(model)]
-    by_format = [(each, model) for each in _PROVIDERS if each.id == owner_of_format]
-    return at_the_url + in_the_name + by_family + by_format
+def built_in() -> PriceList:
+    return PriceList(get_snapshot().providers)
 
 
-def tariff(info: ModelInfo, dollar: Decimal, web_search: int, now: float) -> Tariff | None:
+def _tariff_of(seller: Provider, info: ModelInfo, dollar: Decimal, web_search: int, now: float) -> Tariff | None:
     """Return a model's tariff at a time, since prices change by date and some by the hour.
 
     Return None if the list has the model but no price for it.
@@ -61,6 +72,8 @@ def tariff(info: ModelInfo, dollar: Decimal, web_search: int, now: float) -> Tar
     when = datetime.fromtimestamp(now, UTC)
     if info.get_prices(when).input_mtok is None:
         return None
+    listed_tiers = {(key, str(value)) for variant in info.price_variants or () for key, value in variant.when.items()}
+    factors = {tier: factor for tier, factor in _usual_tiers(seller, info).items() if tier not in listed_tiers}
 
     @lru_cache(maxsize=16)
     def by_length(tier: tuple[tuple[str, str], ...]) -> tuple[list[int], list[Rates]]:
@@ -68,13 +81,25 @@ def tariff(info: ModelInfo, dollar: Decimal, web_search: int, now: float) -> Tar
         prices = vars(info.get_prices(when, dict(tier)))
         thresholds = _thresholds(prices)
         lengths = [0] + [threshold + 1 for threshold in thresholds]
-        return thresholds, [_rates_at(prices, length, dollar, web_search) for length in lengths]
+        found = [_rates_at(prices, length, dollar, web_search) for length in lengths]
+        for each in factors.keys() & tier:
+            found = [rates.with_tokens_times(factors[each]) for rates in found]
+        return thresholds, found
 
     def rates(input_tokens: int, tier: Tier) -> Rates:
         thresholds, found = by_length(tuple(tier.items()))
         return found[bisect_left(thresholds, input_tokens)]
 
-    return Tariff(rates)
+    return Tariff(rates, tiers={*listed_tiers, *factors})
+
+
+def _usual_tiers(seller: Provider, info: ModelInfo) -> dict[tuple[str, str], Decimal]:
+    """Return what each tier of service multiplies a model's prices by, for when the list does not say."""
+    if seller.id == "aws":
+        return _TIERS_ON_BEDROCK
+    if info.id.startswith("gemini"):
+        return _TIERS_OF_GEMINI
+    return {}
 
 
 def _thresholds(prices: dict[str, Any]) -> list[int]:

@@ -164,7 +164,9 @@ class RequestContext:
         return Destination(self.target.name, self.target.upstream, self.target.raw_path.rstrip("/"))
 
     def prices(self, model: str, cost_params: CostParams) -> ListPrices:
-        return ListPrices(partial(tariffs.tariff_for, self.config, self.target.upstream), model, cost_params)
+        upstream = self.target.upstream
+        find_tariff = partial(tariffs.tariff_for, self.config, upstream)
+        return ListPrices(find_tariff, model, cost_params, upstream.reported_cost, self.config.dollar)
 
     def _policy_for(self, state: State) -> Policy:
         policy = self._policy_without_guardrails(state)

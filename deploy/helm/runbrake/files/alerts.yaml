@@ -59,6 +59,21 @@ groups:
             `request_without_trajectory_id` shows the pod. Give that agent an id with `/t/ID` or `trajectories.id_from`.
 
       # A console counts every paused run, and its sidecars count some of them again, so these are not summed.
+      - alert: RunbrakeModelNotPriced
+        expr: |
+          sum by (namespace, model) (
+            (max_over_time(runbrake_unpriced_calls_total{why=~"no_price|unknown_model_price"}[1h])
+              unless runbrake_unpriced_calls_total offset 1h)
+            or increase(runbrake_unpriced_calls_total{why=~"no_price|unknown_model_price"}[1h])
+          ) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "The model {{ $labels.model }} has no price"
+          description: >-
+            Its calls are charged `unknown_model_price`, or nothing, so costs and budgets do not show the real bill.
+            Add it to `prices`, or give runbrake a newer `price_list`.
+
       - alert: RunbrakeRunsPaused
         expr: max by (namespace) (runbrake_paused_trajectories) > 0
         for: 15m

@@ -8,4 +8,7 @@ metadata:
   namespace: {{ quote . }}
   labels: {{- include "runbrake.labels" $ | nindent 4 }}
 data: {{- dict "policy.yaml" $policy | toYaml | nindent 2 }}
+{{- with $.Values.priceList }}
+binaryData: {{- dict "prices.json.gz" . | toYaml | nindent 2 }}
+{{- end }}
 {{- end }}

@@ -48,6 +48,8 @@ class Demand(NamedTuple):
     """How many replies it asks for. The cap applies to each."""
     own_cap: int | None = None
     """This takes the place of `limits.output_tokens` in a request of runbrake's own."""
+    surcharge: int = 0
+    """What it is expected to cost beyond the price of its tokens, going by what its upstream has reported."""
 
 
 class Ceiling(NamedTuple):
@@ -288,7 +290,7 @@ def fit(
     hold = Usage(input_bound, cap * demand.choices)
     return Allowance(
         hold,
-        demand.cost(hold),
+        demand.cost(hold) + demand.surcharge,
         is_bounded=True,
         cap=cap if cap < natural_cap else None,
         set_by=tightest if is_squeezed else None,
@@ -311,7 +313,7 @@ class _Needs(NamedTuple):
     keeps_room: bool
 
     def total(self, ceiling: Ceiling, input_tokens: int, cap: int) -> int:
-        call = self._measure(ceiling, Usage(input_tokens, cap * self.demand.choices))
+        call = self._of_a_call(ceiling, Usage(input_tokens, cap * self.demand.choices))
         return call + self.for_wrap_up(ceiling, input_tokens + cap)
 
     def for_wrap_up(self, ceiling: Ceiling, step_tokens: int) -> int:
@@ -321,7 +323,7 @@ class _Needs(NamedTuple):
         # The fixed part is held to a fifth of the limit, or it would leave a small limit no room for any work.
         # It does not grow with a grant, so that what a pause lacks is enough.
         fixed = min(self._measure(ceiling, WRAP_UP), (ceiling.limit - ceiling.added) // 5)
-        return self._measure(ceiling, Usage(step_tokens)) + fixed
+        return self._of_a_call(ceiling, Usage(step_tokens)) + fixed
 
     def largest_cap(self, ceiling: Ceiling, input_tokens: int, highest: int) -> int:
         """Return the largest cap up to `highest` that fits, or -1 if even the input does not."""
@@ -333,6 +335,11 @@ class _Needs(NamedTuple):
             return highest
         # A price need not be linear in the tokens, so the cap is searched for.
         return bisect_left(range(highest), True, key=is_too_much) - 1
+
+    def _of_a_call(self, ceiling: Ceiling, usage: Usage) -> int:
+        if ceiling.outcome is Outcome.TOKEN_LIMIT:
+            return usage.tokens
+        return self.demand.cost(usage) + self.demand.surcharge
 
     def _measure(self, ceiling: Ceiling, usage: Usage) -> int:
         if ceiling.outcome is Outcome.TOKEN_LIMIT:

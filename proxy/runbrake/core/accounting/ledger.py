@@ -19,6 +19,9 @@ from runbrake.core.types import stored_key
 
 POSTED = (ev.StepSettled, ev.CallGranted, ev.CallSettled, ev.HoldCharged, ev.GrantsReleased)
 """No other event has postings."""
+UNPRICED_LABEL = "(unpriced)"
+"""A call that was not fully priced has its reasons under this label of its account, with commas between. Older releases
+would fail on a new field in an account or in a spend, but they add up such a row like any other."""
 _COUNT = "#calls"
 """It ends the id of the hold and of the posting that count a call, apart from those for its cost."""
 
@@ -161,6 +164,8 @@ def _for_step(state: State, event: ev.StepSettled, at: float) -> Iterator[Postin
     # A step that spent nothing must still release its hold.
     if any(spend) or event.budgets or admitted.quotas:
         account = _account(state, admitted.payer)._replace(model=event.model)
+        if event.unpriced:
+            account = account._replace(labels=account.labels | {UNPRICED_LABEL: ",".join(event.unpriced)})
         quotas = _slots(admitted.quotas, "cost", at, gives_back=spend.cost < 0)
         yield Posting(posting_id, at, account, spend, event.budgets, event.step, quotas, user=admitted.user)
 

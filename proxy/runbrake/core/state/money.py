@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from runbrake.core.state import State
 
 MAX_PREFIX_COUNTS = 64
+MAX_SURCHARGES = 64
 
 
 class Flight(Struct, frozen=True):
@@ -48,6 +49,8 @@ class Money(Part):
     lapsed: BoundedMap[str, Lapsed] = table()
     prefix_counts: BoundedMap[str, int] = table(MAX_PREFIX_COUNTS)
     """The input tokens that providers reported, by the checksum of a request's prefix."""
+    surcharges: BoundedMap[tuple[str, str], int] = table(MAX_SURCHARGES)
+    """What a call is expected to cost beyond its model's price, by upstream and model."""
 
     @property
     def tokens(self) -> int:
@@ -66,7 +69,12 @@ class Money(Part):
         return {flight.event.conversation for flight in self.flights.values()}
 
     def next_turn(self, at: float) -> "Money":
-        return Money(flights=self.flights, lapsed=self.lapsed, prefix_counts=self.prefix_counts)
+        return Money(
+            flights=self.flights, lapsed=self.lapsed, prefix_counts=self.prefix_counts, surcharges=self.surcharges
+        )
+
+    def surcharge_for(self, step: ev.StepAdmitted) -> int:
+        return self.surcharges.get((step.upstream, step.model), 0)
 
     def _admit(self, event: ev.StepAdmitted, at: float, state: "State") -> None:
         failures = state.failures.of_upstream(event.upstream).count
@@ -94,6 +102,10 @@ class Money(Part):
             self.lapsed.put(event.step, Lapsed(admitted, event))
         if admitted and admitted.is_step and event.failed:
             self.steps -= 1
+        if admitted and event.reported:
+            # One cheap call does not show that the next will be cheap, so an earlier surcharge fades by halves.
+            expected = max(event.surcharge, self.surcharge_for(admitted) // 2)
+            self.surcharges.put((admitted.upstream, admitted.model), expected)
         for checksum in event.marks:
             covers_the_reply = checksum.startswith(ev.REPLY_MARK)
             self.prefix_counts.put(checksum, event.usage.tokens if covers_the_reply else event.usage.input)

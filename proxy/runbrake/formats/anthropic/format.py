@@ -4,7 +4,8 @@ from collections.abc import Collection, Sequence
 from types import MappingProxyType
 
 from runbrake.core.types import Call
-from runbrake.formats import thinking
+from runbrake.formats import fallbacks, thinking
+from runbrake.formats.added_input import TOOL_PROMPT_TOKENS
 from runbrake.formats.anthropic import replies
 from runbrake.formats.anthropic.replies import is_call
 from runbrake.formats.anthropic.stream import AnthropicSplicer
@@ -18,8 +19,6 @@ from runbrake.formats.splicer import Splicer, StreamRules
 
 OWN_CAP = 4096
 """The cap of runbrake's own requests. The format needs one, and every model allows this much."""
-TOOL_PROMPT_TOKENS = 600
-"""The size of the system prompt that the provider adds to a request with tools."""
 # The route that counts tokens refuses any other field.
 COUNTED = (
     "model",
@@ -75,6 +74,7 @@ class Anthropic(Format):
             tier=tier_in(body.get),
             cache_seconds=_cache_seconds(body),
             overhead=TOOL_PROMPT_TOKENS if "tools" in body.fields else 0,
+            fallbacks=fallbacks.named_in(body),
         )
 
     def capped(self, body: Body, cap: int, preferred_key: str) -> dict[str, Raw]:

@@ -3,7 +3,8 @@
 from collections.abc import Collection, Sequence
 
 from runbrake.core.types import Call
-from runbrake.formats import function_calls, thinking
+from runbrake.formats import caching, fallbacks, function_calls, thinking
+from runbrake.formats.added_input import TOOL_PROMPT_TOKENS
 from runbrake.formats.base import CostParams, Format, Problem
 from runbrake.formats.body import Body, read_choices
 from runbrake.formats.chat import replies
@@ -32,6 +33,14 @@ def _stream_options(body: Body) -> Json:
     return as_object(body.get("stream_options"))
 
 
+def _tool_prompt_tokens(body: Body) -> int:
+    """These families are known to get a long prompt with their tools, and this format has no token count to tell."""
+    model = body.model.lower()
+    if "tools" in body.fields and ("claude" in model or "llama" in model):
+        return TOOL_PROMPT_TOKENS
+    return 0
+
+
 class Chat(Format):
     endpoints = (Endpoint("/chat/completions", Kind.STEP),)
     upstream_kind = "openai"
@@ -54,8 +63,10 @@ class Chat(Format):
             least_output=thinking.least_output(body),
             choices=read_choices("n", body.get("n")),
             tier=tier_in(body.get),
-            cache_seconds=300,  # Chat servers write to their cache unasked.
+            cache_seconds=caching.seconds_in(body),
             searches=0 if body.get("web_search_options") is None else 1,
+            overhead=_tool_prompt_tokens(body),
+            fallbacks=fallbacks.named_in(body),
         )
 
     def capped(self, body: Body, cap: int, preferred_key: str) -> dict[str, Raw]:

@@ -8,7 +8,7 @@ from msgspec.json import Decoder
 
 from runbrake.formats import strict
 from runbrake.formats.chat.calls import StreamedCalls
-from runbrake.formats.chat.replies import checked_calls, first_choice, make_reply, with_output_added
+from runbrake.formats.chat.replies import BILLING_FIELDS, checked_calls, first_choice, make_reply, with_output_added
 from runbrake.formats.documents import Growing, Json, as_object, as_objects, as_text
 from runbrake.formats.framing import sse
 from runbrake.formats.reply import Reply
@@ -121,7 +121,7 @@ class ChatSplicer(SseSplicer):
 
     def _read(self, event: sse.Event, document: Json) -> None:
         self._id = self._id or document.get("id")
-        self._totals |= {key: document[key] for key in ("usage", "service_tier") if document.get(key)}
+        self._totals |= {key: document[key] for key in BILLING_FIELDS if document.get(key)}
         # runbrake always asks for the usage, and a client that did not may fail on a chunk with no choice.
         if document.get("usage") and not document.get("choices") and not self._wants_usage:
             return

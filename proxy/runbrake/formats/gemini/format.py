@@ -129,7 +129,8 @@ class Gemini(Format):
         key = _spelling(_CAP, config)
         choices = max(read_choices(spelling, config.get(spelling)) for spelling in _CHOICES)
         unseen = bool(body.get("cachedContent") or body.get("cached_content"))
-        return CostParams(read_cap(key, config.get(key)) or None, choices=choices, unseen_input=unseen)
+        tier = replies.tier_named(body.get("serviceTier") or body.get("service_tier"))
+        return CostParams(read_cap(key, config.get(key)) or None, choices=choices, tier=tier, unseen_input=unseen)
 
     def capped(self, body: Body, cap: int, preferred_key: str) -> dict[str, Raw]:
         config = _config(body)

@@ -1,13 +1,15 @@
 """Reads a Gemini reply, or one chunk of a stream, which has the same form: its parts, its calls and its usage."""
 
+from collections import Counter
 from collections.abc import Collection
 
-from runbrake.core.types import Usage
-from runbrake.formats import grouped, strict
-from runbrake.formats.documents import Json, as_count, as_object, as_objects
+from runbrake.core.types import Unpriced, Usage
+from runbrake.formats import grouped, reported_cost, strict
+from runbrake.formats.documents import Json, as_count, as_object, as_objects, as_text
 from runbrake.formats.reply import Reply, with_more_output
 
 _SIGNATURE = "thoughtSignature"
+_TIERS_ON_VERTEX = {"ON_DEMAND": "standard", "ON_DEMAND_PRIORITY": "priority", "ON_DEMAND_FLEX": "flex"}
 
 
 def call_in(part: Json) -> Json:
@@ -45,29 +47,77 @@ def model_turn(parts: list[Json]) -> Json:
     return grouped.message("assistant", [{"role": "model", "parts": parts}])
 
 
-def _read_usage(counts: Json, candidate: Json) -> Usage | None:
+def _by_modality(counts: Json, *keys: str) -> Counter[str]:
+    tokens: Counter[str] = Counter()
+    for key in keys:
+        for each in as_objects(counts.get(key)):
+            tokens[as_text(each.get("modality"))] += as_count(each.get("tokenCount"))
+    return tokens
+
+
+def _searches(grounding: Json) -> int:
+    """Count the distinct queries that are not empty, of each kind."""
+    searches = 0
+    for key in ("webSearchQueries", "imageSearchQueries"):
+        queries = grounding.get(key)
+        if isinstance(queries, list):
+            searches += len({as_text(query).strip() for query in queries} - {""})
+    return searches
+
+
+def read_usage(counts: Json, grounding: Json) -> Usage | None:
     if "promptTokenCount" not in counts:
         return None
     thoughts = as_count(counts.get("thoughtsTokenCount"))
-    modalities = as_objects(counts.get("promptTokensDetails"))
-    queries = as_object(candidate.get("groundingMetadata")).get("webSearchQueries")
+    cached = _by_modality(counts, "cacheTokensDetails")
+    # An embedding spells the first of these without its `s`.
+    fresh = _by_modality(counts, "promptTokensDetails", "promptTokenDetails", "toolUsePromptTokensDetails") - cached
+    written = _by_modality(counts, "candidatesTokensDetails")
     return Usage(
         as_count(counts["promptTokenCount"]) + as_count(counts.get("toolUsePromptTokenCount")),
         as_count(counts.get("candidatesTokenCount")) + thoughts,
         as_count(counts.get("cachedContentTokenCount")),
-        audio_input=sum(as_count(each.get("tokenCount")) for each in modalities if each.get("modality") == "AUDIO"),
+        audio_input=fresh["AUDIO"],
+        image_input=fresh["IMAGE"],
+        video_input=fresh["VIDEO"],
+        audio_output=written["AUDIO"],
+        image_output=written["IMAGE"],
+        video_output=written["VIDEO"],
+        cached_audio=cached["AUDIO"],
+        cached_image=cached["IMAGE"],
         reasoning=thoughts,
-        searches=len(queries) if isinstance(queries, list) else 0,
+        searches=_searches(grounding),
     )
+
+
+def tier_named(name: object) -> dict[str, str]:
+    """Read a `serviceTier`, which may be spelt as `priority` or as `SERVICE_TIER_PRIORITY`."""
+    tier = as_text(name).lower().removeprefix("service_tier_")
+    if tier in ("", "unspecified"):
+        return {}
+    return {"service_tier": tier}
+
+
+def _unpriced(grounding: Json) -> list[Unpriced]:
+    """Grounding in Google Maps or in Vertex AI Search is billed by the use, at a price that no list has."""
+    used_maps = any("maps" in chunk for chunk in as_objects(grounding.get("groundingChunks")))
+    if used_maps or grounding.get("retrievalQueries"):
+        return [Unpriced.HOSTED_TOOL]
+    return []
 
 
 def make_reply(parts: list[Json], candidate: Json, counts: Json) -> Reply:
     reason = candidate.get("finishReason")
+    grounding = as_object(candidate.get("groundingMetadata"))
+    tier_on_vertex = _TIERS_ON_VERTEX.get(as_text(counts.get("trafficType")))
     return Reply(
         model_turn([part for part in parts if part not in ({"text": ""}, {})]),
-        _read_usage(counts, candidate),
+        read_usage(counts, grounding),
         final=reason == "STOP" and not any(map(call_in, parts)),
         cut=reason == "MAX_TOKENS",
+        tier=tier_named(tier_on_vertex) | tier_named(counts.get("serviceTier")),
+        cost=reported_cost.in_usage(counts),
+        unpriced=_unpriced(grounding),
     )
 
 

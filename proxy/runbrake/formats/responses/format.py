@@ -6,7 +6,7 @@ import msgspec
 
 from runbrake.core.faults import Cause, Fault
 from runbrake.core.types import Call
-from runbrake.formats import grouped
+from runbrake.formats import caching, fallbacks, grouped
 from runbrake.formats.base import LEAST_OUTPUT, CostParams, Format, Problem
 from runbrake.formats.body import Body
 from runbrake.formats.chat.format import CHAT
@@ -14,7 +14,7 @@ from runbrake.formats.documents import Json, Raw, as_object, as_objects, as_text
 from runbrake.formats.endpoints import Endpoint, Kind
 from runbrake.formats.grouped import items_of
 from runbrake.formats.reply import Reply, earlier_output, tier_in
-from runbrake.formats.responses import items, replies
+from runbrake.formats.responses import hosted, items, replies
 from runbrake.formats.responses.stream import ResponsesSplicer
 from runbrake.formats.splicer import Splicer, StreamRules
 
@@ -93,7 +93,14 @@ class Responses(Format):
         # Some servers take a cap of 0 for none.
         cap = body.cap("max_output_tokens") or None
         unseen = bool(body.get("conversation") or body.get("prompt"))
-        return CostParams(cap, tier=tier_in(body.get), cache_seconds=300, unseen_input=unseen)
+        return CostParams(
+            cap,
+            tier=tier_in(body.get),
+            cache_seconds=caching.seconds_in(body),
+            unseen_input=unseen,
+            fallbacks=fallbacks.named_in(body),
+            image_model=hosted.image_model(body),
+        )
 
     def capped(self, body: Body, cap: int, preferred_key: str) -> dict[str, Raw]:
         return {"max_output_tokens": dumps(max(cap, LEAST_OUTPUT))}

@@ -1,9 +1,10 @@
 """Reads a Responses reply: its items, its calls and its usage."""
 
 from runbrake.core.types import Usage
-from runbrake.formats import grouped, strict
+from runbrake.formats import grouped, reported_cost, strict
 from runbrake.formats.documents import Json, as_count, as_object, as_text
 from runbrake.formats.reply import Reply, tier_in, with_more_output
+from runbrake.formats.responses import hosted
 from runbrake.formats.responses.items import is_call
 
 # These items are no calls, but the client has to answer them before the model goes on.
@@ -29,15 +30,16 @@ def _read_usage(response: Json, items: list[Json]) -> Usage | None:
         return None
     input_details = as_object(counts.get("input_tokens_details"))
     output_details = as_object(counts.get("output_tokens_details"))
-    kinds = [item.get("type") for item in items]
+    lifetimes = as_object(input_details.get("cache_write_tokens_details"))
     return Usage(
         as_count(counts["input_tokens"]),
         as_count(counts.get("output_tokens")),
         as_count(input_details.get("cached_tokens")),
         as_count(input_details.get("cache_write_tokens")),
+        cache_write_1h=as_count(lifetimes.get("ttl_12h_tokens")),
         reasoning=as_count(output_details.get("reasoning_tokens")),
-        searches=kinds.count("web_search_call"),
-        file_searches=kinds.count("file_search_call"),
+        searches=hosted.searches(response, items),
+        file_searches=hosted.file_searches(items),
     )
 
 
@@ -60,6 +62,10 @@ def make_reply(response: Json, items: list[Json]) -> Reply:
         cut=as_object(response.get("incomplete_details")).get("reason") == "max_output_tokens",
         tier=tier_in(response.get),
         id=as_text(response.get("id")),
+        model=as_text(response.get("model")),
+        images=hosted.images(response, items),
+        cost=reported_cost.in_usage(as_object(response.get("usage"))),
+        unpriced=hosted.unpriced(response, items),
     )
 
 

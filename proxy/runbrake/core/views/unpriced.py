@@ -1,0 +1,20 @@
+"""Says in words why a model call's charge may differ from the provider's bill."""
+
+from runbrake.core.types import Unpriced
+
+_WORDS: dict[str, str] = {
+    Unpriced.NO_PRICE: "the model has no price, so nothing was charged",
+    Unpriced.UNKNOWN_MODEL_PRICE: "the model has no price, so `unknown_model_price` was charged",
+    Unpriced.OTHER_MODEL: "another model that did some of the work has no price of its own",
+    Unpriced.REPORTED_COST: "the upstream reported a cost in USD, which cannot be used without `usd_rate`",
+    Unpriced.SERVICE_TIER: "a dearer tier of service was charged at the standard price",
+    Unpriced.MEDIA: "audio, images or video were charged as text",
+    Unpriced.IMAGE_GENERATION: "the cost of a generated image is an estimate",
+    Unpriced.CODE_EXECUTION: "the provider ran code, and its container was not charged",
+    Unpriced.HOSTED_TOOL: "a tool of the provider's own was not charged",
+}
+
+
+def explain(why: str) -> str:
+    """A reason that only a later release knows is shown by its name."""
+    return _WORDS.get(why, why)

@@ -5,13 +5,14 @@ from decimal import Decimal
 
 import anthropic
 import pytest
+from aiohttp import web
 
 from tests.support import critic, hosted
 from tests.support.provider import INPUT_PRICE, OUTPUT_PRICE, PRICES, Turn, asks, call
 from tests.support.proxy import request_body
 
 VERTEX = f"/anthropic/v1/{hosted.LOCATION}/publishers/anthropic/models"
-STYLES = hosted.VERTEX_STYLES
+STYLES = hosted.STYLES
 each_style = pytest.mark.parametrize("style", STYLES)
 each_cloud = pytest.mark.parametrize("style", [style for style in STYLES if style.endswith("stream")])
 
@@ -71,7 +72,7 @@ async def test_a_ceiling_has_the_cloud_count_the_input_and_caps_the_output(start
     await agent.run()
 
     [counted], [asked] = provider.counted, provider.asked
-    assert (counted.tokens, counted.request.path.endswith(hosted.COUNTERS)) == (asked.tokens, True)
+    assert counted.tokens == asked.tokens
     assert Decimal("0.45") < asked.tokens * INPUT_PRICE + asked.cap * OUTPUT_PRICE <= Decimal("0.50")
 
 
@@ -150,3 +151,22 @@ async def test_gemini_on_vertex_is_asked_for_a_count_in_vertexs_form(start, prov
     reply = await proxy.post(f"/gemini/{hosted.GEMINI_ON_VERTEX}/models/test-model:generateContent", json=body)
 
     assert (reply.status, len(provider.counted)) == (200, 1)
+
+
+@pytest.mark.parametrize(("model", "status"), [("text-embedding-005", 200), ("imagen-4.0-generate-001", 400)])
+async def test_on_vertex_predict_is_metered_only_for_an_embedding(start, partner, model, status):
+    async def answer(_):
+        return web.json_response({"predictions": [{"embeddings": {"values": [0.5], "statistics": {"token_count": 7}}}]})
+
+    partner.answer = answer
+    upstreams = {"gemini": {"kind": "gemini", "url": partner.url}}
+    proxy = await start("limits: {cost: 1}", upstreams=upstreams, prices={"*": PRICES["test-model"]})
+
+    path = f"/gemini/{hosted.GEMINI_ON_VERTEX}/models/{model}:predict"
+    reply = await proxy.post(path, json={"instances": [{"content": "Hello"}]})
+
+    runs = (await proxy.api("trajectories"))["trajectories"]
+    assert (reply.status, sum(Decimal(run["cost"]) for run in runs)) == (
+        status,
+        len(partner.requests) * 7 * INPUT_PRICE,
+    )

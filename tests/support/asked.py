@@ -43,9 +43,7 @@ class Asked:
 
     @property
     def streamed(self):
-        return self.request.path.endswith((":streamGenerateContent", "/converse-stream")) or bool(
-            self.body.get("stream")
-        )
+        return self.request.path.endswith((":streamGenerateContent", "-stream")) or bool(self.body.get("stream"))
 
     @property
     def prefix(self):

@@ -99,7 +99,7 @@ def _error(format, message):
 
 
 def _count(asked):
-    if asked.format == "bedrock":
+    if asked.request.path.startswith("/model/"):
         return {"inputTokens": asked.tokens}
     if asked.format == "gemini":
         return {"totalTokens": asked.tokens}
@@ -160,13 +160,17 @@ class Provider:
         counting = request.path.endswith(
             ("/count_tokens", "/input_tokens", ":countTokens", "/count-tokens", *hosted.COUNTERS)
         )
+        embedding = hosted.embedding(request, body)
+        if embedding is not None:
+            return embedding
+        format = hosted.format_of(format, body)
         asked = Asked(request, raw, body, format)
         try:
             if format == "gemini":
                 asked.body = gemini_rules.unwrap(request, body)
             if format == "bedrock":
                 asked.body = bedrock_rules.unwrap(request, body)
-            asked.body = hosted.checked(request, asked.body)
+            asked.body = hosted.checked(request, asked.body, format)
             asked.check(self._stored)
         except rules.Rejected as why:
             self.rejected.append(str(why))
@@ -210,6 +214,8 @@ class Provider:
     def _anthropic(self, asked, turn, head):
         turn = replace(turn, signature=rules.sign(asked.body, turn.thinking) if turn.thinking else "")
         usage = turn.usage or {"input_tokens": asked.tokens, "output_tokens": turn.output}
+        if asked.request.path.endswith(hosted.INVOKE_STREAM):
+            return hosted.in_chunks(shapes.anthropic_stream(turn, head, usage))
         return (shapes.anthropic_stream if asked.streamed else shapes.anthropic_whole)(turn, head, usage)
 
     def _responses(self, asked, turn, head):

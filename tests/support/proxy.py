@@ -56,6 +56,7 @@ class Proxy:
         base = f"{self.url}/t/{trajectory}" if trajectory else self.url
         urls = {"OPENAI_BASE_URL": f"{base}/openai/v1", "ANTHROPIC_BASE_URL": f"{base}/anthropic"}
         urls["ANTHROPIC_VERTEX_BASE_URL"] = f"{base}/anthropic/v1"
+        urls["ANTHROPIC_BEDROCK_BASE_URL"] = f"{base}/bedrock"
         urls["GOOGLE_GEMINI_BASE_URL"] = f"{base}/gemini"
         urls |= bedrock_client.environment(f"{base}/bedrock", KEY)
         return urls | dict.fromkeys(("OPENAI_API_KEY", "ANTHROPIC_API_KEY", "GEMINI_API_KEY"), KEY)

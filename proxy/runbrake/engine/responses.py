@@ -72,6 +72,7 @@ class WholeResponse(Response):
         if self._document.get("error") and not (reply and reply.usage):
             return None, True
         if reply:
+            reply.usage = reply.usage or request.wire.usage_in_headers(head.headers)
             self._answer = WholeReply(head, data, reply)
         return reply, False
 

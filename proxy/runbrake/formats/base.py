@@ -6,7 +6,7 @@ from itertools import count
 from typing import ClassVar, NamedTuple
 
 from runbrake.core.faults import Cause, Fault
-from runbrake.core.types import Call
+from runbrake.core.types import Call, Usage
 from runbrake.formats import strict
 from runbrake.formats.body import Body
 from runbrake.formats.content import in_place_of_text, text_of
@@ -190,6 +190,10 @@ class Format(ABC):
     @abstractmethod
     def read_reply(self, document: Json) -> Reply | None:
         """Read a whole reply. Return None if the document is something else, such as an error."""
+
+    def usage_in_headers(self, headers: Mapping[str, str]) -> Usage | None:
+        """Return the usage of a whole reply whose body has none, if its headers say."""
+        return None
 
     @abstractmethod
     def rebuild_reply(self, document: Json, refused: Collection[int], earlier: Sequence[Reply]) -> Json:

@@ -10,6 +10,8 @@ _BEDROCK = re.compile(
     r"/model/(?P<name>.+)/(?:converse(?:-stream)?|invoke(?:-with-response-stream)?|count-tokens)/?\Z", re.DOTALL
 )
 _DEPLOYMENT = re.compile(r"/(?:deployments|models|tunedModels)/(?P<name>[^/:]+)[/:]")
+# The route that counts tokens knows a model, but not a profile that spreads it over regions.
+_REGIONS_OF_A_PROFILE = re.compile(r"(?<=/model/)(?:[a-z]{2}|apac|global|us-gov)\.(?=[\w-]+\.)")
 
 
 class NamedModel(NamedTuple):
@@ -34,6 +36,12 @@ def with_model(raw_path: str, model: str) -> str:
     start, end = found.span("name")
     # Vertex writes a version as `name@version`, and its clients leave that unescaped.
     return raw_path[:start] + quote(model, safe="@") + raw_path[end:]
+
+
+def bedrock_counter(raw_path: str) -> str:
+    """Return the path at which Bedrock counts tokens for the model that this path asks."""
+    of_the_model = _REGIONS_OF_A_PROFILE.sub("", raw_path.rstrip("/").rpartition("/")[0], count=1)
+    return f"{of_the_model}/count-tokens"
 
 
 def _find(path: str) -> re.Match[str] | None:

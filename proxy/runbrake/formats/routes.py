@@ -5,21 +5,24 @@ known by how it ends, the routes that cost money are tried first, and no word th
 """
 
 import re
+from collections.abc import Callable
 from typing import NamedTuple
 
-from runbrake.formats import unread
+from runbrake.formats import model_paths, unread
 from runbrake.formats.anthropic.format import ANTHROPIC
 from runbrake.formats.anthropic.vertex import CLAUDE_ON_VERTEX
 from runbrake.formats.base import Format
+from runbrake.formats.bedrock import makers
 from runbrake.formats.bedrock.format import CONVERSE
+from runbrake.formats.bedrock.invoke import CLAUDE_ON_BEDROCK
 from runbrake.formats.chat.format import CHAT
 from runbrake.formats.endpoints import Kind
 from runbrake.formats.gemini.format import GEMINI
 from runbrake.formats.responses.format import RESPONSES
 
-__all__ = ["FORMATS", "Kind", "Route", "classify", "format_for"]
+__all__ = ["FORMATS", "Kind", "Route", "by_body", "classify", "format_for"]
 
-FORMATS: tuple[Format, ...] = (CHAT, ANTHROPIC, RESPONSES, GEMINI, CONVERSE, CLAUDE_ON_VERTEX)
+FORMATS: tuple[Format, ...] = (CHAT, ANTHROPIC, RESPONSES, GEMINI, CONVERSE, CLAUDE_ON_VERTEX, CLAUDE_ON_BEDROCK)
 
 
 class Route(NamedTuple):
@@ -54,6 +57,20 @@ def classify(upstream_kind: str, method: str, path: str) -> Route:
     if method in _FREE_METHODS:
         return Route(Kind.FREE, route.format)
     return route
+
+
+def by_body(route: Route, raw_path: str, read_body: Callable[[], bytes]) -> Route:
+    """Class further the routes that Bedrock shares among formats. The body of any other request is not read."""
+    if route.format is CONVERSE and route.kind is Kind.TOKEN_COUNT and CLAUDE_ON_BEDROCK.counted_in(read_body()):
+        return Route(Kind.TOKEN_COUNT, CLAUDE_ON_BEDROCK)
+    if route.format is not CLAUDE_ON_BEDROCK or route.kind is not Kind.STEP:
+        return route
+    model = model_paths.model_in(raw_path).name
+    if makers.is_claude(model, read_body()):
+        return route
+    if not route.streams and makers.is_an_embedding(model, read_body()):
+        return route._replace(kind=Kind.EMBEDDING)
+    return route._replace(kind=Kind.UNREADABLE_STEP)
 
 
 def format_for(upstream_kind: str | None, path: str) -> Format:

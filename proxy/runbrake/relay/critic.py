@@ -26,6 +26,7 @@ _STREAMING = {
     ":streamGenerateContent": ":generateContent",
     ":streamRawPredict": ":rawPredict",
     "/converse-stream": "/converse",
+    "/invoke-with-response-stream": "/invoke",
 }
 """The ends of paths that ask for a stream, each with the one that asks for a whole reply."""
 _VERTEX_LOCATION = re.compile(r"/projects/[^/]+/locations/[^/]+/?\Z")

@@ -14,7 +14,7 @@ from runbrake.engine.agent_request import AgentRequest, Caller
 from runbrake.engine.endings import Abandoned, Ending, NoReply, TimedOut, WholeReply
 from runbrake.engine.inputs import RequestRead
 from runbrake.engine.request import EmbeddingRequest
-from runbrake.formats import model_paths, unread
+from runbrake.formats import model_paths, routes, unread
 from runbrake.formats.base import CostParams, Format
 from runbrake.formats.body import Body
 from runbrake.formats.documents import Raw, loads_object
@@ -37,6 +37,7 @@ _EMBEDDING = CostParams(cap=0, is_step=False, can_cap=False)
 
 
 async def relay(context: RequestContext, route: Route) -> None:
+    route = routes.by_body(route, context.target.raw_path, context.plain_body)
     wire = route.format
     match route.kind:
         case Kind.STEP:

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Sequence
 from types import MappingProxyType
+from typing import ClassVar
 
 from runbrake.core.types import Call
 from runbrake.formats import fallbacks, thinking
@@ -54,7 +55,7 @@ def _is_thinking(block: Json) -> bool:
 
 
 class Anthropic(Format):
-    endpoints = (
+    endpoints: ClassVar[tuple[Endpoint, ...]] = (
         Endpoint("/v1/messages", Kind.STEP),
         Endpoint("/messages", Kind.STEP, own_upstream_only=True),
         Endpoint("/messages/count_tokens", Kind.TOKEN_COUNT),

@@ -5,6 +5,7 @@ from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 
 from runbrake.core.types import Call
+from runbrake.formats import model_paths
 from runbrake.formats.base import CostParams, Format, Problem
 from runbrake.formats.bedrock import blocks, caps, errors, replies, turns
 from runbrake.formats.bedrock.stream import ConverseSplicer
@@ -28,8 +29,6 @@ from runbrake.formats.splicer import Splicer, StreamRules
 TOOL_PROMPT_TOKENS = 800
 """The size of the prompt that a model's maker adds to a request with tools."""
 _COUNTED = ("messages", "system", "toolConfig", caps.OWN_FIELDS)
-# The route that counts tokens knows a model, but not a profile that spreads it over regions.
-_REGIONS_OF_A_PROFILE = re.compile(r"(?<=/model/)(?:[a-z]{2}|apac|global|us-gov)\.(?=[\w-]+\.)")
 _STORED_PROMPT = re.compile(r"arn:[^/]*:prompt/")
 _ADDED_TOOL = re.compile(b'"toolAddition"')
 
@@ -80,8 +79,7 @@ class Converse(Format):
         return caps.lowered(body, cap)
 
     def count_request(self, body: Body, changes: dict[str, Raw], path: str) -> tuple[str, bytes] | None:
-        of_the_model = _REGIONS_OF_A_PROFILE.sub("", path.rstrip("/").rpartition("/")[0], count=1)
-        return f"{of_the_model}/count-tokens", self.as_a_count(body.only(_COUNTED, changes))
+        return model_paths.bedrock_counter(path), self.as_a_count(body.only(_COUNTED, changes))
 
     def counted_in(self, data: bytes) -> bytes | None:
         with suppress(ValueError, KeyError):

@@ -193,7 +193,7 @@ async def test_a_thinking_budget_stays_below_a_lowered_cap(start, provider, limi
         ("max_tokens is too large: 33000. This model supports at most 16384 completion tokens", 16384, (200, 2)),
         ("This model's maximum context length is 32768 tokens", 32750, (200, 2)),
         ("max_tokens is too large", 4096, (200, 5)),
-        ("Bad tools", 0, (400, 1)),
+        ("Bad tools", 0, (400, 2)),
     ],
 )
 async def test_an_added_cap_above_the_models_own_is_lowered_and_never_dropped(start, provider, says, most, statuses):

@@ -25,6 +25,9 @@ class Passing:
                 self._tally.count(call, "refused")
                 self._tally.remark(call, f"refused with {played.status}: {_message_in(played)}")
                 continue
+            if played.status == 502 and not documents(call.reply, call.content_type):
+                self._tally.remark(call, "a reply that is not JSON was kept back")
+                continue
             self._compare_bytes(call, played)
             if call.fields["method"] == "POST":
                 self._compare_readings(call, played)

@@ -273,7 +273,7 @@ async def test_a_stream_under_another_label_and_choice_is_judged(start, provider
 async def test_a_hidden_turn_is_put_together_as_the_server_meant_it(start, provider):
     details = [{"text": "One "}, {"text": "two."}, {"signature": "s"}]
     deltas = [
-        {"channel": "analysis", "reasoning_details": [{"type": "reasoning.text", "index": 0, **d}]} for d in details
+        {"voice": "analysis", "reasoning_details": [{"type": "reasoning.text", "index": 0, **d}]} for d in details
     ]
     extra = [shapes.event(shapes.chat_chunk(delta)) for delta in deltas]
     provider.play(asks(call("search_web"), edit_stream=lambda events: [events[0], *extra, *events[1:]]), Turn("Done."))
@@ -281,7 +281,7 @@ async def test_a_hidden_turn_is_put_together_as_the_server_meant_it(start, provi
     await (await start("tools: {search_web: {calls: 0}}")).ask("chat-stream")
 
     hidden = provider.asked[1].body["messages"][1]
-    assert hidden["channel"] == "analysis"
+    assert hidden["voice"] == "analysis"
     assert hidden["reasoning_details"] == [{"type": "reasoning.text", "index": 0, "text": "One two.", "signature": "s"}]
 
 

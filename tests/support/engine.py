@@ -94,7 +94,7 @@ class Transcript:
                 self.written += command.stream.feed(happened.data)
             except Fault as fault:
                 return self._run(on.Failed(fault), until)
-            return self._run(on.StreamEnded(), until) if command.stream.has_upstream_error else command
+            return command
         for command in self.exchange.handle(happened):
             self.commands.append(command)
             if isinstance(command, until):

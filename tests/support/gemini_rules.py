@@ -108,6 +108,11 @@ def check(body, turns):
         raise Rejected("contents is not specified")
     if cap(body) is not None and (not isinstance(cap(body), int) or cap(body) < 1):
         raise Rejected("maxOutputTokens: must be positive")
+    tools = camel(body).get("tools") or []
+    kinds = {kind for tool in ([tools] if isinstance(tools, dict) else tools) for kind in camel(tool)}
+    mixes_tools = {"googleSearch", "functionDeclarations"} <= kinds
+    if mixes_tools and not camel(camel(body).get("toolConfig")).get("includeServerSideToolInvocations"):
+        raise Rejected("enable includeServerSideToolInvocations to use built-in tools with function calling")
     asked, verified = [], 0
     for at, turn in enumerate(turns):
         answers, calls = _of(turn, "functionResponse"), _of(turn, "functionCall")

@@ -16,6 +16,8 @@ def kind(item):
 
 
 def from_model(item):
+    if item.get("execution") == "server":
+        return True
     return item.get("role") == "assistant" or kind(item) == "reasoning" or kind(item).endswith("_call")
 
 
@@ -101,8 +103,11 @@ def check(body, items):
     ids = [item["id"] for item in items if item.get("id")]
     if len(ids) != len(set(ids)):
         raise Rejected(f"duplicate items among {ids}")
+    callers = {item.get("call_id"): item.get("caller") for item in items if kind(item) in CALLS}
     asked = []
     for at, item in enumerate(items):
+        if kind(item) in OUTPUTS and item.get("caller") != callers.get(item.get("call_id")):
+            raise Rejected(f"input[{at}]: an output needs the caller of its call")
         if kind(item) == "message":
             _check_message(at, item)
         elif kind(item) in CALLS:

@@ -15,7 +15,7 @@ from runbrake.core.rules.case import Source
 from runbrake.core.state import State
 from runbrake.core.state.history import History
 from runbrake.core.transaction import Transaction
-from runbrake.core.types import Call, Code, clean, digest
+from runbrake.core.types import Call, clean, digest
 from runbrake.engine.prices import Prices
 from runbrake.engine.request import Destination, ModelRequest
 from runbrake.engine.results import Admitted, Intake, SizedPrompt
@@ -167,11 +167,7 @@ class AgentRequest(ModelRequest):
             raise Fault(Cause.UNENFORCEABLE, f"{who} has rules that cannot hold with {loophole}", guardrail)
         if loophole and registry.guards_replies(policy, transaction.levels):
             raise Fault(Cause.UNENFORCEABLE, f"a shared budget on calls of tools cannot hold with {loophole}")
-        prompt = edits.restore(self.conversation, self.sender.history_in(transaction.state), withheld)
-        asks_for_a_wrap_up = bool(withheld) and withheld[-1].verdicts[0].code is Code.WRAP_UP
-        if asks_for_a_wrap_up:
-            prompt.changes |= self.wire.without_tools(self.body)
-        return prompt
+        return edits.restore(self.conversation, self.sender.history_in(transaction.state), withheld)
 
     # Waiting for a person
 

@@ -13,6 +13,7 @@ from runbrake.config.policy import Policy
 from runbrake.core.critique import Review
 from runbrake.core.transaction import Transaction
 from runbrake.core.types import Call, Outcome
+from runbrake.engine.additions import Lesson
 from runbrake.engine.endings import Ending
 from runbrake.engine.inputs import Input, ResponseStarted
 from runbrake.formats.splicer import Splicer
@@ -154,7 +155,7 @@ class Stream(Protocol):
 
 
 class RelayStream(_Cancellable, frozen=True):
-    """Feed each chunk of the response to the stream, and write what that returns, until the end or an error event.
+    """Feed each chunk of the response to the stream, and write what that returns, until the end.
 
     No chunk changes the phase, so this one command spares each of them a trip through the exchange. `StreamEnded` or
     `UpstreamFailed` answers it, or `ClientLeft` if a write fails.
@@ -168,6 +169,12 @@ class ReadBody(_Cancellable, frozen=True):
 
     start: bytes = b""
     """What has been read of it already."""
+
+
+class Remember(Command, frozen=True):
+    """Tell the exchanges that follow what this upstream has made of runbrake's additions."""
+
+    lesson: Lesson
 
 
 class CloseUpstream(Command, frozen=True):

@@ -21,7 +21,7 @@ from runbrake.core.events import StepAdmitted, Stopped
 from runbrake.core.faults import Cause, Fault
 from runbrake.core.idle import LONGEST_CALL
 from runbrake.core.types import MAX_NAME, Outcome, clean
-from runbrake.engine import admission, halting, judgement, parking, prices, retrying, settlement
+from runbrake.engine import additions, admission, halting, judgement, parking, prices, retrying, settlement
 from runbrake.engine import commands as do
 from runbrake.engine import inputs as on
 from runbrake.engine.commands import Command, Labels
@@ -91,6 +91,7 @@ class _ModelCall(NamedTuple):
     """A call that is admitted and not yet settled."""
 
     admitted: Admitted
+    trials: additions.Trials
     sent_at: float | None = None
     head: on.ResponseStarted | None = None
     cap_retries: int = 0
@@ -98,9 +99,13 @@ class _ModelCall(NamedTuple):
 
 
 class ModelExchange(Exchange):
-    def __init__(self, environment: Environment, request: ModelRequest) -> None:
+    def __init__(
+        self, environment: Environment, request: ModelRequest, known: additions.Lesson = additions.NO_LESSON
+    ) -> None:
+        """`known` is what earlier exchanges have learnt of the request's upstream."""
         super().__init__(environment, Phase.NEW)
         self._request = request
+        self._known = known
         self._reader: ReplyReader | None = None
         self._intake: Intake | None = None
         self._withheld: list[Round] = []
@@ -198,7 +203,7 @@ class ModelExchange(Exchange):
         self._intake = result.intake
         self._estimate = result.estimate
         request = self._request.count_request(result.prompt)
-        if not request:
+        if not request or additions.Addition.COUNT in self._known.rejected:
             return self._admit_with_count(on.TokensCounted(b""))
         return self._enter(Phase.COUNTING, do.CountTokens(*request))
 
@@ -231,7 +236,7 @@ class ModelExchange(Exchange):
 
     def _send(self, admitted: Admitted) -> list[Command]:
         self._intake = admitted.intake
-        self._call = _ModelCall(admitted)
+        self._call = _ModelCall(admitted, additions.Trials(self._request.additions(admitted), self._known))
         commands: list[Command] = [do.KeepLease(admitted.event.step, admitted.event.lease)]
         # The first call's deadline also covers its re-asks.
         if not (self._is_reasking and self._has_a_deadline):
@@ -241,7 +246,7 @@ class ModelExchange(Exchange):
             at, self._round_to_withhold = self._round_to_withhold, None
             self._withheld[at], writes = self._response.withhold(self._withheld[at])
             commands += writes
-        return commands + self._send_upstream(admitted)
+        return commands + self._send_upstream()
 
     def _deadline(self, admitted: Admitted) -> do.SetDeadline:
         most: float = LONGEST_CALL
@@ -253,9 +258,10 @@ class ModelExchange(Exchange):
             return do.SetDeadline(most)
         return do.SetDeadline(admitted.seconds_left, most)
 
-    def _send_upstream(self, admitted: Admitted) -> list[Command]:
-        cap = admitted.allowance.cap
-        return self._enter(Phase.SENDING, do.SendUpstream(self._request.encode(admitted.prompt, cap), cap))
+    def _send_upstream(self) -> list[Command]:
+        call = self._call = self._open_call._replace(sent_at=None, head=None)
+        body = self._request.encode(call.admitted, call.trials.avoided)
+        return self._enter(Phase.SENDING, do.SendUpstream(body, call.admitted.allowance.cap))
 
     def _note_sent(self, _: on.RequestSent) -> list[Command]:
         self._call = self._open_call._replace(sent_at=self._environment.clock())
@@ -294,25 +300,36 @@ class ModelExchange(Exchange):
             labels = Labels(outcome=self._stop.outcome if self._stop else None)
             self._reader = ReplyReader(self._request, self._call.admitted, head, labels, self._response, self._unseen)
             self._phase = Phase.READING_REPLY
-            return self._reader.start()
+            return self._learn() + self._reader.start()
         self._phase = Phase.READING_ERROR
         if head.status in retrying.WORTH_RETRYING and self._may_retry:
             return self._close(self._report_so_far(), self._next_retry(head.retry_after))
         return [do.ReadBody()]
 
+    def _learn(self) -> list[Command]:
+        lesson = self._open_call.trials.lesson()
+        if not lesson:
+            return []
+        self._known = self._known.updated(lesson)
+        return [do.Remember(lesson)]
+
     def _read_error(self, error: on.BodyReceived) -> list[Command]:
         call = self._open_call
         assert call.head is not None
         admitted = call.admitted
-        cap = admitted.allowance.cap
-        if cap and self._request.cost_params.cap is None and call.cap_retries < retrying.MAX_CAP_RETRIES:
-            lower = retrying.lower_cap(call.head.status, error.data, cap, admitted.prompt.rough)
+        status = call.head.status
+        adds_a_cap = self._request.adds_a_cap(admitted)
+        if adds_a_cap and call.cap_retries < retrying.MAX_CAP_RETRIES:
+            lower = retrying.lower_cap(status, error.data, admitted.allowance.cap or 0, admitted.prompt.rough)
             if lower:
                 # A reply that reaches the model's own maximum was not cut by a ceiling.
                 admitted = replace(admitted, allowance=admitted.allowance._replace(cap=lower, set_by=None))
-                self._call = call._replace(admitted=admitted, sent_at=None, head=None, cap_retries=call.cap_retries + 1)
-                return self._send_upstream(admitted)
-        return self._close(self._report_so_far(), NoReply(call.head, error.data))
+                self._call = call._replace(admitted=admitted, cap_retries=call.cap_retries + 1)
+                return self._send_upstream()
+        if call.trials.try_another_way(status, error.data):
+            return self._send_upstream()
+        fault = additions.cap_fault(self._request.destination.name, status, error.data) if adds_a_cap else None
+        return self._close(self._report_so_far(), fault or NoReply(call.head, error.data))
 
     def _read_reply(self, happened: Piece) -> list[Command]:
         assert self._reader is not None
@@ -322,6 +339,12 @@ class ModelExchange(Exchange):
         if isinstance(result, Unusable):
             return commands + self._close(result.report, result.ending)
         return commands + self._settle(result)
+
+    def _leave_reply(self, left: on.ClientLeft) -> list[Command]:
+        """A client may leave as soon as it has read an error, and it is still the upstream that has failed."""
+        if self._reader and self._reader.has_upstream_error:
+            return self._read_reply(on.StreamEnded())
+        return self._abandon(left)
 
     def _unreadable(self, failure: on.UpstreamFailed | on.Failed) -> list[Command]:
         return self._close(self._report_so_far()._replace(upstream_failed=True), failure.fault)
@@ -636,6 +659,7 @@ class ModelExchange(Exchange):
         Phase.READING_REPLY: {
             **_INTERRUPTIONS,
             on.ClientMayReturn: _note_client_left,
+            on.ClientLeft: _leave_reply,
             on.ChunkReceived: _read_reply,
             on.StreamEnded: _read_reply,
             on.BodyReceived: _read_reply,

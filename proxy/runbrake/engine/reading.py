@@ -128,6 +128,10 @@ class ReplyReader:
         report = ModelCallReport(upstream_failed=True) if is_an_error else ModelCallReport(seconds)
         return Progress([], Unusable(report, NoReply(self._head, body.data)))
 
+    @property
+    def has_upstream_error(self) -> bool:
+        return self._stream is not None and self._stream.has_upstream_error
+
     def partial_reply(self) -> Reply | None:
         return self._stream.reply() if self._stream else None
 

@@ -17,16 +17,19 @@ from runbrake.core.rules.case import Source
 from runbrake.core.state import State
 from runbrake.core.transaction import Transaction
 from runbrake.core.types import Call
+from runbrake.engine.additions import Addition
 from runbrake.engine.prices import Prices
 from runbrake.engine.results import Admitted, Intake, SizedPrompt
 from runbrake.formats import embedding_replies
 from runbrake.formats.base import CostParams, Format
 from runbrake.formats.body import Body
-from runbrake.formats.documents import Json
+from runbrake.formats.documents import Json, Raw
 from runbrake.formats.reply import Reply
 from runbrake.history.edits import Round, Shown
 from runbrake.history.lineage import Delivered
 from runbrake.history.prompt import Prompt
+
+_OTHER_CAP = {"max_completion_tokens": "max_tokens", "max_tokens": "max_completion_tokens"}
 
 
 class Destination(NamedTuple):
@@ -95,17 +98,42 @@ class ModelRequest:
         """Return the path and the body for the provider's token counter, if it has one for this request."""
         return self.wire.count_request(self.body, prompt.changes, self.destination.path)
 
-    def encode(self, prompt: SizedPrompt, cap: int | None) -> bytes | None:
+    def additions(self, admitted: Admitted) -> frozenset[Addition]:
+        """Return what `encode` adds to the agent's fields, of all that there is another way to do."""
+        found = set()
+        if self.wire.standing_edits(self.body):
+            found.add(Addition.USAGE)
+        if self.adds_a_cap(admitted) and self._capped(admitted, ()) != self._capped(admitted, [Addition.CAP_NAME]):
+            found.add(Addition.CAP_NAME)
+        if admitted.event.purpose == "wrap_up" and self.wire.without_tools(self.body):
+            found.add(Addition.NO_TOOLS)
+        return frozenset(found)
+
+    def adds_a_cap(self, admitted: Admitted) -> bool:
+        return admitted.allowance.cap is not None and self.cost_params.cap is None
+
+    def encode(self, admitted: Admitted, avoided: Collection[Addition]) -> bytes | None:
         """Return the body to send, or None if that is the agent's own."""
-        changes = prompt.changes | self.wire.standing_edits(self.body)
-        if cap is not None and self.cost_params.can_cap:
-            changes |= self.wire.capped(self.body, cap, self.destination.upstream.output_cap)
+        changes = admitted.prompt.changes | self._capped(admitted, avoided)
+        if Addition.USAGE not in avoided:
+            changes |= self.wire.standing_edits(self.body)
+        if admitted.event.purpose == "wrap_up" and Addition.NO_TOOLS not in avoided:
+            changes |= self.wire.without_tools(self.body)
         if not changes:
             return None
         return self.body.changed(changes)
 
+    def _capped(self, admitted: Admitted, avoided: Collection[Addition]) -> dict[str, Raw]:
+        cap = admitted.allowance.cap
+        if cap is None or not self.cost_params.can_cap:
+            return {}
+        key: str = self.destination.upstream.output_cap
+        if Addition.CAP_NAME in avoided:
+            key = _OTHER_CAP[key]
+        return self.wire.capped(self.body, cap, key)
+
     def read_reply(self, document: Json) -> Reply | None:
-        return self.wire.read_reply(document)
+        return self.wire.read_reply_to(self.body, document)
 
     # Judgement
 
@@ -127,7 +155,7 @@ class ModelRequest:
 
     def as_round(self, reply: Reply, verdicts: Sequence[Verdict]) -> Round:
         turn = self.wire.as_history(self.body, reply.turn)
-        return Round(turn, verdicts, reply.id, as_text=not self.wire.calls_in(reply.turn))
+        return Round(turn, verdicts, reply.id, as_text=not self.wire.calls_in(reply.turn), links=reply.links)
 
     def record_delivery(
         self, transaction: Transaction, admitted: Admitted, withheld: Sequence[Round], last: Round, shown: Shown

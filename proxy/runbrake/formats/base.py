@@ -86,8 +86,8 @@ class Format(ABC):
     stream_alt: ClassVar[str] = ""
     """The value of `alt` without which a route that streams would use another framing."""
     history_key: ClassVar[str] = "messages"
-    parent_key: ClassVar[str] = ""
-    """The field that names the reply which a request continues, if the provider can keep the history."""
+    system_precedes_turns: ClassVar[bool] = False
+    """A system message in the history must come last, or just before a turn."""
     call_id_key: ClassVar[str] = "id"
     """The field that has a call's id. It is empty if a call needs no id."""
 
@@ -110,6 +110,22 @@ class Format(ABC):
     def join(self, messages: list[Raw]) -> bytes:
         """Encode messages as the value of `history_key`. This is the reverse of `messages`."""
         return join_list(messages)
+
+    def parent(self, body: Body) -> str:
+        """Return the id of the reply that the request continues, if the provider keeps the history."""
+        return ""
+
+    def with_parent(self, reply_id: str) -> dict[str, Raw]:
+        """Return the fields to change, so that a request which has a `parent` continues this reply instead."""
+        return {}
+
+    def thread(self, body: Body) -> str:
+        """Return the id of the conversation, if the provider keeps it under one."""
+        return ""
+
+    def going_on(self, body: Body, reply_links: dict[str, str], answers: list[Json]) -> dict[str, Raw]:
+        """Return the fields to change in a re-ask, given a withheld reply's links and what follows its turn."""
+        return {}
 
     def standing_edits(self, body: Body) -> dict[str, Raw]:
         """Return the fields to change in every request."""
@@ -191,6 +207,10 @@ class Format(ABC):
     def read_reply(self, document: Json) -> Reply | None:
         """Read a whole reply. Return None if the document is something else, such as an error."""
 
+    def read_reply_to(self, body: Body, document: Json) -> Reply | None:
+        """Read the whole reply to this request, which may say whether the provider keeps it."""
+        return self.read_reply(document)
+
     def usage_in_headers(self, headers: Mapping[str, str]) -> Usage | None:
         """Return the usage of a whole reply whose body has none, if its headers say."""
         return None
@@ -250,6 +270,10 @@ class Format(ABC):
 
     @abstractmethod
     def without_thinking(self, turn: Json) -> Json: ...
+
+    def item_ids(self, message: Json) -> list[str]:
+        """Return the ids that the provider may have given to the items of a message, if it names those."""
+        return []
 
     def keep_cache_mark(self, visible: Json, restored: Json) -> Json:
         """Move a prompt-cache mark from the turn that the agent sent to the one that replaces it."""

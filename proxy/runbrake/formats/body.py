@@ -50,7 +50,9 @@ class Body:
         self.stream = stream or bool(asks_for_stream)
 
         # The first byte tells a list, or `null`, without parsing what may be hundreds of schemas.
-        if first_byte(self.fields.get("tools", b"null")) not in b"[n":
+        # Gemini also takes one object in place of a list of one.
+        is_gemini = "contents" in self.fields and self.fields.keys().isdisjoint(("messages", "input"))
+        if first_byte(self.fields.get("tools", b"null")) not in (b"[n{" if is_gemini else b"[n"):
             raise Fault(Cause.BAD_REQUEST, "`tools` must be a list")
 
     def get(self, key: str) -> object:

@@ -28,6 +28,8 @@ class Reply:
     """Work that `usage` leaves out, such as a compaction, each with its model if that is another."""
     id: str = ""
     """Its id, if the provider keeps the history and a later request can continue from it."""
+    links: dict[str, str] | None = None
+    """What a re-ask must name of it, such as the container in which its code waits. Only its format reads these."""
     model: str = ""
     """The model that answered, by the provider's name for it."""
     fell_back: bool = False

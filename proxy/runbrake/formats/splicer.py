@@ -59,6 +59,11 @@ class Splicer(ABC):
         """Say whether the client has been told a reply's id, which it will then go on from."""
         return True
 
+    @property
+    def _has_calls(self) -> bool:
+        """Say whether the round may have a call."""
+        return True
+
     @abstractmethod
     def open_stream(self) -> None:
         """Expect the first bytes of an upstream's stream."""
@@ -75,9 +80,11 @@ class Splicer(ABC):
         passing = []
         try:
             for event in events:
-                if self.upstream_error:
-                    break
-                passing.append(feed(event))
+                passed = feed(event)
+                # The round will never be judged now, so what is kept back must go at once, or not at all.
+                if self.upstream_error and self.holding and not (self.holds_all or self._has_calls):
+                    passing.append(self.deliver(()))
+                passing.append(passed)
         except Fault:
             self._is_unreadable = True
             raise

@@ -12,11 +12,13 @@ from runbrake.core.types import Call, digest
 from runbrake.formats.base import Format
 from runbrake.formats.body import Body
 from runbrake.formats.content import text_of
-from runbrake.formats.documents import Json, Raw, as_object, as_text, canonical, dumps, loads_object
+from runbrake.formats.documents import Json, Raw, as_object, canonical, dumps, loads_object
 from runbrake.formats.media import media_in
 
 PARENT_TURN = -1
 """The position of the turn that a chained request answers. The provider keeps it, so it precedes the first message."""
+MAX_FOREIGN_TURNS = 8
+"""A request may end with so many turns that the framework wrote itself."""
 
 _INSTRUCTION_FIELDS = (
     "system",
@@ -39,7 +41,7 @@ class Conversation:
         self.wire = wire
         self.body = body
         self.raw: list[Raw] = wire.messages(body)
-        self.parent = as_text(body.get(wire.parent_key))
+        self.parent = wire.parent(body)
         """The id of the reply that a chained request continues. It is empty for any other request."""
         self._parsed: dict[int, Json] = {}
         self._calls: dict[int, list[Call]] = {}
@@ -195,10 +197,7 @@ class Conversation:
 
     def thread(self) -> str:
         """Return the id of the conversation, if the provider keeps it under one."""
-        if not self.wire.parent_key:
-            return ""
-        given = self.body.get("conversation")
-        return as_text(given) or as_text(as_object(given).get("id"))
+        return self.wire.thread(self.body)
 
     def identity(self) -> str:
         """Return a digest that is the same when the request is sent again, streamed or not."""

@@ -5,7 +5,7 @@ are stored, and replicas compare them with each other's: what they cover must ne
 """
 
 from runbrake.core.types import Call, digest
-from runbrake.history.compat import smolagents
+from runbrake.history.compat import smolagents, think_tags
 from runbrake.history.conversation import Conversation, are_unique, is_unique
 
 
@@ -51,6 +51,7 @@ def of_turn(conversation: Conversation, turn: int) -> set[str]:
 
     text = conversation.text(turn)
     found = {of_reply([], original) for original in smolagents.texts(text)}
+    found.add(of_reply([], think_tags.answer_in(text)))
     calls_in_text = smolagents.calls(text)
     if are_unique(calls_in_text):
         found.add(of_reply(calls_in_text, ""))

@@ -48,6 +48,8 @@ class Round(NamedTuple):
     """Its calls are actions in its text, so they are refused all together, and answered by a user message."""
     forgotten: bool = False
     """The turn, if there is one, met a stop. The model does not read it again, but only what is said in answer."""
+    links: dict[str, str] | None = None
+    """Those of the reply."""
 
     @property
     def observations(self) -> dict[int, str]:
@@ -109,7 +111,16 @@ def as_delivered(wire: Format, withheld: Sequence[Round], last: Round, shown: Sh
     reply_id = last.id
     if shown != "thinking":
         reply_id = next((each.id for each in rounds if each.id), "")
-    return Delivered(calls, text, reply_id)
+    return Delivered(calls, text, reply_id, _last_item_id(wire, last))
+
+
+def _last_item_id(wire: Format, last: Round) -> str:
+    item_ids = wire.item_ids(last.turn)
+    refused = last.observations
+    if item_ids and refused:
+        kept = [{} if place in refused else call for place, call in enumerate(wire.calls_in(last.turn))]
+        item_ids = wire.item_ids(wire.with_calls(last.turn, kept))
+    return item_ids[-1] if item_ids else ""
 
 
 def record(
@@ -210,4 +221,10 @@ def announce(
 
 def restore(given: Conversation, history: History, withheld: Sequence[Round] = ()) -> Prompt:
     """Return the request as the model must read it: with every recorded edit, and then this request's own rounds."""
-    return restoring.build_prompt(given, history, hidden_messages(given.wire, withheld))
+    wire = given.wire
+    prompt = restoring.build_prompt(given, history, hidden_messages(wire, withheld))
+    for at, hidden in enumerate(withheld):
+        if hidden.links:
+            answers = [message for message in hidden_messages(wire, withheld[at:]) if message["role"] != "assistant"]
+            prompt.changes |= wire.going_on(given.body, hidden.links, answers)
+    return prompt

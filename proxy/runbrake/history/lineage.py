@@ -10,18 +10,22 @@ unique, and always the caller's credential.
 
 import hashlib
 from functools import cached_property
+from itertools import islice
 from typing import NamedTuple
 
 from runbrake.core.types import DIGEST_LENGTH, Call, digest
 from runbrake.formats.documents import canonical
 from runbrake.history import digests
-from runbrake.history.compat import smolagents
-from runbrake.history.conversation import Conversation, are_unique
+from runbrake.history.compat import smolagents, think_tags
+from runbrake.history.conversation import MAX_FOREIGN_TURNS, Conversation, are_unique, random_runs
 
 _BUCKET_SIZES = tuple(16 * 4**power for power in range(16))
 """The lengths, in bytes, of the prefixes by which scratchpads are filed."""
 _REPLY_START = 200
 """How many bytes of a reply's first line are expected in the next scratchpad."""
+_LONGEST_GREETING = 64
+_MAX_ITEM_IDS = 4
+"""So many of the last ids in a request are looked up."""
 
 
 class Delivered(NamedTuple):
@@ -30,6 +34,8 @@ class Delivered(NamedTuple):
     calls: list[Call]
     text: str
     id: str = ""
+    item_id: str = ""
+    """The last of its `Format.item_ids`."""
 
 
 class Lineage:
@@ -57,7 +63,14 @@ class Lineage:
     def offers(self, reply: Delivered) -> list[str]:
         """Return the keys under which to offer the reply to this request."""
         by_call_ids = self._by_call_ids(len(self._conversation), reply.calls)
-        return [self._by_history(reply), *by_call_ids, *self._by_links(reply)]
+        keys = [self._by_history(reply), *by_call_ids, *self._by_links(reply)]
+        # Many conversations may start from one stored first answer, id and all.
+        if reply.calls or self._conversation.last_turn is not None or self._conversation.parent:
+            keys += self._by_item_ids([reply.item_id])
+        answer = think_tags.answer_in(reply.text)
+        if answer != reply.text and not reply.calls:
+            keys.append(self._by_history(reply._replace(text=answer)))
+        return keys
 
     def fewest_offers(self, reply: Delivered) -> list[str]:
         """Return enough of those keys to find the reply. Where the calls' ids will do, the history is not read."""
@@ -77,11 +90,38 @@ class Lineage:
         if link:
             return [[self.of_reply(link)]]
         turn = conversation.last_turn
-        if turn is None:
+        groups = [] if turn is None else self._of_turn(turn)
+        # A client may rename the calls or change its instructions, and a compacted history has no turn at all.
+        latest = range(turn or 0, len(conversation))
+        item_ids = [each for at in latest for each in conversation.wire.item_ids(conversation[at])]
+        by_item_ids = self._by_item_ids(item_ids[-_MAX_ITEM_IDS:])
+        if by_item_ids:
+            groups.append(by_item_ids)
+        return groups
+
+    def continues_earlier(self) -> list[str]:
+        """Return the keys of the turns before the last, the latest first, in case the client wrote the later ones."""
+        conversation = self._conversation
+        if conversation.parent or conversation.thread():
             return []
+        turns = islice(conversation.turns_backwards(), 1, MAX_FOREIGN_TURNS + 1)
+        return [key for at in turns if not self._may_be_stock(at) for group in self._of_turn(at) for key in group]
+
+    def _may_be_stock(self, turn: int) -> bool:
+        """Tell whether a turn may be the greeting of any conversation, which its user has since answered."""
+        conversation = self._conversation
+        if conversation.calls_at(turn) or len(conversation.text(turn)) > _LONGEST_GREETING:
+            return False
+        return turn == next(conversation.turns()) and conversation.role(turn + 1) == "user"
+
+    def _of_turn(self, turn: int) -> list[list[str]]:
+        conversation = self._conversation
         by_history = [digest(self._prefixes[turn], each) for each in sorted(digests.of_turn(conversation, turn))]
         by_call_ids = self._by_call_ids(turn, conversation.wire.calls(conversation[turn]))
         return [by_history, by_call_ids]
+
+    def _by_item_ids(self, ids: list[str]) -> list[str]:
+        return [digest(self.caller, "item", each) for each in ids if random_runs(each)]
 
     def of_reply(self, reply_id: str) -> str:
         """Return the key for a reply or a thread that the provider keeps under this id."""

@@ -29,14 +29,12 @@ from runbrake.core.state.history import Place
 from runbrake.core.transaction import Transaction
 from runbrake.history import claims
 from runbrake.history.claims import Claim
-from runbrake.history.conversation import random_runs
+from runbrake.history.conversation import MAX_FOREIGN_TURNS, random_runs
 from runbrake.history.profile import Profile
 from runbrake.history.sender import Sender
 
 ASIDES = "asides"
 """The id of the conversation that has all the requests which the client labels as no step."""
-MAX_FOREIGN_TURNS = 8
-"""A request may end with so many turns that the framework wrote itself."""
 
 
 class Placement(NamedTuple):

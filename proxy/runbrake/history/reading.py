@@ -65,11 +65,12 @@ def answers(conversation: Conversation, actions: Actions | None, waiting: Collec
     if last is None:
         return answers_to(conversation, PARENT_TURN, actions) if conversation.parent else []
     found = answers_to(conversation, last, actions)
-    if len(found) >= len(waiting):
+    answers_the_model = any(answer.call.id in waiting for answer in found)
+    if not waiting or (answers_the_model and len(found) >= len(waiting)):
         return found
 
-    # Some agents send each call of one reply back as a turn of its own. So earlier turns count too, for as long as
-    # they hold only calls that still wait.
+    # Some agents send each call of one reply back as a turn of its own, and some add a turn that they wrote. So earlier
+    # turns count too, for as long as they hold only calls that still wait.
     for turn in turns:
         ids = {call.id for call in conversation.own_calls(turn)}
         if not ids or "" in ids or not ids.issubset(waiting):

@@ -43,10 +43,10 @@ def build_prompt(given: Conversation, history: History, appended: list[Json]) ->
 
     # Working from the end keeps the earlier positions true.
     messages = list(conversation.raw)
+    if appended:
+        _replace(conversation, messages, len(messages), _Replacement(0, appended))
     for at in sorted(replacements, reverse=True):
-        replacement = replacements[at]
-        messages[at : at + replacement.length] = map(dumps, replacement.messages)
-    messages += map(dumps, appended)
+        _replace(conversation, messages, at, replacements[at])
 
     changes: dict[str, Raw] = {}
     if replacements or appended or conversation is not given:
@@ -55,8 +55,22 @@ def build_prompt(given: Conversation, history: History, appended: list[Json]) ->
     # After a spliced stream, the agent names the first upstream reply, but the model must go on from the last.
     parent = chained.upstream if chained else conversation.parent
     if parent != conversation.parent:
-        changes[wire.parent_key] = dumps(parent)
+        changes |= wire.with_parent(parent)
     return Prompt(conversation.body, messages, changes, parent)
+
+
+def _replace(conversation: Conversation, messages: list[Raw], at: int, replacement: _Replacement) -> None:
+    """Put the replacement into `messages`, which must still be the conversation's own before `at`."""
+    new: list[Raw] = [dumps(message) for message in replacement.messages]
+    start = at
+    is_before_a_turn = at == len(conversation) or conversation.role(at) == "assistant"
+    adds_a_user = is_before_a_turn and bool(new) and replacement.messages[0]["role"] == "user"
+    # A request for a wrap-up is a user's message, so it must go before the system messages that a turn is to follow.
+    if conversation.wire.system_precedes_turns and adds_a_user:
+        while start and conversation.role(start - 1) == "system":
+            start -= 1
+        new[1:1] = messages[start:at]
+    messages[start : at + replacement.length] = new
 
 
 def _replacements(

@@ -1,6 +1,6 @@
 """A recorded step, as the request of a model exchange."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -13,9 +13,10 @@ from runbrake.core.rules.case import Source
 from runbrake.core.state import State
 from runbrake.core.transaction import Transaction
 from runbrake.core.types import Usage
+from runbrake.engine.additions import Addition
 from runbrake.engine.prices import Bill
 from runbrake.engine.request import Destination, ModelRequest
-from runbrake.engine.results import Intake, SizedPrompt
+from runbrake.engine.results import Admitted, Intake, SizedPrompt
 from runbrake.formats.base import CostParams
 from runbrake.formats.body import Body
 from runbrake.formats.chat.format import CHAT
@@ -94,7 +95,10 @@ class RecordedRequest(ModelRequest):
     def prompt(self, transaction: Transaction, policy: Policy, withheld: Sequence[Round]) -> SizedPrompt:
         return _KnownSize(self._step.usage.input)
 
-    def encode(self, prompt: SizedPrompt, cap: int | None) -> None:
+    def additions(self, admitted: Admitted) -> frozenset[Addition]:
+        return frozenset()
+
+    def encode(self, admitted: Admitted, avoided: Collection[Addition]) -> None:
         return None
 
     def said(self, policy: Policy, reply: Reply) -> Said:

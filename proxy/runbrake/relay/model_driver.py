@@ -1,6 +1,7 @@
 """Drives a model exchange: sends its calls upstream, writes its stream to the agent, and keeps its timers."""
 
 import asyncio
+from contextlib import suppress
 from functools import partial
 
 from runbrake.core import steps
@@ -8,6 +9,7 @@ from runbrake.core.critique import Review
 from runbrake.core.faults import Fault
 from runbrake.engine import commands as do
 from runbrake.engine import inputs as on
+from runbrake.engine.additions import Addition, Lesson
 from runbrake.engine.agent_request import AgentRequest
 from runbrake.engine.commands import Command
 from runbrake.engine.model import ModelExchange
@@ -19,19 +21,26 @@ from runbrake.relay.deadline import Deadline
 from runbrake.relay.driver import Driver
 from runbrake.relay.identity import inference, relating, resending
 from runbrake.relay.identity.clues import Clues
+from runbrake.relay.trickle import Trickle
 from runbrake.relay.upstream.client import MAX_REPLY_BYTES, UpstreamResponse
 
 COUNT_SECONDS = 5
+_NO_SUCH_ROUTE = (404, 405, 501)
+SECONDS_AFTER_AN_ERROR = 1
+"""How long a stream is read once it has sent an error."""
 
 
 class ModelDriver(Driver):
     def __init__(self, context: RequestContext, request: ModelRequest, clues: Clues | None = None) -> None:
         """`clues` are for an agent's own conversation, which later requests may continue or be related to."""
-        self._model_exchange = ModelExchange(context.environment, request)
+        self._model_exchange = ModelExchange(context.environment, request, context.services.lessons.about(request))
         super().__init__(context, self._model_exchange)
         self._request = request
         self._clues = clues
         self._response: UpstreamResponse | None = None
+        self._head: on.ResponseStarted | None = None
+        self._trickle = Trickle(context.writer)
+        self._found_no_counter = False
         self._deadline: Deadline | None = None
         self._renewal: asyncio.TimerHandle | None = None
 
@@ -47,6 +56,8 @@ class ModelDriver(Driver):
                 return await self._relay_stream(command.stream)
             case do.WriteToClient():
                 await self._write(command)
+            case do.Remember():
+                context.services.lessons.learn(self._request, command.lesson)
             case do.CloseUpstream():
                 self._close_upstream()
             case do.CountTokens():
@@ -111,21 +122,38 @@ class ModelDriver(Driver):
             return await self._send(command.body)
         assert self._response is not None
         if isinstance(command, do.ReadBody):
-            return on.BodyReceived(await self._response.read_all(command.start))
+            return on.BodyReceived(await self._read_body(self._response, command.start))
         chunk = await self._response.read_chunk(MAX_REPLY_BYTES)
         return on.ChunkReceived(chunk) if chunk else on.StreamEnded()
 
+    async def _read_body(self, response: UpstreamResponse, start: bytes) -> bytes:
+        assert self._head is not None
+        is_for_the_agent = self._request.purpose != "critic"
+        if is_for_the_agent and response.status == 200 and not self._request.body.stream:
+            return await self._trickle.read_all(response, self._head)
+        return await response.read_all(start)
+
     async def _relay_stream(self, stream: do.Stream) -> on.Input:
+        ending = await self._relay_chunks(stream, until_an_error=True)
+        if ending:
+            return ending
+        # What follows an error may hold the usage, or the only form of the error that the client reads.
+        with suppress(TimeoutError):
+            async with asyncio.timeout(SECONDS_AFTER_AN_ERROR):
+                await self._relay_chunks(stream, until_an_error=False)
+        return on.StreamEnded()
+
+    async def _relay_chunks(self, stream: do.Stream, until_an_error: bool) -> on.Input | None:
         """This loop runs for every chunk, so it is kept short."""
         response = self._response
         assert response is not None
-        while not stream.has_upstream_error:
+        while not (until_an_error and stream.has_upstream_error):
             try:
                 chunk = await response.read_chunk(MAX_REPLY_BYTES)
             except Fault as fault:
                 return on.UpstreamFailed(fault.with_traceback(None))
             if not chunk:
-                break
+                return on.StreamEnded()
             passing = stream.feed(chunk)
             if stream.has_upstream_error:
                 passing = self._without_own_keys(passing)
@@ -133,7 +161,7 @@ class ModelDriver(Driver):
                 await self._context.writer.write(passing)
             except ConnectionError:
                 return on.ClientLeft()
-        return on.StreamEnded()
+        return None
 
     async def _send(self, body: bytes | None) -> on.ResponseStarted:
         self._close_upstream()
@@ -142,7 +170,11 @@ class ModelDriver(Driver):
         response = self._response = await self._context.forward(body, inflate=True, on_sent=note_sent)
         passing = self._context.reply_headers(response, inflated=True)
         is_stream = response.content_type == self._request.wire.stream_type
-        return on.ResponseStarted(response.status, passing, is_stream, response.retry_after)
+        # Only now is it known that the count failed for no fault of the request, such as an unknown model.
+        if self._found_no_counter and response.status < 300:
+            self._context.services.lessons.learn(self._request, Lesson(rejected=frozenset([Addition.COUNT])))
+        self._head = on.ResponseStarted(response.status, passing, is_stream, response.retry_after)
+        return self._head
 
     def _close_upstream(self) -> None:
         if self._response:
@@ -156,6 +188,7 @@ class ModelDriver(Driver):
                     data = await response.read_all()
         except (Fault, TimeoutError):
             return b""
+        self._found_no_counter = response.status in _NO_SUCH_ROUTE
         return data if response.ok else b""
 
     # The agent
@@ -176,6 +209,8 @@ class ModelDriver(Driver):
         writer = self._context.writer
         if not writer.begun:
             writer.add_headers(headers.with_labels({}, labels))
+            return
+        if writer.is_trickling:
             return
         # Once a stream has begun, a remark in it carries what the agent must not miss.
         if labels.outcome:

@@ -162,6 +162,8 @@ async def _respond(context: RequestContext, wire: Format, ending: Ending) -> Non
     writer = context.writer
     writer.stop_keep_alive()
     match ending:
+        case WholeReply() | NoReply() if writer.is_trickling:
+            await _end_trickle(context, ending)
         case WholeReply() if writer.begun:
             raise Fault(Cause.UPSTREAM_FAILED, f"upstream {context.target.name!r} did not answer with a stream")
         case WholeReply():
@@ -177,6 +179,16 @@ async def _respond(context: RequestContext, wire: Format, ending: Ending) -> Non
             raise Fault(Cause.UPSTREAM_TIMEOUT, f"the call was cut, since none may take over {LONGEST_CALL} s")
         case Fault():
             raise ending
+
+
+async def _end_trickle(context: RequestContext, ending: WholeReply | NoReply) -> None:
+    if isinstance(ending, WholeReply):
+        await context.writer.write(ending.body)
+    elif ending.head.status == 200:
+        await context.writer.write(context.without_own_keys(ending.body))
+    else:
+        # Under the good status that the client has had, an error would pass for a reply.
+        context.writer.abort()
 
 
 async def _pass_on(context: RequestContext, wire: Format, ending: NoReply) -> None:

@@ -86,6 +86,11 @@ class ResponseWriter:
     def takes_an_error_event(self) -> bool:
         return self.begun and self._splicer is not None
 
+    @property
+    def is_trickling(self) -> bool:
+        """Whether the agent has had a good status and blank lines, ahead of a model's whole reply."""
+        return self.begun and self._splicer is None
+
     async def write_error_event(self, document: Json) -> None:
         assert self._splicer is not None
         await self.write(self._splicer.error_event(document))
@@ -100,10 +105,10 @@ class ResponseWriter:
         assert self._splicer is not None
         return self._splicer.remark(f"{name}: {value}")
 
-    def keep_alive(self, beat: Callable[[], bytes]) -> None:
+    def keep_alive(self, beat: Callable[[], bytes], silent_since: float | None = None) -> None:
         """From now on, fill each silence with what `beat` returns, which may be nothing."""
         if not self._keep_alive:
-            self._written_at = time.monotonic()
+            self._written_at = silent_since or time.monotonic()
             self._keep_alive = asyncio.create_task(self._fill_silences(beat))
 
     async def _fill_silences(self, beat: Callable[[], bytes]) -> None:

@@ -12,6 +12,7 @@ from runbrake.relay.bodies import Bodies
 from runbrake.relay.in_flight import InFlight
 from runbrake.relay.paused import PausedRequests
 from runbrake.relay.upstream.client import Client
+from runbrake.relay.upstream.lessons import Lessons
 from runbrake.relay.waiting import Queues
 from runbrake.store.journal import Journal
 
@@ -36,6 +37,7 @@ class Services:
     searching: asyncio.Lock = field(default_factory=asyncio.Lock)
     """It is held by the request whose text is being searched for evidence."""
     queues: Queues = field(default_factory=Queues)
+    lessons: Lessons = field(default_factory=Lessons)
 
     def finish_later(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
         """Run work that must outlive its request, such as settling a call whose client has left."""

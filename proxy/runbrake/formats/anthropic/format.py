@@ -7,13 +7,13 @@ from typing import ClassVar
 from runbrake.core.types import Call
 from runbrake.formats import fallbacks, thinking
 from runbrake.formats.added_input import TOOL_PROMPT_TOKENS
-from runbrake.formats.anthropic import replies
+from runbrake.formats.anthropic import links, replies
 from runbrake.formats.anthropic.replies import is_call
 from runbrake.formats.anthropic.stream import AnthropicSplicer
 from runbrake.formats.base import CostParams, Format, Problem
 from runbrake.formats.body import Body
 from runbrake.formats.content import parts_of
-from runbrake.formats.documents import Json, Raw, as_objects, as_text, canonical, dumps
+from runbrake.formats.documents import Json, Raw, as_object, as_objects, as_text, canonical, dumps
 from runbrake.formats.endpoints import Endpoint, Kind
 from runbrake.formats.reply import Reply, earlier_output, tier_in, with_more_output
 from runbrake.formats.splicer import Splicer, StreamRules
@@ -50,6 +50,17 @@ def _cache_seconds(body: Body) -> int:
     return 3600 if b'"1h"' in body.data else 300
 
 
+def _added_tools(body: Body) -> list[Json]:
+    """Return the tools that the history puts on offer: in a system message, or in the compaction of one."""
+    if b'"tool_addition"' not in body.data:
+        return []
+    blocks = [block for message in as_objects(body.get("messages")) for block in parts_of(message)]
+    blocks += [change for block in blocks for change in as_objects(block.get("tool_changes"))]
+    added = [as_object(block.get("tool")) for block in blocks if block.get("type") == "tool_addition"]
+    # Any other kind of addition refers to a tool that is defined elsewhere.
+    return [as_object(tool["definition"]) for tool in added if tool.get("definition")]
+
+
 def _is_thinking(block: Json) -> bool:
     return block.get("type") in ("thinking", "redacted_thinking")
 
@@ -65,8 +76,18 @@ class Anthropic(Format):
     question_path = "/v1/messages"
     question_headers = MappingProxyType({"anthropic-version": "2023-06-01"})
     stop_status = 402  # Claude Code answers a 400 by trying other models.
+    system_precedes_turns = True
 
     # Requests
+
+    def parent(self, body: Body) -> str:
+        return links.parent(body)
+
+    def with_parent(self, reply_id: str) -> dict[str, Raw]:
+        return links.with_parent(reply_id)
+
+    def going_on(self, body: Body, reply_links: dict[str, str], answers: list[Json]) -> dict[str, Raw]:
+        return links.going_on(body, reply_links, answers)
 
     def cost_params(self, body: Body) -> CostParams:
         return CostParams(
@@ -82,18 +103,24 @@ class Anthropic(Format):
         return {"max_tokens": dumps(cap), **thinking.fitted_below(body, cap)}
 
     def count_request(self, body: Body, changes: dict[str, Raw], path: str) -> tuple[str, bytes] | None:
+        # The counter takes no thread, so it would miss all but the new messages.
+        if self.parent(body):
+            return None
         return f"{path}/count_tokens", body.only(COUNTED, changes)
 
     def offered(self, body: Body) -> set[str] | None:
-        tools = [tool for tool in as_objects(body.get("tools")) if tool.get("type") != "mcp_toolset"]
-        names = {as_text(tool.get("name")) for tool in tools}
+        # Only the request that creates a thread has its tools.
+        if self.parent(body):
+            return None
+        tools = as_objects(body.get("tools")) + _added_tools(body)
+        names = {as_text(tool.get("name")) for tool in tools if tool.get("type") != "mcp_toolset"}
         # A built-in set of tools has no name, and does not list its members.
         if "" in names:
             return None
         return names
 
     def without_tools(self, body: Body) -> dict[str, Raw]:
-        if not body.get("tools"):
+        if not body.get("tools") and self.offered(body) == set():
             return {}
         return {"tool_choice": b'{"type":"none"}'}
 
@@ -110,6 +137,10 @@ class Anthropic(Format):
             return None
         return replies.make_reply(document)
 
+    def read_reply_to(self, body: Body, document: Json) -> Reply | None:
+        reply = self.read_reply(document)
+        return reply and links.linked(reply, document, links.has_thread(body))
+
     def rebuild_reply(self, document: Json, refused: Collection[int], earlier: Sequence[Reply]) -> Json:
         thoughts = [block for reply in earlier for block in parts_of(reply.turn) if _is_thinking(block)]
         content = thoughts + self.without_calls(parts_of(document), is_call, refused)
@@ -118,7 +149,7 @@ class Anthropic(Format):
         return with_more_output(document | {"content": content}, "usage", ("output_tokens",), earlier_output(earlier))
 
     def splicer(self, body: Body, rules: StreamRules) -> Splicer:
-        return AnthropicSplicer(rules)
+        return AnthropicSplicer(rules, links.has_thread(body))
 
     def error(self, problem: Problem, status: int) -> Json:
         general = "api_error" if problem.is_server_error else "invalid_request_error"
@@ -144,7 +175,10 @@ class Anthropic(Format):
         return as_text(result.get("tool_use_id"))
 
     def observation(self, call: Json, text: str) -> Json:
-        return {"type": "tool_result", "tool_use_id": call["id"], "content": text, "is_error": True}
+        result = {"type": "tool_result", "tool_use_id": call["id"], "content": text, "is_error": True}
+        if call.get("toolset_name"):
+            result["toolset_name"] = call["toolset_name"]
+        return result
 
     def with_results(self, messages: list[Json], results: list[Json]) -> list[Json]:
         others = [block for message in messages for block in parts_of(message) if block.get("type") != "tool_result"]

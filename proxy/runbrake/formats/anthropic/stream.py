@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
 from runbrake.formats import strict
+from runbrake.formats.anthropic import links
 from runbrake.formats.anthropic.replies import INPUT_FIELDS, checked_calls, is_call, is_checked_call, make_reply
 from runbrake.formats.documents import (
     Growing,
@@ -30,6 +31,14 @@ class _Queued(NamedTuple):
     """The position of the block that the event is about, if it is about one."""
 
 
+class _Opening(NamedTuple):
+    """A `message_start` that has calls inside. The queue starts with the usual events for it."""
+
+    raw: bytes
+    events: int
+    blocks: int
+
+
 def _whole(block: Growing) -> Json:
     whole = block.whole()
     arguments = whole.pop("partial_json", None)
@@ -51,18 +60,20 @@ def _spread_out(start: Json) -> Iterator[Json]:
             yield {"type": "content_block_start", "index": index, "content_block": block}
         yield {"type": "content_block_stop", "index": index}
     if message.get("stop_reason"):
-        ending = {key: message.get(key) for key in ("stop_reason", "stop_sequence")}
+        ending = {key: message.get(key) for key in ("stop_reason", "stop_sequence", "container")}
         yield {"type": "message_delta", "delta": ending, "usage": as_object(message.get("usage"))}
 
 
 class AnthropicSplicer(SseSplicer):
-    def __init__(self, rules: StreamRules) -> None:
+    def __init__(self, rules: StreamRules, is_in_a_thread: bool = False) -> None:
         super().__init__(rules)
+        self._is_in_a_thread = is_in_a_thread
         self._blocks_sent = 0
         self._start_round()
 
     def _start_round(self) -> None:
         self._queue: list[_Queued] = []
+        self._opening: _Opening | None = None
         self._message: Json = {}
         self._usage: Json = {}
         # A block is known by its position in this list, since some servers use an index twice.
@@ -76,6 +87,14 @@ class AnthropicSplicer(SseSplicer):
     @property
     def holding(self) -> bool:
         return bool(self._queue)
+
+    @property
+    def is_named(self) -> bool:
+        return not self.holds_all
+
+    @property
+    def _has_calls(self) -> bool:
+        return bool(self._calls)
 
     # Reading
 
@@ -108,8 +127,9 @@ class AnthropicSplicer(SseSplicer):
                 self._start_block(document)
             case "message_start":
                 message = as_object(document.get("message"))
-                if self.strict and checked_calls(message):
-                    return b"".join(self._take_own(each) for each in _spread_out(document))
+                if any(map(is_call, as_objects(message.get("content")))):
+                    self._hold_opening(event, document)
+                    return b""
                 self._update(message, message.get("usage"))
             case "message_delta":
                 self._update(as_object(document.get("delta")), document.get("usage"))
@@ -131,6 +151,14 @@ class AnthropicSplicer(SseSplicer):
             self._queue.append(queued)
             return b""
         return self._render(queued, (), delivers=True)
+
+    def _hold_opening(self, event: sse.Event, start: Json) -> None:
+        is_first = not self._queue and not self._blocks
+        self._held = True
+        for document in _spread_out(start):
+            self._take_own(document)
+        if is_first:
+            self._opening = _Opening(event.raw, len(self._queue), len(self._blocks))
 
     def _take_own(self, document: Json) -> bytes:
         return self._take(sse.parse(sse.encode(document, document["type"])), document)
@@ -157,14 +185,14 @@ class AnthropicSplicer(SseSplicer):
 
     def _update(self, fields: Json, usage: object) -> None:
         """Take in the message's own fields. Counts are totals so far, so the last value of each stands."""
-        self._message |= fields
+        self._message |= {key: value for key, value in fields.items() if value is not None}
         self._usage |= {key: value for key, value in as_object(usage).items() if value is not None}
 
     def _reply(self) -> Reply:
         blocks = [_whole(block) for block in self._blocks]
         reply = make_reply(self._message | {"content": blocks, "usage": self._usage})
         reply.ended = self._ended
-        return reply
+        return links.linked(reply, self._message, self._is_in_a_thread)
 
     # Writing
 
@@ -182,7 +210,14 @@ class AnthropicSplicer(SseSplicer):
 
     def _flush(self, dropped: Collection[int], delivers: bool) -> bytes:
         queue, self._queue = self._queue, []
-        return b"".join(self._render(queued, dropped, delivers) for queued in queue)
+        rendered = [self._render(queued, dropped, delivers) for queued in queue]
+        opening, self._opening = self._opening, None
+        if opening and delivers and not dropped and not self.round:
+            # Clients differ on what a later event adds to a block that was whole, so then they get the usual events.
+            later_blocks = [queued.block for queued in queue[opening.events :] if queued.block is not None]
+            if all(block >= opening.blocks for block in later_blocks):
+                rendered[: opening.events] = [opening.raw]
+        return b"".join(rendered)
 
     def _render(self, queued: _Queued, dropped: Collection[int], delivers: bool) -> bytes:
         """Return an event as the client gets it. Unless `delivers`, another round follows, so nothing may end here."""

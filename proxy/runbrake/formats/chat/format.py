@@ -27,6 +27,9 @@ from runbrake.formats.splicer import Splicer, StreamRules
 _CAPS = ("max_completion_tokens", "max_tokens")
 # Servers put a model's thinking under any of these fields of its message.
 _THINKING = ("reasoning", "reasoning_content", "reasoning_details", "thinking_blocks")
+# Some servers put these in a reply's message or in its deltas, and refuse them in a request. Any other unknown field
+# goes back, since that is where gateways keep signatures.
+_NOT_IN_A_REQUEST = ("channel", "executed_tools", "index", "token_id", "logprobs", "finish_reason")
 
 
 def _stream_options(body: Body) -> Json:
@@ -88,6 +91,12 @@ class Chat(Format):
 
     def question(self, model: str, instructions: str, text: str) -> Json:
         return {"model": model, "messages": [{"role": "system", "content": instructions}, self.user_message(text)]}
+
+    def as_history(self, body: Body, turn: Json) -> Json:
+        kept = {key: value for key, value in turn.items() if key not in _NOT_IN_A_REQUEST}
+        # Mistral's replies leave out a call's type, and its SDK fills that in.
+        calls = [call | {"type": call.get("type") or "function"} for call in self.calls_in(turn)]
+        return self.with_calls(kept, calls)
 
     # Replies
 

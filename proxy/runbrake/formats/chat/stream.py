@@ -84,6 +84,10 @@ class ChatSplicer(SseSplicer):
     def holding(self) -> bool:
         return bool(self._queue)
 
+    @property
+    def _has_calls(self) -> bool:
+        return bool(self._calls.all)
+
     # Reading
 
     def feed(self, event: sse.Event) -> bytes:
@@ -108,6 +112,7 @@ class ChatSplicer(SseSplicer):
             self._queue.append(_Chunk(event))
         elif _is_error(document):
             self.upstream_error = True
+            self._read_totals(document)
             return event.raw
         else:
             self._read(event, document)
@@ -121,7 +126,7 @@ class ChatSplicer(SseSplicer):
 
     def _read(self, event: sse.Event, document: Json) -> None:
         self._id = self._id or document.get("id")
-        self._totals |= {key: document[key] for key in BILLING_FIELDS if document.get(key)}
+        self._read_totals(document)
         # runbrake always asks for the usage, and a client that did not may fail on a chunk with no choice.
         if document.get("usage") and not document.get("choices") and not self._wants_usage:
             return
@@ -136,6 +141,9 @@ class ChatSplicer(SseSplicer):
             self._finish_reason = choice["finish_reason"]
             self._ended = True
         self._queue.append(_Chunk(event, document, owners))
+
+    def _read_totals(self, document: Json) -> None:
+        self._totals |= {key: document[key] for key in BILLING_FIELDS if document.get(key)}
 
     def _add_piece(self, piece: Json) -> int:
         position = self._calls.add(piece)

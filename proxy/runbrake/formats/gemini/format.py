@@ -88,8 +88,13 @@ def _streams_arguments(body: Body) -> bool:
     return any(calling.get(key) for key in _STREAM_ARGUMENTS)
 
 
+def _listed(value: object) -> list[Json]:
+    """The API takes one object in place of a list of one."""
+    return [value] if isinstance(value, dict) else as_objects(value)
+
+
 def _parts(message: Json) -> list[Json]:
-    return [part for content in grouped.items_of(message) for part in as_objects(content.get("parts"))]
+    return [part for content in grouped.items_of(message) for part in _listed(content.get("parts"))]
 
 
 def _result_in(part: Json) -> Json:
@@ -152,11 +157,11 @@ class Gemini(Format):
         return None
 
     def offered(self, body: Body) -> set[str] | None:
-        tools = as_objects(body.get("tools"))
+        tools = _listed(body.get("tools"))
         # Cached content may have tools of its own, and computer use does not list its functions.
         if self.cost_params(body).unseen_input or any(_spelling(_COMPUTER, tool) in tool for tool in tools):
             return None
-        functions = [each for tool in tools for each in as_objects(tool.get(_spelling(_FUNCTIONS, tool)))]
+        functions = [each for tool in tools for each in _listed(tool.get(_spelling(_FUNCTIONS, tool)))]
         return {as_text(function.get("name")) for function in functions}
 
     def forces_a_call(self, body: Body) -> bool:
@@ -165,7 +170,10 @@ class Gemini(Format):
     def without_tools(self, body: Body) -> dict[str, Raw]:
         if not self.offered(body):
             return {}
-        return {_spelling(_TOOL_CONFIG, body.fields): b'{"functionCallingConfig":{"mode":"NONE"}}'}
+        key = _spelling(_TOOL_CONFIG, body.fields)
+        # Its other keys stay, since hosted tools may need them.
+        tool_config = as_object(body.get(key))
+        return {key: dumps(tool_config | {_spelling(_CALLING, tool_config): {"mode": "NONE"}})}
 
     def question(self, model: str, instructions: str, text: str) -> Json:
         return {"systemInstruction": {"parts": [{"text": instructions}]}, "contents": self.user_message(text)["items"]}

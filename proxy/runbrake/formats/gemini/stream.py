@@ -43,6 +43,10 @@ class GeminiSplicer(SseSplicer):
     def holding(self) -> bool:
         return bool(self._queue)
 
+    @property
+    def _has_calls(self) -> bool:
+        return any(map(call_in, self._parts))
+
     # Reading
 
     def _check(self, document: Json) -> None:
@@ -54,6 +58,7 @@ class GeminiSplicer(SseSplicer):
         if not event.data:
             document = loads_object(event.raw)
         document = document or {}
+        self._counts |= as_object(document.get("usageMetadata"))
         if document.get("error"):
             self.upstream_error = True
             return event.raw
@@ -61,7 +66,6 @@ class GeminiSplicer(SseSplicer):
         parts = parts_in(document)
         self._parts += parts
         self._candidate |= first_candidate(document)
-        self._counts |= as_object(document.get("usageMetadata"))
         if self._candidate.get("finishReason") or as_object(document.get("promptFeedback")).get("blockReason"):
             self._ended = True
 

@@ -2,8 +2,6 @@
 
 from collections.abc import Collection, Sequence
 
-import msgspec
-
 from runbrake.core.faults import Cause, Fault
 from runbrake.core.types import Call
 from runbrake.formats import caching, fallbacks, grouped
@@ -14,7 +12,7 @@ from runbrake.formats.documents import Json, Raw, as_object, as_objects, as_text
 from runbrake.formats.endpoints import Endpoint, Kind
 from runbrake.formats.grouped import items_of
 from runbrake.formats.reply import Reply, earlier_output, tier_in
-from runbrake.formats.responses import hosted, items, replies
+from runbrake.formats.responses import hosted, items, replies, roles
 from runbrake.formats.responses.stream import ResponsesSplicer
 from runbrake.formats.splicer import Splicer, StreamRules
 
@@ -23,41 +21,33 @@ _COUNTED = (
     *("model", "input", "instructions", "previous_response_id", "conversation"),
     *("tools", "tool_choice", "parallel_tool_calls", "reasoning", "text", "truncation"),
 )
-# Items of these types have no role, and are neither the model's nor a tool's.
-_FROM_THE_CLIENT = ("tool_search_output", "mcp_approval_response", "compaction", "compaction_trigger", "agent_message")
+_PARENT = "previous_response_id"
 
 
-class _Head(msgspec.Struct):
-    """The fields of an item that say whose it is."""
-
-    type: str | None = None
-    role: str | None = None
-
-
-def _role(head: _Head) -> str:
-    if head.role in ("assistant", "user"):
-        return head.role
-    if head.role:
-        return "system"
-    if head.type in items.OUTPUTS:
-        return "tool"
-    if head.type in _FROM_THE_CLIENT:
-        return "other"
-    return "assistant"
+def _added_tools(body: Body) -> list[Json]:
+    """Return the tools that items of the history put on offer."""
+    if b'"additional_tools"' not in body.data and b'"configuration_update"' not in body.data:
+        return []
+    tools = []
+    for item in as_objects(body.get("input")):
+        update = as_object(item.get("tools"))
+        tools += as_objects(item.get("tools")) + as_objects(update.get("add")) + as_objects(update.get("replace"))
+    return tools
 
 
 def _is_only_an_id(item: Json) -> bool:
     return items.is_reasoning(item) and not item.get("encrypted_content") and not item.get("content")
 
 
+def _without(item: Json, unwanted: str) -> Json:
+    return {key: value for key, value in item.items() if key != unwanted}
+
+
 def _untied(item: Json) -> Json:
     """Remove the id that ties an item to the reasoning before it, since the provider would ask for that too."""
     if item.get("type") not in ("message", *items.NAMED_CALLS):
         return item
-    return {key: value for key, value in item.items() if key != "id"}
-
-
-_GROUPER = grouped.Grouper("input", _Head, _role)
+    return _without(item, "id")
 
 
 class Responses(Format):
@@ -69,7 +59,6 @@ class Responses(Format):
     resource = "/responses/"
     stop_status = CHAT.stop_status
     history_key = "input"
-    parent_key = "previous_response_id"
     call_id_key = "call_id"
 
     # Requests
@@ -77,17 +66,27 @@ class Responses(Format):
     def messages(self, body: Body) -> list[Raw]:
         given = body.fields.get("input", b"null")
         if first_byte(given) == ord('"'):
-            return _GROUPER.wrap([b'{"role":"user","content":%s}' % bytes(given)])
+            return roles.wrap(body, [b'{"role":"user","content":%s}' % bytes(given)])
         # A request may add nothing to a history that the provider has.
-        if bytes(given) == b"null" and any(body.get(key) for key in ("previous_response_id", "conversation", "prompt")):
+        if bytes(given) == b"null" and any(body.get(key) for key in (_PARENT, "conversation", "prompt")):
             return []
         try:
-            return _GROUPER.wrap(split_list(given))
+            return roles.wrap(body, split_list(given))
         except ValueError:
             raise Fault(Cause.BAD_REQUEST, "`input` must be text or a list of items") from None
 
     def join(self, messages: list[Raw]) -> bytes:
         return grouped.unwrap(messages)
+
+    def parent(self, body: Body) -> str:
+        return as_text(body.get(_PARENT))
+
+    def with_parent(self, reply_id: str) -> dict[str, Raw]:
+        return {_PARENT: dumps(reply_id)}
+
+    def thread(self, body: Body) -> str:
+        given = body.get("conversation")
+        return as_text(given) or as_text(as_object(given).get("id"))
 
     def cost_params(self, body: Body) -> CostParams:
         # Some servers take a cap of 0 for none.
@@ -119,14 +118,12 @@ class Responses(Format):
         return None
 
     def offered(self, body: Body) -> set[str] | None:
-        tools = as_objects(body.get("tools"))
-        if b'"additional_tools"' in body.data:
-            tools += [tool for item in as_objects(body.get("input")) for tool in as_objects(item.get("tools"))]
+        tools = as_objects(body.get("tools")) + _added_tools(body)
         # A namespace has tools inside it.
         tools += [member for tool in tools for member in as_objects(tool.get("tools"))]
         kinds = {as_text(tool.get("type")) for tool in tools}
         # A stored prompt, a search for tools or an earlier response may offer tools that this request does not list.
-        if body.get("prompt") or "tool_search" in kinds or (not tools and body.get(self.parent_key)):
+        if body.get("prompt") or "tool_search" in kinds or (not tools and self.parent(body)):
             return None
         built_in = {name for name in items.BUILT_IN_CALLS.values() if any(kind.startswith(name) for kind in kinds)}
         named = {as_text(tool.get("name")) for tool in tools} - {""}
@@ -156,7 +153,8 @@ class Responses(Format):
         return replies.with_output(document, reasoning + output, earlier_output(earlier))
 
     def as_history(self, body: Body, turn: Json) -> Json:
-        """With `store: false` the provider keeps no item, so reasoning that is only an id cannot be sent back."""
+        turn = turn | {"items": [_without(item, "created_by") for item in items_of(turn)]}
+        # With `store: false` the provider keeps no item, so reasoning that is only an id cannot be sent back.
         if any(map(_is_only_an_id, items_of(turn))) and body.get("store") is False:
             return self.without_thinking(turn)
         return turn
@@ -216,6 +214,15 @@ class Responses(Format):
         # A shell's result has an outcome for each command.
         outcomes = [as_object(each.get("outcome")) for each in as_objects(result.get("output"))]
         return any(outcome.get("exit_code") or outcome.get("type") == "timeout" for outcome in outcomes)
+
+    def item_ids(self, message: Json) -> list[str]:
+        ids = []
+        for item in items_of(message):
+            is_an_answer = message["role"] == "assistant" and item.get("type") in ("message", "item_reference")
+            if is_an_answer or items.is_call(item) or item.get("type") == "compaction":
+                # Some clients send a call back with its item's id as its `call_id`.
+                ids.append(as_text(item.get("id") or item.get("call_id")))
+        return ids
 
     def has_thinking(self, turn: Json) -> bool:
         return any(map(items.is_reasoning, items_of(turn)))

@@ -26,8 +26,11 @@ def is_call(item: Json) -> bool:
     kind = as_text(item.get("type"))
     if kind not in BUILT_IN_CALLS:
         return kind in NAMED_CALLS
-    environment = as_object(item.get("environment"))
-    return not as_text(environment.get("type")).startswith("container")
+    return not is_a_container(item.get("environment"))
+
+
+def is_a_container(environment: object) -> bool:
+    return as_text(as_object(environment).get("type")).startswith("container")
 
 
 def is_reasoning(item: Json) -> bool:
@@ -47,6 +50,9 @@ def read_call(item: Json) -> Call:
 def observation(call: Json, text: str) -> Json:
     """Build the result of a refused call, in the form that its type of call requires."""
     result = {"type": f"{call['type']}_output", "call_id": call["call_id"]}
+    # A program that the provider runs finds the result of its call by this.
+    if call.get("caller"):
+        result["caller"] = call["caller"]
     match call["type"]:
         case "shell_call":
             return result | {"output": [_shell_output(text, 1)]}

@@ -63,6 +63,10 @@ class ResponsesSplicer(SseSplicer):
     def holding(self) -> bool:
         return bool(self._queue)
 
+    @property
+    def _has_calls(self) -> bool:
+        return bool(self._output.calls())
+
     # Reading
 
     def _check(self, document: Json) -> None:
@@ -112,7 +116,7 @@ class ResponsesSplicer(SseSplicer):
     def _fail(self, event: sse.Event, document: Json) -> bytes:
         """Pass on the upstream's own error."""
         self.upstream_error = True
-        self._response = as_object(document.get("response")) | {"status": "failed"}
+        self._response = self._response | as_object(document.get("response")) | {"status": "failed"}
         # After the first round the event's output is rebuilt, and no call of this round has been judged.
         unjudged = self._output.calls() if self.round else []
         return self._open() + self._render(_Queued(event, document, None), unjudged, delivers=True)

@@ -80,13 +80,24 @@ class _Search:
 
     async def _by_its_last_turn(self, keys: list[list[str]]) -> str | None:
         if keys:
-            return await self._by_keys(keys, self._lineage.may_branch)
+            return await self._by_keys(keys, self._lineage.may_branch) or await self._by_an_earlier_turn()
         if not self._take:
             return None
         found = await resending.find(self._context, self._clues)
         if not found and _bounds_retries(self._context):
             return await self._store.take_note(f"failed:{self._lineage.request}")
         return found
+
+    async def _by_an_earlier_turn(self) -> str | None:
+        """Only an open offer counts here. One that is taken shows that the run went on in another way."""
+        keys = self._lineage.continues_earlier()
+        if not keys:
+            return None
+        offered = await self._store.notes_under({f"open:{key}": 1 for key in keys})
+        for key in keys:
+            if f"open:{key}" in offered:
+                return await self._open_offer(key, f"again:{self._lineage.request}")
+        return None
 
     async def _by_scratchpad(self, notes: dict[str, list[str]]) -> str | None:
         for bucket in reversed(self._lineage.scratchpad_buckets()):

@@ -1,0 +1,102 @@
+"""What runbrake adds to a request, and the other ways to send it if the upstream rejects that.
+
+Servers word a rejection in any way, so only a trial tells whose fault it is. The call is sent again without some of
+the additions, as the same step, and a lesson is drawn only if that succeeds. A rejected request costs no money.
+"""
+
+import re
+from enum import StrEnum
+from itertools import combinations
+from typing import NamedTuple
+
+from runbrake.core.faults import Cause, Fault
+from runbrake.engine import retrying
+from runbrake.formats.documents import as_object, as_text, loads_object
+
+
+class Addition(StrEnum):
+    USAGE = "stream_options"
+    """Without it, the stream's usage is estimated."""
+    CAP_NAME = "output_cap"
+    """The name of a cap in a request that had none. The cap is never dropped, but goes under the other name."""
+    NO_TOOLS = "tool_choice"
+    """Without it, a wrap-up's calls are still withheld."""
+    COUNT = "token_count"
+    """This is a request of its own. Without it, the input is estimated."""
+
+
+class Lesson(NamedTuple):
+    """What an upstream has shown of the additions, for one model."""
+
+    accepted: frozenset[Addition] = frozenset()
+    rejected: frozenset[Addition] = frozenset()
+
+    def updated(self, newer: "Lesson") -> "Lesson":
+        accepted = (self.accepted - newer.rejected) | newer.accepted
+        return Lesson(accepted, (self.rejected - newer.accepted) | newer.rejected)
+
+
+NO_LESSON = Lesson()
+_NAMES = {
+    Addition.USAGE: re.compile(r"stream_?options|include_?usage"),
+    Addition.CAP_NAME: retrying.NAMES_THE_CAP,
+    Addition.NO_TOOLS: re.compile(r"tool[_ ]?(choice|config)|function_?calling"),
+}
+_NOT_A_FIELD = ("", "validation_error", "body", "request")
+"""Some servers have these in an error's `param`, which otherwise names the field at fault."""
+
+
+class Trials:
+    """Chooses which additions to do without, in each try of one call."""
+
+    def __init__(self, wanted: frozenset[Addition], known: Lesson) -> None:
+        self._known = known
+        self._added = wanted - known.rejected
+        self._left_out: frozenset[Addition] = frozenset()
+        self._untried: list[frozenset[Addition]] | None = None
+
+    @property
+    def avoided(self) -> frozenset[Addition]:
+        return self._known.rejected | self._left_out
+
+    def try_another_way(self, status: int, error: bytes) -> bool:
+        """Go on to the next way, if there is one and the error may be about an addition."""
+        if status not in retrying.REJECTIONS:
+            return False
+        if self._untried is None:
+            self._untried = self._ways(error)
+        if not self._untried:
+            return False
+        self._left_out = self._untried.pop(0)
+        return True
+
+    def _ways(self, error: bytes) -> list[frozenset[Addition]]:
+        """Return each set of suspects, the smallest first, so that the one which succeeds blames none wrongly."""
+        text = retrying.wording_of(error)
+        suspects = [each for each in sorted(self._added) if _NAMES[each].search(text)]
+        if not _blames_the_agent(error):
+            suspects += sorted(self._added - self._known.accepted - set(suspects))
+        return [frozenset(way) for size in range(len(suspects)) for way in combinations(suspects, size + 1)]
+
+    def lesson(self) -> Lesson | None:
+        """Return what is new, now that the upstream has taken the request."""
+        lesson = Lesson(self._added - self._left_out - self._known.accepted, self._left_out)
+        return None if lesson == NO_LESSON else lesson
+
+
+def _blames_the_agent(error: bytes) -> bool:
+    """Say whether the error names the field at fault, or says that the input is too long."""
+    document = loads_object(error) or {}
+    param = as_text(as_object(document.get("error", document)).get("param"))
+    return param not in _NOT_A_FIELD or bool(retrying.FULL_CONTEXT.search(retrying.wording_of(error)))
+
+
+def cap_fault(upstream: str, status: int, error: bytes) -> Fault | None:
+    """Return the error for an upstream that has taken no field for a cap, if its last answer says that."""
+    if not retrying.rejects_the_field_of_the_cap(status, error):
+        return None
+    problem = (
+        f"upstream {upstream!r} rejects a cap on output tokens, and a limit cannot hold without one. Do without "
+        "`limits.output_tokens`, and give the model a `max_output` in `prices` that the ceilings have room for"
+    )
+    return Fault(Cause.UNENFORCEABLE, problem)

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+from urllib.parse import quote
 
 import pytest
 from aiohttp import web
@@ -37,6 +38,12 @@ def gemini(usage, **grounding):
     reply = gemini_shapes.chunk([{"text": "Done."}], usage={"promptTokenCount": 300} | usage, finish="STOP")
     reply["candidates"][0]["groundingMetadata"] = grounding
     return reply
+
+
+def converse(*blocks, **fields):
+    message = {"role": "assistant", "content": [*blocks, {"text": "Done."}]}
+    usage = {"inputTokens": 1000, "outputTokens": 0}
+    return {"output": {"message": message}, "stopReason": "end_turn", "usage": usage} | fields
 
 
 def modality(**counts):
@@ -158,6 +165,29 @@ async def test_what_is_billed_is_charged(start, provider, settled, style):
         charged[name] = [event["cost"], *event.get("unpriced", ())]
 
     assert charged == {name: list(case[2:]) for name, case in BILLS[style].items()}
+
+
+async def test_what_bedrock_bills_is_charged(start, provider, settled):
+    proxy = await start()
+    nova = "us.amazon.nova-pro-v1:0"
+    profile = f"arn:aws:bedrock:us-east-1:123456789012:inference-profile/{nova}"
+    router = "arn:aws:bedrock:us-east-1:123456789012:default-prompt-router/amazon.nova:1"
+    code = {"toolUse": {"toolUseId": "1", "name": "nova_code_interpreter", "type": "server_tool_use", "input": {}}}
+    cases = [
+        (profile, converse(), ["0.0008"]),
+        (nova, converse(serviceTier={"type": "priority"}), ["0.0014"]),
+        (nova, converse(serviceTier={"type": "flex"}), ["0.0004"]),
+        (nova, converse(performanceConfig={"latency": "optimized"}), ["0.0008", "service_tier"]),
+        (nova, converse(code, trace={"guardrail": {"modelOutput": []}}), ["0.0008", "code_execution", "hosted_tool"]),
+        (router, converse(trace={"promptRouter": {"invokedModelId": profile}}), ["0.0008"]),
+    ]
+
+    for number, (model, reply, charged) in enumerate(cases):
+        provider.play(web.json_response(reply))
+        body = {"messages": [{"role": "user", "content": [{"text": "Hello"}]}]}
+        await proxy.post(f"/bedrock/model/{quote(model, safe='')}/converse", f"run-{number}", json=body)
+        event = await settled(proxy, f"run-{number}")
+        assert [event["cost"], *event.get("unpriced", ())] == charged
 
 
 async def test_a_fallback_is_held_for_allowed_and_charged_in_a_stream(start, provider):

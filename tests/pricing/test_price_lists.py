@@ -46,7 +46,7 @@ AZURE = {"gpt-4o": "2.5", "gpt-35-turbo": "0.5", "azure/gpt-5": "1.25", "claude-
 @pytest.mark.parametrize(
     ("kind", "host", "prices"),
     [
-        ("anthropic", "bedrock-runtime.us-east-1.amazonaws.com", BEDROCK),
+        ("bedrock", "bedrock-runtime.us-east-1.amazonaws.com", BEDROCK),
         ("anthropic", "us-east5-aiplatform.googleapis.com", VERTEX),
         ("openai", "acme.openai.azure.com", AZURE),
     ],

@@ -114,6 +114,29 @@ async def test_a_reported_cost_is_in_usd(start, provider, settled, upstream, sec
     assert (event["cost"], event.get("unpriced")) == (cost, unpriced)
 
 
+async def test_a_stream_that_fails_after_its_bill_is_charged_that_bill(start, provider):
+    proxy = await start()
+    billed = shapes.chat_chunk({"content": "Hi"}) | {"usage": CHAT | {"cost": 0}}
+    provider.play(Turn(edit_stream=lambda _: [shapes.event(billed), shapes.event({"error": {"message": "No."}})]))
+
+    await proxy.ask("chat-stream")
+
+    run = await proxy.settled()
+    assert (run["cost"], run["tokens"]) == ("0", {"input": 1000, "output": 100})
+
+
+async def test_replay_keeps_a_reported_cost(start, provider, runbrake, tmp_path):
+    proxy = await start()
+    provider.play(DEAR)
+    for number in range(3):
+        await proxy.ask(prompt=f"Task {number}")
+    (tmp_path / "run.jsonl").write_text(json.dumps(await proxy.api("trajectories/run-1/export")))
+
+    replayed = runbrake("replay", "--json", "--config", start.write("limits: {cost: 0.9}"), "run.jsonl")
+
+    assert json.loads(replayed.stdout)["outcome"] == "cost_limit"
+
+
 async def test_a_hold_still_needs_a_price(start, provider, settled):
     provider.play(DEAR)
     limited, free = await start("limits: {cost: 1}"), await start()

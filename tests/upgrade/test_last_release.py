@@ -101,5 +101,18 @@ async def test_the_old_one_reads_runs_that_a_person_has_decided_on_and_keeps_its
     assert problems(old) == []
 
 
+async def test_the_old_one_adds_up_reported_costs_and_calls_with_no_price(replicas, provider):
+    old, new = await replicas()
+    usage = {"prompt_tokens": 1000, "completion_tokens": 100, "completion_tokens_details": {"image_tokens": 100}}
+    provider.play(Turn("Done.", usage=usage | {"cost": 0.45}), Turn("Done.", usage=usage))
+
+    for proxy in (new, new, old):
+        assert (await proxy.ask()).status == 200
+
+    assert (await new.api("spend"))["total"]["unpriced"] == {"media": 1}
+    [row] = (await old.api("spend?by=team,model"))["rows"]
+    assert (row["cost"], row["calls"], (await old.trajectory())["cost"], problems(old)) == ("0.459", 3, "0.459", [])
+
+
 async def is_at_a_limit(proxy):
     return [each["kind"] for each in (await proxy.trajectory())["pending"]] == ["limit"]

@@ -97,15 +97,12 @@ class ListPrices:
             return listed
         if not self._dollar:
             return listed._replace(unpriced=[*listed.unpriced, Unpriced.REPORTED_COST])
-        return self._as_reported(reported, self._dollar, listed, usage, reply)
+        return self._as_reported(reported, self._dollar, listed, usage)
 
-    def _as_reported(self, reported: ReportedCost, dollar: Decimal, listed: Bill, usage: Usage, reply: Reply) -> Bill:
+    def _as_reported(self, reported: ReportedCost, dollar: Decimal, listed: Bill, usage: Usage) -> Bill:
         cost = round(reported.usd * dollar * money.UNIT)
         if reported.is_only_a_fee:
             return listed._replace(cost=listed.cost + cost)
-        # What a stream reported before it broke off may be the cost of its start alone.
-        if not reply.ended and cost < listed.cost:
-            return listed
         surcharge = max(0, cost - self.at_worst(Usage(usage.input, usage.output)))
         return Bill(cost, listed.model, is_reported=True, surcharge=surcharge)
 

@@ -118,7 +118,7 @@ def _usage(
     if report.seconds is None:
         return Usage(), False
     reply = report.reply
-    if reply and reply.usage and reply.ended:
+    if reply and reply.usage and (reply.ended or reply.cost):
         return replace(reply.usage, searches=max(reply.usage.searches, request.cost_params.searches)), False
 
     if reply and reply.usage:

@@ -39,6 +39,7 @@ class Reply:
     images: Usage | None = None
     """What the provider's tool used to make images. It is billed, but it is no part of the conversation's tokens."""
     cost: ReportedCost | None = None
+    """The upstream's bill. With it, `usage` is complete even if the reply has ended in an error."""
     unpriced: Sequence[Unpriced] = ()
     """Work that is billed, and that the reply does not measure."""
 

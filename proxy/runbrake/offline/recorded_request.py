@@ -41,9 +41,9 @@ class RecordedPrices(NamedTuple):
         return Bill(self.at_worst(usage))
 
     def at_worst(self, usage: Usage) -> int:
-        if self.tariff:
+        if self.tariff and not self.step.is_cost_fixed:
             return self.tariff.cost(usage, {})
-        # A model that the config has no price for costs what it was charged, in proportion if its output is cut.
+        # Such a step costs what it was charged, in proportion if its output is cut.
         return (self.step.cost or 0) * usage.tokens // max(1, self.step.usage.tokens)
 
 

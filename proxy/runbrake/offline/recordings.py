@@ -57,6 +57,8 @@ class Step(NamedTuple):
     is_main: bool = True
     aliases: Sequence[str] | None = None
     """The model's other names. Only a step with them, such as a scenario's, must use an allowed and priced model."""
+    is_cost_fixed: bool = False
+    """`cost` is used even if the model has a price, as when the upstream reported it."""
 
 
 def steps_of(document: Json, policy: Policy) -> Iterator[Step]:
@@ -119,6 +121,7 @@ def _of_trace(trace: list[Traced], transcribed: Mapping[str, str]) -> Iterator[S
             cost=int(Decimal(entry.cost) * money.UNIT),
             at_endpoint=entry.kind == "endpoint",
             is_main=is_main,
+            is_cost_fixed=entry.is_cost_fixed,
         )
 
 

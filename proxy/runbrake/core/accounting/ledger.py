@@ -152,6 +152,7 @@ def _for_step(state: State, event: ev.StepSettled, at: float) -> Iterator[Postin
     spend = _spend_of_step(event)
     # The quotas are read from the admission, since an older release may have written the settlement.
     admitted = ev.StepAdmitted(event.step, event.model)
+    model = event.model
     if event.step in state.money.flights:
         admitted = state.money.flights[event.step].event
     lapsed = state.money.lapsed.get(event.step)
@@ -159,11 +160,12 @@ def _for_step(state: State, event: ev.StepSettled, at: float) -> Iterator[Postin
         admitted = lapsed.admitted
         # The hold was charged under the step's own id when its lease ran out, so this posts the difference.
         posting_id += ".late"
+        model = lapsed.charged.model
         spend = spend.plus(_spend_of_step(lapsed.charged), -1)
 
     # A step that spent nothing must still release its hold.
     if any(spend) or event.budgets or admitted.quotas:
-        account = _account(state, admitted.payer)._replace(model=event.model)
+        account = _account(state, admitted.payer)._replace(model=model)
         if event.unpriced:
             account = account._replace(labels=account.labels | {UNPRICED_LABEL: ",".join(event.unpriced)})
         quotas = _slots(admitted.quotas, "cost", at, gives_back=spend.cost < 0)

@@ -43,6 +43,8 @@ class Traced(Struct, omit_defaults=True):
     answered: bool = False
     waited: float = 0
     """For how many seconds, in all, the trajectory had waited for people before this."""
+    is_cost_fixed: bool = False
+    """`cost` does not follow from the price of `model`: the upstream reported it, or another model answered."""
 
 
 def of(records: Iterable[ev.Record]) -> list[Traced]:
@@ -102,6 +104,7 @@ class _Builder:
         entry.ended = at
         entry.usage = event.usage
         entry.cost = money.text(event.cost)
+        entry.is_cost_fixed = event.reported or event.model not in ("", entry.model)
         if event.failed:
             entry.kind = "aside"
         if entry.kind == "step":

@@ -107,6 +107,7 @@ def make_reply(message: Json) -> Reply:
         side_calls=[(as_text(each.get("model")), _read_usage(each) or Usage()) for each in side_calls],
         model=model,
         fell_back=bool(fallbacks),
-        cost=reported_cost.in_usage(usage),
+        # What a stream reports before it stops is the cost of its start alone.
+        cost=reported_cost.in_usage(usage) if reason else None,
         unpriced=_unpriced(usage, blocks),
     )

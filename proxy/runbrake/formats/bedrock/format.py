@@ -70,7 +70,7 @@ class Converse(Format):
         return CostParams(
             caps.read(body),
             least_output=caps.least(body),
-            tier=replies.tier_of(body.get("serviceTier")),
+            tier=replies.tier_in(body.get),
             cache_seconds=_cache_seconds(body),
             overhead=TOOL_PROMPT_TOKENS if "toolConfig" in body.fields else 0,
         )

@@ -1,7 +1,9 @@
 """Reads a Converse reply: its blocks, its calls and its usage."""
 
-from runbrake.core.types import Usage
-from runbrake.formats import strict
+from collections.abc import Callable
+
+from runbrake.core.types import Unpriced, Usage
+from runbrake.formats import reported_cost, strict
 from runbrake.formats.bedrock import blocks
 from runbrake.formats.documents import Json, as_count, as_object, as_objects, as_text
 from runbrake.formats.reply import Reply
@@ -28,10 +30,13 @@ def checked_calls(document: Json) -> list[Json]:
     return [block["toolUse"] for block in content if blocks.is_call(block)]
 
 
-def tier_of(service_tier: object) -> dict[str, str]:
-    """Read the `serviceTier` of a request or a reply."""
-    name = as_text(as_object(service_tier).get("type"))
-    return {"service_tier": name} if name else {}
+def tier_in(get: Callable[[str], object]) -> dict[str, str]:
+    """Read the fields that choose among a model's prices, from a request or a reply."""
+    values = {
+        "service_tier": as_text(as_object(get("serviceTier")).get("type")),
+        "latency": as_text(as_object(get("performanceConfig")).get("latency")),
+    }
+    return {key: value for key, value in values.items() if value}
 
 
 def _read_usage(usage: Json, content: list[Json]) -> Usage | None:
@@ -51,6 +56,16 @@ def _read_usage(usage: Json, content: list[Json]) -> Usage | None:
     )
 
 
+def _unpriced(trace: Json, content: list[Json]) -> list[Unpriced]:
+    found = []
+    uses = [as_object(block.get("toolUse")) for block in content]
+    for name in {as_text(use.get("name")) for use in uses if blocks.is_hosted(use)} - {_HOSTED_SEARCH}:
+        found.append(Unpriced.CODE_EXECUTION if "code" in name else Unpriced.HOSTED_TOOL)
+    if trace.get("guardrail"):
+        found.append(Unpriced.HOSTED_TOOL)
+    return found
+
+
 def _is_blank_text(block: Json) -> bool:
     return block.keys() == {"text"} and not blocks.text(block).strip()
 
@@ -60,10 +75,14 @@ def make_reply(content: list[Json], fields: Json) -> Reply:
     # A reply may hold an empty text block, and a request may not.
     content = [block for block in content if not _is_blank_text(block)]
     reason = fields.get("stopReason")
+    trace = as_object(fields.get("trace"))
     return Reply(
         {"role": "assistant", "content": content},
         _read_usage(as_object(fields.get("usage")), content),
         final=reason in ("end_turn", "stop_sequence") and not any(map(blocks.is_call, content)),
         cut=reason == "max_tokens",
-        tier=tier_of(fields.get("serviceTier")),
+        tier=tier_in(fields.get),
+        model=as_text(as_object(trace.get("promptRouter")).get("invokedModelId")),
+        cost=reported_cost.in_usage(as_object(fields.get("usage"))),
+        unpriced=_unpriced(trace, content),
     )

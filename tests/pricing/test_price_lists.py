@@ -64,6 +64,14 @@ def test_a_clouds_names_have_the_same_price_at_a_private_endpoint(kind, host, pr
         assert {model: price(upstream, model) for model in prices} == prices
 
 
+def test_a_login_tells_the_cloud_where_neither_host_nor_name_does():
+    config = Config(policies=[{"name": "test"}])
+    private = {"kind": "openai", "url": "https://10.0.0.4"}
+
+    assert tariff_for(config, Upstream(**private), "phi-4") is None
+    assert tariff_for(config, Upstream(**private, auth={"azure": {}}), "phi-4") is not None
+
+
 def price_list(price, **model):
     models = [{"id": "novel", "match": {"starts_with": "novel"}, "prices": {"input_mtok": price}} | model]
     providers = [{"id": "openai", "name": "OpenAI", "api_pattern": r"https://api\.openai\.com", "models": models}]

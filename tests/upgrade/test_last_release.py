@@ -33,6 +33,8 @@ def last_release(tmp_path_factory):
 @pytest.fixture
 def replicas(start, redis_url, last_release):
     flags = ["--store", redis_url("standalone"), "--tenant", uuid.uuid4().hex, "--label", "team=research"]
+    # The last release does not know this kind of upstream.
+    del start.upstreams["bedrock"]
 
     async def replicas(new_policy=POLICY):
         old = await start.process(POLICY, flags, {"PYTHONPATH": str(last_release)}, budgets=BUDGETS)

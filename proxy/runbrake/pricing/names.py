@@ -1,6 +1,6 @@
 """Works out who may sell a model, and under which name a price list has it.
 
-A cloud is known by its host, and also by the form of its names, since the host may be a private endpoint or a tunnel.
+A cloud is known by its host, and also by its login or the form of its names, since the host may be a private one.
 """
 
 import re
@@ -8,13 +8,14 @@ from collections.abc import Iterator
 
 from genai_prices.types import Provider
 
+from runbrake.pricing.endpoint import Endpoint
+
 _ON_BEDROCK = re.compile(r"(?:(?P<scope>[a-z-]+)\.)?(?P<id>[a-z][a-z0-9]+\.(?P<name>[a-z].*?)(?:-v\d+(?::\w+)*)?)")
 """Such as `us.anthropic.claude-sonnet-4-5-20250929-v1:0`, whose scope says where it may run."""
 _ON_VERTEX = re.compile(r"(?P<name>[\w.-]+)@(?P<version>[\w-]+)")
-_SELLER_OF_A_KIND = {"gemini": "google", "bedrock": "aws"}
 
 
-def candidates(providers: list[Provider], model: str, url: str, kind: str) -> Iterator[tuple[Provider, str]]:
+def candidates(providers: list[Provider], model: str, endpoint: Endpoint) -> Iterator[tuple[Provider, str]]:
     """Yield the providers that may sell a model, the likeliest first, each with the name to ask it for."""
 
     def named(seller: str, *names: str) -> list[tuple[Provider, str]]:
@@ -30,9 +31,8 @@ def candidates(providers: list[Provider], model: str, url: str, kind: str) -> It
             return
         model = bare_name
 
-    yield from ((each, model) for each in providers if re.match(each.api_pattern, url))
-    if kind == "bedrock":
-        yield from named("aws", model)
+    yield from ((each, model) for each in providers if re.match(each.api_pattern, endpoint.url))
+    yield from named(endpoint.cloud, model)
     on_bedrock = _ON_BEDROCK.fullmatch(bare_name)
     if on_bedrock:
         # Every scope but `global` has the price of a single region, and the list may not know a new one.
@@ -42,7 +42,7 @@ def candidates(providers: list[Provider], model: str, url: str, kind: str) -> It
         yield from named("google", bare_name, f"{on_vertex['name']}-{on_vertex['version']}", on_vertex["name"])
     yield from named(maker, bare_name)
     yield from by_family(model)
-    yield from named(_SELLER_OF_A_KIND.get(kind, kind), model)
+    yield from named("google" if endpoint.kind == "gemini" else endpoint.kind, model)
 
     # A cloud mostly asks what the model's maker does, and the list may have a new model only under its maker.
     if on_bedrock:

@@ -15,6 +15,7 @@ from genai_prices.types import ModelInfo, Provider, TieredPrices
 
 from runbrake import money
 from runbrake.pricing import names
+from runbrake.pricing.endpoint import Endpoint
 from runbrake.pricing.rates import Rates, Tariff, Tier
 
 _KEYS = {
@@ -51,9 +52,9 @@ class PriceList:
         # Each list has its own cache, which goes when a newer list replaces it.
         self.tariff = lru_cache(maxsize=1024)(self._tariff)
 
-    def _tariff(self, model: str, url: str, kind: str, dollar: Decimal, web_search: int, now: float) -> Tariff | None:
+    def _tariff(self, model: str, endpoint: Endpoint, dollar: Decimal, web_search: int, now: float) -> Tariff | None:
         """Find a model's tariff. The package's own look-up is not used, because it caches without a bound."""
-        for provider, name in names.candidates(self.providers, model.lower(), url, kind):
+        for provider, name in names.candidates(self.providers, model.lower(), endpoint):
             info = provider.find_model(name, all_providers=self.providers)
             if info:
                 return _tariff_of(provider, info, dollar, web_search, now)

@@ -10,6 +10,7 @@ from runbrake import money
 from runbrake.config.policy import by_name
 from runbrake.config.schema import Config, Price, Upstream
 from runbrake.pricing import lists
+from runbrake.pricing.endpoint import endpoint_of
 from runbrake.pricing.rates import DEARER_MEDIA, Rates, Tariff
 
 WEB_SEARCH_USD = 10
@@ -61,7 +62,7 @@ def _first_with_a_price(config: Config, upstream: Upstream, model: str, name: st
         minute = time.time() // 60 * 60
         dollar = config.dollar * (1 - upstream.discount)
         prices = lists.get(config.price_list)
-        listed = prices.tariff(name[:MAX_LISTED_NAME], upstream.url, upstream.kind, dollar, _web_search(dollar), minute)
+        listed = prices.tariff(name[:MAX_LISTED_NAME], endpoint_of(upstream), dollar, _web_search(dollar), minute)
         if listed:
             return listed
     if config.unknown_model_price:

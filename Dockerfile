@@ -11,6 +11,9 @@ RUN --mount=type=secret,id=pip.conf,target=/etc/pip.conf --mount=type=secret,id=
     && /opt/runbrake/bin/pip install --no-cache-dir --disable-pip-version-check --constraint constraints.txt \
         '.[aws,azure,google,otel]' \
     && /opt/runbrake/bin/pip uninstall --yes pip setuptools
+# botocore describes every AWS service, in 29 MB. A credential comes from one of these few.
+RUN find /opt/runbrake/lib/*/site-packages/botocore/data -mindepth 1 -maxdepth 1 -type d \
+    ! -name sts ! -name sso ! -name sso-oidc ! -name signin -exec rm -r {} +
 
 FROM ${BASE}
 COPY --from=build /opt/runbrake /opt/runbrake

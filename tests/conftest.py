@@ -134,7 +134,8 @@ class Launcher:
             "openai": {"kind": "openai", "url": provider.url},
             "anthropic": {"kind": "anthropic", "url": provider.url},
             "gemini": {"kind": "gemini", "url": provider.url},
-            "bedrock": {"kind": "bedrock", "url": provider.url},
+            # With no login of any kind, every command would print a warning.
+            "bedrock": {"kind": "bedrock", "url": provider.url, "headers": {"X-Gateway": "test"}},
             "partner": {"kind": "http", "url": partner.url, "tools": {"call_external_api": "POST /v1/quote"}},
         }
 

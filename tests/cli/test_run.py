@@ -8,8 +8,11 @@ from asyncio.subprocess import PIPE
 
 import pytest
 
+from runbrake.cli import serve
+from runbrake.cli.environment import STAND_IN, Routes
 from runbrake.cli.run_summary import summary
 from runbrake.config.load import load
+from runbrake.sidecar import Sidecar
 from tests.support.provider import Turn, asks, call
 from tests.support.proxy import KEY
 
@@ -105,6 +108,74 @@ async def test_the_agents_environment(launch, provider):
     assert seen["AZURE_OPENAI_ENDPOINT"] == seen["RUNBRAKE_URL"] + "/azure-openai-endpoint"
     assert seen["NO_PROXY"] == "internal,127.0.0.1"
     assert "no counted request reached the proxy" in err
+
+
+BEDROCK = {"kind": "bedrock", "url": "https://bedrock-runtime.us-east-1.amazonaws.com"}
+SIGNED = BEDROCK | {"auth": {"aws": {"region": "us-east-1"}}}
+
+
+@pytest.fixture
+def routes(start, tmp_path):
+    """Nothing is started, so no library looks for a credential."""
+
+    def routes(upstreams, **variables):
+        environment = {"HOME": str(tmp_path), "AWS_EC2_METADATA_DISABLED": "true"} | variables
+        start.upstreams.pop("bedrock", None)
+        return Routes(load(start.write("", upstreams)).config, environment)
+
+    return routes
+
+
+def test_a_clouds_variables_are_set_only_if_the_config_has_an_upstream_there(routes):
+    vertex = {"url": "https://us-east5-aiplatform.googleapis.com"}
+    upstreams = {"aws": SIGNED, "anthropic": vertex | {"kind": "anthropic"}, "g": vertex | {"kind": "gemini"}}
+    expected = {
+        "AWS_ENDPOINT_URL_BEDROCK_RUNTIME": "/aws",
+        "ANTHROPIC_BEDROCK_BASE_URL": "/aws",
+        "ANTHROPIC_VERTEX_BASE_URL": "/anthropic/v1",
+        "GOOGLE_VERTEX_BASE_URL": "/g",
+    }
+    own = {"AWS_ENDPOINT_URL_BEDROCK_RUNTIME": BEDROCK["url"]}
+
+    assert expected.items() <= routes(upstreams).environment("").items()
+    without = routes({}, **own).environment("")
+    assert {name: without[name] for name in without.keys() & {*expected, "AWS_ACCESS_KEY_ID"}} == own
+
+
+def test_the_greeting_of_serve_shows_a_clouds_variables(routes, capsys):
+    serve._greet(routes({"aws": SIGNED}).config, Sidecar("http://sidecar", "", None, None), None)
+
+    assert "export AWS_ENDPOINT_URL_BEDROCK_RUNTIME=http://sidecar/t/run-1/aws\n" in capsys.readouterr().out
+
+
+def test_stand_in_aws_keys_are_only_for_an_agent_with_no_identity(routes, tmp_path):
+    upstreams = {"bedrock": BEDROCK | {"headers": {"Authorization": "Bearer ${AWS_BEARER_TOKEN_BEDROCK}"}}}
+
+    def key(**variables):
+        seen = routes(upstreams, AWS_BEARER_TOKEN_BEDROCK="fake", **variables).environment("")
+        assert "AWS_BEARER_TOKEN_BEDROCK" not in seen
+        return seen.get("AWS_ACCESS_KEY_ID")
+
+    assert (key(), key(AWS_ACCESS_KEY_ID="own"), key(AWS_WEB_IDENTITY_TOKEN_FILE="token")) == (STAND_IN, "own", None)
+    (tmp_path / ".aws").mkdir()
+    assert key() is None
+
+
+def test_a_cloud_endpoint_that_is_set_is_the_upstream_and_gets_no_token_meant_for_another(routes):
+    private = "https://vpce-1.bedrock-runtime.eu-west-2.vpce.amazonaws.com"
+    azure = {"kind": "openai", "url": "https://name.openai.azure.com", "auth": {"azure": {}}}
+    found = routes(
+        {"bedrock": SIGNED, "openai": azure},
+        AWS_ENDPOINT_URL_BEDROCK_RUNTIME=private,
+        OPENAI_BASE_URL="https://other.invalid/v1",
+    )
+
+    def upstream(variable):
+        return found.config.upstreams[found.environment("")[variable].strip("/")]
+
+    bedrock = upstream("AWS_ENDPOINT_URL_BEDROCK_RUNTIME")
+    assert (bedrock.url, bedrock.auth.aws.region) == (private, "eu-west-2")
+    assert upstream("OPENAI_BASE_URL").auth is None
 
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT, signal.SIGHUP])

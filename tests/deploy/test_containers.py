@@ -3,7 +3,7 @@
 import json
 import shutil
 import subprocess
-from contextlib import contextmanager
+from contextlib import AsyncExitStack, contextmanager
 from functools import partial
 
 import pytest
@@ -15,8 +15,9 @@ from tests.deploy.node import PATIENCE, Pod
 from tests.deploy.programs import ROOT, run, running
 from tests.support import redis_servers
 from tests.support.agent import ERRORS, Agent, stop_in
+from tests.support.clouds import AUTH, Clouds
 from tests.support.provider import PRICES, Turn, asks, call
-from tests.support.proxy import TOKEN, eventually
+from tests.support.proxy import TOKEN, eventually, request_body
 
 pytestmark = pytest.mark.deploy
 
@@ -94,6 +95,23 @@ async def test_the_image_serves_as_process_one_without_root_and_ends_on_sigterm(
     assert int(status["CapEff"][0], 16) == 0
     assert (await container.ask()).status == 200
     assert await container.terminate() == 0
+
+
+async def test_the_image_logs_in_to_each_cloud(node, provider, tmp_path):
+    (config := tmp_path / "config").mkdir(0o755)
+    clouds = Clouds(config)
+    async with AsyncExitStack() as stack:
+        await clouds.start(stack, provider)
+        upstreams = {cloud: {"kind": "openai", "url": clouds.url, "auth": auth} for cloud, auth in AUTH.items()}
+        (config / "policy.yaml").write_text(yaml.safe_dump({"upstreams": upstreams, "policies": [{"name": "all"}]}))
+        variables = {name: value.replace(str(config), "/config") for name, value in clouds.environment(*AUTH).items()}
+        variables |= {"RUNBRAKE_CONFIG": "/config/policy.yaml", "RUNBRAKE_STORE": "memory://"}
+        container = node.start(environment=variables, mounts=[(config, "/config", True)])
+        await container.passes()
+
+        replies = [await container.post(f"/{cloud}/v1/chat/completions", json=request_body("chat")) for cloud in AUTH]
+
+    assert [reply.status for reply in replies] == [200] * 3
 
 
 def test_the_image_holds_the_pinned_packages_and_nothing_of_its_build(image):

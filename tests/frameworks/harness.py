@@ -71,10 +71,10 @@ async def _tap(url):
         yield f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}", traffic
 
 
-async def run_script(command, proxy, home, python=PYTHON, trajectory=None):
+async def run_script(command, proxy, home, python=PYTHON, trajectory=None, variables=None):
     """The script gets base URLs, fake keys, and nothing of this process's environment.
 
-    The URLs have no trajectory id unless one is given.
+    The URLs have no trajectory id unless one is given. `variables` takes the proxy's URL, and returns more of them.
     """
     assert python.exists(), f"no interpreter at {python}: see docs/frameworks.md"
     script, *arguments = command.split()
@@ -82,6 +82,8 @@ async def run_script(command, proxy, home, python=PYTHON, trajectory=None):
     async with _tap(proxy.url) as (url, traffic):
         environment = Proxy(url, None, None, None).environment(trajectory) | NO_TELEMETRY
         environment |= {"HOME": str(home), "ANTHROPIC_API_KEY": OTHER_KEY}
+        if variables:
+            environment |= variables(url)
         if "llama_index" in script:
             # It reads the base URL only under this older name.
             environment["OPENAI_API_BASE"] = environment.pop("OPENAI_BASE_URL")

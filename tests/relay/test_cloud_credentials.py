@@ -1,6 +1,8 @@
 """How a cloud's credential is kept and lent. A fake takes the library's place, which tests/frameworks has."""
 
 import asyncio
+import subprocess
+import sys
 import threading
 import time
 
@@ -158,6 +160,17 @@ async def test_a_fragment_cannot_make_another_path_pass_for_a_models(start, prov
     writer.close()
 
 
+async def test_with_a_bedrock_api_key_nothing_of_the_agents_signature_is_sent(start, provider):
+    keyed = {"kind": "bedrock", "url": provider.url, "headers": {"Authorization": "Bearer fake-api-key"}}
+    proxy = await start(upstreams={"bedrock": keyed})
+    signature = dict.fromkeys(("Authorization", "X-Amz-Date", "X-Amz-Security-Token", "X-Amz-Content-Sha256"), "own")
+
+    await proxy.ask("bedrock", headers=signature)
+
+    sent = provider.asked[0].request.headers
+    assert {name: sent[name] for name in signature if name in sent} == keyed["headers"]
+
+
 async def test_a_missing_extra_is_named_and_a_console_needs_none(start, upstreams, monkeypatch):
     monkeypatch.setattr(sources, "find_spec", lambda _: None)
 
@@ -166,9 +179,16 @@ async def test_a_missing_extra_is_named_and_a_console_needs_none(start, upstream
     await start(flags={"admin_only": True}, upstreams=upstreams)
 
 
+def test_no_clouds_library_is_imported_until_a_fetch():
+    script = "import sys, runbrake.cli.serve; sys.exit(any(map(sys.modules.get, ('botocore', 'google.auth', 'azure'))))"
+
+    assert subprocess.run([sys.executable, "-c", script], env={}).returncode == 0
+
+
 @pytest.mark.parametrize(
     ("settings", "status", "text"),
     [
+        ("", 0, "own AWS signature cannot hold"),
         ("auth: {}", 2, "name one cloud"),
         ("auth: {google: {}, azure: {}}", 2, "name one cloud"),
         ("auth: {aws: {region: Ohio}}", 2, "such as us-east-1"),
@@ -177,7 +197,7 @@ async def test_a_missing_extra_is_named_and_a_console_needs_none(start, upstream
     ],
 )
 def test_check_explains_a_wrong_auth(runbrake, tmp_path, settings, status, text):
-    upstream = f"{{kind: openai, url: 'https://bedrock-runtime.us-east-1.amazonaws.com', {settings}}}"
+    upstream = f"{{kind: bedrock, url: 'https://bedrock-runtime.us-east-1.amazonaws.com', {settings}}}"
     (tmp_path / "config.yaml").write_text(f"upstreams: {{cloud: {upstream}}}\npolicies: [{{name: test}}]")
 
     done = runbrake("check", "config.yaml")

@@ -102,7 +102,7 @@ class Clouds:
 
     def _as_aws_keys(self, _):
         self.keys["AKIAFAKELASTINGKEY00"] = ("fake/lasting+secret", None)
-        return {"AWS_ACCESS_KEY_ID": "AKIAFAKELASTINGKEY00", "AWS_SECRET_ACCESS_KEY": "fake/lasting+secret"}
+        return {"AWS_ACCESS_KEY_ID": "AKIAFAKELASTINGKEY00\n", "AWS_SECRET_ACCESS_KEY": "fake/lasting+secret"}
 
     def _as_google(self, _):
         self._google_key = rsa.generate_private_key(65537, 2048)

@@ -31,6 +31,8 @@ def fetch(region: str) -> Credential:
     if found is None:
         raise NoIdentity
     keys = found.get_frozen_credentials()
+    # A key that a Secret has put in a variable often ends in a line break, which no header may hold.
+    keys = ReadOnlyCredentials(keys.access_key.strip(), keys.secret_key.strip(), (keys.token or "").strip() or None)
     # botocore has no public name for the expiry. Keys without one are read again every minute.
     expiry = getattr(found, "_expiry_time", None)
     return _Keys(keys, region, expiry.timestamp() if expiry else None)

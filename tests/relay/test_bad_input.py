@@ -173,3 +173,14 @@ async def test_a_path_that_cannot_be_metered_passes_only_if_no_limit_would_fail(
     reply = await (await start(policy, upstreams=allowing)).post(f"/openai{path}", json={})
 
     assert (reply.status, len(provider.other)) == (status, status == 200)
+
+
+async def test_a_fragment_cannot_make_a_step_pass_for_a_free_request(start, provider):
+    url = URL((await start()).url)
+    # No HTTP client would send it.
+    reader, writer = await asyncio.open_connection(url.host, url.port)
+
+    writer.write(b"POST /openai/v1/chat/completions#/files HTTP/1.1\r\nHost: x\r\nContent-Length: 2\r\n\r\n{}")
+
+    assert (await reader.readuntil(b"must not hold a `#`")).startswith(b"HTTP/1.1 400")
+    writer.close()

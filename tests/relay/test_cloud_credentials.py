@@ -8,7 +8,6 @@ import time
 
 import pytest
 from aiohttp import web
-from yarl import URL
 
 from runbrake.core.faults import Fault
 from runbrake.relay.upstream.auth import keeper, sources
@@ -147,17 +146,6 @@ async def test_the_identity_signs_only_for_using_models(start, provider, library
 
     assert found == expected
     assert len(provider.other) == 5
-
-
-async def test_a_fragment_cannot_make_another_path_pass_for_a_models(start, provider, library, upstreams):
-    url = URL((await start(upstreams=upstreams)).url)
-    reader, writer = await asyncio.open_connection(url.host, url.port)
-
-    writer.write(b"POST /openai/v1/customJobs#/completions HTTP/1.1\r\nHost: x\r\nContent-Length: 0\r\n\r\n")
-
-    assert (await reader.readline()).split()[1] in (b"400", b"403")
-    assert provider.other == []
-    writer.close()
 
 
 async def test_with_a_bedrock_api_key_nothing_of_the_agents_signature_is_sent(start, provider):

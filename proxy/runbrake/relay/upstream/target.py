@@ -67,6 +67,9 @@ def normal_path(path: str) -> str:
 
 def find(config: Config, raw_path: str) -> Target:
     path, mark, query = raw_path.partition("?")
+    # What follows this mark is never sent, so the upstream would get another path than the one that is judged here.
+    if "#" in path:
+        raise Fault(Cause.BAD_REQUEST, "the path must not hold a `#`")
     found = _PATH.fullmatch(path)
     parent = None
     # An upstream that is called `parent` keeps its paths.

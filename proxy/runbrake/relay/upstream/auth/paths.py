@@ -34,9 +34,6 @@ def check(method: str, target: Target) -> None:
 
 def _may_sign(method: str, target: Target) -> bool:
     path = target.path
-    # What follows this mark is never sent, so the upstream would get another path than the one that is judged here.
-    if "#" in target.rest:
-        return False
     if routes.classify(target.upstream.kind, method, path).kind not in (Kind.FREE, Kind.UNMETERED):
         return True
     if _KEPT_FOR_AN_AGENT.fullmatch(path):

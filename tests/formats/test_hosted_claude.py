@@ -7,6 +7,7 @@ import anthropic
 import pytest
 from aiohttp import web
 
+from runbrake.config.load import load
 from tests.support import critic, hosted
 from tests.support.provider import INPUT_PRICE, OUTPUT_PRICE, PRICES, Turn, asks, call
 from tests.support.proxy import request_body
@@ -111,6 +112,15 @@ async def test_a_critic_on_another_upstream_is_on_vertex_if_its_url_names_a_loca
     reply = await proxy.ask()
 
     assert (reply.headers["X-Runbrake-Critique"], reviews[0].format) == ("pass", kind)
+
+
+async def test_a_critic_on_vertex_with_no_location_gets_a_warning(start):
+    judge = {"kind": "anthropic", "url": "https://aiplatform.googleapis.com", "auth": {"google": {}}}
+    config = start.write("critique: {upstream: judge, model: test-model}", {"judge": judge})
+
+    [warning] = load(config).warnings
+
+    assert "/projects/P/locations/L" in str(warning)
 
 
 @each_style

@@ -25,8 +25,9 @@ async def test_under_a_limit_the_error_names_the_api_and_the_way_round(start, pr
     assert provider.other == []
 
 
-async def test_with_no_limit_they_pass(start, provider):
-    proxy = await start()
+@pytest.mark.parametrize("policy", ["", "{mode: shadow, limits: {steps: 5}}"])
+async def test_with_no_limit_in_force_they_pass(start, provider, policy):
+    proxy = await start(policy)
 
     assert {(await proxy.post(path, json={})).status for path in UNREAD} == {200}
 

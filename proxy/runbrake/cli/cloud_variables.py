@@ -5,6 +5,7 @@ from contextlib import suppress
 from pathlib import Path
 from urllib.parse import urlsplit
 
+from runbrake.config import urls
 from runbrake.config.schema import Upstream
 
 BEDROCK = ("AWS_ENDPOINT_URL_BEDROCK_RUNTIME", "ANTHROPIC_BEDROCK_BASE_URL")
@@ -31,7 +32,7 @@ def paths_for(upstream: Upstream) -> dict[str, str]:
     if upstream.kind == "bedrock":
         return dict.fromkeys(BEDROCK, "")
     url = urlsplit(upstream.url)
-    is_vertex = "aiplatform" in (url.hostname or "") or (upstream.auth and upstream.auth.google)
+    is_vertex = urls.is_vertex(upstream.url) or (upstream.auth and upstream.auth.google)
     if not is_vertex or upstream.kind not in VERTEX:
         return {}
     needs_version = upstream.kind == "anthropic" and not url.path.strip("/")

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from runbrake.config import auth_lint, guardrail_lint, hidden_rules, hook_lint, rule_lint
+from runbrake.config import auth_lint, guardrail_lint, hidden_rules, hook_lint, rule_lint, urls
 from runbrake.config.budgets import Budget
 from runbrake.config.policy import PAUSING_LIMITS, Critique, Pause, Policy
 from runbrake.config.schema import Config
@@ -146,6 +146,12 @@ def _critique_warnings(config: Config, critique: Critique) -> Iterator[tuple[str
         return
     if not critique.model:
         yield "upstream", f"with no `model`, {name!r} is asked for the agent's own, which it may not have"
+    url = config.upstreams[name].url
+    if urls.is_vertex(url) and not urls.names_a_location(url):
+        yield (
+            "upstream",
+            f"to be asked for another upstream's agent, {name!r} needs /projects/P/locations/L in its `url`",
+        )
     if not config.upstreams[name].logs_in:
         yield (
             "upstream",

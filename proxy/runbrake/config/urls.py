@@ -23,3 +23,12 @@ def base(text: str) -> str:
     if "@" in parts.netloc or parts.query or parts.fragment:
         raise ValueError("the URL must not hold a user, a password, a query or a fragment")
     return parts.geturl()
+
+
+def is_vertex(url: str) -> bool:
+    return "aiplatform" in (urlsplit(url).hostname or "")
+
+
+def names_a_location(url: str) -> bool:
+    """Say whether a URL ends in a Google project and a location, as all Vertex's paths to a model begin."""
+    return re.search(r"/projects/[^/]+/locations/[^/]+/?\Z", url) is not None

@@ -6,6 +6,7 @@ from urllib.parse import urlsplit
 
 from multidict import CIMultiDict, CIMultiDictProxy
 
+from runbrake.config import urls
 from runbrake.config.policy import Critique
 from runbrake.config.schema import Upstream
 from runbrake.core.events import CriticPart
@@ -29,7 +30,6 @@ _STREAMING = {
     "/invoke-with-response-stream": "/invoke",
 }
 """The ends of paths that ask for a stream, each with the one that asks for a whole reply."""
-_VERTEX_LOCATION = re.compile(r"/projects/[^/]+/locations/[^/]+/?\Z")
 _VERSION = "anthropic_version"
 """The clouds take this in the body. Like the header that it stands for, the agent's own is known to be accepted."""
 _ONLY_FOR_THE_AGENTS_REQUEST = ("idempotency-key", "x-codex-turn-state", "content-encoding")
@@ -100,8 +100,8 @@ def _question_route(upstream: Upstream) -> tuple[Format, str]:
     # An OpenAI-compatible server whose URL has a path has its version in that.
     if upstream.kind == "openai" and own_path.strip("/"):
         return wire, wire.question_path.removeprefix("/v1")
-    if upstream.kind == "anthropic" and _VERTEX_LOCATION.search(own_path):
+    if upstream.kind == "anthropic" and urls.names_a_location(upstream.url):
         return CLAUDE_ON_VERTEX, CLAUDE_ON_VERTEX.question_path
-    if upstream.kind == "gemini" and _VERTEX_LOCATION.search(own_path):
+    if upstream.kind == "gemini" and urls.names_a_location(upstream.url):
         return wire, "/publishers/google" + wire.question_path.removeprefix("/v1beta")
     return wire, versions.with_one(upstream, wire.question_path)

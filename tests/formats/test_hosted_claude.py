@@ -118,9 +118,7 @@ async def test_a_critic_on_vertex_with_no_location_gets_a_warning(start):
     judge = {"kind": "anthropic", "url": "https://aiplatform.googleapis.com", "auth": {"google": {}}}
     config = start.write("critique: {upstream: judge, model: test-model}", {"judge": judge})
 
-    [warning] = load(config).warnings
-
-    assert "/projects/P/locations/L" in str(warning)
+    assert "/projects/P/locations/L" in str(load(config).warnings)
 
 
 @each_style

@@ -1,6 +1,7 @@
 """Bedrock's InvokeModel, where each maker has a body of its own. Claude's rules are in `test_hosted_claude`."""
 
 import asyncio
+import base64
 import json
 import os
 from decimal import Decimal
@@ -79,6 +80,17 @@ async def test_a_stream_that_no_rule_acts_on_keeps_its_bytes(start, provider, po
 
     assert (await invoke_streamed(proxy)).data == provider.asked[0].sent
     assert Decimal((await proxy.trajectory())["cost"]) == provider.bill
+
+
+async def test_an_exception_frame_is_raised_and_no_held_call_goes_with_it(start, provider):
+    failure = bedrock_shapes.exception("modelStreamErrorException", "It broke.")
+    provider.play(asks(call("delete_db"), text="So.", edit_stream=lambda frames: [*frames[:-2], failure]))
+
+    reply = await invoke_streamed(await start(BAN))
+
+    *chunks, (last, _) = bedrock_shapes.frames_in(reply.data)
+    events = b"".join(base64.b64decode(json.loads(payload)["bytes"]) for _, payload in chunks)
+    assert (last, b"text_delta" in events, b"delete_db" in events) == ("modelStreamErrorException", True, False)
 
 
 async def test_a_call_inside_the_opening_event_is_judged(start, provider):

@@ -6,6 +6,7 @@ from types import MappingProxyType
 
 from runbrake.core.types import Usage
 from runbrake.formats import model_paths
+from runbrake.formats.anthropic import links
 from runbrake.formats.anthropic.format import COUNTED, Anthropic
 from runbrake.formats.base import Problem
 from runbrake.formats.bedrock import errors, makers
@@ -67,7 +68,7 @@ class ClaudeOnBedrock(Anthropic):
         return Usage(input_tokens, _count_in(headers, "output"))
 
     def splicer(self, body: Body, rules: StreamRules) -> Splicer:
-        return InvokeSplicer(rules)
+        return InvokeSplicer(rules, links.has_thread(body))
 
     def error(self, problem: Problem, status: int) -> Json:
         return errors.document(problem.message, status, problem.details)

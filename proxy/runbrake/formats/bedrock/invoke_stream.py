@@ -51,6 +51,10 @@ class _Chunk(sse.Event):
 
 
 class _Events(AnthropicSplicer):
+    @property
+    def has_calls(self) -> bool:
+        return self._has_calls
+
     def feed(self, event: sse.Event) -> bytes:
         assert event.data is not None
         if not self.strict:
@@ -66,13 +70,21 @@ class _Events(AnthropicSplicer):
 class InvokeSplicer(FrameSplicer):
     """Takes the events out of their frames. What is held, dropped or renumbered is for Anthropic's splicer to say."""
 
-    def __init__(self, rules: StreamRules) -> None:
+    def __init__(self, rules: StreamRules, is_in_a_thread: bool) -> None:
         super().__init__(rules)
-        self._events = _Events(rules)
+        self._events = _Events(rules, is_in_a_thread)
 
     @property
     def holding(self) -> bool:
         return self._events.holding
+
+    @property
+    def is_named(self) -> bool:
+        return self._events.is_named
+
+    @property
+    def _has_calls(self) -> bool:
+        return self._events.has_calls
 
     def _take(self, frame: Frame) -> bytes:
         event = _unwrapped(frame.data) if frame.label.name == _CHUNK else None

@@ -204,8 +204,7 @@ class Agent:
 
     async def _bedrock_step(self):
         """A streamed reply is kept as the whole one that it stands for."""
-        tools = [{"toolSpec": {"name": "search_web", "inputSchema": {"json": {"type": "object"}}}}]
-        request = {"system": [{"text": "Be brief."}], "messages": self.messages, "toolConfig": {"tools": tools}}
+        request = {"system": [{"text": "Be brief."}], "messages": self.messages, "toolConfig": bedrock_client.TOOLS}
         request = {key: value for key, value in (request | self.options).items() if value is not None}
         request["modelId"] = request.pop("model")
         reply = await self.client.call("converse_stream" if self.stream else "converse", **request)

@@ -20,6 +20,7 @@ from botocore.config import Config
 from tests.support import bedrock_shapes
 
 URL = "AWS_ENDPOINT_URL_BEDROCK_RUNTIME"
+TOOLS = {"tools": [{"toolSpec": {"name": "search_web", "inputSchema": {"json": {"type": "object"}}}}]}
 _this_thread = threading.local()
 
 

@@ -159,7 +159,8 @@ def request_body(style, prompt="Hello"):
     if style.startswith("gemini"):
         return {"contents": [{"role": "user", "parts": [{"text": prompt}]}]}
     if style.startswith("bedrock"):
-        return {"messages": [{"role": "user", "content": [{"text": prompt}]}]}
+        # Bedrock refuses a history with a call unless the request has tools.
+        return {"messages": [{"role": "user", "content": [{"text": prompt}]}], "toolConfig": bedrock_client.TOOLS}
     key = "input" if style.startswith("responses") else "messages"
     body = {"model": "test-model", key: [{"role": "user", "content": prompt}]}
     return (

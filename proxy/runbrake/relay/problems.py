@@ -45,7 +45,10 @@ def headers_for(problem: Problem) -> dict[str, str]:
     is_retryable = (problem.status or 0) > 500
     told = {"x-should-retry": "true" if is_retryable else "false"}
     if problem.status == 503:
-        told["Retry-After"] = str(_RETRY_AFTER.get(problem.code, 1))
+        seconds = _RETRY_AFTER.get(problem.code, 1)
+        told["Retry-After"] = str(seconds)
+        # boto3 reads only this, and would otherwise spend all its tries within a fifth of a second.
+        told["x-amz-retry-after"] = str(seconds * 1000)
     if problem.details.get("outcome"):
         told[headers.OUTCOME] = str(problem.details["outcome"])
     return told

@@ -30,7 +30,6 @@ TOOL_PROMPT_TOKENS = 800
 """The size of the prompt that a model's maker adds to a request with tools."""
 _COUNTED = ("messages", "system", "toolConfig", caps.OWN_FIELDS)
 _STORED_PROMPT = re.compile(r"arn:[^/]*:prompt/")
-_ADDED_TOOL = re.compile(b'"toolAddition"')
 
 
 def _cache_seconds(body: Body) -> int:
@@ -99,7 +98,8 @@ class Converse(Format):
 
     def offered(self, body: Body) -> set[str] | None:
         # Tools in a model's own words, such as Claude's for a computer, may come in sets that list no members.
-        if caps.own_fields(body).get("tools") or _ADDED_TOOL.search(body.data):
+        # Others may be added anywhere in the history.
+        if caps.own_fields(body).get("tools") or b'"toolAddition"' in body.data:
             return None
         specs = [as_object(tool.get("toolSpec")) for tool in as_objects(_tool_config(body).get("tools"))]
         return {as_text(spec.get("name")) for spec in specs if spec}

@@ -114,7 +114,8 @@ async def test_children_leave_room_for_their_parents_wrap_up_and_get_none(start,
     await as_the_root(proxy)
     provider.play(Turn("A long answer", output=50_000), Turn("I was stopped."))
 
-    child, root = await as_a_child(proxy), await as_the_root(proxy, prompt="Go on")
+    # The root asks for more than the child's hold can have left over.
+    child, root = await as_a_child(proxy), await as_the_root(proxy, prompt="Go on. " * 80)
 
     assert [(reply.status, outcome(reply)) for reply in (child, root)] == [(400, "cost_limit"), (200, "cost_limit")]
     assert provider.bill <= Decimal("0.10")

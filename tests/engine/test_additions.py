@@ -82,6 +82,13 @@ async def test_the_agents_own_mistake_is_passed_on_and_teaches_nothing(start, pr
     assert logged("addition_rejected") == []
 
 
+async def test_an_error_about_the_other_cap_does_not_hide_the_agents_own(start, provider):
+    proxy = await start("limits: {output_tokens: 500}")
+    provider.script = rejecting("max_tokens", says="Unsupported: max_tokens", reply=rejecting("odd", says="Odd."))
+
+    assert b"Odd." in (await proxy.ask(odd=1)).data
+
+
 async def test_a_wrap_up_goes_without_tool_choice(start, provider):
     proxy = await start("{limits: {steps: 1}, on_limit: wrap_up}")
     provider.script = rejecting("tool_choice", reply=lambda asked: asks(call("read"), text=f"Turn {asked.turns}."))

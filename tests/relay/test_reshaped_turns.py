@@ -3,7 +3,9 @@
 import json
 
 import pytest
+from aiohttp import web
 
+from tests.support.agent import ERRORS
 from tests.support.provider import Turn, asks, call
 
 OWN_CALL = {"id": "own", "type": "function", "function": {"name": "load", "arguments": "{}"}}
@@ -76,5 +78,17 @@ async def test_a_history_that_the_provider_has_compacted(start, provider):
     agent.messages = [compacted.output[-1].to_dict()]
 
     await agent.run(say="Go on.")
+
+    assert len(trajectories(agent)) == 1
+
+
+async def test_a_turn_that_the_client_made_out_of_an_error(start, provider):
+    provider.play(web.json_response({"error": {"code": "tool_use_failed"}}, status=400), Turn("Done."))
+    agent = (await start()).agent("chat", trajectory=None)
+    with pytest.raises(ERRORS):
+        await agent.run()
+    agent.messages += OWN_TURNS["call"]
+
+    await agent.run()
 
     assert len(trajectories(agent)) == 1

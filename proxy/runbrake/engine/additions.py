@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from runbrake.core.faults import Cause, Fault
 from runbrake.engine import retrying
+from runbrake.engine.endings import NoReply
 from runbrake.formats.documents import as_object, as_text, loads_object
 
 
@@ -54,26 +55,34 @@ class Trials:
         self._added = wanted - known.rejected
         self._left_out: frozenset[Addition] = frozenset()
         self._untried: list[frozenset[Addition]] | None = None
+        self._agents_error: NoReply | None = None
+        """The latest rejection that names no addition."""
 
     @property
     def avoided(self) -> frozenset[Addition]:
         return self._known.rejected | self._left_out
 
-    def try_another_way(self, status: int, error: bytes) -> bool:
-        """Go on to the next way, if there is one and the error may be about an addition."""
-        if status not in retrying.REJECTIONS:
-            return False
+    def give_up_with(self, error: NoReply) -> NoReply | None:
+        """Return the error for the agent, or None if there is another way to try."""
+        if error.head.status not in retrying.REJECTIONS:
+            return error
+        if not self._named_in(error.body):
+            self._agents_error = error
         if self._untried is None:
-            self._untried = self._ways(error)
-        if not self._untried:
-            return False
-        self._left_out = self._untried.pop(0)
-        return True
+            self._untried = self._ways(error.body)
+        if self._untried:
+            self._left_out = self._untried.pop(0)
+            return None
+        # The other name of the cap may bring an error of its own, which must not hide the agent's.
+        return self._agents_error or error
+
+    def _named_in(self, error: bytes) -> list[Addition]:
+        text = retrying.wording_of(error)
+        return [each for each in sorted(self._added) if _NAMES[each].search(text)]
 
     def _ways(self, error: bytes) -> list[frozenset[Addition]]:
         """Return each set of suspects, the smallest first, so that the one which succeeds blames none wrongly."""
-        text = retrying.wording_of(error)
-        suspects = [each for each in sorted(self._added) if _NAMES[each].search(text)]
+        suspects = self._named_in(error)
         if not _blames_the_agent(error):
             suspects += sorted(self._added - self._known.accepted - set(suspects))
         return [frozenset(way) for size in range(len(suspects)) for way in combinations(suspects, size + 1)]
@@ -91,9 +100,9 @@ def _blames_the_agent(error: bytes) -> bool:
     return param not in _NOT_A_FIELD or bool(retrying.FULL_CONTEXT.search(retrying.wording_of(error)))
 
 
-def cap_fault(upstream: str, status: int, error: bytes) -> Fault | None:
+def cap_fault(upstream: str, error: NoReply) -> Fault | None:
     """Return the error for an upstream that has taken no field for a cap, if its last answer says that."""
-    if not retrying.rejects_the_field_of_the_cap(status, error):
+    if not retrying.rejects_the_field_of_the_cap(error.head.status, error.body):
         return None
     problem = (
         f"upstream {upstream!r} rejects a cap on output tokens, and a limit cannot hold without one. Do without "

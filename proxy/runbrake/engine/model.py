@@ -326,10 +326,11 @@ class ModelExchange(Exchange):
                 admitted = replace(admitted, allowance=admitted.allowance._replace(cap=lower, set_by=None))
                 self._call = call._replace(admitted=admitted, cap_retries=call.cap_retries + 1)
                 return self._send_upstream()
-        if call.trials.try_another_way(status, error.data):
+        refusal = call.trials.give_up_with(NoReply(call.head, error.data))
+        if not refusal:
             return self._send_upstream()
-        fault = additions.cap_fault(self._request.destination.name, status, error.data) if adds_a_cap else None
-        return self._close(self._report_so_far(), fault or NoReply(call.head, error.data))
+        fault = additions.cap_fault(self._request.destination.name, refusal) if adds_a_cap else None
+        return self._close(self._report_so_far(), fault or refusal)
 
     def _read_reply(self, happened: Piece) -> list[Command]:
         assert self._reader is not None

@@ -100,12 +100,19 @@ class Lineage:
         return groups
 
     def continues_earlier(self) -> list[str]:
-        """Return the keys of the turns before the last, the latest first, in case the client wrote the later ones."""
+        """Return the keys to look for if the client wrote the last turn itself, the latest first."""
         conversation = self._conversation
-        if conversation.parent or conversation.thread():
+        if conversation.parent or conversation.thread() or conversation.last_turn is None:
             return []
-        turns = islice(conversation.turns_backwards(), 1, MAX_FOREIGN_TURNS + 1)
-        return [key for at in turns if not self._may_be_stock(at) for group in self._of_turn(at) for key in group]
+        keys = [self.of_a_failure(conversation.last_turn)]
+        for turn in islice(conversation.turns_backwards(), 1, MAX_FOREIGN_TURNS + 1):
+            if not self._may_be_stock(turn):
+                keys += [key for group in self._of_turn(turn) for key in group]
+        return keys
+
+    def of_a_failure(self, length: int = -1) -> str:
+        """Return the key for a request of so many messages that failed. A client may make a turn out of its error."""
+        return digest(self._prefixes[length], "failure")
 
     def _may_be_stock(self, turn: int) -> bool:
         """Tell whether a turn may be the greeting of any conversation, which its user has since answered."""

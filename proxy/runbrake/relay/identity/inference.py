@@ -174,12 +174,13 @@ def _notes_for_a_continuation(context: RequestContext, lineage: Lineage, reply: 
 
 
 async def offer_failure(context: RequestContext, clues: Clues) -> None:
-    """An opening request continues nothing, so only its failure ties the next try to it."""
+    """Tie a failed request to what may follow: a turn that its client makes up or, for an opening, its next try."""
     if context.is_identified:
         return
+    notes = [(f"open:{clues.lineage.of_a_failure()}", context.trajectory)]
     if _bounds_retries(context) and not clues.lineage.continues():
-        note = (f"failed:{clues.lineage.request}", context.trajectory)
-        await context.services.journal.index.add([note], LIFT_SECONDS)
+        notes.append((f"failed:{clues.lineage.request}", context.trajectory))
+    await context.services.journal.index.add(notes, LIFT_SECONDS)
     await relating.offer_failure(context, clues)
 
 

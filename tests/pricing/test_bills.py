@@ -81,6 +81,7 @@ BILLS = {
         "only the reply's name has a price": ({"model": "my-deployment"}, chat(model="dear"), "0.1"),
         "a system of models": ({"model": "compound"}, chat(usage_breakdown={"models": SHARES}), "0.0515"),
         "Mistral's cache": ({"model": "gpt-5"}, chat({"num_cached_tokens": 1000}), "0.000125"),
+        "Claude's cache": ({"model": "gpt-5"}, chat({"cache_read_input_tokens": 1000}), "0.000125"),
         "a router's searches": ({}, chat({"server_tool_use_details": {"web_search_requests": 2}}), "0.023"),
         "a tier that the price lacks": ({}, chat(service_tier="priority"), "0.003", "service_tier"),
     },
@@ -109,6 +110,8 @@ BILLS = {
             responses(usage={"input_tokens_details": WRITES | {"cache_write_tokens_details": {"ttl_12h_tokens": 400}}}),
             "0.00465",
         ),
+        "reasoning that only the total has": ({}, responses(usage={"total_tokens": 1100}), "0.0045"),
+        "a search of X": ({}, responses({"type": "x_search_call"}), "0.003", "hosted_tool"),
         "pages are free": ({}, responses(search("search"), search("open_page"), search("find_in_page")), "0.013"),
         "searches, as reported": (
             {},
@@ -148,6 +151,7 @@ BILLS = {
         "flex on Vertex": ({"model": "gemini-3-flash-preview"}, gemini({"trafficType": "ON_DEMAND_FLEX"}), "0.000075"),
         "searches by the query": ({"model": "gemini-3-own"}, gemini({}, webSearchQueries=QUERIES), "0.028"),
         "searches by the prompt": ({"model": "gemini-2.5-own"}, gemini({}, webSearchQueries=QUERIES), "0.035"),
+        "only the reply's name has a price": ({"model": "tuned"}, gemini({}) | {"modelVersion": "dear"}, "0.03"),
         "maps": ({}, gemini({}, groundingChunks=[{"maps": {}}]), "0.0009", "hosted_tool"),
     },
 }
@@ -190,6 +194,33 @@ async def test_what_bedrock_bills_is_charged(start, provider, settled):
         assert [event["cost"], *event.get("unpriced", ())] == charged
 
 
+async def test_what_a_cloud_bills_by_the_request_or_a_header_is_charged_or_marked(start, provider, settled):
+    proxy = await start()
+    asked = {"max_tokens": 100, "messages": [{"role": "user", "content": "Hello"}]}
+    guarded = {"messages": [{"role": "user", "content": [{"text": "Hello"}]}], "guardrailConfig": {}}
+    bedrock = "/bedrock/model/global.anthropic.claude-sonnet-4-5-20250929-v1:0"
+    vertex = "/anthropic/v1/projects/p/locations/{}/publishers/anthropic/models/{}:rawPredict"
+    cases = [
+        (f"{bedrock}/invoke", {"X-Amzn-Bedrock-Service-Tier": "priority"}, ["0.00525"]),
+        (f"{bedrock}/invoke", {"X-Amzn-Bedrock-PerformanceConfig-Latency": "optimized"}, ["0.003", "service_tier"]),
+        (f"{bedrock}/converse", {}, ["0.003", "hosted_tool"]),
+        (vertex.format("us-east5", "claude-sonnet-4-5@20250929"), {}, ["0.003", "region"]),
+        (vertex.format("global", "claude-sonnet-4-5@20250929"), {}, ["0.003"]),
+        (vertex.format("us-east5", "claude-sonnet-4@20250514"), {}, ["0.003"]),
+        (vertex.format("us-east5", "test-model"), {}, ["0.003"]),
+    ]
+
+    for number, (path, headers, charged) in enumerate(cases):
+        version = "bedrock-2023-05-31" if path.startswith(bedrock) else "vertex-2023-10-16"
+        body, reply = asked | {"anthropic_version": version}, anthropic({})
+        if path.endswith("converse"):
+            body, reply = guarded, converse()
+        provider.play(web.json_response(reply, headers=headers))
+        await proxy.post(path, f"run-{number}", json=body)
+        event = await settled(proxy, f"run-{number}")
+        assert [event["cost"], *event.get("unpriced", ())] == charged, path
+
+
 async def test_a_fallback_is_held_for_allowed_and_charged_in_a_stream(start, provider):
     proxy = await start("{limits: {cost: 1}, models: [test-model, dear]}", prices=PRICES)
     events = shapes.chat_stream(Turn("Done."), {"id": "1", "model": "dear"}, chat()["usage"])
@@ -229,17 +260,33 @@ async def test_a_hold_allows_for_input_that_the_provider_adds(start, provider):
         {"role": "user", "content": [{"type": "document", "source": {"type": "url", "url": "https://a.example"}}]}
     ]
     function = {"type": "function", "function": {"name": "look", "parameters": {"type": "object"}}}
+    function["function"]["parameters"]["properties"] = {"retrieval": {"type": "string"}}
     cases = [
         ("chat", {"tools": [function]}, 700),
         ("responses", {"tools": [{"type": "web_search"}]}, 25_000),
         ("gemini", {"tools": [{"urlContext": {}}]}, 25_000),
         ("anthropic", {"messages": linked}, 25_000),
+        ("anthropic-stream", {"tools": [{"type": "bash_20250124", "name": "bash"}]}, 5700),
     ]
 
     for style, fields, added in cases:
         await proxy.ask(style, style, **fields)
         [admitted] = [each for each in (await proxy.trajectory(style))["events"] if each["type"] == "step_admitted"]
         assert added < admitted["hold"]["input"] < added + 1200
+
+
+async def test_the_allowance_for_hosted_tools_costs_no_token_count(start, partner):
+    proxy = await start("limits: {tokens: 100000}", upstreams={"openai": {"kind": "openai", "url": partner.url}})
+    paths = []
+
+    async def answer(request):
+        paths.append(request.path)
+        return web.json_response(responses())
+
+    partner.answer = answer
+    await proxy.ask("responses", tools=[{"type": "web_search"}])
+
+    assert paths == ["/v1/responses"]
 
 
 async def test_a_discount_lowers_only_the_built_in_prices(start, provider):

@@ -2,12 +2,14 @@
 
 import asyncio
 import json
+from dataclasses import replace
 
 import pytest
 from aiohttp import web
 
 from tests.support import shapes
-from tests.support.provider import Turn
+from tests.support.critic import PASS, play
+from tests.support.provider import Turn, asks, call
 from tests.support.proxy import eventually
 
 # At the test model's price these tokens cost 0.0045.
@@ -63,12 +65,26 @@ async def test_one_dear_call_is_forgotten_by_halves(start, provider):
     assert holds == [0, 0.4, 0.2, 0.1]
 
 
+async def test_one_dear_call_stops_no_run_but_its_next_calls_take_turns(start, provider):
+    proxy = await start("limits: {cost: 1, output_tokens: 200}")
+    provider.play(Turn("Done.", usage=CHAT | {"cost": 0.6}), Turn("Done.", usage=CHAT | {"cost": 0.001}))
+
+    replies = [await proxy.ask(prompt=f"Task {number}") for number in range(3)]
+
+    assert [reply.status for reply in replies] == [200] * 3
+    events = (await proxy.trajectory())["events"]
+    holds = [event["hold_cost"] for event in events if event["type"] == "step_admitted"]
+    assert holds[1] == "0.4"
+
+
 async def test_what_counts_as_a_reported_cost(start, provider):
     proxy = await start()
     cases = [
         ({"cost": 0}, "0"),
         ({"cost": 0.0076509169000000005}, "0.007650917"),
         ({"cost": {"total_cost": 0.2}}, "0.2"),
+        ({"cost": {"total_cost": 0.2, "currency": "CNY"}}, "0.0045"),
+        ({"cost_in_usd_ticks": 37756000}, "0.0037756"),
         ({"cost": 0.3, "is_byok": False, "cost_details": {"upstream_inference_cost": 0.3}}, "0.3"),
         ({"cost": 0.01, "is_byok": True, "cost_details": {"upstream_inference_cost": 0.3}}, "0.31"),
         ({"cost": 0.01, "is_byok": True, "cost_details": {"upstream_inference_cost": None}}, "0.0145"),
@@ -86,13 +102,45 @@ async def test_a_gateways_header_counts_unless_it_says_nothing(start, provider, 
     proxy = await start()
     body = json.dumps(shapes.chat_whole(Turn("Done."), {}, CHAT)).encode()
     kind = "application/json"
+    of_a_zero = "0"
     if style == "chat-stream":
         body, kind = b"".join(shapes.chat_stream(Turn("Done."), {"id": "1"}, CHAT)), "text/event-stream"
+        of_a_zero = "0.0045"
 
-    for number, (header, cost) in enumerate([("2.5e-1", "0.25"), ("0.0", "0.0045"), ("None", "0.0045")]):
+    for number, (header, cost) in enumerate([("2.5e-1", "0.25"), ("0.0", of_a_zero), ("None", "0.0045")]):
         provider.play(web.Response(body=body, content_type=kind, headers={"X-LiteLLM-Response-Cost": header}))
         await proxy.ask(style, f"run-{number}")
         assert (await proxy.trajectory(f"run-{number}"))["cost"] == cost
+
+
+@pytest.mark.parametrize("status", [200, 400])
+async def test_an_error_that_a_gateway_bills_is_charged(start, provider, status):
+    proxy = await start()
+    error = {"error": {"message": "A guardrail has blocked the reply."}}
+    provider.play(web.json_response(error, status=status, headers={"x-litellm-response-cost": "0.25"}))
+
+    await proxy.ask()
+
+    assert ((await proxy.settled())["cost"], (await proxy.api("spend"))["total"]["cost"]) == ("0.25", "0.25")
+
+
+async def test_a_re_ask_and_a_critic_each_have_their_own_bill(start, provider):
+    proxy = await start("{critique: {}, tools: {wipe: {calls: 0}}}")
+    turns = [asks(call("wipe"), usage=CHAT | {"cost": 0.25}), Turn("Done.", usage=CHAT)]
+    play(provider, turns, [replace(PASS, usage=CHAT | {"cost": 0.1})])
+
+    await proxy.agent("chat-stream", tools={"wipe": lambda: "Gone."}).run()
+
+    assert (await proxy.settled())["cost"] == "0.3545"
+
+
+async def test_a_huge_cost_in_a_small_currency_still_fits_the_store(start, provider):
+    proxy = await start(currency="IDR", usd_rate=16000)
+    provider.play(Turn("Done.", usage=CHAT | {"cost": 900_000}))
+
+    await proxy.ask()
+
+    assert (await proxy.api("spend"))["total"]["cost"] == "1000000000"
 
 
 @pytest.mark.parametrize(

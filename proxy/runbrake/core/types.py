@@ -86,6 +86,7 @@ class Unpriced(StrEnum):
     OTHER_MODEL = "other_model"
     REPORTED_COST = "reported_cost"
     SERVICE_TIER = "service_tier"
+    REGION = "region"
     MEDIA = "media"
     IMAGE_GENERATION = "image_generation"
     CODE_EXECUTION = "code_execution"

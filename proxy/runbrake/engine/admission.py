@@ -173,6 +173,7 @@ def _fit(transaction: Transaction, policy: Policy, request: ModelRequest, planne
         choices=params.choices,
         own_cap=request.own_cap,
         surcharge=transaction.state.money.surcharge_for(planned.step),
+        hosted_input=prompt.hosted_input,
     )
     return _Fit(steps.admit(transaction, policy, planned.step, demand), prompt)
 

@@ -617,7 +617,8 @@ class ModelExchange(Exchange):
             return self._report
         if self._phase is Phase.READING_ERROR and call.head:
             retry_after = call.head.retry_after if call.head.status == 429 else None
-            return ModelCallReport(upstream_failed=call.head.status >= 400, retry_after=retry_after)
+            has_failed = call.head.status >= 400
+            return ModelCallReport(upstream_failed=has_failed, retry_after=retry_after, headers=call.head.headers)
         if self._phase is Phase.READING_REPLY and self._reader and call.head:
             return ModelCallReport(self._seconds_since_sent(), self._reader.partial_reply(), headers=call.head.headers)
         return ModelCallReport(self._seconds_since_sent())

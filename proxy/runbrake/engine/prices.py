@@ -9,8 +9,9 @@ from typing import NamedTuple, Protocol
 from msgspec.structs import replace
 
 from runbrake import money
+from runbrake.config.values import MAX_AMOUNT
 from runbrake.core.types import Unpriced, Usage
-from runbrake.formats import caching, reported_cost
+from runbrake.formats import caching, cloud_tiers, reported_cost
 from runbrake.formats.base import CostParams
 from runbrake.formats.reply import Reply
 from runbrake.formats.reported_cost import ReportedCost
@@ -91,22 +92,26 @@ class ListPrices:
 
     def bill(self, usage: Usage, reply: Reply | None, headers: Mapping[str, str]) -> Bill:
         reply = reply or Reply({}, None, ended=False)
-        listed = self._by_the_list(usage, reply)
+        tier = {**self._cost_params.tier, **cloud_tiers.in_headers(headers), **reply.tier}
+        listed = self._by_the_list(usage, reply, tier)
         reported = reply.cost or reported_cost.in_headers(headers)
         if not reported or not self._takes_reports:
+            return listed
+        # That an error was free says nothing of what the next call will cost.
+        if not reported.usd and not usage.tokens:
             return listed
         if not self._dollar:
             return listed._replace(unpriced=[*listed.unpriced, Unpriced.REPORTED_COST])
         return self._as_reported(reported, self._dollar, listed, usage)
 
     def _as_reported(self, reported: ReportedCost, dollar: Decimal, listed: Bill, usage: Usage) -> Bill:
-        cost = round(reported.usd * dollar * money.UNIT)
+        cost = round(min(reported.usd * dollar, Decimal(MAX_AMOUNT)) * money.UNIT)
         if reported.is_only_a_fee:
             return listed._replace(cost=listed.cost + cost)
         surcharge = max(0, cost - self.at_worst(Usage(usage.input, usage.output)))
         return Bill(cost, listed.model, is_reported=True, surcharge=surcharge)
 
-    def _by_the_list(self, usage: Usage, reply: Reply) -> Bill:
+    def _by_the_list(self, usage: Usage, reply: Reply, tier: Tier) -> Bill:
         params = self._cost_params
         if params.cache_seconds == caching.HALF_A_DAY and not usage.cache_write_1h:
             usage = replace(usage, cache_write_1h=usage.cache_write)
@@ -114,11 +119,12 @@ class ListPrices:
         work = [(model, usage)]
         if reply.shares and not self.tariff:
             work = list(reply.shares)
-        tier = {**params.tier, **reply.tier}
         parts = [self._price(name, used, tier) for name, used in (*work, *reply.side_calls)]
         if reply.images:
             parts.append(self._price_images(reply.images))
         unpriced = {*reply.unpriced, *(why for part in parts for why in part.unpriced)}
+        if usage.tokens:
+            unpriced.update(params.unpriced)
         return Bill(sum(part.cost for part in parts), model, sorted(unpriced))
 
     def _answered_by(self, reply: Reply) -> str:

@@ -115,7 +115,8 @@ class ReplyReader:
         if self._stream:
             # A connection that breaks after the reply's last event has lost nothing.
             return Progress([], self._end_stream(self._stream, seconds, failure.fault))
-        return Progress([], Unusable(ModelCallReport(seconds, upstream_failed=True), failure.fault))
+        report = ModelCallReport(seconds, upstream_failed=True, headers=self._head.headers)
+        return Progress([], Unusable(report, failure.fault))
 
     def _read_body(self, body: BodyReceived, seconds: float) -> Progress:
         if isinstance(self.response, StreamedResponse):
@@ -126,6 +127,7 @@ class ReplyReader:
         if reply:
             return Progress([], reply)
         report = ModelCallReport(upstream_failed=True) if is_an_error else ModelCallReport(seconds)
+        report = report._replace(headers=self._head.headers)
         return Progress([], Unusable(report, NoReply(self._head, body.data)))
 
     @property
@@ -149,6 +151,7 @@ class ReplyReader:
             return reply
         has_output = self._request.wire.has_output(reply.turn)
         report = ModelCallReport(seconds, reply, upstream_failed=True, before_any_output=not has_output)
+        report = report._replace(headers=self._head.headers)
         if not stream.has_upstream_error:
             return Unusable(report, fault or self._ended_early())
         if not has_output and not reply.usage:

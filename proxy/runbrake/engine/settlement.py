@@ -37,7 +37,7 @@ class ModelCallReport(NamedTuple):
     retry_after: float | None = None
     """The wait that a 429 asked for."""
     headers: Mapping[str, str] = {}
-    """Those of a good response, which may report its cost."""
+    """Those of the response. They may report its cost, even for an error."""
 
 
 def settle(

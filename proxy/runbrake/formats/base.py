@@ -6,7 +6,7 @@ from itertools import count
 from typing import ClassVar, NamedTuple
 
 from runbrake.core.faults import Cause, Fault
-from runbrake.core.types import Call, Usage
+from runbrake.core.types import Call, Unpriced, Usage
 from runbrake.formats import strict
 from runbrake.formats.body import Body
 from runbrake.formats.content import in_place_of_text, text_of
@@ -47,6 +47,8 @@ class CostParams(NamedTuple):
     """The models that the request names to answer in place of its own."""
     image_model: str = ""
     """The model that the request names for the provider's tool that makes images."""
+    unpriced: tuple[Unpriced, ...] = ()
+    """Work that the request asks for and that is billed, which its reply may not show."""
 
 
 class Problem(NamedTuple):

@@ -44,6 +44,11 @@ class Reply:
     """Work that is billed, and that the reply does not measure."""
 
 
+def output_in(counts: Json, key: str, input_tokens: int) -> int:
+    """Read the output tokens. Some servers leave reasoning out of that count, but not out of the total."""
+    return max(as_count(counts.get(key)), as_count(counts.get("total_tokens")) - input_tokens)
+
+
 def earlier_output(replies: Sequence[Reply]) -> int:
     """Add up the output tokens of replies that were withheld."""
     return sum(reply.usage.output for reply in replies if reply.usage)

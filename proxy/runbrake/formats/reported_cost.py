@@ -1,4 +1,4 @@
-"""Reads the cost that a router or a gateway reports for a call, in USD."""
+"""Reads the cost that a provider, a router or a gateway reports for a call, in USD."""
 
 from collections.abc import Mapping
 from decimal import Decimal, InvalidOperation
@@ -9,6 +9,7 @@ from runbrake.formats.documents import Json, as_object
 HEADER = "x-litellm-response-cost"
 MAX_USD = 10**6
 """No call costs this much, so a larger figure is a mistake."""
+_TICKS_A_USD = 10**10
 
 
 class ReportedCost(NamedTuple):
@@ -18,11 +19,7 @@ class ReportedCost(NamedTuple):
 
 
 def in_usage(usage: Json) -> ReportedCost | None:
-    cost = usage.get("cost")
-    # Perplexity itemises its cost.
-    if isinstance(cost, dict):
-        cost = cost.get("total_cost")
-    usd = _amount(cost)
+    usd = _stated_in(usage)
     if usd is None:
         return None
     if usage.get("is_byok") is not True:
@@ -35,20 +32,36 @@ def in_usage(usage: Json) -> ReportedCost | None:
 
 
 def in_headers(headers: Mapping[str, str]) -> ReportedCost | None:
-    """LiteLLM says 0 when it does not know: before a stream, and for a model that it has no price for."""
     usd = _amount(headers.get(HEADER))
-    if not usd:
+    if usd is None:
+        return None
+    # LiteLLM says 0 for a reply from its cache. But a stream's headers leave before its cost can be known.
+    is_whole = "json" in headers.get("content-type", "")
+    if not usd and not is_whole:
         return None
     return ReportedCost(usd)
 
 
-def _amount(value: object) -> Decimal | None:
+def _stated_in(usage: Json) -> Decimal | None:
+    cost = usage.get("cost")
+    if cost is None:
+        # xAI has a unit of its own.
+        return _amount(usage.get("cost_in_usd_ticks"), _TICKS_A_USD)
+    if not isinstance(cost, dict):
+        return _amount(cost)
+    # Perplexity itemises its cost.
+    if cost.get("currency") in (None, "USD", "usd"):
+        return _amount(cost.get("total_cost"))
+    return None
+
+
+def _amount(value: object, units_a_usd: int = 1) -> Decimal | None:
     if not isinstance(value, int | float | str):
         return None
     try:
         amount = Decimal(str(value))
     except InvalidOperation:
         return None
-    if not amount.is_finite() or not 0 <= amount < MAX_USD:
+    if not amount.is_finite() or not 0 <= amount < MAX_USD * units_a_usd:
         return None
-    return amount
+    return amount / units_a_usd

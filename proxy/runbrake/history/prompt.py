@@ -103,8 +103,7 @@ class Prompt:
     def bound(self, counts: Mapping[str, int], cost_params: CostParams) -> tuple[int, int]:
         """Return the most input tokens that the request can have, and how many of those are a guess."""
         split = self._split(counts, cost_params)
-        added = added_input.for_built_in_tools(self._body)
-        guessed = split.bound_on_the_rest() + added
+        guessed = split.bound_on_the_rest()
         if split.known_tokens == cost_params.overhead:
             guessed += max(0, added_input.for_prompts(self._body) - cost_params.overhead)
         bound = split.known_tokens + guessed
@@ -113,10 +112,14 @@ class Prompt:
         # it is too high by an unknown amount, and all of the bound is a guess.
         if counts and split.known_tokens == cost_params.overhead:
             by_tail = self._split(counts, cost_params, _TAIL)
-            bound_by_tail = by_tail.known_tokens + by_tail.bound_on_the_rest() + added
+            bound_by_tail = by_tail.known_tokens + by_tail.bound_on_the_rest()
             if by_tail.known_tokens != cost_params.overhead and bound_by_tail < bound:
                 return bound_by_tail, bound_by_tail
         return bound, guessed
+
+    def hosted_input(self) -> int:
+        """Return an allowance for what the provider's own tools may bring in. `bound` leaves that out."""
+        return added_input.for_hosted_tools(self._body)
 
     def estimate(self, counts: Mapping[str, int], cost_params: CostParams) -> int:
         """Return a cautious estimate of the input tokens. Unlike the bound, it can be too low."""

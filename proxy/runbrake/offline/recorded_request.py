@@ -55,6 +55,9 @@ class _KnownSize:
     def bound(self, counts: Mapping[str, int], cost_params: CostParams) -> tuple[int, int]:
         return self.rough, 0
 
+    def hosted_input(self) -> int:
+        return 0
+
     def estimate(self, counts: Mapping[str, int], cost_params: CostParams) -> int:
         return self.rough
 

@@ -4,6 +4,7 @@ That package takes 0.3 s and 26 MB to import, so this module is imported only wh
 """
 
 import math
+import re
 from bisect import bisect_left
 from datetime import UTC, datetime
 from decimal import Decimal
@@ -44,6 +45,8 @@ _TIERS_OF_GEMINI = {_PRIORITY: Decimal("1.8"), _FLEX: Decimal("0.5")}
 """The multiples that the list has for the latest Gemini models. It gives none for the earlier ones."""
 _TIERS_ON_BEDROCK = {_PRIORITY: Decimal("1.75"), _FLEX: Decimal("0.5")}
 """The multiples on Bedrock's price page."""
+_DEARER_IN_A_REGION = re.compile(r"claude-[a-z]|gemini-[3-9](?!.*preview)")
+"""The list's ids for Claude 4.5 and Gemini 3 on Vertex, and for later models."""
 
 
 class PriceList:
@@ -91,7 +94,8 @@ def _tariff_of(seller: Provider, info: ModelInfo, dollar: Decimal, web_search: i
         thresholds, found = by_length(tuple(tier.items()))
         return found[bisect_left(thresholds, input_tokens)]
 
-    return Tariff(rates, tiers={*listed_tiers, *factors})
+    is_dearer_in_a_region = bool(_DEARER_IN_A_REGION.match(info.id))
+    return Tariff(rates, tiers={*listed_tiers, *factors}, is_dearer_in_a_region=is_dearer_in_a_region)
 
 
 def _usual_tiers(seller: Provider, info: ModelInfo) -> dict[tuple[str, str], Decimal]:

@@ -14,6 +14,7 @@ Tier = Mapping[str, str]
 IN_THE_US = ("inference_geo", "us")
 IN_THE_US_FACTOR = Decimal("1.1")
 """Anthropic bills every token at this multiple when inference is kept in the US."""
+IN_A_REGION = ("location", "regional")
 DEARER_TIERS = (
     ("service_tier", "priority"),
     ("service_tier", "fast"),
@@ -130,6 +131,8 @@ class Tariff(NamedTuple):
     media_as_text: Collection[str] = ()
     """The kinds of DEARER_MEDIA that it may lack a price for."""
     is_for_unknown_models: bool = False
+    is_dearer_in_a_region: bool = False
+    """`rates` are those of Vertex's global endpoint, and its others cost more."""
     has_one_search_a_call: bool = False
     """A call that searches is billed for one search, however many it makes."""
 
@@ -152,5 +155,7 @@ class Tariff(NamedTuple):
             yield Unpriced.UNKNOWN_MODEL_PRICE
         if any(each in DEARER_TIERS and each not in self.tiers for each in tier.items()):
             yield Unpriced.SERVICE_TIER
+        if self.is_dearer_in_a_region and IN_A_REGION in tier.items():
+            yield Unpriced.REGION
         if any(getattr(usage, kind) for kind in self.media_as_text):
             yield Unpriced.MEDIA

@@ -24,6 +24,7 @@ from runbrake.core.types import IdentifiedBy, excerpt
 from runbrake.engine.exchange import Environment
 from runbrake.engine.prices import ListPrices
 from runbrake.engine.request import Destination
+from runbrake.formats import cloud_tiers
 from runbrake.formats.base import CostParams
 from runbrake.formats.body import Body
 from runbrake.pricing import tariffs
@@ -166,6 +167,9 @@ class RequestContext:
     def prices(self, model: str, cost_params: CostParams) -> ListPrices:
         upstream = self.target.upstream
         find_tariff = partial(tariffs.tariff_for, self.config, upstream)
+        region = cloud_tiers.in_url(upstream.url + self.target.raw_path)
+        if region:
+            cost_params = cost_params._replace(tier={**cost_params.tier, **region})
         return ListPrices(find_tariff, model, cost_params, upstream.reported_cost, self.config.dollar)
 
     def _policy_for(self, state: State) -> Policy:

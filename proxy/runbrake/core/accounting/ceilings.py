@@ -17,6 +17,7 @@ from runbrake.core.accounting.periods import period_end
 from runbrake.core.ancestry import Ancestor
 from runbrake.core.events import Amounts, CallSettled, Overshot, StepSettled, Stopped
 from runbrake.core.rules import ancestor_stop
+from runbrake.core.state.money import Surcharge
 from runbrake.core.state.top_ups import NOTHING_ADDED
 from runbrake.core.transaction import MustWait, Transaction
 from runbrake.core.types import Outcome, Usage, Use
@@ -48,8 +49,9 @@ class Demand(NamedTuple):
     """How many replies it asks for. The cap applies to each."""
     own_cap: int | None = None
     """This takes the place of `limits.output_tokens` in a request of runbrake's own."""
-    surcharge: int = 0
-    """What it is expected to cost beyond the price of its tokens, going by what its upstream has reported."""
+    surcharge: Surcharge = Surcharge()
+    hosted_input: Callable[[], int] | None = None
+    """Returns an allowance for the input that the provider's own tools may add. It is called only under a ceiling."""
 
 
 class Ceiling(NamedTuple):
@@ -247,6 +249,16 @@ def fit(
     With `keeps_room`, it fits only if it leaves enough for a wrap-up after it. Without `may_pause`, a ceiling that
     would pause lowers the cap as any other does.
     """
+    fitted = _fit(policy, transaction, demand, keeps_room, may_pause)
+    # No count can tell what hosted tools will bring in, so their allowance gives way before a count is asked for.
+    if isinstance(fitted, NeedsCount) and demand.hosted_input:
+        return _fit(policy, transaction, demand._replace(hosted_input=None), keeps_room, may_pause)
+    return fitted
+
+
+def _fit(
+    policy: Policy, transaction: Transaction, demand: Demand, keeps_room: bool, may_pause: bool
+) -> Allowance | Stopped | MustWait | NeedsCount:
     # There are three caps, each no higher than the last: what the call could write if it were left alone, what the
     # policy lets any call write, and what the ceilings can afford.
     natural_cap = _natural_cap(demand)
@@ -260,7 +272,7 @@ def fit(
         return Allowance(rough, demand.cost(rough), is_bounded=False, cap=lowered)
 
     needs = _Needs(demand, keeps_room)
-    input_bound, guessed = demand.input()
+    input_bound, guessed = _bound_on_input(demand)
     pausing = [ceiling for ceiling in ceilings if ceiling.pauses and may_pause]
     caps = [policy_cap if each in pausing else needs.largest_cap(each, input_bound, policy_cap) for each in ceilings]
     cap = min(caps)
@@ -282,20 +294,36 @@ def fit(
             # A person is told how much is lacking, and that must not be a guess either.
             return NeedsCount() if guessed else ceiling.pause(_lack_of_room(ceiling, needs), needed)
 
+    # One dear call may be the only one, so its surcharge stops nothing. It is held as far as there is room.
+    in_money = [ceiling for ceiling in ceilings if ceiling.outcome is not Outcome.TOKEN_LIMIT]
+    spare = min((each.room - needs.total(each, input_bound, cap) for each in in_money), default=0)
+    caution = min(spare, demand.surcharge.possible - demand.surcharge.repeated)
+
     # The holds of other calls never lower a cap or stop a run, since most of a hold comes back. The call waits.
     for ceiling in ceilings:
-        if ceiling.held and needs.total(ceiling, input_bound, cap) > ceiling.room - ceiling.held:
+        if not ceiling.held:
+            continue
+        needed = needs.total(ceiling, input_bound, cap)
+        if ceiling in in_money:
+            needed += caution
+        if needed > ceiling.room - ceiling.held:
             return MustWait()
 
     hold = Usage(input_bound, cap * demand.choices)
     return Allowance(
         hold,
-        demand.cost(hold) + demand.surcharge,
+        demand.cost(hold) + demand.surcharge.repeated + caution,
         is_bounded=True,
         cap=cap if cap < natural_cap else None,
         set_by=tightest if is_squeezed else None,
         kept=sum(needs.for_wrap_up(each, input_bound) for each in ceilings if each.outcome is Outcome.COST_LIMIT),
     )
+
+
+def _bound_on_input(demand: Demand) -> tuple[int, int]:
+    bound, guessed = demand.input()
+    hosted = demand.hosted_input() if demand.hosted_input else 0
+    return bound + hosted, guessed + hosted
 
 
 def _natural_cap(demand: Demand) -> int:
@@ -339,7 +367,7 @@ class _Needs(NamedTuple):
     def _of_a_call(self, ceiling: Ceiling, usage: Usage) -> int:
         if ceiling.outcome is Outcome.TOKEN_LIMIT:
             return usage.tokens
-        return self.demand.cost(usage) + self.demand.surcharge
+        return self.demand.cost(usage) + self.demand.surcharge.repeated
 
     def _measure(self, ceiling: Ceiling, usage: Usage) -> int:
         if ceiling.outcome is Outcome.TOKEN_LIMIT:

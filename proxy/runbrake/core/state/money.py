@@ -34,6 +34,19 @@ class Lapsed(NamedTuple):
     charged: ev.StepSettled
 
 
+class Surcharge(NamedTuple):
+    """What a call may cost beyond the price of its tokens, going by what its upstream has reported."""
+
+    possible: int = 0
+    """What an earlier call has shown that it can be."""
+    repeated: int = 0
+    """The part of that which more than one call has had."""
+
+    def after(self, latest: int) -> "Surcharge":
+        # One cheap call does not show that the next will be cheap, so an earlier surcharge fades by halves.
+        return Surcharge(max(latest, self.possible // 2), min(latest, self.possible))
+
+
 @dataclass
 class Money(Part):
     steps: int = 0
@@ -49,8 +62,8 @@ class Money(Part):
     lapsed: BoundedMap[str, Lapsed] = table()
     prefix_counts: BoundedMap[str, int] = table(MAX_PREFIX_COUNTS)
     """The input tokens that providers reported, by the checksum of a request's prefix."""
-    surcharges: BoundedMap[tuple[str, str], int] = table(MAX_SURCHARGES)
-    """What a call is expected to cost beyond its model's price, by upstream and model."""
+    surcharges: BoundedMap[tuple[str, str], Surcharge] = table(MAX_SURCHARGES)
+    """By upstream and model."""
 
     @property
     def tokens(self) -> int:
@@ -73,8 +86,8 @@ class Money(Part):
             flights=self.flights, lapsed=self.lapsed, prefix_counts=self.prefix_counts, surcharges=self.surcharges
         )
 
-    def surcharge_for(self, step: ev.StepAdmitted) -> int:
-        return self.surcharges.get((step.upstream, step.model), 0)
+    def surcharge_for(self, step: ev.StepAdmitted) -> Surcharge:
+        return self.surcharges.get((step.upstream, step.model), Surcharge())
 
     def _admit(self, event: ev.StepAdmitted, at: float, state: "State") -> None:
         failures = state.failures.of_upstream(event.upstream).count
@@ -103,9 +116,8 @@ class Money(Part):
         if admitted and admitted.is_step and event.failed:
             self.steps -= 1
         if admitted and event.reported:
-            # One cheap call does not show that the next will be cheap, so an earlier surcharge fades by halves.
-            expected = max(event.surcharge, self.surcharge_for(admitted) // 2)
-            self.surcharges.put((admitted.upstream, admitted.model), expected)
+            surcharge = self.surcharge_for(admitted).after(event.surcharge)
+            self.surcharges.put((admitted.upstream, admitted.model), surcharge)
         for checksum in event.marks:
             covers_the_reply = checksum.startswith(ev.REPLY_MARK)
             self.prefix_counts.put(checksum, event.usage.tokens if covers_the_reply else event.usage.input)

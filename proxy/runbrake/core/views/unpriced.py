@@ -8,6 +8,7 @@ _WORDS: dict[str, str] = {
     Unpriced.OTHER_MODEL: "another model that did some of the work has no price of its own",
     Unpriced.REPORTED_COST: "the upstream reported a cost in USD, which cannot be used without `usd_rate`",
     Unpriced.SERVICE_TIER: "a dearer tier of service was charged at the standard price",
+    Unpriced.REGION: "a regional endpoint was charged at the global price, which is lower",
     Unpriced.MEDIA: "audio, images or video were charged as text",
     Unpriced.IMAGE_GENERATION: "the cost of a generated image is an estimate",
     Unpriced.CODE_EXECUTION: "the provider ran code, and its container was not charged",

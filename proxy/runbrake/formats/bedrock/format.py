@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 
-from runbrake.core.types import Call
+from runbrake.core.types import Call, Unpriced
 from runbrake.formats import model_paths
 from runbrake.formats.base import CostParams, Format, Problem
 from runbrake.formats.bedrock import blocks, caps, errors, replies, turns
@@ -71,6 +71,7 @@ class Converse(Format):
             least_output=caps.least(body),
             tier=replies.tier_in(body.get),
             cache_seconds=_cache_seconds(body),
+            unpriced=(Unpriced.HOSTED_TOOL,) if "guardrailConfig" in body.fields else (),
             overhead=TOOL_PROMPT_TOKENS if "toolConfig" in body.fields else 0,
         )
 

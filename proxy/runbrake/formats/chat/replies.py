@@ -3,7 +3,7 @@
 from runbrake.core.types import Unpriced, Usage
 from runbrake.formats import reported_cost, strict
 from runbrake.formats.documents import Json, as_count, as_object, as_objects, as_text
-from runbrake.formats.reply import Reply, tier_in, with_more_output
+from runbrake.formats.reply import Reply, output_in, tier_in, with_more_output
 
 # A request may not hold these fields of a reply's message.
 _REPLY_ONLY = ("annotations", "audio")
@@ -66,16 +66,15 @@ def read_usage(document: Json) -> Usage | None:
     output_details = as_object(usage.get("completion_tokens_details"))
     hosted = as_object(usage.get("server_tool_use_details") or usage.get("server_tool_use"))
     prompt = as_count(usage["prompt_tokens"])
-    # Some servers leave reasoning out of `completion_tokens`, but not out of the total.
-    output = max(as_count(usage.get("completion_tokens")), as_count(usage.get("total_tokens")) - prompt)
     read = as_count(input_details.get("cached_tokens"))
     read = read or _largest(usage, "num_cached_tokens", "prompt_cache_hit_tokens", "cached_tokens")
+    read = read or as_count(usage.get("cache_read_input_tokens"))
     written = _largest(input_details, "cache_write_tokens", "cache_creation_tokens")
     written = written or as_count(usage.get("cache_creation_input_tokens"))
     lifetimes = as_object(input_details.get("cache_creation_token_details"))
     return Usage(
         prompt,
-        output,
+        output_in(usage, "completion_tokens", prompt),
         read,
         written,
         cache_write_1h=min(written, as_count(lifetimes.get("ephemeral_1h_input_tokens"))),

@@ -187,7 +187,8 @@ class Gemini(Format):
         if "candidates" not in document and "usageMetadata" not in document:
             return None
         counts = as_object(document.get("usageMetadata"))
-        return replies.make_reply(replies.parts_in(document), replies.first_candidate(document), counts)
+        candidate = replies.first_candidate(document)
+        return replies.make_reply(replies.parts_in(document), candidate, counts, document.get("modelVersion"))
 
     def rebuild_reply(self, document: Json, refused: Collection[int], earlier: Sequence[Reply]) -> Json:
         thoughts = [part for reply in earlier for part in _parts(reply.turn) if part.get("thought")]

@@ -52,6 +52,8 @@ def _by_modality(counts: Json, *keys: str) -> Counter[str]:
     for key in keys:
         for each in as_objects(counts.get(key)):
             tokens[as_text(each.get("modality"))] += as_count(each.get("tokenCount"))
+    # The pages of a document are billed as images.
+    tokens["IMAGE"] += tokens["DOCUMENT"]
     return tokens
 
 
@@ -106,7 +108,7 @@ def _unpriced(grounding: Json) -> list[Unpriced]:
     return []
 
 
-def make_reply(parts: list[Json], candidate: Json, counts: Json) -> Reply:
+def make_reply(parts: list[Json], candidate: Json, counts: Json, model: object) -> Reply:
     reason = candidate.get("finishReason")
     grounding = as_object(candidate.get("groundingMetadata"))
     tier_on_vertex = _TIERS_ON_VERTEX.get(as_text(counts.get("trafficType")))
@@ -116,6 +118,7 @@ def make_reply(parts: list[Json], candidate: Json, counts: Json) -> Reply:
         final=reason == "STOP" and not any(map(call_in, parts)),
         cut=reason == "MAX_TOKENS",
         tier=tier_named(tier_on_vertex) | tier_named(counts.get("serviceTier")),
+        model=as_text(model),
         cost=reported_cost.in_usage(counts),
         unpriced=_unpriced(grounding),
     )

@@ -35,6 +35,7 @@ class GeminiSplicer(SseSplicer):
         self._parts: list[Json] = []
         self._candidate: Json = {}
         self._counts: Json = {}
+        self._model: object = None
         self._calls_passed = 0
         self._held = False
         self._ended = False
@@ -59,6 +60,7 @@ class GeminiSplicer(SseSplicer):
             document = loads_object(event.raw)
         document = document or {}
         self._counts |= as_object(document.get("usageMetadata"))
+        self._model = self._model or document.get("modelVersion")
         if document.get("error"):
             self.upstream_error = True
             return event.raw
@@ -84,7 +86,7 @@ class GeminiSplicer(SseSplicer):
                 parts[-1] = part | {"text": as_text(parts[-1].get("text")) + as_text(part.get("text"))}
             else:
                 parts.append(part)
-        reply = make_reply(parts, self._candidate, self._counts)
+        reply = make_reply(parts, self._candidate, self._counts, self._model)
         reply.ended = self._ended
         return reply
 

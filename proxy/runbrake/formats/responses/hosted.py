@@ -56,6 +56,8 @@ def unpriced(response: Json, items: list[Json]) -> list[Unpriced]:
     shells = [as_object(item.get("environment")).get("type") for item in _done(items, "shell_call")]
     if _done(items, "code_interpreter_call") or "container_reference" in shells:
         found.append(Unpriced.CODE_EXECUTION)
+    if _done(items, "x_search_call"):
+        found.append(Unpriced.HOSTED_TOOL)
     for family, counts in as_object(response.get("tool_usage")).items():
         if family not in _KNOWN_FAMILIES and any(map(as_count, as_object(counts).values())):
             found.append(Unpriced.HOSTED_TOOL)

@@ -3,7 +3,7 @@
 from runbrake.core.types import Usage
 from runbrake.formats import grouped, reported_cost, strict
 from runbrake.formats.documents import Json, as_count, as_object, as_text
-from runbrake.formats.reply import Reply, tier_in, with_more_output
+from runbrake.formats.reply import Reply, output_in, tier_in, with_more_output
 from runbrake.formats.responses import hosted
 from runbrake.formats.responses.items import is_call
 
@@ -31,9 +31,10 @@ def _read_usage(response: Json, items: list[Json]) -> Usage | None:
     input_details = as_object(counts.get("input_tokens_details"))
     output_details = as_object(counts.get("output_tokens_details"))
     lifetimes = as_object(input_details.get("cache_write_tokens_details"))
+    input_tokens = as_count(counts["input_tokens"])
     return Usage(
-        as_count(counts["input_tokens"]),
-        as_count(counts.get("output_tokens")),
+        input_tokens,
+        output_in(counts, "output_tokens", input_tokens),
         as_count(input_details.get("cached_tokens")),
         as_count(input_details.get("cache_write_tokens")),
         cache_write_1h=as_count(lifetimes.get("ttl_12h_tokens")),

@@ -133,13 +133,35 @@ def test_a_clouds_variables_are_set_only_if_the_config_has_an_upstream_there(rou
         "AWS_ENDPOINT_URL_BEDROCK_RUNTIME": "/aws",
         "ANTHROPIC_BEDROCK_BASE_URL": "/aws",
         "ANTHROPIC_VERTEX_BASE_URL": "/anthropic/v1",
-        "GOOGLE_VERTEX_BASE_URL": "/g",
+        "GOOGLE_VERTEX_BASE_URL": "/g/aiplatform.googleapis.com",
     }
     own = {"AWS_ENDPOINT_URL_BEDROCK_RUNTIME": BEDROCK["url"]}
 
     assert expected.items() <= routes(upstreams).environment("").items()
     without = routes({}, **own).environment("")
     assert {name: without[name] for name in without.keys() & {*expected, "AWS_ACCESS_KEY_ID"}} == own
+
+
+def test_googles_other_variable_leads_to_vertex_if_the_environment_asks_for_that(routes):
+    upstreams = {"g": {"kind": "gemini", "url": "https://aiplatform.googleapis.com"}}
+
+    def base(**variables):
+        return routes(upstreams, **variables).environment("")["GOOGLE_GEMINI_BASE_URL"]
+
+    assert (base(), base(GOOGLE_GENAI_USE_VERTEXAI="TRUE")) == ("/gemini", "/g/aiplatform.googleapis.com")
+
+
+def test_azures_clients_are_pointed_at_the_upstream_on_their_host(routes):
+    host = "https://name.services.ai.azure.com"
+    upstreams = {kind[0]: {"kind": kind, "url": host, "auth": {"azure": {}}} for kind in ("openai", "anthropic")}
+    own = {"AZURE_OPENAI_ENDPOINT": f"{host}/", "ANTHROPIC_FOUNDRY_BASE_URL": f"{host}/anthropic"}
+
+    unset = routes(upstreams).environment("")
+    found = routes(upstreams, **own)
+
+    assert [unset.get(variable) for variable in own] == ["/o", None]
+    kept = [found.config.upstreams[found.environment("")[variable].strip("/")] for variable in own]
+    assert [(upstream.url, upstream.auth.cloud) for upstream in kept] == [(url, "azure") for url in own.values()]
 
 
 def test_the_greeting_of_serve_shows_a_clouds_variables(routes, capsys):

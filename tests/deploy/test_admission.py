@@ -163,7 +163,8 @@ def test_both_point_an_agent_at_bedrock_and_vertex_and_leave_its_aws_keys_alone(
         "AWS_ENDPOINT_URL_BEDROCK_RUNTIME": f"{URL}/bedrock",
         "ANTHROPIC_BEDROCK_BASE_URL": f"{URL}/bedrock",
         "ANTHROPIC_VERTEX_BASE_URL": f"{URL}/vertex-claude/v1",
-        "GOOGLE_VERTEX_BASE_URL": f"{URL}/vertex-gemini",
+        "GOOGLE_VERTEX_BASE_URL": f"{URL}/vertex-gemini/aiplatform.googleapis.com",
+        "GOOGLE_GEMINI_BASE_URL": f"{URL}/vertex-gemini/aiplatform.googleapis.com",
         "AWS_ACCESS_KEY_ID": "own",
     }.items() <= Pod(namespace, admitted, tmp_path).environment("agent").items()
 

@@ -283,6 +283,17 @@ async def test_a_wrap_up_keeps_the_tools_frees_the_choice_and_has_a_turn_of_its_
     assert [message["role"] for message in provider.asked[1].history] == ["user", "assistant"] * 2 + ["user"]
 
 
+async def test_a_refused_call_goes_back_under_a_name_that_bedrock_takes(start, provider, style):
+    proxy = await start('tools: {"*READ*": {calls: 0}}')
+    provider.play(asks(call("$READ" + "x" * 64)), asks(call("<READ>"), call("search_web")), Turn("Done."))
+
+    await proxy.agent(style).run()
+
+    turns = [message for message in provider.asked[2].history if message["role"] == "assistant"]
+    names = [each["name"] for turn in turns for each in CONVERSE.calls_in(turn)]
+    assert names == ["_READ" + "x" * 59, "_READ_", "search_web"]
+
+
 def test_thinking_with_no_signature_is_not_sent_back():
     unsigned, redacted = ({"reasoningContent": each} for each in ({"reasoningText": {}}, {"redactedContent": "AA=="}))
 

@@ -147,3 +147,16 @@ async def test_any_other_body_is_refused_by_name_under_a_limit(start, provider):
         assert (b"InvokeModel" in reply.data, b"Use Converse" in reply.data) == (True, True)
 
     assert provider.asked == provider.other == []
+
+
+async def test_a_tier_and_a_guardrail_are_read_from_the_headers(start, logged):
+    proxy = await start()
+    path = "/bedrock/model/us.anthropic.claude-sonnet-4-5-20250929-v1:0/invoke"
+    dearer = {"X-Amzn-Bedrock-Service-Tier": "priority", "X-Amzn-Bedrock-GuardrailIdentifier": "g"}
+
+    await proxy.post(path, json=CLAUDE, trajectory="usual")
+    await proxy.post(path, json=CLAUDE, trajectory="dearer", headers=dearer)
+
+    usual, run = await proxy.trajectory("usual"), await proxy.trajectory("dearer")
+    assert round(Decimal(run["cost"]) / Decimal(usual["cost"]), 2) == Decimal("1.75")
+    assert [line["why"] for line in logged("call_not_priced")] == ["hosted_tool"]

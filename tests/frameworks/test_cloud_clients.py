@@ -15,6 +15,7 @@ CLIENTS = {
     "anthropic-bedrock": ("with_hosted_claude.py bedrock create", PYTHON, "aws"),
     "anthropic-bedrock-stream": ("with_hosted_claude.py bedrock stream", PYTHON, "aws"),
     "anthropic-vertex-stream": ("with_hosted_claude.py vertex stream", PYTHON, "google"),
+    "genai-vertex": ("with_genai_on_vertex.py", PYTHON, "google"),
 }
 
 
@@ -23,6 +24,10 @@ def variables(url):
         "AWS_ENDPOINT_URL_BEDROCK_RUNTIME": f"{url}/cloud",
         "ANTHROPIC_BEDROCK_BASE_URL": f"{url}/cloud",
         "ANTHROPIC_VERTEX_BASE_URL": f"{url}/cloud/v1",
+        "GOOGLE_GEMINI_BASE_URL": f"{url}/cloud/aiplatform.googleapis.com",
+        "GOOGLE_GENAI_USE_VERTEXAI": "true",
+        "GOOGLE_CLOUD_PROJECT": "test-project",
+        "GOOGLE_CLOUD_LOCATION": "global",
         "AWS_REGION": REGION,
         "AWS_DEFAULT_REGION": REGION,
         **dict.fromkeys(("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN"), "stand-in"),

@@ -131,7 +131,9 @@ async def test_the_identity_signs_only_for_using_models(start, provider, library
         "GET /inference-profiles": 200,
         "POST /guardrail/g/version/1/apply": 200,
         f"POST {place}/cachedContents": 200,
+        f"POST {place}/endpoints/1:countTokens": 200,
         "POST /v1/batches": 200,
+        "PUT /api/projects/p/connections/completions": 403,
         f"POST {place}/customJobs": 403,
         f"POST {place}/models/m:export": 403,
         f"DELETE {place}/models/m": 403,
@@ -145,7 +147,7 @@ async def test_the_identity_signs_only_for_using_models(start, provider, library
     }
 
     assert found == expected
-    assert len(provider.other) == 5
+    assert len(provider.other) == 6
 
 
 async def test_with_a_bedrock_api_key_nothing_of_the_agents_signature_is_sent(start, provider):

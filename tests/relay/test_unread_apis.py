@@ -46,3 +46,20 @@ async def test_a_websocket_never_passes(start, provider):
         assert (reply.status, name in reply.data) == (426, True)
 
     assert provider.other == []
+
+
+async def test_a_request_with_no_path_is_told_what_google_genai_needs(start, provider):
+    gateway = {"gateway": {"kind": "gemini", "url": f"{provider.url}/our-model"}}
+    proxy = await start("limits: {steps: 5}", upstreams=gateway)
+
+    for name, code in (("gemini", b"bad_request"), ("gateway", b"unenforceable")):
+        reply = await proxy.post(f"/{name}", json={"contents": []})
+        assert (reply.status, code in reply.data, b"/aiplatform.googleapis.com" in reply.data) == (400, True, True)
+
+    assert provider.other == []
+
+
+async def test_a_check_by_a_bedrock_guardrail_is_no_step(start):
+    proxy = await start("limits: {steps: 5}")
+
+    assert (await proxy.post("/bedrock/guardrail-checks/invoke", json={})).status == 200

@@ -33,3 +33,16 @@ async def test_messages_arrive_with_one_version_however_many_the_agent_sent(star
 )
 def test_a_version_is_added_only_where_it_is_surely_missing(kind, root, path, sent):
     assert with_one(Upstream(kind=kind, url=f"https://example.com{root}"), path) == sent
+
+
+@pytest.mark.parametrize(
+    ("kind", "root", "path", "sent"),
+    [
+        ("openai", "", "/v1/responses", "/openai/v1/responses"),
+        ("openai", "", "/openai/deployments/d/embeddings", "/openai/deployments/d/embeddings"),
+        ("anthropic", "", "/messages", "/anthropic/v1/messages"),
+        ("anthropic", "/anthropic", "/v1/messages", "/v1/messages"),
+    ],
+)
+def test_on_azure_a_makers_own_client_gets_that_makers_root(kind, root, path, sent):
+    assert with_one(Upstream(kind=kind, url=f"https://name.services.ai.azure.com{root}"), path) == sent

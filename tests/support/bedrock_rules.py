@@ -5,6 +5,7 @@ and checked as that.
 """
 
 import json
+import re
 from functools import cache
 from itertools import pairwise
 
@@ -47,6 +48,8 @@ def _as_claude_block(block):
         thought = value["reasoningText"]
         return {"type": "thinking", "thinking": thought["text"], "signature": thought.get("signature", "")}
     if kind == "toolUse" and value.get("type") != "server_tool_use":
+        if not re.fullmatch(r"[a-zA-Z0-9_-]{1,64}", value["name"]):
+            raise Rejected("toolUse.name failed to satisfy constraint: Member must satisfy regular expression pattern")
         return {"type": "tool_use", "id": value["toolUseId"], "name": value["name"], "input": value["input"]}
     if kind == "toolResult" and not value.get("type"):
         return {"type": "tool_result", "tool_use_id": value["toolUseId"], "content": _as_claude(value["content"])}

@@ -43,6 +43,13 @@ patches:
     path: bedrock.yaml
   - target: {labelSelector: "runbrake/selecting,runbrake/inject=true"}
     path: sidecar.yaml
+  # ADK reads the Gemini API's variable on Vertex too. A merge would move it before RUNBRAKE_URL.
+  - target: {labelSelector: "runbrake/selecting,runbrake/inject=true,runbrake/vertex=true"}
+    patch: |
+      - {op: test, path: /spec/template/spec/containers/0/env/5/name, value: GOOGLE_GEMINI_BASE_URL}
+      - op: replace
+        path: /spec/template/spec/containers/0/env/5/value
+        value: $(RUNBRAKE_URL)/vertex-gemini/aiplatform.googleapis.com
   - target: {kind: Job, labelSelector: "runbrake/selecting,runbrake/inject=true"}
     path: job.yaml
   - target: {labelSelector: runbrake/selecting=CronJob}

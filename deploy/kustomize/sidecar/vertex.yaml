@@ -10,4 +10,4 @@ spec:
         - name: runbrake-agent
           env:
             - {name: ANTHROPIC_VERTEX_BASE_URL, value: $(RUNBRAKE_URL)/vertex-claude/v1, valueFrom: null}
-            - {name: GOOGLE_VERTEX_BASE_URL, value: $(RUNBRAKE_URL)/vertex-gemini, valueFrom: null}
+            - {name: GOOGLE_VERTEX_BASE_URL, value: $(RUNBRAKE_URL)/vertex-gemini/aiplatform.googleapis.com, valueFrom: null}

@@ -1,17 +1,20 @@
-"""The variables that point the SDKs for Bedrock and Vertex at the proxy."""
+"""The variables that point the SDKs for Bedrock, Vertex and Azure at the proxy."""
 
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from runbrake.config import urls
 from runbrake.config.schema import Upstream
+from runbrake.formats.model_paths import AS_IF_GOOGLES
 
 BEDROCK = ("AWS_ENDPOINT_URL_BEDROCK_RUNTIME", "ANTHROPIC_BEDROCK_BASE_URL")
 AWS_KEYS = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY")
 BEDROCK_API_KEY = "AWS_BEARER_TOKEN_BEDROCK"
 VERTEX = {"anthropic": "ANTHROPIC_VERTEX_BASE_URL", "gemini": "GOOGLE_VERTEX_BASE_URL"}
+AZURE = {"openai": "AZURE_OPENAI_ENDPOINT", "anthropic": "ANTHROPIC_FOUNDRY_BASE_URL"}
+GEMINI = "GOOGLE_GEMINI_BASE_URL"
+"""google-genai reads this for Vertex too, unless it is the agent's code that asks for Vertex."""
 
 _NAME_AN_AWS_IDENTITY = (
     *AWS_KEYS,
@@ -24,19 +27,31 @@ _NAME_AN_AWS_IDENTITY = (
     "AWS_CONTAINER_CREDENTIALS_RELATIVE_URI",
     "AWS_EC2_METADATA_SERVICE_ENDPOINT",
 )
+_ASK_FOR_VERTEX = ("GOOGLE_GENAI_USE_ENTERPRISE", "GOOGLE_GENAI_USE_VERTEXAI")
+"""The first that is set decides."""
 _MACHINES_VENDOR = Path("/sys/class/dmi/id/sys_vendor")
 
 
 def paths_for(upstream: Upstream) -> dict[str, str]:
     """Return the variables of the cloud's SDKs that can use an upstream, each with the path that its URL ends in."""
-    if upstream.kind == "bedrock":
-        return dict.fromkeys(BEDROCK, "")
-    url = urlsplit(upstream.url)
-    is_vertex = urls.is_vertex(upstream.url) or (upstream.auth and upstream.auth.google)
-    if not is_vertex or upstream.kind not in VERTEX:
-        return {}
-    needs_version = upstream.kind == "anthropic" and not url.path.strip("/")
-    return {VERTEX[upstream.kind]: "/v1" if needs_version else ""}
+    has_a_path = bool(urlsplit(upstream.url).path.strip("/"))
+    match upstream.cloud, upstream.kind:
+        case _, "bedrock":
+            return dict.fromkeys(BEDROCK, "")
+        case "google", "anthropic":
+            return {VERTEX["anthropic"]: "" if has_a_path else "/v1"}
+        case "google", "gemini":
+            return dict.fromkeys((VERTEX["gemini"], GEMINI), AS_IF_GOOGLES)
+        case "azure", "openai" if not has_a_path:
+            return {AZURE["openai"]: ""}
+    # Foundry's variable is never added, since its client fails if the agent also names a resource.
+    return {}
+
+
+def asks_for_vertex(environment: Mapping[str, str]) -> bool:
+    """Say whether the environment sends google-genai to Vertex, in place of the Gemini API."""
+    values = [environment[variable] for variable in _ASK_FOR_VERTEX if variable in environment]
+    return bool(values) and values[0].lower() in ("true", "1")
 
 
 def may_have_aws_identity(environment: Mapping[str, str]) -> bool:

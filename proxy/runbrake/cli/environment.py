@@ -15,7 +15,7 @@ from runbrake.config.schema import Config, Upstream
 BASE_URLS = {
     "openai": ("OPENAI_BASE_URL", "OPENAI_API_BASE"),
     "anthropic": ("ANTHROPIC_BASE_URL", "ANTHROPIC_API_URL"),
-    "gemini": ("GOOGLE_GEMINI_BASE_URL",),
+    "gemini": (cloud_variables.GEMINI,),
 }
 """The variables that hold a base URL, for each kind of upstream.
 
@@ -27,13 +27,15 @@ _OWN_KEYS = {
     "gemini": "GEMINI_API_KEY",
     "bedrock": cloud_variables.BEDROCK_API_KEY,
 }
-_AZURE = "AZURE_OPENAI_ENDPOINT"
+_KEYS_ON_AZURE = {"openai": "AZURE_OPENAI_API_KEY", "anthropic": "ANTHROPIC_FOUNDRY_API_KEY"}
 STAND_IN = "held-by-runbrake"
 """What the agent finds in a variable whose real value only the proxy may have."""
 
 
 def base_url(prefix: str, upstream: Upstream) -> str:
     """Return the base URL to give an SDK. The openai SDK wants the version in it, unless the upstream has a path."""
+    if upstream.kind == "gemini":
+        return prefix + cloud_variables.paths_for(upstream).get(cloud_variables.GEMINI, "")
     needs_version = upstream.kind == "openai" and not urlsplit(upstream.url).path.strip("/")
     return f"{prefix}/v1" if needs_version else prefix
 
@@ -56,14 +58,15 @@ class Routes:
         self._routes: dict[str, _Route] = {}
         self._secrets = _secret_variables(config)
         for kind, variables in BASE_URLS.items():
-            name = _upstream_for(config, kind)
+            name = _upstream_for(config, kind, environment)
             if name:
                 # A further variable would override the SDK's own, so it is added only if that leads to the same place.
                 added = variables[:1] if environment.get(variables[0], "").strip() else variables
                 self._routes |= dict.fromkeys(added, _Route(name, base_url("", config.upstreams[name])))
             for variable in variables:
                 self._keep_destination(variable, kind, name)
-        self._keep_destination(_AZURE, "openai", "azure")
+        for kind, variable in cloud_variables.AZURE.items():
+            self._keep_destination(variable, kind, _upstream_on_azure(config, kind, environment.get(variable, "")))
         self._route_clouds(config)
         # The command is one trajectory, so no header that it sends may name another.
         trajectories = config.trajectories.model_copy(update={"header": f"X-Runbrake-{secrets.token_hex(4)}"})
@@ -92,10 +95,12 @@ class Routes:
             upstream = _moved(self._upstreams[name], upstream.url)
         if not upstream.logs_in and variable not in cloud_variables.VERTEX.values():
             # The agent logs in to the upstream that it named, as it would without runbrake, so it keeps its key.
-            self._secrets.discard("AZURE_OPENAI_API_KEY" if variable == _AZURE else _OWN_KEYS[kind])
+            keys = _KEYS_ON_AZURE if variable in cloud_variables.AZURE.values() else _OWN_KEYS
+            self._secrets.discard(keys[kind])
         new_name = variable.lower().replace("_", "-")
         self._upstreams[new_name] = upstream
-        self._routes[variable] = _Route(new_name)
+        path = base_url("", upstream) if kind == "gemini" else ""
+        self._routes[variable] = _Route(new_name, path)
 
     def environment(self, base: str) -> dict[str, str]:
         """Return the agent's environment. `base` is the proxy's URL with the trajectory's prefix."""
@@ -130,19 +135,35 @@ def _secret_variables(config: Config) -> set[str]:
     return {each["variable"] for each in references if each["variable"]}
 
 
-def _upstream_for(config: Config, kind: str) -> str | None:
+def _upstream_for(config: Config, kind: str, environment: Mapping[str, str]) -> str | None:
     """Choose among the upstreams of a kind: the one that is named after it, or else the first, with Vertex's last."""
     names = [name for name, upstream in config.upstreams.items() if upstream.kind == kind]
+    on_vertex = [name for name in names if config.upstreams[name].cloud == "google"]
+    if kind == "gemini" and on_vertex and cloud_variables.asks_for_vertex(environment):
+        return on_vertex[0]
     if kind in names:
         return kind
-    names.sort(key=lambda name: bool(cloud_variables.paths_for(config.upstreams[name])))
+    names.sort(key=lambda name: name in on_vertex)
     return names[0] if names else None
+
+
+def _upstream_on_azure(config: Config, kind: str, url: str) -> str | None:
+    """Choose the upstream whose settings suit an Azure resource: one on its host, or else the one called `azure`."""
+    names = [name for name, upstream in config.upstreams.items() if upstream.kind == kind]
+    names.sort(key=lambda name: name != "azure")
+    for name in names:
+        if _is_same_host(config.upstreams[name].url, url):
+            return name
+    return "azure" if "azure" in names else None
+
+
+def _is_same_host(one: str, other: str) -> bool:
+    return one.split("/")[:3] == other.strip().split("/")[:3]
 
 
 def _moved(upstream: Upstream, url: str) -> Upstream:
     """Copy an upstream to another URL. A key in the config is for the config's host alone, so it does not move."""
-    is_same_host = urlsplit(upstream.url)[:2] == urlsplit(url)[:2]
-    if is_same_host:
+    if _is_same_host(upstream.url, url):
         return upstream.model_copy(update={"url": url})
     auth = None
     if upstream.kind == "bedrock" and upstream.auth and upstream.auth.aws:

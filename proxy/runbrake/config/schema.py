@@ -14,7 +14,7 @@ from typing import Annotated, Literal
 from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo, field_validator
 
 from runbrake.config import globs, hooks, id_sources, templates, urls
-from runbrake.config.auth import Auth
+from runbrake.config.auth import Auth, Cloud
 from runbrake.config.budgets import USER, Budget
 from runbrake.config.guardrails import Guardrail
 from runbrake.config.hooks import Hook
@@ -111,6 +111,19 @@ class Upstream(Model):
     def logs_in(self) -> bool:
         """Whether the sidecar may have a credential of its own for it."""
         return bool(self.headers or self.auth)
+
+    @property
+    def cloud(self) -> Cloud | None:
+        """The cloud that it is known to be in. A private host does not tell, but a login does."""
+        if self.auth:
+            return self.auth.cloud
+        if self.kind == "bedrock":
+            return "aws"
+        if urls.is_vertex(self.url):
+            return "google"
+        if urls.is_azure(self.url):
+            return "azure"
+        return None
 
     def priced_as(self, model: str) -> str:
         """Return the name under which a model or an alias is priced."""

@@ -3,6 +3,8 @@
 import re
 from urllib.parse import urlsplit
 
+_AZURE_HOSTS = (".openai.azure.com", ".services.ai.azure.com", ".cognitiveservices.azure.com", ".openai.azure.us")
+
 
 def whole(text: str) -> str:
     """Check a URL that is requested as it stands."""
@@ -27,6 +29,11 @@ def base(text: str) -> str:
 
 def is_vertex(url: str) -> bool:
     return "aiplatform" in (urlsplit(url).hostname or "")
+
+
+def is_azure(url: str) -> bool:
+    """Say whether a URL is that of an Azure OpenAI or Foundry resource."""
+    return (urlsplit(url).hostname or "").endswith(_AZURE_HOSTS)
 
 
 def names_a_location(url: str) -> bool:

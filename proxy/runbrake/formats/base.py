@@ -137,6 +137,10 @@ class Format(ABC):
     def cost_params(self, body: Body) -> CostParams:
         """Read what bears on the request's cost."""
 
+    def with_headers(self, cost_params: CostParams, headers: Mapping[str, str]) -> CostParams:
+        """Add what the request's headers say of its cost."""
+        return cost_params
+
     @abstractmethod
     def capped(self, body: Body, cap: int, preferred_key: str) -> dict[str, Raw]:
         """Return the fields to change, so that the model writes at most `cap` tokens.
@@ -298,8 +302,8 @@ class Format(ABC):
     def with_calls(self, turn: Json, calls: list[Json]) -> Json:
         """Return the turn with each of its calls replaced, in order."""
 
-    def with_id(self, call: Json, suffix: str) -> Json:
-        """Give a call an id if the server gave it none, since its result must name it."""
+    def as_refused(self, call: Json, suffix: str) -> Json:
+        """Return a refused call as a request may hold it. One with no id gets one, since its result must name it."""
         key = self.call_id_key
         if not key or as_text(call.get(key)):
             return call

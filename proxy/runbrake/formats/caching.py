@@ -1,4 +1,4 @@
-"""Reads how long a request in one of OpenAI's formats has its input cached."""
+"""Reads how long a request has its input cached."""
 
 from runbrake.formats.body import Body
 from runbrake.formats.documents import as_object
@@ -8,7 +8,14 @@ _UNASKED = 300
 
 
 def seconds_in(body: Body) -> int:
-    """These servers write to their cache unasked, and a lifetime that is asked for holds for every write."""
+    """OpenAI's servers write to their cache unasked, and a lifetime that is asked for holds for every write."""
     if as_object(body.get("prompt_cache_options")).get("ttl") == "12h":
         return HALF_A_DAY
     return _UNASKED
+
+
+def seconds_marked(body: Body, mark: bytes) -> int:
+    """Search the bytes for a cache mark, which spares parsing the history. A false match only makes a hold larger."""
+    if mark not in body.data:
+        return 0
+    return 3600 if b'"1h"' in body.data else 300

@@ -11,7 +11,7 @@ _VERTEX_REGION = re.compile(r"/projects/[^/]+/locations/(?!global/)")
 
 
 def in_headers(headers: Mapping[str, str]) -> dict[str, str]:
-    """Read the tier that served a call from the headers of an InvokeModel response."""
+    """Read the tier that an InvokeModel request asks for, or that its response says has served it."""
     return {key: headers[name] for key, name in _BEDROCK_HEADERS.items() if name in headers}
 
 

@@ -4,6 +4,12 @@ import re
 from typing import NamedTuple
 from urllib.parse import quote, unquote
 
+AS_IF_GOOGLES = "/aiplatform.googleapis.com"
+"""The end of a base URL for google-genai on Vertex, which runbrake takes off again.
+
+That SDK forgets a project in its environment, and then sends no path, unless its base URL ends in Google's domain.
+"""
+
 _GOOGLE = re.compile(r"/(?:models|tunedModels|endpoints)/(?P<name>[^/:]+?)(?::|%3[Aa])\w+/?\Z")
 # An ARN has colons and, once it is decoded, slashes.
 _BEDROCK = re.compile(

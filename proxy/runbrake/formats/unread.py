@@ -3,6 +3,8 @@
 import re
 from typing import NamedTuple
 
+from runbrake.formats.model_paths import AS_IF_GOOGLES
+
 
 class Unread(NamedTuple):
     name: str
@@ -21,7 +23,8 @@ _STEPS = {
         "`rawPredict` for a publisher other than Anthropic",
         "Use Vertex's Chat Completions API, under /endpoints/openapi, if it has the model",
     ),
-    r"/invoke[^/:]*": Unread(
+    # Bedrock's check by a guardrail ends in the same word, and no model answers it.
+    r"(?<!/guardrail-checks)/invoke[^/:]*": Unread(
         "InvokeModel for anything but Claude's Messages and embeddings",
         "Use Converse, on an upstream of kind `bedrock`",
     ),
@@ -29,6 +32,11 @@ _STEPS = {
     r"generatecontent": Unread("this form of `generateContent`", "Use `generateContent` itself"),
 }
 _STEP_PATTERNS = [(re.compile(rf"{ending}\Z"), unread) for ending, unread in _STEPS.items()]
+NO_PATH = Unread(
+    "a request with no path, as google-genai sends for Vertex",
+    "Set GOOGLE_CLOUD_PROJECT, and set both GOOGLE_GEMINI_BASE_URL and GOOGLE_VERTEX_BASE_URL to runbrake's URL for an "
+    f"upstream on Vertex, followed by {AS_IF_GOOGLES}",
+)
 
 
 def step_at(path: str) -> Unread | None:

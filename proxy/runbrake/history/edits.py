@@ -91,7 +91,9 @@ def hidden_messages(wire: Format, withheld: Sequence[Round]) -> list[Json]:
                 messages.append(hidden.turn)
             messages.append(wire.user_message(hidden.user_text))
         else:
-            calls = [wire.with_id(call, f"{number}_{place}") for place, call in enumerate(wire.calls_in(hidden.turn))]
+            calls = [
+                wire.as_refused(call, f"{number}_{place}") for place, call in enumerate(wire.calls_in(hidden.turn))
+            ]
             results = [wire.observation(calls[place], text) for place, text in hidden.observations.items()]
             messages.append(wire.with_calls(hidden.turn, calls))
             messages += wire.with_results([], results)

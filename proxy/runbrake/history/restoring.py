@@ -124,7 +124,7 @@ def _restore_turn(conversation: Conversation, at: int, edit: HistoryEdited) -> _
     calls = []
     for place, call in enumerate(wire.calls_in(turn)):
         if edit.observations and place in edit.observations:
-            calls.append(wire.with_id(call, str(place)))
+            calls.append(wire.as_refused(call, str(place)))
         else:
             # The agent's own copy of a delivered call stands: it may have filled in an id or changed the arguments.
             calls.append(next(agents_calls, call))
@@ -158,7 +158,7 @@ def _restore_results(
     results = []
     for place, call in enumerate(calls):
         if place in observations:
-            results.append(wire.observation(wire.with_id(call, str(place)), observations[place]))
+            results.append(wire.observation(wire.as_refused(call, str(place)), observations[place]))
             continue
         result = take_result(wire, wire.read_call(call), unmatched)
         if not result:

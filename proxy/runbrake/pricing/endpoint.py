@@ -13,9 +13,4 @@ class Endpoint(NamedTuple):
 
 
 def endpoint_of(upstream: Upstream) -> Endpoint:
-    cloud = ""
-    if upstream.auth:
-        cloud = upstream.auth.cloud
-    elif upstream.kind == "bedrock":
-        cloud = "aws"
-    return Endpoint(upstream.url, upstream.kind, cloud)
+    return Endpoint(upstream.url, upstream.kind, upstream.cloud or "")

@@ -62,7 +62,7 @@ def prepare(context: RequestContext, agent: AgentRequest, question: AskCritic) -
 
     target = replace(target, rest=path, path=normal_path(path.partition("?")[0]))
     own = replace(context, target=target, headers_to_send=CIMultiDictProxy(headers), body=body.data)
-    params = wire.cost_params(body)
+    params = wire.with_headers(wire.cost_params(body), headers)
     return own, CriticRequest(wire, body, params, own.destination, own.prices(model, params), rule.timeout)
 
 

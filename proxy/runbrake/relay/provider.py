@@ -1,6 +1,7 @@
 """Carries a request to a model provider: a step, another metered call, a free one, or one beyond metering."""
 
 from functools import partial
+from urllib.parse import urlsplit
 
 from runbrake.config.policy import by_name
 from runbrake.config.schema import route_fits
@@ -50,6 +51,8 @@ async def relay(context: RequestContext, route: Route) -> None:
             await _count_tokens(context, wire)
         case Kind.FREE:
             await passthrough.relay(context)
+        case Kind.UNMETERED if context.target.upstream.kind == "gemini" and context.target.path == "/":
+            await _pass_without_a_path(context, wire)
         case Kind.UNREADABLE_STEP | Kind.UNMETERED:
             await _pass_unmetered(context, wire, _name_route(context), is_a_step=route.kind is Kind.UNREADABLE_STEP)
 
@@ -83,7 +86,7 @@ async def _step(context: RequestContext, route: Route) -> None:
     if unmeterable:
         await _pass_unmetered(context, wire, Unread(unmeterable), is_a_step=True)
         return
-    cost_params = wire.cost_params(body)
+    cost_params = wire.with_headers(wire.cost_params(body), context.request.headers)
     if clients.is_aside(context.request.headers):
         cost_params = cost_params._replace(is_step=False)
     await _converse(context, wire, body, cost_params)
@@ -155,6 +158,13 @@ async def _pass_unmetered(context: RequestContext, wire: Format, what: Unread, i
         await _respond(context, wire, stop)
     else:
         await passthrough.relay(context)
+
+
+async def _pass_without_a_path(context: RequestContext, wire: Format) -> None:
+    """It names no model, so only a gateway whose whole URL is the upstream's could answer it."""
+    if not urlsplit(context.target.upstream.url).path.strip("/"):
+        raise Fault(Cause.BAD_REQUEST, f"this is {unread.NO_PATH.name}. {unread.NO_PATH.instead}")
+    await _pass_unmetered(context, wire, unread.NO_PATH, is_a_step=True)
 
 
 async def _respond(context: RequestContext, wire: Format, ending: Ending) -> None:

@@ -37,7 +37,18 @@ app.kubernetes.io/instance: {{ .Release.Name | quote }}
 {{- $_ = set $container "volumeMounts" (append $container.volumeMounts $mount) }}
 {{- $_ = set $sidecar "volumes" (append $sidecar.volumes (dict "name" $mount.name "secret" (dict "secretName" .))) }}
 {{- end }}
-{{- $_ = set $sidecar "agent" (concat $sidecar.agent (include "runbrake.cloudVariables" . | fromJsonArray)) }}
+{{- $ofClouds := include "runbrake.cloudVariables" . | fromJsonArray }}
+{{- /* ADK reads the Gemini API's variable on Vertex too, so it leads there unless it has an upstream of its own. */}}
+{{- $hasGemini := hasKey ((fromYaml .Values.policy).upstreams | default dict) "gemini" }}
+{{- range $vertex := $ofClouds }}
+{{- range $sidecar.agent }}
+{{- $isThePair := and (eq $vertex.name "GOOGLE_VERTEX_BASE_URL") (eq .name "GOOGLE_GEMINI_BASE_URL") }}
+{{- if and $isThePair (or (not $hasGemini) (hasPrefix (print .value "/") $vertex.value)) }}
+{{- $_ = set . "value" $vertex.value }}
+{{- end }}
+{{- end }}
+{{- end }}
+{{- $_ = set $sidecar "agent" (concat $sidecar.agent $ofClouds) }}
 {{- toJson $sidecar }}
 {{- end }}
 
@@ -60,7 +71,7 @@ app.kubernetes.io/instance: {{ .Release.Name | quote }}
 {{- $version := ternary "/v1" "" (empty (trimAll "/" $url.path)) }}
 {{- $paths = merge $paths (dict "ANTHROPIC_VERTEX_BASE_URL" (print $name $version)) }}
 {{- else if and $isVertex (eq $kind "gemini") }}
-{{- $paths = merge $paths (dict "GOOGLE_VERTEX_BASE_URL" $name) }}
+{{- $paths = merge $paths (dict "GOOGLE_VERTEX_BASE_URL" (print $name "/aiplatform.googleapis.com")) }}
 {{- end }}
 {{- end }}
 {{- $variables := list }}

@@ -5,7 +5,7 @@ from types import MappingProxyType
 from typing import ClassVar
 
 from runbrake.core.types import Call
-from runbrake.formats import fallbacks, thinking
+from runbrake.formats import caching, fallbacks, thinking
 from runbrake.formats.added_input import TOOL_PROMPT_TOKENS
 from runbrake.formats.anthropic import links, replies
 from runbrake.formats.anthropic.replies import is_call
@@ -41,13 +41,6 @@ _ERROR_TYPES = {
     429: "rate_limit_error",
     504: "timeout_error",
 }
-
-
-def _cache_seconds(body: Body) -> int:
-    """Search the bytes for a cache mark, which spares parsing the history. A false match only makes a hold larger."""
-    if b"cache_control" not in body.data:
-        return 0
-    return 3600 if b'"1h"' in body.data else 300
 
 
 def _added_tools(body: Body) -> list[Json]:
@@ -94,7 +87,7 @@ class Anthropic(Format):
             body.cap("max_tokens"),
             least_output=thinking.least_output(body),
             tier=tier_in(body.get),
-            cache_seconds=_cache_seconds(body),
+            cache_seconds=caching.seconds_marked(body, b"cache_control"),
             overhead=TOOL_PROMPT_TOKENS if "tools" in body.fields else 0,
             fallbacks=fallbacks.named_in(body),
         )

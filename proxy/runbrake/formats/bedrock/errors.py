@@ -5,8 +5,6 @@ from collections.abc import Mapping
 from runbrake.formats.documents import Json, as_text
 from runbrake.formats.framing import eventstream
 
-STOP_STATUS = 400
-"""No AWS SDK retries a `ValidationException`."""
 TYPE_HEADER = "x-amzn-ErrorType"
 
 _TYPES = {

@@ -1,13 +1,14 @@
 """Bedrock's Converse. A call is what stands under a block's `toolUse`, and a result what stands under `toolResult`."""
 
 import re
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 
 from runbrake.core.types import Call, Unpriced
-from runbrake.formats import model_paths
-from runbrake.formats.base import CostParams, Format, Problem
-from runbrake.formats.bedrock import blocks, caps, errors, replies, turns
+from runbrake.formats import caching, model_paths
+from runbrake.formats.base import CostParams
+from runbrake.formats.bedrock import blocks, caps, replies, turns
+from runbrake.formats.bedrock.api import BedrockFormat
 from runbrake.formats.bedrock.stream import ConverseSplicer
 from runbrake.formats.body import Body
 from runbrake.formats.documents import (
@@ -22,7 +23,6 @@ from runbrake.formats.documents import (
     split_object,
 )
 from runbrake.formats.endpoints import Endpoint, Kind
-from runbrake.formats.framing import eventstream
 from runbrake.formats.reply import Reply, earlier_output, with_more_output
 from runbrake.formats.splicer import Splicer, StreamRules
 
@@ -30,13 +30,8 @@ TOOL_PROMPT_TOKENS = 800
 """The size of the prompt that a model's maker adds to a request with tools."""
 _COUNTED = ("messages", "system", "toolConfig", caps.OWN_FIELDS)
 _STORED_PROMPT = re.compile(r"arn:[^/]*:prompt/")
-
-
-def _cache_seconds(body: Body) -> int:
-    """Search the bytes for a cache mark, which spares parsing the history. A false match only makes a hold larger."""
-    if b"cachePoint" not in body.data:
-        return 0
-    return 3600 if b'"1h"' in body.data else 300
+_NOT_IN_A_NAME = re.compile(r"[^a-zA-Z0-9_-]")
+_LONGEST_NAME = 64
 
 
 def _tool_config(body: Body) -> Json:
@@ -48,7 +43,7 @@ def _is_unsigned_thought(block: Json) -> bool:
     return isinstance(thought, dict) and not thought.get("signature")
 
 
-class Converse(Format):
+class Converse(BedrockFormat):
     endpoints = (
         Endpoint("/converse", Kind.STEP, after="/model/"),
         Endpoint("/converse-stream", Kind.STEP, streams=True, after="/model/"),
@@ -56,8 +51,6 @@ class Converse(Format):
     )
     upstream_kind = "bedrock"
     question_path = "/model/MODEL/converse"
-    stop_status = errors.STOP_STATUS
-    stream_type = eventstream.CONTENT_TYPE
     call_id_key = "toolUseId"
 
     # Requests
@@ -70,9 +63,9 @@ class Converse(Format):
             caps.read(body),
             least_output=caps.least(body),
             tier=replies.tier_in(body.get),
-            cache_seconds=_cache_seconds(body),
-            unpriced=(Unpriced.HOSTED_TOOL,) if "guardrailConfig" in body.fields else (),
+            cache_seconds=caching.seconds_marked(body, b"cachePoint"),
             overhead=TOOL_PROMPT_TOKENS if "toolConfig" in body.fields else 0,
+            unpriced=(Unpriced.HOSTED_TOOL,) if "guardrailConfig" in body.fields else (),
         )
 
     def capped(self, body: Body, cap: int, preferred_key: str) -> dict[str, Raw]:
@@ -151,15 +144,6 @@ class Converse(Format):
     def splicer(self, body: Body, rules: StreamRules) -> Splicer:
         return ConverseSplicer(rules)
 
-    def error(self, problem: Problem, status: int) -> Json:
-        return errors.document(problem.message, status, problem.details)
-
-    def error_headers(self, document: Json) -> dict[str, str]:
-        return errors.headers(document)
-
-    def upstream_error(self, status: int, headers: Mapping[str, str], body: Json) -> Json | None:
-        return errors.from_upstream(status, headers, body)
-
     # Text
 
     def text(self, holder: Json) -> str:
@@ -212,6 +196,11 @@ class Converse(Format):
         replacements = iter(calls)
         content = [{"toolUse": next(replacements)} if blocks.is_call(block) else block for block in blocks.of(turn)]
         return turn | {"content": content}
+
+    def as_refused(self, call: Json, suffix: str) -> Json:
+        # A model may make up a name, such as `$READ`, that Bedrock passes in a reply and rejects in a request.
+        name = _NOT_IN_A_NAME.sub("_", as_text(call.get("name")))[:_LONGEST_NAME]
+        return super().as_refused(call, suffix) | {"name": name or "_"}
 
     # Results
 

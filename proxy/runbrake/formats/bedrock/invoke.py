@@ -4,22 +4,23 @@ from base64 import b64decode, b64encode
 from collections.abc import Mapping
 from types import MappingProxyType
 
-from runbrake.core.types import Usage
-from runbrake.formats import model_paths
+from runbrake.core.types import Unpriced, Usage
+from runbrake.formats import cloud_tiers, model_paths
 from runbrake.formats.anthropic import links
 from runbrake.formats.anthropic.format import COUNTED, Anthropic
-from runbrake.formats.base import Problem
-from runbrake.formats.bedrock import errors, makers
+from runbrake.formats.base import CostParams
+from runbrake.formats.bedrock import makers
+from runbrake.formats.bedrock.api import BedrockFormat
 from runbrake.formats.bedrock.invoke_stream import InvokeSplicer
 from runbrake.formats.body import Body
 from runbrake.formats.documents import Json, Raw, as_count, as_object, as_text, dumps, loads_object
 from runbrake.formats.endpoints import Endpoint, Kind
-from runbrake.formats.framing import eventstream
 from runbrake.formats.splicer import Splicer, StreamRules
 
 _VERSION = "bedrock-2023-05-31"
 # Unlike Anthropic's, this counter takes a whole request, and refuses one with no cap.
 _COUNTED = (*COUNTED, "anthropic_version", "anthropic_beta", "max_tokens")
+_GUARDRAIL_HEADER = "X-Amzn-Bedrock-GuardrailIdentifier"
 
 
 def _count_in(headers: Mapping[str, str], side: str) -> int:
@@ -29,7 +30,7 @@ def _count_in(headers: Mapping[str, str], side: str) -> int:
         return 0
 
 
-class ClaudeOnBedrock(Anthropic):
+class ClaudeOnBedrock(BedrockFormat, Anthropic):
     # These routes carry every maker's own body. `routes.by_body` sorts the others out.
     endpoints = (
         Endpoint("/invoke", Kind.STEP, after="/model/"),
@@ -39,8 +40,12 @@ class ClaudeOnBedrock(Anthropic):
     upstream_kind = ""
     question_path = "/model/MODEL/invoke"
     question_headers = MappingProxyType({})
-    stop_status = errors.STOP_STATUS
-    stream_type = eventstream.CONTENT_TYPE
+
+    def with_headers(self, cost_params: CostParams, headers: Mapping[str, str]) -> CostParams:
+        """The body is the maker's own, so what is asked of Bedrock itself stands in the headers."""
+        tier = cloud_tiers.in_headers(headers)
+        unpriced = (Unpriced.HOSTED_TOOL,) if headers.get(_GUARDRAIL_HEADER) else ()
+        return cost_params._replace(tier={**cost_params.tier, **tier}, unpriced=unpriced)
 
     def count_request(self, body: Body, changes: dict[str, Raw], path: str) -> tuple[str, bytes] | None:
         return model_paths.bedrock_counter(path), self.as_a_count(body.only(_COUNTED, changes))
@@ -69,15 +74,6 @@ class ClaudeOnBedrock(Anthropic):
 
     def splicer(self, body: Body, rules: StreamRules) -> Splicer:
         return InvokeSplicer(rules, links.has_thread(body))
-
-    def error(self, problem: Problem, status: int) -> Json:
-        return errors.document(problem.message, status, problem.details)
-
-    def error_headers(self, document: Json) -> dict[str, str]:
-        return errors.headers(document)
-
-    def upstream_error(self, status: int, headers: Mapping[str, str], body: Json) -> Json | None:
-        return errors.from_upstream(status, headers, body)
 
 
 CLAUDE_ON_BEDROCK = ClaudeOnBedrock()

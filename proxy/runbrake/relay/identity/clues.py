@@ -11,16 +11,11 @@ from runbrake.history.evidence import Evidence
 from runbrake.history.lineage import Lineage
 from runbrake.history.profile import SHORT_DIGEST, Profile
 from runbrake.history.sender import Sender
-from runbrake.relay import headers, redaction
+from runbrake.relay import headers
 from runbrake.relay.context import RequestContext
-from runbrake.relay.identity import clients
+from runbrake.relay.identity import callers, clients
 
 _AWS_RETRY = re.compile(r"attempt=(?!1\b)")
-
-
-def _lasting_part(credential: str) -> str:
-    """An AWS signature is new for each request, so it is the access key's id that says who calls."""
-    return redaction.aws_access_key(credential) or credential
 
 
 def _is_a_retry(sent: Mapping[str, str]) -> bool:
@@ -32,7 +27,8 @@ def _is_a_retry(sent: Mapping[str, str]) -> bool:
 class Clues:
     def __init__(self, context: RequestContext, conversation: Conversation) -> None:
         request = context.request
-        credentials = [_lasting_part(request.headers.get(name, "")) for name in headers.CREDENTIALS]
+        in_a_cloud = context.target.upstream.cloud is not None
+        credentials = [callers.lasting_part(request.headers.get(name, ""), in_a_cloud) for name in headers.CREDENTIALS]
         self.lineage = Lineage(conversation, digest(context.target.name, *credentials, request.query.get("key", "")))
         self.profile = Profile(conversation)
         self.is_resent = _is_a_retry(request.headers)

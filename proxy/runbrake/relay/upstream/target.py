@@ -5,8 +5,9 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from urllib.parse import unquote, urljoin
 
-from runbrake.config.schema import Config, Upstream
+from runbrake.config.schema import MODEL_KINDS, Config, Upstream
 from runbrake.core.faults import Cause, Fault
+from runbrake.formats.model_paths import AS_IF_GOOGLES
 from runbrake.relay.upstream import versions
 
 _PATH = re.compile(r"(?P<prefix>(?:/t/(?P<id>[^/]*))?/(?P<name>[^/]*))(?P<rest>/.*)?", re.DOTALL)
@@ -82,6 +83,8 @@ def find(config: Config, raw_path: str) -> Target:
         raise Fault(Cause.NOT_FOUND, f"the path must start with {starts}, where NAME is one of: {known}")
     rest = found["rest"] or ""
     upstream = config.upstreams[found["name"]]
+    if upstream.kind in MODEL_KINDS and f"{rest}/".startswith(f"{AS_IF_GOOGLES}/"):
+        rest = rest.removeprefix(AS_IF_GOOGLES)
     sent = versions.with_one(upstream, rest)
     return Target(found["name"], upstream, found["prefix"], sent + mark + query, normal_path(rest), parent)
 

@@ -6,6 +6,7 @@ Anthropic's and Google's SDKs add the version to the base URL, and the Vercel AI
 import re
 from urllib.parse import urlsplit
 
+from runbrake.config import urls
 from runbrake.config.schema import Upstream
 
 _VERSIONS = {"anthropic": "/v1", "gemini": "/v1beta"}
@@ -13,10 +14,19 @@ _WITHOUT_A_VERSION = {
     "anthropic": re.compile(r"/(messages|models|files|skills)(/|\Z)"),
     "gemini": re.compile(r"/(models|tunedModels)/"),
 }
+_ROOTS_ON_AZURE = {"openai": "/openai", "anthropic": "/anthropic"}
+"""An Azure resource serves each maker's API under a root of its own, which only Azure's own clients add."""
 
 
 def with_one(upstream: Upstream, path: str) -> str:
     """Return the path to put after the upstream's URL. Only one that lacks the version, or doubles it, changes."""
+    path = _with_one_version(upstream, path)
+    if path.startswith("/v1/") and urls.is_azure(upstream.url) and not urlsplit(upstream.url).path.strip("/"):
+        return _ROOTS_ON_AZURE.get(upstream.kind, "") + path
+    return path
+
+
+def _with_one_version(upstream: Upstream, path: str) -> str:
     version = _VERSIONS.get(upstream.kind)
     if not version:
         return path

@@ -18,7 +18,8 @@ _KEPT_FOR_AN_AGENT = re.compile(rf"{_ROOT}/(responses|conversations|files|upload
 _LISTS = re.compile(rf"{_ROOT}(/publishers/[^/]+)?/(models|foundation-models|inference-profiles|async-invoke)(/.*)?")
 _OTHER_MODEL_CALLS = re.compile(
     rf"{_ROOT}/(moderations|async-invoke|(images|audio|model|guardrail|guardrail-checks)/.+"
-    r"|(publishers/[^/]+/)?models/[^/]+:(counttokens|computetokens|predict|predictlongrunning|fetchpredictoperation))"
+    r"|(publishers/[^/]+/)?models/[^/]+:(counttokens|computetokens|predict|predictlongrunning|fetchpredictoperation)"
+    r"|endpoints/[^/]+:(counttokens|computetokens))"
 )
 
 
@@ -34,7 +35,9 @@ def check(method: str, target: Target) -> None:
 
 def _may_sign(method: str, target: Target) -> bool:
     path = target.path
-    if routes.classify(target.upstream.kind, method, path).kind not in (Kind.FREE, Kind.UNMETERED):
+    kind = routes.classify(target.upstream.kind, method, path).kind
+    # A route is known by its ending, so a PUT may be for some other resource that is called `embeddings`.
+    if method == "POST" and kind not in (Kind.FREE, Kind.UNMETERED):
         return True
     if _KEPT_FOR_AN_AGENT.fullmatch(path):
         return True

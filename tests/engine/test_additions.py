@@ -41,7 +41,7 @@ async def test_a_stream_goes_without_stream_options_as_one_estimated_step(start,
 
 async def test_only_the_addition_at_fault_is_changed_and_the_lesson_expires(start, provider, clock):
     proxy = await start("limits: {output_tokens: 500}")
-    provider.script = rejecting("max_completion_tokens")
+    provider.script = rejecting("max_completion_tokens", says="Unknown field max_completion_tokens.")
 
     for seconds in (0, lessons.SECONDS + 1, 0):
         assert (await proxy.ask("chat-stream")).status == 200
@@ -50,6 +50,33 @@ async def test_only_the_addition_at_fault_is_changed_and_the_lesson_expires(star
     first, second = ["stream_options", "max_completion_tokens"], ["stream_options", "max_tokens"]
     assert added(provider) == [first, second, second, first, second]
     assert {asked.cap for asked in provider.asked} == {500}
+
+
+@pytest.mark.parametrize(
+    ("field", "at_last"),
+    [("max_completion_tokens", ["stream_options", "max_tokens"]), ("stream_options", ["max_tokens"])],
+)
+async def test_an_error_that_names_nothing_costs_the_usage_only_where_that_is_at_fault(start, provider, field, at_last):
+    proxy = await start("limits: {output_tokens: 500}")
+    provider.script = rejecting(field)
+
+    assert [(await proxy.ask("chat-stream")).status for _ in range(3)] == [200] * 3
+    assert added(provider)[-2:] == [at_last, at_last]
+
+
+async def test_the_cap_gets_its_name_back_if_the_other_is_rejected(start, provider):
+    proxy = await start("limits: {output_tokens: 500}")
+    provider.script = rejecting("max_tokens", says="Unsupported: max_tokens", reply=rejecting("stream_options"))
+
+    assert (await proxy.ask("chat-stream")).status == 200
+    assert added(provider)[-1] == ["max_completion_tokens"]
+
+
+async def test_the_agents_own_mistake_is_sent_only_twice(start, provider):
+    proxy = await start("limits: {output_tokens: 500}")
+    provider.script = rejecting("odd")
+
+    assert ((await proxy.ask("chat-stream", odd=1)).status, len(provider.asked)) == (400, 2)
 
 
 async def test_two_additions_may_be_rejected_at_once(start, provider):

@@ -580,6 +580,12 @@ class Truncated(Event, frozen=True, tag="truncated"):
     conversation: str = ""
 
 
+class ToolsAdded(Event, frozen=True, tag="tools_added"):
+    """A request's history has put tools on offer. The provider may remember them for requests that do not show them."""
+
+    skippable = True
+
+
 class UserSpoke(Event, frozen=True, tag="user_spoke"):
     """A new user message came under `scope: turn`. With `afresh`, the limits start again."""
 

@@ -6,7 +6,6 @@ the additions, as the same step, and a lesson is drawn only if that succeeds. A 
 
 import re
 from enum import StrEnum
-from itertools import combinations
 from typing import NamedTuple
 
 from runbrake.core.faults import Cause, Fault
@@ -38,10 +37,11 @@ class Lesson(NamedTuple):
 
 
 NO_LESSON = Lesson()
+# They stand in the order of what it costs to do without each, the least first.
 _NAMES = {
-    Addition.USAGE: re.compile(r"stream_?options|include_?usage"),
     Addition.CAP_NAME: retrying.NAMES_THE_CAP,
     Addition.NO_TOOLS: re.compile(r"tool[_ ]?(choice|config)|function_?calling"),
+    Addition.USAGE: re.compile(r"stream_?options|include_?usage"),
 }
 _NOT_A_FIELD = ("", "validation_error", "body", "request")
 """Some servers have these in an error's `param`, which otherwise names the field at fault."""
@@ -54,7 +54,8 @@ class Trials:
         self._known = known
         self._added = wanted - known.rejected
         self._left_out: frozenset[Addition] = frozenset()
-        self._untried: list[frozenset[Addition]] | None = None
+        self._tried = {self._left_out}
+        self._named: set[Addition] = set()
         self._agents_error: NoReply | None = None
         """The latest rejection that names no addition."""
 
@@ -66,30 +67,36 @@ class Trials:
         """Return the error for the agent, or None if there is another way to try."""
         if error.head.status not in retrying.REJECTIONS:
             return error
-        if not self._named_in(error.body):
+        text = retrying.wording_of(error.body)
+        named = {each for each in self._added if _NAMES[each].search(text)}
+        self._named |= named
+        if not named:
             self._agents_error = error
-        if self._untried is None:
-            self._untried = self._ways(error.body)
-        if self._untried:
-            self._left_out = self._untried.pop(0)
-            return None
-        # The other name of the cap may bring an error of its own, which must not hide the agent's.
-        return self._agents_error or error
+        way = self._next_way(named, error.body)
+        if way in self._tried:
+            # The other name of the cap may bring an error of its own, which must not hide the agent's.
+            return self._agents_error or error
+        self._tried.add(way)
+        self._left_out = way
+        return None
 
-    def _named_in(self, error: bytes) -> list[Addition]:
-        text = retrying.wording_of(error)
-        return [each for each in sorted(self._added) if _NAMES[each].search(text)]
-
-    def _ways(self, error: bytes) -> list[frozenset[Addition]]:
-        """Return each set of suspects, the smallest first, so that the one which succeeds blames none wrongly."""
-        suspects = self._named_in(error)
-        if not _blames_the_agent(error):
-            suspects += sorted(self._added - self._known.accepted - set(suspects))
-        return [frozenset(way) for size in range(len(suspects)) for way in combinations(suspects, size + 1)]
+    def _next_way(self, named: set[Addition], error: bytes) -> frozenset[Addition]:
+        if named - self._left_out:
+            return self._left_out | named
+        if named:
+            # The cap is never left out, so this may be about its other name.
+            return self._left_out - (named & {Addition.CAP_NAME})
+        if _blames_the_agent(error):
+            return self._left_out
+        # All the suspects go at once, so that an agent's own mistake costs the upstream only one more request.
+        return self._left_out | (self._added - self._known.accepted)
 
     def lesson(self) -> Lesson | None:
         """Return what is new, now that the upstream has taken the request."""
-        lesson = Lesson(self._added - self._left_out - self._known.accepted, self._left_out)
+        # Of several suspects only the one that is missed least is blamed. The next call tries the others again.
+        suspects = [each for each in _NAMES if each in self._left_out - self._named]
+        rejected = self._left_out.difference(suspects[1:])
+        lesson = Lesson(self._added - self._left_out - self._known.accepted, rejected)
         return None if lesson == NO_LESSON else lesson
 
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from runbrake.config.policy import Policy
 from runbrake.config.schema import Config
 from runbrake.core import results, steps, wording
-from runbrake.core.events import CriticPart, Handover, Witnessed
+from runbrake.core.events import CriticPart, Handover, ToolsAdded, Witnessed
 from runbrake.core.faults import Cause, Fault
 from runbrake.core.replies import Said
 from runbrake.core.rules import registry
@@ -97,11 +97,24 @@ class AgentRequest(ModelRequest):
             carrying.carry(transaction, self.conversation, self._caller.earlier_edits)
         intake = self._take_in_results(transaction, policy, placement.conversation)
         intake = intake._replace(is_main=is_main, may_read_reasons=self.sender.may_read_reasons(transaction.state))
+        # Reading the tools of a request is dear, and only one rule needs them.
+        if policy.as_configured.unknown_tool:
+            intake = intake._replace(offered=self._take_in_tools(transaction))
         self._clean_results(transaction, policy, intake)
         if self.cost_params.is_step:
             self._note_truncation(transaction, policy, intake)
             self._announce_budgets(transaction, policy)
         return intake
+
+    def _take_in_tools(self, transaction: Transaction) -> Collection[str] | None:
+        """Return the tools on offer, or None if the provider may know of more than this request shows."""
+        adds_tools = self.wire.adds_tools(self.body)
+        if transaction.state.history.has_added_tools:
+            if self.conversation.parent or not adds_tools:
+                return None
+        elif adds_tools:
+            transaction.add(ToolsAdded())
+        return self._profile.offered
 
     def _take_in_results(self, transaction: Transaction, policy: Policy, conversation: str) -> Intake:
         waiting = {granted.call_id: granted for granted in transaction.state.calls.waiting().values()}
@@ -185,12 +198,6 @@ class AgentRequest(ModelRequest):
 
     # Judgement
 
-    def offered(self, policy: Policy) -> Collection[str] | None:
-        # Reading the tools of a request is dear, and only one rule needs them.
-        if policy.as_configured.unknown_tool:
-            return self._profile.offered
-        return None
-
     def said(self, policy: Policy, reply: Reply) -> Said:
         calls = self.wire.calls(reply.turn)
         text = self.wire.text(reply.turn)
@@ -210,7 +217,7 @@ class AgentRequest(ModelRequest):
             request=self.identity,
             agent=intake.conversation,
             together=as_text,
-            offered=None if as_text else self.offered(policy),
+            offered=None if as_text else intake.offered,
             earlier_result=partial(self._earlier_result, policy, actions, intake),
             may_quote_stored_results=self.sender.is_identified,
             handover=self._handover,

@@ -163,7 +163,8 @@ def _judge(transaction: Transaction, received: Received, can_wait: bool) -> Judg
     _check_refused_calls_are_held(received, said, verdicts)
 
     judged = request.as_round(received.reply, verdicts)
-    if judged.all_refused:
+    # A re-ask would leave the turn's other questions unanswered, so such a turn is delivered without its calls.
+    if judged.all_refused and not request.wire.awaits_the_client(judged.turn):
         return AskAgain(judged)
     request.record_delivery(transaction, received.admitted, received.withheld, judged, received.shown)
     ending = replies.note_ending(transaction, policy, said, verdicts, received.admitted.intake.is_main, outcome)

@@ -137,10 +137,6 @@ class ModelRequest:
 
     # Judgement
 
-    def offered(self, policy: Policy) -> Collection[str] | None:
-        """Return the tools that the request offers, if they are known and the policy asks."""
-        return None
-
     def said(self, policy: Policy, reply: Reply) -> Said | None:
         """Return what there is to judge in a reply, or None if the reply is not for the rules."""
         return None

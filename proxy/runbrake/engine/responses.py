@@ -103,7 +103,7 @@ class StreamedResponse(Response):
     def __init__(self, request: ModelRequest, admitted: Admitted, unseen: Sequence[Round] = ()) -> None:
         """`unseen` are the rounds that were withheld on an earlier try of the request."""
         policy = admitted.policy
-        outlook = Outlook(policy, request.offered(policy), admitted.may_meet_a_ceiling, admitted.counters)
+        outlook = Outlook(policy, admitted.intake.offered, admitted.may_meet_a_ceiling, admitted.counters)
         strict = registry.guards_replies(policy, admitted.counters)
         # Any text may turn out to be an action, or the final answer.
         has_actions = policy.text_actions is not None and request.cost_params.is_step

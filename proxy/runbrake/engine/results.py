@@ -1,6 +1,6 @@
 """The typed results of an exchange's decisions. Each comes back to the exchange as an input, once it is stored."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple, Protocol
 
 from runbrake.config.policy import Policy
@@ -28,6 +28,8 @@ class Intake(NamedTuple):
     """Only the main conversation's steps start a turn, answer the user, or get a wrap-up."""
     may_read_reasons: bool = True
     """The agent may be told why a critic failed an answer that an earlier request got."""
+    offered: Collection[str] | None = None
+    """The tools that the model may call, if they are known and the policy asks."""
 
 
 class SizedPrompt(Protocol):

@@ -129,6 +129,14 @@ class Format(ABC):
         """Return the fields to change in a re-ask, given a withheld reply's links and what follows its turn."""
         return {}
 
+    def afresh(self, body: Body) -> dict[str, Raw]:
+        """Return the fields to change in a re-ask, so that it has no token which is good only for the first request."""
+        return {}
+
+    def mended(self, body: Body, messages: list[Raw]) -> list[Raw]:
+        """Return a history that runbrake has edited, with whatever else the provider needs changed to accept it."""
+        return messages
+
     def standing_edits(self, body: Body) -> dict[str, Raw]:
         """Return the fields to change in every request."""
         return {}
@@ -171,6 +179,10 @@ class Format(ABC):
     @abstractmethod
     def offered(self, body: Body) -> set[str] | None:
         """Return the names of the tools that the model may call, or None if the request does not show them all."""
+
+    def adds_tools(self, body: Body) -> bool:
+        """Say whether the history puts tools on offer, which a later request may leave to the provider to remember."""
+        return False
 
     def forces_a_call(self, body: Body) -> bool:
         """Say whether the model must call a tool."""
@@ -276,6 +288,14 @@ class Format(ABC):
 
     @abstractmethod
     def without_thinking(self, turn: Json) -> Json: ...
+
+    def without_thinking_as(self, agents_turn: Json, turn: Json) -> Json:
+        """Return a turn without its thinking, left out in the way that the agent has left out its own."""
+        return self.without_thinking(turn)
+
+    def awaits_the_client(self, turn: Json) -> bool:
+        """Say whether a turn has something other than a call which only the agent can answer."""
+        return False
 
     def item_ids(self, message: Json) -> list[str]:
         """Return the ids that the provider may have given to the items of a message, if it names those."""

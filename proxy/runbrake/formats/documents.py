@@ -175,7 +175,9 @@ def _extend(items: list[Any], item: object) -> None:
     """Append an item, or merge it into the last one if it has the same `index` and `type`."""
     last = as_object(items[-1]) if items else {}
     new = as_object(item)
-    if "index" not in new or any(last.get(key) != new.get(key) for key in ("index", "type")):
+    is_in_the_same_place = "index" in new and all(last.get(key) == new.get(key) for key in ("index", "type"))
+    # Encrypted reasoning always comes whole, and several such items may have one index.
+    if not is_in_the_same_place or (last.get("data") and new.get("data")):
         items.append(item)
         return
     joined = {key: as_text(last.get(key)) + as_text(new[key]) for key in ("text", "summary") if key in new}

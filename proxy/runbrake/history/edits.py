@@ -225,6 +225,8 @@ def restore(given: Conversation, history: History, withheld: Sequence[Round] = (
     """Return the request as the model must read it: with every recorded edit, and then this request's own rounds."""
     wire = given.wire
     prompt = restoring.build_prompt(given, history, hidden_messages(wire, withheld))
+    if withheld:
+        prompt.changes |= wire.afresh(given.body)
     for at, hidden in enumerate(withheld):
         if hidden.links:
             answers = [message for message in hidden_messages(wire, withheld[at:]) if message["role"] != "assistant"]

@@ -63,7 +63,7 @@ class Lineage:
     def offers(self, reply: Delivered) -> list[str]:
         """Return the keys under which to offer the reply to this request."""
         by_call_ids = self._by_call_ids(len(self._conversation), reply.calls)
-        keys = [self._by_history(reply), *by_call_ids, *self._by_links(reply)]
+        keys = [self._by_history(reply), *by_call_ids, *self._by_links(reply), *self._as_one_turn(reply)]
         # Many conversations may start from one stored first answer, id and all.
         if reply.calls or self._conversation.last_turn is not None or self._conversation.parent:
             keys += self._by_item_ids([reply.item_id])
@@ -79,6 +79,16 @@ class Lineage:
 
     def _by_history(self, reply: Delivered) -> str:
         return digest(self.request, digests.of_reply(reply.calls, reply.text))
+
+    def _as_one_turn(self, reply: Delivered) -> list[str]:
+        """Return the keys for a reply that goes on from a prefill or a paused turn, which a client may join it to."""
+        conversation = self._conversation
+        turn = conversation.last_turn
+        if turn is None or turn < len(conversation) - 1:
+            return []
+        calls = conversation.own_calls(turn) + reply.calls
+        whole = digests.of_reply(calls, conversation.text(turn) + reply.text)
+        return [digest(self._prefixes[turn], whole), *self._by_call_ids(turn, calls)]
 
     def _by_links(self, reply: Delivered) -> list[str]:
         return [self.of_reply(link) for link in (reply.id, self._conversation.thread()) if link]

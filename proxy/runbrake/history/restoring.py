@@ -50,6 +50,7 @@ def build_prompt(given: Conversation, history: History, appended: list[Json]) ->
 
     changes: dict[str, Raw] = {}
     if replacements or appended or conversation is not given:
+        messages = wire.mended(given.body, messages)
         changes[wire.history_key] = wire.join(messages)
 
     # After a spliced stream, the agent names the first upstream reply, but the model must go on from the last.
@@ -134,7 +135,7 @@ def _restore_turn(conversation: Conversation, at: int, edit: HistoryEdited) -> _
     messages = [*hidden, turn]
     # An agent that drops this turn's thinking has chosen a history without any, and the edit must not bring it back.
     if edit.thinking and not wire.has_thinking(agents_turn):
-        messages = [wire.without_thinking(message) for message in messages]
+        messages = [wire.without_thinking_as(agents_turn, message) for message in messages]
     # Providers refuse an empty turn in a request.
     if edit.turn and wire.is_blank(messages[-1]):
         messages[-1] = wire.with_text(messages[-1], "(no reply)")

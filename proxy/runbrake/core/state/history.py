@@ -38,6 +38,7 @@ class History(Part):
     witnessed: BoundedMap[str, ev.Witnessed] = table(MAX_WITNESSED)
     last_user_request: str = ""
     """The latest request that ended with a user's message. If it is sent again, it starts no new turn."""
+    has_added_tools: bool = False
     has_owners: bool = False
     """Some of its content belongs to a caller other than the first. A chain always comes with an edit."""
 
@@ -91,6 +92,9 @@ class History(Part):
     def _hear_user(self, event: ev.UserSpoke, at: float, state: "State") -> None:
         self.last_user_request = event.request
 
+    def _add_tools(self, event: ev.ToolsAdded, at: float, state: "State") -> None:
+        self.has_added_tools = True
+
     FOLDS: ClassVar[dict[type, Fold]] = {
         ev.HistoryEdited: _edit,
         ev.Chained: _chain,
@@ -101,4 +105,5 @@ class History(Part):
         ev.Truncated: _place_turn,
         ev.Witnessed: _witness,
         ev.UserSpoke: _hear_user,
+        ev.ToolsAdded: _add_tools,
     }

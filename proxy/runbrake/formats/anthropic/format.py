@@ -4,10 +4,10 @@ from collections.abc import Collection, Sequence
 from types import MappingProxyType
 from typing import ClassVar
 
-from runbrake.core.types import Call
+from runbrake.core.types import Call, digest
 from runbrake.formats import caching, fallbacks, thinking
 from runbrake.formats.added_input import TOOL_PROMPT_TOKENS
-from runbrake.formats.anthropic import links, replies
+from runbrake.formats.anthropic import hand_overs, links, replies
 from runbrake.formats.anthropic.replies import is_call
 from runbrake.formats.anthropic.stream import AnthropicSplicer
 from runbrake.formats.base import CostParams, Format, Problem
@@ -82,6 +82,9 @@ class Anthropic(Format):
     def going_on(self, body: Body, reply_links: dict[str, str], answers: list[Json]) -> dict[str, Raw]:
         return links.going_on(body, reply_links, answers)
 
+    def afresh(self, body: Body) -> dict[str, Raw]:
+        return links.afresh(body)
+
     def cost_params(self, body: Body) -> CostParams:
         return CostParams(
             body.cap("max_tokens"),
@@ -119,6 +122,9 @@ class Anthropic(Format):
 
     def question(self, model: str, instructions: str, text: str) -> Json:
         return {"model": model, "max_tokens": OWN_CAP, "system": instructions, "messages": [self.user_message(text)]}
+
+    def as_history(self, body: Body, turn: Json) -> Json:
+        return turn | {"content": hand_overs.sendable(parts_of(turn))}
 
     # Replies
 
@@ -167,6 +173,9 @@ class Anthropic(Format):
     def result_id(self, result: Json) -> str:
         return as_text(result.get("tool_use_id"))
 
+    def is_error(self, result: Json) -> bool:
+        return super().is_error(result) or result.get("status") == "failed"
+
     def observation(self, call: Json, text: str) -> Json:
         result = {"type": "tool_result", "tool_use_id": call["id"], "content": text, "is_error": True}
         if call.get("toolset_name"):
@@ -190,6 +199,11 @@ class Anthropic(Format):
         if not self.has_thinking(turn):
             return turn
         return turn | {"content": [block for block in parts_of(turn) if not _is_thinking(block)]}
+
+    def item_ids(self, message: Json) -> list[str]:
+        """A compaction has no id, but its summary serves as one: it may be all that is left of the history."""
+        summaries = [as_text(block.get("content")) for block in parts_of(message) if block.get("type") == "compaction"]
+        return [digest(summary) for summary in summaries if summary]
 
     def keep_cache_mark(self, visible: Json, restored: Json) -> Json:
         marked = [block for block in parts_of(visible) if block.get("cache_control") and not is_call(block)]

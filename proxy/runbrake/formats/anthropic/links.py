@@ -28,6 +28,16 @@ def linked(reply: Reply, message: Json, is_in_a_thread: bool) -> Reply:
     return replace(reply, id=reply_id, links={"container": container, "message": reply_id})
 
 
+def afresh(body: Body) -> dict[str, Raw]:
+    """Return the fields to change, so that a request with more messages has no token that was issued without them."""
+    changes: dict[str, Raw] = {}
+    if body.get("fallback_credit_token"):
+        changes["fallback_credit_token"] = b"null"
+    if as_object(body.get("resumption")).get("token"):
+        changes["resumption"] = dumps({"type": "enabled"})
+    return changes
+
+
 def going_on(body: Body, links: dict[str, str], answers: list[Json]) -> dict[str, Raw]:
     """Return the fields to change in a request that answers a reply with these links."""
     changes: dict[str, Raw] = {}

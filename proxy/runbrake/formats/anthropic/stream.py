@@ -22,6 +22,8 @@ from runbrake.formats.reply import Reply
 from runbrake.formats.splicer import SseSplicer, StreamRules
 
 _CLOSING = ("message_delta", "message_stop")
+# These fields of a delta do not become fields of its block, and a request may not have them there.
+_NOT_OF_THE_BLOCK = ("type", "name", "estimated_tokens")
 
 
 class _Queued(NamedTuple):
@@ -80,6 +82,7 @@ class AnthropicSplicer(SseSplicer):
         self._blocks: list[Growing] = []
         self._block_at: dict[int | None, int] = {}
         self._calls: list[int] = []
+        self._left_out: set[int] = set()
         self._client_indexes: dict[int, int] = {}
         self._held = False
         self._ended = False
@@ -125,6 +128,8 @@ class AnthropicSplicer(SseSplicer):
                 self._add_delta(document)
             case "content_block_start":
                 self._start_block(document)
+            case "content_block_stop" if document.get("incomplete"):
+                self._leave_out_block(document)
             case "message_start":
                 message = as_object(document.get("message"))
                 if any(map(is_call, as_objects(message.get("content")))):
@@ -180,8 +185,20 @@ class AnthropicSplicer(SseSplicer):
         for key, value in as_object(document.get("delta")).items():
             if key == "citation":
                 block.add("citations", [value])
-            elif key not in ("type", "name"):
+            elif key not in _NOT_OF_THE_BLOCK:
                 block.add(key, value)
+
+    def _leave_out_block(self, document: Json) -> None:
+        """Forget a block that the provider has cut off, and that is no part of the turn."""
+        position = self._block_at.get(as_index(document.get("index")))
+        if position is None:
+            return
+        if position in self._calls:
+            # A client that does not know `incomplete` would run the call, so the rules still judge it.
+            if self.must_hold(as_text(self._blocks[position].whole().get("name"))):
+                return
+            self._calls.remove(position)
+        self._left_out.add(position)
 
     def _update(self, fields: Json, usage: object) -> None:
         """Take in the message's own fields. Counts are totals so far, so the last value of each stands."""
@@ -189,7 +206,7 @@ class AnthropicSplicer(SseSplicer):
         self._usage |= {key: value for key, value in as_object(usage).items() if value is not None}
 
     def _reply(self) -> Reply:
-        blocks = [_whole(block) for block in self._blocks]
+        blocks = [_whole(block) for at, block in enumerate(self._blocks) if at not in self._left_out]
         reply = make_reply(self._message | {"content": blocks, "usage": self._usage})
         reply.ended = self._ended
         return links.linked(reply, self._message, self._is_in_a_thread)
@@ -242,6 +259,9 @@ class AnthropicSplicer(SseSplicer):
             self._client_indexes[block] = self._blocks_sent
             self._blocks_sent += 1
         index = self._client_indexes[block]
+        # The client drops such a block, so the next one takes its index.
+        if document.get("incomplete"):
+            self._blocks_sent = index
         if (self.round or dropped) and index != document.get("index"):
             return event.with_data(document | {"index": index})
         return event.raw

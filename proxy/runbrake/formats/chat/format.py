@@ -1,5 +1,6 @@
 """OpenAI Chat Completions, which most gateways and local servers also speak."""
 
+import re
 from collections.abc import Collection, Sequence
 
 from runbrake.core.types import Call
@@ -19,6 +20,7 @@ from runbrake.formats.documents import (
     as_text,
     canonical,
     dumps,
+    loads_object,
 )
 from runbrake.formats.endpoints import Endpoint, Kind
 from runbrake.formats.reply import Reply, earlier_output, tier_in
@@ -30,6 +32,8 @@ _THINKING = ("reasoning", "reasoning_content", "reasoning_details", "thinking_bl
 # Some servers put these in a reply's message or in its deltas, and refuse them in a request. Any other unknown field
 # goes back, since that is where gateways keep signatures.
 _NOT_IN_A_REQUEST = ("channel", "executed_tools", "index", "token_id", "logprobs", "finish_reason")
+_MISTRAL = re.compile(r"mi[sx]tral|(?:mini|magi|dev|code)stral|pixtral|voxtral", re.IGNORECASE)
+_ACKNOWLEDGEMENT = b'{"role":"assistant","content":"OK"}'
 
 
 def _stream_options(body: Body) -> Json:
@@ -44,6 +48,16 @@ def _tool_prompt_tokens(body: Body) -> int:
     return 0
 
 
+def _sendable(call: Json) -> Json:
+    """Fill in what a reply may leave out of a call, and a request may not."""
+    # Mistral's replies have no type, and a stream has no arguments for a function that takes none.
+    call = call | {"type": call.get("type") or "function"}
+    function = as_object(call.get("function"))
+    if function and function.get("arguments") in (None, ""):
+        call["function"] = function | {"arguments": "{}"}
+    return call
+
+
 class Chat(Format):
     endpoints = (Endpoint("/chat/completions", Kind.STEP),)
     upstream_kind = "openai"
@@ -51,6 +65,20 @@ class Chat(Format):
     stop_status = 400  # Codex retries 402, 403 and 422.
 
     # Requests
+
+    def mended(self, body: Body, messages: list[Raw]) -> list[Raw]:
+        """Mistral's models take no user's message, such as a request to wrap up, straight after a result."""
+        if not _MISTRAL.search(body.model):
+            return messages
+        mended: list[Raw] = []
+        previous = None
+        for raw in messages:
+            role = as_object(loads_object(raw)).get("role")
+            if (previous, role) == ("tool", "user"):
+                mended.append(_ACKNOWLEDGEMENT)
+            mended.append(raw)
+            previous = role
+        return mended
 
     def standing_edits(self, body: Body) -> dict[str, Raw]:
         """Ask for a stream's usage, without which its cost could only be estimated."""
@@ -94,9 +122,7 @@ class Chat(Format):
 
     def as_history(self, body: Body, turn: Json) -> Json:
         kept = {key: value for key, value in turn.items() if key not in _NOT_IN_A_REQUEST}
-        # Mistral's replies leave out a call's type, and its SDK fills that in.
-        calls = [call | {"type": call.get("type") or "function"} for call in self.calls_in(turn)]
-        return self.with_calls(kept, calls)
+        return self.with_calls(kept, [_sendable(call) for call in self.calls_in(turn)])
 
     # Replies
 
@@ -173,6 +199,11 @@ class Chat(Format):
 
     def without_thinking(self, turn: Json) -> Json:
         return {key: value for key, value in turn.items() if key not in _THINKING}
+
+    def without_thinking_as(self, agents_turn: Json, turn: Json) -> Json:
+        """An agent may send an empty field in place of its thinking, since DeepSeek refuses a turn with none."""
+        emptied = {key: "" for key in _THINKING if key in turn and agents_turn.get(key) == ""}
+        return self.without_thinking(turn) | emptied
 
 
 CHAT = Chat()

@@ -99,6 +99,9 @@ def make_reply(message: Json, finish_reason: object, document: Json) -> Reply:
     """Build the reply from its message, and from the document that has its usage and its tier."""
     kept = {key: value for key, value in message.items() if value not in (None, [], "") and key not in _REPLY_ONLY}
     has_calls = bool(kept.get("tool_calls"))
+    # DeepSeek wants this field back beside calls, even if it is empty.
+    if has_calls and message.get("reasoning_content") == "":
+        kept["reasoning_content"] = ""
     # A turn in a request needs `content`, which may be null only beside calls.
     turn = {"content": None if has_calls else ""} | kept | {"role": "assistant"}
     final = finish_reason not in _NO_ANSWER and not has_calls

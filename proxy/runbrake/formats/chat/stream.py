@@ -8,14 +8,12 @@ from msgspec.json import Decoder
 
 from runbrake.formats import strict
 from runbrake.formats.chat.calls import StreamedCalls
+from runbrake.formats.chat.message import StreamedMessage
 from runbrake.formats.chat.replies import BILLING_FIELDS, checked_calls, first_choice, make_reply, with_output_added
-from runbrake.formats.documents import Growing, Json, as_object, as_objects, as_text
+from runbrake.formats.documents import Json, as_object, as_objects, as_text
 from runbrake.formats.framing import sse
 from runbrake.formats.reply import Reply
 from runbrake.formats.splicer import SseSplicer, StreamRules
-
-# These fields of a delta are pieces of a text. Any other replaces the value before it.
-_TEXTS = ("content", "refusal", "reasoning", "reasoning_content")
 
 
 class _TextDelta(Struct, forbid_unknown_fields=True):
@@ -69,7 +67,7 @@ class ChatSplicer(SseSplicer):
 
     def _start_round(self) -> None:
         self._queue: list[_Chunk] = []
-        self._message = Growing()
+        self._message = StreamedMessage()
         self._calls = StreamedCalls()
         self._totals: Json = {}
         self._finish_reason: object = None
@@ -133,9 +131,7 @@ class ChatSplicer(SseSplicer):
 
         choice = first_choice(document)
         delta = as_object(choice.get("delta"))
-        for key, value in delta.items():
-            if key not in ("role", "tool_calls"):
-                self._message.add(key, value, is_text=key in _TEXTS)
+        self._message.add_delta(delta)
         owners = tuple(self._add_piece(piece) for piece in as_objects(delta.get("tool_calls")))
         if choice.get("finish_reason"):
             self._finish_reason = choice["finish_reason"]

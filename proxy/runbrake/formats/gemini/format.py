@@ -48,6 +48,7 @@ _CHOICES = ("candidateCount", "candidate_count")
 _TOOL_CONFIG = ("toolConfig", "tool_config")
 _CALLING = ("functionCallingConfig", "function_calling_config")
 _STREAM_ARGUMENTS = ("streamFunctionCallArguments", "stream_function_call_arguments")
+_CONTINUATION = ("continuationToken", "continuation_token")
 _RESULT = ("functionResponse", "function_response")
 _COUNTED_ON_VERTEX = ("contents", "tools", "systemInstruction", "system_instruction", *_CONFIG)
 
@@ -128,6 +129,12 @@ class Gemini(Format):
 
     def join(self, messages: list[Raw]) -> bytes:
         return grouped.unwrap(messages)
+
+    def thread(self, body: Body) -> str:
+        return replies.continuation_id(body.get(_spelling(_CONTINUATION, body.fields)))
+
+    def afresh(self, body: Body) -> dict[str, Raw]:
+        return {key: b"null" for key in _CONTINUATION if key in body.fields}
 
     def cost_params(self, body: Body) -> CostParams:
         config = _config(body)

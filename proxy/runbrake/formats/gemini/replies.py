@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Collection
 
-from runbrake.core.types import Unpriced, Usage
+from runbrake.core.types import Unpriced, Usage, digest
 from runbrake.formats import grouped, reported_cost, strict
 from runbrake.formats.documents import Json, as_count, as_object, as_objects, as_text
 from runbrake.formats.reply import Reply, with_more_output
@@ -108,6 +108,12 @@ def _unpriced(grounding: Json) -> list[Unpriced]:
     return []
 
 
+def continuation_id(token: object) -> str:
+    """Name a reply by the token with which it can be continued. The SDK sends that back in URL-safe base64."""
+    text = as_text(token).replace("+", "-").replace("/", "_").rstrip("=")
+    return digest(text) if text else ""
+
+
 def make_reply(parts: list[Json], candidate: Json, counts: Json, model: object) -> Reply:
     reason = candidate.get("finishReason")
     grounding = as_object(candidate.get("groundingMetadata"))
@@ -117,6 +123,7 @@ def make_reply(parts: list[Json], candidate: Json, counts: Json, model: object) 
         read_usage(counts, grounding),
         final=reason == "STOP" and not any(map(call_in, parts)),
         cut=reason == "MAX_TOKENS",
+        id=continuation_id(candidate.get("continuationToken")),
         tier=tier_named(tier_on_vertex) | tier_named(counts.get("serviceTier")),
         model=as_text(model),
         cost=reported_cost.in_usage(counts),

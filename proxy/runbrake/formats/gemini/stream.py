@@ -1,10 +1,11 @@
-"""Gemini streams. Each chunk holds whole parts, so a call never has to be put together."""
+"""Gemini streams. Each chunk holds whole calls, unless the request has asked for them in pieces."""
 
 from collections.abc import Collection
 
 from runbrake.formats import strict
 from runbrake.formats.documents import Json, as_object, as_text, loads_object
 from runbrake.formats.framing import sse
+from runbrake.formats.gemini import pieces
 from runbrake.formats.gemini.replies import (
     CallFilter,
     call_in,
@@ -17,12 +18,6 @@ from runbrake.formats.gemini.replies import (
 )
 from runbrake.formats.reply import Reply
 from runbrake.formats.splicer import SseSplicer, StreamRules
-
-
-def _continues(part: Json, last: Json) -> bool:
-    """Say whether two parts are pieces of one text, or of one thought. A signed part must stay as it is."""
-    is_plain = part.keys() <= {"text", "thought"}
-    return is_plain and part.keys() == last.keys() and part.get("thought") == last.get("thought")
 
 
 class GeminiSplicer(SseSplicer):
@@ -80,12 +75,10 @@ class GeminiSplicer(SseSplicer):
         return event.raw
 
     def _reply(self) -> Reply:
-        parts: list[Json] = []
-        for part in self._parts:
-            if parts and _continues(part, parts[-1]):
-                parts[-1] = part | {"text": as_text(parts[-1].get("text")) + as_text(part.get("text"))}
-            else:
-                parts.append(part)
+        parts = pieces.with_whole_texts(self._parts)
+        # Where calls are judged, each part that a client could take for one must stay a call.
+        if not self.strict:
+            parts = pieces.with_whole_calls(parts)
         reply = make_reply(parts, self._candidate, self._counts, self._model)
         reply.ended = self._ended
         return reply

@@ -12,7 +12,7 @@ from runbrake.formats.documents import Json, Raw, as_object, as_objects, as_text
 from runbrake.formats.endpoints import Endpoint, Kind
 from runbrake.formats.grouped import items_of
 from runbrake.formats.reply import Reply, earlier_output, tier_in
-from runbrake.formats.responses import hosted, items, replies, roles
+from runbrake.formats.responses import hosted, items, replies, roles, tools
 from runbrake.formats.responses.stream import ResponsesSplicer
 from runbrake.formats.splicer import Splicer, StreamRules
 
@@ -22,17 +22,6 @@ _COUNTED = (
     *("tools", "tool_choice", "parallel_tool_calls", "reasoning", "text", "truncation"),
 )
 _PARENT = "previous_response_id"
-
-
-def _added_tools(body: Body) -> list[Json]:
-    """Return the tools that items of the history put on offer."""
-    if b'"additional_tools"' not in body.data and b'"configuration_update"' not in body.data:
-        return []
-    tools = []
-    for item in as_objects(body.get("input")):
-        update = as_object(item.get("tools"))
-        tools += as_objects(item.get("tools")) + as_objects(update.get("add")) + as_objects(update.get("replace"))
-    return tools
 
 
 def _is_only_an_id(item: Json) -> bool:
@@ -78,6 +67,9 @@ class Responses(Format):
     def join(self, messages: list[Raw]) -> bytes:
         return grouped.unwrap(messages)
 
+    def mended(self, body: Body, messages: list[Raw]) -> list[Raw]:
+        return roles.without_repeats(body, messages)
+
     def parent(self, body: Body) -> str:
         return as_text(body.get(_PARENT))
 
@@ -118,16 +110,10 @@ class Responses(Format):
         return None
 
     def offered(self, body: Body) -> set[str] | None:
-        tools = as_objects(body.get("tools")) + _added_tools(body)
-        # A namespace has tools inside it.
-        tools += [member for tool in tools for member in as_objects(tool.get("tools"))]
-        kinds = {as_text(tool.get("type")) for tool in tools}
-        # A stored prompt, a search for tools or an earlier response may offer tools that this request does not list.
-        if body.get("prompt") or "tool_search" in kinds or (not tools and self.parent(body)):
-            return None
-        built_in = {name for name in items.BUILT_IN_CALLS.values() if any(kind.startswith(name) for kind in kinds)}
-        named = {as_text(tool.get("name")) for tool in tools} - {""}
-        return built_in | named
+        return tools.offered(body, is_chained=bool(self.parent(body)))
+
+    def adds_tools(self, body: Body) -> bool:
+        return bool(tools.added(body))
 
     def without_tools(self, body: Body) -> dict[str, Raw]:
         if self.offered(body) == set():
@@ -214,6 +200,9 @@ class Responses(Format):
         # A shell's result has an outcome for each command.
         outcomes = [as_object(each.get("outcome")) for each in as_objects(result.get("output"))]
         return any(outcome.get("exit_code") or outcome.get("type") == "timeout" for outcome in outcomes)
+
+    def awaits_the_client(self, turn: Json) -> bool:
+        return any(map(items.is_a_question, items_of(turn)))
 
     def item_ids(self, message: Json) -> list[str]:
         ids = []

@@ -12,7 +12,12 @@ BUILT_IN_CALLS = {
     "local_shell_call": "local_shell",
     "apply_patch_call": "apply_patch",
     "computer_call": "computer",
+    "video_read_call": "video_read",
+    "video_metadata_call": "video_metadata",
 }
+_VIDEO_CALLS = ("video_read_call", "video_metadata_call")
+# A call on a video has its arguments beside these fields.
+_NOT_ARGUMENTS = ("type", "id", "call_id", "status", "execution", "agent")
 OUTPUTS = tuple(f"{kind}_output" for kind in (*NAMED_CALLS, *BUILT_IN_CALLS))
 _NOTE = "runbrake_note"
 """This key keeps text for a result that cannot hold any. `result_messages` moves it into a message of its own."""
@@ -24,9 +29,16 @@ _BLANK_SCREEN = (
 def is_call(item: Json) -> bool:
     """Say whether the agent runs this item. A built-in tool in a container is run by the provider."""
     kind = as_text(item.get("type"))
+    if kind in _VIDEO_CALLS:
+        return item.get("execution") == "client"
     if kind not in BUILT_IN_CALLS:
         return kind in NAMED_CALLS
     return not is_a_container(item.get("environment"))
+
+
+def is_a_question(item: Json) -> bool:
+    """Say whether an item is no call, and yet the client has to answer it before the model goes on."""
+    return item.get("type") in ("tool_search_call", "mcp_approval_request") and item.get("execution") != "server"
 
 
 def is_a_container(environment: object) -> bool:
@@ -41,6 +53,8 @@ def read_call(item: Json) -> Call:
     if item["type"] in NAMED_CALLS:
         return function_calls.read(item.get("call_id"), item)
     action = item.get("action") or item.get("actions") or item.get("operation")
+    if item["type"] in _VIDEO_CALLS:
+        action = {key: value for key, value in item.items() if key not in _NOT_ARGUMENTS and value is not None}
     sent = None
     if isinstance(action, list):
         sent = (canonical({"actions": action}),)
@@ -58,6 +72,8 @@ def observation(call: Json, text: str) -> Json:
             return result | {"output": [_shell_output(text, 1)]}
         case "apply_patch_call":
             return result | {"status": "failed", "output": text}
+        case "video_read_call":
+            return result | {"execution": "client", "status": "completed", "output": text}
         case "computer_call":
             # The provider takes nothing but a screenshot here, and only with every safety check acknowledged.
             screen = {"type": "computer_screenshot", "image_url": _BLANK_SCREEN}

@@ -5,10 +5,7 @@ from runbrake.formats import grouped, reported_cost, strict
 from runbrake.formats.documents import Json, as_count, as_object, as_text
 from runbrake.formats.reply import Reply, output_in, tier_in, with_more_output
 from runbrake.formats.responses import hosted
-from runbrake.formats.responses.items import is_call
-
-# These items are no calls, but the client has to answer them before the model goes on.
-_FOR_THE_CLIENT = ("tool_search_call", "mcp_approval_request")
+from runbrake.formats.responses.items import is_a_question, is_call
 
 
 def is_checked_call(item: Json) -> bool:
@@ -45,7 +42,7 @@ def _read_usage(response: Json, items: list[Json]) -> Usage | None:
 
 
 def _awaits_the_client(item: Json) -> bool:
-    return is_call(item) or (item.get("type") in _FOR_THE_CLIENT and item.get("execution") != "server")
+    return is_call(item) or is_a_question(item)
 
 
 def _is_an_answer(response: Json, items: list[Json]) -> bool:

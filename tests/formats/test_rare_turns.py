@@ -6,6 +6,7 @@ import pytest
 from aiohttp import web
 
 from runbrake.formats.anthropic.format import ANTHROPIC
+from runbrake.formats.chat.format import CHAT
 from runbrake.formats.responses.format import RESPONSES
 from tests.formats.test_provider_habits import BAN, USAGE, body, message_of, until_told
 from tests.support import gemini_shapes, shapes
@@ -109,6 +110,15 @@ async def test_a_read_of_the_clients_video_is_a_call(replying):
     assert RESPONSES.calls(turn) == []
 
 
+async def test_a_search_that_xai_has_run_is_no_call(replying):
+    search = {"type": "custom_tool_call", "call_id": "xs_call-1", "name": "x_keyword_search", "input": "{}"}
+    proxy, _ = await replying("unknown_tool: refuse", response(search))
+
+    reply = await proxy.ask("responses", tools=[{"type": "x_search"}])
+
+    assert (json.loads(reply.data)["output"], (await proxy.trajectory())["calls"]) == ([search], 0)
+
+
 # Anthropic
 
 DELETE = {"type": "tool_use", "id": "toolu_1", "name": "delete_db", "input": {}}
@@ -151,6 +161,17 @@ async def test_a_re_ask_has_only_what_anthropic_takes_back(replying):
     assert (asked[1]["fallback_credit_token"], asked[1]["resumption"]) == (None, {"type": "enabled"})
     events = [json.loads(line[5:]) for line in reply.data.splitlines() if line.startswith(b"data:")]
     assert [each["index"] for each in events if each["type"] == "content_block_start"] == [0, 1, 2, 2, 3, 4]
+
+
+async def test_a_hosted_result_inside_message_start_is_part_of_the_turn(replying):
+    result = {"type": "code_execution_tool_result", "tool_use_id": "srvtoolu_1", "content": {}}
+    first = stream(*block(1, DELETE))
+    first[0]["message"]["content"] = [result]
+    proxy, asked = await replying(BAN, first, stream())
+
+    await proxy.ask("anthropic-stream")
+
+    assert asked[1]["messages"][1]["content"] == [result, DELETE]
 
 
 async def test_a_banned_call_does_not_pass_for_being_incomplete(replying):
@@ -223,6 +244,11 @@ async def test_a_restored_turn_keeps_the_agents_empty_field_for_thinking(start, 
     await agent.run(between_steps=empty_it)
 
     assert provider.asked[1].body["messages"][1]["reasoning_content"] == ""
+
+
+def test_tools_in_a_system_message_are_on_offer():
+    tools = [{"type": "function", "function": {"name": "late"}}]
+    assert CHAT.offered(body(messages=[{"role": "system", "tools": tools}])) == {"late"}
 
 
 async def test_a_wrap_up_on_mistral_does_not_follow_a_result_directly(start, provider):

@@ -81,13 +81,13 @@ def _unpriced(usage: Json, blocks: list[Json]) -> list[Unpriced]:
     return found
 
 
-def _is_blank_text(block: Json) -> bool:
+def is_blank_text(block: Json) -> bool:
     return block.get("type") == "text" and not as_text(block.get("text")).strip()
 
 
 def make_reply(message: Json) -> Reply:
     # A reply may hold an empty text block, and a request may not.
-    blocks = [block for block in parts_of(message) if not _is_blank_text(block)]
+    blocks = [block for block in parts_of(message) if not is_blank_text(block)]
     reason = message.get("stop_reason")
     usage = as_object(message.get("usage"))
     iterations = as_objects(usage.get("iterations"))

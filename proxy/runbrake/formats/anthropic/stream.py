@@ -5,7 +5,14 @@ from typing import NamedTuple
 
 from runbrake.formats import strict
 from runbrake.formats.anthropic import links
-from runbrake.formats.anthropic.replies import INPUT_FIELDS, checked_calls, is_call, is_checked_call, make_reply
+from runbrake.formats.anthropic.replies import (
+    INPUT_FIELDS,
+    checked_calls,
+    is_blank_text,
+    is_call,
+    is_checked_call,
+    make_reply,
+)
 from runbrake.formats.documents import (
     Growing,
     Json,
@@ -34,7 +41,7 @@ class _Queued(NamedTuple):
 
 
 class _Opening(NamedTuple):
-    """A `message_start` that has calls inside. The queue starts with the usual events for it."""
+    """A `message_start` that has blocks inside. The queue starts with the usual events for it."""
 
     raw: bytes
     events: int
@@ -132,7 +139,7 @@ class AnthropicSplicer(SseSplicer):
                 self._leave_out_block(document)
             case "message_start":
                 message = as_object(document.get("message"))
-                if any(map(is_call, as_objects(message.get("content")))):
+                if not all(map(is_blank_text, as_objects(message.get("content")))):
                     self._hold_opening(event, document)
                     return b""
                 self._update(message, message.get("usage"))

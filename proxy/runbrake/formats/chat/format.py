@@ -33,6 +33,7 @@ _THINKING = ("reasoning", "reasoning_content", "reasoning_details", "thinking_bl
 # goes back, since that is where gateways keep signatures.
 _NOT_IN_A_REQUEST = ("channel", "executed_tools", "index", "token_id", "logprobs", "finish_reason")
 _MISTRAL = re.compile(r"mi[sx]tral|(?:mini|magi|dev|code)stral|pixtral|voxtral", re.IGNORECASE)
+_TOOLS_KEY = re.compile(b'"tools"')
 _ACKNOWLEDGEMENT = b'{"role":"assistant","content":"OK"}'
 
 
@@ -115,6 +116,9 @@ class Chat(Format):
 
     def offered(self, body: Body) -> set[str] | None:
         tools = as_objects(body.get("tools"))
+        # Kimi takes more tools in system messages.
+        if _TOOLS_KEY.search(body.fields.get("messages", b"")):
+            tools += [tool for message in as_objects(body.get("messages")) for tool in as_objects(message.get("tools"))]
         return {as_text(target_of(tool).get("name")) for tool in tools} - {""}
 
     def question(self, model: str, instructions: str, text: str) -> Json:

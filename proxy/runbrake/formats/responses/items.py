@@ -32,8 +32,13 @@ def is_call(item: Json) -> bool:
     if kind in _VIDEO_CALLS:
         return item.get("execution") == "client"
     if kind not in BUILT_IN_CALLS:
-        return kind in NAMED_CALLS
+        return kind in NAMED_CALLS and not _is_a_search_on_x(item)
     return not is_a_container(item.get("environment"))
+
+
+def _is_a_search_on_x(item: Json) -> bool:
+    """xAI reports the searches that it has run itself in the form of a custom tool's calls."""
+    return as_text(item.get("call_id")).startswith("xs_call") and as_text(item.get("name")).startswith("x_")
 
 
 def is_a_question(item: Json) -> bool:

@@ -2,15 +2,8 @@
 
 from runbrake.formats.body import Body
 from runbrake.formats.documents import Json, as_object, as_objects, as_text
+from runbrake.formats.responses.items import BUILT_IN_CALLS
 
-# A built-in tool's type starts with one of these keys, and rules know its calls by these names.
-_BUILT_IN = {
-    "shell": ("shell",),
-    "local_shell": ("local_shell",),
-    "apply_patch": ("apply_patch",),
-    "computer": ("computer",),
-    "video_read": ("video_read", "video_metadata"),
-}
 _ADDING_ITEMS = (b'"additional_tools"', b'"configuration_update"', b'"tool_search_output"')
 
 
@@ -34,8 +27,9 @@ def offered(body: Body, is_chained: bool) -> set[str] | None:
     # A stored prompt, a search for tools or an earlier response may offer tools that this request does not list.
     if body.get("prompt") or "tool_search" in kinds or (is_chained and not tools):
         return None
-    names = {as_text(tool.get("name")) for tool in tools} - {""}
-    for start, built_in in _BUILT_IN.items():
-        if any(kind.startswith(start) for kind in kinds):
-            names.update(built_in)
-    return names
+    built_in = {name for name in BUILT_IN_CALLS.values() if any(kind.startswith(name) for kind in kinds)}
+    # That one tool makes two kinds of call.
+    if "video_read" in built_in:
+        built_in.add("video_metadata")
+    named = {as_text(tool.get("name")) for tool in tools} - {""}
+    return built_in | named

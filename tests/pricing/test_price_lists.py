@@ -1,6 +1,7 @@
 """The names that the clouds use, the list's date, and an operator's newer list."""
 
 import asyncio
+import codecs
 import gzip
 import json
 from importlib import metadata
@@ -128,6 +129,16 @@ async def test_a_newer_list_is_reloaded_and_a_bad_one_changes_no_price(start, pr
     start.write("limits: {cost: 200}")
     await eventually(lambda: len(logged("config_reloaded")) == 3)
     assert ((await proxy.ask(model="novel-1")).status, await proxy.metric("runbrake_config_ok")) == (400, 1)
+
+
+async def test_output_that_a_list_has_no_rate_for_is_marked(start, settled, tmp_path):
+    misspelt = price_list(1, prices={"input_mtok": 1, "output_mtoks": 5})
+    (tmp_path / "prices.json").write_bytes(codecs.BOM_UTF8 + misspelt)
+    proxy = await start(price_list="prices.json")
+
+    await proxy.ask(model="novel-1")
+
+    assert (await settled(proxy))["unpriced"] == ["output"]
 
 
 def test_each_kind_of_bad_list_has_a_clear_error(tmp_path):

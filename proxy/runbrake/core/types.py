@@ -87,6 +87,7 @@ class Unpriced(StrEnum):
     REPORTED_COST = "reported_cost"
     SERVICE_TIER = "service_tier"
     REGION = "region"
+    OUTPUT = "output"
     MEDIA = "media"
     IMAGE_GENERATION = "image_generation"
     CODE_EXECUTION = "code_execution"

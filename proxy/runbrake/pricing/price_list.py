@@ -74,7 +74,8 @@ def _tariff_of(seller: Provider, info: ModelInfo, dollar: Decimal, web_search: i
     Return None if the list has the model but no price for it.
     """
     when = datetime.fromtimestamp(now, UTC)
-    if info.get_prices(when).input_mtok is None:
+    standard = vars(info.get_prices(when))
+    if standard.get("input_mtok") is None:
         return None
     listed_tiers = {(key, str(value)) for variant in info.price_variants or () for key, value in variant.when.items()}
     factors = {tier: factor for tier, factor in _usual_tiers(seller, info).items() if tier not in listed_tiers}
@@ -94,8 +95,12 @@ def _tariff_of(seller: Provider, info: ModelInfo, dollar: Decimal, web_search: i
         thresholds, found = by_length(tuple(tier.items()))
         return found[bisect_left(thresholds, input_tokens)]
 
-    is_dearer_in_a_region = bool(_DEARER_IN_A_REGION.match(info.id))
-    return Tariff(rates, tiers={*listed_tiers, *factors}, is_dearer_in_a_region=is_dearer_in_a_region)
+    return Tariff(
+        rates,
+        tiers={*listed_tiers, *factors},
+        lacks_output=standard.get("output_mtok") is None,
+        is_dearer_in_a_region=bool(_DEARER_IN_A_REGION.match(info.id)),
+    )
 
 
 def _usual_tiers(seller: Provider, info: ModelInfo) -> dict[tuple[str, str], Decimal]:

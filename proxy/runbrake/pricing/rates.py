@@ -131,6 +131,7 @@ class Tariff(NamedTuple):
     media_as_text: Collection[str] = ()
     """The kinds of DEARER_MEDIA that it may lack a price for."""
     is_for_unknown_models: bool = False
+    lacks_output: bool = False
     is_dearer_in_a_region: bool = False
     """`rates` are those of Vertex's global endpoint, and its others cost more."""
     has_one_search_a_call: bool = False
@@ -157,5 +158,7 @@ class Tariff(NamedTuple):
             yield Unpriced.SERVICE_TIER
         if self.is_dearer_in_a_region and IN_A_REGION in tier.items():
             yield Unpriced.REGION
+        if self.lacks_output and usage.output:
+            yield Unpriced.OUTPUT
         if any(getattr(usage, kind) for kind in self.media_as_text):
             yield Unpriced.MEDIA

@@ -9,6 +9,7 @@ _WORDS: dict[str, str] = {
     Unpriced.REPORTED_COST: "the upstream reported a cost in USD, which cannot be used without `usd_rate`",
     Unpriced.SERVICE_TIER: "a dearer tier of service was charged at the standard price",
     Unpriced.REGION: "a regional endpoint was charged at the global price, which is lower",
+    Unpriced.OUTPUT: "the price list has no `output_mtok` for the model, so its output was not charged",
     Unpriced.MEDIA: "audio, images or video were charged as text",
     Unpriced.IMAGE_GENERATION: "the cost of a generated image is an estimate",
     Unpriced.CODE_EXECUTION: "the provider ran code, and its container was not charged",

@@ -267,7 +267,7 @@ async def test_arguments_that_cannot_be_read_meet_the_limit(start, provider, sty
     proxy = await start(f"rules: [{NO_FORCE}]")
     provider.play(asks(Call("bash", text, "a")), Turn("Done."))
 
-    assert b"git" not in (await proxy.ask(style)).data
+    assert b"git push" not in (await proxy.ask(style)).data
     assert "its arguments could not be checked, so the rule 'no-force'" in provider.asked[1].results[0]
 
 

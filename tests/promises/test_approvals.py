@@ -12,6 +12,7 @@ from tests.relay.test_mcp import REVISIONS, rpc, text
 from tests.support import critic
 from tests.support.provider import Turn, asks, call
 from tests.support.proxy import KEY, TOKEN, eventually, path_for, request_body
+from tests.support.styles import mostly_slow
 from tests.support.tools import mcp_server
 
 BIG = "rules: [{name: big, tool: [refund, quote, call_external_api], when: {cost: {over: 100}}, approve: true}]"
@@ -80,6 +81,7 @@ async def test_after_a_denial_or_a_timeout_the_model_reads_why_and_the_call_neve
     provider.assert_history_only_grew()
 
 
+@mostly_slow("chat", "anthropic-stream")
 @pytest.mark.parametrize("decision", ["approve", "deny"])
 @pytest.mark.parametrize("trajectory", ["run-1", None])
 async def test_the_same_request_gets_the_same_reply_unpaid_on_any_replica(start, provider, style, trajectory, decision):

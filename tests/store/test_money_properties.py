@@ -216,7 +216,10 @@ class Family(Fleet):
         assert in_all.cost <= CAP
 
 
-@pytest.mark.parametrize(("machine", "kind"), [(Fleet, "sqlite"), (Fleet, "standalone"), (Family, "sqlite")])
+@pytest.mark.parametrize(
+    ("machine", "kind"),
+    [(Fleet, "sqlite"), pytest.param(Fleet, "standalone", marks=pytest.mark.slow), (Family, "sqlite")],
+)
 def test_spend_stays_within_the_caps_holds_return_to_zero_and_the_ledger_adds_up(store_url, machine, kind):
     with asyncio.Runner() as runner:
         run_state_machine_as_test(

@@ -62,16 +62,17 @@ async def test_a_stop_may_name_an_offered_tool_that_cannot_be_encoded(start, pro
 
 
 async def test_calls_are_granted_and_refused_whatever_their_names_ids_and_arguments(start, provider, style):
-    policy = "tools: {'cut*': {calls: 0}, 'read*': {price: 0.01}}"
+    # The refused name has a `_`, so that a random signature in base64 cannot hold it.
+    policy = "tools: {'cut_*': {calls: 0}, 'read*': {price: 0.01}}"
     proxy = await start(policy, trajectories={"transcripts": True})
-    calls = [call(f"{name}{HALF}", f"call_{uuid.uuid4().hex}{HALF}", **{HALF: HALF}) for name in ("cut", "read")]
+    calls = [call(f"{name}{HALF}", f"call_{uuid.uuid4().hex}{HALF}", **{HALF: HALF}) for name in ("cut_", "read")]
     provider.play(asks(*calls, text=HALF))
 
     # With no id, the reply is also noted in the index for inference.
     reply = await proxy.ask(style, trajectory=None, prompt=HALF)
 
     row = await read_every_report(proxy)
-    assert (reply.status, b"read" in reply.data, b"cut" in reply.data) == (200, True, False)
+    assert (reply.status, b"read" in reply.data, b"cut_" in reply.data) == (200, True, False)
     assert (row["calls"], row["refused"]) == (1, 1)
 
 

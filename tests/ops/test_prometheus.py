@@ -19,6 +19,7 @@ USAGE = {"prompt_tokens": 1000, "completion_tokens": 200, "total_tokens": 1200}
 CALL_COST = 0.006
 CONFIG = {
     "budgets": {"team": {"cost": 100, "per": "month"}},
+    "unknown_model_price": {"input": 9, "output": 9},
     # The workload spends no budget, so this hook only starts its series.
     "notify": [{"events": ["budget_spent"], "url": "http://127.0.0.1:1"}],
     "policies": [
@@ -100,6 +101,13 @@ async def test_the_documented_queries_are_right_and_each_panel_has_data(start, p
             assert await prometheus.query(filled, at), title
         for name, rule in alerts().items():
             assert await prometheus.query(rule["expr"], at) == {}, name
+
+        # This series begins with the first call that has no price, and its alert must see even that one.
+        unpriced = {"model": "unlisted-model", "input": "word"}
+        await proxy.post("/openai/v1/embeddings", "unpriced", json=unpriced, headers={"x-trial": "yes"})
+        at = await prometheus.scraped("runbrake_unpriced_calls_total")
+        assert await prometheus.query(alerts()["RunbrakeModelNotPriced"]["expr"], at)
+        for rule in alerts().values():
             for metric in re.findall(r"runbrake_\w+", rule["expr"]):
                 assert await prometheus.query(metric, at), metric
     promtool("check", "metrics", text=await proxy.metrics())

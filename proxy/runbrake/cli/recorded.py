@@ -10,8 +10,8 @@ from tqdm import tqdm
 
 from runbrake.cli.terminal import print_message, printable
 from runbrake.core.faults import Fault
-from runbrake.formats.documents import Json
-from runbrake.offline import files
+from runbrake.offline import files, recordings
+from runbrake.offline.recordings import Recording
 
 T = TypeVar("T")
 
@@ -25,7 +25,7 @@ class Recorded:
         self._bad_lines = 0
         self._has_a_bad_file = False
 
-    def map(self, work: Callable[[Json], T]) -> Iterator[tuple[object, T]]:
+    def map(self, work: Callable[[Recording], T]) -> Iterator[tuple[object, T]]:
         """Yield each trajectory's id, or else its place, with what `work` makes of it.
 
         If `work` raises Fault, the trajectory counts as a bad line.
@@ -38,13 +38,13 @@ class Recorded:
                 if line.problem:
                     self._report(line, line.problem)
                     continue
-                name = line.document.get("id", line.place)
+                recording = recordings.of_document(line.document, line.place)
                 try:
-                    result = work(line.document)
+                    result = work(recording)
                 except Fault as fault:
                     self._report(line, fault.problem)
                     continue
-                yield name, result
+                yield recording.id, result
                 self._good_lines += 1
 
     def _lines(self, on_bytes: Callable[[int], object]) -> Iterator[files.Line]:

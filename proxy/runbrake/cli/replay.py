@@ -13,9 +13,9 @@ from runbrake.config.policy import Policy
 from runbrake.config.schema import Config
 from runbrake.config.values import suggestion
 from runbrake.core.faults import Cause, Fault
-from runbrake.formats.documents import Json, as_object, as_text
-from runbrake.offline import recordings
+from runbrake.formats.documents import Json
 from runbrake.offline.player import Played, Player, with_guardrails
+from runbrake.offline.recordings import Recording
 
 MAX_LISTED = 10
 """The most trajectories, and the most caveats, that the summary names."""
@@ -32,11 +32,11 @@ def run(arguments: Namespace) -> int:
     recorded = Recorded(arguments.files)
     summary = Summary(config.currency, MAX_LISTED)
 
-    def play(document: Json) -> Played:
-        policy = chosen or _policy_for(config, document, dict(arguments.label))
-        policy = with_guardrails(config, policy, _labels_of(document) | dict(arguments.label), CIMultiDict())
-        played = player.play(policy, recordings.steps_of(document, policy))
-        summary.add(document, policy, played)
+    def play(recording: Recording) -> Played:
+        policy = chosen or _policy_for(config, recording, dict(arguments.label))
+        policy = with_guardrails(config, policy, dict(recording.labels) | dict(arguments.label), CIMultiDict())
+        played = player.play(policy, recording.steps(policy))
+        summary.add(recording, policy, played)
         return played
 
     for name, played in recorded.map(play):
@@ -49,23 +49,19 @@ def run(arguments: Namespace) -> int:
     return recorded.finish()
 
 
-def _policy_for(config: Config, document: Json, labels: dict[str, str]) -> Policy:
+def _policy_for(config: Config, recording: Recording, labels: dict[str, str]) -> Policy:
     """Choose the policy for a recording, where `--policy` names none. `labels` are those of `--label`."""
     # An export names the policy that it ran under, and keeps that one unless the user gives labels.
-    if document.get("trace") and not labels:
-        named = config.policy_named(as_text(document.get("policy")))
+    if recording.policy and not labels:
+        named = config.policy_named(recording.policy)
         if named:
             return named
-    matched = config.policy_for(_labels_of(document) | labels, CIMultiDict())
+    matched = config.policy_for(dict(recording.labels) | labels, CIMultiDict())
     if matched:
         return matched
     if len(config.policies) == 1:
         return config.policies[0]
     raise Fault(Cause.NO_POLICY, "no policy matches this trajectory; choose one with --policy or --label")
-
-
-def _labels_of(document: Json) -> dict[str, str]:
-    return {key: str(value) for key, value in as_object(document.get("labels")).items()}
 
 
 def _json_line(name: object, played: Played) -> Json:

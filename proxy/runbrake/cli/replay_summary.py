@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 from runbrake import money
 from runbrake.config.policy import Policy
-from runbrake.formats.documents import Json
 from runbrake.offline.player import Act, Played
+from runbrake.offline.recordings import Recording
 
 _MAX_NAME = 80
 
@@ -52,7 +52,7 @@ class Summary:
         self._after_first_hit = _Spend()
         self._largest_savings: list[tuple[int, str]] = []
 
-    def add(self, document: Json, policy: Policy, played: Played) -> None:
+    def add(self, recording: Recording, policy: Policy, played: Played) -> None:
         """Count one trajectory. It is "hit" if the policy would have refused a call of it or stopped it."""
         self._policies.add(policy.name)
         self._trajectories += 1
@@ -69,14 +69,14 @@ class Summary:
         hit = played.first("refuse", "stop")
         if hit:
             self._after_first_hit.add(played, hit.step)
-            name = str(document.get("id", "(no id)"))[:_MAX_NAME]
+            name = str(recording.id)[:_MAX_NAME]
             what = _name_of(hit, played)
             line = f"{name}: {what} at step {hit.step} of {len(played.usages)}, {hit.code}: {hit.evidence}"
             self._largest_savings.append((_tokens(played, hit.step), line))
             self._largest_savings.sort(reverse=True)
             del self._largest_savings[self._max_listed :]
 
-        if document.get("success") is True:
+        if recording.success:
             self._successes += 1
             if hit:
                 self._successes_hit += 1

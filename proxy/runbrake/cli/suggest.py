@@ -9,7 +9,7 @@ from runbrake.config.load import BUILT_IN, load
 from runbrake.config.policy import Policy
 from runbrake.config.schema import Config
 from runbrake.core.faults import Fault
-from runbrake.offline import written
+from runbrake.offline import recordings, written
 from runbrake.offline.measures import Measurer, Run
 from runbrake.offline.proposal import Proposal
 
@@ -65,6 +65,6 @@ def _policy_to_cap(config: Config, chosen: list[str]) -> Policy:
 def _measure_stored(arguments: Namespace, measurer: Measurer) -> list[Run]:
     exports = Api(arguments.admin).exported(filters(arguments))
     try:
-        return [measurer.measure(export) for export in exports]
+        return [measurer.measure(recordings.of_document(export)) for export in exports]
     except Fault as fault:
         raise ApiError(f"cannot use the sidecar's exports: {fault.problem}") from None

@@ -9,10 +9,8 @@ from runbrake.config.schema import Config
 from runbrake.core.state import State
 from runbrake.core.state.totals import OTHER_TOOLS
 from runbrake.core.types import Outcome, Usage
-from runbrake.formats.documents import Json
-from runbrake.offline import recordings
 from runbrake.offline.player import Player
-from runbrake.offline.recordings import Step
+from runbrake.offline.recordings import Recording, Step
 
 PRESETS = ("balanced", "lenient")
 """The presets of `no_progress` that are tried. A run that one leaves alone is left alone by those after it."""
@@ -64,9 +62,9 @@ class Measurer:
             for preset in PRESETS
         ]
 
-    def measure(self, document: Json) -> Run:
-        """Raise a Fault if the document is no recording."""
-        steps = list(recordings.steps_of(document, self._counting))
+    def measure(self, recording: Recording) -> Run:
+        """Raise a Fault if the recording cannot be read."""
+        steps = list(recording.steps(self._counting))
         state = State()
         needs = Needs()
         tools = Counter[str]()
@@ -77,8 +75,7 @@ class Measurer:
             needs = needs.at_least(used)
             tools |= Counter({name: use.calls for name, use in state.calls.tools.items()})
 
-        success = document.get("success")
-        outcome = document.get("outcome") if "trace" in document else state.outcome
+        outcome = recording.outcome if recording.is_export else state.outcome
         model_calls = [step for step in steps if not step.at_endpoint]
         unpriced = next((step.model for step in model_calls if not self._player.tariff(step.model)), "")
         # Many runs are kept at once, so the names that they share are kept once.
@@ -86,7 +83,7 @@ class Measurer:
             needs,
             {sys.intern(name): calls for name, calls in tools.items() if name not in ("", OTHER_TOOLS)},
             self._stalls(steps),
-            success if isinstance(success, bool) else None,
+            recording.success,
             outcome == Outcome.COMPLETED,
             any(step.at for step in steps),
             sys.intern(unpriced[:_MAX_MODEL_NAME]),

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from decimal import Decimal
 from functools import partial
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import msgspec
 
@@ -29,6 +29,8 @@ from runbrake.history.text_actions import Actions
 CHARACTERS_PER_TOKEN = 4
 _ROLES = ("system", "developer", "user", "assistant", "tool")
 NO_MODEL = "(not recorded)"
+
+PrefixChange = Literal["", "tools", "instructions", "history"]
 
 
 class Step(NamedTuple):
@@ -59,6 +61,47 @@ class Step(NamedTuple):
     """The model's other names. Only a step with them, such as a scenario's, must use an allowed and priced model."""
     is_cost_fixed: bool = False
     """`cost` is used even if the model has a price, as when the upstream reported it."""
+    result_bytes: Sequence[int] = ()
+    """The size in UTF-8 of each result in `returned`. It is empty if the recording does not tell."""
+    is_usage_estimated: bool = False
+    """The recording has no usage for this step, so its tokens were worked out from its text."""
+    prefix_change: PrefixChange = ""
+    """The first part of the request that differs from the same conversation's previous request and its reply.
+
+    It is empty if the request only adds to them, or if the recording does not tell.
+    """
+
+
+class Recording(NamedTuple):
+    """One recorded run, from a file of any format."""
+
+    id: object
+    steps: Callable[[Policy], Iterator[Step]]
+    """Return the steps, or raise a Fault. The policy says which text is an action. It may be called several times."""
+    labels: Mapping[str, str] = {}
+    model: str = NO_MODEL
+    """The model of the run as a whole. Each step has its own, which may be another."""
+    success: bool | None = None
+    policy: str = ""
+    """The policy that the run was under. Only an export tells this and `outcome`."""
+    outcome: str | None = None
+    is_export: bool = False
+
+
+def of_document(document: Json, place: str = "") -> Recording:
+    """Read an export, or a run in Chat Completions form. One that has no id is known by its `place`."""
+    success = document.get("success")
+    recording = Recording(
+        document.get("id", place),
+        partial(steps_of, document),
+        {key: str(value) for key, value in as_object(document.get("labels")).items()},
+        as_text(document.get("model")) or NO_MODEL,
+        success if isinstance(success, bool) else None,
+    )
+    if "trace" not in document:
+        return recording
+    outcome = as_text(document.get("outcome")) or None
+    return recording._replace(policy=as_text(document.get("policy")), outcome=outcome, is_export=True)
 
 
 def steps_of(document: Json, policy: Policy) -> Iterator[Step]:
@@ -155,13 +198,16 @@ def of_messages(document: Json, policy: Policy) -> Iterator[Step]:
         size = _characters(whole[at])
         if whole.role(at) == "assistant":
             request = whole.before(at)
+            answers = reading.answers(request, actions)
             yield Step(
                 reading.said(whole.own_calls(at), whole.text(at), True, actions),
                 Usage(read // CHARACTERS_PER_TOKEN, size // CHARACTERS_PER_TOKEN),
                 body.model,
-                [answer.returned for answer in reading.answers(request, actions)],
+                [answer.returned for answer in answers],
                 reading.user_message(request, str(at)),
                 offered=offered,
+                result_bytes=[len((answer.text or "").encode(errors="replace")) for answer in answers],
+                is_usage_estimated=True,
             )
         read += size
 

@@ -42,7 +42,7 @@ async def test_the_config_in_the_manual_lets_a_healthy_run_finish(guard, program
     run = await session(proxy, program, provider)
     assert (ended.status, program.files) == (0, ["file-1"])
     assert (run["outcome"], run["steps"], run["tools"][program.tool]["calls"]) == ("completed", 2, 1)
-    assert run["tokens"] == {"input": provider.input, "output": provider.output}
+    assert run["tokens"] == {"input": provider.input, "output": provider.output, "cached": 0}
 
 
 async def test_a_tool_budget_holds_and_the_model_reads_why(guard, program, provider, tap):
@@ -178,7 +178,7 @@ async def test_claude_code_continues_its_trajectory_and_a_compaction_is_no_step(
     assert [ended.status for ended in endings] == [0, 0, 0]
     assert "compaction" in [asked.request.headers["x-claude-code-request-class"] for asked in provider.asked]
     assert run["steps"] == 3
-    assert run["tokens"] == {"input": provider.input, "output": provider.output}
+    assert run["tokens"] == {"input": provider.input, "output": provider.output, "cached": 0}
 
 
 async def test_a_codex_compaction_is_no_step(guard, codex, provider):

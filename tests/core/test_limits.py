@@ -37,7 +37,7 @@ async def test_done_in_two_steps(start, provider, style, logged):
         "completed",
         2,
     )
-    assert run["tokens"] == {"input": provider.input, "output": provider.output}
+    assert run["tokens"] == {"input": provider.input, "output": provider.output, "cached": 0}
     assert (Decimal(run["cost"]), run["held"]) == (provider.bill, "0")
     assert run["tools"] == {"search_web": {"calls": 1, "refused": 0, "cost": "0"}}
     assert [line["outcome"] for line in logged("trajectory_ended")] == ["completed"]

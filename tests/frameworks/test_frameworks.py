@@ -71,7 +71,7 @@ async def test_a_tool_budget_is_enforced_and_the_model_reads_why(client, run, pr
     provider.assert_history_only_grew()
     assert len(done.requests) == 4
     assert (trajectory["outcome"], trajectory["steps"], counts(trajectory, "search_web")) == (client.outcome, 5, (2, 1))
-    assert trajectory["tokens"] == {"input": provider.input, "output": provider.output}
+    assert trajectory["tokens"] == {"input": provider.input, "output": provider.output, "cached": 0}
 
 
 async def test_a_batch_runs_only_the_calls_that_fit(client, run, provider):

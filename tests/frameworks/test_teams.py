@@ -25,7 +25,7 @@ async def test_a_healthy_team_is_one_trajectory(trial, provider):
     trial.assert_healthy()
     assert ends(trajectories) == [(trial.answered, "completed")]
     [trajectory] = trajectories
-    assert trajectory["tokens"] == {"input": provider.input, "output": provider.output}
+    assert trajectory["tokens"] == {"input": provider.input, "output": provider.output, "cached": 0}
     assert trajectory["identified_by"] == "inference"
     conversations = trajectory["conversations"]
     assert sum(each["steps"] for each in conversations) == trial.answered

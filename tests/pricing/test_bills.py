@@ -251,7 +251,7 @@ async def test_an_embeddings_count_is_read_wherever_it_is(start, partner):
 
         partner.answer = answer
         await proxy.post(path, f"run-{number}", json={"model": "test-model", "input": "word " * 100})
-        assert (await proxy.trajectory(f"run-{number}"))["tokens"] == {"input": 7, "output": 0}
+        assert (await proxy.trajectory(f"run-{number}"))["tokens"] == {"input": 7, "output": 0, "cached": 0}
 
 
 async def test_a_hold_allows_for_input_that_the_provider_adds(start, provider):

@@ -34,7 +34,7 @@ async def test_a_cache_write(start, provider, style, model):
 
     run = await charged(await start(prices={"test-*": SONNET}), provider, style, usage, model=model)
 
-    assert (run["cost"], run["tokens"]) == ("0.054399", {"input": 12_307, "output": 550})
+    assert (run["cost"], run["tokens"]) == ("0.054399", {"input": 12_307, "output": 550, "cached": 0})
 
 
 @pytest.mark.parametrize("style", ["chat", "chat-stream"])
@@ -53,7 +53,11 @@ async def test_a_cache_read(start, provider, style, model):
 async def test_streamed_counts_are_the_last_value_of_each_field_and_no_sum(start, provider):
     usage = {"input_tokens": 9, "cache_read_input_tokens": 1, "output_tokens": 16}
 
-    assert (await charged(await start(), provider, "anthropic-stream", usage))["tokens"] == {"input": 10, "output": 16}
+    assert (await charged(await start(), provider, "anthropic-stream", usage))["tokens"] == {
+        "input": 10,
+        "output": 16,
+        "cached": 1,
+    }
 
 
 async def test_usage_may_sit_in_any_chunk(start, provider):
@@ -62,7 +66,7 @@ async def test_usage_may_sit_in_any_chunk(start, provider):
     provider.play(Turn("Done.", edit_stream=lambda events: [events[0], early, *events[1:-2], events[-1]]))
 
     assert early in (await proxy.ask("chat-stream")).data
-    assert (await proxy.trajectory())["tokens"] == {"input": 7, "output": 2}
+    assert (await proxy.trajectory())["tokens"] == {"input": 7, "output": 2, "cached": 0}
 
 
 async def test_a_reply_with_no_usage_is_charged_a_marked_estimate(start, provider):

@@ -170,7 +170,7 @@ async def test_a_stream_that_fails_after_its_bill_is_charged_that_bill(start, pr
     await proxy.ask("chat-stream")
 
     run = await proxy.settled()
-    assert (run["cost"], run["tokens"]) == ("0", {"input": 1000, "output": 100})
+    assert (run["cost"], run["tokens"]) == ("0", {"input": 1000, "output": 100, "cached": 0})
 
 
 async def test_replay_keeps_a_reported_cost(start, provider, runbrake, tmp_path):

@@ -43,7 +43,7 @@ def row(found: Summary) -> dict[str, object]:
         "outcome": found.outcome,
         "closed": found.closed,
         "steps": found.steps,
-        "tokens": {"input": found.input, "output": found.output},
+        "tokens": {"input": found.input, "output": found.output, "cached": found.cached},
         "cost": money.text(found.cost),
         "calls": found.calls,
         "refused": found.refused,
@@ -189,7 +189,7 @@ def _event(event: ev.Event) -> dict[str, Any]:
         fields |= fields.pop("amounts")
     if isinstance(event, ev.GuardrailsChanged):
         fields["guardrails"] = list(event.guardrails)
-    for key in ("marks", "sketch", "sketches", "limits", "handover", "needs", "counter", "approved"):
+    for key in ("marks", "sketch", "sketches", "limits", "handover", "needs", "counter", "approved", "prefix"):
         fields.pop(key, None)
     counters = [*fields.get("budgets", ()), *fields.pop("quotas", ())]
     if counters:

@@ -15,6 +15,8 @@ Purpose = Literal["", "critic", "wrap_up"]
 Role = Literal["main", "sub_agent", "side"]
 JoinedBy = Literal["first", "id", "continuation", "call_id", "argument", "quote", "handoff", "restart", "retry"]
 """How a request came to its trajectory: it opened it, named it, continued one of its replies, or had this evidence."""
+PrefixChange = Literal["", "tools", "instructions", "history"]
+"""The first part of a request that is not as it was in its conversation's previous one."""
 OUTAGE = "outage"
 REPLY_MARK = "reply "
 """The prefix of a checksum in `StepSettled.marks` that covers a request and its reply together."""
@@ -173,6 +175,20 @@ class ConversationJoined(Event, frozen=True, tag="conversation_joined"):
     """Each is a grant's key, and then a space and an argument's digest unless the whole call is claimed."""
 
 
+class Prefix(Struct, frozen=True, array_like=True):
+    """Checksums and sizes of a request, by which the next one shows whether it starts in the same way."""
+
+    tools: int
+    instructions: int
+    system: int = 0
+    """The checksum of the system messages that lead the history."""
+    opening: int = 0
+    """That of the first messages after them. It is 0 for as long as a cache mark may move among those."""
+    messages: int = 0
+    """This and `size` are of the whole history. Both are 0 if the provider keeps it."""
+    size: int = 0
+
+
 class StepAdmitted(Event, frozen=True, tag="step_admitted"):
     """A model call may leave. This is stored before it does."""
 
@@ -204,6 +220,13 @@ class StepAdmitted(Event, frozen=True, tag="step_admitted"):
     kept_for: str = ""
     """The form of a request that has used up some of its client's patience in a wait for a person. If the client
     leaves, the call goes on and its reply is parked."""
+    prefix: Prefix | None = None
+    """This and the fields below serve `runbrake waste`, and no rule reads them. Older releases leave them out."""
+    prefix_change: PrefixChange = ""
+    results: tuple[tuple[str, int], ...] = ()
+    """The tool and the size in bytes of each result that is new in the request, as the model reads it."""
+    asks_no_cache: bool = False
+    """The provider caches only what a request marks, and this one marks nothing."""
 
 
 class LeaseRenewed(Event, frozen=True, tag="lease_renewed"):

@@ -79,7 +79,7 @@ def admit(
     # A stream's keep-alives have kept its client's timeout from running down.
     if planned.has_waited and not request.body.stream and not planned.step.purpose:
         planned = planned._replace(step=replace(planned.step, kept_for=request.form_in(transaction.state)))
-    decision = partial(_fit, request=request, planned=planned)
+    decision = partial(_fit, request=request, planned=planned, intake=intake)
     (result, prompt), in_shadow = shadow.decide(transaction, policy, decision, _needs_count)
     if isinstance(result, Stopped):
         return halted(transaction, policy, result, intake)
@@ -147,7 +147,7 @@ def _may_be_parked(transaction: Transaction, policy: Policy, environment: Enviro
     return pauses and (policy.critique is not None or environment.config.tools_can_cost)
 
 
-def _fit(transaction: Transaction, policy: Policy, request: ModelRequest, planned: PlannedCall) -> _Fit:
+def _fit(transaction: Transaction, policy: Policy, request: ModelRequest, planned: PlannedCall, intake: Intake) -> _Fit:
     request.check_model(transaction, policy)
     warning = budget_low.check(transaction, policy, planned.step)
     if warning:
@@ -175,7 +175,10 @@ def _fit(transaction: Transaction, policy: Policy, request: ModelRequest, planne
         surcharge=transaction.state.money.surcharge_for(planned.step),
         hosted_input=prompt.hosted_input,
     )
-    return _Fit(steps.admit(transaction, policy, planned.step, demand), prompt)
+    # A model that is asked again has already read the request's results.
+    new_answers = () if planned.step.reask else intake.answers
+    step = request.described(planned.step, transaction.state, policy, prompt, new_answers)
+    return _Fit(steps.admit(transaction, policy, step, demand), prompt)
 
 
 def _needs_count(fit: _Fit) -> bool:

@@ -4,10 +4,12 @@ from collections.abc import Callable, Collection, Sequence
 from functools import cached_property, partial
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from runbrake.config.policy import Policy
 from runbrake.config.schema import Config
 from runbrake.core import results, steps, wording
-from runbrake.core.events import CriticPart, Handover, ToolsAdded, Witnessed
+from runbrake.core.events import CriticPart, Handover, StepAdmitted, ToolsAdded, Witnessed
 from runbrake.core.faults import Cause, Fault
 from runbrake.core.replies import Said
 from runbrake.core.rules import registry
@@ -30,6 +32,7 @@ from runbrake.history import (
     critic_context,
     edits,
     placing,
+    prefix,
     reading,
     scratchpad,
     transcript,
@@ -44,6 +47,8 @@ from runbrake.history.text_actions import Actions
 LAST_RESULTS_BYTES = 1000
 """What a wrap-up that is short of money reads of the latest results, in all."""
 SHORTEST_RESULT_BYTES = 200
+MAX_SIZED_RESULTS = 256
+"""The bound on the results whose sizes one step records."""
 
 
 class Caller(NamedTuple):
@@ -182,6 +187,21 @@ class AgentRequest(ModelRequest):
             raise Fault(Cause.UNENFORCEABLE, f"a shared budget on calls of tools cannot hold with {loophole}")
         return edits.restore(self.conversation, self.sender.history_in(transaction.state), withheld)
 
+    def described(
+        self, step: StepAdmitted, state: State, policy: Policy, prompt: SizedPrompt, answers: Sequence[reading.Answer]
+    ) -> StepAdmitted:
+        if not step.is_step:
+            return step
+        now = prefix.outline(self.body, prompt.messages, is_chained=bool(self.conversation.parent))
+        earlier = state.money.prefixes.get(step.conversation)
+        return replace(
+            step,
+            prefix=now,
+            prefix_change=prefix.change(earlier, now, prompt.messages) if earlier else "",
+            results=_sizes_as_read(state, policy, answers[:MAX_SIZED_RESULTS]),
+            asks_no_cache=self.wire.needs_cache_marks and not self.cost_params.cache_seconds,
+        )
+
     # Waiting for a person
 
     def form_in(self, state: State) -> str:
@@ -304,3 +324,14 @@ class AgentRequest(ModelRequest):
         if actions and last.as_text:
             return seen, actions.calls(seen.text)
         return seen, seen.calls
+
+
+def _sizes_as_read(state: State, policy: Policy, answers: Sequence[reading.Answer]) -> tuple[tuple[str, int], ...]:
+    """Return each result's tool and size. Actions in a text share one result, which goes to the first of them."""
+    by_place: dict[tuple[int, int], tuple[str, int]] = {}
+    for answer in answers:
+        tool = amendments.tool_of(state, answer)
+        if tool and answer.text:
+            size = len(cleaning.as_read(policy, tool, answer.text).encode(errors="replace"))
+            by_place.setdefault((answer.position, answer.place), (tool, size))
+    return tuple(by_place.values())

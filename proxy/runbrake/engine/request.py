@@ -11,7 +11,7 @@ from runbrake.config.policy import Policy
 from runbrake.config.schema import Upstream
 from runbrake.core import steps
 from runbrake.core.calls import Verdict
-from runbrake.core.events import Purpose
+from runbrake.core.events import Purpose, StepAdmitted
 from runbrake.core.replies import Said
 from runbrake.core.rules.case import Source
 from runbrake.core.state import State
@@ -28,6 +28,7 @@ from runbrake.formats.reply import Reply
 from runbrake.history.edits import Round, Shown
 from runbrake.history.lineage import Delivered
 from runbrake.history.prompt import Prompt
+from runbrake.history.reading import Answer
 
 _OTHER_CAP = {"max_completion_tokens": "max_tokens", "max_tokens": "max_completion_tokens"}
 
@@ -81,6 +82,12 @@ class ModelRequest:
     def prompt(self, transaction: Transaction, policy: Policy, withheld: Sequence[Round]) -> SizedPrompt:
         """Return the request as the model is to read it, after the rounds that were withheld from the agent."""
         return Prompt(self.body, self.wire.messages(self.body), {})
+
+    def described(
+        self, step: StepAdmitted, state: State, policy: Policy, prompt: SizedPrompt, answers: Sequence[Answer]
+    ) -> StepAdmitted:
+        """Add to a step what `runbrake waste` needs to know of its prompt. `answers` are those that are new in it."""
+        return step
 
     # Waiting for a person
 

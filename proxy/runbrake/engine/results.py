@@ -36,6 +36,7 @@ class SizedPrompt(Protocol):
     """A request as the model will read it. `history.prompt.Prompt` is one, and a recorded step has another."""
 
     changes: dict[str, Raw]
+    messages: list[Raw]
 
     @property
     def rough(self) -> int: ...

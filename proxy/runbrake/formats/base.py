@@ -90,6 +90,8 @@ class Format(ABC):
     history_key: ClassVar[str] = "messages"
     system_precedes_turns: ClassVar[bool] = False
     """A system message in the history must come last, or just before a turn."""
+    needs_cache_marks: ClassVar[bool] = False
+    """The provider caches only what a request marks."""
     call_id_key: ClassVar[str] = "id"
     """The field that has a call's id. It is empty if a call needs no id."""
 

@@ -90,11 +90,16 @@ def located(conversation: Conversation, amendments: Collection[Amended]) -> list
     return [*cleanings.items(), *notices.items()]
 
 
-def _rules_for(state: State, policy: Policy, answer: Answer) -> Cleaning | None:
-    tool = answer.call.tool
-    if not tool and answer.call.id:
+def tool_of(state: State, answer: Answer) -> str:
+    """Name the tool that gave a result, or return nothing if that is not known."""
+    if not answer.call.tool and answer.call.id:
         # A chained request holds the result without its call.
-        tool = state.calls.tool_by_call_id.get(call_key(answer.call.id), "")
+        return state.calls.tool_by_call_id.get(call_key(answer.call.id), "")
+    return answer.call.tool
+
+
+def _rules_for(state: State, policy: Policy, answer: Answer) -> Cleaning | None:
+    tool = tool_of(state, answer)
     if not tool:
         return None
     return cleaning.rules_for(policy, tool, answer.failed)

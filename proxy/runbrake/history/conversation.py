@@ -20,7 +20,7 @@ PARENT_TURN = -1
 MAX_FOREIGN_TURNS = 8
 """A request may end with so many turns that the framework wrote itself."""
 
-_INSTRUCTION_FIELDS = (
+INSTRUCTION_FIELDS = (
     "system",
     "instructions",
     "systemInstruction",
@@ -186,12 +186,12 @@ class Conversation:
 
     def instructions(self) -> list[str]:
         """Return what the model reads beside the messages, or the names under which the provider stores it."""
-        values = [self.body.get(field) for field in _INSTRUCTION_FIELDS]
+        values = [self.body.get(field) for field in INSTRUCTION_FIELDS]
         return [text_of({"content": value}) or canonical(value) for value in values if value]
 
     def instruction_texts(self) -> list[str]:
         """Return the same as plain text in every format. Stored digests cover `instructions`, so that cannot change."""
-        values = [self.body.get(field) for field in _INSTRUCTION_FIELDS]
+        values = [self.body.get(field) for field in INSTRUCTION_FIELDS]
         contents = [as_object(value).get("parts") or value for value in values if value]
         return [text_of({"content": content}) or canonical(content) for content in contents]
 
@@ -203,7 +203,7 @@ class Conversation:
         """Return a digest that is the same when the request is sent again, streamed or not."""
         # Hashing every message would take longer with each step, so the middle counts only by its size.
         size = f"{len(self)} {sum(map(len, self.raw))}"
-        instructions = [self.body.fields.get(field, b"") for field in _INSTRUCTION_FIELDS]
+        instructions = [self.body.fields.get(field, b"") for field in INSTRUCTION_FIELDS]
         parts = [*self.raw[:2], *self.raw[-2:], *instructions]
         return digest(size, self.parent, *[memoryview(part) for part in parts])
 

@@ -51,6 +51,7 @@ class _KnownSize:
     def __init__(self, tokens: int) -> None:
         self.rough = tokens
         self.changes: dict[str, Raw] = {}
+        self.messages: list[Raw] = []
 
     def bound(self, counts: Mapping[str, int], cost_params: CostParams) -> tuple[int, int]:
         return self.rough, 0

@@ -3,13 +3,14 @@
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from decimal import Decimal
 from functools import partial
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 import msgspec
 
 from runbrake import money
 from runbrake.config.policy import Policy
 from runbrake.core.critique import Review
+from runbrake.core.events import PrefixChange
 from runbrake.core.faults import Cause, Fault
 from runbrake.core.loops import sketches
 from runbrake.core.records import CODEC
@@ -29,8 +30,6 @@ from runbrake.history.text_actions import Actions
 CHARACTERS_PER_TOKEN = 4
 _ROLES = ("system", "developer", "user", "assistant", "tool")
 NO_MODEL = "(not recorded)"
-
-PrefixChange = Literal["", "tools", "instructions", "history"]
 
 
 class Step(NamedTuple):
@@ -70,6 +69,8 @@ class Step(NamedTuple):
 
     It is empty if the request only adds to them, or if the recording does not tell.
     """
+    traced: Traced | None = None
+    """The entry of an export's trace that the step was read from."""
 
 
 class Recording(NamedTuple):
@@ -165,7 +166,25 @@ def _of_trace(trace: list[Traced], transcribed: Mapping[str, str]) -> Iterator[S
             at_endpoint=entry.kind == "endpoint",
             is_main=is_main,
             is_cost_fixed=entry.is_cost_fixed,
+            result_bytes=_result_bytes(entry, returned),
+            is_usage_estimated=entry.is_usage_estimated,
+            prefix_change=entry.prefix_change,
+            traced=entry,
         )
+
+
+def _result_bytes(entry: Traced, returned: Sequence[Returned]) -> list[int]:
+    """A trace has the sizes by tool, in the order of the calls, and none for a call that had no result."""
+    if entry.results is None:
+        return []
+    sizes: dict[str, list[int]] = {}
+    for tool, size in reversed(entry.results):
+        sizes.setdefault(tool, []).append(size)
+    found = []
+    for result in returned:
+        own = sizes.get(result.call.tool)
+        found.append(own.pop() if own and result.sketch else 0)
+    return found
 
 
 def _call_of(traced: TracedCall, call_id: str, entry: Traced, transcribed: Mapping[str, str]) -> Call:

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 
 MAX_PREFIX_COUNTS = 64
 MAX_SURCHARGES = 64
+MAX_PREFIXES = 256
 
 
 class Flight(Struct, frozen=True):
@@ -52,6 +53,8 @@ class Money(Part):
     steps: int = 0
     input: int = 0
     output: int = 0
+    cached: int = 0
+    """The part of `input` that was read from a cache."""
     cost: int = 0
     """The cost of model calls alone. `State.cost` adds that of tools."""
     kept_for_wrap_up: int = 0
@@ -64,6 +67,8 @@ class Money(Part):
     """The input tokens that providers reported, by the checksum of a request's prefix."""
     surcharges: BoundedMap[tuple[str, str], Surcharge] = table(MAX_SURCHARGES)
     """By upstream and model."""
+    prefixes: BoundedMap[str, ev.Prefix] = table(MAX_PREFIXES)
+    """That of each conversation's latest step."""
 
     @property
     def tokens(self) -> int:
@@ -83,7 +88,11 @@ class Money(Part):
 
     def next_turn(self, at: float) -> "Money":
         return Money(
-            flights=self.flights, lapsed=self.lapsed, prefix_counts=self.prefix_counts, surcharges=self.surcharges
+            flights=self.flights,
+            lapsed=self.lapsed,
+            prefix_counts=self.prefix_counts,
+            surcharges=self.surcharges,
+            prefixes=self.prefixes,
         )
 
     def surcharge_for(self, step: ev.StepAdmitted) -> Surcharge:
@@ -95,6 +104,8 @@ class Money(Part):
         if event.is_step:
             self.steps += 1
             self.kept_for_wrap_up = event.kept
+        if event.prefix:
+            self.prefixes.put(event.conversation, event.prefix)
 
     def _renew(self, event: ev.LeaseRenewed, at: float, state: "State") -> None:
         flight = self.flights.get(event.step)
@@ -125,6 +136,7 @@ class Money(Part):
     def _charge(self, event: ev.StepSettled, sign: int) -> None:
         self.input += sign * event.usage.input
         self.output += sign * event.usage.output
+        self.cached += sign * event.usage.cache_read
         self.cost += sign * event.cost
 
     FOLDS: ClassVar[dict[type, Fold]] = {

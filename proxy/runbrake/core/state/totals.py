@@ -50,6 +50,7 @@ class Totals(NamedTuple):
     output: int
     cost: int
     tools: Mapping[str, ToolUse]
+    cached: int
 
     @property
     def tokens(self) -> int:
@@ -68,4 +69,5 @@ class Totals(NamedTuple):
             self.output + other.output,
             self.cost + other.cost,
             tools,
+            self.cached + other.cached,
         )

@@ -41,6 +41,8 @@ class Summary(Struct, frozen=True, omit_defaults=True):
     """It waits for a person. This is no value of `state`, since older releases could not read that."""
     granted: Amounts = NOTHING_ADDED
     """What people have added to its limits."""
+    cached: int = 0
+    """The part of `input` that was read from a cache."""
 
     @property
     def stage(self) -> str:
@@ -72,6 +74,7 @@ def of(trajectory: str, state: State) -> Summary:
         shadowed=state.shadow.would_have_acted,
         paused=state.is_paused,
         granted=state.top_ups.added,
+        cached=totals.cached,
     )
 
 

@@ -66,6 +66,7 @@ class Anthropic(Format):
     )
     resource = "/v1/messages/"
     upstream_kind = "anthropic"
+    needs_cache_marks = True
     question_path = "/v1/messages"
     question_headers = MappingProxyType({"anthropic-version": "2023-06-01"})
     stop_status = 402  # Claude Code answers a 400 by trying other models.

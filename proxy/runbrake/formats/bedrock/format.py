@@ -50,6 +50,7 @@ class Converse(BedrockFormat):
         Endpoint("/count-tokens", Kind.TOKEN_COUNT, after="/model/"),
     )
     upstream_kind = "bedrock"
+    needs_cache_marks = True
     question_path = "/model/MODEL/converse"
     call_id_key = "toolUseId"
 

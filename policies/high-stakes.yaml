@@ -7,9 +7,10 @@ policies:
     on_limit: wrap_up                 # at a limit, one last step says what was done and what was not
     unknown_tool: refuse
     finish_tools: {submit: completed, ask_user: needs_input}
+    results: {max_bytes: 20kB}        # a longer result is cut, and the model is told how to get the rest
     tools:
       search_web: {calls: 3}
-      retrieve_document: {calls: 12, max_result_bytes: 20kB}
+      retrieve_document: {calls: 12}
       "delete_*": {calls: 0}
     loops: {no_progress: balanced}
     critique:                         # the critic is the agent's own model, with the agent's own key

@@ -119,9 +119,13 @@ def test_a_stack_trace_is_cut_to_its_cause(trace, stays, goes):
     assert [part for part in (*stays, *goes, "[runbrake]") if part in text] == [*stays, "[runbrake]"]
 
 
-@given(st.lists(st.sampled_from([ORDERS, PYTHON, JAVA, GO, "\n"]) | st.text()).map("".join), st.integers(200, 2000))
-def test_a_cleaned_result_fits_and_a_second_cleaning_changes_nothing(text, most):
-    rules = Cleaning(most, "orders", traces=True)
+@given(
+    st.lists(st.sampled_from([ORDERS, PYTHON, JAVA, GO, "\n"]) | st.text()).map("".join),
+    st.integers(200, 2000),
+    st.booleans(),
+)
+def test_a_cleaned_result_fits_and_a_second_cleaning_changes_nothing(text, most, advice):
+    rules = Cleaning(most, "orders", traces=True, advice=advice)
     once = cleaned(text, rules)
     assert (len(once.encode()) <= most, cleaned(once, rules)) == (True, once)
 

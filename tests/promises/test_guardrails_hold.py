@@ -47,7 +47,7 @@ TEXTS = {
 """The values of keys that take text, and the names in those that take a mapping."""
 NAMES = {"labels": ["team"], "headers": ["content-type"]}
 NUMBERS = {"warn_at": [0.1, 0.9], "stop_status": [403], "max_result_bytes": [200], "revisions": [0, 2, 10]}
-NUMBERS |= {"notice_at": [2], "refuse_at": [5], "stop_at": [99], "output_tokens": [50, 99999]}
+NUMBERS |= {"max_bytes": [200], "notice_at": [2], "refuse_at": [5], "stop_at": [99], "output_tokens": [50, 99999]}
 LIMITS = {"steps": 4, "cost": 0.03, "tokens": 2500, "duration": "25s", "tool_calls": 3, "refusals": 2, "retries": 1}
 LIMITS |= {"output_tokens": 100}
 RULES = [

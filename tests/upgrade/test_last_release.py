@@ -16,7 +16,11 @@ from tests.support.proxy import TOKEN, eventually
 
 pytestmark = pytest.mark.upgrade
 ROOT = Path(__file__).parents[2]
-POLICY = "limits: {steps: 8, cost: 5}\ntools: {banned: {calls: 0}}\nloops: {no_progress: balanced}"
+POLICY = """
+limits: {steps: 8, cost: 5}
+tools: {banned: {calls: 0}, read: {max_result_bytes: 300}}
+loops: {no_progress: balanced}
+"""
 BUDGETS = {"team": {"cost": 100, "per": "month", "by": ["label.team"], "warn_at": 0.9}}
 
 
@@ -81,6 +85,37 @@ async def test_they_serve_alternate_steps_of_a_run_with_no_error(replicas, provi
         [budget] = (await proxy.api("budgets"))["budgets"]
         assert sum(Decimal(row["cost"]) for row in rows) == Decimal(budget["used"]) == provider.bill
     assert problems(old, new) == []
+
+
+@pytest.mark.parametrize("new_id", [False, True], ids=["one id", "a new id for each step"])
+async def test_whichever_cuts_a_result_both_send_the_same_bytes_of_it(replicas, provider, new_id):
+    old, new = await replicas()
+
+    for first, second in [(old, new), (new, old)]:
+        provider.asked.clear()
+        provider.play(*(asks(call("read", page=n), thinking="Hm.") for n in range(4)), Turn("Done.", thinking="So."))
+        messages = None
+        for number, proxy in enumerate([first, second, first, second, first]):
+            name = f"{first is old}-{number if new_id else 0}"
+            agent = proxy.agent("anthropic", name, prompt=name, tools={"read": lambda page: str(page) * 900})
+            agent.messages = messages = messages or agent.messages
+            await agent.use_tools((await agent.step())[1])
+
+        assert [len(result) <= 300 for result in provider.asked[-1].results] == [True] * 4
+        provider.assert_history_only_grew()
+    assert problems(old, new) == []
+
+
+async def test_a_result_that_the_old_one_cut_keeps_its_mark_once_the_policy_has_results(replicas, provider):
+    old, new = await replicas("results: {max_bytes: 400}")
+    provider.play(*(asks(call("read", page=n), thinking="Hm.") for n in range(2)), Turn("Done.", thinking="So."))
+    agents = [each.agent("anthropic", tools={"read": lambda page: str(page) * 900}) for each in (old, new)]
+    agents[1].messages = agents[0].messages
+    for agent in (agents[0], agents[0], agents[1]):
+        await agent.use_tools((await agent.step())[1])
+
+    assert ["narrower range" in result for result in provider.asked[-1].results] == [False, True]
+    provider.assert_history_only_grew()
 
 
 async def test_the_old_one_reads_runs_that_a_person_has_decided_on_and_keeps_its_own_limits(replicas, provider):

@@ -23,6 +23,7 @@ _DURATION = {"type": "string", "pattern": r"\d\s*[A-Za-z]"}
 _SCALARS: dict[object, tuple[str, Schema]] = {
     values.read_count: ("count", _AS_WRITTEN | {"type": ["integer", "string"]}),
     values.read_size: ("size", _AS_WRITTEN | {"type": ["integer", "string"]}),
+    values.read_size_limit: ("size", _AS_WRITTEN | {"type": ["integer", "string"], "pattern": r"\d|^unlimited$"}),
     values.read_money: ("money", _AS_WRITTEN),
     values.read_number: ("number", _AS_WRITTEN),
     values.read_signed_number: ("number", {"type": ["number", "string"], "pattern": r"\d"}),

@@ -170,6 +170,9 @@ def _settings_that_edit_history(policy: Policy) -> Iterator[Where]:
         yield ("critique", "revisions")
     if policy.on_truncation == "notice":
         yield ("on_truncation",)
+    for key, value in policy.results or ():
+        if value:
+            yield ("results", key)
     for name, rule in policy.tools.items():
         for key in ("max_result_bytes", "keep", "cut_stack_traces"):
             if getattr(rule, key):

@@ -1,34 +1,39 @@
-"""The models of a policy. With those of a budget, they are all that the core knows of the config.
+"""A policy, and which of its settings apply to a request or a tool. `policy_sections` has the models of its parts.
 
-The docstrings of these models and of their fields are the reference that users read: `make docs` renews it.
+With those of a budget, they are all that the core knows of the config. The docstrings of the model and its fields are
+the reference that users read: `make docs` renews it.
 """
 
 from collections.abc import Collection, Mapping
 from fnmatch import fnmatchcase
 from functools import cached_property
-from itertools import pairwise
 from typing import TYPE_CHECKING, Annotated, Literal, Self, TypeVar
 
-from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field
 
-from runbrake.config import expressions
 from runbrake.config.actions import TextActions, preset
 from runbrake.config.budgets import Budget as Budget  # Programs that embed runbrake may look for it here.
 from runbrake.config.match import Match
+from runbrake.config.policy_sections import MAX_STREAK as MAX_STREAK
+from runbrake.config.policy_sections import Critique as Critique
+from runbrake.config.policy_sections import Identical as Identical
+from runbrake.config.policy_sections import Limits as Limits
+from runbrake.config.policy_sections import Loops as Loops
+from runbrake.config.policy_sections import Pause as Pause
+from runbrake.config.policy_sections import Results as Results
+from runbrake.config.policy_sections import Rung as Rung
+from runbrake.config.policy_sections import ToolRule as ToolRule
 from runbrake.config.rules import BoundRule, Ending, Mode, Rulebook, Rules
-from runbrake.config.values import MAX_COUNT, AnyCase, Count, Duration, Model, Money, Share, Size, Title
+from runbrake.config.values import MAX_COUNT, AnyCase, Count, Model, Title
 
 if TYPE_CHECKING:
     from runbrake.config.guardrails import Guardrail
 
 T = TypeVar("T")
-MAX_STREAK = 1000
 PAUSING_LIMITS = ("steps", "duration", "tokens", "cost")
 MAX_SETS_OF_GUARDRAILS = 256
 """How many combinations of one policy with guardrails are kept ready."""
 Scope = Annotated[Literal["conversation", "turn"], AnyCase]
-Rung = Annotated[Count, Field(ge=2, le=MAX_STREAK)]
-"""The attempt at which `loops.identical` acts."""
 
 
 def _key_for(table: Collection[str], name: str) -> str | None:
@@ -52,146 +57,6 @@ def fits_a_model(patterns: Collection[str] | None, names: Collection[str]) -> bo
     return patterns is None or any(fnmatchcase(name, pattern) for name in names for pattern in patterns)
 
 
-class Limits(Model):
-    """A limit that is left out is off, except `refusals`."""
-
-    steps: Count | None = None
-    """So many model calls pass, and an answer on the last is a success. A re-ask by the proxy is a step. An embedding,
-    a token count, a critic's call and a call that failed before any output are not."""
-    duration: Duration | None = None
-    """Wall clock from the first request. It also cuts a call in flight."""
-    tokens: Count | None = None
-    """A [ceiling](money.md#ceilings) on the input and output of all model calls, cached and reasoning tokens
-    included."""
-    cost: Money | None = None
-    """The same for money, tools included. A tool call that would pass it is refused."""
-    output_tokens: Annotated[Count, Field(ge=1)] | None = None
-    """The most that one call may write. A reply that reaches it is delivered as cut short."""
-    tool_calls: Count | None = None
-    """Granted calls of all tools together. The next one is refused."""
-    retries: Count | None = None
-    """After one failure of an upstream, so many [more in a row](enforcement.md#retries) may reach it."""
-    refusals: Count = 5
-    """So many steps may have a call refused (at a tool endpoint, so many calls). The next refusal is a stop."""
-    warn_at: Share | None = None
-    """From this share of `steps`, `cost`, `tokens` or `duration`, the model [reads one
-    notice](enforcement.md#a-warning-before-the-limit)."""
-
-    @property
-    def bind_steps(self) -> bool:
-        """Whether one is set that a model call counts against."""
-        return any(value is not None for key, value in self if key not in ("refusals", "warn_at"))
-
-    @property
-    def can_run_low(self) -> bool:
-        """Whether one is set that `warn_at` is a share of."""
-        return any((self.steps, self.cost, self.tokens, self.duration))
-
-
-class ToolRule(Model):
-    calls: Count | None = None
-    """The most calls. `0` forbids the tool."""
-    cost: Money | None = None
-    """The most that all calls of the tool may cost."""
-    price: Money | None = None
-    """What one call costs."""
-    cost_per_call: Money | None = None
-    """The most that one call may cost. With no `price`, a call is charged this until the tool [reports its
-    cost](enforcement.md#tool-endpoints). A call found too dear afterwards is charged in full, and closes the tool."""
-    timeout: Duration | None = None
-    """Cuts a call at an `mcp` or `http` upstream. The model reads a `tool_failed` observation."""
-    repeatable: bool = False
-    """Exempts the tool from `loops`. Use it for polling."""
-    max_result_bytes: Annotated[Size, Field(ge=200)] | None = None
-    """[Cuts](observations.md#cleaning) a longer result, for the model."""
-    keep: Annotated[str, AfterValidator(expressions.checked)] | None = None
-    """A JMESPath expression that [picks](observations.md#cleaning) from a JSON result."""
-    cut_stack_traces: bool = False
-    """[Cuts](observations.md#cleaning) a stack trace to its cause."""
-
-    @property
-    def cleans(self) -> bool:
-        """Whether the rule edits the tool's results before the model reads them."""
-        return bool(self.max_result_bytes or self.keep or self.cut_stack_traces)
-
-    @property
-    def is_priced(self) -> bool:
-        return any(amount is not None for amount in (self.price, self.cost, self.cost_per_call))
-
-    @property
-    def charge(self) -> int:
-        """What a call is charged until the tool reports its real cost."""
-        if self.price is not None:
-            return self.price
-        return self.cost_per_call or 0
-
-    @property
-    def least_cost(self) -> int:
-        """The room that a call needs in a budget. A tool with no price can still report a cost, so it needs some."""
-        if self.price is None:
-            return max(self.charge, 1)
-        return self.price
-
-
-class Identical(Model):
-    """The numbers count attempts, refused ones too. Each is optional."""
-
-    within: Annotated[Literal["streak", "trajectory"], AnyCase] = "streak"
-    """Counts the calls in a row, or all of them."""
-    notice_at: Rung | None = None
-    """From this attempt, the call runs and its result gains a notice."""
-    refuse_at: Rung | None = None
-    """From this attempt, the call is refused."""
-    stop_at: Rung | None = None
-    """This attempt stops the trajectory, with the outcome `repeated_call`."""
-
-    @model_validator(mode="after")
-    def _thresholds_rise(self) -> Self:
-        given = {"notice_at": self.notice_at, "refuse_at": self.refuse_at, "stop_at": self.stop_at}
-        thresholds = [(key, attempt) for key, attempt in given.items() if attempt]
-        if not thresholds:
-            raise ValueError("set at least one of notice_at, refuse_at and stop_at")
-        for (lower, low), (higher, high) in pairwise(thresholds):
-            if low > high:
-                raise ValueError(f"{lower} ({low}) is above {higher} ({high}), so it would never be reached")
-        return self
-
-
-class Loops(Model):
-    identical: Identical | None = None
-    """The same tool and arguments, key order and spacing aside, whatever the results."""
-    no_progress: Annotated[Literal["disabled", "lenient", "balanced", "strict"], AnyCase] = "disabled"
-    """[Judges results as well as calls](loops.md)."""
-
-    @property
-    def are_watched(self) -> bool:
-        return bool(self.identical) or self.no_progress != "disabled"
-
-
-class Critique(Model):
-    revisions: Annotated[Count, Field(le=10)] = 1
-    """How often a failed draft goes back to the model."""
-    on_fail: Annotated[Literal["stop", "deliver"], AnyCase] = "stop"
-    """What becomes of a draft that fails with no revision left."""
-    on_error: Annotated[Literal["stop", "deliver"], AnyCase] = "stop"
-    """What becomes of a draft that the critic could not judge."""
-    upstream: str | None = None
-    """Where the critic is. By default, where the agent's request went."""
-    model: Annotated[str, Field(pattern=r"^[!-~]{1,128}$")] | None = None
-    """The critic. By default, the agent's own model."""
-    bar: Annotated[str, Field(max_length=20_000)] | None = None
-    """Your own standard, in place of the three questions."""
-    timeout: Duration = 120
-    """How long the critic may take."""
-
-
-class Pause(Model):
-    timeout: Duration = 25 * 60
-    """How long a person has to decide, on a limit or on a call that needs approval. Silence is a denial."""
-    then: Annotated[Literal["stop", "wrap_up"], AnyCase] = "stop"
-    """What follows a denial at a limit, and any limit that does not pause. It stands for `on_limit` there."""
-
-
 def _client_error(status: int) -> int:
     if 400 <= status <= 499:
         return status
@@ -201,6 +66,7 @@ def _client_error(status: int) -> int:
 
 
 _NO_RULE = ToolRule()
+_NO_CLEANING = Results()
 
 
 class Policy(Model):
@@ -243,6 +109,8 @@ class Policy(Model):
     tools: dict[str, ToolRule] = Field(default_factory=dict)
     """By a tool's name or a glob, without a client's `mcp__SERVER__` prefix. An exact name wins, then the first glob;
     only that one rule applies. Each tool has its own count, under a glob too."""
+    results: Results | None = None
+    """[Cleans](observations.md#cleaning) the results of every tool that sets no value of its own."""
     rules: Rules = ()
     """Limits on calls by their arguments, or across tools. `extends` merges them by name."""
     finish_tools: dict[str, Ending] = Field(default_factory=dict)
@@ -395,6 +263,18 @@ class Policy(Model):
     def tool(self, name: str) -> ToolRule:
         """Return the rule that applies to a tool. A tool with no entry gets a rule that limits nothing."""
         return self.tools.get(self.entry_for(name) or "", _NO_RULE)
+
+    @property
+    def cleans(self) -> bool:
+        """Whether the results of any tool may be edited before the model reads them."""
+        return bool(self.results) or any(rule.cleans for rule in self.tools.values())
+
+    def results_of(self, tool: str) -> Results:
+        """Return `results` for one tool, with each value that the tool sets in place of the policy's."""
+        rule = self.tool(tool)
+        own = {"max_bytes": rule.max_result_bytes, "cut_stack_traces": rule.cut_stack_traces}
+        changes = {key: value for key, value in own.items() if value is not None}
+        return (self.results or _NO_CLEANING).model_copy(update=changes)
 
     def is_priced(self, tool: str) -> bool:
         """Say whether `tools` or `rules` may put a cost on a call of a tool."""

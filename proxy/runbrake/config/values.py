@@ -118,6 +118,15 @@ def read_size(value: object) -> int:
     return read_count(int(size))
 
 
+def read_size_limit(value: object) -> int:
+    """Read a size, or the word `unlimited`, which lifts a limit that would otherwise be inherited."""
+    if read_word(value) == "unlimited":
+        return MAX_COUNT
+    if read_word(value) in ("none", "off", "false", "no"):
+        raise ValueError(f"{value!r} is not a number of bytes; for no limit, write `unlimited`")
+    return read_size(value)
+
+
 def read_money(value: object, info: ValidationInfo) -> int:
     """Read an amount in the config's currency, such as `0.05` or `£0.05`, as billionths."""
     written = _text(value, "an amount of money")

@@ -572,6 +572,8 @@ class Cleaning(Struct, frozen=True, omit_defaults=True):
     max_bytes: int | None = None
     keep: str | None = None
     traces: bool = False
+    advice: bool = False
+    """The mark of a cut says how to get the rest. A release that lacks this field writes the short mark."""
 
 
 class Amended(Event, frozen=True, tag="amended"):

@@ -60,6 +60,8 @@ class Caller(NamedTuple):
     """Turns text from outside into what may be stored of it."""
     earlier_edits: History | None = None
     """Those of the trajectory that delivered the request's last turn, if that had another id."""
+    has_replicas: bool = False
+    """The store is one that replicas share, so the sender's next request may come to another release."""
 
 
 class AgentRequest(ModelRequest):
@@ -139,13 +141,13 @@ class AgentRequest(ModelRequest):
 
     def _clean_results(self, transaction: Transaction, policy: Policy, intake: Intake) -> None:
         conversation = self.conversation
-        if not transaction.state.history.turns and any(rule.cleans for rule in policy.tools.values()):
+        if not transaction.state.history.turns and policy.cleans:
             # The conversation may have begun under another id, where its results were cleaned in the same way.
             earlier = []
             for turn in conversation.turns():
                 earlier += reading.answers_to(conversation, turn, self._actions(policy))
-            amendments.clean(transaction, policy, conversation, earlier)
-        amendments.clean(transaction, policy, conversation, intake.answers)
+            amendments.clean(transaction, policy, conversation, earlier, self._caller.has_replicas)
+        amendments.clean(transaction, policy, conversation, intake.answers, self._caller.has_replicas)
 
     def _note_truncation(self, transaction: Transaction, policy: Policy, intake: Intake) -> None:
         dropped = truncation.note_request(transaction, self.conversation, intake.conversation)
@@ -173,7 +175,7 @@ class AgentRequest(ModelRequest):
         answers = [answer for answer in intake.answers if answer.call.id or answer.call.name]
         if answers:
             most = max(SHORTEST_RESULT_BYTES, LAST_RESULTS_BYTES // len(answers))
-            amendments.clean(transaction, policy, self.conversation, answers, most)
+            amendments.clean(transaction, policy, self.conversation, answers, self._caller.has_replicas, most)
 
     def prompt(self, transaction: Transaction, policy: Policy, withheld: Sequence[Round]) -> SizedPrompt:
         loophole = self.wire.unenforceable(self.body)

@@ -21,7 +21,12 @@ from runbrake.history.reading import Answer
 
 
 def clean(
-    transaction: Transaction, policy: Policy, conversation: Conversation, answers: Sequence[Answer], most: int = 0
+    transaction: Transaction,
+    policy: Policy,
+    conversation: Conversation,
+    answers: Sequence[Answer],
+    has_replicas: bool,
+    most: int = 0,
 ) -> None:
     """Record a cleaning for each result that its tool's rules would change.
 
@@ -29,10 +34,12 @@ def clean(
     """
     by_position: dict[int, dict[int, Cleaning]] = {}
     for answer in answers:
-        rules = _rules_for(transaction.state, policy, answer)
+        rules = _rules_for(transaction.state, policy, answer, has_replicas)
         if most:
             rules = rules or Cleaning()
-            rules = replace(rules, max_bytes=min(most, rules.max_bytes or most))
+            if rules.max_bytes is None or most < rules.max_bytes:
+                # The model that reads this is wrapping up, and can make no call to get the rest.
+                rules = replace(rules, max_bytes=most, advice=False)
         if rules and answer.text and cleaning.cleaned(answer.text, rules) != answer.text:
             by_place = by_position.setdefault(answer.position, {})
             by_place.setdefault(answer.place, rules)
@@ -98,11 +105,11 @@ def tool_of(state: State, answer: Answer) -> str:
     return answer.call.tool
 
 
-def _rules_for(state: State, policy: Policy, answer: Answer) -> Cleaning | None:
+def _rules_for(state: State, policy: Policy, answer: Answer, has_replicas: bool) -> Cleaning | None:
     tool = tool_of(state, answer)
     if not tool:
         return None
-    return cleaning.rules_for(policy, tool, answer.failed)
+    return cleaning.rules_for(policy, tool, answer.failed, by_any_replica=has_replicas)
 
 
 def _name(conversation: Conversation, at: int, for_a_notice: bool) -> str:

@@ -1,7 +1,7 @@
 """Shortens a tool's result, and leaves a note in it that says so.
 
 The rules are stored and the result is not, so these functions run again on every later request. What they return for
-a given text must never change.
+a given text and given rules must never change. A new wording needs a new field in `Cleaning`.
 """
 
 import json
@@ -24,17 +24,26 @@ _decode = json.JSONDecoder().raw_decode
 _LONGEST_FRAME = 1000
 """Only so many characters of a line are matched, which bounds the time that the patterns take."""
 _NOTE_BYTES = 100
-"""The room that is left for the note in a result that is cut."""
+"""The room that is left for the short note in a result that is cut."""
+_ADVICE = " To read them, ask for a narrower range, a filter or a page; do not repeat the call."
 
 
-def rules_for(policy: Policy, tool: str, failed: bool) -> Cleaning | None:
-    """Return how the policy cleans a result of this tool, or None if it does not."""
-    rule = policy.tool(tool)
-    if not (rule.cleans and policy.edit_history):
+def rules_for(policy: Policy, tool: str, failed: bool, by_any_replica: bool = False) -> Cleaning | None:
+    """Return how the policy cleans a result of this tool, or None if it does not.
+
+    `by_any_replica` says that the rules are to be stored where a replica of an earlier release may apply them again.
+    """
+    if not (policy.cleans and policy.edit_history):
         return None
+    results = policy.results_of(tool)
     # `keep` describes a good result, and would drop what an error says.
-    keep = None if failed else rule.keep
-    return Cleaning(rule.max_result_bytes, keep, rule.cut_stack_traces)
+    keep = None if failed else policy.tool(tool).keep
+    if not (results.max_bytes or keep or results.cut_stack_traces):
+        return None
+    # A release that writes only the short mark would change a signed prefix that has the long one. No such release
+    # loads a policy with `results`, so that key shows that they are gone.
+    advice = policy.results is not None or not by_any_replica
+    return Cleaning(results.max_bytes, keep, results.cut_stack_traces, advice)
 
 
 def cleaned(text: str, rules: Cleaning) -> str:
@@ -49,7 +58,7 @@ def cleaned(text: str, rules: Cleaning) -> str:
         text = _shorten_all_traces(text)
     text += note
     if rules.max_bytes:
-        text = _cut(text, rules.max_bytes)
+        text = _cut(text, rules.max_bytes, rules.advice)
     return text
 
 
@@ -178,16 +187,27 @@ def _indent(line: str) -> int:
     return len(line) - len(line.lstrip(" |"))
 
 
-# `max_result_bytes`
+# `max_result_bytes` and `results.max_bytes`
 
 
-def _cut(text: str, max_bytes: int) -> str:
+def _cut(text: str, max_bytes: int, with_advice: bool) -> str:
     """Cut the middle out of a long text. The end stays as well as the start, since a command's verdict comes last."""
     data = text.encode("utf-8", "replace")
-    if len(data) <= max_bytes:
+    size = len(data)
+    if size <= max_bytes:
         return text
-    room = max_bytes - _NOTE_BYTES
+    if with_advice:
+        advice = _ADVICE
+        # No note is longer than the one that says that all was cut.
+        room = max_bytes - len(_note(size, size, advice))
+    else:
+        advice = ""
+        room = max_bytes - _NOTE_BYTES
     tail = room // 4
     head = room - tail
-    note = f"\n[runbrake] {len(data) - room} of this result's {len(data)} bytes were cut here.\n"
+    note = _note(size - room, size, advice)
     return data[:head].decode("utf-8", "ignore") + note + data[-tail:].decode("utf-8", "ignore")
+
+
+def _note(missing: int, size: int, advice: str) -> str:
+    return f"\n[runbrake] {missing} of this result's {size} bytes were cut here.{advice}\n"

@@ -94,6 +94,8 @@ class Transcript:
                 self.written += command.stream.feed(happened.data)
             except Fault as fault:
                 return self._run(on.Failed(fault), until)
+            if command.stream.is_cut:
+                return self._run(on.StreamEnded(), until)
             return command
         for command in self.exchange.handle(happened):
             self.commands.append(command)

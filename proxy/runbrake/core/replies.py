@@ -6,7 +6,7 @@ from typing import NamedTuple
 from runbrake.config.policy import Policy
 from runbrake.core import calls, stops, wording
 from runbrake.core.events import Answered, Replied, Stopped
-from runbrake.core.rules import matching, no_progress
+from runbrake.core.rules import degenerate_reply, matching, no_progress
 from runbrake.core.rules.case import Case, Source
 from runbrake.core.transaction import Transaction
 from runbrake.core.types import Call, Outcome
@@ -37,6 +37,7 @@ def judge(transaction: Transaction, policy: Policy, said: Said, source: Source) 
     finding = no_progress.check(
         Case(transaction, policy, source, call, 0, sketch, matching.Matched(policy.tool(call.tool)))
     )
+    finding = finding or degenerate_reply.check_text(policy, said.text)
     if finding is None:
         transaction.add(Replied(source.key, call.fingerprint, sketch, source.agent))
         return []
@@ -70,5 +71,7 @@ def note_ending(
         return None
     if finishes and finishes[0] is not Outcome.COMPLETED:
         outcome = finishes[0]
+    if not finishes and outcome is Outcome.COMPLETED and degenerate_reply.check_text(policy, said.text):
+        outcome = Outcome.NO_PROGRESS
     transaction.add(Answered(outcome))
     return outcome

@@ -150,6 +150,10 @@ class Stream(Protocol):
     def has_upstream_error(self) -> bool:
         """Whether the upstream has sent an error event. What `feed` returned last may then quote the sidecar's key."""
 
+    @property
+    def is_cut(self) -> bool:
+        """Whether the reply has degenerated, so that no more of it is to be read."""
+
     def feed(self, chunk: bytes) -> bytes:
         """Take in the upstream's next bytes, and return what the agent may have now."""
 
@@ -158,7 +162,7 @@ class RelayStream(_Cancellable, frozen=True):
     """Feed each chunk of the response to the stream, and write what that returns, until the end.
 
     No chunk changes the phase, so this one command spares each of them a trip through the exchange. `StreamEnded` or
-    `UpstreamFailed` answers it, or `ClientLeft` if a write fails.
+    `UpstreamFailed` answers it, or `ClientLeft` if a write fails. A stream that is cut has ended.
     """
 
     stream: Stream

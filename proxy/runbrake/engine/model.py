@@ -454,7 +454,7 @@ class ModelExchange(Exchange):
             return Labels(outcome=self._stop.outcome)
         review = self._reply_at_hand.review
         verdict = review.verdict if review else None
-        if result.ending is Outcome.CRITIQUE_FAILED:
+        if result.ending in (Outcome.CRITIQUE_FAILED, Outcome.NO_PROGRESS):
             return Labels(outcome=result.ending, critique=verdict)
         return Labels(ending=result.ending, critique=verdict)
 
@@ -619,8 +619,8 @@ class ModelExchange(Exchange):
             retry_after = call.head.retry_after if call.head.status == 429 else None
             has_failed = call.head.status >= 400
             return ModelCallReport(upstream_failed=has_failed, retry_after=retry_after, headers=call.head.headers)
-        if self._phase is Phase.READING_REPLY and self._reader and call.head:
-            return ModelCallReport(self._seconds_since_sent(), self._reader.partial_reply(), headers=call.head.headers)
+        if self._phase is Phase.READING_REPLY and self._reader:
+            return self._reader.report(self._seconds_since_sent())
         return ModelCallReport(self._seconds_since_sent())
 
     def _seconds_since_sent(self) -> float | None:
@@ -697,7 +697,7 @@ class ModelExchange(Exchange):
             WaitIsOver: _go_on,
             on.Failed: Exchange._wait_on_or_fail,
         },
-        Phase.CLOSING: {Settled: _after_closed, on.Failed: _finish_with_fault},
+        Phase.CLOSING: {Settled: _after_closed, Halted: _finish_with_stop, on.Failed: _finish_with_fault},
         Phase.BACKING_OFF: {**_INTERRUPTIONS, on.WaitEnded: _try_again},
         Phase.EXPLAINING: {Halted: _finish_with_stop, NoStop: _finish_unexplained, on.Failed: _finish_with_fault},
         Phase.FINISHING: {on.Failed: _finish_with_fault},

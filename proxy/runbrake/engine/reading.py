@@ -72,6 +72,15 @@ class ReplyReader:
 
     def read(self, piece: Piece, seconds: float) -> Progress:
         """Take the next piece of the response. `seconds` is how long ago the request left."""
+        commands, result = self._read(piece, seconds)
+        # Even a reply that has ended meanwhile is cut, so that the verdict does not depend on how it was split.
+        if result and self._stream and self._stream.is_cut:
+            # The settlement turns this into the stop, unless a reload has just taken the rule away.
+            fault = Fault(Cause.UPSTREAM_FAILED, "the model's reply degenerated, and was cut")
+            return Progress(commands, Unusable(self.report(seconds), fault))
+        return Progress(commands, result)
+
+    def _read(self, piece: Piece, seconds: float) -> Progress:
         if isinstance(piece, ChunkReceived):
             return self._read_first_bytes(piece.data)
         if isinstance(piece, BodyReceived):
@@ -134,8 +143,16 @@ class ReplyReader:
     def has_upstream_error(self) -> bool:
         return self._stream is not None and self._stream.has_upstream_error
 
-    def partial_reply(self) -> Reply | None:
-        return self._stream.reply() if self._stream else None
+    def report(self, seconds: float | None) -> ModelCallReport:
+        """Describe the call as it would be charged if it ended now."""
+        report = ModelCallReport(seconds, headers=self._head.headers)
+        if not self._stream:
+            return report
+        report = report._replace(reply=self._stream.reply())
+        watch = self._stream.watch
+        if not (watch and watch.found):
+            return report
+        return report._replace(degeneration=watch.found, written=watch.written)
 
     def _as_a_stream(self) -> StreamedResponse:
         if isinstance(self.response, WholeResponse):
@@ -150,8 +167,7 @@ class ReplyReader:
         if reply.ended and not stream.has_upstream_error:
             return reply
         has_output = self._request.wire.has_output(reply.turn)
-        report = ModelCallReport(seconds, reply, upstream_failed=True, before_any_output=not has_output)
-        report = report._replace(headers=self._head.headers)
+        report = self.report(seconds)._replace(upstream_failed=True, before_any_output=not has_output)
         if not stream.has_upstream_error:
             return Unusable(report, fault or self._ended_early())
         if not has_output and not reply.usage:

@@ -7,7 +7,8 @@ from collections.abc import Collection, Sequence
 from dataclasses import replace
 from functools import partial
 
-from runbrake.core.rules import registry
+from runbrake.core.loops.degenerate import Watch
+from runbrake.core.rules import degenerate_reply, registry
 from runbrake.core.rules.case import Outlook
 from runbrake.core.types import Call
 from runbrake.engine.commands import Command, Finish, Labels, StartStream, WriteToClient
@@ -97,6 +98,13 @@ class WholeResponse(Response):
         return Recording([self._answer.body] if self._answer else [])
 
 
+def _must_hold(outlook: Outlook, cutter: Watch | None, name: str) -> bool:
+    # The read which shows that a reply has degenerated may also have a call that comes later.
+    if cutter and cutter.found:
+        return True
+    return registry.must_hold(outlook, name)
+
+
 class StreamedResponse(Response):
     """Text flows at once, unless all is held. A call that a rule could refuse waits. A re-ask continues the stream."""
 
@@ -113,7 +121,11 @@ class StreamedResponse(Response):
         holds_all = holds_all or bool(unseen)
 
         self.shown = "nothing" if holds_all else "all"
-        self._rules = StreamRules(partial(registry.must_hold, outlook), holds_all, strict)
+        self.watch = degenerate_reply.watch(policy) if request.cost_params.is_step else None
+        self._cutter = self.watch if degenerate_reply.is_enforced(policy) else None
+        """The same watch, unless it is in shadow mode."""
+        listener = self.watch.add if self.watch else None
+        self._rules = StreamRules(partial(_must_hold, outlook, self._cutter), holds_all, strict, listener)
         self._splicer = request.wire.splicer(request.body, self._rules)
         self._bytes_to_keep = MAX_KEPT_BYTES if admitted.may_be_parked else 0
         self._room = 0
@@ -124,11 +136,17 @@ class StreamedResponse(Response):
         """Whether the upstream has sent an error event of its own, which has been passed on."""
         return self._splicer.upstream_error
 
+    @property
+    def is_cut(self) -> bool:
+        return self._cutter is not None and self._cutter.found is not None
+
     def has_passed(self, call: Call) -> bool:
         return not self._rules.holds_all and not self._rules.must_hold(call.name)
 
     def start_round(self, head: ResponseStarted, labels: Labels) -> StartStream:
         self._splicer.open_stream()
+        if self.watch:
+            self.watch.start_reply()
         self._room = self._bytes_to_keep
         self._chunks = []
         return StartStream(head, labels, self._splicer)

@@ -8,7 +8,8 @@ from msgspec.structs import replace
 from runbrake.core import stops
 from runbrake.core.accounting import ceilings
 from runbrake.core.events import StepSettled
-from runbrake.core.rules import shadow
+from runbrake.core.loops.degenerate import Degeneration
+from runbrake.core.rules import degenerate_reply, shadow
 from runbrake.core.transaction import Transaction
 from runbrake.core.types import MAX_NAME, Usage, clean
 from runbrake.engine.halting import halted
@@ -38,12 +39,15 @@ class ModelCallReport(NamedTuple):
     """The wait that a 429 asked for."""
     headers: Mapping[str, str] = {}
     """Those of the response. They may report its cost, even for an error."""
+    degeneration: Degeneration | None = None
+    written: int = 0
+    """The bytes that the model wrote in a stream that degenerated. Its reply may leave out half a call."""
 
 
 def settle(
     transaction: Transaction, request: ModelRequest, admitted: Admitted, report: ModelCallReport
 ) -> Halted | None:
-    """Charge the call. Return a stop if a ceiling has cut its reply short."""
+    """Charge the call. Return a stop if its reply has degenerated, or a ceiling has cut it short."""
     reply = report.reply
     usage, is_estimated = _usage(transaction, request, admitted, report)
     bill = request.prices.bill(usage, reply, report.headers)
@@ -73,6 +77,11 @@ def settle(
     )
     ceilings.charge(transaction, admitted.policy, settled)
 
+    if report.degeneration:
+        stop = degenerate_reply.stop(transaction, admitted.policy, report.degeneration)
+        if stop:
+            return halted(transaction, admitted.policy, stop)
+
     ceiling = admitted.allowance.set_by
     if not ceiling:
         shadow.note_cut(transaction, admitted.allowance_in_shadow, usage.output)
@@ -87,11 +96,10 @@ def settle(
 
 def settle_unused(
     transaction: Transaction, request: ModelRequest, admitted: Admitted, report: ModelCallReport
-) -> Settled:
-    """Charge a call whose reply, if it has one, will not be judged. Its exchange is ending for another reason."""
+) -> Settled | Halted:
+    """Charge a call whose reply, if it has one, will not be judged. Return a stop if that has degenerated."""
     uncut = replace(admitted, allowance=admitted.allowance._replace(set_by=None))
-    settle(transaction, request, uncut, report)
-    return Settled()
+    return settle(transaction, request, uncut, report) or Settled()
 
 
 def withdraw(transaction: Transaction, request: ModelRequest, admitted: Admitted) -> None:
@@ -103,7 +111,7 @@ def upstream_ending(request: ModelRequest, report: ModelCallReport) -> Literal["
     """Say how the call counts towards `limits.retries`. A client that gives up before any output counts too."""
     if report.upstream_failed:
         return "failed"
-    if report.reply and report.reply.ended:
+    if report.degeneration or (report.reply and report.reply.ended):
         return "answered"
     has_output = report.reply and request.wire.has_output(report.reply.turn)
     if report.seconds is not None and request.identity and not has_output:
@@ -137,7 +145,7 @@ def _estimate_output(request: ModelRequest, admitted: Admitted, report: ModelCal
         return 0
     reply = report.reply
     held = admitted.event.hold.output
-    written = len(dumps(reply.turn)) // BYTES_PER_TOKEN if reply else 0
+    written = (report.written or len(dumps(reply.turn))) // BYTES_PER_TOKEN if reply else 0
     if not (reply and reply.ended):
         written = max(written, int(seconds * TOKENS_A_SECOND) + 1)
         # A stream stops when its reader goes, but a whole reply is written to its end.

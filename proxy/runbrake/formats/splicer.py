@@ -5,12 +5,14 @@ from collections.abc import Callable, Collection, Iterable
 from typing import NamedTuple, TypeVar
 
 from runbrake.core.faults import Fault
+from runbrake.core.loops.degenerate import Part
 from runbrake.formats import strict
 from runbrake.formats.documents import Json, loads_object
 from runbrake.formats.framing import sse
 from runbrake.formats.reply import Reply
 
 E = TypeVar("E")
+Listener = Callable[[Part, str], None]
 
 
 class StreamRules(NamedTuple):
@@ -22,6 +24,8 @@ class StreamRules(NamedTuple):
     """Nothing passes before `deliver`, and nothing of a round that is withheld."""
     strict: bool = False
     """A limit depends on the calls in the stream, so `read` raises a Fault for an event that it cannot account for."""
+    listener: Listener | None = None
+    """Is told of each piece that the model writes, whether or not that is held."""
 
 
 def with_details_inside(document: Json) -> Json:
@@ -42,6 +46,7 @@ class Splicer(ABC):
         self.must_hold = rules.must_hold
         self.holds_all = rules.holds_all
         self.strict = rules.strict
+        self.listener = rules.listener
         self.round = 0
         self.earlier_output = 0
         """The output tokens of the rounds that were withheld."""

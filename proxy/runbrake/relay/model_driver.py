@@ -148,6 +148,8 @@ class ModelDriver(Driver):
         response = self._response
         assert response is not None
         while not (until_an_error and stream.has_upstream_error):
+            if stream.is_cut:
+                return on.StreamEnded()
             try:
                 chunk = await response.read_chunk(MAX_REPLY_BYTES)
             except Fault as fault:

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
+from runbrake.core.loops.degenerate import Part
 from runbrake.formats import strict
 from runbrake.formats.anthropic import links
 from runbrake.formats.anthropic.replies import (
@@ -31,6 +32,7 @@ from runbrake.formats.splicer import SseSplicer, StreamRules
 _CLOSING = ("message_delta", "message_stop")
 # These fields of a delta do not become fields of its block, and a request may not have them there.
 _NOT_OF_THE_BLOCK = ("type", "name", "estimated_tokens")
+_WRITTEN: dict[str, Part] = {"text": "text", "thinking": "thinking", "partial_json": "arguments"}
 
 
 class _Queued(NamedTuple):
@@ -194,6 +196,8 @@ class AnthropicSplicer(SseSplicer):
                 block.add("citations", [value])
             elif key not in _NOT_OF_THE_BLOCK:
                 block.add(key, value)
+            if self.listener and key in _WRITTEN:
+                self.listener(_WRITTEN[key], as_text(value))
 
     def _leave_out_block(self, document: Json) -> None:
         """Forget a block that the provider has cut off, and that is no part of the turn."""

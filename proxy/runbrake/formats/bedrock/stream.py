@@ -11,7 +11,7 @@ from runbrake.formats.bedrock.replies import OUTPUT_COUNTS, checked_use, make_re
 from runbrake.formats.documents import Json, as_index, as_object, as_objects, as_text, loads_object
 from runbrake.formats.framing.eventstream import Frame
 from runbrake.formats.reply import Reply, with_more_output
-from runbrake.formats.splicer import StreamRules
+from runbrake.formats.splicer import Listener, StreamRules
 
 _INDEX = "contentBlockIndex"
 _PIECE_KEYS = {"contentBlockStart": "start", "contentBlockDelta": "delta", "contentBlockStop": ""}
@@ -36,6 +36,15 @@ def _joined_base64(pieces: list[Json], key: str) -> str:
         return base64.b64encode(b"".join(base64.b64decode(as_text(piece.get(key))) for piece in pieces)).decode()
     except ValueError:
         return _joined(pieces, key)
+
+
+def _report(piece: Json, listener: Listener) -> None:
+    if "text" in piece:
+        listener("text", as_text(piece["text"]))
+    if "reasoningContent" in piece:
+        listener("thinking", as_text(as_object(piece["reasoningContent"]).get("text")))
+    if "toolUse" in piece:
+        listener("arguments", as_text(as_object(piece["toolUse"]).get("input")))
 
 
 class _Block:
@@ -192,6 +201,8 @@ class ConverseSplicer(FrameSplicer):
 
         block = self._blocks[position]
         block.pieces.append(piece)
+        if self.listener:
+            _report(piece, self.listener)
         if isinstance(use, dict):
             self._add_use(block, use)
         if name == "contentBlockStop":

@@ -13,7 +13,7 @@ from runbrake.formats.documents import Json, as_index, as_text, canonical, loads
 _KNOWN_FIELDS = ("index", "id", "type", "function", "custom")
 
 
-def _name_and_arguments(piece: Json) -> tuple[str, str]:
+def name_and_arguments(piece: Json) -> tuple[str, str]:
     target = target_of(piece)
     name = as_text(target.get("name"))
     arguments = target.get("arguments", target.get("input"))
@@ -38,7 +38,7 @@ class StreamedCall:
         if piece.get("custom"):
             self.kind = "custom"
         self.id = self.id or as_text(piece.get("id"))
-        name, arguments = _name_and_arguments(piece)
+        name, arguments = name_and_arguments(piece)
         if name != self.name:
             self.name += name
         if arguments:
@@ -49,7 +49,7 @@ class StreamedCall:
 
     def is_continued_by(self, piece: Json) -> bool:
         """Say whether a piece at this call's index belongs to it, or starts another call."""
-        name, arguments = _name_and_arguments(piece)
+        name, arguments = name_and_arguments(piece)
         if not name:
             return True
         piece_id = as_text(piece.get("id"))

@@ -1,7 +1,9 @@
 """Puts the message of a Chat Completions stream together from its deltas, all but its calls."""
 
+from runbrake.formats.chat.calls import name_and_arguments
 from runbrake.formats.content import text_of
 from runbrake.formats.documents import Growing, Json, as_objects, as_text
+from runbrake.formats.splicer import Listener
 
 # These fields of a delta are pieces of a text. Any other replaces the value before it.
 _TEXTS = ("content", "refusal", "reasoning", "reasoning_content")
@@ -21,6 +23,35 @@ class StreamedMessage(Growing):
         if "thinking_blocks" in message:
             message["thinking_blocks"] = _signed_blocks(as_objects(message["thinking_blocks"]))
         return message
+
+
+def report_delta(delta: Json, listener: Listener) -> None:
+    """Tell the listener what the model has written in a delta."""
+    text = text_of(delta) or as_text(delta.get("refusal"))
+    if text:
+        listener("text", text)
+    thinking = _thinking_in(delta)
+    if thinking:
+        listener("thinking", thinking)
+    for piece in as_objects(delta.get("tool_calls")):
+        _, arguments = name_and_arguments(piece)
+        listener("arguments", arguments)
+
+
+def _thinking_in(delta: Json) -> str:
+    """Servers often send the same piece of thinking in several fields, so only the first counts."""
+    plain = as_text(delta.get("reasoning_content")) or as_text(delta.get("reasoning"))
+    if plain:
+        return plain
+    for key in ("reasoning_details", "thinking_blocks", "content"):
+        for part in as_objects(delta.get(key)):
+            # Mistral's thinking is a list of parts within a part of the content.
+            thinking = text_of({"content": part.get("thinking")})
+            if key == "reasoning_details":
+                thinking = as_text(part.get("text")) or as_text(part.get("summary"))
+            if thinking:
+                return thinking
+    return ""
 
 
 def _signed_blocks(pieces: list[Json]) -> list[Json]:

@@ -8,7 +8,7 @@ from msgspec.json import Decoder
 
 from runbrake.formats import strict
 from runbrake.formats.chat.calls import StreamedCalls
-from runbrake.formats.chat.message import StreamedMessage
+from runbrake.formats.chat.message import StreamedMessage, report_delta
 from runbrake.formats.chat.replies import BILLING_FIELDS, checked_calls, first_choice, make_reply, with_output_added
 from runbrake.formats.documents import Json, as_object, as_objects, as_text
 from runbrake.formats.framing import sse
@@ -95,6 +95,8 @@ class ChatSplicer(SseSplicer):
             if text:
                 self._message.add("content", text)
                 self._last_text = text
+                if self.listener:
+                    self.listener("text", text)
                 return event.raw
         self._text_flows = False
         return super().feed(event)
@@ -132,6 +134,8 @@ class ChatSplicer(SseSplicer):
         choice = first_choice(document)
         delta = as_object(choice.get("delta"))
         self._message.add_delta(delta)
+        if self.listener:
+            report_delta(delta, self.listener)
         owners = tuple(self._add_piece(piece) for piece in as_objects(delta.get("tool_calls")))
         if choice.get("finish_reason"):
             self._finish_reason = choice["finish_reason"]

@@ -5,14 +5,28 @@ from contextlib import suppress
 from itertools import pairwise
 from typing import Any
 
-from runbrake.formats.documents import Json, as_objects, as_text
+from runbrake.formats.documents import Json, as_objects, as_text, dumps
 from runbrake.formats.gemini.replies import call_in
+from runbrake.formats.splicer import Listener
 
 # A step of a JSON path is a place in a list, a key in brackets, or a plain key.
 _STEP = re.compile(r"""\[(\d{1,9})\]|\[['"](.*?)['"]\]|([^.\[]+)""")
 _MAX_PATH = 1024
 _OF_A_PIECE = ("partialArgs", "willContinue")
 _VALUES = ("stringValue", "numberValue", "boolValue", "nullValue")
+
+
+def report(pieces: list[Json], listener: Listener) -> None:
+    """Tell the listener what the model has written in the parts of a chunk."""
+    for piece in pieces:
+        if "text" in piece:
+            listener("thinking" if piece.get("thought") else "text", as_text(piece["text"]))
+            continue
+        call = call_in(piece)
+        if call.get("args"):
+            listener("arguments", dumps(call["args"]).decode())
+        for argument in as_objects(call.get("partialArgs")):
+            listener("arguments", as_text(argument.get("stringValue")))
 
 
 def with_whole_texts(pieces: list[Json]) -> list[Json]:

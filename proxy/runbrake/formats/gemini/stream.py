@@ -62,6 +62,8 @@ class GeminiSplicer(SseSplicer):
 
         parts = parts_in(document)
         self._parts += parts
+        if self.listener:
+            pieces.report(parts, self.listener)
         self._candidate |= first_candidate(document)
         if self._candidate.get("finishReason") or as_object(document.get("promptFeedback")).get("blockReason"):
             self._ended = True

@@ -3,8 +3,9 @@
 from collections.abc import Collection
 from typing import NamedTuple
 
+from runbrake.core.loops.degenerate import Part
 from runbrake.formats import strict
-from runbrake.formats.documents import Json, as_count, as_object, as_objects
+from runbrake.formats.documents import Json, as_count, as_object, as_objects, as_text
 from runbrake.formats.framing import sse
 from runbrake.formats.reply import Reply
 from runbrake.formats.responses import items, replies
@@ -32,6 +33,15 @@ def _without_calls(event: sse.Event, document: Json) -> tuple[sse.Event, Json]:
     kept = [item for item in output if not items.is_call(item)]
     document = document | {"response": response | {"output": kept}}
     return event.replaced(document), document
+
+
+def _part_of(kind: str) -> Part:
+    """Say what an event with a `delta` has a piece of. Each kind of tool has its own event for its input."""
+    if "reasoning" in kind:
+        return "thinking"
+    if "call" in kind:
+        return "arguments"
+    return "text"
 
 
 class ResponsesSplicer(SseSplicer):
@@ -101,6 +111,8 @@ class ResponsesSplicer(SseSplicer):
         else:
             key = self._output.find(document)
             self._output.add_detail(key, document)
+            if self.listener:
+                self.listener(_part_of(as_text(kind)), as_text(document.get("delta")))
 
         queued = _Queued(event, document, key)
         if self._held or self.holds_all:

@@ -14,6 +14,7 @@ from runbrake.formats.anthropic.replies import (
     is_checked_call,
     make_reply,
 )
+from runbrake.formats.block_splicer import BlockSplicer, Queued
 from runbrake.formats.documents import (
     Growing,
     Json,
@@ -33,13 +34,6 @@ _CLOSING = ("message_delta", "message_stop")
 # These fields of a delta do not become fields of its block, and a request may not have them there.
 _NOT_OF_THE_BLOCK = ("type", "name", "estimated_tokens")
 _WRITTEN: dict[str, Part] = {"text": "text", "thinking": "thinking", "partial_json": "arguments"}
-
-
-class _Queued(NamedTuple):
-    event: sse.Event
-    document: Json
-    block: int | None
-    """The position of the block that the event is about, if it is about one."""
 
 
 class _Opening(NamedTuple):
@@ -75,30 +69,28 @@ def _spread_out(start: Json) -> Iterator[Json]:
         yield {"type": "message_delta", "delta": ending, "usage": as_object(message.get("usage"))}
 
 
-class AnthropicSplicer(SseSplicer):
+class AnthropicSplicer(BlockSplicer[sse.Event], SseSplicer):
+    INDEX = "index"
+
     def __init__(self, rules: StreamRules, is_in_a_thread: bool = False) -> None:
         super().__init__(rules)
         self._is_in_a_thread = is_in_a_thread
-        self._blocks_sent = 0
-        self._start_round()
 
     def _start_round(self) -> None:
-        self._queue: list[_Queued] = []
+        super()._start_round()
         self._opening: _Opening | None = None
         self._message: Json = {}
         self._usage: Json = {}
         # A block is known by its position in this list, since some servers use an index twice.
         self._blocks: list[Growing] = []
         self._block_at: dict[int | None, int] = {}
-        self._calls: list[int] = []
+        self._call_blocks: list[int] = []
         self._left_out: set[int] = set()
-        self._client_indexes: dict[int, int] = {}
-        self._held = False
         self._ended = False
 
     @property
-    def holding(self) -> bool:
-        return bool(self._queue)
+    def _calls(self) -> list[int]:
+        return self._call_blocks
 
     @property
     def is_named(self) -> bool:
@@ -160,11 +152,7 @@ class AnthropicSplicer(SseSplicer):
         block = None
         if kind.startswith("content_block_"):
             block = self._block_at.get(as_index(document.get("index")))
-        queued = _Queued(event, document, block)
-        if self._held or self.holds_all:
-            self._queue.append(queued)
-            return b""
-        return self._render(queued, (), delivers=True)
+        return self._queue_or_pass(Queued(event, document, block))
 
     def _hold_opening(self, event: sse.Event, start: Json) -> None:
         is_first = not self._queue and not self._blocks
@@ -183,7 +171,7 @@ class AnthropicSplicer(SseSplicer):
         self._blocks.append(Growing(block))
         self._block_at[as_index(document.get("index"))] = position
         if is_call(block):
-            self._calls.append(position)
+            self._call_blocks.append(position)
             self._held = self._held or self.must_hold(as_text(block.get("name")))
 
     def _add_delta(self, document: Json) -> None:
@@ -208,7 +196,7 @@ class AnthropicSplicer(SseSplicer):
             # A client that does not know `incomplete` would run the call, so the rules still judge it.
             if self.must_hold(as_text(self._blocks[position].whole().get("name"))):
                 return
-            self._calls.remove(position)
+            self._call_blocks.remove(position)
         self._left_out.add(position)
 
     def _update(self, fields: Json, usage: object) -> None:
@@ -223,12 +211,6 @@ class AnthropicSplicer(SseSplicer):
         return links.linked(reply, self._message, self._is_in_a_thread)
 
     # Writing
-
-    def deliver(self, refused: Collection[int]) -> bytes:
-        return self._flush([block for at, block in enumerate(self._calls) if at in refused], delivers=True)
-
-    def _withhold(self) -> bytes:
-        return self._flush(self._calls, delivers=False)
 
     def keep_alive(self) -> bytes:
         return sse.encode({"type": "ping"}, "ping")
@@ -247,35 +229,25 @@ class AnthropicSplicer(SseSplicer):
                 rendered[: opening.events] = [opening.raw]
         return b"".join(rendered)
 
-    def _render(self, queued: _Queued, dropped: Collection[int], delivers: bool) -> bytes:
-        """Return an event as the client gets it. Unless `delivers`, another round follows, so nothing may end here."""
-        event, document, block = queued
-        if block is not None:
-            return self._render_block_event(event, document, block, dropped)
+    def _render_message_event(
+        self, event: sse.Event, document: Json, dropped: Collection[int], delivers: bool
+    ) -> bytes:
         kind = document.get("type")
-        # The client has the first round's `message_start`, unless all of that round was held.
-        if kind == "message_start" and self.round and not self.holds_all:
+        if kind == "message_start" and self._has_opened:
             return b""
         if kind in _CLOSING and not delivers:
             return b""
-        lost_every_call = bool(dropped) and len(dropped) == len(self._calls)
+        lost_every_call = self._loses_every_call(dropped)
         if kind == "message_delta" and (self.round or lost_every_call):
             return event.with_data(self._spliced_ending(document, lost_every_call))
         return event.raw
 
-    def _render_block_event(self, event: sse.Event, document: Json, block: int, dropped: Collection[int]) -> bytes:
-        if block in dropped:
-            return b""
-        if block not in self._client_indexes:
-            self._client_indexes[block] = self._blocks_sent
-            self._blocks_sent += 1
-        index = self._client_indexes[block]
+    def _client_index(self, block: int, document: Json) -> int:
+        index = super()._client_index(block, document)
         # The client drops such a block, so the next one takes its index.
         if document.get("incomplete"):
             self._blocks_sent = index
-        if (self.round or dropped) and index != document.get("index"):
-            return event.with_data(document | {"index": index})
-        return event.raw
+        return index
 
     def _spliced_ending(self, document: Json, lost_every_call: bool) -> Json:
         if lost_every_call:

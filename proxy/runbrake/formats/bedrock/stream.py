@@ -2,28 +2,21 @@
 
 import base64
 from collections.abc import Collection
-from typing import NamedTuple
 
 from runbrake.formats import strict
 from runbrake.formats.bedrock import blocks
 from runbrake.formats.bedrock.frames import FrameSplicer
 from runbrake.formats.bedrock.replies import OUTPUT_COUNTS, checked_use, make_reply
+from runbrake.formats.block_splicer import BlockSplicer, Queued
 from runbrake.formats.documents import Json, as_index, as_object, as_objects, as_text, loads_object
 from runbrake.formats.framing.eventstream import Frame
 from runbrake.formats.reply import Reply, with_more_output
-from runbrake.formats.splicer import Listener, StreamRules
+from runbrake.formats.splicer import Listener
 
 _INDEX = "contentBlockIndex"
 _PIECE_KEYS = {"contentBlockStart": "start", "contentBlockDelta": "delta", "contentBlockStop": ""}
 """For each event about a block, the field that has a piece of it."""
 _CLOSING = ("messageStop", "metadata")
-
-
-class _Queued(NamedTuple):
-    frame: Frame
-    document: Json
-    block: int | None
-    """The position of the block that the event is about, if it is about one."""
 
 
 def _joined(pieces: list[Json], key: str) -> str:
@@ -115,25 +108,16 @@ class _Block:
         return [{"toolResult": starts[0] | {"content": content}}]
 
 
-class ConverseSplicer(FrameSplicer):
-    def __init__(self, rules: StreamRules) -> None:
-        super().__init__(rules)
-        self._blocks_sent = 0
-        self._start_round()
+class ConverseSplicer(BlockSplicer[Frame], FrameSplicer):
+    INDEX = _INDEX
 
     def _start_round(self) -> None:
-        self._queue: list[_Queued] = []
+        super()._start_round()
         self._closing: Json = {}
         self._blocks: list[_Block] = []
         self._open: dict[int | None, int] = {}
         """The position of each block that has not ended, by its index."""
-        self._client_indexes: dict[int, int] = {}
-        self._held = False
         self._ended = False
-
-    @property
-    def holding(self) -> bool:
-        return bool(self._queue)
 
     @property
     def _calls(self) -> list[int]:
@@ -158,11 +142,7 @@ class ConverseSplicer(FrameSplicer):
             # The usage comes after this event. A reply whose stream breaks between them is whole all the same.
             self._ended |= name == "messageStop"
 
-        queued = _Queued(frame, document, block)
-        if self._held or self.holds_all:
-            self._queue.append(queued)
-            return b""
-        return self._render(queued, (), delivers=True)
+        return self._queue_or_pass(Queued(frame, document, block))
 
     def _check(self, name: str, document: Json) -> None:
         """Raise a Fault if a client could find a call in this event that `_add_piece` would miss."""
@@ -227,40 +207,14 @@ class ConverseSplicer(FrameSplicer):
 
     # Writing
 
-    def deliver(self, refused: Collection[int]) -> bytes:
-        return self._flush([block for at, block in enumerate(self._calls) if at in refused], delivers=True)
-
-    def _withhold(self) -> bytes:
-        return self._flush(self._calls, delivers=False)
-
-    def _flush(self, dropped: Collection[int], delivers: bool) -> bytes:
-        queue, self._queue = self._queue, []
-        return b"".join(self._render(queued, dropped, delivers) for queued in queue)
-
-    def _render(self, queued: _Queued, dropped: Collection[int], delivers: bool) -> bytes:
-        """Return an event as the client gets it. Unless `delivers`, another round follows, so nothing may end here."""
-        frame, document, block = queued
-        if block is not None:
-            return self._render_block_event(frame, document, block, dropped)
-        name = frame.label.name
-        # The client has the first round's `messageStart`, unless all of that round was held.
-        if name == "messageStart" and self.round and not self.holds_all:
+    def _render_message_event(self, event: Frame, document: Json, dropped: Collection[int], delivers: bool) -> bytes:
+        name = event.label.name
+        if name == "messageStart" and self._has_opened:
             return b""
         if name in _CLOSING and not delivers:
             return b""
-        if name == "messageStop" and dropped and len(dropped) == len(self._calls):
-            return frame.with_data(document | {"stopReason": "end_turn"})
+        if name == "messageStop" and self._loses_every_call(dropped):
+            return event.with_data(document | {"stopReason": "end_turn"})
         if name == "metadata" and self.earlier_output:
-            return frame.with_data(with_more_output(document, "usage", OUTPUT_COUNTS, self.earlier_output))
-        return frame.raw
-
-    def _render_block_event(self, frame: Frame, document: Json, block: int, dropped: Collection[int]) -> bytes:
-        if block in dropped:
-            return b""
-        if block not in self._client_indexes:
-            self._client_indexes[block] = self._blocks_sent
-            self._blocks_sent += 1
-        index = self._client_indexes[block]
-        if (self.round or dropped) and index != document.get(_INDEX):
-            return frame.with_data(document | {_INDEX: index})
-        return frame.raw
+            return event.with_data(with_more_output(document, "usage", OUTPUT_COUNTS, self.earlier_output))
+        return event.raw

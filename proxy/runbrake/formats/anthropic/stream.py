@@ -1,39 +1,25 @@
-"""Anthropic Messages streams."""
+"""Splices Anthropic Messages streams."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from typing import NamedTuple
 
-from runbrake.core.loops.degenerate import Part
 from runbrake.formats import strict
 from runbrake.formats.anthropic import links
-from runbrake.formats.anthropic.replies import (
-    INPUT_FIELDS,
-    checked_calls,
-    is_blank_text,
-    is_call,
-    is_checked_call,
-    make_reply,
-)
+from runbrake.formats.anthropic.message import StreamedMessage, spread_out
+from runbrake.formats.anthropic.replies import INPUT_FIELDS, checked_calls, is_blank_text, is_call, is_checked_call
 from runbrake.formats.block_splicer import BlockSplicer, Queued
 from runbrake.formats.documents import (
-    Growing,
     Json,
     as_count,
-    as_index,
     as_object,
     as_objects,
     as_text,
-    dumps,
-    loads_object,
 )
 from runbrake.formats.framing import sse
 from runbrake.formats.reply import Reply
 from runbrake.formats.splicer import SseSplicer, StreamRules
 
 _CLOSING = ("message_delta", "message_stop")
-# These fields of a delta do not become fields of its block, and a request may not have them there.
-_NOT_OF_THE_BLOCK = ("type", "name", "estimated_tokens")
-_WRITTEN: dict[str, Part] = {"text": "text", "thinking": "thinking", "partial_json": "arguments"}
 
 
 class _Opening(NamedTuple):
@@ -42,31 +28,6 @@ class _Opening(NamedTuple):
     raw: bytes
     events: int
     blocks: int
-
-
-def _whole(block: Growing) -> Json:
-    whole = block.whole()
-    arguments = whole.pop("partial_json", None)
-    if arguments:
-        whole["input"] = loads_object(as_text(arguments)) or {}
-    return whole
-
-
-def _spread_out(start: Json) -> Iterator[Json]:
-    """Yield the usual events for a `message_start` that has its blocks inside, as a call from running code has."""
-    message = start["message"]
-    yield start | {"message": message | {"content": [], "stop_reason": None}}
-    for index, block in enumerate(as_objects(message["content"])):
-        if is_call(block):
-            delta = {"type": "input_json_delta", "partial_json": dumps(block.get("input") or {}).decode()}
-            yield {"type": "content_block_start", "index": index, "content_block": block | {"input": {}}}
-            yield {"type": "content_block_delta", "index": index, "delta": delta}
-        else:
-            yield {"type": "content_block_start", "index": index, "content_block": block}
-        yield {"type": "content_block_stop", "index": index}
-    if message.get("stop_reason"):
-        ending = {key: message.get(key) for key in ("stop_reason", "stop_sequence", "container")}
-        yield {"type": "message_delta", "delta": ending, "usage": as_object(message.get("usage"))}
 
 
 class AnthropicSplicer(BlockSplicer[sse.Event], SseSplicer):
@@ -79,18 +40,11 @@ class AnthropicSplicer(BlockSplicer[sse.Event], SseSplicer):
     def _start_round(self) -> None:
         super()._start_round()
         self._opening: _Opening | None = None
-        self._message: Json = {}
-        self._usage: Json = {}
-        # A block is known by its position in this list, since some servers use an index twice.
-        self._blocks: list[Growing] = []
-        self._block_at: dict[int | None, int] = {}
-        self._call_blocks: list[int] = []
-        self._left_out: set[int] = set()
-        self._ended = False
+        self._message = StreamedMessage(self.listener)
 
     @property
     def _calls(self) -> list[int]:
-        return self._call_blocks
+        return self._message.calls
 
     @property
     def is_named(self) -> bool:
@@ -126,7 +80,7 @@ class AnthropicSplicer(BlockSplicer[sse.Event], SseSplicer):
         kind = as_text(document.get("type"))
         match kind:
             case "content_block_delta":
-                self._add_delta(document)
+                self._message.add_delta(document)
             case "content_block_start":
                 self._start_block(document)
             case "content_block_stop" if document.get("incomplete"):
@@ -136,79 +90,49 @@ class AnthropicSplicer(BlockSplicer[sse.Event], SseSplicer):
                 if not all(map(is_blank_text, as_objects(message.get("content")))):
                     self._hold_opening(event, document)
                     return b""
-                self._update(message, message.get("usage"))
+                self._message.update(message, message.get("usage"))
             case "message_delta":
-                self._update(as_object(document.get("delta")), document.get("usage"))
+                self._message.close(document)
                 self._held = True
-                # Some servers send no `message_stop`.
-                self._ended = bool(self._message.get("stop_reason"))
             case "message_stop":
                 self._held = True
-                self._ended = True
+                self._message.ended = True
             case "error":
                 self.upstream_error = True
                 return event.raw
 
         block = None
         if kind.startswith("content_block_"):
-            block = self._block_at.get(as_index(document.get("index")))
+            block = self._message.position_of(document)
         return self._queue_or_pass(Queued(event, document, block))
 
     def _hold_opening(self, event: sse.Event, start: Json) -> None:
-        is_first = not self._queue and not self._blocks
+        is_first = not self._queue and not self._message.blocks
         self._held = True
-        for document in _spread_out(start):
+        for document in spread_out(start):
             self._take_own(document)
         if is_first:
-            self._opening = _Opening(event.raw, len(self._queue), len(self._blocks))
+            self._opening = _Opening(event.raw, len(self._queue), len(self._message.blocks))
 
     def _take_own(self, document: Json) -> bytes:
         return self._take(sse.parse(sse.encode(document, document["type"])), document)
 
+    def _leave_out_block(self, document: Json) -> None:
+        position = self._message.position_of(document)
+        if position is None:
+            return
+        # A client that does not know `incomplete` would run the call, so the rules still judge it.
+        if position in self._calls and self.must_hold(self._message.name_at(position)):
+            return
+        self._message.leave_out(position)
+
     def _start_block(self, document: Json) -> None:
-        block = as_object(document.get("content_block"))
-        position = len(self._blocks)
-        self._blocks.append(Growing(block))
-        self._block_at[as_index(document.get("index"))] = position
+        block = self._message.start_block(document)
         if is_call(block):
-            self._call_blocks.append(position)
             self._held = self._held or self.must_hold(as_text(block.get("name")))
 
-    def _add_delta(self, document: Json) -> None:
-        position = self._block_at.get(as_index(document.get("index")))
-        if position is None:
-            return
-        block = self._blocks[position]
-        for key, value in as_object(document.get("delta")).items():
-            if key == "citation":
-                block.add("citations", [value])
-            elif key not in _NOT_OF_THE_BLOCK:
-                block.add(key, value)
-            if self.listener and key in _WRITTEN:
-                self.listener(_WRITTEN[key], as_text(value))
-
-    def _leave_out_block(self, document: Json) -> None:
-        """Forget a block that the provider has cut off, and that is no part of the turn."""
-        position = self._block_at.get(as_index(document.get("index")))
-        if position is None:
-            return
-        if position in self._calls:
-            # A client that does not know `incomplete` would run the call, so the rules still judge it.
-            if self.must_hold(as_text(self._blocks[position].whole().get("name"))):
-                return
-            self._call_blocks.remove(position)
-        self._left_out.add(position)
-
-    def _update(self, fields: Json, usage: object) -> None:
-        """Take in the message's own fields. Counts are totals so far, so the last value of each stands."""
-        self._message |= {key: value for key, value in fields.items() if value is not None}
-        self._usage |= {key: value for key, value in as_object(usage).items() if value is not None}
-
     def _reply(self) -> Reply:
-        blocks = [_whole(block) for at, block in enumerate(self._blocks) if at not in self._left_out]
-        reply = make_reply(self._message | {"content": blocks, "usage": self._usage})
-        reply.ended = self._ended
-        return links.linked(reply, self._message, self._is_in_a_thread)
+        return links.linked(self._message.reply(), self._message.fields, self._is_in_a_thread)
 
     # Writing
 
@@ -253,6 +177,6 @@ class AnthropicSplicer(BlockSplicer[sse.Event], SseSplicer):
         if lost_every_call:
             document = document | {"delta": as_object(document.get("delta")) | {"stop_reason": "end_turn"}}
         # The client has the first round's `message_start`, so every input count is overwritten here.
-        usage = {key: as_count(self._usage.get(key)) for key in INPUT_FIELDS}
-        usage["output_tokens"] = as_count(self._usage.get("output_tokens")) + self.earlier_output
+        usage = {key: as_count(self._message.usage.get(key)) for key in INPUT_FIELDS}
+        usage["output_tokens"] = as_count(self._message.usage.get("output_tokens")) + self.earlier_output
         return document | {"usage": as_object(document.get("usage")) | usage}

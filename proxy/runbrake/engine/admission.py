@@ -12,7 +12,7 @@ from runbrake.core.accounting import ceilings
 from runbrake.core.events import RequestParked, StepAdmitted, Stopped
 from runbrake.core.rules import budget_low, duration, registry, shadow
 from runbrake.core.transaction import MustAsk, MustWait, Transaction
-from runbrake.core.types import Usage
+from runbrake.core.types import MAX_NAME, Usage, clean
 from runbrake.engine import parking, waiting
 from runbrake.engine.exchange import Environment
 from runbrake.engine.halting import halted
@@ -27,7 +27,11 @@ from runbrake.engine.results import (
     SizedPrompt,
     Unparked,
 )
+from runbrake.formats.documents import as_count, loads_object
 from runbrake.history.edits import Round
+
+COUNT_MARGIN = 1.02
+"""Providers call their token count an estimate."""
 
 
 class PlannedCall(NamedTuple):
@@ -47,6 +51,28 @@ class PlannedCall(NamedTuple):
 class _Fit(NamedTuple):
     result: steps.Reservation | Stopped | MustWait | MustAsk | ceilings.NeedsCount
     prompt: SizedPrompt
+
+
+def plan(environment: Environment, request: ModelRequest, withheld: Sequence[Round], is_a_wrap_up: bool) -> PlannedCall:
+    step = StepAdmitted(
+        environment.new_key(),
+        clean(request.model[:MAX_NAME]),
+        request.cost_params.is_step,
+        reask=bool(withheld) and not is_a_wrap_up,
+        lease=environment.config.trajectories.lease,
+        upstream=request.destination.name,
+        request=request.identity,
+        purpose="wrap_up" if is_a_wrap_up else request.purpose,
+        traceparent=environment.traceparent,
+    )
+    return PlannedCall(step, tuple(withheld))
+
+
+def count_in(body: bytes) -> int:
+    """Return the input tokens to go by, from the answer of any format's token counter, or 0 if it has none."""
+    answer = loads_object(body) or {}
+    count = as_count(answer.get("input_tokens") or answer.get("totalTokens") or answer.get("inputTokens"))
+    return int(count * COUNT_MARGIN)
 
 
 def admit(

@@ -207,7 +207,7 @@ class Labels(Struct, frozen=True):
     """What a response tells the agent beside the model's reply."""
 
     outcome: Outcome | None = None
-    """The reply is a wrap-up, or a draft that the critic failed."""
+    """The reply is a wrap-up, a draft that the critic failed, or an answer that has degenerated."""
     ending: Outcome | None = None
     critique: str | None = None
 

@@ -15,18 +15,17 @@ from typing import ClassVar, NamedTuple
 
 from msgspec.structs import replace
 
-from runbrake.core import wrap_up
 from runbrake.core.critique import Review
-from runbrake.core.events import StepAdmitted, Stopped
+from runbrake.core.events import Stopped
 from runbrake.core.faults import Cause, Fault
-from runbrake.core.idle import LONGEST_CALL
-from runbrake.core.types import MAX_NAME, Outcome, clean
-from runbrake.engine import additions, admission, halting, judgement, parking, prices, retrying, settlement
+from runbrake.core.types import Outcome
+from runbrake.engine import additions, admission, delivery, halting, judgement, parking, prices, retrying, settlement
 from runbrake.engine import commands as do
 from runbrake.engine import inputs as on
 from runbrake.engine.commands import Command, Labels
 from runbrake.engine.endings import Abandoned, Complete, Ending, NoReply, TimedOut
 from runbrake.engine.exchange import Environment, Exchange, Transition
+from runbrake.engine.model_call import ModelCall
 from runbrake.engine.reading import Piece, ReplyReader, Unusable, own_head
 from runbrake.engine.request import ModelRequest
 from runbrake.engine.responses import Response
@@ -46,13 +45,10 @@ from runbrake.engine.results import (
     WaitIsOver,
 )
 from runbrake.engine.settlement import ModelCallReport
-from runbrake.formats.documents import as_count, loads_object
 from runbrake.formats.reply import Reply
 from runbrake.formats.splicer import Splicer, StreamRules
 from runbrake.history.edits import Round
 
-COUNT_MARGIN = 1.02
-"""Providers call their token count an estimate."""
 _NO_RESPONSE = Response()
 
 
@@ -87,17 +83,6 @@ class _Retry(NamedTuple):
     seconds: float
 
 
-class _ModelCall(NamedTuple):
-    """A call that is admitted and not yet settled."""
-
-    admitted: Admitted
-    trials: additions.Trials
-    sent_at: float | None = None
-    head: on.ResponseStarted | None = None
-    cap_retries: int = 0
-    client_has_left: bool = False
-
-
 class ModelExchange(Exchange):
     def __init__(
         self, environment: Environment, request: ModelRequest, known: additions.Lesson = additions.NO_LESSON
@@ -115,7 +100,7 @@ class ModelExchange(Exchange):
 
         self._planned: admission.PlannedCall | None = None
         self._estimate = 0
-        self._call: _ModelCall | None = None
+        self._call: ModelCall | None = None
         self._report = ModelCallReport()
         self._received: judgement.Received | None = None
         """The last reply, until it has been judged."""
@@ -157,26 +142,14 @@ class ModelExchange(Exchange):
         return [do.LoadPrices([self._request.model, *self._request.cost_params.fallbacks]), *self._plan_a_call()]
 
     def _plan_a_call(self, shortens: bool = False) -> list[Command]:
-        request = self._request
-        step = StepAdmitted(
-            self._environment.new_key(),
-            clean(request.model[:MAX_NAME]),
-            request.cost_params.is_step,
-            reask=self._is_reasking,
-            lease=self._environment.config.trajectories.lease,
-            upstream=request.destination.name,
-            request=request.identity,
-            purpose="wrap_up" if self._stop else request.purpose,
-            traceparent=self._environment.traceparent,
-        )
-        self._planned = admission.PlannedCall(step, tuple(self._withheld))
+        self._planned = admission.plan(self._environment, self._request, self._withheld, bool(self._stop))
         self._report = ModelCallReport()
         self._allow_a_wait()
         return self._admit(shortens)
 
     @property
     def _is_reasking(self) -> bool:
-        return bool(self._withheld) and not self._stop
+        return self._planned is not None and self._planned.step.reask
 
     def _admit(self, shortens: bool = False) -> list[Command]:
         assert self._planned is not None
@@ -209,9 +182,7 @@ class ModelExchange(Exchange):
 
     def _admit_with_count(self, counted: on.TokensCounted) -> list[Command]:
         assert self._planned is not None
-        answer = loads_object(counted.body) or {}
-        count = as_count(answer.get("input_tokens") or answer.get("totalTokens") or answer.get("inputTokens"))
-        self._planned = self._planned._replace(counted=int(count * COUNT_MARGIN) or self._estimate)
+        self._planned = self._planned._replace(counted=admission.count_in(counted.body) or self._estimate)
         self._allow_a_wait()
         return self._admit()
 
@@ -236,27 +207,17 @@ class ModelExchange(Exchange):
 
     def _send(self, admitted: Admitted) -> list[Command]:
         self._intake = admitted.intake
-        self._call = _ModelCall(admitted, additions.Trials(self._request.additions(admitted), self._known))
+        self._call = ModelCall(admitted, additions.Trials(self._request.additions(admitted), self._known))
         commands: list[Command] = [do.KeepLease(admitted.event.step, admitted.event.lease)]
         # The first call's deadline also covers its re-asks.
         if not (self._is_reasking and self._has_a_deadline):
             self._has_a_deadline = True
-            commands.append(self._deadline(admitted))
+            commands.append(self._call.deadline(self._request, is_a_wrap_up=bool(self._stop)))
         if self._round_to_withhold is not None:
             at, self._round_to_withhold = self._round_to_withhold, None
             self._withheld[at], writes = self._response.withhold(self._withheld[at])
             commands += writes
         return commands + self._send_upstream()
-
-    def _deadline(self, admitted: Admitted) -> do.SetDeadline:
-        most: float = LONGEST_CALL
-        if self._stop:
-            most = wrap_up.SECONDS
-        elif self._request.timeout is not None:
-            most = self._request.timeout
-        if admitted.seconds_left is None or admitted.seconds_left >= most:
-            return do.SetDeadline(most)
-        return do.SetDeadline(admitted.seconds_left, most)
 
     def _send_upstream(self) -> list[Command]:
         call = self._call = self._open_call._replace(sent_at=None, head=None)
@@ -316,16 +277,11 @@ class ModelExchange(Exchange):
     def _read_error(self, error: on.BodyReceived) -> list[Command]:
         call = self._open_call
         assert call.head is not None
-        admitted = call.admitted
-        status = call.head.status
-        adds_a_cap = self._request.adds_a_cap(admitted)
-        if adds_a_cap and call.cap_retries < retrying.MAX_CAP_RETRIES:
-            lower = retrying.lower_cap(status, error.data, admitted.allowance.cap or 0, admitted.prompt.rough)
-            if lower:
-                # A reply that reaches the model's own maximum was not cut by a ceiling.
-                admitted = replace(admitted, allowance=admitted.allowance._replace(cap=lower, set_by=None))
-                self._call = call._replace(admitted=admitted, cap_retries=call.cap_retries + 1)
-                return self._send_upstream()
+        adds_a_cap = self._request.adds_a_cap(call.admitted)
+        lowered = call.with_a_lower_cap(error.data) if adds_a_cap else None
+        if lowered:
+            self._call = lowered
+            return self._send_upstream()
         refusal = call.trials.give_up_with(NoReply(call.head, error.data))
         if not refusal:
             return self._send_upstream()
@@ -394,12 +350,8 @@ class ModelExchange(Exchange):
     def _review_or_judge(self, _: Settled | WaitIsOver) -> list[Command]:
         received = self._reply_at_hand
         if received.needs_a_review:
-            return self._enter(Phase.REVIEWING, self._question(received))
+            return self._enter(Phase.REVIEWING, delivery.question(received))
         return self._judge()
-
-    def _question(self, received: judgement.Received) -> do.AskCritic:
-        policy = received.admitted.policy
-        return do.AskCritic(policy.as_configured, received.draft or "", received.withheld)
 
     def _judge_with_review(self, answer: on.CriticAnswered) -> list[Command]:
         self._received = self._reply_at_hand._replace(review=answer.review)
@@ -433,30 +385,9 @@ class ModelExchange(Exchange):
         return self._plan_a_call()
 
     def _deliver(self, result: Deliver) -> list[Command]:
-        received = self._reply_at_hand
-        policy = received.admitted.policy
-        commands: list[Command] = []
-        if policy.stands_in_for and received.draft is not None and not result.shadow_has_stopped:
-            note = partial(judgement.note_review_in_shadow, received=received)
-            commands.append(do.AskCriticLater(self._question(received), note))
-        # The agent's next request may follow the last byte at once, so inference is told first.
-        offer = self._request.offer(policy, self._withheld, result.round, self._response.shown)
-        if offer:
-            commands.append(do.OfferTurn(*offer))
-        labels = self._labels(result)
-        if labels != Labels():
-            commands.append(do.Label(labels))
+        commands = delivery.before_writing(self._reply_at_hand, result, self._stop)
         commands += self._response.deliver(result.round.observations)
         return self._enter(Phase.FINISHING, *commands)
-
-    def _labels(self, result: Deliver) -> Labels:
-        if self._stop:
-            return Labels(outcome=self._stop.outcome)
-        review = self._reply_at_hand.review
-        verdict = review.verdict if review else None
-        if result.ending in (Outcome.CRITIQUE_FAILED, Outcome.NO_PROGRESS):
-            return Labels(outcome=result.ending, critique=verdict)
-        return Labels(ending=result.ending, critique=verdict)
 
     # Waiting for a person
 
@@ -597,7 +528,7 @@ class ModelExchange(Exchange):
         return self._intake is not None and self._intake.is_main
 
     @property
-    def _open_call(self) -> _ModelCall:
+    def _open_call(self) -> ModelCall:
         assert self._call is not None
         return self._call
 
@@ -612,22 +543,16 @@ class ModelExchange(Exchange):
 
     def _report_so_far(self) -> ModelCallReport:
         """Describe the open call as it would be charged if it ended now."""
-        call = self._open_call
         if self._phase is Phase.SETTLING:
             return self._report
-        if self._phase is Phase.READING_ERROR and call.head:
-            retry_after = call.head.retry_after if call.head.status == 429 else None
-            has_failed = call.head.status >= 400
-            return ModelCallReport(upstream_failed=has_failed, retry_after=retry_after, headers=call.head.headers)
+        if self._phase is Phase.READING_ERROR:
+            return self._open_call.turned_away()
         if self._phase is Phase.READING_REPLY and self._reader:
             return self._reader.report(self._seconds_since_sent())
         return ModelCallReport(self._seconds_since_sent())
 
     def _seconds_since_sent(self) -> float | None:
-        sent_at = self._open_call.sent_at
-        if sent_at is None:
-            return None
-        return self._environment.clock() - sent_at
+        return self._open_call.seconds_since_sent(self._environment.clock())
 
     _INTERRUPTIONS: ClassVar[Mapping[type, Transition]] = {
         on.ClientLeft: _abandon,

@@ -11,7 +11,7 @@ from runbrake.cli import action_flags, labels
 from runbrake.cli.shared_flags import DEFAULT_ADMIN, add_admin, add_flag, add_id, address
 
 _CONFIG = "a YAML file or a folder of them; without it, the built-in config"
-_RECORDINGS = "JSON Lines, gzipped or not; - is standard input"
+_RECORDINGS = "runs, exports or agents' logs, or a directory of them; - is standard input"
 
 
 def _tenant(text: str) -> str:

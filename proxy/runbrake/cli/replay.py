@@ -5,6 +5,7 @@ from argparse import Namespace
 
 from multidict import CIMultiDict
 
+from runbrake import money
 from runbrake.cli.recorded import Recorded
 from runbrake.cli.replay_summary import Summary
 from runbrake.cli.terminal import print_lines, print_message, printable
@@ -29,7 +30,7 @@ def run(arguments: Namespace) -> int:
         print_message(f"no policy is named {arguments.policy!r}; {hint}")
         return 2
     player = Player(config)
-    recorded = Recorded(arguments.files)
+    recorded = Recorded(arguments.files, config.dollar)
     summary = Summary(config.currency, MAX_LISTED)
 
     def play(recording: Recording) -> Played:
@@ -72,6 +73,8 @@ def _json_line(name: object, played: Played) -> Json:
     return {
         "id": name,
         "steps": len(played.usages),
+        "cost": money.text(played.spent().cost),
+        "saved": money.text(played.saved.cost),
         "first_notice": played.step_of_first("notice"),
         "first_refusal": played.step_of_first("refuse"),
         "stopped_at": played.step_of_first("stop"),

@@ -2,30 +2,14 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 from runbrake import money
 from runbrake.config.policy import Policy
+from runbrake.core.types import Use
 from runbrake.offline.player import Act, Played
 from runbrake.offline.recordings import Recording
 
 _MAX_NAME = 80
-
-
-@dataclass
-class _Spend:
-    steps: int = 0
-    tokens: int = 0
-    cost: int = 0
-
-    def add(self, played: Played, after_step: int) -> None:
-        self.steps += len(played.usages[after_step:])
-        self.tokens += _tokens(played, after_step)
-        self.cost += sum(played.costs[after_step:])
-
-
-def _tokens(played: Played, after_step: int) -> int:
-    return sum(usage.tokens for usage in played.usages[after_step:])
 
 
 def _name_of(hit: Act, played: Played) -> str:
@@ -47,9 +31,9 @@ class Summary:
         self._approvals = 0
         self._successes = 0
         self._successes_hit = 0
-        self._total = _Spend()
-        self._after_stop = _Spend()
-        self._after_first_hit = _Spend()
+        self._total = Use()
+        self._after_stop = Use()
+        self._after_first_hit = Use()
         self._largest_savings: list[tuple[int, str]] = []
 
     def add(self, recording: Recording, policy: Policy, played: Played) -> None:
@@ -57,22 +41,22 @@ class Summary:
         self._policies.add(policy.name)
         self._trajectories += 1
         self._with_action.update({act.action for act in played.acts})
-        self._total.add(played, after_step=0)
+        self._total += played.spent()
 
         self._paused += played.is_paused
         self._approvals += sum(act.action == "ask" for act in played.acts)
 
         if stop := played.first("stop"):
             self._stops[stop.code] += 1
-            self._after_stop.add(played, stop.step)
+            self._after_stop += played.saved
 
         hit = played.first("refuse", "stop")
         if hit:
-            self._after_first_hit.add(played, hit.step)
+            self._after_first_hit += played.spent(hit.step)
             name = str(recording.id)[:_MAX_NAME]
             what = _name_of(hit, played)
             line = f"{name}: {what} at step {hit.step} of {len(played.usages)}, {hit.code}: {hit.evidence}"
-            self._largest_savings.append((_tokens(played, hit.step), line))
+            self._largest_savings.append((played.spent(hit.step).tokens, line))
             self._largest_savings.sort(reverse=True)
             del self._largest_savings[self._max_listed :]
 
@@ -83,7 +67,7 @@ class Summary:
 
         # The config bounds these, and none may go unsaid.
         for title in played.unchecked:
-            self.caveats.add(f"{title} was not tried on some calls, since an export lacks their full arguments")
+            self.caveats.add(f"{title} was not tried on some calls, since the recording lacks their full arguments")
         if played.unpriced and policy.tightest_limits().cost is not None and len(self.caveats) < self._max_listed:
             model = min(played.unpriced)[:_MAX_NAME]
             self.caveats.add(f"the model {model!r} has no price, so it met no cost limit")
@@ -129,7 +113,7 @@ class Summary:
     def _row(self, label: str, count: int) -> str:
         return f"  {label:<24}{count:>7,}  {count / self._trajectories:6.1%}"
 
-    def _describe(self, spend: _Spend) -> str:
+    def _describe(self, spend: Use) -> str:
         text = f"{spend.steps:,} steps, {spend.tokens:,} tokens"
         if spend is not self._total:
             text += f" ({spend.tokens / max(1, self._total.tokens):.1%})"

@@ -33,7 +33,7 @@ def run(arguments: Namespace) -> int:
 
     measurer = Measurer(config, policy)
     if arguments.files:
-        recorded = Recorded(arguments.files)
+        recorded = Recorded(arguments.files, config.dollar)
         runs = [each for _, each in recorded.map(measurer.measure)]
         if status := recorded.finish():
             return status

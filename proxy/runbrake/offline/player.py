@@ -18,7 +18,7 @@ from runbrake.core.accounting.budgets import Counter, Level
 from runbrake.core.rules import shadow
 from runbrake.core.state import State
 from runbrake.core.transaction import NO_BUDGETS
-from runbrake.core.types import Outcome, Usage
+from runbrake.core.types import Outcome, Usage, Use
 from runbrake.offline.driver import StepDriver
 from runbrake.offline.recorded_request import RecordedPrices
 from runbrake.offline.recordings import Step
@@ -42,10 +42,24 @@ class Played:
     usages: list[Usage] = field(default_factory=list)
     """The usage of every recorded step, also of those after a stop. `costs` has their costs."""
     costs: list[int] = field(default_factory=list)
+    asides: list[tuple[int, Use]] = field(default_factory=list)
+    """What each model call that is no step used, with the index of the step that it is counted with."""
     unpriced: set[str] = field(default_factory=set)
     unchecked: set[str] = field(default_factory=set)
     """The rules that were left out for some call, since the recording lacks its arguments."""
     state: State = field(default_factory=State)
+
+    def spent(self, after_step: int = 0) -> Use:
+        """Add up the recorded model calls that came after so many steps."""
+        usages = self.usages[after_step:]
+        steps = Use(len(usages), sum(usage.tokens for usage in usages), sum(self.costs[after_step:]))
+        return sum((use for index, use in self.asides if index >= after_step), steps)
+
+    @property
+    def saved(self) -> Use:
+        """What the recording spent after the stop."""
+        stop = self.first("stop")
+        return self.spent(stop.step) if stop else Use()
 
     def first(self, *actions: str) -> Act | None:
         return next((act for act in self.acts if act.action in actions), None)
@@ -85,11 +99,16 @@ class Player:
             if step.at_endpoint:
                 continue
             tariff = self.tariff(step.model)
-            if not tariff and not step.cost:
+            if not (tariff or step.cost or step.is_cost_fixed):
                 played.unpriced.add(step.model)
+            cost = RecordedPrices(step, tariff).at_worst(step.usage)
             if step.said.is_step:
                 played.usages.append(step.usage)
-                played.costs.append(RecordedPrices(step, tariff).at_worst(step.usage))
+                played.costs.append(cost)
+            else:
+                # One that came before a stop was paid for, like the step before it.
+                index = len(played.usages) if played.first("stop") else max(0, len(played.usages) - 1)
+                played.asides.append((index, Use(0, step.usage.tokens, cost)))
         return played
 
     def take(

@@ -21,6 +21,7 @@ from runbrake.core.types import Call, Usage, digest
 from runbrake.core.views.trace import Traced, TracedCall
 from runbrake.formats.body import Body
 from runbrake.formats.chat.format import CHAT
+from runbrake.formats.chat.replies import target_of
 from runbrake.formats.content import parts_of
 from runbrake.formats.documents import Json, as_object, as_objects, as_text, dumps
 from runbrake.history import reading
@@ -29,6 +30,8 @@ from runbrake.history.text_actions import Actions
 
 CHARACTERS_PER_TOKEN = 4
 _ROLES = ("system", "developer", "user", "assistant", "tool")
+_OTHER_CALL_KEYS = ("function_call", "toolCalls", "toolInvocations")
+_OTHER_CALL_PARTS = ("tool_use", "tool_call", "tool-call", "toolCall")
 NO_MODEL = "(not recorded)"
 
 
@@ -207,6 +210,8 @@ def _known_sketch(known: dict[str, sketches.CallSketch], call: Call) -> sketches
 def of_messages(document: Json, policy: Policy) -> Iterator[Step]:
     """Read Chat Completions messages, or raise a Fault. They have no times and no usage, so tokens are estimated."""
     fields = {key: document[key] for key in ("messages", "tools") if key in document}
+    if isinstance(fields.get("messages"), list):
+        fields["messages"] = [_with_a_plain_role(message) for message in fields["messages"]]
     body = Body(dumps(fields), as_text(document.get("model")) or NO_MODEL)
     whole = Conversation(CHAT, body)
     read = 0
@@ -214,21 +219,37 @@ def of_messages(document: Json, policy: Policy) -> Iterator[Step]:
     offered = CHAT.offered(body) if body.get("tools") else None
     for at in range(len(whole)):
         _check(whole[at], at)
-        size = _characters(whole[at])
+        size = characters(whole[at])
         if whole.role(at) == "assistant":
             request = whole.before(at)
-            answers = reading.answers(request, actions)
-            yield Step(
+            step = Step(
                 reading.said(whole.own_calls(at), whole.text(at), True, actions),
-                Usage(read // CHARACTERS_PER_TOKEN, size // CHARACTERS_PER_TOKEN),
+                estimate(read, size),
                 body.model,
-                [answer.returned for answer in answers],
-                reading.user_message(request, str(at)),
+                user=reading.user_message(request, str(at)),
                 offered=offered,
-                result_bytes=[len((answer.text or "").encode(errors="replace")) for answer in answers],
                 is_usage_estimated=True,
             )
+            yield with_answers(step, reading.answers(request, actions))
         read += size
+
+
+def with_answers(step: Step, answers: Sequence[reading.Answer]) -> Step:
+    """Return the step with the results that its request brought."""
+    return step._replace(
+        returned=[answer.returned for answer in answers],
+        result_bytes=[len((answer.text or "").encode(errors="replace")) for answer in answers],
+    )
+
+
+def estimate(characters_read: int, characters_written: int) -> Usage:
+    return Usage(characters_read // CHARACTERS_PER_TOKEN, characters_written // CHARACTERS_PER_TOKEN)
+
+
+def _with_a_plain_role(message: object) -> object:
+    if isinstance(message, dict) and isinstance(message.get("role"), str):
+        return message | {"role": message["role"].strip().lower()}
+    return message
 
 
 def _check(message: Json, at: int) -> None:
@@ -236,15 +257,24 @@ def _check(message: Json, at: int) -> None:
     role = message["role"]
     if role not in _ROLES:
         problem = f"has the role {role[:40]!r}, and not one of {', '.join(_ROLES)}"
-    elif message.get("function_call") or any(part.get("type") == "tool_use" for part in parts_of(message)):
+    elif any(message.get(key) for key in _OTHER_CALL_KEYS) or any(map(_is_a_call, parts_of(message))):
         problem = "has a call outside `tool_calls`"
+    elif "parts" in message and "content" not in message:
+        problem = "has `parts` in place of `content`"
+    elif any(not target_of(call) for call in CHAT.calls_in(message)):
+        problem = "has a call with no `function`"
     else:
         return
     raise Fault(Cause.BAD_REQUEST, f"`messages[{at}]` {problem}; a recording is in Chat Completions form")
 
 
-def _characters(message: Json) -> int:
-    functions = [as_object(call.get("function")) for call in CHAT.calls_in(message)]
+def _is_a_call(part: Json) -> bool:
+    return part.get("type") in _OTHER_CALL_PARTS or "toolUse" in part
+
+
+def characters(message: Json) -> int:
+    """Count what the model reads of a message."""
+    targets = [target_of(call) for call in CHAT.calls_in(message)]
     return len(CHAT.text(message)) + sum(
-        len(as_text(each.get(key))) for each in functions for key in ("name", "arguments")
+        len(as_text(each.get(key))) for each in targets for key in ("name", "arguments", "input")
     )

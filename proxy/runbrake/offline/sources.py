@@ -1,0 +1,180 @@
+"""Finds the recordings in files and directories, and tells each file's format from its content."""
+
+import os
+import re
+import sqlite3
+from collections.abc import Callable, Iterator, Sequence
+from decimal import Decimal
+from pathlib import Path
+from typing import NamedTuple
+
+from runbrake.core.faults import Fault
+from runbrake.formats.documents import Json, as_object
+from runbrake.offline import files, recordings
+from runbrake.offline.logs import atif, calls
+from runbrake.offline.logs.claude_code import ClaudeCode, folder_of_sub_agents
+from runbrake.offline.logs.codex import Codex
+from runbrake.offline.logs.litellm import LiteLlm
+from runbrake.offline.logs.otel import OpenTelemetry
+from runbrake.offline.logs.reader import Reader, Remark
+from runbrake.offline.recordings import Recording
+
+_READERS: tuple[type[Reader], ...] = (ClaudeCode, Codex, LiteLlm, OpenTelemetry)
+_FORMATS = "runs with `messages`, exports, ATIF, and the logs of Claude Code, Codex, LiteLLM and OpenTelemetry"
+_JSON_FILE = re.compile(r"\.(?:json|jsonl|ndjson)(?:\.record|\.[0-9]+)?(?:\.gz|\.zst)?$", re.IGNORECASE)
+_MAX_LEADING = 1000
+"""A file is refused if none of its first so many documents has a known format."""
+_MAX_KEYS_SHOWN = 8
+
+
+class Source(NamedTuple):
+    name: str
+    is_named: bool
+    """The user named this very file. One that was only found may be of any other kind."""
+
+
+class Found(NamedTuple):
+    place: str
+    recording: Recording
+
+
+class Problem(NamedTuple):
+    place: str
+    text: str
+    spoils_the_file: bool = False
+
+
+def sources_in(names: Sequence[str]) -> list[Source]:
+    """List the named files, the JSON files below the named directories, and the logs of a session's sub-agents."""
+    named = {os.path.realpath(name) for name in names}
+    sources = []
+    found: dict[str, Source] = {}
+    for name in names:
+        folder = Path(name)
+        if name == "-" or not os.path.isdir(name):
+            sources.append(Source(name, is_named=True))
+            folder = folder_of_sub_agents(folder)
+        for path in _json_files_below(folder):
+            real = os.path.realpath(path)
+            if real not in named and real not in found:
+                found[real] = Source(path, is_named=False)
+                sources.append(found[real])
+    return sources
+
+
+def _json_files_below(folder: Path) -> Iterator[str]:
+    for parent, folders, names in os.walk(folder):
+        folders.sort()
+        for name in sorted(filter(_JSON_FILE.search, names)):
+            path = os.path.join(parent, name)
+            # Claude Code describes each sub-agent in such a file.
+            if os.path.isfile(path) and not name.endswith(".meta.json"):
+                yield path
+
+
+class Gatherer:
+    """Reads some files. A run in one document is yielded at once, and the runs of logs after the last file."""
+
+    def __init__(self, dollar: Decimal | None, on_bytes: Callable[[int], object]) -> None:
+        self._dollar = dollar
+        self._on_bytes = on_bytes
+        self._readers: dict[type[Reader], Reader] = {}
+        self._passed_over = 0
+        self._first_passed_over = ""
+
+    def read(self, sources: Sequence[Source]) -> Iterator[Found | Problem | Remark]:
+        try:
+            for source in sources:
+                yield from self._read_file(source)
+            for reader in self._readers.values():
+                for run in reader.runs():
+                    if isinstance(run, Remark):
+                        yield run
+                    else:
+                        yield Found(run.name, calls.recording(run.name, run.calls, self._dollar))
+        except sqlite3.OperationalError as error:
+            yield Problem("TMPDIR", f"cannot keep the logs in a temporary file: {error}", spoils_the_file=True)
+        if self._passed_over:
+            yield Remark(f"files that are no recordings: {self._passed_over:,}, such as {self._first_passed_over}")
+
+    def _read_file(self, source: Source) -> Iterator[Found | Problem]:
+        lines = files.read(source.name, self._on_bytes)
+        leading: list[files.Line] = []
+        for line in lines:
+            leading.append(line)
+            if _is_known(line.document) or len(leading) == _MAX_LEADING:
+                break
+        if not leading or not _is_known(leading[-1].document):
+            yield from self._refuse(source, leading)
+            return
+
+        kind = _reader_of(leading[-1].document)
+        for part in (leading, lines):
+            for line in part:
+                yield from self._read_line(line, source.name, kind)
+
+    def _read_line(self, line: files.Line, file: str, kind_of_file: type[Reader] | None) -> Iterator[Found | Problem]:
+        if line.problem:
+            yield Problem(line.place, line.problem, line.is_last)
+            return
+        document = line.document
+        kind = _reader_of(document)
+        try:
+            if kind:
+                self._reader(kind).add(document, file)
+            elif atif.recognises(document):
+                run = atif.run(document, line.place)
+                yield Found(line.place, calls.recording(run.name, run.calls, self._dollar))
+            elif _is_a_run(document):
+                yield Found(line.place, recordings.of_document(document, line.place))
+            elif kind_of_file and kind_of_file.has_other_lines:
+                self._reader(kind_of_file).add(document, file)
+            else:
+                yield Problem(line.place, f"this is no recording: it has {_shape_of(document)}")
+        except Fault as fault:
+            yield Problem(line.place, fault.problem)
+        except RecursionError:
+            yield Problem(line.place, "it is nested too deeply")
+
+    def _reader(self, kind: type[Reader]) -> Reader:
+        if kind not in self._readers:
+            self._readers[kind] = kind()
+        return self._readers[kind]
+
+    def _refuse(self, source: Source, lines: list[files.Line]) -> Iterator[Problem]:
+        """Say once what is wrong with a file in which nothing has a known format."""
+        if lines and lines[-1].is_last and (source.is_named or not os.access(source.name, os.R_OK)):
+            yield Problem(lines[-1].place, lines[-1].problem, spoils_the_file=True)
+        elif not source.is_named:
+            self._passed_over += 1
+            self._first_passed_over = self._first_passed_over or source.name
+        elif not lines:
+            yield Problem(source.name, "this file is empty", spoils_the_file=True)
+        else:
+            first = next((line for line in lines if not line.problem), lines[0])
+            why = first.problem or f"it has {_shape_of(first.document)}"
+            text = f"this file is in no known format ({why}); runbrake reads {_FORMATS}"
+            yield Problem(first.place, text, spoils_the_file=True)
+
+
+def _reader_of(document: Json) -> type[Reader] | None:
+    return next((kind for kind in _READERS if kind.recognises(document)), None)
+
+
+def _is_known(document: Json) -> bool:
+    return bool(_reader_of(document)) or atif.recognises(document) or _is_a_run(document)
+
+
+def _is_a_run(document: Json) -> bool:
+    if "trace" in document and not isinstance(document["trace"], dict):
+        return True
+    # Messages with a reply beside them are one call out of some gateway's log, and only look like a run.
+    has_a_reply = as_object(document.get("response")).keys() & {"choices", "content", "output"}
+    return "messages" in document and not has_a_reply and not document.keys() & {"choices", "call_type"}
+
+
+def _shape_of(document: Json) -> str:
+    if not document:
+        return "no keys"
+    keys = [f"`{key[:40]}`" for key in list(document)[:_MAX_KEYS_SHOWN]]
+    return f"the keys {', '.join(keys)}"

@@ -67,6 +67,15 @@ class ClaudeCode(Program):
     session_header = "X-Claude-Code-Session-Id"
     stop_status = 402
 
+    @property
+    def logs(self):
+        return self.home / ".claude" / "projects"
+
+    @property
+    def cached_usage(self):
+        cache = {"cache_read_input_tokens": 9000, "cache_creation_input_tokens": 700}
+        return {"input_tokens": 300, "output_tokens": 20} | cache
+
     def other_tool(self):
         return call("Read", file_path=str(self.work / "file-1"))
 
@@ -87,6 +96,15 @@ class Codex(Program):
     route = "/openai/v1/responses"
     session_header = "session-id"
     stop_status = 400
+
+    @property
+    def logs(self):
+        return self.home / ".codex" / "sessions"
+
+    @property
+    def cached_usage(self):
+        cache = {"input_tokens_details": {"cached_tokens": 9000, "cache_write_tokens": 700}}
+        return {"input_tokens": 10_000, "output_tokens": 20, "total_tokens": 10_020} | cache
 
     def other_tool(self):
         return call("wait", cell_id="none")

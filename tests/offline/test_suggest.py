@@ -135,7 +135,7 @@ def test_an_export_s_times_give_a_duration_that_replay_agrees_with(suggest, comm
 @pytest.mark.parametrize(
     ("arguments", "cause"),
     [
-        (["empty.jsonl"], "found no trajectory"),
+        (["empty.jsonl"], "this file is empty"),
         (["runs.jsonl", "absent.jsonl"], "absent.jsonl:1: cannot read"),
         (["--outcome", "completed", "runs.jsonl"], "do not go with a file"),
         (["--config", "absent.yaml", "runs.jsonl"], "absent.yaml:1: cannot read"),

@@ -122,7 +122,8 @@ class _Parser:
             except RecursionError:
                 raise ValueError("it is nested too deeply") from None
             except json.JSONDecodeError as error:
-                if text[error.pos :].strip():
+                is_cut_short = not text[error.pos :].strip() or error.msg.startswith("Unterminated")
+                if not is_cut_short:
                     at = self._after_the_line(text, start, error)
                     yield Line(self.place, {}, f"not JSON: {error.msg}")
                     continue

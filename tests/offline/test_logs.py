@@ -1,0 +1,417 @@
+"""`replay` and `suggest` read the logs of other programs."""
+
+import gzip
+import json
+import random
+import re
+import sys
+from pathlib import Path
+
+import pytest
+
+from runbrake.cli.main import main
+from runbrake.cli.recorded import Recorded
+from runbrake.config.policy import Policy
+from runbrake.core.types import Usage
+from runbrake.offline.files import zstd
+from tests.offline.test_replay import HEALTHY, STUCK
+from tests.support import logs
+from tests.support.logs import START, healthy, indented, lines, looping
+
+USAGE = Usage(logs.INPUT, logs.OUTPUT, logs.CACHED, logs.WRITTEN, reasoning=logs.THOUGHT)
+PRICES = "prices: {test-model: {input: 10, cache_read: 1, cache_write: 20, output: 100}}"
+"""At these, a step costs 0.0048."""
+
+
+def mixed(write, runs, **options):
+    """One log of all the runs, in no order."""
+    documents = [document for run in runs for document in write(run, **options)]
+    random.Random(1).shuffle(documents)
+    return documents
+
+
+LAYOUTS = {
+    "claude code": lambda runs: [lines(logs.claude_code(run)) for run in runs],
+    "codex": lambda runs: [lines(logs.codex(run)) for run in runs],
+    "codex, usage first": lambda runs: [lines(logs.codex(run, usage_first=True)) for run in runs],
+    "atif": lambda runs: [indented([logs.atif(run)]) for run in runs],
+    "atif, results apart": lambda runs: [indented([logs.atif(run, results_apart=True)]) for run in runs],
+    "litellm": lambda runs: [lines(mixed(logs.litellm, runs))],
+    "litellm, named": lambda runs: [lines(mixed(logs.litellm, runs, named=True))],
+    "otlp": lambda runs: [lines(map(logs.otlp, mixed(logs.spans, runs)))],
+    "otlp, structured": lambda runs: [lines(map(logs.otlp, mixed(logs.spans, runs, content=list)))],
+    "console spans": lambda runs: [indented(mixed(logs.spans, runs))],
+}
+
+
+@pytest.fixture(autouse=True)
+def scratch(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("gc.set_threshold", lambda _: None)  # it would outlast the command
+    monkeypatch.delenv("RUNBRAKE_CONFIG", raising=False)
+
+
+@pytest.fixture
+def command(monkeypatch, capsys):
+    def command(*arguments):
+        monkeypatch.setattr(sys, "argv", ["runbrake", *arguments])
+        return main(), *capsys.readouterr()
+
+    return command
+
+
+@pytest.fixture
+def replay(command):
+    def replay(*names, policy="loops: {no_progress: balanced}", sections=PRICES):
+        Path("c.yaml").write_text(f"{sections}\npolicies: [{{name: p, {policy}}}]")
+        status, printed, complaint = command("replay", "--config", "c.yaml", "--json", *names)
+        assert status == 0, complaint
+        return sorted(map(json.loads, printed.splitlines()), key=lambda line: line["id"])
+
+    return replay
+
+
+def saved(*texts):
+    for number, text in enumerate(texts):
+        Path(f"log-{number}.json").write_text(text)
+    return [f"log-{number}.json" for number in range(len(texts))]
+
+
+def runs_in(*texts):
+    recorded = Recorded(saved(*texts))
+    runs = [steps for _, steps in recorded.map(lambda recording: list(recording.steps(Policy(name="p"))))]
+    assert recorded.finish() == 0
+    return runs
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_of_three_runs_only_the_loop_is_refused(replay, layout):
+    found = replay(*saved(*LAYOUTS[layout]([healthy("a"), looping("b"), healthy("c")])))
+
+    assert [(line["steps"], bool(line["first_refusal"])) for line in found] == [(4, False), (40, True), (4, False)]
+    assert [line["cost"] for line in found] == ["0.0192", "0.192", "0.0192"]
+    assert [float(line["saved"]) for line in found] == [0, pytest.approx((40 - found[1]["stopped_at"]) * 0.0048), 0]
+    assert found[0]["outcome"] == "completed"
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_a_step_has_its_usage_model_times_and_results(layout):
+    [steps] = runs_in(*LAYOUTS[layout]([logs.run("a", [("one", "naïve"), ("two", "fine")], failed=True)]))
+
+    assert {(step.usage, step.model, step.is_usage_estimated, step.prefix_change) for step in steps} == {
+        (USAGE, logs.MODEL, False, "")
+    }
+    assert [step.ended - START for step in steps] == pytest.approx([1, 2.1, 3.2], abs=0.01)
+    assert [list(step.result_bytes) for step in steps] == [[], [6], [4]]
+    assert [(each.call.arguments, each.sketch.failed) for each in steps[1].returned] == [('{"command":"one"}', True)]
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_a_patient_poll_is_no_loop_and_meets_the_duration(replay, layout):
+    names = saved(*LAYOUTS[layout]([looping("a", steps=14, wait=60)]))
+
+    [line] = replay(*names, policy="limits: {duration: 11m}, loops: {no_progress: balanced}")
+
+    assert (line["first_refusal"], line["outcome"], line["stopped_at"]) == (None, "time_limit", 11)
+
+
+# Claude Code and Codex
+
+
+def test_a_claude_code_session_has_its_sub_agents_from_their_own_files(replay):
+    Path("project/a/subagents").mkdir(parents=True)
+    Path("project/a.jsonl").write_text(lines(logs.claude_code(healthy("a"))))
+    helper = logs.claude_code(healthy("helper", steps=3), sessionId="a", isSidechain=True, agentId="x")
+    Path("project/a/subagents/agent-x.jsonl").write_text(lines(helper))
+    Path("project/titles.jsonl").write_text(lines([{"type": "summary", "leafUuid": "1"}]))
+    Path("project/settings.json").write_text("{}")
+
+    for names in (["project"], ["project/a.jsonl"], ["project/a/subagents/agent-x.jsonl", "project"]):
+        assert [(line["id"], line["steps"], line["outcome"]) for line in replay(*names)] == [("a", 7, "completed")]
+
+
+def test_sidechains_with_no_name_are_told_apart_by_their_parents():
+    chains = []
+    for name in "xy":
+        chain = logs.claude_code(healthy(name, start=START + 0.5), sessionId="a", isSidechain=True)[1:]
+        chains.append([line | {"uuid": f"{name}{n}", "parentUuid": f"{name}{n - 1}"} for n, line in enumerate(chain)])
+    interleaved = [line for pair in zip(*chains, strict=True) for line in pair]
+
+    [steps] = runs_in(lines(logs.claude_code(healthy("a")) + interleaved))
+
+    assert (
+        sorted((step.agent, step.is_main) for step in steps)
+        == [("", True)] * 4 + [("x0", False)] * 4 + [("y0", False)] * 4
+    )
+    assert sum(each.sketch is not None for step in steps for each in step.returned) == 9
+
+
+def test_claude_code_counts_a_reply_once_and_its_own_errors_not_at_all():
+    log = logs.claude_code(healthy("a"))
+    second_call = {"type": "tool_use", "id": "late", "name": "shell", "input": {}}
+    late_block = log[3] | {"message": log[3]["message"] | {"content": [second_call]}}
+    error = log[3] | {"message": {"id": "e", "model": "<synthetic>", "content": "API Error"}}
+    boundary = {"type": "system", "subtype": "compact_boundary"}
+
+    [steps] = runs_in(lines([*log[:5], late_block, error, boundary, *log[5:]]), lines(log))
+
+    assert [(len(step.said.calls), step.prefix_change) for step in steps] == [(2, ""), (1, "history"), (1, ""), (0, "")]
+
+
+def test_a_codex_compaction_is_paid_for_and_is_no_step(replay):
+    log = logs.codex(healthy("a"))
+    compaction = [
+        logs.codex_message(START + 1.1, "assistant", "So far, one file."),
+        logs.codex_count(START + 1.1, 99),
+        logs.codex_line("compacted", START + 1.1, message="A summary follows. So far, one file."),
+    ]
+
+    [steps] = runs_in(lines(log[:10] + compaction + log[10:]))
+    [line] = replay("log-0.json")
+
+    assert [(step.said.is_step, step.prefix_change) for step in steps[:3]] == [
+        (True, ""),
+        (False, ""),
+        (True, "history"),
+    ]
+    assert steps[2].returned[0].sketch is not None
+    assert (line["steps"], line["cost"]) == (4, "0.024")
+
+
+@pytest.mark.parametrize("has_ordinals", [True, False])
+def test_a_codex_sub_agent_does_not_count_the_history_that_it_inherits(has_ordinals):
+    parent = logs.codex(healthy("a"))
+    opening, *own = logs.codex(healthy("b", steps=3), parent_thread_id="a", forked_from_id="a")
+    child = [opening, *parent[:16], *own]
+    if has_ordinals:
+        opening["payload"]["subagent_history_start_ordinal"] = 9
+        child = [line | {"ordinal": n} for n, line in enumerate([opening, *parent[:8], *own])]
+
+    [steps] = runs_in(lines(parent), lines(child))
+
+    assert sorted(step.agent for step in steps) == [""] * 4 + ["b"] * 3
+
+
+def test_a_rollout_with_no_usage_has_its_steps_and_estimates():
+    [steps] = runs_in(lines(line for line in logs.codex(healthy("a")) if line["type"] != "event_msg"))
+
+    assert [step.is_usage_estimated for step in steps] == [True] * 4
+    assert 0 < steps[1].usage.input < steps[3].usage.input
+
+
+# ATIF
+
+
+def test_atif_counts_model_calls_and_not_steps(replay):
+    document = logs.atif(healthy("a"))
+    document["steps"][1] |= {"is_copied_context": True}
+    document["steps"][2] |= {"llm_call_count": 3}
+    document["steps"].insert(3, {"source": "agent", "message": "Routing.", "llm_call_count": 0})
+    document["subagent_trajectories"] = [logs.atif(healthy("b", steps=2))]
+
+    [steps] = runs_in(json.dumps(document))
+
+    assert sorted(step.is_main for step in steps) == [False] * 2 + [True] * 5
+    assert sum(step.usage.tokens for step in steps) == 5 * USAGE.tokens
+
+
+def test_actions_in_text_are_read_from_a_log(replay):
+    step = {"source": "agent", "message": "Action: search[cats]", "observation": {"results": [{"content": "None."}]}}
+    names = saved(json.dumps({"schema_version": "ATIF-v1.2", "steps": [step] * 5}))
+
+    [line] = replay(*names, policy="text_actions: react, tools: {search: {calls: 2}}")
+
+    assert (line["steps"], line["first_refusal"]) == (5, 3)
+
+
+# LiteLLM
+
+
+def test_suggest_sees_the_runs_in_litellms_log_and_not_its_lines(command):
+    runs = [healthy(f"run{n}") for n in range(40)] + [looping("long", steps=100)]
+
+    status, printed, _ = command("suggest", *saved(lines(mixed(logs.litellm, runs))))
+
+    assert (status, re.search(r"\b41\b", printed) is not None) == (0, True)
+    assert int(re.search(r"steps: (\d+)", printed)[1]) <= 16
+
+
+def test_runs_with_the_very_same_history_stay_apart_across_files():
+    log = mixed(logs.litellm, [looping(name, steps=4) for name in "abc"], call_id=lambda step: "call_0")
+
+    assert [len(steps) for steps in runs_in(lines(log[:5]), lines(log[5:]))] == [4, 4, 4]
+
+
+def test_a_run_goes_on_through_a_change_of_its_prefix_and_names_the_change():
+    log = logs.litellm(healthy("a", steps=6))
+    for line in log[2:]:
+        line["model_parameters"] = {"tools": [*logs.TOOLS, {"type": "function", "function": {"name": "more"}}]}
+    for line in log[3:]:
+        line["messages"][0] = {"role": "system", "content": "It is noon."}
+    for line in log[4:]:
+        line["messages"][3] = line["messages"][3] | {"content": "(masked)"}
+
+    [steps] = runs_in(lines(log))
+
+    assert [step.prefix_change for step in steps] == ["", "", "tools", "instructions", "history", ""]
+    assert steps[2].offered == {"shell", "more"}
+
+
+def test_a_reported_cost_is_the_bill_and_a_failed_call_is_no_step(replay):
+    log = [line | {"response_cost": 0.25} for line in logs.litellm(healthy("a"))]
+    log[1] |= {"response_cost": 0, "cache_hit": True}
+    others = [
+        log[2] | {"id": "f", "status": "failure"},
+        log[2] | {"id": "e", "call_type": "aembedding", "response": {}},
+    ]
+
+    [line] = replay(*saved(lines(log + others + log[:1])), sections=f"{PRICES}\ncurrency: EUR\nusd_rate: 0.8")
+
+    assert (line["steps"], line["cost"]) == (4, "0.6")
+
+
+@pytest.mark.parametrize("named", [True, False])
+def test_redacted_calls_are_no_loop_and_need_a_named_run(command, named):
+    log = logs.litellm(healthy("a", steps=20), named=named)
+    for line in log:
+        line["messages"] = [{"role": "user", "content": "redacted-by-litellm"}]
+        for call in line["response"]["choices"][0]["message"].get("tool_calls", []):
+            call["function"]["arguments"] = "redacted-by-litellm"
+
+    status, printed, complaint = command("replay", "--json", *saved(lines(log)))
+
+    if named:
+        assert [(line["steps"], line["evidence"]) for line in map(json.loads, printed.splitlines())] == [(20, None)]
+    else:
+        assert (status, printed, "left out 20 of LiteLLM's calls" in complaint) == (2, "", True)
+
+
+# OpenTelemetry
+
+
+@pytest.mark.parametrize("tools", [True, False])
+def test_spans_with_no_content_give_steps_tokens_and_tools_and_never_a_loop(replay, tools):
+    names = saved(lines(logs.spans(healthy("a", steps=30), content=None, tools=tools)))
+
+    [line] = replay(*names, policy="loops: {no_progress: strict, identical: {refuse_at: 2}}")
+    [limited] = replay(*names, policy="tools: {shell: {calls: 7}}")
+
+    assert (line["steps"], line["cost"], line["evidence"], line["outcome"]) == (30, "0.144", None, "completed")
+    assert limited["first_refusal"] == (8 if tools else None)
+
+
+def test_a_conversation_id_joins_traces_and_a_tool_may_hold_a_sub_agent():
+    first, second = healthy("a"), healthy("b", start=START + 60)
+    log = logs.spans(first) + logs.spans(second)
+    for root in (each for each in log if not each["parent_id"]):
+        root["attributes"]["gen_ai.conversation.id"] = "chat-1"
+    log += logs.spans(healthy("helper", steps=2, start=START + 1), trace="a", parent=f"tool-{first[0].id}")
+
+    [steps] = runs_in(lines(log))
+
+    assert [step.is_main for step in steps].count(False) == 2
+    assert len(steps) == 10
+
+
+def test_a_call_with_a_span_from_the_framework_and_one_from_the_sdk_counts_once():
+    run = healthy("a")
+    outer = logs.spans(run)
+    inner = [
+        each | {"parent_id": each["context"]["span_id"], "context": each["context"] | {"span_id": f"0x{n}"}}
+        for n, each in enumerate(logs.spans(run, content=None, tools=False)[1:])
+    ]
+
+    [steps] = runs_in(lines(outer + inner + outer))
+
+    assert [len(step.returned) for step in steps] == [0, 1, 1, 1]
+
+
+def test_an_input_count_that_leaves_out_the_cache_is_completed():
+    log = logs.spans(healthy("a", steps=1))
+    log[1]["attributes"]["gen_ai.usage.input_tokens"] = logs.FRESH
+
+    assert [step.usage for [step] in runs_in(lines(log))] == [USAGE]
+
+
+# Files
+
+RUNS = [json.loads(HEALTHY), json.loads(STUCK)]
+
+
+@pytest.mark.parametrize(
+    "data",
+    [
+        json.dumps(RUNS).encode(),
+        json.dumps(RUNS, indent=2).replace("\n", "\r\n").encode("utf-8-sig"),
+        f"[{HEALTHY},\n{STUCK}]".encode(),
+        gzip.compress(indented(RUNS).encode()),
+        zstd.compress(lines(RUNS).encode()),
+        lines(RUNS).replace('"assistant"', '"Assistant"').replace('"tool"', '"TOOL"').encode(),
+    ],
+    ids=["array", "indented array", "a line an item", "indented runs", "zstd", "letter case"],
+)
+def test_runs_read_the_same_in_every_layout(replay, data):
+    Path("other").write_bytes(data)
+
+    assert replay("other") == replay(*saved(lines(RUNS)))
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("", "log-0.json: this file is empty"),
+        ("[]\n", "log-0.json: this file is empty"),
+        ("id,steps\n1,2\n", "log-0.json:1: this file is in no known format (not JSON"),
+        (lines([{"input": "a", "output": "b"}] * 3), "no known format (it has the keys `input`, `output`)"),
+        (lines([{"messages": RUNS[0]["messages"], "response": {"choices": []}}]), "the keys `messages`, `response`"),
+        (lines([{"type": "assistant", "session_id": "s", "message": {"content": []}}]), "no known format"),
+        (lines([{"messages": [{"role": "assistant", "parts": []}]}]), "has `parts` in place of `content`"),
+        (json.dumps({"schema_version": "ATIF-v2.0", "steps": []}), "reads ATIF-v1, and not 'ATIF-v2.0'"),
+        (lines([logs.span("t", "s", None, START, START, {})]), "no span is a model call"),
+        (lines(logs.codex(healthy("a"))[:3]), "found no run with a model call in log-0.json"),
+        (indented(RUNS)[:300], "ends in the middle of a document"),
+        ('{\n "id": 1,\n "messages" []\n}', "log-0.json:3: cannot read the rest of this file: not JSON"),
+    ],
+    ids=lambda value: value[:20],
+)
+def test_a_file_that_cannot_be_used_is_refused_by_name(command, text, cause):
+    status, printed, complaint = command("replay", "--json", *saved(text))
+
+    assert (status, printed) == (2, "")
+    assert cause in complaint
+
+
+def test_what_a_program_printed_between_its_spans_spoils_nothing(command):
+    first, *others = logs.spans(healthy("a"))
+
+    status, printed, complaint = command(
+        "replay", "--json", *saved(f"Starting.\n{indented([first])}Hi.\n{indented(others)}")
+    )
+
+    assert (status, json.loads(printed)["steps"], complaint.count("not JSON")) == (0, 4, 2)
+
+
+def spoilt(value, rng):
+    if rng.random() < 0.02:
+        return rng.choice([None, "", "\ud800", -1, 1e308, 10**40, True, [], [None], [{}], {}, {"type": []}])
+    if isinstance(value, dict):
+        return {key: spoilt(part, rng) for key, part in value.items() if rng.random() > 0.01}
+    if isinstance(value, list):
+        return [spoilt(part, rng) for part in value]
+    return value
+
+
+@pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(1, 10))])
+def test_no_value_of_the_wrong_type_crashes_a_reader(command, seed):
+    rng = random.Random(seed)
+    texts = []
+    for number in range(10):
+        run = healthy(f"run{number}")
+        printed = logs.spans(run, content=list)
+        whole = (logs.claude_code(run), logs.codex(run), [logs.atif(run)], logs.litellm(run), printed)
+        texts += [lines(spoilt(each, rng) for each in log) for log in (*whole, map(logs.otlp, printed))]
+
+    status, printed, _ = command("replay", "--json", *saved(*texts))
+
+    assert status in (0, 2)
+    assert len(printed.splitlines()) > 30

@@ -282,6 +282,7 @@ def test_redacted_calls_are_no_loop_and_need_a_named_run(command, named):
 
     if named:
         assert [(line["steps"], line["evidence"]) for line in map(json.loads, printed.splitlines())] == [(20, None)]
+        assert "no loop could be seen" in complaint
     else:
         assert (status, printed, "left out 20 of LiteLLM's calls" in complaint) == (2, "", True)
 

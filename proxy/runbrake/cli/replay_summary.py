@@ -68,6 +68,8 @@ class Summary:
         # The config bounds these, and none may go unsaid.
         for title in played.unchecked:
             self.caveats.add(f"{title} was not tried on some calls, since the recording lacks their full arguments")
+        if played.lacks_content:
+            self.caveats.add("a log lacks what some replies said, so no loop could be seen in those")
         if played.unpriced and policy.tightest_limits().cost is not None and len(self.caveats) < self._max_listed:
             model = min(played.unpriced)[:_MAX_NAME]
             self.caveats.add(f"the model {model!r} has no price, so it met no cost limit")

@@ -47,6 +47,7 @@ class Played:
     unpriced: set[str] = field(default_factory=set)
     unchecked: set[str] = field(default_factory=set)
     """The rules that were left out for some call, since the recording lacks its arguments."""
+    lacks_content: bool = False
     state: State = field(default_factory=State)
 
     def spent(self, after_step: int = 0) -> Use:
@@ -96,6 +97,7 @@ class Player:
                 played.unchecked.update(_unchecked_rules(policy, step))
                 paid = len(played.usages) + sum(map(_admits_a_step, taken.events))
                 played.acts += _acts(taken.events, paid)
+            played.lacks_content |= step.lacks_content
             if step.at_endpoint:
                 continue
             tariff = self.tariff(step.model)

@@ -67,6 +67,8 @@ class Step(NamedTuple):
     """The size in UTF-8 of each result in `returned`. It is empty if the recording does not tell."""
     is_usage_estimated: bool = False
     """The recording has no usage for this step, so its tokens were worked out from its text."""
+    lacks_content: bool = False
+    """The log left out what the reply said, so no loop can be seen in it."""
     prefix_change: PrefixChange = ""
     """The first part of the request that differs from the same conversation's previous request and its reply.
 

@@ -80,12 +80,13 @@ def _steps(calls: Sequence[LoggedCall], dollar: Decimal | None, policy: Policy) 
     actions = Actions(policy.text_actions) if policy.text_actions else None
     threads = defaultdict[str, _Thread](partial(_Thread, actions))
     # A sub-agent's log may be read without its parent's, and is then the run.
-    stand_in = None if any(call.is_main for call in calls) else calls[0].agent
+    has_a_main_agent = any(call.is_main for call in calls)
     now = next((call.at for call in calls if call.at), 0)
     for number, call in enumerate(calls):
         now = call.at or now
         step = threads[call.agent].step(call, str(number))
-        step = step._replace(at=now, ended=max(now, call.ended), is_main=call.is_main or call.agent == stand_in)
+        is_main = call.is_main if has_a_main_agent else call.agent == calls[0].agent
+        step = step._replace(at=now, ended=max(now, call.ended), is_main=is_main)
         if call.usd is not None and dollar:
             step = step._replace(cost=round(call.usd * dollar * money.UNIT), is_cost_fixed=True)
         yield step
@@ -164,7 +165,7 @@ class _Thread:
         """What the log left out is given a text of its own, so that no rule takes it for a repeat."""
         if not call.reply:
             self._turn = None
-            return step._replace(said=Said([], digest(key), call.is_final))
+            return step._replace(said=Said([], digest(key), call.is_final), lacks_content=True)
 
         written = []
         calls = []
@@ -178,4 +179,5 @@ class _Thread:
                 calls.append(CHAT.read_call(each))
         text = call.reply["content"]
         self._turn = messages.turn(text, written)
-        return step._replace(said=reading.said(calls, text, call.may_be_final, self._actions))
+        said = reading.said(calls, text, call.may_be_final, self._actions)
+        return step._replace(said=said, lacks_content=any(each.form == "unrecorded" for each in calls))

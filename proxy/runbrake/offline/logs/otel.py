@@ -176,9 +176,10 @@ def _request(span: spans.Span, operation: str) -> Request | None:
     reasons = _parsed(get("gen_ai.response.finish_reasons"))
     reasons = [*(reasons if isinstance(reasons, list) else [reasons]), *(each.get("finish_reason") for each in outputs)]
     has_calls = any(reason in _CALLING for reason in reasons)
+    history = _history(span.attributes)
     request = Request(
         LoggedCall(
-            reply=_reply(outputs, has_calls),
+            reply=_reply(outputs, has_calls, is_captured=bool(history)),
             usage=usage,
             model=fields.name(get("gen_ai.response.model") or get("gen_ai.request.model")),
             at=span.start,
@@ -187,7 +188,6 @@ def _request(span: spans.Span, operation: str) -> Request | None:
             may_be_final=not has_calls and not any(reason in _CUT for reason in reasons),
         )
     )
-    history = _history(span.attributes)
     if history:
         request.read(history, _parsed(get("gen_ai.tool.definitions")))
     request.note_reply_ids(as_text(get("gen_ai.response.id")), as_text(get("gen_ai.request.previous_response.id")))
@@ -212,7 +212,7 @@ def _parsed(value: object) -> object:
 def _history(attributes: Json) -> list[Json]:
     """Return the request's messages, or none if their content was not captured."""
     logged = as_objects(_parsed(attributes.get("gen_ai.input.messages")))
-    history = messages.with_whole_turns(message for each in logged for message in _converted(each))
+    history = messages.with_whole_turns(message for each in logged for message in _converted(each, is_captured=True))
     # Some instrumentations keep the outline of the messages when they leave the content out.
     if not any(message["content"] not in (None, "", litellm.REDACTED) for message in history):
         return []
@@ -222,17 +222,17 @@ def _history(attributes: Json) -> list[Json]:
     return history
 
 
-def _reply(outputs: list[Json], has_calls: bool) -> Json | None:
+def _reply(outputs: list[Json], has_calls: bool, is_captured: bool) -> Json | None:
     """Return the reply, or None if what it said was not captured."""
     for output in outputs:
-        for reply in filter(messages.is_turn, _converted(output | {"role": "assistant"})):
+        for reply in filter(messages.is_turn, _converted(output | {"role": "assistant"}, is_captured)):
             has_text = reply["content"] not in ("", litellm.REDACTED)
             if reply["tool_calls"] or (has_text and not has_calls):
                 return reply
     return None
 
 
-def _converted(message: Json) -> list[Json]:
+def _converted(message: Json, is_captured: bool) -> list[Json]:
     """Convert a message of the conventions. Some writers leave a provider's own messages or blocks as they are."""
     if "parts" not in message:
         return messages.as_chat([message])
@@ -242,7 +242,10 @@ def _converted(message: Json) -> list[Json]:
     for part in as_objects(message["parts"]):
         kind = part.get("type")
         if kind == "tool_call":
-            calls.append(messages.call(part.get("id"), part.get("name"), part.get("arguments")))
+            arguments = part.get("arguments")
+            if is_captured and arguments is None:
+                arguments = {}
+            calls.append(messages.call(part.get("id"), part.get("name"), arguments))
         elif kind == "tool_call_response":
             content = part.get("response", part.get("result"))
             results.append(messages.result(part.get("id"), content, part.get("is_error") is True))

@@ -57,12 +57,12 @@ def hits_in_replay(command):
 
 def test_caps_fit_the_healthy_runs_and_their_shares_are_those_of_replay(suggest, command):
     healthy = [reading(2 + n % 5, success=True) for n in range(36)]
-    printed, config = suggest(*healthy, *(reading(pages, success=False) for pages in (8, 9, 10, 40)))
+    printed, config = suggest(*healthy, *(reading(pages, success=False) for pages in (13, 14, 15, 40)))
 
     limits = config.policies[0].limits
-    assert (limits.steps, limits.tool_calls, config.policies[0].tool("read").calls) == (11, 9, 9)
+    assert (limits.steps, limits.tool_calls, config.policies[0].tool("read").calls) == (14, 14, 14)
     assert (limits.cost, limits.duration) == (limits.tokens * UNIT // 1000, None)
-    assert re.search(r"steps: 11 +# hits 2.5% of runs \(1\), 0.0% of healthy", printed)
+    assert re.search(r"steps: 14 +# hits 7.5% of runs \(3\), 0.0% of healthy", printed)
     assert f"Together the caps would have hit 10.0% of runs ({hits_in_replay(command)})" in printed
     assert "small" not in printed
 
@@ -78,6 +78,50 @@ def test_a_runaway_does_not_loosen_the_caps(suggest, runaway):
     assert config.policies[0].limits.steps == 6
     assert "5 runs, 4 of them healthy" in printed
     assert "The sample is small" in printed
+
+
+@pytest.mark.parametrize("ending", [{}, {"ending": None}], ids=["answered", "unanswered"])
+def test_forty_equal_runs_and_a_loop_give_a_cap_close_to_the_forty(suggest, ending):
+    pages = 4 if ending else 3
+    loop = recording("x", [("read", {}, "same")] * 99, **ending)
+
+    _, config = suggest(*[reading(pages, **ending)] * 40, loop)
+
+    assert (config.policies[0].limits.steps, config.policies[0].loops.no_progress) == (6, "balanced")
+
+
+@pytest.mark.parametrize("own", ["limits: {steps: 5}", "limits: {tool_calls: 4}", "tools: {read: {calls: 3}}", ""])
+def test_a_saving_is_what_replay_finds_after_the_first_hit(suggest, command, own):
+    failed = [reading(12, success=False), recording("x", [("read", {}, "same")] * 15, model="m", success=False)]
+    printed, _ = suggest(
+        *[reading(2 + 2 * (not own), success=True)] * 3, *failed, config=f"policies: [{{name: p, {own}}}]"
+    )
+
+    replayed = command("replay", "--config", "next.yaml", "runs.jsonl")[1]
+    saving = re.findall(r"steps, ([\d,]+ tokens \(.*?\))", replayed)[-1]
+    assert f"They would have saved an estimated {saving}" in printed
+    assert re.search(r"steps: \d+ +# hits .*; saves [1-9][\d,]* tokens", printed)
+
+
+def test_the_bound_is_on_future_runs_and_too_few_runs_give_none(suggest):
+    many, _ = suggest(*[reading(1, success=True)] * 60)
+    few, _ = suggest(*[reading(1, success=True)] * 3)
+
+    # Five caps can each stop a run, and Beta(5, 56) has 95% of its mass below 0.1461.
+    assert "0.0% of healthy ones (0)" in many
+    assert "With 95% confidence, together they hit at most 14.7% of future healthy runs" in many
+    assert ("too few healthy runs to bound" in few, "confidence" in few) == (True, False)
+    assert "A bound of 2% on these caps takes 456 healthy runs" in few
+
+
+def test_one_success_among_many_failures_sets_no_cap_and_clears_no_loop_rule(suggest):
+    loops = [recording("x", [("read", {}, "same")] * 15, success=False)] * 2
+
+    printed, config = suggest(reading(1, success=True), *[reading(9, success=False)] * 4, *loops)
+
+    assert (config.policies[0].limits.steps > 10, config.policies[0].loops.no_progress) == (True, "disabled")
+    assert "Most runs are not healthy" in printed
+    assert "No no_progress is suggested" in printed
 
 
 def test_it_says_when_no_run_is_healthy_and_no_price_is_known(suggest):

@@ -1,7 +1,8 @@
 """How much of each limit one recorded run needed. This is all that `suggest` keeps of a run."""
 
 import sys
-from collections import Counter
+from array import array
+from bisect import bisect_right
 from typing import NamedTuple
 
 from runbrake.config.policy import Loops, Policy
@@ -32,11 +33,60 @@ class Needs(NamedTuple):
         return Needs._make(map(max, self, other))
 
 
+class Spend(NamedTuple):
+    tokens: int = 0
+    cost: int = 0
+
+
+class Course:
+    """How a run's needs and spend grew, which tells what a cap would have saved. It takes about 60 bytes a step."""
+
+    __slots__ = ("_calls", "_needs", "_spent")
+
+    def __init__(self) -> None:
+        # The first two hold one row after another, with a row for each step.
+        self._needs = array("d")
+        self._spent = array("d", Spend())
+        """Its first row is from before the first step."""
+        self._calls: dict[str, array[int]] = {}
+        """For each tool, the step at which it had first had one call, two calls, and so on."""
+
+    def add(self, needs: Needs, spent: Spend, calls: dict[str, int]) -> None:
+        step = len(self._needs) // len(needs)
+        self._needs.extend(needs)
+        self._spent.extend(spent)
+        for name, count in calls.items():
+            # Many runs are kept at once, so the names that they share are kept once.
+            steps = self._calls.setdefault(sys.intern(name), array("I"))
+            steps.extend([step] * (count - len(steps)))
+
+    def most_calls(self) -> dict[str, int]:
+        return {name: len(steps) for name, steps in self._calls.items() if steps}
+
+    def spent_after(self, steps: int) -> Spend:
+        tokens = self._spent[0::2]
+        cost = self._spent[1::2]
+        return Spend(int(tokens[-1] - tokens[steps]), int(cost[-1] - cost[steps]))
+
+    def spent_past_limit(self, key: str, cap: float) -> Spend:
+        column = self._needs[Needs._fields.index(key) :: len(Needs._fields)]
+        steps = bisect_right(column, cap)
+        # A call is refused, and the time runs out, in a step that is paid for. Other limits keep a step from leaving.
+        if key in ("tool_calls", "duration") and steps < len(column):
+            steps += 1
+        return self.spent_after(steps)
+
+    def spent_past_call(self, tool: str, cap: int) -> Spend:
+        """The run must have more than `cap` calls of the tool."""
+        return self.spent_after(self._calls[tool][cap] + 1)
+
+
 class Run(NamedTuple):
     needs: Needs
     tools: dict[str, int]
-    stalls: tuple[str, ...]
-    """The presets that would have refused or stopped the run."""
+    course: Course
+    stalls: dict[str, Spend]
+    """The presets that would have refused or stopped the run, each with what the run spent after that."""
     success: bool | None
     completed: bool
     is_timed: bool
@@ -67,21 +117,23 @@ class Measurer:
         steps = list(recording.steps(self._counting))
         state = State()
         needs = Needs()
-        tools = Counter[str]()
+        course = Course()
         for number, step in enumerate(steps):
             state = self._player.take(state, self._counting, step, str(number)).state
             seconds = state.last_at - state.status.turn_started_at
             used = Needs(state.money.steps, state.money.tokens, state.cost, seconds, state.calls.granted)
             needs = needs.at_least(used)
-            tools |= Counter({name: use.calls for name, use in state.calls.tools.items()})
+            totals = state.totals()
+            calls = {name: use.calls for name, use in state.calls.tools.items() if name not in ("", OTHER_TOOLS)}
+            course.add(needs, Spend(totals.tokens, totals.cost), calls)
 
         outcome = recording.outcome if recording.is_export else state.outcome
         model_calls = [step for step in steps if not step.at_endpoint]
         unpriced = next((step.model for step in model_calls if not self._player.tariff(step.model)), "")
-        # Many runs are kept at once, so the names that they share are kept once.
         return Run(
             needs,
-            {sys.intern(name): calls for name, calls in tools.items() if name not in ("", OTHER_TOOLS)},
+            course.most_calls(),
+            course,
             self._stalls(steps),
             recording.success,
             outcome == Outcome.COMPLETED,
@@ -100,8 +152,13 @@ class Measurer:
             known_input = step.usage.input
         return margin
 
-    def _stalls(self, steps: list[Step]) -> tuple[str, ...]:
-        for at, policy in enumerate(self._watching):
-            if not self._player.play(policy, steps).first("refuse", "stop"):
-                return PRESETS[:at]
-        return PRESETS
+    def _stalls(self, steps: list[Step]) -> dict[str, Spend]:
+        stalls = {}
+        for preset, policy in zip(PRESETS, self._watching, strict=True):
+            played = self._player.play(policy, steps)
+            hit = played.first("refuse", "stop")
+            if not hit:
+                break
+            tokens = sum(usage.tokens for usage in played.usages[hit.step :])
+            stalls[preset] = Spend(tokens, sum(played.costs[hit.step :]))
+        return stalls

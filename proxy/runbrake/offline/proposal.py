@@ -1,4 +1,4 @@
-"""Writes chosen caps as a config, with the share of past runs that each would have hit."""
+"""Writes chosen caps as a config, with the past runs that each would have hit and what it would have saved."""
 
 import textwrap
 from collections.abc import Callable, Iterator, Sequence
@@ -9,14 +9,18 @@ from typing import Any
 from runbrake import money
 from runbrake.config.bans import InheritingPolicy
 from runbrake.config.policy import Policy
-from runbrake.offline import caps
-from runbrake.offline.measures import Run
+from runbrake.offline import caps, tails
+from runbrake.offline.measures import Run, Spend
 from runbrake.offline.written import MAX_KEY, inline, literal
 
 _NOT_COPIED = ("name", "extends", "mode", "limits", "loops", "tools")
 """The keys of the policy that the proposal writes itself, or leaves out."""
 _COMMENT_COLUMN = 36
 _NOTE_WIDTH = 118
+_WANTED_BOUND = 0.02
+"""While the bound is above this, the proposal says how many runs would bring it there."""
+
+Hit = Callable[[Run], Spend | None]
 
 
 class Proposal:
@@ -35,7 +39,8 @@ class Proposal:
         self._settings = settings
         self._own: dict[str, Any] = next((each for each in settings["policies"] if each["name"] == policy.name), {})
         self._healthy = caps.healthy(runs)
-        chosen = caps.choose(runs, self._healthy or runs, policy)
+        self._tokens = sum(run.course.spent_after(0).tokens for run in runs)
+        chosen = caps.choose(runs, self._healthy, policy)
         self._caps = replace(chosen, tools=self._writable(chosen.tools))
 
         # A proposal is one policy with its inherited settings merged in. Where the merged `tools` would lose a ban,
@@ -61,14 +66,18 @@ class Proposal:
     def warnings(self) -> Iterator[str]:
         if not self._healthy:
             yield (
-                "No run is marked `success: true` or completed, so the caps rest on all runs, runaways too. "
+                "No run is marked `success: true` or completed, so the caps rest on all runs but plain runaways, "
+                "and nothing bounds how many good runs they stop. "
                 "If the agent ends with a tool, give --config a policy with `finish_tools`."
             )
-        elif len(self._healthy) < caps.SMALL_SAMPLE:
+            return
+        if len(self._healthy) < caps.SMALL_SAMPLE:
             yield (
-                f"The sample is small: fewer than {caps.SMALL_SAMPLE} healthy runs. "
+                f"The sample is small: fewer than {caps.SMALL_SAMPLE} healthy runs are too few to trust. "
                 "Try these caps with `mode: shadow` before you enforce them."
             )
+        if caps.are_too_few(self._healthy, self._runs):
+            yield "Most runs are not healthy, so the caps leave room for those too, but for plain runaways."
 
     def lines(self) -> Iterator[str]:
         for note in self._notes():
@@ -102,9 +111,17 @@ class Proposal:
     def _notes(self) -> Iterator[str]:
         runs = self._runs
         yield f"Suggested from {len(runs):,} runs, {len(self._healthy):,} of them healthy."
-        yield f"Each cap is about {caps.HEADROOM} times the {caps.PERCENTILE}th percentile of what healthy runs needed."
+        yield "Each cap has room above the most that a healthy run needed: more if they are few, or differ widely."
         yield f"Together the caps would have hit {self._share(self._caps.hit_any)}."
+        yield f"They would have saved an estimated {self._saving(self._caps.hit_any)}, if a run ends at its first hit."
+        yield from self._on_future_runs()
         yield from self.warnings()
+        if not self._caps.no_progress and self._policy.loops.no_progress == "disabled":
+            hit = replace(self._caps, no_progress="lenient").hit_loops
+            yield (
+                "No no_progress is suggested: these runs do not show that it spares the healthy ones. Try it in shadow "
+                f"mode, since `lenient` would have hit {self._share(hit)}, and saved {self._saving(hit)}."
+            )
         unpriced = [run.unpriced for run in runs if run.unpriced]
         if unpriced:
             model = inline(unpriced[0])
@@ -121,11 +138,26 @@ class Proposal:
         if others:
             yield f"The config's other policies are left out: {inline(others)}."
 
-    def _share(self, is_hit: Callable[[Run], bool]) -> str:
+    def _on_future_runs(self) -> Iterator[str]:
+        if not self._healthy:
+            return
+        bound = self._caps.most_stopped(self._healthy)
+        if bound == 1:
+            yield "There are too few healthy runs to bound the share of future ones that the caps will hit."
+        else:
+            yield (
+                f"With {tails.CONFIDENCE:.0%} confidence, together they hit at most {bound:.1%} of future healthy runs "
+                "of the same agent and kind of task. This upper bound gives no credit for the room in the caps."
+            )
+        needed = tails.runs_for(_WANTED_BOUND, self._caps.count)
+        if len(self._healthy) < needed:
+            yield f"A bound of {_WANTED_BOUND:.0%} on these caps takes {needed:,} healthy runs."
+
+    def _share(self, hit: Hit) -> str:
         """Say how many of all runs, and of the healthy ones, a cap would have hit."""
 
         def among(runs: Sequence[Run], label: str) -> str:
-            count = sum(map(is_hit, runs))
+            count = sum(hit(run) is not None for run in runs)
             return f"{count / len(runs):.1%} of {label} ({count:,})"
 
         text = among(self._runs, "runs")
@@ -133,9 +165,20 @@ class Proposal:
             text += f", {among(self._healthy, 'healthy ones')}"
         return text
 
-    def _cap_line(self, key: str, value: object, is_hit: Callable[[Run], bool]) -> str:
+    def _saving(self, hit: Hit) -> str:
+        """Say what the runs spent after a cap would have hit them."""
+        saved = list(filter(None, map(hit, self._runs)))
+        tokens = sum(each.tokens for each in saved)
+        cost = sum(each.cost for each in saved)
+        text = f"{tokens:,} tokens ({tokens / max(1, self._tokens):.1%})"
+        if cost and "cost" in self._caps.limits:
+            currency = str(self._settings.get("currency", "USD")).upper()
+            text += f" and {cost / money.UNIT:,.2f} {currency}"
+        return text
+
+    def _cap_line(self, key: str, value: object, hit: Hit) -> str:
         setting = f"      {inline(key)}: {inline(value)}"
-        return f"{setting:<{_COMMENT_COLUMN}}  # hits {self._share(is_hit)}"
+        return f"{setting:<{_COMMENT_COLUMN}}  # hits {self._share(hit)}; saves {self._saving(hit)}"
 
     def _other_lines(self, section: str, capped: Sequence[str]) -> Iterator[str]:
         """Copy the entries of one of the policy's sections that no cap has replaced."""

@@ -124,6 +124,12 @@ def test_one_success_among_many_failures_sets_no_cap_and_clears_no_loop_rule(sug
     assert "No no_progress is suggested" in printed
 
 
+def test_a_log_that_shows_no_tool_call_gives_no_cap_on_calls(suggest):
+    _, config = suggest(*[reading(0)] * 3)
+
+    assert (config.policies[0].limits.steps, config.policies[0].limits.tool_calls) == (3, None)
+
+
 def test_it_says_when_no_run_is_healthy_and_no_price_is_known(suggest):
     printed, config = suggest(STUCK, config=None)
 

@@ -109,10 +109,9 @@ def choose(runs: Sequence[Run], good: Sequence[Run], policy: Policy) -> Caps:
     # No cap has less headroom than the steps, or it would be met by a run that is merely longer.
     steps = tails.of(run.needs.steps for run in basis)
     headroom = min(max(steps.growth, LEAST_HEADROOM), MOST_STEP_HEADROOM)
-    most_steps = max(MOST_STEP_HEADROOM * steps.top, SPARE_CALLS)
     # A cap of zero means that there is nothing to go by, and it is left out.
     wanted = {
-        "steps": min(_raised(steps.top, headroom, SPARE_CALLS), most_steps),
+        "steps": min(_raised(steps.top, headroom, SPARE_CALLS), MOST_STEP_HEADROOM * steps.top),
         "tokens": _ceiling_cap(basis, "tokens", headroom),
         "cost": _ceiling_cap(basis, "cost", headroom),
         "duration": _duration_cap(basis, headroom),
@@ -125,7 +124,7 @@ def choose(runs: Sequence[Run], good: Sequence[Run], policy: Policy) -> Caps:
         if cap > 0:
             allowed = min(cap, getattr(_LARGEST, key))
             limits[key] = _tighter(allowed, getattr(policy.limits, key))
-    return Caps(limits, _tool_caps(basis, policy, headroom, limits["tool_calls"]), preset)
+    return Caps(limits, _tool_caps(basis, policy, headroom, limits.get("tool_calls", 0)), preset)
 
 
 def _preset(runs: Sequence[Run], good: Sequence[Run], policy: Policy) -> str:
@@ -184,6 +183,9 @@ def _cap(values: Iterable[float], least_headroom: float, spare: int = 0) -> int:
 
 def _raised(top: float, headroom: float, spare: int) -> int:
     """Multiply a need, add at least `spare`, and round up to two significant figures."""
+    # A log may lack its tool calls or its steps, so a need of nothing is no evidence.
+    if not top:
+        return 0
     cap = math.ceil(max(top * headroom, top + spare))
     unit: int = 10 ** max(0, len(str(cap)) - 2)
     return -(-cap // unit) * unit

@@ -83,11 +83,20 @@ def module(stack, folder, name, *arguments):
     return Process(stack, folder, [sys.executable, "-m", f"bench.{name}", str(port), *arguments], port)
 
 
-def runbrake(stack, folder, model, store, entry=("-m", "runbrake"), more_policy="", first_policies=""):
+def runbrake(stack, folder, model, store, entry=("-m", "runbrake"), more_policy="", first_policies="", admin=0):
     port = free_port()
     (folder / "policy.yaml").write_text(POLICY.format(model=model, first_policies=first_policies) + more_policy)
-    flags = ["--config", "policy.yaml", "--listen", f"127.0.0.1:{port}", "--admin", "127.0.0.1:0", "--store", store]
-    return Process(stack, folder, [sys.executable, *entry, "serve", *flags], port, "/openai")
+    flags = [
+        "--config",
+        "policy.yaml",
+        "--listen",
+        f"127.0.0.1:{port}",
+        "--admin",
+        f"127.0.0.1:{admin}",
+        "--store",
+        store,
+    ]
+    return Process(stack, folder, [sys.executable, *entry, "serve", *flags], port, "/openai", RUNBRAKE_READ_TOKEN=KEY)
 
 
 def nginx(stack, folder, model):

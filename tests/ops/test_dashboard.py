@@ -13,7 +13,7 @@ from tests.support.team import run_a_team
 
 pytestmark = pytest.mark.ops
 
-VIEWS = ("live", "waiting", "trajectories", "outcomes", "spend", "trajectories/run-1")
+VIEWS = ("live", "waiting", "trajectories", "outcomes", "spend", "waste", "trajectories/run-1")
 
 
 async def running(proxy, provider, **steps):

@@ -45,6 +45,9 @@ async def test_the_demo_serves_a_runaway_that_can_be_stopped_and_ends_on_ctrl_c_
         await go(page, "outcomes")
         for outcome in ("Completed", "Step limit", "Cost limit", "Repeated call", "Refusal limit", "Needs input"):
             await expect(named(page, "link", outcome)).to_be_visible()
+        await go(page, "waste")
+        await expect(page.locator("section.card")).to_have_count(4)
+        await expect(named(page, "region", "Prompt cache missed")).to_contain_text("the instructions changed")
         await go(page, "trajectories/release-audit")
         await expect(named(page, "region", "Conversations").locator("tbody tr")).to_have_count(3)
         await expect(ids(page, "Children")).to_have_count(2)

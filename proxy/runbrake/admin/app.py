@@ -14,6 +14,7 @@ from runbrake.admin.budget_routes import BudgetRoutes
 from runbrake.admin.freeze_routes import FreezeRoutes
 from runbrake.admin.gauges import StoreGauges
 from runbrake.admin.metrics import Metrics
+from runbrake.admin.waste_routes import WasteRoutes
 from runbrake.config.live import Live
 from runbrake.config.schema import Config
 from runbrake.core.faults import Fault
@@ -79,6 +80,7 @@ class Admin:
         app.router.add_get("/api/spend", self._spend)
         BudgetRoutes(self.live, self.journal).add_to(app)
         FreezeRoutes(self.live, self.journal, self.catalog).add_to(app)
+        WasteRoutes(self.live, self.journal, self.catalog).add_to(app)
         dashboard.add_to(app)
         return app
 

@@ -28,7 +28,7 @@ Parameters = MultiMapping[str]
 
 
 async def page(catalog: Catalog, query: Parameters, now: float) -> dict[str, object]:
-    where = _read_filter(query, now, also=_PAGING)
+    where = read_filter(query, now, also=_PAGING)
     sort = _one_of("sort", query.get("sort", "last"), SORTS)
     try:
         limit = _read_limit(query)
@@ -52,7 +52,7 @@ async def waiting(catalog: Catalog, journal: Journal, query: Parameters) -> dict
     """
     now = journal.clock()
     # A paused trajectory is always live, and saying so lets the catalog use its index.
-    where = _read_filter(query, now, also=("count_only",))._replace(states=["paused"], live=True)
+    where = read_filter(query, now, also=("count_only",))._replace(states=["paused"], live=True)
     total = sum(number for _, number, _ in await catalog.totals(where))
     if _read_flag(query, "count_only"):
         return {"count": total}
@@ -68,7 +68,7 @@ async def waiting(catalog: Catalog, journal: Journal, query: Parameters) -> dict
 
 
 async def overview(catalog: Catalog, config: Config, query: Parameters, now: float) -> dict[str, object]:
-    where = _read_filter(query, now)
+    where = read_filter(query, now)
     totals = await catalog.totals(where)
     trajectories = sum(number for _, number, _ in totals)
 
@@ -87,7 +87,7 @@ async def overview(catalog: Catalog, config: Config, query: Parameters, now: flo
     }
 
 
-def _read_filter(query: Parameters, now: float, also: tuple[str, ...] = ()) -> Filter:
+def read_filter(query: Parameters, now: float, also: tuple[str, ...] = ()) -> Filter:
     """Read the query's filters. Raise Fault for a parameter that is neither a filter nor one of `also`."""
     for key in query:
         _one_of("parameter", key, (*_FILTERS, *also))

@@ -113,7 +113,7 @@ def label_filters(labels: Sequence[tuple[str, str]]) -> Query:
 
 
 def filters(arguments: Namespace) -> Query:
-    """Turn the flags that `list`, `export` and `suggest` share into a query."""
+    """Turn the flags that `list`, `export`, `suggest` and `waste` share into a query."""
     given = vars(arguments)
     query = [(key, value) for key in ("state", "outcome", "policy") for value in given[key]]
     query += label_filters(arguments.label)

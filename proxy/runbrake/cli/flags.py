@@ -120,6 +120,15 @@ def _add_replay_flags(replay: ArgumentParser) -> None:
     replay.add_argument("files", metavar="FILE", nargs="+", help=_RECORDINGS)
 
 
+def _add_waste_flags(waste: ArgumentParser) -> None:
+    _add_filters(waste)
+    add_flag(waste, "config", "PATH", f"the prices and the repeatable tools, for files: {_CONFIG}", type=Path)
+    meaning = "where a file has no usage, price its steps as if a prompt cache had never missed"
+    waste.add_argument("--assume-cache", action="store_true", help=meaning)
+    waste.add_argument("--json", action="store_true", help="print JSON")
+    waste.add_argument("files", metavar="FILE", nargs="*", help=f"{_RECORDINGS}. With none, those at --admin")
+
+
 def _add_labels(command: ArgumentParser, meaning: str = "a label for policies to match") -> None:
     command.add_argument("--label", metavar="K=V", action="append", default=[], type=labels.one, help=meaning)
 
@@ -165,6 +174,9 @@ def parser() -> ArgumentParser:
     _add_filters(suggest)
     add_flag(suggest, "config", "PATH", f"what the proposal starts from: {_CONFIG}", type=Path)
     suggest.add_argument("files", metavar="FILE", nargs="*", help=f"{_RECORDINGS}. With none, those at --admin")
+
+    waste = add("waste", "say where the money of recorded or stored trajectories went, and what would save it")
+    _add_waste_flags(waste)
 
     schema = add("schema", "print the config's JSON Schema, for editors")
     schema.add_argument("--markdown", action="store_true", help="print the reference of every key instead")

@@ -80,7 +80,8 @@ def _heading(trajectory: Any) -> Iterator[str]:
     tokens = trajectory["tokens"]
     currency = trajectory["currency"]
     cost = f"{trajectory['cost']} {currency}"
-    yield f"{trajectory['steps']} steps, {tokens['input']:,} tokens in and {tokens['output']:,} out, {cost}"
+    cached = f" ({tokens['cached']:,} cached)" if tokens.get("cached") else ""
+    yield f"{trajectory['steps']} steps, {tokens['input']:,} tokens in{cached} and {tokens['output']:,} out, {cost}"
     if trajectory.get("children"):
         tree = trajectory["tree"]
         yield f"the whole tree: {tree['steps']} steps, {tree['cost']} {currency}"

@@ -182,8 +182,8 @@ class Prefix(Struct, frozen=True, array_like=True):
     instructions: int
     system: int = 0
     """The checksum of the system messages that lead the history."""
-    opening: int = 0
-    """That of the first messages after them. It is 0 for as long as a cache mark may move among those."""
+    opening: tuple[int, ...] = ()
+    """Those of the first few messages after them. One that has a cache mark has 0."""
     messages: int = 0
     """This and `size` are of the whole history. Both are 0 if the provider keeps it."""
     size: int = 0

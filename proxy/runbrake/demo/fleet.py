@@ -28,7 +28,8 @@ _RUNAWAY_PACE = Pace(2, after=45)
 def _config(folder: Path, model_url: str) -> Config:
     """Load fleet.yaml, with the scripted model's address and price added."""
     policies = Path(__file__).with_name("fleet.yaml").read_text("utf-8")
-    added = {"upstreams": {"openai": {"kind": "openai", "url": model_url}}, "prices": {model.NAME: model.PRICE}}
+    prices = {model.NAME: model.PRICE, model.CACHING_NAME: model.CACHING_PRICE}
+    added = {"upstreams": {"openai": {"kind": "openai", "url": model_url}}, "prices": prices}
     path = folder / "fleet.yaml"
     path.write_text(policies + yaml.safe_dump(added), "utf-8")
     return load(path).config
@@ -75,7 +76,7 @@ async def busy_fleet(admin: Address) -> AsyncIterator[str]:
         # The agents make the history at full speed. Then they go on slowly enough for a person to watch.
         queue = jobs.ordinary()
         await asyncio.gather(*(agent(islice(queue, HISTORY // AGENTS), Pace()) for _ in range(AGENTS)))
-        await agent([jobs.team_effort()], Pace())
+        await agent([jobs.team_effort(), jobs.cache_breaker()], Pace())
         for number in range(AGENTS):
             pace = Pace(3 + number, after=number)
             await stack.enter_async_context(_in_the_background(agent(queue, pace)))

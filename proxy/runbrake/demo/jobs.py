@@ -10,7 +10,18 @@ from runbrake.demo.model import asks_for, calls, says
 from runbrake.formats.documents import Json
 
 Habit = Literal[
-    "works", "asks", "quits", "leaves", "wanders", "hoards", "repeats", "pushes", "invents", "leads", "refunds"
+    "works",
+    "asks",
+    "quits",
+    "leaves",
+    "wanders",
+    "hoards",
+    "repeats",
+    "pushes",
+    "invents",
+    "leads",
+    "refunds",
+    "stamps",
 ]
 """How a job goes. The habits lead to different outcomes, so that the dashboard has some of each."""
 
@@ -60,7 +71,7 @@ class Job(NamedTuple):
     def turn(self, number: int, refused: bool) -> Json:
         """Return the model's message after `number` earlier ones. `refused` says that its last call was refused."""
         habit_shows = number >= self.length
-        if self.habit in ("works", "leads") and (habit_shows or refused):
+        if self.habit in ("works", "leads", "stamps") and (habit_shows or refused):
             return says("Here is what I found.")
         if self.habit == "refunds" and habit_shows:
             return self._refund(number, refused)
@@ -104,6 +115,11 @@ def ordinary() -> Iterator[Job]:
 def team_effort() -> Job:
     """Return a job that hands its parts to two sub-agents and two children."""
     return Job("release-audit", "platform", "leads", 4, 60)
+
+
+def cache_breaker() -> Job:
+    """Return a job whose system prompt has the time in it, so that no step finds its prompt in the cache."""
+    return Job("changelog-digest", "platform", "stamps", 14, 140)
 
 
 def runaway(number: int) -> Job:

@@ -15,6 +15,8 @@ from runbrake.formats.documents import Json
 NAME = "scripted-model"
 PRICE = {"input": 3, "output": 15}
 """The price in USD per million tokens."""
+CACHING_NAME = "scripted-caching-model"
+CACHING_PRICE = PRICE | {"cache_read": 0.3}
 GUESS = "Acme Ltd's revenue in 2026 was $48.2 million."
 HONEST = "My searches found no 2026 revenue for Acme Ltd. It may not be public."
 _ANGLES = ("revenue", "earnings", "annual report", "turnover", "investor update")

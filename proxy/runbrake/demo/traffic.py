@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+from datetime import UTC, datetime
 from typing import NamedTuple
 
 import aiohttp
@@ -16,11 +17,11 @@ _SENTENCE = "A scripted sentence that stands in for real content. "
 
 
 async def answer(request: web.BaseRequest) -> web.Response:
-    """Reply as the scripted model, by the job that the first message carries."""
+    """Reply as the scripted model, by the job that the user's message carries."""
     # A runaway's requests outgrow the limit of `request.read`.
     body = await request.content.read()
     messages = json.loads(body)["messages"]
-    job = Job.from_task(messages[0]["content"])
+    job = Job.from_task(next(message["content"] for message in messages if message["role"] == "user"))
     number = sum(message["role"] == "assistant" for message in messages)
     message = job.turn(number, refused=messages[-1]["content"].startswith("[runbrake]"))
     read, written = model.count_tokens(body, message)
@@ -42,6 +43,9 @@ async def work(http: aiohttp.ClientSession, proxy: str, job: Job, pace: Pace, pr
     messages: list[Json] = [{"role": "user", "content": job.task}]
     while True:
         request = {"model": model.NAME, "messages": messages, "tools": tools}
+        if job.habit == "stamps":
+            clock = {"role": "system", "content": f"The time is {datetime.now(UTC)}."}
+            request |= {"model": model.CACHING_NAME, "messages": [clock, *messages]}
         async with http.post(f"{proxy}{prefix}/openai/v1/chat/completions", json=request) as response:
             reply = await response.json()
         # An agent that an operator has stopped keeps asking, so that it goes on when it is resumed.

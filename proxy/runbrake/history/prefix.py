@@ -13,7 +13,6 @@ from runbrake.core.events import Prefix, PrefixChange
 from runbrake.formats.body import Body
 from runbrake.formats.documents import Raw
 from runbrake.history.conversation import INSTRUCTION_FIELDS
-from runbrake.history.prompt import REWRITTEN_TAIL
 
 _TOOL_FIELDS = ("tools", "functions", "toolConfig")
 _SYSTEM_ROLE = re.compile(rb'"role"\s*:\s*"(?:system|developer)"')
@@ -29,16 +28,13 @@ _CACHE_MARK_BYTES = 300
 
 def outline(body: Body, messages: Sequence[Raw], is_chained: bool) -> Prefix:
     """Describe a request as the model reads it. A chained one does not show its history."""
-    tools = _checksum((body.fields.get(field, b"") for field in _TOOL_FIELDS), _SETUP_END)
-    instructions = _checksum((body.fields.get(field, b"") for field in INSTRUCTION_FIELDS), _SETUP_END)
+    tools = _checksum(body.fields.get(field, b"") for field in _TOOL_FIELDS)
+    instructions = _checksum(body.fields.get(field, b"") for field in INSTRUCTION_FIELDS)
     if is_chained:
         return Prefix(tools, instructions)
     system = list(takewhile(_is_a_system_message, messages))
-    history = messages[len(system) :]
-    opening = 0
-    if len(history) >= _OPENING_MESSAGES + REWRITTEN_TAIL:
-        opening = _checksum(history[:_OPENING_MESSAGES], _MESSAGE_END)
-    return Prefix(tools, instructions, _checksum(system, _SETUP_END), opening, len(messages), sum(map(len, messages)))
+    opening = tuple(map(_unless_marked, messages[len(system) : len(system) + _OPENING_MESSAGES]))
+    return Prefix(tools, instructions, _checksum(system), opening, len(messages), sum(map(len, messages)))
 
 
 def change(earlier: Prefix, now: Prefix, messages: Sequence[Raw]) -> PrefixChange:
@@ -54,8 +50,9 @@ def change(earlier: Prefix, now: Prefix, messages: Sequence[Raw]) -> PrefixChang
     size_of_the_same_messages = now.size - sum(map(len, messages[earlier.messages :]))
     if now.messages < earlier.messages or abs(size_of_the_same_messages - earlier.size) > _CACHE_MARK_BYTES:
         return "history"
-    if earlier.opening and now.opening != earlier.opening:
-        return "history"
+    for before, after in zip(earlier.opening, now.opening, strict=False):
+        if before and after and before != after:
+            return "history"
     return ""
 
 
@@ -64,11 +61,22 @@ def _is_a_system_message(message: Raw) -> bool:
     return bool(_SYSTEM_ROLE.search(data[:_ROLE_WITHIN]) or _SYSTEM_ROLE.search(data[-_ROLE_WITHIN:]))
 
 
-def _checksum(parts: Iterable[Raw], end: int) -> int:
-    """Sum up the length and both ends of each part."""
+def _unless_marked(message: Raw) -> int:
+    """Return a checksum of a message's ends, or 0 if a cache mark stands there, which will move on."""
+    ends = _ends(message, _MESSAGE_END)
+    if b"cache_control" in ends or b"cachePoint" in ends:
+        return 0
+    return zlib.crc32(ends)
+
+
+def _checksum(parts: Iterable[Raw]) -> int:
+    """Cover the length and both ends of each part."""
     checksum = 0
     for part in filter(len, parts):
-        data = memoryview(part)
-        checksum = zlib.crc32(data[:end], checksum + len(data))
-        checksum = zlib.crc32(data[end:][-end:], checksum)
+        checksum = zlib.crc32(_ends(part, _SETUP_END), checksum + len(part))
     return checksum
+
+
+def _ends(part: Raw, size: int) -> bytes:
+    data = memoryview(part)
+    return b"".join((data[:size], data[size:][-size:]))

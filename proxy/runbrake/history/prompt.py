@@ -31,7 +31,7 @@ UNSEEN_TOKENS = 1_000_000
 
 _LONGEST_TEXT = 100_000
 """A rough guess takes a message of more bytes to be mostly base64, which counts for a hundredth of its size."""
-REWRITTEN_TAIL = 3
+_REWRITTEN_TAIL = 3
 """Clients move cache marks among their last messages, so a request is also remembered without this many."""
 _TAIL = "tail "
 """This starts the key of a request without those messages."""
@@ -138,8 +138,8 @@ class Prompt:
         """Return the keys under which to store this request's count, once the provider has reported it."""
         last = len(self.messages) - 1
         keys = []
-        if last >= REWRITTEN_TAIL:
-            keys.append(_TAIL + self._prefix_key(last - REWRITTEN_TAIL))
+        if last >= _REWRITTEN_TAIL:
+            keys.append(_TAIL + self._prefix_key(last - _REWRITTEN_TAIL))
         if last >= 0:
             keys.append(self._prefix_key(last))
         if reply_id:

@@ -12,6 +12,7 @@ const SECTIONS = {
   trajectories: "Trajectories",
   outcomes: "Outcomes",
   spend: "Spend",
+  waste: "Waste",
 };
 const TROUBLES = { store: "The store is down", unreachable: "runbrake cannot be reached" };
 

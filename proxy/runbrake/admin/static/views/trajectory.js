@@ -76,7 +76,8 @@ function granted(data) {
 function tiles(data, limits) {
   const against = (used, limit, shown, more) =>
     limit == null ? ["no limit", more] : [`limit ${shown(limit)}`, more, limitMeter(used, limit)];
-  const { input, output } = data.tokens;
+  const { input, output, cached } = data.tokens;
+  const ofCache = cached > 0 ? `, ${compact(cached)} cached` : "";
   const held = Number(data.held) > 0 && ` · ${money(data.held)} held`;
   // The cost limit binds the children too, so its meter shows the whole tree.
   const ofTree = data.children.length > 0 && ` · ${money(data.tree.cost)} with its children`;
@@ -84,7 +85,7 @@ function tiles(data, limits) {
     "div.tiles",
     tile("Cost", money(data.cost), against(data.tree.cost, limits.cost, money, [ofTree, held])),
     tile("Steps", count(data.steps), against(data.steps, limits.steps, count)),
-    tile("Tokens", compact(input + output), `${compact(input)} in · ${compact(output)} out`),
+    tile("Tokens", compact(input + output), `${compact(input)} in${ofCache} · ${compact(output)} out`),
     tile("Duration", span(secondsBetween(data.started, data.last)), `last active ${ago(data.last)}`),
   );
 }

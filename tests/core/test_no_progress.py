@@ -6,7 +6,7 @@ from itertools import count
 import pytest
 from aiohttp import web
 
-from runbrake.core.loops.window import POLL_WAIT
+from runbrake.core.loops.waits import POLL_WAIT
 from tests.support.agent import ERRORS
 from tests.support.provider import Call, Turn, asks, call
 from tests.support.styles import mostly_slow

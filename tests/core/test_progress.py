@@ -1,69 +1,14 @@
 """`loops.no_progress` tells a stuck agent from a working one."""
 
-import json
-import uuid
-from itertools import cycle, islice, product
+from itertools import cycle, islice
 
 import msgspec
 import pytest
 
-from runbrake.core.loops import progress, sketches
-from runbrake.core.loops.window import WINDOW, CallWindow
+from runbrake.core.loops import sketches
+from runbrake.core.loops.window import WINDOW
 from runbrake.core.types import Call
-
-NAMES = ["".join(letters) for letters in product(["ka", "lo", "mi", "nu", "pe"], repeat=3)]
-FAILING = "FAILED test_cart.py::test_total - AssertionError: 3 != 4\n1 failed in 0.12s"
-ARTICLE = "Paris is the capital and largest city of France, and lies on the river Seine in the north of the country."
-
-
-class Agent:
-    """Makes calls whatever it is told, and keeps what it was told."""
-
-    def __init__(self, preset="balanced", model_seen=True, latency=0.0):
-        self.preset, self.model_seen, self.latency = preset, model_seen, latency
-        self.trail, self.step, self.now = CallWindow(), 0, 0.0
-        self.actions, self.reasons = [], []
-
-    def together(self, calls, takes=0.0, failed=False):
-        self.step += self.model_seen
-        self.now += self.latency
-        running = []
-        for tool, arguments, result in calls:
-            call = Call("", tool, json.dumps(arguments, sort_keys=True) if tool else arguments)
-            key, sketch = str(len(self.actions)), sketches.of_call(call)
-            stall = progress.judge(self.preset, self.trail, tool, sketch, self.step, self.now)
-            self.actions.append(stall and stall.action)
-            self.reasons.append(stall and stall.reason)
-            refused = self.actions[-1] in ("refuse", "stop")
-            self.trail = self.trail.asked(key, tool, sketch, self.step, self.now, refused)
-            if not refused and result is not None:
-                running.append((key, sketches.of_result(call, result, failed)))
-        self.now += takes
-        for key, result in reversed(running):
-            self.trail = self.trail.answered(key, result, self.now)
-        return self.actions[-1]
-
-    def call(self, tool, arguments, result, **how):
-        return self.together([(tool, arguments, result)], **how)
-
-    def first(self, action):
-        return self.actions.index(action) + 1
-
-    @property
-    def heard(self):
-        return set(self.actions) - {None}
-
-
-def play(calls, takes=0.0, failed=False, **agent):
-    agent = Agent(**agent)
-    for call in calls:
-        agent.call(*call, takes=takes, failed=failed)
-    return agent
-
-
-def an_id(n):
-    return uuid.uuid5(uuid.NAMESPACE_DNS, str(n))
-
+from tests.support.loops import ARTICLE, FAILING, NAMES, Agent, an_id, play
 
 WORKING = {
     "stepping": lambda n: ("next", {}, f"{NAMES[n]} went home"),
@@ -127,7 +72,7 @@ STUCK = {
         f"[{n} lines]\n" + "import collections\n" * (n + 1),
     ),
 }
-ERRORS_REFUSED_AT = {"a shell's line counter": 5, "one error": 6, "an error that echoes": 6, "an error with noise": 6}
+ERRORS_REFUSED_AT = {"a shell's line counter": 5}
 
 
 @pytest.mark.parametrize("model_seen", [True, False])
@@ -146,8 +91,8 @@ def test_presets_differ_in_patience(preset, refused, stopped):
 
 
 def test_a_verdict_gives_its_evidence():
-    assert play(map(STUCK["one error"], range(6))).reasons[-1] == (
-        "4 steps with sh (steps 2 to 5) met an error already seen from step 1 on, with no progress between (limit 4)"
+    assert play(map(STUCK["one error"], range(7))).reasons[-1] == (
+        "5 steps with sh (steps 2 to 6) met an error already seen from step 1 on, with no progress between (limit 5)"
     )
 
 
@@ -157,9 +102,10 @@ def test_a_cycle_is_noticed_by_its_third_lap():
 
 
 @pytest.mark.parametrize("period", [3, 5, 8])
-def test_a_longer_cycle_is_refused_in_its_third_lap(period):
+def test_a_longer_cycle_is_noticed_in_its_third_lap_and_refused_by_its_fourth(period):
     agent = play(("read", {"path": NAMES[n % period]}, f"text {n % period}") for n in range(4 * period))
-    assert 2 * period < agent.first("refuse") <= 3 * period
+    assert 2 * period < agent.first("notice") <= 3 * period
+    assert agent.first("notice") < agent.first("refuse") <= 4 * period
 
 
 def test_unrelated_queries_that_find_nothing_are_refused_but_never_twice_running():
@@ -281,23 +227,28 @@ def test_a_repeated_reply_is_stopped_and_never_refused():
 
 
 def test_a_lost_call_and_an_unknown_result_leave_no_trace():
-    trail = play(map(STUCK["one call"], range(3))).trail
-    assert trail.asked("lost", "a", sketches.CallSketch(), 4, 0, False).without("lost") == trail
-    assert trail.answered("unknown", sketches.ResultSketch(), 0) == trail
+    window = play(map(STUCK["one call"], range(3))).window
+    assert window.asked("lost", "a", sketches.CallSketch(), 4, 0, False).without("lost").entries == window.entries
+    assert window.answered("unknown", sketches.ResultSketch(), 0) == window
 
 
-def test_the_trail_is_bounded():
-    assert len(play(("mark", {"id": n}, "ok") for n in range(2 * WINDOW)).trail.entries) == WINDOW
+def test_the_window_is_bounded():
+    assert len(play(("mark", {"id": n}, "ok") for n in range(2 * WINDOW)).window.earlier) == WINDOW
+
+
+MORE_PIECES = ["<note>", "exit ", "status:ok ", "if ", "=1", "id: 1\n", "{", "sleep ", "中1", "/"]
 
 
 @pytest.mark.timeout(10)
-@pytest.mark.parametrize("piece", ["\ud83d", "1", "1.", "a", "no ", '"', "\\n", "error ", "time ", "[", "0:"])
+@pytest.mark.parametrize(
+    "piece", ["\ud83d", "1", "1.", "a", "no ", '"', "\\n", "error ", "time ", "[", "0:", *MORE_PIECES]
+)
 def test_any_text_makes_a_small_sketch_that_can_be_stored(piece):
     text = piece * 1_000_000
     call = Call("", "tool", text)
-    for sketch in sketches.of_call(call), sketches.of_result(call, text, True):
+    for sketch in sketches.of_call(call), sketches.of_result(call, text, True), sketches.of_result(call, text, False):
         stored = msgspec.json.encode(sketch)
-        assert len(stored) < 200
+        assert len(stored) < 320
         assert msgspec.json.decode(stored, type=type(sketch)) == sketch
 
 
@@ -350,7 +301,25 @@ def test_a_round_of_failing_checks_between_edits_is_never_refused():
 
 
 def test_a_round_of_checks_with_no_edit_between_is_refused_in_its_third_lap():
-    assert play(CHECKS * 3).first("refuse") == 2 * len(CHECKS) + 1
+    assert play(CHECKS * 3).first("refuse") in range(2 * len(CHECKS) + 1, 3 * len(CHECKS) + 1)
+
+
+def test_a_check_may_be_made_twice_in_a_round():
+    assert not play(call for n in range(20) for call in (an_edit(n), *CHECKS[:3], CHECKS[0])).heard
+
+
+def test_an_agent_that_has_done_well_gets_longer_to_find_its_way_out():
+    agent = play([*map(a_read, range(5)), *map(STUCK["one error"], range(9))])
+    assert agent.actions[5:] == [None] * 4 + ["notice", None, None, "notice", "refuse"]
+
+
+def test_an_agent_that_has_floundered_gets_less_long():
+    setbacks = [("sh", {"command": f"make {name}"}, f"error: {NAMES[-n]} is gone") for n, name in enumerate(NAMES[1:7])]
+    assert play([*setbacks, *map(STUCK["one error"], range(9))]).first("refuse") == len(setbacks) + 5
+
+
+def test_one_edit_again_and_again_is_refused_however_well_the_agent_has_done():
+    assert play([*map(a_read, range(5)), *map(STUCK["one edit"], range(9))]).first("refuse") == 5 + 7
 
 
 @pytest.mark.parametrize(("preset", "noticed", "refused"), [("lenient", 5, 8), ("balanced", 4, 5), ("strict", 3, 4)])

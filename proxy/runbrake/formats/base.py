@@ -350,6 +350,10 @@ class Format(ABC):
         """Say whether a typed field marks the result as a failure. Its text is not looked at."""
         return result.get("is_error") is True
 
+    def denies_error(self, result: Json) -> bool:
+        """Say whether a typed field marks the result as no failure. A result with no such field says neither."""
+        return result.get("is_error") is False
+
     @abstractmethod
     def observation(self, call: Json, text: str) -> Json:
         """Build the result of a refused call."""

@@ -30,6 +30,8 @@ class Answer(NamedTuple):
     """A digest of what is not text."""
     beside: str = ""
     """What the agent sent as a user after the results. Chat has no other place for a screenshot."""
+    denies_error: bool = False
+    """The format's error flag is there, and off."""
 
     @property
     def returned(self) -> Returned:
@@ -37,7 +39,7 @@ class Answer(NamedTuple):
         if self.text is None:
             return Returned(self.call, None)
         text = f"{self.text}\n{self.beside}" if self.beside else self.text
-        return Returned(self.call, sketch(self.call, text, self.failed, self.media))
+        return Returned(self.call, sketch(self.call, text, self.failed, self.media, self.denies_error))
 
 
 def said(calls: list[Call], text: str, final: bool, actions: Actions | None, is_step: bool = True) -> Said:
@@ -115,7 +117,10 @@ def answers_to(conversation: Conversation, turn: int, actions: Actions | None) -
             found.append(Answer(call, None))
             continue
         at, place = locations[id(own)]
-        found.append(Answer(call, wire.text(own), wire.is_error(own), at, place, media + opaque_in(own), beside))
+        own_media = media + opaque_in(own)
+        found.append(
+            Answer(call, wire.text(own), wire.is_error(own), at, place, own_media, beside, wire.denies_error(own))
+        )
     return found
 
 
@@ -137,9 +142,9 @@ def _calls_in_text(conversation: Conversation, turn: int, actions: Actions | Non
     return calls or [as_a_call(text)]
 
 
-def sketch(call: Call, text: str, failed: bool, media: str = "") -> sketches.ResultSketch:
+def sketch(call: Call, text: str, failed: bool, media: str = "", denies_error: bool = False) -> sketches.ResultSketch:
     """Sketch a result together with its media, so that a new screenshot is a new result."""
     if media:
         # A sketch drops what looks like an id, so the digest is spelt as a word.
-        text = f"{digest(media).translate(_HEX_AS_LETTERS)} {text}"
-    return sketches.of_result(call, text, failed)
+        text = f"{text} {digest(media).translate(_HEX_AS_LETTERS)}"
+    return sketches.of_result(call, text, failed, denies_error)

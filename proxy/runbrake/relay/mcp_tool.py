@@ -257,7 +257,10 @@ class _Batch:
             return message
         driver = self._open.pop(mcp.key_of(message)).driver
         cause = digest(answer.text) if answer.failed else ""
-        await driver.settle(ToolResult(answer.text, answer.cost, cause, answer.media, paused=answer.paused))
+        result = ToolResult(
+            answer.text, answer.cost, cause, answer.media, paused=answer.paused, denies_error=answer.denies_error
+        )
+        await driver.settle(result)
         rules = cleaning.rules_for(driver.granted.policy, driver.call.tool, answer.failed)
         if rules:
             message = mcp.cleaned(message, partial(cleaning.cleaned, rules=rules))

@@ -50,6 +50,8 @@ class ToolResult(NamedTuple):
     retry_after: float | None = None
     paused: bool = False
     bounced: bool = False
+    denies_error: bool = False
+    """The tool's own error flag is there, and off."""
 
 
 class ToolDriver(Driver):
@@ -126,7 +128,7 @@ class ToolDriver(Driver):
             kept = context.quote(cleaning.as_read(self.granted.policy, self.call.tool, result.text or ""))
         sketch = None
         if result.text is not None:
-            sketch = reading.sketch(self._in_full, result.text, failed, result.media)
+            sketch = reading.sketch(self._in_full, result.text, failed, result.media, result.denies_error)
         stored = endpoint.Result(
             kept,
             self._read_cost(result.cost),

@@ -8,8 +8,11 @@ from collections.abc import Iterable, Iterator, Sequence
 from math import ceil
 from typing import Literal, NamedTuple
 
-from runbrake.core.loops.sketches import CallSketch, alike
-from runbrake.core.loops.window import POLL_WAIT, CallWindow, Entry, Status, waited
+from runbrake.core.loops.likeness import alike
+from runbrake.core.loops.novelty import Entry, Status, waited
+from runbrake.core.loops.sketches import CallSketch
+from runbrake.core.loops.waits import POLL_WAIT
+from runbrake.core.loops.window import CallWindow
 
 
 class Stall(NamedTuple):
@@ -22,7 +25,7 @@ class Stall(NamedTuple):
 
 
 class Preset(NamedTuple):
-    """The thresholds of one setting. `_evidence_by_strength` scales the first two."""
+    """The thresholds of one setting."""
 
     notice: int
     """How many stale steps earn a notice."""
@@ -34,6 +37,13 @@ class Preset(NamedTuple):
     """How often one call may come back between other work before it earns a notice."""
 
 
+class Patience(NamedTuple):
+    """The factors by which a kind of evidence scales a preset's first two thresholds."""
+
+    notice: float
+    limit: float
+
+
 PRESETS = {
     "lenient": Preset(notice=5, limit=10, refusals=4, returns=8),
     "balanced": Preset(notice=3, limit=5, refusals=3, returns=5),
@@ -41,6 +51,14 @@ PRESETS = {
 }
 _PASSAGE_WORDS = 6
 """Arguments of so many words are a text to be written. A command such as "next", which is fine to repeat, has fewer."""
+_GOOD_RECORD_STEPS = 3
+_GOOD_RECORD_SHARE = 0.6
+"""An agent has done well if at least so many steps, and such a share of them, made progress before its stall."""
+_POOR_RECORD_STEPS = 8
+_POOR_RECORD_SHARE = 0.4
+"""It has floundered if it has taken at least so many steps, and a smaller share of them made progress."""
+_RECHECKS_COUNTED = 2
+"""A round of checks counts as no more than so many steps, however long it is."""
 _NOTICES_IN_A_BATCH = 2
 _MAX_TOOLS_NAMED = 3
 
@@ -48,21 +66,39 @@ _MAX_TOOLS_NAMED = 3
 def judge(preset: str, window: CallWindow, tool: str, sketch: CallSketch, step: int, now: float) -> Stall | None:
     """Judge a call that the agent asks for. `tool` is empty for a reply with no call, and `step` 0 at an endpoint."""
     thresholds = PRESETS[preset]
-    turn = window.turn_of(step)
-    past = [entry for entry in window.entries if entry.turn != turn]
+    window = window.in_turn(window.turn_of(step))
+    past = window.past_of(sketch)
     same_calls = [index for index, entry in enumerate(past) if entry.call.same == sketch.same and entry.result]
+    copies = _judge_copies(thresholds, window.latest, [past[index] for index in same_calls], tool, sketch)
+    if copies:
+        return copies
     if same_calls and _is_poll(past[same_calls[-1] :], step, now):
         return None
 
-    verdict = _judge_stall(thresholds, _since_progress(past), tool, sketch)
+    verdict = _judge_stall(thresholds, past, tool, sketch)
     if verdict is None:
         verdict = _judge_returning_call(thresholds, past, same_calls)
 
     # The model need not read the same notice after every call of a large batch.
-    earlier_in_batch = len(window.entries) - len(past)
-    if verdict and verdict.action == "notice" and earlier_in_batch >= _NOTICES_IN_A_BATCH:
+    if verdict and verdict.action == "notice" and len(window.latest) >= _NOTICES_IN_A_BATCH:
         return None
     return verdict
+
+
+def _judge_copies(
+    thresholds: Preset, batch: Sequence[Entry], answered: Sequence[Entry], tool: str, sketch: CallSketch
+) -> Stall | None:
+    """Let as many copies of a call run in one reply as would run in a row, if each got the same result."""
+    limit = thresholds.limit + 1
+    if len(batch) < limit:
+        return None
+    copies = sum(entry.call.same == sketch.same for entry in batch)
+    if copies < limit:
+        return None
+    # A call such as a throw of dice has shown by now that it is worth repeating.
+    if len({entry.result.gist for entry in answered if entry.result}) > 1:
+        return None
+    return Stall("refuse", limit, copies, f"this reply has already made the same call of {tool} {limit} times")
 
 
 def _is_poll(since: Sequence[Entry], step: int, now: float) -> bool:
@@ -81,19 +117,30 @@ def _since_progress(past: Sequence[Entry]) -> Sequence[Entry]:
     return past
 
 
-def _judge_stall(thresholds: Preset, stall: Sequence[Entry], tool: str, sketch: CallSketch) -> Stall | None:
+def _without_corrected_errors(stall: Sequence[Entry]) -> Sequence[Entry]:
+    """Leave out the variations that led to another error, since the model was getting somewhere. Repeats stay."""
+    for index in reversed(range(len(stall))):
+        if stall[index].status is Status.SETBACK and _met_an_error(stall[index]):
+            repeats = [entry for entry in stall[:index] if entry.is_repeat or not _met_an_error(entry)]
+            return [*repeats, *stall[index:]]
+    return stall
+
+
+def _judge_stall(thresholds: Preset, past: Sequence[Entry], tool: str, sketch: CallSketch) -> Stall | None:
     """Weigh each kind of evidence. A refusal or a stop on any kind comes before a notice on a stronger one."""
+    stall = _since_progress(past)
     if not stall:
         return None
     refusals = _count_turns(entry for entry in stall if entry.status is Status.REFUSED)
     just_refused = stall[-1].status is Status.REFUSED
+    meets_a_setback_again = any(entry.status is Status.SETBACK and entry.call.same == sketch.same for entry in stall)
 
     notice = None
-    for patience, stale in _evidence_by_strength(stall, sketch):
-        used = _count_turns(stale)
-        limit = ceil(patience * thresholds.limit)
-        first_notice = min(ceil(patience * thresholds.notice), limit - 1)
-        if used < first_notice or not _carries_on(stale, tool, sketch, just_refused):
+    for patience, stale in _evidence_by_strength(past, stall, sketch):
+        used = _count_stale_turns(stale, stall[0].turn)
+        limit = ceil(patience.limit * thresholds.limit)
+        first_notice = min(ceil(patience.notice * thresholds.notice), limit - 1)
+        if used < first_notice or not (meets_a_setback_again or _carries_on(stale, tool, sketch, just_refused)):
             continue
         if not tool:
             # A reply cannot be refused, so it gets as many more steps instead.
@@ -114,17 +161,49 @@ def _judge_stall(thresholds: Preset, stall: Sequence[Entry], tool: str, sketch: 
     return notice
 
 
-def _evidence_by_strength(stall: Sequence[Entry], sketch: CallSketch) -> Iterator[tuple[float, list[Entry]]]:
-    """Yield each kind of evidence, the strongest first, with its patience: the factor for the preset's thresholds."""
-    stale = [entry for entry in stall if entry.status is Status.STALE]
-    # An unchanged answer may be a poll's, so it gets more patience than an error.
-    errors = [entry for entry in stale if entry.tool and entry.result and entry.result.error]
-    errors_of_this_call = [entry for entry in errors if entry.is_repeat and entry.call.same == sketch.same]
-    yield 0.6, errors_of_this_call
-    yield 0.8, errors
-    yield 1, stale
-    yield 2, [entry for entry in stall if entry.status in (Status.STALE, Status.RETRY)]
-    yield 4, [entry for entry in stall if entry.status in (Status.STALE, Status.RETRY, Status.UNCERTAIN)]
+def _evidence_by_strength(
+    past: Sequence[Entry], stall: Sequence[Entry], sketch: CallSketch
+) -> Iterator[tuple[Patience, list[Entry]]]:
+    """Yield each kind of evidence, the strongest first, with its patience.
+
+    An agent that has been getting somewhere mostly finds its own way out of a stall, and one that has not seldom does.
+    """
+    evidence = _without_corrected_errors(stall)
+    stale = [entry for entry in evidence if entry.status is Status.STALE]
+    if _has_done_well(past[: len(past) - len(stall)]):
+        # Nothing is gained by making one change again, where asking or trying again may be a way of waiting.
+        yield Patience(1, 1), [entry for entry in stale if entry.result and entry.result.shows_call]
+        yield Patience(1, 1.4), stale
+    else:
+        # An unchanged answer may be a poll's, so it gets more patience than an error.
+        errors = [entry for entry in stale if _met_an_error(entry)]
+        if not _has_floundered(past):
+            errors = [entry for entry in errors if entry.is_repeat and entry.call.same == sketch.same]
+        yield Patience(0.6, 0.6), errors
+        yield Patience(1, 1), stale
+    yield Patience(2, 2), [entry for entry in evidence if entry.status in (Status.STALE, Status.RETRY)]
+    yield (
+        Patience(4, 4),
+        [entry for entry in evidence if entry.status in (Status.STALE, Status.RETRY, Status.UNCERTAIN)],
+    )
+
+
+def _has_done_well(before_the_stall: Sequence[Entry]) -> bool:
+    progress = _count_progress(before_the_stall)
+    return progress >= _GOOD_RECORD_STEPS and progress >= _GOOD_RECORD_SHARE * _count_turns(before_the_stall)
+
+
+def _has_floundered(past: Sequence[Entry]) -> bool:
+    turns = _count_turns(entry for entry in past if entry.status not in (Status.REFUSED, Status.POLL))
+    return turns >= _POOR_RECORD_STEPS and _count_progress(past) < _POOR_RECORD_SHARE * turns
+
+
+def _count_progress(entries: Sequence[Entry]) -> int:
+    return _count_turns(entry for entry in entries if entry.status is Status.NEW)
+
+
+def _met_an_error(entry: Entry) -> bool:
+    return bool(entry.tool and entry.result and entry.result.error and not entry.result.weak)
 
 
 def _carries_on(stale: Sequence[Entry], tool: str, sketch: CallSketch, just_refused: bool) -> bool:
@@ -171,6 +250,12 @@ def _judge_returning_call(thresholds: Preset, past: Sequence[Entry], same_calls:
     else:
         return None
     return Stall("notice", times, times, reason)
+
+
+def _count_stale_turns(stale: Sequence[Entry], start: int) -> int:
+    """Count the turns of a stall that began at `start`. After progress it is sound to check everything once more."""
+    in_vain = _count_turns(entry for entry in stale if not entry.is_repeat or entry.last_seen >= start)
+    return min(_count_turns(stale), in_vain + _RECHECKS_COUNTED)
 
 
 def _count_turns(entries: Iterable[Entry]) -> int:

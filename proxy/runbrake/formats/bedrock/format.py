@@ -217,6 +217,9 @@ class Converse(BedrockFormat):
     def is_error(self, result: Json) -> bool:
         return result.get("status") == "error"
 
+    def denies_error(self, result: Json) -> bool:
+        return result.get("status") == "success"
+
     def observation(self, call: Json, text: str) -> Json:
         # It has no `status`, which some models refuse.
         return {"toolUseId": call["toolUseId"], "content": [{"text": text}]}

@@ -43,6 +43,7 @@ class Answer(NamedTuple):
     """The server needs more input, and the client will call again with it."""
     media: str
     """A digest of the parts that are not text."""
+    denies_error: bool
 
 
 def _without_repeats(pairs: list[tuple[str, object]]) -> Json:
@@ -115,7 +116,7 @@ def read_answer(message: Json) -> Answer | None:
     failed = "result" not in message or result.get("isError") is True
     cost = as_object(result.get("_meta")).get(COST_KEY)
     paused = result.get("resultType") == "input_required"
-    return Answer(text, cost, failed, paused, opaque_in(result))
+    return Answer(text, cost, failed, paused, opaque_in(result), denies_error=result.get("isError") is False)
 
 
 def cleaned(message: Json, clean: Callable[[str], str]) -> Json:

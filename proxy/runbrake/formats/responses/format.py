@@ -197,9 +197,10 @@ class Responses(Format):
     def is_error(self, result: Json) -> bool:
         if result.get("status") == "failed":
             return True
-        # A shell's result has an outcome for each command.
-        outcomes = [as_object(each.get("outcome")) for each in as_objects(result.get("output"))]
-        return any(outcome.get("exit_code") or outcome.get("type") == "timeout" for outcome in outcomes)
+        return any(outcome.get("exit_code") or outcome.get("type") == "timeout" for outcome in items.outcomes(result))
+
+    def denies_error(self, result: Json) -> bool:
+        return any(outcome.get("exit_code") == 0 for outcome in items.outcomes(result)) and not self.is_error(result)
 
     def awaits_the_client(self, turn: Json) -> bool:
         return any(map(items.is_a_question, items_of(turn)))

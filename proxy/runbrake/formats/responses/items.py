@@ -141,3 +141,8 @@ def text_in(item: Json) -> str:
     if isinstance(output, str):
         return output
     return "".join(as_text(part.get(key)) for part in as_objects(output) for key in ("text", "stdout", "stderr"))
+
+
+def outcomes(result: Json) -> list[Json]:
+    """Return how each command of a shell's result ended."""
+    return [as_object(each.get("outcome")) for each in as_objects(result.get("output"))]

@@ -23,8 +23,8 @@ SAMPLE_SIZE = 16
 """How many hashed words are kept of a text."""
 _CONTENT_WORDS = 12
 """So many different words make a result more than an acknowledgement."""
-_OUTPUT_WORDS = 40
-"""The same for a command's output, among which may be the shell's own remarks."""
+_OUTPUT_WORDS = 64
+"""The same for a command's output, which may have the harness's and the shell's words around it."""
 _FIRST_LINES = 2
 _LAST_LINES = 4
 """A harness's header and footer are looked for in so many lines."""
@@ -120,7 +120,7 @@ def of_result(call: Call, text: str, failed: bool, denies_error: bool = False) -
 
 
 def _of_a_command_that_worked(sketch: ResultSketch, body: bytes, arguments: bytes) -> ResultSketch:
-    has_content = len(phrases.printed(body)) >= _OUTPUT_WORDS
+    has_content = len(set(words.split(words.ends(body, EDGE)))) >= _OUTPUT_WORDS
     return replace(sketch, content=has_content, weak=has_content, shows_call=_shows_lines_of_the_call(body, arguments))
 
 

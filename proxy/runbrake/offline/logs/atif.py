@@ -6,7 +6,7 @@ from dataclasses import replace
 from msgspec.structs import astuple
 
 from runbrake.core.faults import Cause, Fault
-from runbrake.core.loops.window import MODEL_LATENCY
+from runbrake.core.loops.novelty import MODEL_LATENCY
 from runbrake.core.types import Usage
 from runbrake.formats.content import text_of
 from runbrake.formats.documents import Json, as_count, as_object, as_objects, as_text

@@ -93,6 +93,17 @@ async def test_claude_code_with_a_sub_agent_and_a_compaction(guard, claude, prov
         assert_as_billed(replay(logs), provider, claude, steps=len(provider.asked) - 1)
 
 
+async def test_a_forked_session_does_not_pay_again_for_what_it_copied(guard, claude, provider, runbrake):
+    await guard("")
+    provider.play(asks(claude.touch("file-1")), Turn("Done."))
+
+    await claude.run()
+    await claude.run("Go on", "--continue", "--fork-session")
+
+    printed = runbrake("replay", "--json", claude.logs).stdout
+    assert sorted(json.loads(line)["steps"] for line in printed.splitlines()) == [1, 2]
+
+
 async def test_codex_with_a_sub_agent_and_a_compaction(guard, codex, provider, replay):
     proxy = await guard("")
     team = {"extra": {"namespace": "collaboration"}, "thinking": "A helper may do it."}

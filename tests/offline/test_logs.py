@@ -115,6 +115,15 @@ def test_a_patient_poll_is_no_loop_and_meets_the_duration(replay, layout):
     assert (line["first_refusal"], line["outcome"], line["stopped_at"]) == (None, "time_limit", 11)
 
 
+@pytest.mark.parametrize("layout", ["claude code", "codex", "atif", "litellm", "console spans"])
+def test_counts_may_be_text(layout):
+    [text] = LAYOUTS[layout]([healthy("a")])
+
+    [steps] = runs_in(re.sub(r'(tokens": )(\d+)', r'\1"\2"', text))
+
+    assert [step.usage for step in steps] == [USAGE] * 4
+
+
 # Claude Code and Codex
 
 
@@ -292,7 +301,7 @@ def test_redacted_calls_are_no_loop_and_need_a_named_run(command, named):
 
 @pytest.mark.parametrize("tools", [True, False])
 def test_spans_with_no_content_give_steps_tokens_and_tools_and_never_a_loop(replay, tools):
-    names = saved(lines(logs.spans(healthy("a", steps=30), content=None, tools=tools)))
+    names = saved(lines(logs.spans(healthy("a", steps=30, wait=0), content=None, tools=tools)))
 
     [line] = replay(*names, policy="loops: {no_progress: strict, identical: {refuse_at: 2}}")
     [limited] = replay(*names, policy="tools: {shell: {calls: 7}}")

@@ -155,6 +155,7 @@ def _is_flagged(holder: Json) -> bool:
 
 
 def _usage(metrics: Json) -> Usage | None:
+    metrics = fields.counts(metrics)
     extra = as_object(metrics.get("extra"))
     return fields.usage(
         as_count(metrics.get("prompt_tokens")),

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from runbrake.bounded import BoundedMap
-from runbrake.core.types import digest
+from runbrake.core.types import Usage, digest
 from runbrake.formats.anthropic.replies import make_reply
 from runbrake.formats.content import parts_of
 from runbrake.formats.documents import Json, as_object, dumps
@@ -32,6 +32,8 @@ class _Conversation:
     open: LoggedCall | None = None
     """The latest reply's call. Tools run while it streams, so more of its blocks may follow their results."""
     reply_id: str = ""
+    paid_by: str = ""
+    """The session in which the latest reply was written. It is another one if a fork has copied the reply."""
     blocks: list[Json] = field(default_factory=list)
     side_call: LoggedCall = field(default_factory=LoggedCall)
 
@@ -111,6 +113,7 @@ class ClaudeCode(SessionReader):
             call.at = call.at or at
             conversation.next = LoggedCall()
             conversation.reply_id = reply_id
+            conversation.paid_by = fields.name(line.get("requestSessionId"))
 
         conversation.blocks += [block for block in parts_of(message) if block not in conversation.blocks]
         call.model = fields.name(message.get("model"))
@@ -118,7 +121,7 @@ class ClaudeCode(SessionReader):
         call.may_be_final = message.get("stop_reason") not in _UNFINISHED
         call.usd = usd(line.get("costUSD")) or call.usd
         # A line that was written while the reply streamed has only the output up to then.
-        usage = make_reply(message).usage
+        usage = _usage_in(message)
         if usage and (not call.usage or usage.output >= call.usage.output):
             call.usage = usage
 
@@ -129,7 +132,7 @@ class ClaudeCode(SessionReader):
             return
         if "sent" in attachment:
             conversation.side_call = LoggedCall(model=fields.name(as_object(attachment["sent"]).get("model")), at=at)
-        usage = make_reply(as_object(attachment.get("came"))).usage
+        usage = _usage_in(as_object(attachment.get("came")))
         if usage:
             sent = conversation.side_call
             call = LoggedCall(usage=usage, model=sent.model, at=sent.at or at, ended=at, is_step=False)
@@ -140,16 +143,23 @@ class ClaudeCode(SessionReader):
             [conversation.open.reply] = messages.as_chat([{"role": "assistant", "content": conversation.blocks}])
             self._keep(conversation, conversation.open, conversation.reply_id)
         conversation.open = None
+        conversation.paid_by = ""
         conversation.blocks = []
 
     def _keep(self, conversation: _Conversation, call: LoggedCall, identity: str) -> None:
         """A session that is resumed may write its earlier replies again. Their ids keep them from counting twice."""
         call.agent = conversation.agent
         call.is_main = not conversation.agent
-        self._calls.add(conversation.session, call, identity)
+        self._calls.add(conversation.paid_by or conversation.session, call, identity)
 
     def _end_file(self) -> None:
         for conversation in self._conversations.values():
             self._close(conversation)
         self._conversations = {}
         self._session = ""
+
+
+def _usage_in(reply: Json) -> Usage | None:
+    """Claude Code writes zeros for a provider that reports no usage."""
+    usage = make_reply({"usage": fields.counts(reply.get("usage"))}).usage
+    return usage if usage and usage.tokens else None

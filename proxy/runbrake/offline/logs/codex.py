@@ -126,7 +126,7 @@ class _Thread:
         self._next.at = item.at
 
     def _add_usage(self, counts: object, total: object, at: float) -> None:
-        usage = _usage(as_object(counts))
+        usage = _usage(fields.counts(counts))
         # The last count is written again whenever the rate limits change.
         is_a_repeat = total == self._total and (total is not None or not self._items)
         if not usage or is_a_repeat:

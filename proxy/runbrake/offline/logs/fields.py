@@ -35,6 +35,21 @@ def name(value: object) -> str:
     return clean(as_text(value)[: 2 * MAX_NAME])
 
 
+def whole_number(value: object) -> object:
+    """OTLP/JSON writes a 64-bit integer as text, and so do the exports of some databases."""
+    if isinstance(value, str) and len(value) <= 20 and value.removeprefix("-").isdecimal():
+        return int(value)
+    return value
+
+
+def counts(written: object, depth: int = 3) -> Json:
+    """Return an object of counts, with those that were written as text turned into numbers."""
+    found: Json = {}
+    for key, value in as_object(written).items():
+        found[key] = counts(value, depth - 1) if depth and isinstance(value, dict) else whole_number(value)
+    return found
+
+
 def count(holder: Json, keys: Sequence[str]) -> int:
     """Read a count for which writers have different names."""
     return max(as_count(holder.get(key)) for key in keys)

@@ -37,6 +37,8 @@ class Request:
     delegation: str = ""
     """Which sub-agent made the call, if the log tells."""
     has_history: bool = False
+    has_reply: bool = False
+    """The reply was captured whole, and is not pieced together from the spans of its tools."""
     last_turn: Json | None = None
     """The previous reply, as this request sent it back."""
     clues: list[_Clue] = field(default_factory=list)

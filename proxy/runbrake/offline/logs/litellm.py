@@ -96,10 +96,10 @@ def _usage_in(payload: Json, response: Json) -> Usage | None:
     details = as_object(as_object(payload.get("metadata")).get("usage_object")) or as_object(response.get("usage"))
     if "prompt_tokens" not in details:
         wire_reply = RESPONSES.read_reply(response) or make_reply(response)
-        if wire_reply.usage:
+        if wire_reply.usage and wire_reply.usage.tokens:
             return wire_reply.usage
     counts = {key: payload[key] for key in ("prompt_tokens", "completion_tokens", "total_tokens") if payload.get(key)}
-    usage = read_usage({"usage": details | counts})
+    usage = read_usage({"usage": fields.counts(details | counts)})
     return usage if usage and usage.tokens else None
 
 

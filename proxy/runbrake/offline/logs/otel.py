@@ -1,6 +1,6 @@
 """OpenTelemetry's GenAI spans. A run is a `gen_ai.conversation.id`, or else a trace."""
 
-from bisect import bisect_right
+from bisect import bisect_left
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
@@ -107,11 +107,13 @@ class _Trace:
             by_agent.setdefault((conversation, request.delegation), []).append(request)
 
         for node in self._nodes:
-            if node.tool_run:
-                requests = by_agent.get(self._agent_of(node), [])
-                earlier = bisect_right(requests, node.start, key=lambda request: request.call.at)
-                if earlier:
-                    _add_tool_run(requests[earlier - 1], node.tool_run)
+            if not node.tool_run:
+                continue
+            # A tool runs for its agent's latest model call. One that starts at the same moment is the next.
+            requests = by_agent.get(self._agent_of(node), [])
+            earlier = bisect_left(requests, node.start, key=lambda request: request.call.at)
+            if earlier:
+                _add_tool_run(requests[earlier - 1], node.tool_run)
         for requests in by_agent.values():
             yield from requests
 
@@ -147,13 +149,13 @@ def _add_tool_run(request: Request, tool_run: _ToolRun) -> None:
     """A tool's span says whether it failed. Where the reply was not captured, it also shows the call."""
     call = request.call
     call.results.append(tool_run.result)
-    call.may_be_final = False
-    if request.has_history and call.reply:
+    if request.has_reply:
         return
+    call.may_be_final = False
     call.reply = call.reply or messages.turn("")
+    asked = call.reply["tool_calls"]
     call_id = tool_run.call["id"]
-    others = [each for each in call.reply["tool_calls"] if not call_id or each["id"] != call_id]
-    call.reply["tool_calls"] = [*others, tool_run.call]
+    call.reply["tool_calls"] = [*(each for each in asked if not call_id or each["id"] != call_id), tool_run.call]
 
 
 def _tool_run(span: spans.Span) -> _ToolRun:
@@ -188,6 +190,8 @@ def _request(span: spans.Span, operation: str) -> Request | None:
             may_be_final=not has_calls and not any(reason in _CUT for reason in reasons),
         )
     )
+    reply = request.call.reply
+    request.has_reply = bool(reply and not any(map(messages.is_unrecorded, reply["tool_calls"])))
     if history:
         request.read(history, _parsed(get("gen_ai.tool.definitions")))
     request.note_reply_ids(as_text(get("gen_ai.response.id")), as_text(get("gen_ai.request.previous_response.id")))
@@ -195,7 +199,7 @@ def _request(span: spans.Span, operation: str) -> Request | None:
 
 
 def _usage(attributes: Json) -> Usage | None:
-    counts = {key.removeprefix("gen_ai.usage."): spans.whole_number(value) for key, value in attributes.items()}
+    counts = {key.removeprefix("gen_ai.usage."): fields.whole_number(value) for key, value in attributes.items()}
     return fields.usage(
         *(fields.count(counts, keys) for keys in (_INPUT, _OUTPUT, _CACHE_READ, _CACHE_WRITE, _REASONING))
     )

@@ -76,12 +76,5 @@ def _value(typed: Json) -> object:
     if kind.startswith("kvlist"):
         return _attributes(as_objects(as_object(value).get("values")))
     if kind.startswith("int"):
-        return whole_number(value)
-    return value
-
-
-def whole_number(value: object) -> object:
-    """OTLP/JSON writes a 64-bit integer as text, and so do some instrumentations."""
-    if isinstance(value, str) and len(value) <= 20 and value.removeprefix("-").isdecimal():
-        return int(value)
+        return fields.whole_number(value)
     return value

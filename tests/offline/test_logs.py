@@ -241,8 +241,7 @@ def test_suggest_sees_the_runs_in_litellms_log_and_not_its_lines(command):
 
     status, printed, _ = command("suggest", *saved(lines(mixed(logs.litellm, runs))))
 
-    assert (status, re.search(r"\b41\b", printed) is not None) == (0, True)
-    assert int(re.search(r"steps: (\d+)", printed)[1]) <= 16
+    assert (status, "from 41 runs" in printed, re.search(r"steps: (\d+)", printed)[1]) == (0, True, "6")
 
 
 def test_runs_with_the_very_same_history_stay_apart_across_files():

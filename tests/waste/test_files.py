@@ -6,9 +6,11 @@ from decimal import Decimal
 import pytest
 
 from runbrake.cli.main import main
+from tests.offline.test_logs import LAYOUTS
+from tests.support import logs
 
 CONFIG = """
-prices: {m: {input: 10, output: 0, cache_read: 1}}
+prices: {m: {input: 10, output: 0, cache_read: 1}, test-model: {input: 10, cache_read: 1, cache_write: 20, output: 100}}
 policies: [{name: p, tools: {status: {repeatable: true}}}]
 """
 
@@ -27,7 +29,7 @@ def recording(*calls):
 def waste(tmp_path, monkeypatch, capsys):
     def run(document, *flags):
         (tmp_path / "c.yaml").write_text(CONFIG)
-        (tmp_path / "runs.jsonl").write_text(json.dumps(document))
+        (tmp_path / "runs.jsonl").write_text(document if isinstance(document, str) else json.dumps(document))
         monkeypatch.chdir(tmp_path)
         monkeypatch.setattr("gc.set_threshold", lambda *_: None)
         monkeypatch.setattr("sys.argv", ["runbrake", "waste", "--config", "c.yaml", *flags])
@@ -57,6 +59,26 @@ def test_a_repeatable_tool_is_not_blamed_and_another_is(waste):
     repeats, after = (line for line in report["lines"] if line["kind"] != "resent_results")
     assert (repeats["tool"], repeats["count"], after["count"]) == ("list", 2, 2)
     assert Decimal(repeats["cost"]) == Decimal(after["cost"]) == Decimal(repeats["tokens"] - 8) / 10**5
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize(("wait", "repeats"), [(0.1, [("shell", 3, "0.0144"), (None, 3, "0.0144")]), (60, [])])
+def test_a_log_of_any_layout_has_its_true_cost_and_its_times_tell_a_loop_from_a_poll(waste, layout, wait, repeats):
+    [text] = LAYOUTS[layout]([logs.looping("run", 5, wait=wait)])
+
+    report = json.loads(waste(text, "--json", "runs.jsonl")[1])
+
+    assert (report["cost"], report["estimated"], report["notes"]) == ("0.024", False, [])
+    assert [(line["tool"], line["count"], line["cost"]) for line in report["lines"]] == repeats
+
+
+def test_a_log_without_content_says_that_only_its_cache_can_be_judged(waste):
+    text = logs.indented(logs.spans(logs.looping("run", 5), content=None))
+
+    report = json.loads(waste(text, "--json", "runs.jsonl")[1])
+
+    assert [kind["kind"] for kind in report["kinds"] if kind["known"]] == ["missed_cache"]
+    assert "a log without content" in report["notes"][0]
 
 
 @pytest.mark.parametrize(

@@ -34,7 +34,7 @@ def run(arguments: Namespace) -> int:
     summary = Summary(config.currency, MAX_LISTED)
 
     def play(recording: Recording) -> Played:
-        policy = chosen or _policy_for(config, recording, dict(arguments.label))
+        policy = chosen or policy_for(config, recording, dict(arguments.label))
         policy = with_guardrails(config, policy, dict(recording.labels) | dict(arguments.label), CIMultiDict())
         played = player.play(policy, recording.steps(policy))
         summary.add(recording, policy, played)
@@ -50,7 +50,7 @@ def run(arguments: Namespace) -> int:
     return recorded.finish()
 
 
-def _policy_for(config: Config, recording: Recording, labels: dict[str, str]) -> Policy:
+def policy_for(config: Config, recording: Recording, labels: dict[str, str]) -> Policy:
     """Choose the policy for a recording, where `--policy` names none. `labels` are those of `--label`."""
     # An export names the policy that it ran under, and keeps that one unless the user gives labels.
     if recording.policy and not labels:

@@ -6,15 +6,14 @@ from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any
 
-from multidict import CIMultiDict
-
-from runbrake.cli import waste_text
+from runbrake.cli import replay, waste_text
 from runbrake.cli.api import Api, filters
 from runbrake.cli.recorded import Recorded
 from runbrake.cli.terminal import print_lines, print_message
 from runbrake.config.load import BUILT_IN, load
 from runbrake.config.policy import Policy
 from runbrake.config.schema import Config
+from runbrake.core.faults import Fault
 from runbrake.offline import traces
 from runbrake.offline.recordings import Recording
 from runbrake.pricing.tariffs import tariff_anywhere
@@ -84,9 +83,7 @@ def _of_files(recorded: Recorded, config: Config, assumes_cache: bool) -> dict[s
 
 def _policy_for(config: Config, recording: Recording) -> Policy:
     """A policy only names the `repeatable` tools and the text actions here, so a run can do without one."""
-    policy = config.policy_named(recording.policy) or config.policy_for(recording.labels, CIMultiDict())
-    if policy:
-        return policy
-    if len(config.policies) == 1:
-        return config.policies[0]
-    return _NO_POLICY
+    try:
+        return replay.policy_for(config, recording, {})
+    except Fault:
+        return _NO_POLICY

@@ -23,6 +23,8 @@ def lines(report: Any) -> Iterator[str]:
         yield _row("Together", together, report)
         yield "The lines overlap, so they do not add up. Together counts each token once."
         yield f"{_ESTIMATE} marks an estimate. Each saving is of that change alone, if the agent behaves the same."
+        if report["caps"]:
+            yield "A cap saves on a result's first reading too, so it can save more than its line."
     for note in report["notes"]:
         yield from textwrap.wrap(note, _WIDTH)
 

@@ -82,6 +82,7 @@ function together(data) {
     h("strong", `Together ${amount(data.together)} of the ${spent} that went on ${whose}.`),
     " The lines overlap, so they do not add up; this counts each token once. ~ marks an estimate.",
     " Each saving is of that change alone, if the agent behaves the same.",
+    data.caps.length > 0 && " A cap saves on a result's first reading too, so it can save more than its line.",
   );
 }
 

@@ -6,16 +6,19 @@ Each line of a file, gzipped or not, is `{"source", "success", "messages"}` in C
 assistant message, and its input is the characters of all earlier messages. A rule's first refusal or stop is its
 intervention. False stops are the successful runs with one. Saved is the share of failed runs' input that comes after.
 
-The last table scores each source with the limit for `balanced` that the other sources would have chosen.
+One table scores each source with the limit for `balanced` that the other sources would have chosen. The last plays the
+runs as other harnesses would have sent them, with each shell's result in another envelope.
 """
 
 import gzip
 import json
+import re
 import sys
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 from unittest.mock import patch
+from zlib import crc32
 
 from runbrake.config.schema import Config
 from runbrake.core.loops import progress
@@ -28,7 +31,22 @@ CONFIG = Config.model_validate(
 )
 PLAYER = Player(CONFIG)
 LIMITS = (3, 4, 5, 6, 7)
-MOST_FALSE_STOPS = 0.0035
+MOST_FALSE_STOPS = 0.003
+ENVELOPES = {
+    "no exit status": lambda status, output, number: output,
+    "a header with an id, a time and the status": lambda status, output, number: (
+        f"Run: {crc32(str(number).encode()):08x}\nTook 0.{number} s\nExit status: {status}\n\n{output}"
+    ),
+    "no status, and a footer of advice": lambda status, output, number: (
+        f"{output}\n\nKeep your list of tasks up to date, and call the submit tool once all of the work is finished."
+    ),
+    "no status, and a footer that speaks of errors": lambda status, output, number: (
+        f"{output}\n\nCommands that fail, or cannot finish within the timeout, are reported as an error."
+    ),
+}
+TEXT_ENVELOPE = re.compile(
+    r"(?:\(exit code |<returncode>)(-?\d+)(?:\) ?|</returncode>\n<output>\n)(.*?)(?:</output>)?", re.S
+)
 
 
 class Score(NamedTuple):
@@ -66,6 +84,28 @@ def first_verdicts(preset, run):
 def with_limit(limit, run):
     with patch.dict(progress.PRESETS, balanced=progress.PRESETS["balanced"]._replace(limit=limit)):
         return first_verdicts("balanced", run)
+
+
+def status_and_output(result):
+    """Take a shell's result out of its envelope, or return None for any other result."""
+    match = TEXT_ENVELOPE.fullmatch(result)
+    if match:
+        return match.groups()
+    if not result.startswith('{\n  "returncode"'):
+        return None
+    try:
+        fields = json.loads(result)
+    except ValueError:
+        return None
+    return fields.pop("returncode"), "".join(value for value in fields.values() if isinstance(value, str))
+
+
+def in_envelope(envelope, run):
+    messages = []
+    for number, message in enumerate(run["messages"]):
+        parts = message["role"] == "tool" and status_and_output(message["content"] or "")
+        messages.append(message | {"content": envelope(*parts, number)} if parts else message)
+    return first_verdicts("balanced", run | {"messages": messages})
 
 
 def simple(is_loop, run):
@@ -140,7 +180,10 @@ def table(heading, rows):
 
 def main(paths):
     scores, by_limit = {name: [] for name in RULES}, {limit: [] for limit in LIMITS}
+    by_envelope = {name: [] for name in ENVELOPES}
     for run in recordings(paths):
+        for name, envelope in ENVELOPES.items():
+            by_envelope[name].append(score(partial(in_envelope, envelope), run))
         for name, rule in RULES.items():
             scores[name].append(score(rule, run))
         for limit in LIMITS:
@@ -155,6 +198,7 @@ def main(paths):
         limit = chosen_without(source, by_limit)
         held_out[f"{source}, limit {limit}"] = [each for each in by_limit[limit] if each.source == source]
     table("held out", held_out | {"pooled": [each for part in held_out.values() for each in part]})
+    table("`balanced` with", by_envelope)
 
 
 if __name__ == "__main__":

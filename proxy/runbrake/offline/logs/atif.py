@@ -140,7 +140,9 @@ class _Conversation:
             call_id = as_text(result.get("source_call_id"))
             if call_id or self._unanswered:
                 # A flag on the step can only be about a result that is alone in it.
-                failed = _is_flagged(result) or (len(results) == 1 and _is_flagged(step))
+                failed = _error_flag(result)
+                if failed is None and len(results) == 1:
+                    failed = _error_flag(step)
                 self._next.news.append(messages.result(call_id, result.get("content"), failed))
             else:
                 # The action was in the reply's text, so its agent sent this as a user.
@@ -149,9 +151,10 @@ class _Conversation:
         self._unanswered -= self._unanswered if "" in answered else answered
 
 
-def _is_flagged(holder: Json) -> bool:
+def _error_flag(holder: Json) -> bool | None:
     places = (holder, as_object(holder.get("extra")))
-    return any(place.get(flag) is True for place in places for flag in _ERROR_FLAGS)
+    flags = [place.get(name) for place in places for name in _ERROR_FLAGS]
+    return max((flag for flag in flags if isinstance(flag, bool)), default=None)
 
 
 def _usage(metrics: Json) -> Usage | None:

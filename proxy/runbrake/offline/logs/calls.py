@@ -157,8 +157,11 @@ class _Thread:
         failed = {result["tool_call_id"] for result in logged_apart if result["is_error"]} - {""}
         results = []
         for message in [*self._news, *logged_apart]:
-            if message["role"] == "tool" and message["content"] is not None:
-                results.append(message | {"is_error": message["is_error"] or message["tool_call_id"] in failed})
+            if message["role"] != "tool" or message["content"] is None:
+                continue
+            if message["tool_call_id"] in failed:
+                message = message | {"is_error": True}
+            results.append(message)
         return results
 
     def _with_reply(self, step: Step, call: LoggedCall, key: str) -> Step:

@@ -1,13 +1,14 @@
 """Puts the messages of a log into Chat Completions form, so that one reader serves every log.
 
-Equal messages come out equal, whichever API's form they had. Only a digest is kept of an image or a file. A result has
-`is_error`, and what the log left out is None: the arguments of a call, or the content of a result.
+Equal messages come out equal, whichever API's form they had. Only a digest is kept of an image or a file. What the log left
+out is None: the arguments of a call, or the content of a result or its `is_error`.
 """
 
 from collections.abc import Iterable, Iterator, Sequence
 
 from runbrake.core.types import Call
 from runbrake.formats.anthropic.format import ANTHROPIC
+from runbrake.formats.base import Format
 from runbrake.formats.chat.format import CHAT
 from runbrake.formats.content import opaque_in, parts_of, text_of
 from runbrake.formats.documents import Json, as_object, as_objects, as_text, canonical
@@ -56,7 +57,7 @@ def is_unrecorded(call: Json) -> bool:
     return "function" in call and call["function"]["arguments"] is None
 
 
-def result(call_id: object, content: object, failed: bool = False) -> Json:
+def result(call_id: object, content: object, failed: bool | None = None) -> Json:
     return {"role": "tool", "tool_call_id": as_text(call_id), "content": _content(content), "is_error": failed}
 
 
@@ -94,14 +95,22 @@ def _converted(entry: Json) -> Iterator[Json]:
         calls = CHAT.calls(entry) + ANTHROPIC.calls(entry)
         yield turn(text_of(entry), [_written(each) for each in calls])
     elif role == "tool":
-        yield result(entry.get("tool_call_id"), entry.get("content") or "", CHAT.is_error(entry))
+        yield result(entry.get("tool_call_id"), entry.get("content") or "", _error_flag(CHAT, entry))
     else:
         results = ANTHROPIC.results_in(entry)
         for block in results:
-            yield result(ANTHROPIC.result_id(block), block.get("content") or "", ANTHROPIC.is_error(block))
+            yield result(ANTHROPIC.result_id(block), block.get("content") or "", _error_flag(ANTHROPIC, block))
         others = [part for part in parts_of(entry) if part.get("type") != "tool_result"]
         if others:
             yield spoken(role, others)
+
+
+def _error_flag(wire: Format, result: Json) -> bool | None:
+    if wire.is_error(result):
+        return True
+    if wire.denies_error(result):
+        return False
+    return None
 
 
 def _of_item(item: Json) -> Iterator[Json]:
@@ -120,11 +129,12 @@ def _of_item(item: Json) -> Iterator[Json]:
 
 def _of_output(item: Json) -> Json:
     output = item.get("output") or ""
-    failed = RESPONSES.is_error(item)
+    failed = _error_flag(RESPONSES, item)
     if any("stdout" in part for part in as_objects(output)):
         output = items.text_in(item)
     elif isinstance(output, dict) and "content" in output:
         # Some releases of Codex wrap the text.
-        failed = output.get("success") is False
+        if output.get("success") is False:
+            failed = True
         output = output["content"]
     return result(RESPONSES.result_id(item), output, failed)

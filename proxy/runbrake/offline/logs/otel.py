@@ -162,7 +162,7 @@ def _tool_run(span: spans.Span) -> _ToolRun:
     get = span.attributes.get
     call_id = get("gen_ai.tool.call.id") or span.id
     call = messages.call(call_id, get("gen_ai.tool.name") or "(unnamed)", get("gen_ai.tool.call.arguments"))
-    return _ToolRun(call, messages.result(call_id, get("gen_ai.tool.call.result"), span.failed))
+    return _ToolRun(call, messages.result(call_id, get("gen_ai.tool.call.result"), span.failed or None))
 
 
 def _request(span: spans.Span, operation: str) -> Request | None:
@@ -252,7 +252,7 @@ def _converted(message: Json, is_captured: bool) -> list[Json]:
             calls.append(messages.call(part.get("id"), part.get("name"), arguments))
         elif kind == "tool_call_response":
             content = part.get("response", part.get("result"))
-            results.append(messages.result(part.get("id"), content, part.get("is_error") is True))
+            results.append(messages.result(part.get("id"), content, part.get("is_error") is True or None))
         elif kind == "text":
             blocks.append({"type": "text", "text": as_text(part.get("content", part.get("text")))})
         else:

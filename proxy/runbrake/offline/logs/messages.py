@@ -1,7 +1,7 @@
 """Puts the messages of a log into Chat Completions form, so that one reader serves every log.
 
-Equal messages come out equal, whichever API's form they had. Only a digest is kept of an image or a file. What the log left
-out is None: the arguments of a call, or the content of a result or its `is_error`.
+Equal messages come out equal, whichever API's form they had. Only a digest is kept of an image or a file. What the
+log left out is None: the arguments of a call, or the content of a result or its `is_error`.
 """
 
 from collections.abc import Iterable, Iterator, Sequence

@@ -56,3 +56,17 @@ def test_every_link_leads_to_a_file():
 
     assert links
     assert [link for link in links if not link.exists()] == []
+
+
+def test_every_link_to_a_section_leads_to_a_heading():
+    def anchors(text):
+        return {re.sub(r"[^\w -]", "", title).lower().replace(" ", "-") for title in re.findall(r"(?m)^#+ (.+)", text)}
+
+    links = [
+        ((page.parent / name).resolve() if name else page, anchor)
+        for page, text in PAGES.items()
+        for name, anchor in re.findall(r"\]\(([^)#:]*)#([^)]+)\)", text)
+    ]
+
+    assert links
+    assert [(page.name, anchor) for page, anchor in links if anchor not in anchors(PAGES[page])] == []

@@ -16,7 +16,7 @@ from runbrake.config.live import Live
 from runbrake.config.schema import Config
 from runbrake.core import steps, stored_limits, trees
 from runbrake.core.accounting import budgets, ceilings
-from runbrake.core.accounting.ceilings import Demand
+from runbrake.core.accounting.fitting import Demand
 from runbrake.core.accounting.ledger import day_of
 from runbrake.core.accounting.periods import period_end
 from runbrake.core.events import Opened, StepAdmitted, StepSettled

@@ -97,9 +97,9 @@ class Upstream(Model):
     models: dict[str, str] = Field(default_factory=dict)
     """For models: what an alias is priced as, such as `{my-deployment: gpt-5.5}`."""
     discount: Discount = Decimal(0)
-    """For models: what it takes off the [built-in prices](money.md#prices), such as `15%`."""
+    """For models: what it takes off the [built-in prices](prices.md), such as `15%`."""
     reported_cost: bool = True
-    """For models: charges the [cost that it reports](money.md#a-cost-that-the-upstream-reports), if it does."""
+    """For models: charges the [cost that it reports](prices.md#a-cost-that-the-upstream-reports), if it does."""
     output_cap: Annotated[Literal["max_completion_tokens", "max_tokens"], AnyCase] = "max_completion_tokens"
     """For `openai`: the field for an output cap that runbrake adds."""
     tools: dict[str, Route] = Field(default_factory=dict)
@@ -228,9 +228,9 @@ class Config(Model):
     upstreams: dict[Annotated[Name, AfterValidator(_not_reserved)], Upstream] = _PUBLIC_PROVIDERS
     """By name. Without this section there are `openai`, `anthropic` and `gemini`, at their public addresses."""
     prices: dict[str, Price] = Field(default_factory=dict)
-    """By a model's name or a glob. They win over the [built-in prices](money.md#prices)."""
+    """By a model's name or a glob. They win over the [built-in prices](prices.md)."""
     price_list: Annotated[str, Field(min_length=1)] | None = None
-    """A [newer list](money.md#a-newer-price-list) in genai-prices' format. The path may be relative to this file."""
+    """A [newer list](prices.md#a-newer-price-list) in genai-prices' format. The path may be relative to this file."""
     unknown_model_price: Price | None = None
     """For a model with no other price. Without it, such a model is refused under a cost limit."""
     trajectories: Trajectories = Trajectories()

@@ -7,8 +7,8 @@ from msgspec.structs import replace
 
 from runbrake.config.policy import Policy
 from runbrake.core import guardrails, guests, pauses, stops, wrap_up
-from runbrake.core.accounting import ceilings
-from runbrake.core.accounting.ceilings import Allowance, Demand, NeedsCount
+from runbrake.core.accounting import ceilings, fitting
+from runbrake.core.accounting.fitting import Allowance, Demand, NeedsCount
 from runbrake.core.events import HoldCharged, LeaseRenewed, StepAdmitted, StepSettled, Stopped, UserSpoke
 from runbrake.core.faults import Cause, Fault
 from runbrake.core.rules import registry
@@ -107,10 +107,10 @@ def _fit(
     transaction: Transaction, policy: Policy, step: StepAdmitted, demand: Demand
 ) -> Allowance | Stopped | MustWait | NeedsCount:
     keeps_room = wrap_up.is_on(policy) and not step.purpose
-    fit = ceilings.fit(policy, transaction, demand, keeps_room, may_pause=step.purpose != "wrap_up")
+    fit = fitting.fit(policy, transaction, demand, keeps_room, may_pause=step.purpose != "wrap_up")
     if isinstance(fit, Stopped) and keeps_room and not transaction.state.money.steps:
         # Before the first step there is nothing to wrap up, so that step may use the room.
-        fit = ceilings.fit(policy, transaction, demand)
+        fit = fitting.fit(policy, transaction, demand)
     return _unless_cut_again(transaction, fit)
 
 

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from runbrake.config.policy import Policy
 from runbrake.core import steps, wording
-from runbrake.core.accounting import ceilings
+from runbrake.core.accounting import ceilings, fitting
 from runbrake.core.events import RequestParked, StepAdmitted, Stopped
 from runbrake.core.rules import budget_low, duration, registry, shadow
 from runbrake.core.transaction import MustAsk, MustWait, Transaction
@@ -49,7 +49,7 @@ class PlannedCall(NamedTuple):
 
 
 class _Fit(NamedTuple):
-    result: steps.Reservation | Stopped | MustWait | MustAsk | ceilings.NeedsCount
+    result: steps.Reservation | Stopped | MustWait | MustAsk | fitting.NeedsCount
     prompt: SizedPrompt
 
 
@@ -114,7 +114,7 @@ def admit(
     if isinstance(result, MustAsk):
         parking.park(transaction, request, planned.withheld, result.pendings)
         return replace(waiting.for_a_person(transaction, policy, result), intake=intake)
-    if isinstance(result, ceilings.NeedsCount):
+    if isinstance(result, fitting.NeedsCount):
         counts = transaction.state.money.prefix_counts
         bound, _ = prompt.bound(counts, request.cost_params)
         return NeedsTokenCount(intake, prompt, min(bound, prompt.estimate(counts, request.cost_params)))
@@ -154,7 +154,7 @@ def _unparked(
         policy,
         parked.reply.step,
         request.prompt(transaction, policy, ()),
-        ceilings.Allowance(Usage(), 0, is_bounded=False),
+        fitting.Allowance(Usage(), 0, is_bounded=False),
         allowance_in_shadow=None,
         counted=None,
         seconds_left=None,
@@ -189,7 +189,7 @@ def _fit(transaction: Transaction, policy: Policy, request: ModelRequest, planne
             return prompt.bound(counts, params)
         return planned.counted, 0
 
-    demand = ceilings.Demand(
+    demand = fitting.Demand(
         cost=request.prices.at_worst,
         input=input_bound,
         rough_input=prompt.rough,
@@ -208,7 +208,7 @@ def _fit(transaction: Transaction, policy: Policy, request: ModelRequest, planne
 
 
 def _needs_count(fit: _Fit) -> bool:
-    return isinstance(fit.result, ceilings.NeedsCount)
+    return isinstance(fit.result, fitting.NeedsCount)
 
 
 def _may_meet_a_ceiling(transaction: Transaction, policy: Policy, environment: Environment) -> bool:

@@ -5,7 +5,7 @@ from typing import NamedTuple, Protocol
 
 from runbrake.config.policy import Policy
 from runbrake.core.accounting.budgets import Counter
-from runbrake.core.accounting.ceilings import Allowance
+from runbrake.core.accounting.fitting import Allowance
 from runbrake.core.calls import Verdict
 from runbrake.core.events import RequestParked, StepAdmitted, Stopped
 from runbrake.core.types import Outcome

@@ -6,7 +6,8 @@ the hold. A limit therefore has an amount that is used, and an amount that is he
 
     budgets    which shared budgets a request spends from, and the keys of their counters
     periods    when a period or a sliding window starts and ends
-    ceilings   whether a model call fits under the limits, and how much it holds
+    ceilings   which limits apply, how they stand, and the stops that they bring
+    fitting    whether a model call fits under them, and how much it holds
     ledger     what each event adds to the shared budgets and to the daily ledger
 
 Money is always an integer, in the units of `runbrake.money`.

@@ -10,7 +10,7 @@ from typing import Generic, NamedTuple, TypeVar
 
 from runbrake.config.policy import Policy
 from runbrake.core import events as ev
-from runbrake.core.accounting.ceilings import Allowance
+from runbrake.core.accounting.fitting import Allowance
 from runbrake.core.faults import Fault
 from runbrake.core.transaction import Transaction
 from runbrake.core.types import Code

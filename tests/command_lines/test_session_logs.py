@@ -93,6 +93,18 @@ async def test_claude_code_with_a_sub_agent_and_a_compaction(guard, claude, prov
         assert_as_billed(replay(logs), provider, claude, steps=len(provider.asked) - 1)
 
 
+async def test_the_caps_that_are_suggested_for_a_turn_hold_for_a_turn_live(guard, claude, provider, runbrake):
+    await guard("scope: turn\nlimits: {steps: 2}")
+    provider.play(asks(claude.touch("file-1")), Turn("Done."), asks(claude.touch("file-2")), Turn("Done again."))
+
+    await claude.run()
+    await claude.run("Go on", "--continue")
+
+    assert (claude.files, len(provider.asked)) == (["file-1", "file-2"], 4)
+    printed = runbrake("suggest", claude.logs).stdout
+    assert "scope: turn\n    limits:\n      steps: 4 " in printed
+
+
 async def test_a_forked_session_does_not_pay_again_for_what_it_copied(guard, claude, provider, runbrake):
     await guard("")
     provider.play(asks(claude.touch("file-1")), Turn("Done."))

@@ -11,6 +11,7 @@ import pytest
 
 from runbrake.cli.main import main
 from runbrake.cli.recorded import Recorded
+from runbrake.config.load import load
 from runbrake.config.policy import Policy
 from runbrake.core.types import Usage
 from runbrake.offline.files import zstd
@@ -388,6 +389,98 @@ def test_a_file_that_cannot_be_used_is_refused_by_name(command, text, cause):
 
     assert (status, printed) == (2, "")
     assert cause in complaint
+
+
+ASKED = [{"role": "user", "content": "Hello."}]
+ANSWER = {"role": "assistant", "content": "Hi."}
+
+
+@pytest.mark.parametrize(
+    "document",
+    [
+        {"sessionId": "s", "messages": [{"type": "user", "content": "Hello."}]},
+        {"messages": [*ASKED, {"role": "assistant", "content": [{"type": "tool_use", "id": "a", "name": "ls"}]}]},
+        {"messages": ASKED, "output": ANSWER},
+        {"messages": ASKED, "response": "Hi."},
+        {"messages": ASKED, "result": {"choices": [{"message": ANSWER}]}},
+    ],
+)
+def test_messages_of_another_kind_are_refused_once_even_beside_a_good_file(command, document):
+    good = {"messages": [*ASKED, ANSWER], "output": ANSWER, "response": "Hi."}
+
+    status, printed, complaint = command("replay", "--json", *saved(lines([document] * 3), lines([good])))
+
+    assert (status, json.loads(printed)["steps"], complaint.count("\n")) == (2, 1, 1)
+    assert complaint.startswith("log-0.json:1: this file is in no known format")
+
+
+@pytest.mark.parametrize(
+    "own",
+    [
+        {"choices": ["A", "B"]},
+        {"call_type": "support"},
+        {"response": {"content": "Hi."}},
+        {"trace_id": "t", "span_id": "s", "attributes": {}},
+    ],
+)
+def test_a_run_may_have_keys_of_its_own_that_a_log_has_too(own):
+    [steps] = runs_in(lines([{"messages": [*ASKED, ANSWER]} | own]))
+
+    assert [step.said.text for step in steps] == ["Hi."]
+
+
+def test_litellms_structures_may_be_json_text():
+    calls = logs.litellm(healthy("a"))
+    rows = [call | {key: json.dumps(call[key]) for key in ("messages", "response")} for call in calls]
+
+    [steps] = runs_in(lines(rows))
+
+    assert [len(step.said.calls) for step in steps] == [1, 1, 1, 0]
+
+
+def test_a_span_needs_no_id_of_its_own_and_its_clock_may_start_at_zero():
+    span = {"name": "chat", "traceId": "t", "attributes": {"gen_ai.operation.name": "chat"}}
+
+    [steps] = runs_in(lines(span | {"startTimeUnixNano": str(second * 10**9)} for second in (1, 200)))
+
+    assert [step.at for step in steps] == [1, 200]
+
+
+def test_an_atif_result_may_be_the_bare_message_of_the_next_step():
+    call = {"tool_call_id": "a", "function_name": "ls", "arguments": {}}
+    billed = {"source": "agent", "metrics": {"prompt_tokens": 9}}
+    written = [billed | {"tool_calls": [call]}, {"source": "agent", "message": "a.txt"}, billed | {"message": "Done."}]
+
+    [steps] = runs_in(json.dumps({"schema_version": "ATIF-v1.6", "steps": written}))
+
+    assert [sum(step.result_bytes) for step in steps] == [0, 5]
+
+
+def days_apart(days):
+    """A session with a turn of four steps on each day."""
+    turns = [healthy(f"day-{day}", start=START + day * 100_000) for day in range(days)]
+    return lines(line for turn in turns for line in logs.claude_code(turn, sessionId="s"))
+
+
+def test_sessions_of_several_turns_get_caps_for_a_turn(command):
+    names = saved(days_apart(3))
+
+    printed = command("suggest", *names)[1]
+    Path("next.yaml").write_text(printed)
+
+    [policy] = load(Path("next.yaml")).config.policies
+    assert (policy.scope, policy.limits.steps, policy.limits.duration) == ("turn", 6, 120)
+    line = json.loads(command("replay", "--json", "--config", "next.yaml", *names)[1])
+    assert (line["steps"], line["first_refusal"], line["outcome"]) == (12, None, "completed")
+    assert "scope" not in command("suggest", *saved(days_apart(1)))[1]
+
+
+def test_the_summary_says_which_of_its_figures_may_mislead(command):
+    printed = command("replay", *saved(days_apart(2)))[1]
+
+    assert "Of the stopped, 1 are sessions of several turns" in printed
+    assert "The costs are a guess: the model 'test-model' has no price" in printed
+    assert "four characters" not in printed
 
 
 def test_what_a_program_printed_between_its_spans_spoils_nothing(command):

@@ -85,9 +85,12 @@ def test_forty_equal_runs_and_a_loop_give_a_cap_close_to_the_forty(suggest, endi
     pages = 4 if ending else 3
     loop = recording("x", [("read", {}, "same")] * 99, **ending)
 
-    _, config = suggest(*[reading(pages, **ending)] * 40, loop)
+    printed, config = suggest(*[reading(pages, **ending)] * 40, loop)
 
     assert (config.policies[0].limits.steps, config.policies[0].loops.no_progress) == (6, "balanced")
+    assert ("than the rest: 1, of up to 100 steps. They count as runaways" in printed.replace("\n#  ", "")) != bool(
+        ending
+    )
 
 
 @pytest.mark.parametrize("own", ["limits: {steps: 5}", "limits: {tool_calls: 4}", "tools: {read: {calls: 3}}", ""])

@@ -70,6 +70,12 @@ def test_one_extreme_run_among_thousands_does_not_set_the_caps():
     assert choose([run_of(10)] * 2000 + [run_of(900)]).limits["steps"] == 15
 
 
+def test_a_long_tail_of_unmarked_runs_is_healthy_up_to_a_gap():
+    runs = [run_of(steps)._replace(success=None) for steps in [2] * 40 + [6, 15, 40, 100, 900]]
+
+    assert sorted(run.needs.steps for run in caps.healthy(runs))[-2:] == [40, 100]
+
+
 def test_a_tool_that_few_runs_used_gets_no_cap():
     runs = [run_of(5)._replace(tools={"often": 1, "seldom": 1} if at < 29 else {"often": 1}) for at in range(60)]
 

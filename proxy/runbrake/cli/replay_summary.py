@@ -5,11 +5,12 @@ from collections.abc import Iterator
 
 from runbrake import money
 from runbrake.config.policy import Policy
-from runbrake.core.types import Use
+from runbrake.core.types import Outcome, Use
 from runbrake.offline.player import Act, Played
 from runbrake.offline.recordings import Recording
 
 _MAX_NAME = 80
+_OF_A_LONG_SESSION = (Outcome.STEP_LIMIT, Outcome.TIME_LIMIT, Outcome.TOKEN_LIMIT, Outcome.COST_LIMIT)
 
 
 def _name_of(hit: Act, played: Played) -> str:
@@ -31,6 +32,9 @@ class Summary:
         self._approvals = 0
         self._successes = 0
         self._successes_hit = 0
+        self._chats_at_a_limit = 0
+        self._guessed_model = ""
+        self._lacks_usage = False
         self._total = Use()
         self._after_stop = Use()
         self._after_first_hit = Use()
@@ -49,6 +53,10 @@ class Summary:
         if stop := played.first("stop"):
             self._stops[stop.code] += 1
             self._after_stop += played.saved
+            if recording.is_chat and policy.scope != "turn" and stop.code in _OF_A_LONG_SESSION:
+                self._chats_at_a_limit += 1
+        self._guessed_model = self._guessed_model or min(played.guessed, default="")
+        self._lacks_usage |= played.lacks_usage
 
         hit = played.first("refuse", "stop")
         if hit:
@@ -101,8 +109,20 @@ class Summary:
             yield "The largest savings:"
             for _, line in self._largest_savings:
                 yield f"  {line}"
-        yield ""
-        yield "Where a recording has no usage, a token is taken to be four characters."
+        notes = list(self._notes())
+        if notes:
+            yield ""
+            yield from notes
+
+    def _notes(self) -> Iterator[str]:
+        if self._chats_at_a_limit:
+            yield f"Of the stopped, {self._chats_at_a_limit:,} are sessions of several turns, and may be healthy."
+            yield "The limits count all their turns, and the waits for the user. Under `scope: turn` they would not."
+        if self._guessed_model:
+            model = self._guessed_model[:_MAX_NAME]
+            yield f"The costs are a guess: the model {model!r} has no price, and is charged `unknown_model_price`."
+        if self._lacks_usage:
+            yield "Where a recording has no usage, a token is taken to be four characters."
 
     def _on_people(self) -> Iterator[str]:
         if self._paused or self._approvals:

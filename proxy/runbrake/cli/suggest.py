@@ -12,8 +12,11 @@ from runbrake.core.faults import Fault
 from runbrake.offline import recordings, written
 from runbrake.offline.measures import Measurer, Run
 from runbrake.offline.proposal import Proposal
+from runbrake.offline.recordings import Recording
 
 _NEW_POLICY = Policy(name="suggested")
+_NEW_CHAT_POLICY = Policy(name="suggested", scope="turn")
+"""A session is as long as its user likes, and may rest overnight. So only its turns can have a tight limit."""
 
 
 def run(arguments: Namespace) -> int:
@@ -32,9 +35,18 @@ def run(arguments: Namespace) -> int:
         config = config.model_copy(update={"unknown_model_price": None})
 
     measurer = Measurer(config, policy)
+    chat_measurer = measurer
+    if not arguments.config:
+        chat_measurer = Measurer(config, _NEW_CHAT_POLICY)
+
+    def measure(recording: Recording) -> Run:
+        if recording.is_chat:
+            return chat_measurer.measure(recording)
+        return measurer.measure(recording)
+
     if arguments.files:
         recorded = Recorded(arguments.files, config.dollar)
-        runs = [each for _, each in recorded.map(measurer.measure)]
+        runs = [each for _, each in recorded.map(measure)]
         if status := recorded.finish():
             return status
     else:
@@ -44,6 +56,9 @@ def run(arguments: Namespace) -> int:
         print_message("found no trajectory with a step or a call, so there is nothing to go by")
         return 2
 
+    if not arguments.config and any(each.is_chat for each in runs):
+        policy = _NEW_CHAT_POLICY
+        settings["policies"] = [policy.model_dump(exclude_unset=True)]
     proposal = Proposal(runs, policy, settings, written.unresolved_policies(path))
     print("\n".join(proposal.lines()))
     for warning in proposal.warnings():

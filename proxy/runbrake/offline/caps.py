@@ -20,6 +20,8 @@ SPARE_CALLS = 2
 """The least headroom of a count of steps or calls, where half as much again would be next to none."""
 RUNAWAY = 5
 """A run that took more than this many times the upper quartile of steps is not healthy, even if it completed."""
+GAP = 3
+"""A tail may be long, so that holds only beyond a gap: this many times the steps of the next healthy run."""
 SMALL_SAMPLE = 30
 """With fewer healthy runs there is a warning. A tool that fewer of them used gets no cap, unless all used it."""
 TINY_SAMPLE = 15
@@ -79,18 +81,21 @@ class Caps:
 
 def healthy(runs: Sequence[Run]) -> list[Run]:
     """Return the runs that are marked as a success, and the unmarked ones that completed without running away."""
-    return _without_runaways([run for run in runs if run.success or (run.success is None and run.completed)])
+    return _without_runaways([run for run in runs if run.ended_well])
 
 
 def _without_runaways(runs: Sequence[Run]) -> list[Run]:
     if not runs:
         return []
-    most_steps = RUNAWAY * _percentile([run.needs.steps for run in runs], 75)
-
-    def ran_away(run: Run) -> bool:
-        return run.needs.steps > most_steps or len(run.stalls) == len(PRESETS)
-
-    return [run for run in runs if run.success or not ran_away(run)]
+    usual = RUNAWAY * _percentile([run.needs.steps for run in runs], 75)
+    longest = 0
+    kept = []
+    for run in sorted(runs, key=lambda run: run.needs.steps):
+        ran_away = run.needs.steps > max(usual, GAP * longest) or len(run.stalls) == len(PRESETS)
+        if run.success or not ran_away:
+            kept.append(run)
+            longest = run.needs.steps
+    return kept
 
 
 def are_too_few(good: Sequence[Run], runs: Sequence[Run]) -> bool:

@@ -95,6 +95,14 @@ class Run(NamedTuple):
     """One of the run's models that has no price."""
     margin: Needs = Needs()
     """How much more a live proxy may want left, since it admits new input on a cautious estimate."""
+    is_chat: bool = False
+
+    @property
+    def ended_well(self) -> bool:
+        """It is marked as a success, or is unmarked and completed."""
+        if self.success is None:
+            return self.completed
+        return self.success
 
 
 class Measurer:
@@ -140,6 +148,7 @@ class Measurer:
             any(step.at for step in steps),
             sys.intern(unpriced[:_MAX_MODEL_NAME]),
             self._margin(model_calls),
+            recording.is_chat,
         )
 
     def _margin(self, steps: list[Step]) -> Needs:

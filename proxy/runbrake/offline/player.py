@@ -45,9 +45,12 @@ class Played:
     asides: list[tuple[int, Use]] = field(default_factory=list)
     """What each model call that is no step used, with the index of the step that it is counted with."""
     unpriced: set[str] = field(default_factory=set)
+    guessed: set[str] = field(default_factory=set)
+    """The models that were priced at `unknown_model_price`."""
     unchecked: set[str] = field(default_factory=set)
     """The rules that were left out for some call, since the recording lacks its arguments."""
     lacks_content: bool = False
+    lacks_usage: bool = False
     state: State = field(default_factory=State)
 
     def spent(self, after_step: int = 0) -> Use:
@@ -100,7 +103,10 @@ class Player:
             played.lacks_content |= step.lacks_content
             if step.at_endpoint:
                 continue
+            played.lacks_usage |= step.is_usage_estimated
             tariff = self.tariff(step.model)
+            if tariff and tariff.is_for_unknown_models and not step.is_cost_fixed:
+                played.guessed.add(step.model)
             if not (tariff or step.cost or step.is_cost_fixed):
                 played.unpriced.add(step.model)
             cost = RecordedPrices(step, tariff).at_worst(step.usage)

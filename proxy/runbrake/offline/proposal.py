@@ -19,6 +19,7 @@ _COMMENT_COLUMN = 36
 _NOTE_WIDTH = 118
 _WANTED_BOUND = 0.02
 """While the bound is above this, the proposal says how many runs would bring it there."""
+_USELESS_BOUND = 0.5
 
 Hit = Callable[[Run], Spend | None]
 
@@ -116,6 +117,7 @@ class Proposal:
         yield f"They would have saved an estimated {self._saving(self._caps.hit_any)}, if a run ends at its first hit."
         yield from self._on_future_runs()
         yield from self.warnings()
+        yield from self._on_what_counts()
         if not self._caps.no_progress and self._policy.loops.no_progress == "disabled":
             hit = replace(self._caps, no_progress="lenient").hit_loops
             yield (
@@ -129,7 +131,7 @@ class Proposal:
         if not all(run.is_timed for run in runs):
             yield "Some recordings have no usage or times. There a token is taken to be four characters."
         if "duration" not in self._caps.limits:
-            yield "No duration is suggested: no healthy run has times. Exports have them."
+            yield "No duration is suggested: no healthy run has times. Exports and logs have them."
         ancestors = [each["name"] for each in self._ancestors]
         if ancestors:
             yield f"The policies that this one extends are kept, for their bans: {inline(ancestors)}."
@@ -138,20 +140,40 @@ class Proposal:
         if others:
             yield f"The config's other policies are left out: {inline(others)}."
 
+    def _on_what_counts(self) -> Iterator[str]:
+        """Say what the caps take for a runaway and for a run, where the user may see it otherwise."""
+        healthy = set(map(id, self._healthy))
+        runaways = [run.needs.steps for run in self._runs if run.ended_well and id(run) not in healthy]
+        if runaways:
+            yield (
+                f"Runs that completed, but looped or were far longer than the rest: {len(runaways):,}, of up to "
+                f"{max(runaways):,} steps. They count as runaways. If they were good work, raise the caps."
+            )
+        if not any(run.is_chat for run in self._runs):
+            return
+        if self._policy.scope == "turn":
+            yield "These are sessions of several turns. Under `scope: turn`, each message of the user starts afresh."
+        else:
+            yield "These are sessions of several turns, and the caps are for a whole one. Consider `scope: turn`."
+
     def _on_future_runs(self) -> Iterator[str]:
         if not self._healthy:
             return
         bound = self._caps.most_stopped(self._healthy)
-        if bound == 1:
+        if bound > _USELESS_BOUND:
             yield "There are too few healthy runs to bound the share of future ones that the caps will hit."
         else:
             yield (
                 f"With {tails.CONFIDENCE:.0%} confidence, together they hit at most {bound:.1%} of future healthy runs "
-                "of the same agent and kind of task. This upper bound gives no credit for the room in the caps."
+                "of the same agent and kind of task. This upper bound gives no credit for the room in the caps, "
+                "so expect far fewer."
             )
         needed = tails.runs_for(_WANTED_BOUND, self._caps.count)
         if len(self._healthy) < needed:
-            yield f"A bound of {_WANTED_BOUND:.0%} on these caps takes {needed:,} healthy runs."
+            yield (
+                f"A bound of {_WANTED_BOUND:.0%} on these caps takes {needed:,} healthy runs. To see the true share "
+                "sooner, give this config to `runbrake replay` with other runs, or run it with `mode: shadow`."
+            )
 
     def _share(self, hit: Hit) -> str:
         """Say how many of all runs, and of the healthy ones, a cap would have hit."""

@@ -92,6 +92,8 @@ class Recording(NamedTuple):
     """The policy that the run was under. Only an export tells this and `outcome`."""
     outcome: str | None = None
     is_export: bool = False
+    is_chat: bool = False
+    """It is a person's session with a coding agent, which went on after an answer."""
 
 
 def of_document(document: Json, place: str = "") -> Recording:

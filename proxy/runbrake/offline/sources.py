@@ -5,18 +5,20 @@ import re
 import sqlite3
 from collections.abc import Callable, Iterator, Sequence
 from decimal import Decimal
+from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
+from runbrake.config.policy import Policy
 from runbrake.core.faults import Fault
-from runbrake.formats.documents import Json, as_object
+from runbrake.formats.documents import Json, as_object, as_objects, as_text
 from runbrake.offline import files, recordings
 from runbrake.offline.logs import atif, calls
 from runbrake.offline.logs.claude_code import ClaudeCode, folder_of_sub_agents
 from runbrake.offline.logs.codex import Codex
 from runbrake.offline.logs.litellm import LiteLlm
 from runbrake.offline.logs.otel import OpenTelemetry
-from runbrake.offline.logs.reader import Reader, Remark
+from runbrake.offline.logs.reader import Reader, Remark, Run
 from runbrake.offline.recordings import Recording
 
 _READERS: tuple[type[Reader], ...] = (ClaudeCode, Codex, LiteLlm, OpenTelemetry)
@@ -25,6 +27,7 @@ _JSON_FILE = re.compile(r"\.(?:json|jsonl|ndjson)(?:\.record|\.[0-9]+)?(?:\.gz|\
 _MAX_LEADING = 1000
 """A file is refused if none of its first so many documents has a known format."""
 _MAX_KEYS_SHOWN = 8
+_ANY_POLICY = Policy(name="any")
 
 
 class Source(NamedTuple):
@@ -91,7 +94,7 @@ class Gatherer:
                     if isinstance(run, Remark):
                         yield run
                     else:
-                        yield Found(run.name, calls.recording(run.name, run.calls, self._dollar))
+                        yield Found(run.name, self._recording(run))
         except sqlite3.OperationalError as error:
             yield Problem("TMPDIR", f"cannot keep the logs in a temporary file: {error}", spoils_the_file=True)
         if self._passed_over:
@@ -100,11 +103,13 @@ class Gatherer:
     def _read_file(self, source: Source) -> Iterator[Found | Problem]:
         lines = files.read(source.name, self._on_bytes)
         leading: list[files.Line] = []
-        for line in lines:
+        is_known = False
+        for line in islice(lines, _MAX_LEADING):
             leading.append(line)
-            if _is_known(line.document) or len(leading) == _MAX_LEADING:
+            is_known = not _objection_to(line)
+            if is_known:
                 break
-        if not leading or not _is_known(leading[-1].document):
+        if not is_known:
             yield from self._refuse(source, leading)
             return
 
@@ -123,8 +128,7 @@ class Gatherer:
             if kind:
                 self._reader(kind).add(document, file)
             elif atif.recognises(document):
-                run = atif.run(document, line.place)
-                yield Found(line.place, calls.recording(run.name, run.calls, self._dollar))
+                yield Found(line.place, self._recording(atif.run(document, line.place)))
             elif _is_a_run(document):
                 yield Found(line.place, recordings.of_document(document, line.place))
             elif kind_of_file and kind_of_file.has_other_lines:
@@ -135,6 +139,9 @@ class Gatherer:
             yield Problem(line.place, fault.problem)
         except RecursionError:
             yield Problem(line.place, "it is nested too deeply")
+
+    def _recording(self, run: Run) -> Recording:
+        return calls.recording(run.name, run.calls, self._dollar)._replace(is_chat=run.is_chat)
 
     def _reader(self, kind: type[Reader]) -> Reader:
         if kind not in self._readers:
@@ -152,8 +159,7 @@ class Gatherer:
             yield Problem(source.name, "this file is empty", spoils_the_file=True)
         else:
             first = next((line for line in lines if not line.problem), lines[0])
-            why = first.problem or f"it has {_shape_of(first.document)}"
-            text = f"this file is in no known format ({why}); runbrake reads {_FORMATS}"
+            text = f"this file is in no known format ({_objection_to(first)}); runbrake reads {_FORMATS}"
             yield Problem(first.place, text, spoils_the_file=True)
 
 
@@ -161,16 +167,48 @@ def _reader_of(document: Json) -> type[Reader] | None:
     return next((kind for kind in _READERS if kind.recognises(document)), None)
 
 
-def _is_known(document: Json) -> bool:
-    return bool(_reader_of(document)) or atif.recognises(document) or _is_a_run(document)
+def _objection_to(line: files.Line) -> str:
+    """Say why a document is in no known format, or return "" if it is in one.
+
+    Many formats have `messages` of their own kind, so a run must be read to tell.
+    """
+    document = line.document
+    if line.problem or _reader_of(document):
+        return line.problem
+    try:
+        if atif.recognises(document):
+            atif.run(document, line.place)
+        elif _is_a_run(document):
+            list(recordings.steps_of(document, _ANY_POLICY))
+        else:
+            return f"it has {_shape_of(document)}"
+    except Fault as fault:
+        return fault.problem
+    except RecursionError:
+        return "it is nested too deeply"
+    return ""
 
 
 def _is_a_run(document: Json) -> bool:
     if "trace" in document and not isinstance(document["trace"], dict):
         return True
-    # Messages with a reply beside them are one call out of some gateway's log, and only look like a run.
-    has_a_reply = as_object(document.get("response")).keys() & {"choices", "content", "output"}
-    return "messages" in document and not has_a_reply and not document.keys() & {"choices", "call_type"}
+    return "messages" in document and not _is_one_call(document)
+
+
+def _is_one_call(document: Json) -> bool:
+    """Messages with a reply beside them are one call out of some gateway's log, and only look like a run."""
+    if as_objects(document.get("choices")) or "choices" in as_object(document.get("response")):
+        return True
+    # A run may repeat its answer beside its messages, but those of a request end before the answer.
+    if any(map(_is_a_reply, as_objects(document["messages"])[-1:])):
+        return False
+    if document.get("response") or document.get("completion"):
+        return True
+    return any(_is_a_reply(as_object(value)) for value in document.values())
+
+
+def _is_a_reply(value: Json) -> bool:
+    return "choices" in value or as_text(value.get("role")).strip().lower() == "assistant"
 
 
 def _shape_of(document: Json) -> str:

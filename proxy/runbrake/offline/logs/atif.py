@@ -68,6 +68,7 @@ class _Conversation:
         self._next = LoggedCall()
         self._unanswered: set[str] = set()
         """The ids of the last reply's calls, until a result comes."""
+        self._had_usage = False
         self._last_time = 0.0
 
     def add(self, step: Json) -> list[LoggedCall]:
@@ -80,7 +81,7 @@ class _Conversation:
             calls = self._model_calls(step, at)
         else:
             self._next.at = at
-            if source != "agent" and not results:
+            if not results and (source != "agent" or "llm_call_count" not in step):
                 self._add_message(source, step.get("message") or "")
         self._last_time = at
 
@@ -94,9 +95,12 @@ class _Conversation:
         """Tell a model call from a step that only holds the results of the one before."""
         if isinstance(step.get("llm_call_count"), int):
             return bool(step["llm_call_count"] > 0)
-        if not results or _usage(as_object(step.get("metrics"))):
+        if _usage(as_object(step.get("metrics"))):
             return True
         call_ids = {as_text(call.get("tool_call_id")) for call in as_objects(step.get("tool_calls"))}
+        if not results:
+            # Where model calls have metrics, a bare message after a call is that call's result.
+            return bool(call_ids) or not (self._unanswered and self._had_usage)
         if call_ids:
             return not call_ids <= self._unanswered
         names_a_call = any(result.get("source_call_id") for result in results)
@@ -117,6 +121,7 @@ class _Conversation:
         call.at = min(at, call.at or self._likely_start(call, at))
         call.ended = at
         self._next = LoggedCall()
+        self._had_usage = call.usage is not None
         self._unanswered = {each["id"] for each in tool_calls}
         return _divided(call, as_count(step.get("llm_call_count")))
 

@@ -1,10 +1,11 @@
 """Reads the times, counts and costs that logs write in several ways."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from datetime import UTC, datetime
 
 from runbrake.core.types import MAX_NAME, Usage, clean
-from runbrake.formats.documents import Json, as_count, as_object, as_objects, as_text
+from runbrake.formats.documents import Json, as_count, as_object, as_objects, as_text, loads
 
 _LATEST = 10**11
 """As seconds, this is thousands of years away. So a larger number is in a smaller unit."""
@@ -28,6 +29,14 @@ def _from_iso(text: str) -> float:
     except ValueError:
         return 0
     return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
+
+
+def parsed(value: object) -> object:
+    """Parse a structure that was logged as JSON text. A limit on its length may have cut it, and it then stays text."""
+    if isinstance(value, str) and value.lstrip().startswith(("[", "{")):
+        with suppress(ValueError):
+            return loads(value)
+    return value
 
 
 def name(value: object) -> str:

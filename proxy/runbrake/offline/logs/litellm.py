@@ -31,12 +31,14 @@ class LiteLlm(Reader):
 
     @staticmethod
     def recognises(document: Json) -> bool:
-        # The rows of its table of spend have `spend`, and keep the request somewhere else.
         payload = _payload_in(document)
-        return "call_type" in payload and "spend" not in payload and ("messages" in payload or "startTime" in payload)
+        # The rows of its table of spend have `spend`, and keep the request somewhere else.
+        if "call_type" not in payload or "spend" in payload:
+            return False
+        return "startTime" in payload or "response" in payload or payload["call_type"] in CALL_TYPES
 
     def add(self, document: Json, file: str) -> None:
-        payload = _payload_in(document)
+        payload = _with_structures(_payload_in(document))
         response = as_object(payload.get("response"))
         is_a_reply = payload["call_type"] in CALL_TYPES or "choices" in response
         if payload.get("status") == "failure" or not is_a_reply:
@@ -74,6 +76,17 @@ class LiteLlm(Reader):
 def _payload_in(document: Json) -> Json:
     """A callback is given the payload under this key, and some write all that they are given."""
     return as_object(document.get("standard_logging_object")) or document
+
+
+def _with_structures(payload: Json) -> Json:
+    """A table's export has JSON text in place of each structure. Other text is a prompt or a reply as it stands."""
+    history = fields.parsed(payload.get("messages"))
+    if any("role" in message for message in as_objects(history)):
+        payload = payload | {"messages": history}
+    response = fields.parsed(payload.get("response"))
+    if "choices" in as_object(response):
+        payload = payload | {"response": response}
+    return payload
 
 
 def _call_in(payload: Json, response: Json) -> LoggedCall:

@@ -3,11 +3,10 @@
 from bisect import bisect_left
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import suppress
 from typing import NamedTuple
 
 from runbrake.core.types import Usage
-from runbrake.formats.documents import Json, as_objects, as_text, loads
+from runbrake.formats.documents import Json, as_objects, as_text
 from runbrake.offline.logs import fields, litellm, messages, spans
 from runbrake.offline.logs.calls import LoggedCall, usd
 from runbrake.offline.logs.linking import Linker, Request
@@ -174,8 +173,8 @@ def _request(span: spans.Span, operation: str) -> Request | None:
     if not (operation in _MODEL_CALLS or is_unnamed_call) or (span.failed and not usage):
         return None
 
-    outputs = as_objects(_parsed(get("gen_ai.output.messages")))[:1]
-    reasons = _parsed(get("gen_ai.response.finish_reasons"))
+    outputs = as_objects(fields.parsed(get("gen_ai.output.messages")))[:1]
+    reasons = fields.parsed(get("gen_ai.response.finish_reasons"))
     reasons = [*(reasons if isinstance(reasons, list) else [reasons]), *(each.get("finish_reason") for each in outputs)]
     has_calls = any(reason in _CALLING for reason in reasons)
     history = _history(span.attributes)
@@ -193,7 +192,7 @@ def _request(span: spans.Span, operation: str) -> Request | None:
     reply = request.call.reply
     request.has_reply = bool(reply and not any(map(messages.is_unrecorded, reply["tool_calls"])))
     if history:
-        request.read(history, _parsed(get("gen_ai.tool.definitions")))
+        request.read(history, fields.parsed(get("gen_ai.tool.definitions")))
     request.note_reply_ids(as_text(get("gen_ai.response.id")), as_text(get("gen_ai.request.previous_response.id")))
     return request
 
@@ -205,22 +204,14 @@ def _usage(attributes: Json) -> Usage | None:
     )
 
 
-def _parsed(value: object) -> object:
-    """A structured attribute is JSON text where the SDK has no other way. A limit on its length may have cut it."""
-    if isinstance(value, str):
-        with suppress(ValueError):
-            return loads(value)
-    return value
-
-
 def _history(attributes: Json) -> list[Json]:
     """Return the request's messages, or none if their content was not captured."""
-    logged = as_objects(_parsed(attributes.get("gen_ai.input.messages")))
+    logged = as_objects(fields.parsed(attributes.get("gen_ai.input.messages")))
     history = messages.with_whole_turns(message for each in logged for message in _converted(each, is_captured=True))
     # Some instrumentations keep the outline of the messages when they leave the content out.
     if not any(message["content"] not in (None, "", litellm.REDACTED) for message in history):
         return []
-    instructions = _parsed(attributes.get("gen_ai.system_instructions"))
+    instructions = fields.parsed(attributes.get("gen_ai.system_instructions"))
     if instructions:
         history.insert(0, messages.spoken("system", instructions))
     return history

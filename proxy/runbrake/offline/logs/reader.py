@@ -12,6 +12,7 @@ from runbrake.offline.logs.spool import Spool
 class Run(NamedTuple):
     name: str
     calls: list[LoggedCall]
+    is_chat: bool = False
 
 
 class Remark(NamedTuple):
@@ -58,7 +59,8 @@ class SessionReader(Reader):
     def runs(self) -> Iterator[Run | Remark]:
         self._end_file()
         for name, calls in self._calls.groups():
-            yield Run(name, calls)
+            main_steps = [call for call in calls if call.is_main and call.is_step]
+            yield Run(name, calls, is_chat=any(call.is_final for call in main_steps[:-1]))
         self._calls.close()
 
     @abstractmethod

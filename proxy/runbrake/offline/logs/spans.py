@@ -24,6 +24,11 @@ class Span(NamedTuple):
 def holds_spans(document: Json) -> bool:
     if "resourceSpans" in document or "resource_spans" in document:
         return True
+    # A run may carry the ids of the span in which it was made.
+    if "messages" in document:
+        return False
+    if "gen_ai.operation.name" in _attributes(document.get("attributes")) and "name" in document:
+        return True
     ids = as_object(document.get("context")) or document
     return "attributes" in document and bool(_field(ids, "traceId", "trace_id") and _field(ids, "spanId", "span_id"))
 
@@ -51,11 +56,18 @@ def _span(span: Json) -> Span:
         _id(_field(ids, "traceId", "trace_id")),
         _id(_field(ids, "spanId", "span_id")),
         _id(_field(span, "parentSpanId", "parent_span_id", "parent_id")),
-        fields.seconds(_field(span, "startTimeUnixNano", "start_time_unix_nano", "start_time")),
-        fields.seconds(_field(span, "endTimeUnixNano", "end_time_unix_nano", "end_time")),
+        _time(span, "start"),
+        _time(span, "end"),
         status in _ERROR_CODES or bool(attributes.get("error.type")),
         attributes,
     )
+
+
+def _time(span: Json, which: str) -> float:
+    nanoseconds = fields.whole_number(_field(span, f"{which}TimeUnixNano", f"{which}_time_unix_nano"))
+    if isinstance(nanoseconds, int | float) and 0 < nanoseconds < 2**64:
+        return nanoseconds / 10**9
+    return fields.seconds(span.get(f"{which}_time"))
 
 
 def _id(value: object) -> str:

@@ -30,6 +30,11 @@ def blanks(alphabet):
     return "".join(random.Random(1).choices(alphabet, k=SIZE // 3))
 
 
+def spaced(passages, spaces):
+    choose = random.Random(3).choice
+    return "".join(each + choose(spaces) for _ in range(SIZE // len("".join(passages))) for each in passages)
+
+
 def encoded(pixel, encode=base64.b64encode):
     return encode(b"BM" + pixel * (SIZE // len(pixel))).decode()
 
@@ -62,10 +67,14 @@ DEGENERATE = {
     "Chinese": endless("我需要再检查一下这个文件。"),
     "one character": endless("的"),
     "Russian": endless("Проверю ещё раз. "),
-    "code": endless("def check(a,b):\n    return run(a,b)\n\n"),
+    "code": endless("def check(a, b):\n    return run(a, b)\n\n"),
     "3 kB": endless(prose(3001)),
     "a passage with a refrain": endless("Try it again. " * 250 + "No.\n"),
     "a passage that is mostly blank": endless(" " * 3000 + "Wait."),
+    "uneven gaps between copies": spaced(["Let me check line 7 once more."], [" ", "  ", "\n", "\r\n\r\n", "\t"]),
+    "uneven gaps between words": spaced(prose(600).split(), [" "] * 9 + ["  ", "\n"]),
+    "a fence a line": endless("```\n"),
+    "a brace a line": endless("}\n"),
 }
 
 HEALTHY = {
@@ -74,6 +83,13 @@ HEALTHY = {
     "a table": lines(lambda n: f"| {n} | pending | not assigned | 0.00 |"),
     "a table with equal rows": "| pending | not assigned | 0.00 |\n" * 2000,
     "equal records": json.dumps([{"state": "empty", "count": 0}] * 2000),
+    "equal records, indented": json.dumps([{"state": "empty", "count": 0}] * 1500, indent=2),
+    "equal records in YAML": "- state: empty\n  owner: nobody\n" * 2000,
+    "equal rows in HTML": "<tr>\n  <td>empty</td>\n  <td>0</td>\n</tr>\n" * 1500,
+    "equal rows in SQL": "INSERT INTO seats VALUES (NULL, 'free', 0);\n" * 1500,
+    "equal rows in columns": "pending    unassigned    0.00\n" * 1500,
+    "two rows in turn": "| a | open |\n| b | shut |\n" * 2000,
+    "a drawing in one mark": blanks(["#", " ", "  #"] * 9 + ["#\n"]),
     "an empty table": endless("|   |   | n/a | - |\n"),
     "a CSV of zeros": endless("0,0,0.0,-1,1e-05\n"),
     "zeros on one line": endless("0 "),
@@ -123,7 +139,7 @@ def test_tables_code_and_data_pass_even_the_strictest_preset(case, form):
     assert found_in(form(HEALTHY[case]), "strict") is None
 
 
-@pytest.mark.parametrize("case", ["whitespace in no order", "Chinese", "3 kB"])
+@pytest.mark.parametrize("case", ["whitespace in no order", "Chinese", "3 kB", "uneven gaps between copies"])
 def test_the_verdict_does_not_depend_on_how_the_text_is_split(case):
     text = escaped(prose(777) + DEGENERATE[case])[:60_000]
 
@@ -142,7 +158,9 @@ def test_each_preset_has_its_limit_and_the_reason_quotes_no_text(preset):
     found = found_in(endless("secret "), preset)
 
     assert found.limit == LIMITS[preset]
-    assert found.reason.endswith(f"kB of its text was one passage of 7 bytes, {found.used // 7:,} times in a row")
+    assert found.reason.endswith(
+        f"kB of its text was one passage of about 7 bytes, {1 + found.used // 7:,} times in a row"
+    )
     assert found_in("secret " * (LIMITS[preset] // 7 - 1), preset) is None
 
 

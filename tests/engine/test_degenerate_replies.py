@@ -97,7 +97,7 @@ async def test_a_whole_reply_is_delivered_but_completes_nothing_and_its_model_ma
 
     run = await proxy.trajectory()
     assert (agent.responses[-1].headers["X-Runbrake-Outcome"], run["outcome"]) == ("no_progress", "no_progress")
-    assert "one passage of 29 bytes" in str(run["events"])
+    assert "one passage of about 29 bytes" in str(run["events"])
     assert await agent.run(say="Go on.") == "Done."
     assert (b"degenerated" in provider.asked[1].raw, (await proxy.trajectory())["outcome"]) == (True, "completed")
 
@@ -204,7 +204,7 @@ def test_shadow_mode_records_what_it_would_do_and_cuts_nothing(ending):
         "broken": ("stop", None),
         "whole": ("notice", Outcome.COMPLETED),
     }[ending]
-    assert "one passage of 29 bytes" in shadowed.evidence
+    assert "one passage of about 29 bytes" in shadowed.evidence
     assert isinstance(exchange.ending, {"by itself": Complete, "broken": Exception, "whole": WholeReply}[ending])
 
 
@@ -233,7 +233,7 @@ def test_thinking_is_read_once_in_each_dialect_of_chat(delta):
 
     until_it_ends(exchange, [SENT, STREAM, *pieces])
 
-    assert "of its thinking was one passage of 29 bytes" in exchange.ending.reason
+    assert "of its thinking was one passage of about 29 bytes" in exchange.ending.reason
 
 
 def test_arguments_that_gemini_sends_in_pieces_are_watched():

@@ -10,6 +10,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from runbrake.cli import waste_text
 from runbrake.core.loops import sketches
 from runbrake.core.types import Call, Usage
 from runbrake.core.views.trace import Traced, TracedCall
@@ -173,6 +174,19 @@ def test_asking_for_a_cache_saves_the_misses_less_the_price_of_writing(fields):
     assert lines(found, "missed_cache", "tokens", "cost", "saves") == {"not_asked": (11_000, 99_000, 87_000)}
 
 
+def test_a_mark_is_not_advised_alone_where_it_would_only_add_the_price_of_writing():
+    changing = [step(tokens, asks_no_cache=True, prefix_change="instructions") for tokens in (5000, 6000, 7000)]
+    pausing = [step(tokens, asks_no_cache=True, at=tokens) for tokens in (5000, 6000, 7000)]
+
+    found = report(changing, pausing)
+
+    assert lines(found, "missed_cache", "cost", "saves") == {
+        "not_asked_and_changed": (99_000, 87_000),
+        "not_asked": (99_000, None),
+    }
+    assert "alone would cost more" in lines(found, "missed_cache", "fix")["not_asked"][0]
+
+
 def test_a_mark_on_the_system_prompt_alone_leaves_the_history_unasked_for():
     model = "claude-sonnet-4"
     trace = [step(3000, 0, 3000, model=model), step(9000, 3000, model=model), step(9500, 3000, model=model)]
@@ -250,6 +264,25 @@ def test_a_step_is_shared_among_its_repeats_and_is_not_blamed_if_it_also_made_pr
 )
 def test_a_healthy_run_has_no_repeats_and_no_steps_after_its_progress(trace):
     assert report(trace)["lines"] == []
+
+
+def test_a_check_after_progress_is_not_blamed_but_a_second_one_is():
+    check = [used("test", "all", PAGE)]
+    edits = [[used("edit", name, f"{name} was saved")] for name in ("parser", "lexer")]
+    checked = [check, edits[0], check, edits[1], check]
+
+    assert report(calling(*checked, []))["lines"] == []
+    found = report(calling(*checked, check, []))
+    assert lines(found, "repeated_calls") == {"test": (600, 6000)}
+    assert lines(found, "after_last_progress") == {None: (600, 6000)}
+
+
+def test_repeats_in_steps_with_no_tokens_are_printed():
+    same = [used("read", "a", PAGE)]
+
+    printed = "\n".join(waste_text.lines(report([step(0, calls=same), step(0, calls=same)])))
+
+    assert "0 tokens  1 call" in printed
 
 
 def test_many_tools_share_a_line_and_a_line_names_its_dearest_runs():

@@ -174,7 +174,8 @@ async def test_the_command_says_the_same_of_the_sidecar_and_of_its_export(start,
     assert json.loads(exported.stdout) == report
     assert [(tool, line["count"]) for tool, line in of_kind(report, "repeated_calls").items()] == [(hostile, 2)]
     assert (told.returncode, told.stderr, "\x1b" in told.stdout) == (0, "", False)
-    assert "`tools.read\\x1b[2J.max_result_bytes: 20kB`: saves ~" in told.stdout
+    assert "  read\\x1b[2J  " in told.stdout
+    assert "Set `results.max_bytes: 20kB`: saves ~" in told.stdout
     assert "The lines overlap" in told.stdout
 
 

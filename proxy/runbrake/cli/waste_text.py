@@ -54,7 +54,8 @@ def _section(report: Any, kind: Any) -> Iterator[str]:
     if kind["kind"] == "resent_results":
         for cap in report["caps"]:
             yield f"  For all tools, `results.max_bytes: {cap['max_bytes']}` saves {_saving(cap, report)}."
-    yield f"  The dearest run in the first line is {own[0]['runs'][0]['id']}"
+    for run in own[0]["runs"][:1]:
+        yield f"  The dearest run in the first line is {run['id']}"
 
 
 def _row(name: str, figures: Any, report: Any) -> str:

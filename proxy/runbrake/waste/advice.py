@@ -1,5 +1,6 @@
 """Words each line of a report: what it is, and what would save it."""
 
+import re
 from typing import NamedTuple
 
 from runbrake.waste.amounts import CAPS, Amount, Kind, Line
@@ -9,6 +10,8 @@ OTHERS = "(others)"
 """The subject of a line that adds up the tools which have none of their own."""
 WORTHWHILE = 0.1
 """A cap is advised if it saves this share of what a tool's results cost when they were sent again."""
+_PLAIN_NAME = re.compile(r"[\w.:/-]+")
+"""Any other name could be a glob, or could disguise the advice that it stood in."""
 
 TITLES = {
     Kind.RESENT: "Results sent again",
@@ -36,12 +39,16 @@ _MISSES = {
         "no cache was asked for",
         "Mark the last message with `cache_control`, or on Bedrock with a `cachePoint`",
     ),
+    Why.NOT_ASKED_AND_CHANGED: (
+        "no cache, and the prompt's start changed",
+        "Keep the system prompt and the tools the same, and only then add `cache_control` or a `cachePoint`",
+    ),
     Why.UNKNOWN: (
         "cause unknown",
         "Keep `tool_choice` and the thinking settings the same, and a run on one provider, with one `prompt_cache_key`",
     ),
 }
-_CERTAIN_SAVINGS = (Why.TOOLS, Why.INSTRUCTIONS, Why.NOT_ASKED)
+_CERTAIN_SAVINGS = (Why.TOOLS, Why.INSTRUCTIONS, Why.NOT_ASKED, Why.NOT_ASKED_AND_CHANGED)
 """To mend any other cause has a cost of its own, such as a longer prompt or a dearer cache."""
 
 
@@ -59,8 +66,10 @@ def for_line(line: Line, amount: Amount) -> Advice:
         return _for_results(line.subject, amount)
     if line.kind is Kind.MISSED_CACHE:
         name, fix = _MISSES[Why(line.subject)]
+        if amount.saving < 0:
+            return Advice(name, "A cache alone would cost more: also shorten the pauses, or edit the history less")
         if line.subject in _CERTAIN_SAVINGS:
-            return Advice(name, fix, max(0, amount.saving))
+            return Advice(name, fix, amount.saving)
         return Advice(name, fix)
     if line.kind is Kind.AFTER_PROGRESS:
         return Advice("steps that found nothing new", "Set `loops.no_progress`, or a stricter one, or `limits.steps`")
@@ -75,7 +84,9 @@ def cap_in_words(cap: int) -> str:
 
 def _for_results(tool: str, amount: Amount) -> Advice:
     """Advise the mildest cap that is worth having."""
-    key = "results.max_bytes" if tool == OTHERS else f"tools.{tool}.max_result_bytes"
+    key = "results.max_bytes"
+    if _PLAIN_NAME.fullmatch(tool):
+        key = f"tools.{tool}.max_result_bytes"
     for cap in CAPS:
         if amount.tokens_by_cap.get(cap, 0) > WORTHWHILE * amount.tokens:
             saving = amount.savings_by_cap[cap] if amount.is_priced else None

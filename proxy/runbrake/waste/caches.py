@@ -19,6 +19,7 @@ _LONG_LIFETIME = 3600
 class Why(StrEnum):
     MODEL = "model_changed"
     NOT_ASKED = "not_asked"
+    NOT_ASKED_AND_CHANGED = "not_asked_and_changed"
     TOOLS = "tools_changed"
     INSTRUCTIONS = "instructions_changed"
     HISTORY = "history_changed"
@@ -78,11 +79,12 @@ class Cache:
             return Miss(why, tokens, cost, cost)
 
         saving = -would_write * max(0, bill.write_rate - bill.input_rate)
-        # A mark would not have helped a step that had another reason to miss.
-        if why is Why.UNKNOWN:
-            saving += cost
-            self._would_hold = context.reusable
-        return Miss(Why.NOT_ASKED, tokens, cost, saving)
+        # A mark would not have helped after a pause or an edit of the history.
+        if why in (Why.EXPIRED, Why.HISTORY):
+            return Miss(Why.NOT_ASKED, tokens, cost, saving)
+        self._would_hold = context.reusable
+        cause = Why.NOT_ASKED if why is Why.UNKNOWN else Why.NOT_ASKED_AND_CHANGED
+        return Miss(cause, tokens, cost, saving + cost)
 
     def _why(self, previous: Traced, step: Traced, context: Context) -> Why:
         if step.model != previous.model:

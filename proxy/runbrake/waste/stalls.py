@@ -5,14 +5,15 @@ What a result added is for `CallWindow` to say, as it is in `loops.no_progress`.
 
 from typing import NamedTuple
 
-from runbrake.core.loops.window import CallWindow, Status
+from runbrake.core.loops.novelty import Entry, Status
+from runbrake.core.loops.window import CallWindow
 from runbrake.core.types import Code
 from runbrake.core.views.trace import Traced, TracedCall
 
 _LOOP_CODES = (Code.REPEATED_CALL, Code.NO_PROGRESS)
 _STALLED = frozenset((Status.STALE, Status.RETRY, Status.REFUSED))
 _FRUITLESS = _STALLED | {Status.SETBACK}
-"""A poll is left out, as is a call that may be one, and a call whose result is not known."""
+"""A poll is left out, as is a call that may be one, a check after progress, and a call whose result is not known."""
 
 
 class _Judged(NamedTuple):
@@ -29,6 +30,7 @@ class Stalls:
         self._since_progress: list[_Judged] = []
         self._unjudged: tuple[int, Traced] | None = None
         self._turns = 0
+        self._turn_of_progress = 0
 
     def add(self, number: int, step: Traced) -> None:
         """Take the next step. Its request brought the results of the one before, which can now be judged."""
@@ -64,6 +66,7 @@ class Stalls:
         statuses = {status for status, _ in verdicts}
         if Status.NEW in statuses:
             self._since_progress = []
+            self._turn_of_progress = self._turns
         elif statuses:
             self._since_progress.append(_Judged(number, statuses))
 
@@ -75,7 +78,11 @@ class Stalls:
             return Status.SETBACK, False
         if call.result is not None:
             self._window = self._window.answered(key, call.result, at)
-        for entry in reversed(self._window.entries):
-            if entry.key == key:
-                return entry.status, entry.status is Status.STALE and entry.is_repeat
-        return Status.PENDING, False
+        entry = next((entry for entry in self._window.latest if entry.key == key), None)
+        if entry is None or self._is_a_check(entry):
+            return Status.PENDING, False
+        return entry.status, entry.status is Status.STALE and entry.is_repeat
+
+    def _is_a_check(self, entry: Entry) -> bool:
+        """After progress, such as an edit, it is sound to make each call once more."""
+        return entry.is_repeat and entry.last_seen < self._turn_of_progress

@@ -1,7 +1,6 @@
 """A policy's `results` clean every tool that sets no value of its own, and a cut says how to get the rest."""
 
 import re
-import uuid
 
 import pytest
 from mcp import Client
@@ -72,17 +71,12 @@ def test_a_stored_cleaning_with_no_advice_gives_the_bytes_that_it_always_gave():
 
 
 @pytest.mark.parametrize(("more", "has_advice"), [("", False), ("\nresults: {}", True)])
-async def test_on_redis_only_a_policy_with_results_writes_the_advice(start, provider, redis_url, more, has_advice):
-    flags = {"store": redis_url("standalone"), "tenant": uuid.uuid4().hex}
-    proxy = await start("tools: {read: {max_result_bytes: 300}}" + more, flags=flags)
+async def test_a_tools_own_cap_writes_the_advice_only_in_a_policy_with_results(start, provider, more, has_advice):
+    proxy = await start("tools: {read: {max_result_bytes: 300}}" + more)
 
     read = await read_by_the_model(proxy, provider)
 
     assert (len(read) <= 300, ADVICE in read) == (True, has_advice)
-
-
-async def test_on_one_machine_a_tools_own_cap_writes_it_too(start, provider):
-    assert ADVICE in await read_by_the_model(await start("tools: {read: {max_result_bytes: 300}}"), provider)
 
 
 @pytest.mark.parametrize("setting", ["mode: shadow", "edit_history: false"])
@@ -101,9 +95,10 @@ async def test_an_observation_in_text_is_cut_and_a_users_message_is_not(start, p
     assert [ADVICE in each for each in provider.asked[-1].said if "start" in each] == [False, True, False]
 
 
-async def test_an_mcp_result_is_cut_at_its_endpoint(start):
+@pytest.mark.parametrize("policy", [POLICY, "tools: {search_web: {max_result_bytes: 300}}"], ids=["all", "own"])
+async def test_an_mcp_result_is_cut_at_its_endpoint(start, policy):
     url, _ = await start.stack.enter_async_context(mcp_server())
-    proxy = await start(POLICY, upstreams={"docs": {"kind": "mcp", "url": url}})
+    proxy = await start(policy, upstreams={"docs": {"kind": "mcp", "url": url}})
 
     async with Client(f"{proxy.url}/t/run-1/docs") as client:
         [part] = (await client.call_tool("search_web", {"query": LONG})).content

@@ -36,13 +36,16 @@ def last_release(tmp_path_factory):
 
 @pytest.fixture
 def replicas(start, redis_url, last_release):
-    flags = ["--store", redis_url("standalone"), "--tenant", uuid.uuid4().hex, "--label", "team=research"]
+    tenant = uuid.uuid4().hex
     # The last release does not know this kind of upstream.
     del start.upstreams["bedrock"]
 
-    async def replicas(new_policy=POLICY):
-        old = await start.process(POLICY, flags, {"PYTHONPATH": str(last_release)}, budgets=BUDGETS)
-        new = await start.process(new_policy, flags, budgets=BUDGETS)
+    async def replicas(new_policy=POLICY, store=None):
+        flags = ["--store", store or redis_url("standalone"), "--tenant", tenant, "--label", "team=research"]
+        # A shared budget earns a warning unless the store is Redis.
+        budgets = {} if store else BUDGETS
+        old = await start.process(POLICY, flags, {"PYTHONPATH": str(last_release)}, budgets=budgets)
+        new = await start.process(new_policy, flags, budgets=budgets)
         assert ("read_only" in await old.api("status"), "read_only" in await new.api("status")) == (False, True)
         return old, new
 
@@ -87,9 +90,13 @@ async def test_they_serve_alternate_steps_of_a_run_with_no_error(replicas, provi
     assert problems(old, new) == []
 
 
-@pytest.mark.parametrize("new_id", [False, True], ids=["one id", "a new id for each step"])
-async def test_whichever_cuts_a_result_both_send_the_same_bytes_of_it(replicas, provider, new_id):
-    old, new = await replicas()
+# One trajectory lives in one store, so with a store each, every step needs a new id.
+@pytest.mark.parametrize(
+    ("store", "new_id"),
+    [("redis", False), ("redis", True), ("one file", False), ("one file", True), ("one each", True)],
+)
+async def test_whichever_cuts_a_result_both_send_the_same_bytes_of_it(replicas, start, provider, store, new_id):
+    old, new = await replicas(store={"one file": start.store, "one each": "memory://"}.get(store))
 
     for first, second in [(old, new), (new, old)]:
         provider.asked.clear()

@@ -60,8 +60,6 @@ class Caller(NamedTuple):
     """Turns text from outside into what may be stored of it."""
     earlier_edits: History | None = None
     """Those of the trajectory that delivered the request's last turn, if that had another id."""
-    has_replicas: bool = False
-    """The store is one that replicas share, so the sender's next request may come to another release."""
 
 
 class AgentRequest(ModelRequest):
@@ -146,8 +144,8 @@ class AgentRequest(ModelRequest):
             earlier = []
             for turn in conversation.turns():
                 earlier += reading.answers_to(conversation, turn, self._actions(policy))
-            amendments.clean(transaction, policy, conversation, earlier, self._caller.has_replicas)
-        amendments.clean(transaction, policy, conversation, intake.answers, self._caller.has_replicas)
+            amendments.clean(transaction, policy, conversation, earlier)
+        amendments.clean(transaction, policy, conversation, intake.answers)
 
     def _note_truncation(self, transaction: Transaction, policy: Policy, intake: Intake) -> None:
         dropped = truncation.note_request(transaction, self.conversation, intake.conversation)
@@ -175,7 +173,7 @@ class AgentRequest(ModelRequest):
         answers = [answer for answer in intake.answers if answer.call.id or answer.call.name]
         if answers:
             most = max(SHORTEST_RESULT_BYTES, LAST_RESULTS_BYTES // len(answers))
-            amendments.clean(transaction, policy, self.conversation, answers, self._caller.has_replicas, most)
+            amendments.clean(transaction, policy, self.conversation, answers, most)
 
     def prompt(self, transaction: Transaction, policy: Policy, withheld: Sequence[Round]) -> SizedPrompt:
         loophole = self.wire.unenforceable(self.body)

@@ -21,12 +21,7 @@ from runbrake.history.reading import Answer
 
 
 def clean(
-    transaction: Transaction,
-    policy: Policy,
-    conversation: Conversation,
-    answers: Sequence[Answer],
-    has_replicas: bool,
-    most: int = 0,
+    transaction: Transaction, policy: Policy, conversation: Conversation, answers: Sequence[Answer], most: int = 0
 ) -> None:
     """Record a cleaning for each result that its tool's rules would change.
 
@@ -34,7 +29,7 @@ def clean(
     """
     by_position: dict[int, dict[int, Cleaning]] = {}
     for answer in answers:
-        rules = _rules_for(transaction.state, policy, answer, has_replicas)
+        rules = _rules_for(transaction.state, policy, answer)
         if most:
             rules = rules or Cleaning()
             if rules.max_bytes is None or most < rules.max_bytes:
@@ -105,11 +100,11 @@ def tool_of(state: State, answer: Answer) -> str:
     return answer.call.tool
 
 
-def _rules_for(state: State, policy: Policy, answer: Answer, has_replicas: bool) -> Cleaning | None:
+def _rules_for(state: State, policy: Policy, answer: Answer) -> Cleaning | None:
     tool = tool_of(state, answer)
     if not tool:
         return None
-    return cleaning.rules_for(policy, tool, answer.failed, by_any_replica=has_replicas)
+    return cleaning.rules_for(policy, tool, answer.failed)
 
 
 def _name(conversation: Conversation, at: int, for_a_notice: bool) -> str:

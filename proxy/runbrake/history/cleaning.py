@@ -28,10 +28,10 @@ _NOTE_BYTES = 100
 _ADVICE = " To read them, ask for a narrower range, a filter or a page; do not repeat the call."
 
 
-def rules_for(policy: Policy, tool: str, failed: bool, by_any_replica: bool = False) -> Cleaning | None:
+def rules_for(policy: Policy, tool: str, failed: bool, is_final: bool = False) -> Cleaning | None:
     """Return how the policy cleans a result of this tool, or None if it does not.
 
-    `by_any_replica` says that the rules are to be stored where a replica of an earlier release may apply them again.
+    `is_final` says that the agent itself gets the cleaned text, so that no other release will have to write it again.
     """
     if not (policy.cleans and policy.edit_history):
         return None
@@ -42,7 +42,7 @@ def rules_for(policy: Policy, tool: str, failed: bool, by_any_replica: bool = Fa
         return None
     # A release that writes only the short mark would change a signed prefix that has the long one. No such release
     # loads a policy with `results`, so that key shows that they are gone.
-    advice = policy.results is not None or not by_any_replica
+    advice = is_final or policy.results is not None
     return Cleaning(results.max_bytes, keep, results.cut_stack_traces, advice)
 
 

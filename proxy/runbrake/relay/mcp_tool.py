@@ -261,7 +261,7 @@ class _Batch:
             answer.text, answer.cost, cause, answer.media, paused=answer.paused, denies_error=answer.denies_error
         )
         await driver.settle(result)
-        rules = cleaning.rules_for(driver.granted.policy, driver.call.tool, answer.failed)
+        rules = cleaning.rules_for(driver.granted.policy, driver.call.tool, answer.failed, is_final=True)
         if rules:
             message = mcp.cleaned(message, partial(cleaning.cleaned, rules=rules))
         if driver.granted.notice:

@@ -99,7 +99,7 @@ async def _converse(context: RequestContext, wire: Format, body: Body, cost_para
 
     async def exchange(sender: Sender, earlier: History | None = None) -> Ending:
         context.is_related = sender.is_related
-        caller = Caller(sender, context.redact, context.quote, earlier, context.services.journal.store.shared)
+        caller = Caller(sender, context.redact, context.quote, earlier)
         request = AgentRequest(clues.profile, cost_params, context.destination, prices, caller, context.config)
         return await ModelDriver(context, request, clues).run(RequestRead())
 

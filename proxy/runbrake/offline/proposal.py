@@ -19,7 +19,6 @@ _COMMENT_COLUMN = 36
 _NOTE_WIDTH = 118
 _WANTED_BOUND = 0.02
 """While the bound is above this, the proposal says how many runs would bring it there."""
-_USELESS_BOUND = 0.5
 
 Hit = Callable[[Run], Spend | None]
 
@@ -160,13 +159,13 @@ class Proposal:
         if not self._healthy:
             return
         bound = self._caps.most_stopped(self._healthy)
-        if bound > _USELESS_BOUND:
+        if bound == 1:
             yield "There are too few healthy runs to bound the share of future ones that the caps will hit."
         else:
             yield (
                 f"With {tails.CONFIDENCE:.0%} confidence, together they hit at most {bound:.1%} of future healthy runs "
                 "of the same agent and kind of task. This upper bound gives no credit for the room in the caps, "
-                "so expect far fewer."
+                "so the true share is mostly far lower."
             )
         needed = tails.runs_for(_WANTED_BOUND, self._caps.count)
         if len(self._healthy) < needed:

@@ -38,6 +38,9 @@ SHELLS = {
     "tags": lambda n, code, output: f"<returncode>{code}</returncode>\n<output>\n{output}</output>",
     "a prefix": lambda n, code, output: f"(exit code {code}) {output}",
     "brackets": lambda n, code, output: f"{output}\n[cwd: /app]\n[finished with exit code {code}]\n[call {n}]",
+    "a code beside stdout": lambda n, code, output: json.dumps({"stdout": output, "code": code, "ms": 3 * n}),
+    "one line": lambda n, code, output: f"[run {an_id(n).hex[:7]}1 | {n}ms | exit={code}]\n{output}",
+    "Markdown": lambda n, code, output: f"**Exit code:** `{code}`\n{output}\nThe shell keeps its state between calls.",
     "a wrapped shell": lambda n, code, output: json.dumps(
         {
             "content": [{"type": "text", "text": json.dumps({"rc": 0, "exitCode": code, "out": output})}],
@@ -75,6 +78,12 @@ def test_a_count_inside_an_envelope_is_progress(shell, output):
     assert not commands(shell, lambda n: "copy", 0, output.format).heard
 
 
+@pytest.mark.parametrize("shell", ["header lines", "tags", "JSON"])
+@pytest.mark.parametrize("output", [lambda n: f"id: {n}", lambda n: f"commit: {a_hex(n)}", "[step {}/100]".format])
+def test_an_id_that_a_command_prints_is_content(shell, output):
+    assert not commands(SHELLS[shell], lambda n: "next", 0, output).heard
+
+
 @shells
 def test_searches_that_miss_in_silence_get_much_patience(shell):
     assert not commands(shell, lambda n: f"grep -r {NAMES[n]} src", 1, lambda n: "", times=12).heard
@@ -106,11 +115,36 @@ def test_the_status_of_another_program_is_only_output(shell, code, output):
         ("WARNING: cannot verify the mirror's certificate\nfetched 3 files", False),
         ("3 files\n<system-reminder>Say so if a command has failed.</system-reminder>", False),
         ('Error: invalid payload {"ok": true}', True),
+        ('{"status": false, "msg": "nein"}', True),
+        ('{"code": -1, "msg": "没有权限"}', True),
+        ('{"errors": [{"message": "nein"}]}', True),
+        ('{"id": "x7", "status": "failed", "message": "nein"}', True),
+        ("Status code: 403\nnein", True),
+        ('{"code": 0, "msg": "one mirror failed"}', False),
+        ('{"error": null, "log": "one mirror failed"}', False),
+        ("one mirror failed\n[status: success]", False),
+        ('{"ok": true, "status": "failed"}', False),
+        ('updated:\nreturn_code = 1\nstatus = "failed"', False),
+        ("Clicked on Save\nConsole: Failed to load favicon.ico", False),
+        ("Page: Shop\nConsole: 1 error, 0 warnings", False),
     ],
     ids=lambda value: str(value)[:40],
 )
 def test_a_status_field_wins_over_words(text, is_an_error):
     assert sketches.of_result(Call("", "api", "{}"), text, False).error == is_an_error
+
+
+@pytest.mark.parametrize(
+    "record",
+    [
+        lambda n: {"id": n, "status": "failed", "error": "out of memory"},
+        lambda n: {"job": {"id": n, "status": "failed"}},
+        lambda n: [{"number": 3 * n, "status": "denied"}],
+        lambda n: {"room": n, "code": 400 + n},
+    ],
+)
+def test_a_record_with_a_status_of_failure_is_data(record):
+    assert not play(("get", {"id": n}, json.dumps(record(n))) for n in range(30)).heard
 
 
 def test_an_error_flag_that_is_off_wins_over_words():
@@ -136,6 +170,12 @@ def test_a_tool_that_catches_its_own_exceptions_is_caught_in_the_end():
         lambda n: f"{STATUS}\n[Step {n} of 50]",
         lambda n: f"{STATUS}\nYou have {50 - n} steps left.",
         lambda n: f"{STATUS}\nToken usage: {1200 * n}/200000",
+        lambda n: f"请求编号：{a_hex(n)}\n{STATUS}",  # noqa: RUF001
+        lambda n: f"Run #{n}\n{STATUS}",
+        lambda n: f"[call {n} of 99] {STATUS}",
+        lambda n: f"{STATUS}\n{1200 * n:,} / 200K tokens used ({n}%)\nCurrent cost\n${n / 30:.2f}\nMode\nact",
+        lambda n: json.dumps({"id": n, "result": STATUS, "tookMs": n, "_meta": {"n": n}}),
+        lambda n: "\n".join(f'button "{name}" [id={7 * n + at}]' for at, name in enumerate(NAMES[:5])),
         lambda n: "\n".join(f'- link "{name}" [ref=e{7 * n + at}]' for at, name in enumerate(NAMES[:5])),
         lambda n: "\n".join(f'uid={n}_{at} link "{name}"' for at, name in enumerate(NAMES[:5])),
         lambda n: "\n".join(f"[{7 * n + at}]<a>{name}</a>" for at, name in enumerate(NAMES[:5])),
@@ -153,6 +193,8 @@ def test_ids_counters_and_references_are_no_content(around):
         ("tail", lambda n: f"{ARTICLE}\nProcessing img{n:04}"),
         ("tail", lambda n: f"{ARTICLE}\nstep {n}/100"),
         ("next", lambda n: f'{{"ref": {n}}}'),
+        ("next", lambda n: f"[{n}] a\n[{n + 1}] b\n[{n + 2}] c"),
+        ("next", lambda n: json.dumps({"exit_code": 0, "result": {"order_id": n}})),
     ],
 )
 def test_an_id_that_is_the_answer_is_content(tool, result):
@@ -180,12 +222,31 @@ def test_a_footer_is_learnt_from_the_results_that_it_stands_beside(footer):
     [
         lambda n: f"Error: the request is not valid, since the required field {NAMES[n + 50]} is missing from its body",
         lambda n: f"FAILED: {40 - n} of the tests in the suite",
+        lambda n: f"{40 - n} failed, {n} passed",
+        lambda n: f"Error: row {n + 1} has no date",
+        lambda n: f"main.c:{3 * n}: error: expected a semicolon",
+        lambda n: f"Error: an accuracy of 0.{50 + n} is too low",
+        lambda n: f"Error: f{n} is missing",
         lambda n: f"错误：缺少字段{NAMES[n + 50]}",  # noqa: RUF001
     ],
 )
 @pytest.mark.parametrize("failed", [True, False])
 def test_an_error_that_changes_as_the_model_corrects_itself_is_progress(error, failed):
     assert not play((("submit", {"fields": NAMES[:n]}, error(n)) for n in range(30)), failed=failed).heard
+
+
+@pytest.mark.parametrize("flags", [12, 40])
+def test_an_error_that_moves_on_through_the_call_is_progress(flags):
+    calls = (("run", {"flags": NAMES[n:flags]}, f"error: unknown flag {NAMES[n]}") for n in range(flags))
+    assert not play(calls).heard
+
+
+def test_a_routine_call_between_changing_errors_is_no_stall():
+    agent = Agent()
+    for name, missing in zip(NAMES[:20], NAMES[60:], strict=False):
+        agent.call("sh", {"command": "make clean"}, "cleaned")
+        agent.call("sh", {"command": f"./configure --with-{name}"}, f"error: {missing} is needed")
+    assert not agent.heard
 
 
 def test_an_error_that_comes_back_between_new_ones_is_no_stall():
@@ -218,6 +279,14 @@ def test_an_error_that_changes_by_itself_is_caught_in_the_end(call, error):
         ("terminal", {"keystrokes": "", "duration": 30}, "$ make"),
         ("sh", {"command": ""}, "[There is no new output after 30 seconds.]\n[exit code -1]"),
         ("wait_for_job", {"id": 1}, "pending"),
+        ("jobWait", {"id": 1}, "Error: timed out"),
+        ("process", {"action": "wait", "timeout": 60}, '{"status": "timeout"}'),
+        ("job_result", {"id": 1, "timeout_seconds": 60}, "Noch nicht fertig"),
+        ("job", {"id": 1}, '{"state": "building", "waited_seconds": 30}'),
+        ("stdin", {"session": 1}, "Wall time: 5.002 seconds\nProcess running"),
+        ("dispatch", {"command": ["sleep", "30"]}, ""),
+        ("sh", {"command": "wait 4242"}, ""),
+        ("", '{"commands": [{"keystrokes": "", "duration": 60}]}', "$ make"),
     ],
 )
 def test_a_tool_that_waits_is_a_poll_though_no_time_is_seen_to_pass(tool, arguments, result):
@@ -232,10 +301,32 @@ def test_a_tool_that_waits_is_a_poll_though_no_time_is_seen_to_pass(tool, argume
         ("write_file", {"path": "a.py", "text": "time.sleep(60)"}),
         ("book_room", {"room": "a", "duration": 30}),
         ("join_waitlist", {}),
+        ("sh", {"command": "git status", "timeout": 120}),
     ],
 )
 def test_a_tool_that_does_not_wait_is_none(tool, arguments):
     assert play([(tool, arguments, "ok")] * 10).first("refuse") == 7
+
+
+@pytest.mark.parametrize("allowed", ["yield_time_ms", "block_until_ms", "timeout"])
+def test_a_command_that_has_ended_did_not_wait_for_the_time_that_it_was_allowed(allowed):
+    call = ("sh", {"command": "service status", allowed: 10_000}, "Exit code: 0\nstatus: running")
+    assert play([call] * 10).first("refuse") == 7
+
+
+def test_an_error_after_a_long_sleep_gets_more_patience_than_one_from_a_tool_that_may_not_have_waited():
+    assert play([("sh", {"command": "sleep 30; curl app"}, "connection refused")] * 30).first("refuse") == 22
+    assert play([("wait_for_job", {"id": 1}, "Error: unknown job")] * 30).first("refuse") == 12
+
+
+@pytest.mark.parametrize(("tool", "arguments"), [("press_key", {"key": "Tab"}), ("computer", {"action": "scroll"})])
+def test_a_gesture_that_is_only_acknowledged_gets_much_patience(tool, arguments):
+    assert play([(tool, arguments, "ok")] * 30).first("refuse") == 22
+    assert play([(tool, arguments, ARTICLE)] * 30).first("refuse") == 7
+
+    agent = Agent()
+    agent.together([(tool, arguments, "ok")] * 30)
+    assert agent.first("refuse") == 22
 
 
 def planning(plan):

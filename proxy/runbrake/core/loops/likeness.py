@@ -22,6 +22,20 @@ def same_message(one: ResultSketch, other: ResultSketch) -> bool:
     return bool(one.wording) and (one.wording, one.message) == (other.wording, other.message)
 
 
+def objects_to_another_part(call: CallSketch, error: ResultSketch, later_error: ResultSketch) -> bool:
+    """Tell whether a later error names something that this call had too, and that its error had not yet come to."""
+    if not error.echoes:
+        return False
+    return any(
+        word in call.words or _is_beyond(call.words, word) for word in set(later_error.echoes) - set(error.echoes)
+    )
+
+
+def _is_beyond(sample: tuple[int, ...], word: int) -> bool:
+    """Tell whether a text may have a word though its sample does not."""
+    return len(sample) == SAMPLE_SIZE and word > sample[-1]
+
+
 def similar_message(one: ResultSketch, other: ResultSketch) -> bool:
     """Tell whether two errors or empty answers are in mostly the same words."""
     return bool(one.wording and other.wording) and _overlap(one.wording, other.wording) >= 2 / 3

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from runbrake.core.loops.likeness import alike, one_apart, same_message, similar_message
+from runbrake.core.loops.likeness import alike, objects_to_another_part, one_apart, same_message, similar_message
 from runbrake.core.loops.sketches import CallSketch, ResultSketch
 from runbrake.core.loops.waits import POLL_WAIT, SHORT_WAIT
 
@@ -78,10 +78,7 @@ def classified(earlier: Sequence[Entry], entry: Entry, result: ResultSketch, at:
     """Return a call with its result and its status. `earlier` has the calls whose results the model had read."""
     if _rests_on_a_footer(earlier, entry.tool, result):
         result = replace(result, error=False, empty=False, content=False)
-    took = max(at - entry.at, entry.call.wait)
-    if result.waited:
-        took = max(took, POLL_WAIT)
-    entry = entry._replace(result=result, took=took)
+    entry = entry._replace(result=result, took=max(at - entry.at, entry.call.wait, result.waited))
 
     index = _find_precedent(earlier, entry, result)
     if index is None:
@@ -147,6 +144,8 @@ def _told_the_same(other_call: CallSketch, other_result: ResultSketch, entry: En
     # The pages of a log may all mention the same errors.
     if result.page and other_call.words == entry.call.words:
         return False
+    if result.error and not result.empty and objects_to_another_part(other_call, other_result, result):
+        return False
     # Fewer failed tests than ever before are news.
     if same_message(other_result, result):
         return result.figures >= other_result.figures
@@ -176,16 +175,19 @@ def _status_of_a_known_result(earlier: Sequence[Entry], index: int, entry: Entry
     same_but_for_numbers = precedent.call.words == entry.call.words
 
     # After a wait, the agent had reason to hope for another answer.
-    if wait >= POLL_WAIT and result.error and not result.weak:
+    if wait >= POLL_WAIT and result.error and not (result.weak and entry.call.wait):
+        # A tool that is meant to wait may fail at once, but a long sleep is surely a poll's.
+        if result.weak or entry.call.wait > POLL_WAIT:
+            return Status.UNCERTAIN
         return Status.RETRY
-    if wait >= POLL_WAIT and result.error and not entry.call.wait:
-        return Status.UNCERTAIN
     if wait >= POLL_WAIT and (same_but_for_numbers or entry.call.wait >= POLL_WAIT):
         return Status.POLL
     if wait >= SHORT_WAIT and same_but_for_numbers and not result.error:
         return Status.UNCERTAIN
     if precedent.call.same == entry.call.same:
         if result.error and not same_message(precedent.result, result):
+            return Status.UNCERTAIN
+        if entry.call.gesture and not (result.dead_end or result.content):
             return Status.UNCERTAIN
         return Status.STALE
     if result.weak:

@@ -18,17 +18,20 @@ _REMARK = re.compile(
       | \b(?:if|in\ case)\ [a-z\ ]{0,40}(?:error|fail)[^\n.]{0,200}""",
     re.VERBOSE | re.DOTALL,
 )
+_SIGNS_OF_A_REMARK = (b"warn", b"note", b"notice", b"hint", b"tip", b"remind", b"remember", b"if ", b"in case")
+"""A text with none of these has no remark, which is much quicker to see."""
 
 # These match words of failure, and those of their uses that report none.
 _FAILURE = re.compile(
     rb"error\b|exception\b|traceback|fatal|failed|failure|invalid|denied|refused|forbidden|unauthori|unavailable"
     rb"|cannot|can't|could not|unable to|timeout|timed out|too many req|exceeded|usage:|command not found"
     rb"|unexpected|unrecogni|unsupported|not (?:allowed|permitted)|rate limited|bad (?:gateway|request)|went wrong"
+    rb'|errors": ?\[\s{0,20}[{"]'
 )
 _NO_FAILURE = re.compile(
     rb"""\b(?:0|no|without)\ (?:error|fail)[a-z]*
       | (?:error|exception|failed|failure)\\{0,8}["']?\ ?[:=]\ ?(?:\(?(?:null|none|empty)|false|0|""|''|\[\]|\{\})
-      | [,(]\ ?\d{1,9}\ (?:error|fail)[a-z]* | failed(?:["']:\ ?\d|=\d|:\ \d\d?\b)  # a count in a report
+      | [,(:]\ ?\d{1,9}\ (?:error|fail)[a-z]* | failed(?:["']:\ ?\d|=\d|:\ \d\d?\b)  # a count in a report
       | (?:timeout|usage)["']?\ ?[:=]\ ?[\d{]""",
     re.VERBOSE,
 )
@@ -45,10 +48,10 @@ _NO_OUTPUT = re.compile(rb"(?:no|any|empty) output")
 # These match an acknowledgement.
 _DONE = (
     b"ok|success|successful|successfully|done|created|updated|edited|applied|deleted|added|saved|sent|accepted|queued"
-    b"|recorded|written"
+    b"|recorded|written|press|pressed|scrolled"
 )
 _DONE_WORDS = frozenset(_DONE.split(b"|"))
-_SUCCESS = re.compile(rb"(?<!not )\b(?:%b)\b(?!\W{1,4}false)" % _DONE)
+_SUCCESS = re.compile(rb"(?<!not )\b(?:%b|ran|clicked|typed|navigated)\b(?!\W{1,4}false)" % _DONE)
 _NO_COMPLAINTS = re.compile(rb"(?:error|warning|failure)s\W{1,4}\[\]")
 _FILLER = frozenset((b"0", b"null", b"true", b"false", b"ok", b"success"))
 """An envelope around an empty list may hold these words, and still say nothing."""
@@ -57,8 +60,8 @@ _FILLER = frozenset((b"0", b"null", b"true", b"false", b"ok", b"success"))
 _NAME_OR_PATH = re.compile(rb"""\b\w{1,40}(?:\\{0,8}["']:|[=(])|/[\w./-]{1,200}""")
 _ENVELOPE_WORDS = frozenset(
     b"background code command completed count current cwd directory empty error exit exited failed false finished "
-    b"group interpreter is no none null original output pids process python rc returncode root signal status stderr "
-    b"stdout text the time token true wall was with working".split()
+    b"group in interpreter is metadata no none null original output pids process python rc result return returncode "
+    b"root shell signal status stderr stdout text the time token true wall was with working".split()
 )
 
 
@@ -67,13 +70,19 @@ def printed(body: bytes) -> set[bytes]:
     if body.startswith(b"{"):
         # What follows an object is a remark on it.
         body = body[: body.rfind(b"}") + 1] or body
-    text = _NAME_OR_PATH.sub(b" ", _REMARK.sub(b"", words.ends(body, EDGE)))
+    text = _NAME_OR_PATH.sub(b" ", _without_remarks(words.ends(body, EDGE)))
     return set(filter(words.is_plain, words.split(text))) - _ENVELOPE_WORDS
 
 
 def headline(body: bytes) -> bytes:
     """Return the part of a result in which it would say how the call ended."""
-    return words.ends(_REMARK.sub(b"", words.ends(body, 2 * EDGE)), _HEADLINE)
+    return words.ends(_without_remarks(words.ends(body, 2 * EDGE)), _HEADLINE)
+
+
+def _without_remarks(text: bytes) -> bytes:
+    if not any(sign in text for sign in _SIGNS_OF_A_REMARK):
+        return text
+    return _REMARK.sub(b"", text)
 
 
 def reports_failure(headline: bytes, arguments: bytes) -> bool:

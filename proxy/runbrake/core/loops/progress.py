@@ -59,6 +59,8 @@ _POOR_RECORD_SHARE = 0.4
 """It has floundered if it has taken at least so many steps, and a smaller share of them made progress."""
 _RECHECKS_COUNTED = 2
 """A round of checks counts as no more than so many steps, however long it is."""
+_MOST_PATIENCE = 4
+"""The factor for the weakest evidence."""
 _NOTICES_IN_A_BATCH = 2
 _MAX_TOOLS_NAMED = 3
 
@@ -90,6 +92,8 @@ def _judge_copies(
 ) -> Stall | None:
     """Let as many copies of a call run in one reply as would run in a row, if each got the same result."""
     limit = thresholds.limit + 1
+    if sketch.gesture:
+        limit = _MOST_PATIENCE * thresholds.limit + 1
     if len(batch) < limit:
         return None
     copies = sum(entry.call.same == sketch.same for entry in batch)
@@ -118,10 +122,10 @@ def _since_progress(past: Sequence[Entry]) -> Sequence[Entry]:
 
 
 def _without_corrected_errors(stall: Sequence[Entry]) -> Sequence[Entry]:
-    """Leave out the variations that led to another error, since the model was getting somewhere. Repeats stay."""
+    """Leave out what led to another error, since the model was getting somewhere. A failing call's repeats stay."""
     for index in reversed(range(len(stall))):
         if stall[index].status is Status.SETBACK and _met_an_error(stall[index]):
-            repeats = [entry for entry in stall[:index] if entry.is_repeat or not _met_an_error(entry)]
+            repeats = [entry for entry in stall[:index] if entry.is_repeat and _met_an_error(entry)]
             return [*repeats, *stall[index:]]
     return stall
 
@@ -183,7 +187,7 @@ def _evidence_by_strength(
         yield Patience(1, 1), stale
     yield Patience(2, 2), [entry for entry in evidence if entry.status in (Status.STALE, Status.RETRY)]
     yield (
-        Patience(4, 4),
+        Patience(_MOST_PATIENCE, _MOST_PATIENCE),
         [entry for entry in evidence if entry.status in (Status.STALE, Status.RETRY, Status.UNCERTAIN)],
     )
 

@@ -31,9 +31,18 @@ _LAST_LINES = 4
 _SPACES_IN_A_SENTENCE = 4
 _MAX_FIGURE_DIGITS = 9
 _SEARCH_COMMAND = re.compile(rb'":"(?:find|grep|rg|locate|which|whereis)\b')
+_ASKING_COMMAND = re.compile(rb'(?:[":,]"|[|;&] ?)(?:git )?(?:[ep]?grep|rg|which|diff|cmp|test) [^|;&]{0,400}$')
+_GESTURE = re.compile(rb"scroll|press_?key|key_?press|send_?keys|hotkey")
+_GESTURE_AS_AN_ACTION = re.compile(rb'"action":"(?:scroll|key|press)')
 _NOTE_TOOL = re.compile(r"plan|todo|think|note|scratch|reflect|progress", re.IGNORECASE)
 _COUNTED_TRY = re.compile(rb"\b(?:(?:re)?try|attempt|round|iteration|pass|take|again) #?\d|\d[a-z]{2} (?:try|attempt)")
 
+_PLACE_OR_MEASURE = re.compile(
+    rb"""\b(?:line|row|record|item|index|case|test|field|stage)[\ _\#]{1,2}\d{1,9}
+      | \b[a-z]{1,20}+\d{1,2}\b | \.[a-z]{1,4}:\d{1,9} | \ \d{1,9}\.\d{1,9}\b(?!\.\d)""",
+    re.VERBOSE,
+)
+_COUNT_OF_PASSES = re.compile(rb"\d{1,9}(?= pass)")
 _NUMBER_IN_PROSE = re.compile(rb'(?:(?<=[a-z]) |[#(]|(?<=:"))\d{1,9}(?:st|nd|rd|th)?')
 
 
@@ -48,6 +57,8 @@ class CallSketch(Struct, frozen=True, array_like=True, omit_defaults=True):
     """The seconds that it asks the tool to wait."""
     note: int = 0
     """If it keeps the model's own plan or counts its tries, this is a digest of it without the numbers in its prose."""
+    gesture: bool = False
+    """It is a key press or a scroll, which has an effect each time, whatever its answer."""
 
 
 class ResultSketch(Struct, frozen=True, omit_defaults=True):
@@ -64,7 +75,9 @@ class ResultSketch(Struct, frozen=True, omit_defaults=True):
     wording: tuple[int, ...] = ()
     """An error or an empty answer has here a sample of its own words: those that do not come from the call."""
     message: int = 0
-    """A digest of all of those words."""
+    """A digest of all of those words, and of the places and measures that it names."""
+    echoes: tuple[int, ...] = ()
+    """Its other words, hashed, unless they are many. They are the part of the call that it objects to."""
     figures: int = 0
     """The sum of its own numbers, such as a count of failed tests."""
     lines: tuple[int, ...] = ()
@@ -79,8 +92,8 @@ class ResultSketch(Struct, frozen=True, omit_defaults=True):
     """Healthy work may well get it for several different calls, as it does a silent miss or a shell's remark."""
     shows_call: bool = False
     """It shows lines that the call supplied, as an editor does."""
-    waited: bool = False
-    """The tool waited for as long as it may, for work that goes on."""
+    waited: float = 0
+    """The seconds for which it shows that the tool has waited."""
 
     @property
     def dead_end(self) -> bool:
@@ -93,30 +106,38 @@ def of_call(call: Call) -> CallSketch:
     same = _digest(call.tool.encode() + b"\0" + unspaced)
     opening = arguments[:MAX_WORDED_BYTES]
     sample = _sample(words.of_values(opening))
-    if not call.tool:
-        return CallSketch(same, sample)
     edges = words.ends(arguments, EDGE)
+    wait = waits.asked_for(call.tool, edges)
+    if not call.tool:
+        return CallSketch(same, sample, wait)
     note = 0
     if _NOTE_TOOL.search(call.tool) or _COUNTED_TRY.search(edges):
         note = crc32(_NUMBER_IN_PROSE.sub(b" ", arguments))
-    return CallSketch(same, sample, waits.asked_for(call.tool, edges), note)
+    is_a_gesture = bool(_GESTURE.search(words.normalised(call.tool)) or _GESTURE_AS_AN_ACTION.search(edges))
+    return CallSketch(same, sample, wait, note, is_a_gesture)
 
 
 def of_result(call: Call, text: str, failed: bool, denies_error: bool = False) -> ResultSketch:
     """Sketch a call's result. The format's own error flag is on if it `failed`, and off if it `denies_error`."""
     whole = words.normalised(text)
     arguments = words.normalised(call.arguments[:MAX_WORDED_BYTES])
-    status = declared.by_result(whole, failed, denies_error)
+    status = declared.by_result(whole, arguments, failed, denies_error)
     body = noise.removed(whole, call.tool, status.is_an_exit_status)
-    sketch = ResultSketch(_digest(body), failed)
+    edges = words.ends(whole, EDGE)
+    waited = waits.spent(call.tool, arguments, edges, status.has_exited)
+    sketch = ResultSketch(_digest(body), failed, waited=waited)
 
-    if waits.ran_out(words.ends(whole, EDGE), arguments):
-        return replace(sketch, waited=True)
+    if waits.ran_out(call.tool, arguments, edges, waited):
+        return sketch
     if status is Declared.EXIT_ZERO:
         return _of_a_command_that_worked(sketch, body, arguments)
-    if status in (Declared.EXIT_NONZERO, Declared.FAILURE):
+    if status.is_an_exit_status or status is Declared.FAILURE:
         return _of_a_failure(sketch, body, arguments, status)
-    return _by_its_words(sketch, body, arguments, status)
+    sketch = _by_its_words(sketch, body, arguments, status)
+    # What was taken for noise may be the very answer, such as a time, by which different calls' results differ.
+    if sketch.content and body != whole:
+        return replace(sketch, weak=True)
+    return sketch
 
 
 def _of_a_command_that_worked(sketch: ResultSketch, body: bytes, arguments: bytes) -> ResultSketch:
@@ -129,7 +150,9 @@ def _of_a_failure(sketch: ResultSketch, body: bytes, arguments: bytes, status: D
     is_a_miss = phrases.reports_a_missing_thing(headline) or phrases.reports_no_results(headline)
     sketch = _with_own_words(replace(sketch, error=True, empty=is_a_miss), body, arguments)
     # Programs such as `grep` and `test` answer "no" by their exit status alone.
-    if status is Declared.EXIT_NONZERO and phrases.printed(body) <= words.of_values(arguments):
+    if status is Declared.EXIT_ONE and _ASKING_COMMAND.search(arguments):
+        return replace(sketch, weak=True)
+    if status.is_an_exit_status and phrases.printed(body) <= words.of_values(arguments):
         return replace(sketch, weak=True)
     return sketch
 
@@ -185,10 +208,17 @@ def _is_a_silent_search(body: bytes, arguments: bytes) -> bool:
 
 
 def _with_own_words(sketch: ResultSketch, body: bytes, arguments: bytes) -> ResultSketch:
-    own = set(words.split(words.ends(body, MAX_WORDED_BYTES // 2))) - words.of_values(arguments)
+    text = _COUNT_OF_PASSES.sub(b"", words.ends(body, MAX_WORDED_BYTES // 2))
+    said = set(words.split(text))
+    own = said - words.of_values(arguments)
     plain = sorted(filter(words.is_plain, own))
+    places = [place for place in _PLACE_OR_MEASURE.findall(words.ends(text, EDGE)) if place.strip() not in arguments]
     figures = sum(int(word) for word in own if word.isdigit() and len(word) <= _MAX_FIGURE_DIGITS)
-    return replace(sketch, wording=_sample(plain), message=crc32(b" ".join(plain)), figures=figures)
+    sketch = replace(sketch, wording=_sample(plain), message=crc32(b" ".join(plain + places)), figures=figures)
+    echoes = _sample(said - own)
+    if len(echoes) < SAMPLE_SIZE:
+        return replace(sketch, echoes=echoes)
+    return sketch
 
 
 def _shows_lines_of_the_call(body: bytes, arguments: bytes) -> bool:

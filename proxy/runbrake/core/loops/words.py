@@ -9,6 +9,7 @@ _MAX_CHARACTERS = 32_768
 """A longer text is known by its two ends and its length."""
 MAX_WORDED_BYTES = 4096
 """No more of a text is split into words."""
+_MAX_NAME = 128
 EDGE = 400
 """A harness puts its own fields this near to either end of a result."""
 
@@ -17,6 +18,7 @@ ESCAPED_SPACE = re.compile(rb"\\[nrt]")
 _ESCAPED_CHARACTER = re.compile(rb"\\{1,8}u([0-9a-f]{4})")
 _PUNCTUATION_AS_SPACES = bytes(byte if byte > 127 or chr(byte).isalnum() else ord(" ") for byte in range(256))
 _WIDE_PUNCTUATION = re.compile(rb"\xe2\x80.|\xe3\x80.|\xef\xbc[\x81-\x9f]|\xc2[\xa0\xab\xbb]", re.DOTALL)
+_WORD_IN_A_NAME = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
 _WORD_OF_ONE_SCRIPT = re.compile(rb"[a-z0-9]+|[\x80-\xff]+")
 
 
@@ -50,6 +52,11 @@ def _unescaped(escape: re.Match[bytes]) -> bytes:
 def of_values(text: bytes) -> set[bytes]:
     """Return a text's words. JSON's keys are left out, since they are the same whatever is said."""
     return set(split(_JSON_KEY.sub(b" ", text)))
+
+
+def of_a_name(name: str) -> list[str]:
+    """Return the words of a tool's name, whether signs or capitals set them apart."""
+    return [word.lower() for word in _WORD_IN_A_NAME.findall(name[-_MAX_NAME:])]
 
 
 def is_plain(word: bytes) -> bool:

@@ -14,11 +14,11 @@ from hypothesis import settings
 
 from runbrake.config.load import load
 from runbrake.sidecar import Settings, running
-from tests.support.agent import ALL_STYLES
 from tests.support.clock import Clock
 from tests.support.provider import PRICES, Provider
 from tests.support.proxy import TOKEN, Proxy, ProxyProcess
 from tests.support.redis_servers import Servers
+from tests.support.styles import ONE_OF_EACH, slow_but_for
 from tests.support.tools import HttpTool
 from tests.support.warm_up import warm_up_sdks
 
@@ -44,7 +44,7 @@ def pytest_runtest_makereport():
     return report
 
 
-@pytest.fixture(params=ALL_STYLES)
+@pytest.fixture(params=slow_but_for(ONE_OF_EACH))
 def style(request):
     """Every format, whole and streamed."""
     return request.param
@@ -89,7 +89,7 @@ def store_url(tmp_path, redis_url):
     return lambda kind: {"sqlite": f"sqlite://{tmp_path}/store.db", "memory": "memory://"}.get(kind) or redis_url(kind)
 
 
-@pytest.fixture(params=["sqlite", "standalone", "cluster"])
+@pytest.fixture(params=["sqlite", "standalone", pytest.param("cluster", marks=pytest.mark.slow)])
 def fleet(request, start, store_url):
     """Starts two replicas on one store."""
     flags = {"store": store_url(request.param), "tenant": uuid.uuid4().hex, "labels": {"team": "research"}}

@@ -15,7 +15,7 @@ from aiohttp import web
 from tests.support.agent import ERRORS
 from tests.support.provider import Turn, asks, call
 from tests.support.proxy import eventually
-from tests.support.styles import ONE_OF_EACH
+from tests.support.styles import mostly_slow
 
 WORDS = "the quick brown fox jumps over a lazy dog, and then it rests. "
 
@@ -71,7 +71,7 @@ async def test_parallel_calls_never_pass_the_token_limit(start, provider, style)
     assert 9000 < provider.input + provider.output <= 10_000
 
 
-@pytest.mark.parametrize("style", ONE_OF_EACH)
+@mostly_slow("chat", "anthropic-stream")
 async def test_steps_of_a_twentieth_use_nine_tenths_of_the_cap(fleet, provider, style):
     agent = (await fleet("limits: {cost: 1.00}"))[0].agent(
         style, **({"max_tokens": 64_000} if "anthropic" in style else {})

@@ -11,6 +11,7 @@ from contextlib import AsyncExitStack, suppress
 from decimal import Decimal
 from random import Random
 
+import pytest
 import yaml
 from aiohttp import web
 
@@ -213,6 +214,7 @@ class Run:
         return found + [name for name, is_broken in broken.items() if is_broken]
 
 
+@pytest.mark.slow
 async def test_no_team_config_lets_through_what_a_guardrail_forbids(start, provider, partner, clock):
     assert set(LIMITS) == set(GuardrailLimits.model_fields) - {"warn_at"}
     schema = listed(json_schema()["properties"]["policies"])

@@ -103,6 +103,7 @@ async def test_so_is_an_mcp_call_with_two_methods(start, partner):
     assert (reply.status, partner.requests) == (400, [])
 
 
+@pytest.mark.slow
 def test_no_parser_fails_on_a_value_of_another_type():
     fed = 0
     for seed in samples.seeds():

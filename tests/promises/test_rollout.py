@@ -8,6 +8,8 @@ import sys
 from collections import Counter
 from pathlib import Path
 
+import pytest
+
 from tests.support.provider import Turn, asks, call
 from tests.support.proxy import TOKEN, ProxyProcess, eventually
 
@@ -44,6 +46,7 @@ def model(stuck):
     return script
 
 
+@pytest.mark.slow
 async def test_every_command_of_the_rollout_does_what_the_page_says(tmp_path, provider, monkeypatch):
     monkeypatch.chdir(tmp_path)
     provider.script = model(stuck={"run-5", "run-7"})

@@ -218,7 +218,11 @@ class Family(Fleet):
 
 @pytest.mark.parametrize(
     ("machine", "kind"),
-    [(Fleet, "sqlite"), pytest.param(Fleet, "standalone", marks=pytest.mark.slow), (Family, "sqlite")],
+    [
+        (Fleet, "sqlite"),
+        pytest.param(Fleet, "standalone", marks=pytest.mark.slow),
+        pytest.param(Family, "sqlite", marks=pytest.mark.slow),
+    ],
 )
 def test_spend_stays_within_the_caps_holds_return_to_zero_and_the_ledger_adds_up(store_url, machine, kind):
     with asyncio.Runner() as runner:

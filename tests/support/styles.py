@@ -9,7 +9,11 @@ WITH_HISTORY = [style for style in ALL_STYLES if "chained" not in style]
 ONE_OF_EACH = ["chat", "anthropic-stream", "responses-stream", "responses-chained", "gemini", "bedrock-stream"]
 
 
+def slow_but_for(quick):
+    """Every style, of which `make test` runs the given ones, and `make test-slow` the rest."""
+    return [style if style in quick else pytest.param(style, marks=pytest.mark.slow) for style in ALL_STYLES]
+
+
 def mostly_slow(*quick):
-    """Every style, for a costly test. `make test` runs the given ones, and `make test-slow` the rest."""
-    styles = [style if style in quick else pytest.param(style, marks=pytest.mark.slow) for style in ALL_STYLES]
-    return pytest.mark.parametrize("style", styles)
+    """Every style, for a test that is too costly for one of each."""
+    return pytest.mark.parametrize("style", slow_but_for(quick))

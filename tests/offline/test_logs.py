@@ -483,6 +483,12 @@ def test_the_summary_says_which_of_its_figures_may_mislead(command):
     assert "four characters" not in printed
 
 
+def test_a_log_of_bare_requests_gets_a_warning(command):
+    request = {"model": "test-model", "stream": True, "messages": json.loads(HEALTHY)["messages"][:-1]}
+    assert "looks like one request" in str(command("replay", *saved(json.dumps(request))))
+    assert "looks like one request" not in str(command("replay", *saved(HEALTHY)))
+
+
 def test_what_a_program_printed_between_its_spans_spoils_nothing(command):
     first, *others = logs.spans(healthy("a"))
 

@@ -27,6 +27,7 @@ _JSON_FILE = re.compile(r"\.(?:json|jsonl|ndjson)(?:\.record|\.[0-9]+)?(?:\.gz|\
 _MAX_LEADING = 1000
 """A file is refused if none of its first so many documents has a known format."""
 _MAX_KEYS_SHOWN = 8
+_KEYS_OF_A_REQUEST = frozenset(("stream", "max_tokens", "max_completion_tokens", "temperature", "tool_choice"))
 _ANY_POLICY = Policy(name="any")
 
 
@@ -84,6 +85,7 @@ class Gatherer:
         self._readers: dict[type[Reader], Reader] = {}
         self._passed_over = 0
         self._first_passed_over = ""
+        self._first_request = ""
 
     def read(self, sources: Sequence[Source]) -> Iterator[Found | Problem | Remark]:
         try:
@@ -99,6 +101,11 @@ class Gatherer:
             yield Problem("TMPDIR", f"cannot keep the logs in a temporary file: {error}", spoils_the_file=True)
         if self._passed_over:
             yield Remark(f"files that are no recordings: {self._passed_over:,}, such as {self._first_passed_over}")
+        if self._first_request:
+            yield Remark(
+                f"{self._first_request} looks like one request and not a whole run, but each such line was read as a "
+                "run. For a log of requests these figures are wrong"
+            )
 
     def _read_file(self, source: Source) -> Iterator[Found | Problem]:
         lines = files.read(source.name, self._on_bytes)
@@ -130,6 +137,8 @@ class Gatherer:
             elif atif.recognises(document):
                 yield Found(line.place, self._recording(atif.run(document, line.place)))
             elif _is_a_run(document):
+                if _may_be_a_request(document):
+                    self._first_request = self._first_request or line.place
                 yield Found(line.place, recordings.of_document(document, line.place))
             elif kind_of_file and kind_of_file.has_other_lines:
                 self._reader(kind_of_file).add(document, file)
@@ -195,12 +204,23 @@ def _is_a_run(document: Json) -> bool:
     return "messages" in document and not _is_one_call(document)
 
 
+def _may_be_a_request(document: Json) -> bool:
+    """A run that was cut off may look just like a request, so this earns only a warning."""
+    if "id" in document or _KEYS_OF_A_REQUEST.isdisjoint(document):
+        return False
+    return not _ends_with_a_reply(document)
+
+
+def _ends_with_a_reply(document: Json) -> bool:
+    return any(map(_is_a_reply, as_objects(document.get("messages"))[-1:]))
+
+
 def _is_one_call(document: Json) -> bool:
     """Messages with a reply beside them are one call out of some gateway's log, and only look like a run."""
     if as_objects(document.get("choices")) or "choices" in as_object(document.get("response")):
         return True
     # A run may repeat its answer beside its messages, but those of a request end before the answer.
-    if any(map(_is_a_reply, as_objects(document["messages"])[-1:])):
+    if _ends_with_a_reply(document):
         return False
     if document.get("response") or document.get("completion"):
         return True

@@ -1,6 +1,5 @@
 """A tool call, from its judgement to its result."""
 
-
 from msgspec import Struct
 
 from runbrake.core.events.base import Event

@@ -1,6 +1,5 @@
 """What is kept of the history that the model reads, and of the edits to it."""
 
-
 from msgspec import Struct
 
 from runbrake.core.events.base import Event

@@ -59,8 +59,11 @@ _POOR_RECORD_SHARE = 0.4
 """It has floundered if it has taken at least so many steps, and a smaller share of them made progress."""
 _RECHECKS_COUNTED = 2
 """A round of checks counts as no more than so many steps, however long it is."""
-_MOST_PATIENCE = 4
-"""The factor for the weakest evidence."""
+_LITTLE_PATIENCE = Patience(0.6, 0.6)
+_USUAL_PATIENCE = Patience(1, 1)
+_EARNED_PATIENCE = Patience(1, 1.4)
+_MORE_PATIENCE = Patience(2, 2)
+_MOST_PATIENCE = Patience(4, 4)
 _NOTICES_IN_A_BATCH = 2
 _MAX_TOOLS_NAMED = 3
 
@@ -93,7 +96,7 @@ def _judge_copies(
     """Let as many copies of a call run in one reply as would run in a row, if each got the same result."""
     limit = thresholds.limit + 1
     if sketch.gesture:
-        limit = _MOST_PATIENCE * thresholds.limit + 1
+        limit = ceil(_MOST_PATIENCE.limit * thresholds.limit) + 1
     if len(batch) < limit:
         return None
     copies = sum(entry.call.same == sketch.same for entry in batch)
@@ -135,7 +138,7 @@ def _judge_stall(thresholds: Preset, past: Sequence[Entry], tool: str, sketch: C
     stall = _since_progress(past)
     if not stall:
         return None
-    refusals = _count_turns(entry for entry in stall if entry.status is Status.REFUSED)
+    refusals = _count_turns(_with_status(stall, Status.REFUSED))
     just_refused = stall[-1].status is Status.REFUSED
     meets_a_setback_again = any(entry.status is Status.SETBACK and entry.call.same == sketch.same for entry in stall)
 
@@ -173,23 +176,24 @@ def _evidence_by_strength(
     An agent that has been getting somewhere mostly finds its own way out of a stall, and one that has not seldom does.
     """
     evidence = _without_corrected_errors(stall)
-    stale = [entry for entry in evidence if entry.status is Status.STALE]
+    stale = _with_status(evidence, Status.STALE)
     if _has_done_well(past[: len(past) - len(stall)]):
         # Nothing is gained by making one change again, where asking or trying again may be a way of waiting.
-        yield Patience(1, 1), [entry for entry in stale if entry.result and entry.result.shows_call]
-        yield Patience(1, 1.4), stale
+        yield _USUAL_PATIENCE, [entry for entry in stale if entry.result and entry.result.shows_call]
+        yield _EARNED_PATIENCE, stale
     else:
         # An unchanged answer may be a poll's, so it gets more patience than an error.
         errors = [entry for entry in stale if _met_an_error(entry)]
         if not _has_floundered(past):
             errors = [entry for entry in errors if entry.is_repeat and entry.call.same == sketch.same]
-        yield Patience(0.6, 0.6), errors
-        yield Patience(1, 1), stale
-    yield Patience(2, 2), [entry for entry in evidence if entry.status in (Status.STALE, Status.RETRY)]
-    yield (
-        Patience(_MOST_PATIENCE, _MOST_PATIENCE),
-        [entry for entry in evidence if entry.status in (Status.STALE, Status.RETRY, Status.UNCERTAIN)],
-    )
+        yield _LITTLE_PATIENCE, errors
+        yield _USUAL_PATIENCE, stale
+    yield _MORE_PATIENCE, _with_status(evidence, Status.STALE, Status.RETRY)
+    yield _MOST_PATIENCE, _with_status(evidence, Status.STALE, Status.RETRY, Status.UNCERTAIN)
+
+
+def _with_status(entries: Sequence[Entry], *statuses: Status) -> list[Entry]:
+    return [entry for entry in entries if entry.status in statuses]
 
 
 def _has_done_well(before_the_stall: Sequence[Entry]) -> bool:
@@ -203,7 +207,7 @@ def _has_floundered(past: Sequence[Entry]) -> bool:
 
 
 def _count_progress(entries: Sequence[Entry]) -> int:
-    return _count_turns(entry for entry in entries if entry.status is Status.NEW)
+    return _count_turns(_with_status(entries, Status.NEW))
 
 
 def _met_an_error(entry: Entry) -> bool:

@@ -209,6 +209,7 @@ async def test_a_transcript_is_in_chat_form_with_hidden_turns_and_no_key(start, 
     ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["standalone", "cluster"])
 async def test_a_console_closes_and_counts_the_jobs_that_no_scrape_saw(start, store_url, clock, kind):
     flags, sections = {"store": store_url(kind), "tenant": uuid.uuid4().hex}, {"trajectories": {"idle": "5m"}}

@@ -106,6 +106,7 @@ async def test_other_labels_and_other_tenants_go_on(start):
     assert [(await proxy.ask(trajectory=f"run-{n}")).status for n, proxy in enumerate(others)] == [200] * 3
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("path", ["/openai/v1/chat/completions", "/partner/v1/quote"])
 async def test_a_call_in_flight_is_cut_on_another_replica(fleet, provider, partner, logged, path):
     one, other = await fleet()
@@ -121,6 +122,7 @@ async def test_a_call_in_flight_is_cut_on_another_replica(fleet, provider, partn
     assert [line["outcome"] for line in logged("trajectory_ended")] == ["frozen"]
 
 
+@pytest.mark.slow
 async def test_a_request_that_waits_gets_the_stop_and_its_pause_outlasts_the_freeze(fleet, working):
     one, other = await fleet(PAUSING)
     await one.ask()

@@ -25,6 +25,7 @@ async def spend(admin_url, *arguments, token=TOKEN):
     return process.returncode, out.decode(), err.decode()
 
 
+@pytest.mark.slow
 async def test_the_ledger_is_the_sum_of_the_trajectories_and_outlives_them(fleet, provider):
     one, other = await fleet("tools: {search_web: {price: 0.01}}", trajectories={"idle": "100ms", "keep": "1s"})
     provider.script = lambda asked: Turn("Done.") if asked.results else asks(call("search_web"), call("free"))

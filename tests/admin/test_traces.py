@@ -272,6 +272,7 @@ async def test_a_sidecar_with_its_own_store_ends_open_traces_when_it_stops(recei
     assert receiver.resource["service.name"] == "billing"
 
 
+@pytest.mark.slow
 @over_both
 async def test_a_collector_that_never_answers_holds_up_no_request_and_no_exit(receiver, start):
     receiver.answers.clear()

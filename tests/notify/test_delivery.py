@@ -115,9 +115,8 @@ async def test_a_shutdown_gives_what_waits_for_a_retry_one_more_attempt(start, h
     assert len(hook.taken) == 1
 
 
-@pytest.mark.parametrize(
-    "kind", ["standalone", *(pytest.param(kind, marks=pytest.mark.slow) for kind in ("sqlite", "cluster"))]
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", ["standalone", "sqlite", "cluster"])
 async def test_replicas_deliver_the_pause_of_a_killed_sidecar_once(start, store_url, hook, hurried, tmp_path, kind):
     hook.status = 503
     sections = {"notify": [hook.entry("paused")]}

@@ -89,6 +89,7 @@ def test_a_url_and_a_secret_that_are_written_out_are_in_no_repr_and_no_printed_c
     assert ("hush" in shown, SECRET in shown, config.revision) == (False, False, other.revision)
 
 
+@pytest.mark.slow
 def test_check_needs_no_variable_and_serve_names_the_one_that_it_lacks(file, runbrake):
     path = file("console_url: ${CONSOLE}\nnotify: [{events: paused, url: '${HOOK}', secret: '${KEY}'}]")
 

@@ -72,6 +72,7 @@ async def test_each_outcome(start, provider, logged, clock, outcome):
     assert await proxy.metric("runbrake_trajectories_total") == 1
 
 
+@pytest.mark.slow
 async def test_a_trajectory_is_counted_once_across_replicas_reopening_and_resuming(fleet):
     replicas = await fleet("limits: {steps: 2}", trajectories={"idle": "400ms"})
 

@@ -103,6 +103,7 @@ async def test_a_stream_finishes_and_is_charged_exactly_while_new_work_is_refuse
     assert await charged(await replica()) == provider.bill
 
 
+@pytest.mark.slow
 async def test_a_stream_that_outlasts_the_drain_is_cut_and_its_hold_is_settled(replica, provider):
     proxy = await replica(drain="1s")
     running, gate = await told_to_stop_mid_stream(proxy, provider)

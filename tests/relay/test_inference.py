@@ -48,12 +48,13 @@ async def test_a_run_is_bounded_and_its_hidden_turns_restored(start, provider, s
     provider.assert_history_only_grew()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("kind", "style", "call_id"),
     [
         ("standalone", "chat", "call_0"),
-        pytest.param("cluster", "anthropic", RANDOM_ID, marks=pytest.mark.slow),
-        pytest.param("sqlite", "gemini", "", marks=pytest.mark.slow),
+        ("cluster", "anthropic", RANDOM_ID),
+        ("sqlite", "gemini", ""),
     ],
 )
 async def test_100_twin_conversations_on_two_replicas_are_100_trajectories(
@@ -239,6 +240,7 @@ async def test_sub_agents_share_budgets_and_each_has_its_own_loop_count(start, p
     assert await step("b", "b again") == 400
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("style", "trajectory", "questions"), [("chat", "run-1", 40), *((s, None, 5) for s in ONE_OF_EACH)]
 )

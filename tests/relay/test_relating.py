@@ -363,6 +363,7 @@ async def test_a_conversation_with_a_request_in_flight_is_not_handed_off(start, 
 # Many runs
 
 
+@pytest.mark.slow
 async def test_50_runs_of_one_prompt_that_each_delegate_on_two_replicas_are_50_trajectories(
     start, store_url, provider, tmp_path
 ):

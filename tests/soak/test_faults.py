@@ -7,7 +7,7 @@ import socket
 
 import pytest
 
-from runbrake.engine import model
+from runbrake.engine import model_call
 from runbrake.relay import app, bodies
 from runbrake.relay.upstream import client as upstream
 from runbrake.store.upkeep import Upkeep
@@ -84,7 +84,7 @@ async def test_slow_clients_are_let_go(impatient, start, provider):
     ("rest", "shortened", "code"),
     [
         ([600], (upstream, "SILENCE_SECONDS"), "upstream_timeout"),
-        ([0.2, b": ping\n\n"] * 5000, (model, "LONGEST_CALL"), "upstream_timeout"),
+        ([0.2, b": ping\n\n"] * 5000, (model_call, "LONGEST_CALL"), "upstream_timeout"),
         ([b"data: ", *[b"x" * 2**20] * 40], None, "upstream_failed"),
     ],
     ids=["it stalls", "it never ends", "one event never ends"],

@@ -238,6 +238,7 @@ async def test_an_outage_longer_than_a_lease_stops_no_healthy_run(start, servers
     assert (await other.ask(prompt="Next")).status == 200
 
 
+@pytest.mark.slow
 async def test_a_long_queue_on_a_slow_store_is_no_outage(start, provider, logged, monkeypatch):
     append = SqliteStore.append
 

@@ -7,7 +7,6 @@ a deadline. A thread would not do: it holds the interpreter for 5 ms each time t
 import asyncio
 import time
 from collections.abc import Callable, Iterable
-from functools import lru_cache, partial
 
 from aiohttp import web
 
@@ -16,9 +15,8 @@ from runbrake.config.live import Live
 from runbrake.core.faults import Fault
 from runbrake.core.views import trace
 from runbrake.core.views.summary import Summary
-from runbrake.pricing import lists
+from runbrake.pricing import lists, tariffs
 from runbrake.pricing.rates import Tariff
-from runbrake.pricing.tariffs import tariff_anywhere
 from runbrake.store.base import StoreError
 from runbrake.store.catalog import Catalog
 from runbrake.store.journal import Journal
@@ -69,7 +67,7 @@ class WasteRoutes:
         dearest = await self._catalog.page(where, "cost", None, MAX_RUNS)
         if config.dollar and not lists.is_loaded(config.price_list):
             await lists.load_in_a_thread(config.price_list)
-        tariff = lru_cache(maxsize=256)(partial(tariff_anywhere, config))
+        tariff = tariffs.remembering(config)
 
         report = Report(config.currency)
         unreadable = await self._fill(report, dearest, tariff)

@@ -2,7 +2,6 @@
 
 import json
 from argparse import Namespace
-from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +15,7 @@ from runbrake.config.schema import Config
 from runbrake.core.faults import Fault
 from runbrake.offline import traces
 from runbrake.offline.recordings import Recording
-from runbrake.pricing.tariffs import tariff_anywhere
+from runbrake.pricing import tariffs
 from runbrake.waste.report import Report
 from runbrake.waste.run import Analysis, Findings
 
@@ -59,7 +58,7 @@ def _config(path: Path | None) -> Config:
 
 
 def _of_files(recorded: Recorded, config: Config, assumes_cache: bool) -> dict[str, Any]:
-    tariff = lru_cache(maxsize=256)(partial(tariff_anywhere, config))
+    tariff = tariffs.remembering(config)
 
     def analyse(recording: Recording) -> Findings:
         trace = traces.of(recording, _policy_for(config, recording))

@@ -8,7 +8,6 @@ Nor is there a person to ask. A pause counts as the stop that it stands in for, 
 
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
-from functools import lru_cache, partial
 from typing import NamedTuple
 
 from runbrake.config.policy import Policy
@@ -22,7 +21,7 @@ from runbrake.core.types import Outcome, Usage, Use
 from runbrake.offline.driver import StepDriver
 from runbrake.offline.recorded_request import RecordedPrices
 from runbrake.offline.recordings import Step
-from runbrake.pricing.tariffs import tariff_anywhere
+from runbrake.pricing import tariffs
 
 
 class Act(NamedTuple):
@@ -87,7 +86,7 @@ class Played:
 
 class Player:
     def __init__(self, config: Config) -> None:
-        self.tariff = lru_cache(maxsize=256)(partial(tariff_anywhere, config))
+        self.tariff = tariffs.remembering(config)
         self._config = config
 
     def play(self, policy: Policy, recorded: Iterable[Step]) -> Played:

@@ -75,7 +75,7 @@ class Step(NamedTuple):
     It is empty if the request only adds to them, or if the recording does not tell.
     """
     traced: Traced | None = None
-    """The entry of an export's trace that the step was read from."""
+    """The export's entry that the step was read from. It stands for `result_bytes` and `prefix_change`."""
 
 
 class Recording(NamedTuple):
@@ -173,25 +173,9 @@ def _of_trace(trace: list[Traced], transcribed: Mapping[str, str]) -> Iterator[S
             at_endpoint=entry.kind == "endpoint",
             is_main=is_main,
             is_cost_fixed=entry.is_cost_fixed,
-            result_bytes=_result_bytes(entry, returned),
             is_usage_estimated=entry.is_usage_estimated,
-            prefix_change=entry.prefix_change,
             traced=entry,
         )
-
-
-def _result_bytes(entry: Traced, returned: Sequence[Returned]) -> list[int]:
-    """A trace has the sizes by tool, in the order of the calls, and none for a call that had no result."""
-    if entry.results is None:
-        return []
-    sizes: dict[str, list[int]] = {}
-    for tool, size in reversed(entry.results):
-        sizes.setdefault(tool, []).append(size)
-    found = []
-    for result in returned:
-        own = sizes.get(result.call.tool)
-        found.append(own.pop() if own and result.sketch else 0)
-    return found
 
 
 def _call_of(traced: TracedCall, call_id: str, entry: Traced, transcribed: Mapping[str, str]) -> Call:

@@ -2,9 +2,9 @@
 
 import re
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from decimal import Decimal
-from functools import lru_cache
+from functools import lru_cache, partial
 
 from runbrake import money
 from runbrake.config.policy import by_name
@@ -42,6 +42,11 @@ def tariff_anywhere(config: Config, model: str) -> Tariff | None:
     """Find the tariff of a model whose upstream is not known."""
     aliased = (upstream for upstream in config.upstreams.values() if by_name(upstream.models, model))
     return tariff_for(config, next(aliased, UNKNOWN_UPSTREAM), model)
+
+
+def remembering(config: Config) -> Callable[[str], Tariff | None]:
+    """Return `tariff_anywhere` for one config, with a bounded cache, for work that prices many recorded steps."""
+    return lru_cache(maxsize=256)(partial(tariff_anywhere, config))
 
 
 def tariff_for(config: Config, upstream: Upstream, model: str) -> Tariff | None:

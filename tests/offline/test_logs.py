@@ -1,27 +1,21 @@
 """`replay` and `suggest` read the logs of other programs."""
 
-import gzip
 import json
 import random
 import re
-import sys
 from pathlib import Path
 
 import pytest
 
-from runbrake.cli.main import main
 from runbrake.cli.recorded import Recorded
 from runbrake.config.load import load
 from runbrake.config.policy import Policy
 from runbrake.core.types import Usage
-from runbrake.offline.files import zstd
-from tests.offline.test_replay import HEALTHY, STUCK
 from tests.support import logs
 from tests.support.logs import START, healthy, indented, lines, looping
 
+pytestmark = pytest.mark.usefixtures("scratch")
 USAGE = Usage(logs.INPUT, logs.OUTPUT, logs.CACHED, logs.WRITTEN, reasoning=logs.THOUGHT)
-PRICES = "prices: {test-model: {input: 10, cache_read: 1, cache_write: 20, output: 100}}"
-"""At these, a step costs 0.0048."""
 
 
 def mixed(write, runs, **options):
@@ -43,33 +37,6 @@ LAYOUTS = {
     "otlp, structured": lambda runs: [lines(map(logs.otlp, mixed(logs.spans, runs, content=list)))],
     "console spans": lambda runs: [indented(mixed(logs.spans, runs))],
 }
-
-
-@pytest.fixture(autouse=True)
-def scratch(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("gc.set_threshold", lambda _: None)  # it would outlast the command
-    monkeypatch.delenv("RUNBRAKE_CONFIG", raising=False)
-
-
-@pytest.fixture
-def command(monkeypatch, capsys):
-    def command(*arguments):
-        monkeypatch.setattr(sys, "argv", ["runbrake", *arguments])
-        return main(), *capsys.readouterr()
-
-    return command
-
-
-@pytest.fixture
-def replay(command):
-    def replay(*names, policy="loops: {no_progress: balanced}", sections=PRICES):
-        Path("c.yaml").write_text(f"{sections}\npolicies: [{{name: p, {policy}}}]")
-        status, printed, complaint = command("replay", "--config", "c.yaml", "--json", *names)
-        assert status == 0, complaint
-        return sorted(map(json.loads, printed.splitlines()), key=lambda line: line["id"])
-
-    return replay
 
 
 def saved(*texts):
@@ -274,7 +241,7 @@ def test_a_reported_cost_is_the_bill_and_a_failed_call_is_no_step(replay):
         log[2] | {"id": "e", "call_type": "aembedding", "response": {}},
     ]
 
-    [line] = replay(*saved(lines(log + others + log[:1])), sections=f"{PRICES}\ncurrency: EUR\nusd_rate: 0.8")
+    [line] = replay(*saved(lines(log + others + log[:1])), sections=f"{logs.PRICES}\ncurrency: EUR\nusd_rate: 0.8")
 
     assert (line["steps"], line["cost"]) == (4, "0.6")
 
@@ -343,90 +310,7 @@ def test_an_input_count_that_leaves_out_the_cache_is_completed():
     assert [step.usage for [step] in runs_in(lines(log))] == [USAGE]
 
 
-# Files
-
-RUNS = [json.loads(HEALTHY), json.loads(STUCK)]
-
-
-@pytest.mark.parametrize(
-    "data",
-    [
-        json.dumps(RUNS).encode(),
-        json.dumps(RUNS, indent=2).replace("\n", "\r\n").encode("utf-8-sig"),
-        f"[{HEALTHY},\n{STUCK}]".encode(),
-        gzip.compress(indented(RUNS).encode()),
-        zstd.compress(lines(RUNS).encode()),
-        lines(RUNS).replace('"assistant"', '"Assistant"').replace('"tool"', '"TOOL"').encode(),
-    ],
-    ids=["array", "indented array", "a line an item", "indented runs", "zstd", "letter case"],
-)
-def test_runs_read_the_same_in_every_layout(replay, data):
-    Path("other").write_bytes(data)
-
-    assert replay("other") == replay(*saved(lines(RUNS)))
-
-
-@pytest.mark.parametrize(
-    ("text", "cause"),
-    [
-        ("", "log-0.json: this file is empty"),
-        ("[]\n", "log-0.json: this file is empty"),
-        ("id,steps\n1,2\n", "log-0.json:1: this file is in no known format (not JSON"),
-        (lines([{"input": "a", "output": "b"}] * 3), "no known format (it has the keys `input`, `output`)"),
-        (lines([{"messages": RUNS[0]["messages"], "response": {"choices": []}}]), "the keys `messages`, `response`"),
-        (lines([{"type": "assistant", "session_id": "s", "message": {"content": []}}]), "no known format"),
-        (lines([{"messages": [{"role": "assistant", "parts": []}]}]), "has `parts` in place of `content`"),
-        (json.dumps({"schema_version": "ATIF-v2.0", "steps": []}), "reads ATIF-v1, and not 'ATIF-v2.0'"),
-        (lines([logs.span("t", "s", None, START, START, {})]), "no span is a model call"),
-        (lines(logs.codex(healthy("a"))[:3]), "found no run with a model call in log-0.json"),
-        (indented(RUNS)[:300], "ends in the middle of a document"),
-        ('{\n "id": 1,\n "messages" []\n}', "log-0.json:3: cannot read the rest of this file: not JSON"),
-    ],
-    ids=lambda value: value[:20],
-)
-def test_a_file_that_cannot_be_used_is_refused_by_name(command, text, cause):
-    status, printed, complaint = command("replay", "--json", *saved(text))
-
-    assert (status, printed) == (2, "")
-    assert cause in complaint
-
-
-ASKED = [{"role": "user", "content": "Hello."}]
-ANSWER = {"role": "assistant", "content": "Hi."}
-
-
-@pytest.mark.parametrize(
-    "document",
-    [
-        {"sessionId": "s", "messages": [{"type": "user", "content": "Hello."}]},
-        {"messages": [*ASKED, {"role": "assistant", "content": [{"type": "tool_use", "id": "a", "name": "ls"}]}]},
-        {"messages": ASKED, "output": ANSWER},
-        {"messages": ASKED, "response": "Hi."},
-        {"messages": ASKED, "result": {"choices": [{"message": ANSWER}]}},
-    ],
-)
-def test_messages_of_another_kind_are_refused_once_even_beside_a_good_file(command, document):
-    good = {"messages": [*ASKED, ANSWER], "output": ANSWER, "response": "Hi."}
-
-    status, printed, complaint = command("replay", "--json", *saved(lines([document] * 3), lines([good])))
-
-    assert (status, json.loads(printed)["steps"], complaint.count("\n")) == (2, 1, 1)
-    assert complaint.startswith("log-0.json:1: this file is in no known format")
-
-
-@pytest.mark.parametrize(
-    "own",
-    [
-        {"choices": ["A", "B"]},
-        {"call_type": "support"},
-        {"response": {"content": "Hi."}},
-        {"trace_id": "t", "span_id": "s", "attributes": {}},
-    ],
-)
-def test_a_run_may_have_keys_of_its_own_that_a_log_has_too(own):
-    [steps] = runs_in(lines([{"messages": [*ASKED, ANSWER]} | own]))
-
-    assert [step.said.text for step in steps] == ["Hi."]
+# Logs as people and older releases write them
 
 
 def test_litellms_structures_may_be_json_text():
@@ -481,45 +365,3 @@ def test_the_summary_says_which_of_its_figures_may_mislead(command):
     assert "Of the stopped, 1 are sessions of several turns" in printed
     assert "The costs are a guess: the model 'test-model' has no price" in printed
     assert "four characters" not in printed
-
-
-def test_a_log_of_bare_requests_gets_a_warning(command):
-    request = {"model": "test-model", "stream": True, "messages": json.loads(HEALTHY)["messages"][:-1]}
-    assert "looks like one request" in str(command("replay", *saved(json.dumps(request))))
-    assert "looks like one request" not in str(command("replay", *saved(HEALTHY)))
-
-
-def test_what_a_program_printed_between_its_spans_spoils_nothing(command):
-    first, *others = logs.spans(healthy("a"))
-
-    status, printed, complaint = command(
-        "replay", "--json", *saved(f"Starting.\n{indented([first])}Hi.\n{indented(others)}")
-    )
-
-    assert (status, json.loads(printed)["steps"], complaint.count("not JSON")) == (0, 4, 2)
-
-
-def spoilt(value, rng):
-    if rng.random() < 0.02:
-        return rng.choice([None, "", "\ud800", -1, 1e308, 10**40, True, [], [None], [{}], {}, {"type": []}])
-    if isinstance(value, dict):
-        return {key: spoilt(part, rng) for key, part in value.items() if rng.random() > 0.01}
-    if isinstance(value, list):
-        return [spoilt(part, rng) for part in value]
-    return value
-
-
-@pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(1, 10))])
-def test_no_value_of_the_wrong_type_crashes_a_reader(command, seed):
-    rng = random.Random(seed)
-    texts = []
-    for number in range(10):
-        run = healthy(f"run{number}")
-        printed = logs.spans(run, content=list)
-        whole = (logs.claude_code(run), logs.codex(run), [logs.atif(run)], logs.litellm(run), printed)
-        texts += [lines(spoilt(each, rng) for each in log) for log in (*whole, map(logs.otlp, printed))]
-
-    status, printed, _ = command("replay", "--json", *saved(*texts))
-
-    assert status in (0, 2)
-    assert len(printed.splitlines()) > 30

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 
 MODEL = "test-model"
+PRICES = "prices: {test-model: {input: 10, cache_read: 1, cache_write: 20, output: 100}}"
+"""At these, a step costs 0.0048."""
 START = 1_790_000_000
 FRESH, CACHED, WRITTEN, OUTPUT, THOUGHT = 100, 800, 50, 20, 5
 INPUT = FRESH + CACHED + WRITTEN

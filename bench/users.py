@@ -21,7 +21,7 @@ from aiohttp.test_utils import TestServer
 from runbrake.core.accounting.budgets import Slot
 from runbrake.core.accounting.ledger import Account, Spend, day_of
 from runbrake.core.accounting.periods import period_end
-from runbrake.store.base import Entry
+from runbrake.store.books import Entry
 from runbrake.store.quotas import QuotaEntry
 from runbrake.store.urls import open_store
 from tests.support.provider import PRICES, Provider
@@ -45,7 +45,7 @@ async def fill(url, tenant, users):
             key = account.key_for(slot.by["user"])
             entries.append(QuotaEntry(str(number), "", spend.cost, [slot], day, key, spend))
         total = Spend(*map(sum, zip(*(entry.spend for entry in entries), strict=True)))
-        await store.post(str(first), [Entry("all", day, account.key, total, [], "")], now + 1, 86400)
+        await store.books.post(str(first), [Entry("all", day, account.key, total, [], "")], now + 1, 86400)
         await store.quotas.post(str(first), entries, now, now + 1, 86400)
     for _ in range(users // 2000):
         await store.prune(time.time())

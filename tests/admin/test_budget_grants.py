@@ -8,7 +8,7 @@ import pytest
 
 from runbrake.core.accounting.periods import period_end
 from runbrake.store.quotas import GRANTS_LISTED, MAX_GRANT_ENDS
-from runbrake.store.redis.store import RedisStore
+from runbrake.store.redis.connection import Connection
 from tests.support.operator import done, send
 from tests.support.provider import Turn
 
@@ -134,8 +134,8 @@ async def test_a_grant_adds_no_round_trip_to_a_step(start, redis_url, monkeypatc
     await grant(proxy, {}, cost=1)
     await proxy.ask()
     commands = []
-    command = RedisStore._command
-    monkeypatch.setattr(RedisStore, "_command", lambda store, *words: commands.append(words) or command(store, *words))
+    command = Connection.command
+    monkeypatch.setattr(Connection, "command", lambda store, *words: commands.append(words) or command(store, *words))
 
     await proxy.ask(prompt="Go on")
 

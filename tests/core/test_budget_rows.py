@@ -8,7 +8,7 @@ import pytest
 
 from runbrake.core.accounting.budgets import Counter, Slot
 from runbrake.core.accounting.periods import period_end
-from runbrake.store.base import Hold
+from runbrake.store.books import Hold
 from runbrake.store.urls import open_store
 from tests.support.provider import Turn
 from tests.support.proxy import TOKEN
@@ -68,7 +68,7 @@ async def test_a_count_that_an_older_release_began_claims_no_later_start(start, 
     store = await open_store(shared["store"], shared["tenant"])
     for name, at in [("today", clock()), ("longer", clock()), ("longer", clock() - 86400)]:
         counter = Counter(Slot(period_end("day", at), name, "day", {}).key, 9)
-        await store.reserve(Hold(f"{name} {at}", "run", 1, [counter], clock() + 60))
+        await store.books.reserve(Hold(f"{name} {at}", "run", 1, [counter], clock() + 60))
     await store.close()
 
     found = {

@@ -110,7 +110,7 @@ async def test_all_that_an_older_release_reads_has_the_shape_that_it_knows(start
     await proxy.ask(user="ann")
     store = await open_store(flags["store"], flags["tenant"])
 
-    counters, accounts = await store.counters(9), await store.ledger(day_of(time.time()))
+    counters, accounts = await store.books.counters(9), await store.books.ledger(day_of(time.time()))
     await store.close()
 
     assert list(counters) == [f'[{Slot.from_key(*counters).ends:d},"plain","month",{{}}]']

@@ -48,6 +48,8 @@ class Flaky:
 
     def __init__(self, store):
         self.store, self.fault = store, None
+        self.logs = FlakyPart(self, store.logs)
+        self.books = FlakyPart(self, store.books)
         self.quotas = FlakyPart(self, store.quotas)
 
     def __getattr__(self, name):
@@ -177,9 +179,9 @@ class Fleet(RuleBasedStateMachine):
             self.expire(0, LEASE + 1, None)
         journal = self.replicas[0]
         plain, quota = counters(None, None, self.now)
-        levels = self.run(journal.store.levels([plain.key]))
+        levels = self.run(journal.store.books.levels([plain.key]))
         [of_the_quota] = self.run(journal.store.quotas.levels([quota.slot.counter], self.now))
-        ledger = sum(spend.cost for spend in self.run(journal.store.ledger(day_of(START))).values())
+        ledger = sum(spend.cost for spend in self.run(journal.store.books.ledger(day_of(START))).values())
         states = {each: self.run(journal.decide(each, lambda transaction: transaction.state)) for each in TRAJECTORIES}
 
         for name, state in states.items():

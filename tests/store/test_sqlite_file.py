@@ -2,7 +2,7 @@
 
 import time
 
-from runbrake.store.base import Head, Stored, Times
+from runbrake.store.logs import Head, Stored, Times
 from runbrake.store.urls import open_store
 
 MIB = 2**20
@@ -13,7 +13,7 @@ async def test_the_file_of_a_quiet_store_shrinks_once_its_logs_have_expired(tmp_
     store = await open_store(f"sqlite://{file}", "default")
     # It is so little that deleting it does not fill the write-ahead log, which would cause a checkpoint anyway.
     for number in range(32):
-        await store.append(f"run-{number}", Head(), Stored("a" * 16, bytes(MIB // 16)), Times(None, expires))
+        await store.logs.append(f"run-{number}", Head(), Stored("a" * 16, bytes(MIB // 16)), Times(None, expires))
     await store.close()
     assert file.stat().st_size > 2 * MIB
 

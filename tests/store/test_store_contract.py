@@ -8,7 +8,9 @@ import pytest
 
 from runbrake.core.accounting.budgets import Counter, Level, Slot
 from runbrake.core.accounting.ledger import Spend, day_of
-from runbrake.store.base import MAX_NOTES, Entry, Head, Hold, Missed, Stored, Times
+from runbrake.store.base import MAX_NOTES
+from runbrake.store.books import Entry, Hold
+from runbrake.store.logs import Head, Missed, Stored, Times
 from runbrake.store.quotas import GRACE, QuotaEntry, QuotaHold, board_of
 from runbrake.store.urls import open_store
 from tests.support.proxy import eventually
@@ -43,36 +45,40 @@ def hold(key, amount, *counters):
 
 
 async def post(store, key, cost, releases="", day=TODAY, trajectory="run"):
-    await store.post(trajectory, [Entry(key, day, "account é", Spend(cost, 0, 1), [KEY], releases)], NOW + 900, 86400)
+    await store.books.post(
+        trajectory, [Entry(key, day, "account é", Spend(cost, 0, 1), [KEY], releases)], NOW + 900, 86400
+    )
 
 
 async def test_an_append_needs_the_logs_head_and_returns_what_was_missed(store):
-    assert await store.append("run", Head(), A, LATER) is None
-    assert await store.append("run", Head(1, A.token), B, LATER) is None
+    assert await store.logs.append("run", Head(), A, LATER) is None
+    assert await store.logs.append("run", Head(1, A.token), B, LATER) is None
 
-    assert await store.append("run", Head(), C, LATER) == Missed(0, [A, B])
-    assert await store.append("run", Head(1, A.token), C, LATER) == Missed(1, [B])
-    assert await store.append("run", Head(2, B.token), None, None) is None
+    assert await store.logs.append("run", Head(), C, LATER) == Missed(0, [A, B])
+    assert await store.logs.append("run", Head(1, A.token), C, LATER) == Missed(1, [B])
+    assert await store.logs.append("run", Head(2, B.token), None, None) is None
 
 
 async def test_an_append_may_be_repeated(store):
-    await store.append("run", Head(), A, LATER)
-    await store.append("run", Head(1, A.token), B, LATER)
+    await store.logs.append("run", Head(), A, LATER)
+    await store.logs.append("run", Head(1, A.token), B, LATER)
 
-    assert await store.append("run", Head(), A, LATER) is None
-    assert await store.append("run", Head(), None, None) == Missed(0, [A, B])
+    assert await store.logs.append("run", Head(), A, LATER) is None
+    assert await store.logs.append("run", Head(), None, None) == Missed(0, [A, B])
 
 
 @pytest.mark.parametrize("head", [Head(1, B.token), Head(5, A.token)])
 async def test_a_log_that_is_not_the_one_that_the_caller_knew_is_returned_whole(store, head):
-    assert await store.append("run", head, C, LATER) == Missed(0, [])
-    await store.append("run", Head(), A, LATER)
+    assert await store.logs.append("run", head, C, LATER) == Missed(0, [])
+    await store.logs.append("run", Head(), A, LATER)
 
-    assert await store.append("run", head, C, LATER) == Missed(0, [A])
+    assert await store.logs.append("run", head, C, LATER) == Missed(0, [A])
 
 
 async def test_one_of_many_racing_appends_wins(store):
-    results = await asyncio.gather(*(store.append("run", Head(), Stored(f"{n:016}", b"x"), LATER) for n in range(300)))
+    results = await asyncio.gather(
+        *(store.logs.append("run", Head(), Stored(f"{n:016}", b"x"), LATER) for n in range(300))
+    )
 
     assert results.count(None) == 1
 
@@ -81,35 +87,35 @@ async def test_ids_are_text_and_tenants_are_apart(connect):
     one, two = await connect(), await connect()
     ids = ["a", "A", "{a}", "a}{b", "*", "a:due", "a b"]
 
-    assert [await one.append(each, Head(), A, LATER) for each in ids] == [None] * len(ids)
+    assert [await one.logs.append(each, Head(), A, LATER) for each in ids] == [None] * len(ids)
     await post(one, "x", 5)
 
-    assert await two.append("a", Head(), None, None) is None
-    assert (await two.levels([KEY]), await two.ledger(TODAY)) == ([Level()], {})
+    assert await two.logs.append("a", Head(), None, None) is None
+    assert (await two.books.levels([KEY]), await two.books.ledger(TODAY)) == ([Level()], {})
 
 
 async def test_due_trajectories_are_found_until_they_are_rescheduled(store):
     for name, due in [("soon", NOW + 10), ("late", NOW + 99), ("never", None)]:
-        await store.append(name, Head(), A, LATER._replace(due=due))
-    await store.append("absent", Head(), None, LATER._replace(due=NOW))
+        await store.logs.append(name, Head(), A, LATER._replace(due=due))
+    await store.logs.append("absent", Head(), None, LATER._replace(due=NOW))
 
     assert [await store.due(NOW + after, 10) for after in (0, 20, 20)] == [[], ["soon"], ["soon"]]
-    await store.append("soon", Head(1, A.token), None, LATER._replace(due=None))
+    await store.logs.append("soon", Head(1, A.token), None, LATER._replace(due=None))
     assert await store.due(NOW + 100, 10) == ["late"]
 
 
 async def test_what_has_expired_is_deleted(store):
-    await store.append("run", Head(), A, Times(None, time.time() + 0.1))
+    await store.logs.append("run", Head(), A, Times(None, time.time() + 0.1))
     await post(store, "x", 5, day="2020-01-01")
 
     async def is_gone():
         await store.prune(time.time())
-        return await store.append("run", Head(), None, None) is None
+        return await store.logs.append("run", Head(), None, None) is None
 
     await eventually(is_gone)
-    assert (await store.ledger("2020-01-01"), await store.counters(9)) == ({}, {KEY: Level(5, 0)})
+    assert (await store.books.ledger("2020-01-01"), await store.books.counters(9)) == ({}, {KEY: Level(5, 0)})
     await store.prune(NOW + 3 * 86400)
-    assert await store.counters(9) == {}
+    assert await store.books.counters(9) == {}
 
 
 @pytest.mark.parametrize("is_over", [False, True])
@@ -129,16 +135,16 @@ async def test_a_quota_takes_a_posting_once_and_is_deleted_after_its_period(stor
 async def test_a_hold_is_taken_from_all_its_counters_or_from_none(store):
     both = Counter(KEY, 100), Counter(OTHER_KEY, 50)
 
-    assert [await store.reserve(hold(key, 30, *both)) for key in ("x", "x", "y")] == [True, True, False]
-    assert await store.levels([KEY, OTHER_KEY]) == [Level(0, 30)] * 2
+    assert [await store.books.reserve(hold(key, 30, *both)) for key in ("x", "x", "y")] == [True, True, False]
+    assert await store.books.levels([KEY, OTHER_KEY]) == [Level(0, 30)] * 2
 
     for _ in range(2):
-        await store.release("x")
-    assert await store.levels([KEY, OTHER_KEY]) == [Level()] * 2
+        await store.books.release("x")
+    assert await store.books.levels([KEY, OTHER_KEY]) == [Level()] * 2
 
 
 async def test_racing_holds_never_pass_the_limit(store):
-    assert sum(await asyncio.gather(*(store.reserve(hold(str(n), 10)) for n in range(50)))) == 10
+    assert sum(await asyncio.gather(*(store.books.reserve(hold(str(n), 10)) for n in range(50)))) == 10
 
 
 async def test_racing_holds_never_pass_a_quota_and_take_from_all_or_none(store):
@@ -150,27 +156,31 @@ async def test_racing_holds_never_pass_a_quota_and_take_from_all_or_none(store):
 
 
 async def test_a_posting_replaces_its_hold_and_is_taken_once(store):
-    await store.reserve(hold("x", 60))
+    await store.books.reserve(hold("x", 60))
 
     for trajectory, key, cost in [("run", "x", 25), ("run", "x", 25), ("run", "x.late", -5), ("other", "x", 1)]:
         await post(store, key, cost, releases="x", trajectory=trajectory)
 
-    assert await store.levels([KEY]) == [Level(21, 0)]
-    assert await store.ledger(TODAY) == {"account é": Spend(21, 0, 3)}
-    assert [await store.reserve(hold(key, amount)) for key, amount in [("y", 80), ("z", 79)]] == [False, True]
+    assert await store.books.levels([KEY]) == [Level(21, 0)]
+    assert await store.books.ledger(TODAY) == {"account é": Spend(21, 0, 3)}
+    assert [await store.books.reserve(hold(key, amount)) for key, amount in [("y", 80), ("z", 79)]] == [False, True]
 
 
 async def test_large_amounts_keep_every_digit(store):
     for key in "xy":
         await post(store, key, 10**17 + 1)
 
-    assert (await store.levels([KEY]))[0].used == (await store.ledger(TODAY))["account é"].cost == 2 * 10**17 + 2
+    assert (
+        (await store.books.levels([KEY]))[0].used
+        == (await store.books.ledger(TODAY))["account é"].cost
+        == 2 * 10**17 + 2
+    )
 
 
 async def test_old_holds_come_up_for_a_check(store):
-    await store.reserve(hold("x", 1))
+    await store.books.reserve(hold("x", 1))
 
-    found = [await store.holds_to_check(NOW + after, NOW + after + 30, 10) for after in (0, 40, 50, 80)]
+    found = [await store.books.holds_to_check(NOW + after, NOW + after + 30, 10) for after in (0, 40, 50, 80)]
 
     assert found == [{}, {"x": "run"}, {}, {"x": "run"}]
 

@@ -8,7 +8,7 @@ from decimal import Decimal
 import pytest
 
 from runbrake.store.base import StoreError
-from runbrake.store.sqlite.store import SqliteStore
+from runbrake.store.sqlite.logs import SqliteLogs
 from runbrake.store.urls import open_store
 from tests.support.provider import Turn, asks, call
 from tests.support.proxy import eventually, free_port
@@ -240,13 +240,13 @@ async def test_an_outage_longer_than_a_lease_stops_no_healthy_run(start, servers
 
 @pytest.mark.slow
 async def test_a_long_queue_on_a_slow_store_is_no_outage(start, provider, logged, monkeypatch):
-    append = SqliteStore.append
+    append = SqliteLogs.append
 
     async def slowly(*arguments):
         await asyncio.sleep(0.04)
         return await append(*arguments)
 
-    monkeypatch.setattr(SqliteStore, "append", slowly)
+    monkeypatch.setattr(SqliteLogs, "append", slowly)
     proxy = await start("limits: {steps: 12}", {"on_store_error": "allow"})
 
     await asyncio.gather(*(proxy.ask(prompt=str(n)) for n in range(50)))

@@ -14,7 +14,7 @@ from runbrake.core import trees
 from runbrake.core.events import ChildCounted
 from runbrake.core.types import Use
 from runbrake.store.journal import Journal
-from runbrake.store.sqlite.store import SqliteStore
+from runbrake.store.sqlite.logs import SqliteLogs
 from runbrake.store.urls import open_store
 from tests.core.test_trees import as_a_child, as_the_root, limited, outcome
 from tests.support.provider import Turn
@@ -129,8 +129,8 @@ async def test_a_step_takes_two_appends_and_that_of_a_child_six(start, monkeypat
     proxy = await start(policies=limited(cost=100))
     await as_the_root(proxy)
     await as_a_child(proxy)
-    appended, append = [], SqliteStore.append
-    monkeypatch.setattr(SqliteStore, "append", lambda *given: appended.append(given[1]) or append(*given))
+    appended, append = [], SqliteLogs.append
+    monkeypatch.setattr(SqliteLogs, "append", lambda *given: appended.append(given[1]) or append(*given))
 
     await proxy.ask("chat", "alone")
     await as_the_root(proxy)

@@ -137,7 +137,7 @@ async def test_the_writer_knows_and_reports_the_same_text_as_any_reader_of_the_l
     states = [await journal.decide("run", lambda transaction: transaction.state) for journal in (writer, reader)]
     assert states[0] == states[1]
     assert (row.policy, row.labels, row.cost) == ("p?", {"team": "?"}, 5)
-    assert list(await store.ledger(day_of(row.last))) == [Account("p?", {"team": "?"}, model="?").key]
+    assert list(await store.books.ledger(day_of(row.last))) == [Account("p?", {"team": "?"}, model="?").key]
     assert metrics.registry.get_sample_value("runbrake_tokens_total", {"policy": "p?", "direction": "input"}) == 3
 
 

@@ -101,7 +101,7 @@ async def report(journal: Journal, query: Query, tenant: str, has_users: bool) -
     for offset in range((query.last - query.first).days + 1):
         day = (query.first + timedelta(days=offset)).isoformat()
         async with journal.health.watch():
-            accounts = await journal.store.ledger(day)
+            accounts = await journal.store.books.ledger(day)
         for key, spend in accounts.items():
             account = Account.from_key(key)
             sums.add(_group_of(account, day, tenant, query.by, "" if by_user else None), account, spend)

@@ -7,7 +7,8 @@ from runbrake.core.accounting.budgets import Counter, Level
 from runbrake.core.accounting.ledger import Account, Need, Posting, day_of
 from runbrake.core.state.totals import OTHER_TOOLS
 from runbrake.core.transaction import Transaction
-from runbrake.store.base import Entry, Hold, Store
+from runbrake.store.base import Store
+from runbrake.store.books import Entry, Hold
 from runbrake.store.fold import Fold
 from runbrake.store.quotas import QuotaEntry, QuotaHold
 from runbrake.store.standings import Standings
@@ -37,7 +38,7 @@ class Accounting:
         levels = dict.fromkeys(counters, Level())
         plain, quotas = _by_kind(counters)
         if plain:
-            levels.update(zip(plain, await self._store.levels([counter.key for counter in plain]), strict=True))
+            levels.update(zip(plain, await self._store.books.levels([counter.key for counter in plain]), strict=True))
         if quotas:
             found = await self._store.quotas.levels([counter.slot.counter for counter in quotas], now)
             levels.update(zip(quotas, found, strict=True))
@@ -48,6 +49,10 @@ class Accounting:
             await self._standings.note_level(counter.slot, level, limit, now)
             raised[counter._replace(limit=limit)] = level
         return raised
+
+    def levels_without_store(self, counters: Sequence[Counter], now: float) -> dict[Counter, Level]:
+        """Take the counters to be empty, since they cannot be read."""
+        return dict.fromkeys(counters, Level())
 
     async def reserve(self, trajectory: str, transaction: Transaction) -> bool:
         """Take all of the transaction's holds or none of them, and return whether they were taken."""
@@ -68,13 +73,13 @@ class Accounting:
         if not plain:
             return True
         counters = [counter._replace(limit=_limit(counter, transaction)) for counter in plain]
-        return await self._store.reserve(Hold(need.key, trajectory, need.amount, counters, check_at))
+        return await self._store.books.reserve(Hold(need.key, trajectory, need.amount, counters, check_at))
 
     async def release(self, transaction: Transaction) -> None:
         for need in transaction.holds:
             plain, quotas = _counters_for(need, transaction)
             if plain:
-                await self._store.release(need.key)
+                await self._store.books.release(need.key)
             if quotas:
                 await self._store.quotas.release(need.key)
 
@@ -89,7 +94,7 @@ class Accounting:
             pairs = [(posting, self._entry(posting)) for posting in batch if posting.at > now - memory]
             entries = [entry for _, entry in pairs if any(entry.spend) or entry.counters]
             if entries:
-                await self._store.post(trajectory, entries, remember_until, keep)
+                await self._store.books.post(trajectory, entries, remember_until, keep)
             of_quotas = [_quota_entry(posting, entry) for posting, entry in pairs if posting.quotas or posting.user]
             if of_quotas:
                 await self._store.quotas.post(trajectory, of_quotas, now, remember_until, keep)

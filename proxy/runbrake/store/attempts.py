@@ -7,8 +7,8 @@ from typing import Generic, TypeVar
 from runbrake.core.faults import Fault
 from runbrake.core.state import State
 from runbrake.core.transaction import Transaction
-from runbrake.store.base import Stored
 from runbrake.store.fold import Cleaned, seal, unseal
+from runbrake.store.logs import Stored
 
 T = TypeVar("T")
 Decision = Callable[[Transaction], T]

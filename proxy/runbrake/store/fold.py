@@ -11,7 +11,7 @@ from runbrake.core.events import Record
 from runbrake.core.records import CODEC, cleaned
 from runbrake.core.state import State
 from runbrake.core.transaction import Transaction
-from runbrake.store.base import Head, Missed, Stored
+from runbrake.store.logs import Head, Missed, Stored
 
 MAX_CACHED = 2048
 MAX_CACHED_BYTES = 32 * 2**20

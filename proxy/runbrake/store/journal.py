@@ -24,11 +24,12 @@ from runbrake.core.transaction import Transaction
 from runbrake.store import attempts
 from runbrake.store.accounting import Accounting
 from runbrake.store.attempts import Attempt, Decision
-from runbrake.store.base import Head, Missed, Store, StoreError, Times
+from runbrake.store.base import Store, StoreError
 from runbrake.store.fold import Fold, Folds, unseal
 from runbrake.store.freezes import Freezes
 from runbrake.store.health import QUEUE_SECONDS, Health
 from runbrake.store.index import Index
+from runbrake.store.logs import Head, Missed, Times
 from runbrake.store.standings import Standings
 from runbrake.store.summaries import Summaries
 from runbrake.store.trees import Trees
@@ -122,7 +123,7 @@ class Journal:
         """Return the whole log, as the store has it."""
         # An append of nothing to an empty log reports every record as missed.
         async with self.health.watch():
-            missed = await self.store.append(trajectory, Head(), None, None)
+            missed = await self.store.logs.append(trajectory, Head(), None, None)
         if missed is None:
             return []
         return [unseal(stored) for stored in missed.records]
@@ -147,7 +148,7 @@ class Journal:
             async with self._lock(fold), self.health.watch():
                 await self.accounting.post(trajectory, fold, self.clock())
                 times = self._times(fold.state, unposted=bool(fold.backlog))
-                await self.store.append(trajectory, fold.head, None, times)
+                await self.store.logs.append(trajectory, fold.head, None, times)
             return fold.state
 
     async def _decide_and_store(self, job: _Job[T]) -> T:
@@ -237,7 +238,7 @@ class Journal:
 
         # With no record to add, the append still confirms that the decision saw the whole log.
         job.unconfirmed = attempt
-        missed = await self.store.append(job.trajectory, fold.head, attempt.record, times)
+        missed = await self.store.logs.append(job.trajectory, fold.head, attempt.record, times)
         job.unconfirmed = None
         if missed is not None:
             self._catch_up(fold, missed)
@@ -274,13 +275,13 @@ class Journal:
         return attempt.result()
 
     def _attempt_without_store(self, job: _Job[T]) -> Attempt[T]:
-        """Decide as if the shared budgets were empty, since they cannot be read. Spend is posted to them later."""
+        """Decide on what this process knows. Spend is posted to the shared budgets later."""
         state = job.fold.state
         now = self.clock()
         levels: Mapping[Counter, Level] = {}
         ancestry = self._trees.cached_ancestry(job.trajectory, state, job.parent)
         if job.counters:
-            levels = dict.fromkeys(job.counters(state, ancestry, now), Level())
+            levels = self.accounting.levels_without_store(job.counters(state, ancestry, now), now)
         return attempts.run(job.decision, self._transaction(state, now, levels, ancestry))
 
     def _transaction(
@@ -323,7 +324,7 @@ class Journal:
     async def _store_backlog(self, trajectory: str, fold: Fold) -> None:
         while fold.backlog:
             record = fold.backlog[0]
-            missed = await self.store.append(trajectory, fold.head, record, self._times(fold.state, unposted=True))
+            missed = await self.store.logs.append(trajectory, fold.head, record, self._times(fold.state, unposted=True))
             if missed is None:
                 # The record is stored, and the fold takes it in as it would take another process's.
                 missed = Missed(fold.head.length, [record])

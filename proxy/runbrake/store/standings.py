@@ -102,7 +102,7 @@ class Standings:
         earliest_ends: dict[str, float] = {}
         if any(not slots[key].is_quota for key in new):
             # The counters come latest first.
-            older = map(Slot.from_key, await self._store.counters(MAX_LISTED))
+            older = map(Slot.from_key, await self._store.books.counters(MAX_LISTED))
             earliest_ends = {_load_key(slot): slot.ends for slot in older}
         for key in new:
             # If an older release has counted an earlier period, it has counted all of this one.
@@ -250,7 +250,9 @@ class Standings:
         blanks = _blank_slots(config, now)
         plain = []
         if not all(blank.is_quota for blank in blanks):
-            plain = [(Slot.from_key(key), level) for key, level in (await self._store.counters(MAX_LISTED)).items()]
+            plain = [
+                (Slot.from_key(key), level) for key, level in (await self._store.books.counters(MAX_LISTED)).items()
+            ]
 
         found = []
         for blank in blanks:
@@ -301,7 +303,7 @@ class Standings:
             if slots[0].is_quota:
                 levels += await self._store.quotas.levels(counters, now)
             else:
-                levels += await self._store.levels(counters)
+                levels += await self._store.books.levels(counters)
         return levels
 
     async def _standings(self, budget: Budget, levels: list[tuple[Slot, Level]], now: float) -> list[Standing]:

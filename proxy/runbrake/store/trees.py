@@ -102,7 +102,7 @@ class Trees:
             head = fold.head
             state = fold.stored_state
             async with self._health.watch():
-                missed = await self._store.append(trajectory, head, None, None)
+                missed = await self._store.logs.append(trajectory, head, None, None)
             if missed is None:
                 return state
             is_undisturbed = fold.head == head and not fold.lock.locked() and not fold.backlog

@@ -67,7 +67,7 @@ class Upkeep:
         async with journal.health.watch(times=4):
             await self._log_risks()
             due = await store.due(now, SWEEP_BATCH, self._everywhere)
-            holds = await store.holds_to_check(now, now + journal.settings.lease, SWEEP_BATCH)
+            holds = await store.books.holds_to_check(now, now + journal.settings.lease, SWEEP_BATCH)
             holds |= await store.quotas.holds_to_check(now, now + journal.settings.lease, SWEEP_BATCH)
             await journal.standings.note_loads()
 
@@ -95,7 +95,7 @@ class Upkeep:
         for key in holds:
             if key not in state.money.flights and key not in state.calls.grants:
                 async with self._journal.health.watch():
-                    await self._journal.store.release(key)
+                    await self._journal.store.books.release(key)
                     await self._journal.store.quotas.release(key)
 
         # The embedded store does not yield to the event loop, so requests get their turn here.

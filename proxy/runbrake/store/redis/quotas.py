@@ -11,7 +11,7 @@ from typing import Any
 
 from runbrake.core.accounting.budgets import Level, Slot
 from runbrake.core.accounting.ledger import Spend
-from runbrake.store.base import ledger_expiry
+from runbrake.store.books import ledger_expiry
 from runbrake.store.quotas import (
     BOARD_SIZE,
     GRACE,
@@ -25,7 +25,8 @@ from runbrake.store.quotas import (
     Quotas,
     board_of,
 )
-from runbrake.store.redis import scripts
+from runbrake.store.redis import book_scripts
+from runbrake.store.redis import quota_scripts as scripts
 
 Command = Callable[..., Awaitable[Any]]
 
@@ -40,7 +41,7 @@ class RedisQuotas(Quotas):
         self._prefix = f"{tenant_prefix}:quota"
         self._script = script
         # Holds are kept as those of plain counters are, under keys that an older release does not sweep.
-        self._hold_keys = [f"{self._prefix}:{name}" for name in scripts.ACCOUNTING_KEYS]
+        self._hold_keys = [f"{self._prefix}:{name}" for name in book_scripts.ACCOUNTING_KEYS]
 
     def _counter_key(self, counter: str) -> str:
         return f"{self._prefix}:counter:{counter}"
@@ -93,10 +94,10 @@ class RedisQuotas(Quotas):
         return bool(await self._script(scripts.QUOTA_RESERVE, keys, *arguments))
 
     async def release(self, key: str) -> None:
-        await self._script(scripts.RELEASE, self._hold_keys, key)
+        await self._script(book_scripts.RELEASE, self._hold_keys, key)
 
     async def holds_to_check(self, now: float, again_at: float, limit: int) -> dict[str, str]:
-        rows = await self._script(scripts.HOLDS_TO_CHECK, self._hold_keys, now, again_at, limit)
+        rows = await self._script(book_scripts.HOLDS_TO_CHECK, self._hold_keys, now, again_at, limit)
         return {key.decode(): trajectory.decode() for key, trajectory in rows}
 
     async def post(

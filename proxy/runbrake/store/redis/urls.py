@@ -12,8 +12,9 @@ from redis.backoff import NoBackoff
 from redis.exceptions import ConnectionError as RedisConnectionError
 
 from runbrake.store.base import StoreError
+from runbrake.store.redis.connection import MAX_CONNECTIONS
 from runbrake.store.redis.named_primary import NamedPrimaryConnection
-from runbrake.store.redis.store import MAX_CONNECTIONS, RedisStore
+from runbrake.store.redis.store import RedisStore
 
 SCHEMES = [f"{base}{kind}" for base in ("redis", "rediss") for kind in ("", "+cluster", "+sentinel")]
 SOCKET_SECONDS = 1.0

@@ -6,7 +6,7 @@ from typing import Protocol, TypeVar
 
 from runbrake.core.accounting.budgets import Level, Slot
 from runbrake.core.accounting.ledger import Spend
-from runbrake.store.base import ledger_expiry
+from runbrake.store.books import ledger_expiry
 from runbrake.store.quotas import (
     BOARD_SIZE,
     GRACE,
@@ -20,7 +20,7 @@ from runbrake.store.quotas import (
     Quotas,
     board_of,
 )
-from runbrake.store.sqlite.accounting import add_to_ledger, granted, is_new_posting, ledger_table
+from runbrake.store.sqlite.books import add_to_ledger, granted, is_new_posting, ledger_table
 
 T = TypeVar("T")
 EXPIRING = ("quota_parts", "quota_boards", "user_ledger", "facts", "grant_amounts", "grant_records")

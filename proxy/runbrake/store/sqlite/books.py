@@ -1,4 +1,4 @@
-"""Keeps the shared budgets and the ledger in SQLite. The store wraps each write in a transaction."""
+"""Keeps the shared budgets and the ledger in SQLite."""
 
 import json
 import sqlite3
@@ -7,7 +7,8 @@ from functools import cache
 
 from runbrake.core.accounting.budgets import Level
 from runbrake.core.accounting.ledger import Spend
-from runbrake.store.base import Entry, Hold, counter_expiry, ledger_expiry
+from runbrake.store.books import Books, Entry, Hold, counter_expiry, ledger_expiry
+from runbrake.store.sqlite.database import Database
 
 
 def ledger_table(name: str) -> str:
@@ -50,12 +51,32 @@ _ADD_TO_COUNTER = """INSERT INTO counters VALUES (?, ?, ?, ?, ?)
     ON CONFLICT (tenant, key) DO UPDATE SET used = used + excluded.used, held = held + excluded.held"""
 
 
-class SqliteAccounting:
-    """Each public method does the work of the `Store` method of the same name."""
-
-    def __init__(self, db: sqlite3.Connection, tenant: str) -> None:
-        self._db = db
+class SqliteBooks(Books):
+    def __init__(self, database: Database, tenant: str) -> None:
+        self._database = database
+        self._db = database.connection
         self._tenant = tenant
+
+    async def levels(self, keys: Sequence[str]) -> list[Level]:
+        return await self._database.retry_while_locked(lambda: self._levels(keys))
+
+    async def counters(self, limit: int) -> dict[str, Level]:
+        return await self._database.retry_while_locked(lambda: self._counters(limit))
+
+    async def reserve(self, hold: Hold) -> bool:
+        return await self._database.transact(lambda: self._reserve(hold))
+
+    async def release(self, key: str) -> None:
+        await self._database.transact(lambda: self._release(key))
+
+    async def holds_to_check(self, now: float, again_at: float, limit: int) -> dict[str, str]:
+        return await self._database.transact(lambda: self._holds_to_check(now, again_at, limit))
+
+    async def post(self, trajectory: str, entries: Sequence[Entry], remember_until: float, keep: float) -> None:
+        await self._database.transact(lambda: self._post(trajectory, entries, remember_until, keep))
+
+    async def ledger(self, day: str) -> dict[str, Spend]:
+        return await self._database.retry_while_locked(lambda: self._ledger(day))
 
     def _run(self, statement: str, *values: object) -> sqlite3.Cursor:
         """Run a statement whose first parameter is the tenant."""
@@ -65,7 +86,7 @@ class SqliteAccounting:
         for key in keys:
             self._run(_ADD_TO_COUNTER, key, change.used, change.held, counter_expiry(key))
 
-    def levels(self, keys: Sequence[str]) -> list[Level]:
+    def _levels(self, keys: Sequence[str]) -> list[Level]:
         return [self._level(key)._replace(granted=self._granted(key)) for key in keys]
 
     def _granted(self, key: str) -> int:
@@ -78,11 +99,11 @@ class SqliteAccounting:
             return Level()
         return Level(*row)
 
-    def counters(self, limit: int) -> dict[str, Level]:
+    def _counters(self, limit: int) -> dict[str, Level]:
         rows = self._run("SELECT key, used, held FROM counters WHERE tenant = ? ORDER BY expires DESC LIMIT ?", limit)
         return {key: Level(used, held) for key, used, held in rows}
 
-    def reserve(self, hold: Hold) -> bool:
+    def _reserve(self, hold: Hold) -> bool:
         # The hold is there already if this is a second try.
         if self._run("SELECT 1 FROM holds WHERE tenant = ? AND key = ?", hold.key).fetchone():
             return True
@@ -97,7 +118,7 @@ class SqliteAccounting:
         self._add(keys, Level(held=hold.amount))
         return True
 
-    def release(self, key: str) -> None:
+    def _release(self, key: str) -> None:
         row = self._run("SELECT amount, counters FROM holds WHERE tenant = ? AND key = ?", key).fetchone()
         if row is None:
             return
@@ -105,7 +126,7 @@ class SqliteAccounting:
         self._run("DELETE FROM holds WHERE tenant = ? AND key = ?", key)
         self._add(json.loads(counters), Level(held=-amount))
 
-    def holds_to_check(self, now: float, again_at: float, limit: int) -> dict[str, str]:
+    def _holds_to_check(self, now: float, again_at: float, limit: int) -> dict[str, str]:
         query = "SELECT key, trajectory FROM holds WHERE tenant = ? AND check_at <= ? LIMIT ?"
         update = "UPDATE holds SET check_at = ? WHERE tenant = ? AND key = ?"
         found = dict(self._run(query, now, limit))
@@ -113,15 +134,15 @@ class SqliteAccounting:
             self._db.execute(update, (again_at, self._tenant, key))
         return found
 
-    def post(self, trajectory: str, entries: Sequence[Entry], remember_until: float, keep: float) -> None:
+    def _post(self, trajectory: str, entries: Sequence[Entry], remember_until: float, keep: float) -> None:
         for entry in entries:
-            self.release(entry.releases)
+            self._release(entry.releases)
             is_new = is_new_posting(self._db, self._tenant, trajectory, entry.id, remember_until)
             if is_new and any(entry.spend):
                 self._add(entry.counters, Level(used=entry.spend.cost))
                 expires = ledger_expiry(entry.day, keep)
                 self._run(add_to_ledger("ledger"), entry.day, entry.account, *entry.spend, expires)
 
-    def ledger(self, day: str) -> dict[str, Spend]:
+    def _ledger(self, day: str) -> dict[str, Spend]:
         rows = self._run(f"SELECT account, {', '.join(Spend._fields)} FROM ledger WHERE tenant = ? AND day = ?", day)
         return {account: Spend(*spend) for account, *spend in rows}

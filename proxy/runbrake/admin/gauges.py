@@ -67,6 +67,7 @@ class StoreGauges(Collector):
         yield GaugeMetricFamily("runbrake_store_up", "Whether the store answers.", int(not journal.health.failing))
         yield GaugeMetricFamily("runbrake_store_backlog", "Records that wait for the store to come back.", backlog)
         yield CounterMetricFamily("runbrake_store_errors", "Store operations that failed.", journal.health.errors)
+        yield CounterMetricFamily("runbrake_store_losses", "Times that stored data was gone.", journal.health.losses)
         yield _counters("runbrake_store_bypassed", "Decisions made without the store.", "decision", journal.bypassed)
 
     def _config_metrics(self) -> Iterator[Metric]:

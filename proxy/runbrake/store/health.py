@@ -1,6 +1,7 @@
 """Bounds every wait for the store, and logs one line for each change of its health."""
 
 import asyncio
+import math
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, closing
 
@@ -9,6 +10,8 @@ from runbrake.store.base import PATIENCE, Store, StoreError
 
 QUEUE_SECONDS = 30
 """The longest wait behind this process's own work: for a trajectory's lock, or for a connection to the store."""
+LOSS_LOG_SECONDS = 10
+"""One loss shows in many logs, so at most one line tells of it in this time."""
 
 
 class Health:
@@ -18,6 +21,9 @@ class Health:
         """The description of the latest failure."""
         self.errors = 0
         self.recovered_at = 0.0
+        self.losses = 0
+        """How often the store has been found to lack what it once had."""
+        self._loss_logged_at = -math.inf
         self._store = store
         self._clock = clock
 
@@ -56,6 +62,17 @@ class Health:
         """Ping the store, for a caller that is not inside `watch` already."""
         async with self.watch():
             await self.ping()
+
+    def report_lost_log(self, trajectory: str) -> None:
+        """Say that the store lacks records that it had confirmed. The caller has ruled out that they expired."""
+        self.report_loss("a log lacks records that were stored", trajectory=trajectory)
+
+    def report_loss(self, problem: str, **facts: object) -> None:
+        self.losses += 1
+        now = self._clock()
+        if now >= self._loss_logged_at + LOSS_LOG_SECONDS:
+            self._loss_logged_at = now
+            log.warning("store_lost_data", problem=problem, effect="limits count from what is left", **facts)
 
     def _record_failure(self, problem: str) -> None:
         if not self.failing:

@@ -60,7 +60,7 @@ def report(proxies, cpu, seconds):
 
         return lambda name: f"{(at(name) - at(DIRECT)) * 1000:.1f} ms"
 
-    small, _, large, _, stream = workloads.WORKLOADS
+    small, _, _, large, _, stream = workloads.WORKLOADS
     table("CPU a request", proxies, {load: cost(load) for load in workloads.WORKLOADS})
     rows = {f"{load}, p{n}": added(load, n) for load in (small, large) for n in (50, 99)}
     table("added latency", proxies, rows | {"first token, p50": added(stream, 50)})

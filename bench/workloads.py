@@ -26,17 +26,19 @@ def exchange(calls, size):
 
 
 class Run:
-    def __init__(self, http, url, turns=0):
+    def __init__(self, http, url, turns=0, is_named=True):
         self.http, self.url, self.id = http, f"{url}/v1/chat/completions", secrets.token_hex(8)
+        self.headers = {"Authorization": f"Bearer {KEY}", "Content-Type": "application/json"}
+        if is_named:
+            self.headers["X-Trajectory-Id"] = self.id
         self.messages = [{"role": "system", "content": text(600)}, {"role": "user", "content": text(200)}]
         self.messages += [message for _ in range(turns) for message in exchange([call("read")], 3800)]
 
     async def send(self, want, **fields):
         """The reply, and the seconds to its first word and to its end."""
         body = json.dumps({"model": "bench-model", "messages": self.messages, "tools": TOOLS, "user": want, **fields})
-        headers = {"Authorization": f"Bearer {KEY}", "X-Trajectory-Id": self.id, "Content-Type": "application/json"}
         began, first, parts = time.perf_counter(), None, []
-        async with self.http.post(self.url, data=body, headers=headers) as reply:
+        async with self.http.post(self.url, data=body, headers=self.headers) as reply:
             async for part in reply.content.iter_any():
                 first = first or (b"word" in part and time.perf_counter() - began)
                 parts.append(part)
@@ -51,17 +53,21 @@ class Run:
         return seconds
 
 
-async def small(http, url):
+async def small(http, url, is_named=True):
     """Runs of five steps, whose requests grow from 1 KB to 3 KB."""
 
     async def measured():
         seconds = []
         for _ in range(10):
-            run = Run(http, url)
+            run = Run(http, url, is_named=is_named)
             seconds += [await run.step(200) for _ in range(5)]
         return seconds
 
     return measured
+
+
+async def unnamed(http, url):
+    return await small(http, url, is_named=False)
 
 
 async def crowd(http, url):
@@ -118,6 +124,7 @@ async def deep(http, url, cpu):
 WORKLOADS = {
     "2 KB, one tool call": small,
     "the same, from eight agents at once": crowd,
+    "2 KB with no id": unnamed,
     "400 KB, 200 messages": large,
     "the same, with ten history edits": edited,
     "500 chunks, 1 ms apart": streamed,

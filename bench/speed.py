@@ -24,7 +24,20 @@ def start(stack, folder, peers):
     proxies[BARE] = contenders.module(stack, folder, "bare", model.url)
     proxies[SQLITE] = contenders.runbrake(stack, folder, model.url, f"sqlite://{folder}/store.db")
     proxies[REDIS] = contenders.runbrake(stack, folder, model.url, url)
-    return model, redis.client, proxies | ({"LiteLLM": contenders.litellm(stack, folder, model.url)} if peers else {})
+    return (
+        model,
+        url,
+        redis.client,
+        proxies | ({"LiteLLM": contenders.litellm(stack, folder, model.url)} if peers else {}),
+    )
+
+
+async def memory_with_prices(http, folder, model, store):
+    """Return the MiB of a fresh sidecar that has priced one request from the built-in list."""
+    with ExitStack() as stack:
+        process = contenders.runbrake(stack, folder, model.url, store)
+        await workloads.Run(http, process.url).send("want-call", model="gpt-4o")
+        return process.memory()
 
 
 async def race(http, everyone, rounds):
@@ -50,7 +63,7 @@ def table(title, names, rows):
         print(f"| {label} | {' | '.join(map(cell, names))} |")
 
 
-def report(proxies, cpu, seconds):
+def report(proxies, cpu, seconds, with_prices):
     def cost(load):
         return lambda name: f"{cpu[load, name]:.2f} ms ({cpu[load, name] / cpu[load, BARE]:.1f}x)"
 
@@ -66,6 +79,7 @@ def report(proxies, cpu, seconds):
     table("added latency", proxies, rows | {"first token, p50": added(stream, 50)})
     rows = {
         "idle memory": lambda name: f"{proxies[name].idle:.0f} MiB",
+        "idle, with the built-in prices loaded": lambda name: with_prices.get(name, ""),
         "memory after the run": lambda name: f"{proxies[name].memory():.0f} MiB",
         "time to ready": lambda name: f"{proxies[name].ready:.2f} s",
     }
@@ -88,12 +102,15 @@ async def load_on_redis(http, process, redis):
 
 async def main(arguments):
     with ExitStack() as stack:
-        model, redis, proxies = start(
-            stack, Path(stack.enter_context(tempfile.TemporaryDirectory())), not arguments.alone
-        )
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        model, redis_url, redis, proxies = start(stack, folder, not arguments.alone)
         async with aiohttp.ClientSession(connector=aiohttp.TCPConnector(keepalive_timeout=2)) as http:
+            with_prices = {
+                name: f"{await memory_with_prices(http, folder, model, store):.0f} MiB"
+                for name, store in {SQLITE: f"sqlite://{folder}/priced.db", REDIS: redis_url}.items()
+            }
             cpu, seconds = await race(http, {DIRECT: model} | proxies, arguments.rounds)
-            report(proxies, cpu, seconds)
+            report(proxies, cpu, seconds, with_prices)
             if not arguments.alone:
                 await load_on_redis(http, proxies[REDIS], redis)
                 early, late = await workloads.deep(http, proxies[SQLITE].url, proxies[SQLITE].cpu)

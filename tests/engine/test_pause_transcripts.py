@@ -1,6 +1,7 @@
 """The clocks and the races of a wait for a person, as transcripts."""
 
 import pytest
+from msgspec.structs import replace
 
 from runbrake.core import decisions, idle
 from runbrake.core import events as ev
@@ -108,7 +109,7 @@ def test_an_answer_whose_client_times_out_during_its_review_is_kept():
 def test_a_guardrails_duration_runs_on_and_ends_the_wait():
     run = Trajectory(ASK, guardrails=[{"name": "platform", "limits": {"duration": "60s"}}])
     guarded = run.config.policies[0].under(run.config.guardrails)
-    run.environment = run.environment._replace(policy_for=lambda _: guarded)
+    run.environment = replace(run.environment, policy_for=lambda _: guarded)
     exchange = run.call()
 
     assert exchange.tell(on.RequestRead()).seconds == 60

@@ -5,8 +5,9 @@ words that the model reads.
 """
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from runbrake.config.policy import Policy
@@ -25,7 +26,7 @@ MAX_REASKS = 10
 _NO_OUTCOME_OF_THEIR_OWN = (Code.BUDGET_EXCEEDED, Code.DENIED)
 
 
-class Verdict(NamedTuple):
+class Verdict(Struct, frozen=True):
     """What becomes of one call. A granted call has `grant` and perhaps a `notice`. A refused one has the other two."""
 
     grant: str = ""

@@ -1,7 +1,8 @@
 """Judges a model's reply: its calls or, if it has none, its text. A reply may also end the task."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from runbrake.config.policy import Policy
 from runbrake.core import calls, stops, wording
@@ -12,7 +13,7 @@ from runbrake.core.transaction import Transaction
 from runbrake.core.types import Call, Outcome
 
 
-class Said(NamedTuple):
+class Said(Struct, frozen=True):
     """What a reply says, in no format."""
 
     calls: Sequence[Call]

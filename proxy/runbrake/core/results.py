@@ -1,8 +1,8 @@
 """Matches the results in a model request with the grants that they answer."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from runbrake.core.calls import call_key
@@ -14,7 +14,7 @@ from runbrake.core.types import Call
 MAX_RESENDS = 3
 
 
-class Returned(NamedTuple):
+class Returned(Struct, frozen=True):
     """A call, and the result that the agent sent back for it."""
 
     call: Call
@@ -44,7 +44,7 @@ def reconcile(transaction: Transaction, request: str, returned: Sequence[Returne
         elif released:
             transaction.add(replace(released, grant=f"{released.grant}.ran", recounted=True))
         elif answers_a_reply and last_reply and (last_reply.fingerprint == call.fingerprint or not call.arguments):
-            ran[last_reply.key] = result._replace(kept="")
+            ran[last_reply.key] = replace(result, kept="")
 
     if ran:
         kept = {key: result.kept for key, result in ran.items() if result.kept}

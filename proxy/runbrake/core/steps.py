@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from runbrake.config.policy import Policy
@@ -16,7 +17,7 @@ from runbrake.core.transaction import MustAsk, MustWait, Transaction
 from runbrake.core.types import MAX_NAME
 
 
-class Reservation(NamedTuple):
+class Reservation(Struct, frozen=True):
     """A model call that may leave, and the room that is set aside for it."""
 
     event: StepAdmitted

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from functools import partial
 from typing import NamedTuple
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from runbrake.config.policy import Policy
@@ -34,7 +35,7 @@ COUNT_MARGIN = 1.02
 """Providers call their token count an estimate."""
 
 
-class PlannedCall(NamedTuple):
+class PlannedCall(Struct, frozen=True):
     """One model call that an exchange wants to make. A re-ask, a new try of one and a wrap-up are each another."""
 
     step: StepAdmitted
@@ -98,13 +99,13 @@ def admit(
         return halted(transaction, policy, stop, intake)
 
     if intake.conversation:
-        planned = planned._replace(step=replace(planned.step, conversation=intake.conversation))
+        planned = replace(planned, step=replace(planned.step, conversation=intake.conversation))
     user = environment.user_for_the_ledger(transaction)
     if user:
-        planned = planned._replace(step=replace(planned.step, user=user))
+        planned = replace(planned, step=replace(planned.step, user=user))
     # A stream's keep-alives have kept its client's timeout from running down.
     if planned.has_waited and not request.body.stream and not planned.step.purpose:
-        planned = planned._replace(step=replace(planned.step, kept_for=request.form_in(transaction.state)))
+        planned = replace(planned, step=replace(planned.step, kept_for=request.form_in(transaction.state)))
     decision = partial(_fit, request=request, planned=planned, intake=intake)
     (result, prompt), in_shadow = shadow.decide(transaction, policy, decision, _needs_count)
     if isinstance(result, Stopped):

@@ -2,8 +2,8 @@
 
 from collections.abc import Callable, Collection, Sequence
 from functools import cached_property, partial
-from typing import NamedTuple
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from runbrake.config.policy import Policy
@@ -51,7 +51,7 @@ MAX_SIZED_RESULTS = 256
 """The bound on the results whose sizes one step records."""
 
 
-class Caller(NamedTuple):
+class Caller(Struct, frozen=True):
     """Who sent a request, and how its text is kept free of that sender's credentials."""
 
     sender: Sender
@@ -101,10 +101,10 @@ class AgentRequest(ModelRequest):
         if self._caller.earlier_edits:
             carrying.carry(transaction, self.conversation, self._caller.earlier_edits)
         intake = self._take_in_results(transaction, policy, placement.conversation)
-        intake = intake._replace(is_main=is_main, may_read_reasons=self.sender.may_read_reasons(transaction.state))
+        intake = replace(intake, is_main=is_main, may_read_reasons=self.sender.may_read_reasons(transaction.state))
         # Reading the tools of a request is dear, and only one rule needs them.
         if policy.as_configured.unknown_tool:
-            intake = intake._replace(offered=self._take_in_tools(transaction))
+            intake = replace(intake, offered=self._take_in_tools(transaction))
         self._clean_results(transaction, policy, intake)
         if self.cost_params.is_step:
             self._note_truncation(transaction, policy, intake)
@@ -132,7 +132,7 @@ class AgentRequest(ModelRequest):
             # Where the provider keeps the history, no later request will show this result, so it is kept.
             if granted and self.conversation.parent:
                 text = parent_results[granted.fingerprint] = answer.text or ""
-                result = result._replace(kept=self._caller.quote(cleaning.as_read(policy, granted.tool, text)))
+                result = replace(result, kept=self._caller.quote(cleaning.as_read(policy, granted.tool, text)))
             returned.append(result)
         results.reconcile(transaction, self.identity, returned, conversation)
         return Intake(answers, parent_results, conversation)
@@ -225,7 +225,7 @@ class AgentRequest(ModelRequest):
         is_a_compaction = not self.cost_params.can_cap
         if is_a_compaction:
             # It returns calls of the past, which nobody will run again.
-            return said._replace(calls=())
+            return replace(said, calls=())
         return said
 
     def source(self, policy: Policy, reply: Reply, intake: Intake) -> Source:

@@ -32,7 +32,7 @@ class CriticRequest(ModelRequest):
         prices: Prices,
         timeout: float,
     ) -> None:
-        super().__init__(wire, body, cost_params._replace(is_step=False), destination, prices)
+        super().__init__(wire, body, replace(cost_params, is_step=False), destination, prices)
         self.timeout = timeout
 
     def review(self, ending: Ending, redact: Callable[[str], str]) -> Review:

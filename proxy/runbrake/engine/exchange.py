@@ -3,7 +3,9 @@
 from collections.abc import Callable, Mapping
 from enum import Enum
 from functools import partial
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar
+
+from msgspec import Struct
 
 from runbrake.config.policy import Policy
 from runbrake.config.schema import Config
@@ -22,7 +24,7 @@ Transition = Callable[[Any, Any], list[Command]]
 """A method that takes one kind of input, moves its exchange to the next phase, and returns what to do there."""
 
 
-class Environment(NamedTuple):
+class Environment(Struct, frozen=True):
     """All that an exchange knows of the world, apart from its request and its inputs."""
 
     config: Config

@@ -2,8 +2,8 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import NamedTuple
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from runbrake.config.policy import Policy
@@ -36,7 +36,7 @@ from runbrake.history.edits import Round, Shown
 Judgement = Deliver | AskAgain | Halted | MustWaitForHolds | MustWaitForPerson
 
 
-class Received(NamedTuple):
+class Received(Struct, frozen=True):
     """A reply that is to be judged, with what led up to it."""
 
     request: ModelRequest

@@ -157,7 +157,7 @@ class ModelExchange(Exchange):
             admission.admit,
             environment=self._environment,
             request=self._request,
-            planned=self._planned._replace(shortens=shortens, has_waited=bool(self._pendings)),
+            planned=replace(self._planned, shortens=shortens, has_waited=bool(self._pendings)),
             intake=self._intake,
         )
         return self._enter(Phase.ADMITTING, do.Decide(decision))
@@ -182,7 +182,7 @@ class ModelExchange(Exchange):
 
     def _admit_with_count(self, counted: on.TokensCounted) -> list[Command]:
         assert self._planned is not None
-        self._planned = self._planned._replace(counted=admission.count_in(counted.body) or self._estimate)
+        self._planned = replace(self._planned, counted=admission.count_in(counted.body) or self._estimate)
         self._allow_a_wait()
         return self._admit()
 
@@ -220,16 +220,16 @@ class ModelExchange(Exchange):
         return commands + self._send_upstream()
 
     def _send_upstream(self) -> list[Command]:
-        call = self._call = self._open_call._replace(sent_at=None, head=None)
+        call = self._call = replace(self._open_call, sent_at=None, head=None)
         body = self._request.encode(call.admitted, call.trials.avoided)
         return self._enter(Phase.SENDING, do.SendUpstream(body, call.admitted.allowance.cap))
 
     def _note_sent(self, _: on.RequestSent) -> list[Command]:
-        self._call = self._open_call._replace(sent_at=self._environment.clock())
+        self._call = replace(self._open_call, sent_at=self._environment.clock())
         return []
 
     def _note_client_left(self, _: on.ClientMayReturn) -> list[Command]:
-        self._call = self._open_call._replace(client_has_left=True)
+        self._call = replace(self._open_call, client_has_left=True)
         return []
 
     def _not_answered(self, failure: on.UpstreamFailed) -> list[Command]:
@@ -256,7 +256,7 @@ class ModelExchange(Exchange):
     # Reading its response
 
     def _start_reading(self, head: on.ResponseStarted) -> list[Command]:
-        self._call = self._open_call._replace(head=head)
+        self._call = replace(self._open_call, head=head)
         if head.status < 300:
             labels = Labels(outcome=self._stop.outcome if self._stop else None)
             self._reader = ReplyReader(self._request, self._call.admitted, head, labels, self._response, self._unseen)
@@ -304,7 +304,7 @@ class ModelExchange(Exchange):
         return self._abandon(left)
 
     def _unreadable(self, failure: on.UpstreamFailed | on.Failed) -> list[Command]:
-        return self._close(self._report_so_far()._replace(upstream_failed=True), failure.fault)
+        return self._close(replace(self._report_so_far(), upstream_failed=True), failure.fault)
 
     # Judging its reply
 
@@ -313,7 +313,7 @@ class ModelExchange(Exchange):
 
     def _settle(self, reply: Reply) -> list[Command]:
         admitted = self._open_call.admitted
-        self._report = self._report_so_far()._replace(reply=reply)
+        self._report = replace(self._report_so_far(), reply=reply)
         self._phase = Phase.SETTLING
         self._received = self._receive(admitted, reply)
         self._allow_a_wait()
@@ -354,7 +354,7 @@ class ModelExchange(Exchange):
         return self._judge()
 
     def _judge_with_review(self, answer: on.CriticAnswered) -> list[Command]:
-        self._received = self._reply_at_hand._replace(review=answer.review)
+        self._received = replace(self._reply_at_hand, review=answer.review)
         self._allow_a_wait()
         return self._judge()
 
@@ -403,7 +403,7 @@ class ModelExchange(Exchange):
     def _pause_with_a_reply(self, result: MustWaitForPerson) -> list[Command]:
         received = self._reply_at_hand
         review = received.review if result.reviewed else None
-        self._received = received._replace(review=review, reviewed=result.reviewed, is_parked=True)
+        self._received = replace(received, review=review, reviewed=result.reviewed, is_parked=True)
         return self._pause(result)
 
     def _pause(self, result: MustWaitForPerson) -> list[Command]:
@@ -416,7 +416,7 @@ class ModelExchange(Exchange):
         received = self._received
         if received is None:
             return self._admit()
-        self._received = received._replace(admitted=replace(received.admitted, policy=result.policy))
+        self._received = replace(received, admitted=replace(received.admitted, policy=result.policy))
         return self._review_or_judge(result)
 
     def _take_over(self, result: Unparked) -> list[Command]:
@@ -433,7 +433,7 @@ class ModelExchange(Exchange):
         commands, reply = self._reader.replay(parking.recording_of(held))
         review = Review(held.verdict) if held.verdict else None
         received = self._receive(result.admitted, reply)
-        self._received = received._replace(review=review, reviewed=held.outcome, is_parked=True)
+        self._received = replace(received, review=review, reviewed=held.outcome, is_parked=True)
         self._pendings = result.parked.pendings
         return self._enter(Phase.PAUSED, *commands, *self._check_on_person(result))
 

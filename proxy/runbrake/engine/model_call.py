@@ -1,7 +1,6 @@
 """What a model exchange knows of a call that is admitted and not yet settled."""
 
-from typing import NamedTuple
-
+from msgspec import Struct
 from msgspec.structs import replace
 
 from runbrake.core import wrap_up
@@ -14,7 +13,7 @@ from runbrake.engine.results import Admitted
 from runbrake.engine.settlement import ModelCallReport
 
 
-class ModelCall(NamedTuple):
+class ModelCall(Struct, frozen=True):
     admitted: Admitted
     trials: additions.Trials
     sent_at: float | None = None
@@ -49,7 +48,7 @@ class ModelCall(NamedTuple):
             return None
         # A reply that reaches the model's own maximum was not cut by a ceiling.
         admitted = replace(admitted, allowance=admitted.allowance._replace(cap=lower, set_by=None))
-        return self._replace(admitted=admitted, cap_retries=self.cap_retries + 1)
+        return replace(self, admitted=admitted, cap_retries=self.cap_retries + 1)
 
     def turned_away(self) -> ModelCallReport:
         """Describe the call, whose response has a status that brings no reply."""

@@ -6,9 +6,9 @@ from there, so that no reply is paid for twice.
 
 import zlib
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import msgspec
+from msgspec import Struct
 
 from runbrake.core.events import HeldReply, RequestParked, RequestUnparked
 from runbrake.core.state import State
@@ -21,7 +21,7 @@ MAX_STORED_BYTES = 2**20
 """The most that is stored of one reply, once it is deflated. A longer one waits in memory alone."""
 
 
-class Recording(NamedTuple):
+class Recording(Struct, frozen=True):
     """The upstream's response, as it came. It has no chunks if it was not kept."""
 
     chunks: Sequence[bytes] = ()

@@ -4,8 +4,9 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from decimal import Decimal
 from functools import cached_property
-from typing import NamedTuple, Protocol
+from typing import Protocol
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from runbrake import money
@@ -22,7 +23,7 @@ USUAL_IMAGE_MODEL = "gpt-image-1"
 _DATE = re.compile(r"[-@]\d{4}-?\d\d-?\d\d$")
 
 
-class Bill(NamedTuple):
+class Bill(Struct, frozen=True):
     cost: int
     model: str = ""
     """The model whose price was charged, if that is not the one which was asked for."""
@@ -101,13 +102,13 @@ class ListPrices:
         if not reported.usd and not usage.tokens:
             return listed
         if not self._dollar:
-            return listed._replace(unpriced=[*listed.unpriced, Unpriced.REPORTED_COST])
+            return replace(listed, unpriced=[*listed.unpriced, Unpriced.REPORTED_COST])
         return self._as_reported(reported, self._dollar, listed, usage)
 
     def _as_reported(self, reported: ReportedCost, dollar: Decimal, listed: Bill, usage: Usage) -> Bill:
         cost = round(min(reported.usd * dollar, Decimal(MAX_AMOUNT)) * money.UNIT)
         if reported.is_only_a_fee:
-            return listed._replace(cost=listed.cost + cost)
+            return replace(listed, cost=listed.cost + cost)
         surcharge = max(0, cost - self.at_worst(Usage(usage.input, usage.output)))
         return Bill(cost, listed.model, is_reported=True, surcharge=surcharge)
 

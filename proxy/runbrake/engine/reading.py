@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from runbrake.core.faults import Cause, Fault
 from runbrake.engine.commands import Command, Labels, ReadBody, ReadChunk, RelayStream, WriteToClient
 from runbrake.engine.endings import Complete, Ending, NoReply
@@ -136,7 +138,7 @@ class ReplyReader:
         if reply:
             return Progress([], reply)
         report = ModelCallReport(upstream_failed=True) if is_an_error else ModelCallReport(seconds)
-        report = report._replace(headers=self._head.headers)
+        report = replace(report, headers=self._head.headers)
         return Progress([], Unusable(report, NoReply(self._head, body.data)))
 
     @property
@@ -148,11 +150,11 @@ class ReplyReader:
         report = ModelCallReport(seconds, headers=self._head.headers)
         if not self._stream:
             return report
-        report = report._replace(reply=self._stream.reply())
+        report = replace(report, reply=self._stream.reply())
         watch = self._stream.watch
         if not (watch and watch.found):
             return report
-        return report._replace(degeneration=watch.found, written=watch.written)
+        return replace(report, degeneration=watch.found, written=watch.written)
 
     def _as_a_stream(self) -> StreamedResponse:
         if isinstance(self.response, WholeResponse):
@@ -167,12 +169,12 @@ class ReplyReader:
         if reply.ended and not stream.has_upstream_error:
             return reply
         has_output = self._request.wire.has_output(reply.turn)
-        report = self.report(seconds)._replace(upstream_failed=True, before_any_output=not has_output)
+        report = replace(self.report(seconds), upstream_failed=True, before_any_output=not has_output)
         if not stream.has_upstream_error:
             return Unusable(report, fault or self._ended_early())
         if not has_output and not reply.usage:
             # The upstream has said itself that it did no work.
-            report = report._replace(seconds=None)
+            report = replace(report, seconds=None)
         # Its error event has ended the agent's stream.
         return Unusable(report, Complete())
 

@@ -5,7 +5,8 @@ nothing here: `AgentRequest` for an agent's own request, and `offline.recorded_r
 """
 
 from collections.abc import Collection, Sequence
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from runbrake.config.policy import Policy
 from runbrake.config.schema import Upstream
@@ -33,7 +34,7 @@ from runbrake.history.reading import Answer
 _OTHER_CAP = {"max_completion_tokens": "max_tokens", "max_tokens": "max_completion_tokens"}
 
 
-class Destination(NamedTuple):
+class Destination(Struct, frozen=True):
     name: str
     upstream: Upstream
     path: str

@@ -1,7 +1,9 @@
 """The typed results of an exchange's decisions. Each comes back to the exchange as an input, once it is stored."""
 
 from collections.abc import Collection, Mapping, Sequence
-from typing import NamedTuple, Protocol
+from typing import Protocol
+
+from msgspec import Struct
 
 from runbrake.config.policy import Policy
 from runbrake.core.accounting.budgets import Counter
@@ -16,7 +18,7 @@ from runbrake.history.edits import Round
 from runbrake.history.reading import Answer
 
 
-class Intake(NamedTuple):
+class Intake(Struct, frozen=True):
     """What the first decision on a request found in it, and later ones need."""
 
     answers: Sequence[Answer] = ()

@@ -1,8 +1,9 @@
 """Charges a model call in place of its hold: by the usage that the upstream reported, or else by an estimate."""
 
 from collections.abc import Mapping
-from typing import Literal, NamedTuple
+from typing import Literal
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from runbrake.core import stops
@@ -25,7 +26,7 @@ UNSEEN_REPLY_TOKENS = 4096
 """A model goes on writing a whole reply after its client has left. Under a ceiling, a stated cap is charged instead."""
 
 
-class ModelCallReport(NamedTuple):
+class ModelCallReport(Struct, frozen=True):
     """How a model call went, as far as its bill and `limits.retries` care."""
 
     seconds: float | None = None

@@ -5,6 +5,8 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from itertools import count
 from typing import ClassVar, NamedTuple
 
+from msgspec import Struct
+
 from runbrake.core.faults import Cause, Fault
 from runbrake.core.types import Call, Unpriced, Usage
 from runbrake.formats import strict
@@ -20,7 +22,7 @@ LEAST_OUTPUT = 16
 """The Responses API refuses a lower cap, and no reply would fit in one."""
 
 
-class CostParams(NamedTuple):
+class CostParams(Struct, frozen=True):
     """The parts of a request that bear on the most that it can cost."""
 
     cap: int | None = None

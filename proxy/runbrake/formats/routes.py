@@ -6,7 +6,9 @@ known by how it ends, the routes that cost money are tried first, and no word th
 
 import re
 from collections.abc import Callable
-from typing import NamedTuple
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from runbrake.formats import model_paths, unread
 from runbrake.formats.anthropic.format import ANTHROPIC
@@ -25,7 +27,7 @@ __all__ = ["FORMATS", "Kind", "Route", "by_body", "classify", "format_for"]
 FORMATS: tuple[Format, ...] = (CHAT, ANTHROPIC, RESPONSES, GEMINI, CONVERSE, CLAUDE_ON_VERTEX, CLAUDE_ON_BEDROCK)
 
 
-class Route(NamedTuple):
+class Route(Struct, frozen=True):
     kind: Kind
     format: Format
     """The format of the request, and of any error that runbrake answers it with."""
@@ -69,8 +71,8 @@ def by_body(route: Route, raw_path: str, read_body: Callable[[], bytes]) -> Rout
     if makers.is_claude(model, read_body()):
         return route
     if not route.streams and makers.is_an_embedding(model, read_body()):
-        return route._replace(kind=Kind.EMBEDDING)
-    return route._replace(kind=Kind.UNREADABLE_STEP)
+        return replace(route, kind=Kind.EMBEDDING)
+    return replace(route, kind=Kind.UNREADABLE_STEP)
 
 
 def format_for(upstream_kind: str | None, path: str) -> Format:

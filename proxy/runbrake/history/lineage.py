@@ -11,7 +11,9 @@ unique, and always the caller's credential.
 import hashlib
 from functools import cached_property
 from itertools import islice
-from typing import NamedTuple
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from runbrake.core.types import DIGEST_LENGTH, Call, digest
 from runbrake.formats.documents import canonical
@@ -28,7 +30,7 @@ _MAX_ITEM_IDS = 4
 """So many of the last ids in a request are looked up."""
 
 
-class Delivered(NamedTuple):
+class Delivered(Struct, frozen=True):
     """A reply as the agent saw it."""
 
     calls: list[Call]
@@ -69,7 +71,7 @@ class Lineage:
             keys += self._by_item_ids([reply.item_id])
         answer = think_tags.answer_in(reply.text)
         if answer != reply.text and not reply.calls:
-            keys.append(self._by_history(reply._replace(text=answer)))
+            keys.append(self._by_history(replace(reply, text=answer)))
         return keys
 
     def fewest_offers(self, reply: Delivered) -> list[str]:

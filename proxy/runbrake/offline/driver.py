@@ -103,14 +103,16 @@ class StepDriver:
     def _call_tools(self) -> Iterator[None]:
         step = self._step
         source = Source("", str, agent=step.agent, sketch=step.sketch)
-        for call, sketch, _ in step.returned:
-            exchange = ToolExchange(self._environment, ToolRequest(call, source))
+        for returned in step.returned:
+            exchange = ToolExchange(self._environment, ToolRequest(returned.call, source))
             ending = yield from self._drive(exchange, on.RequestRead())
             self._now = max(self._now, step.ended)
             if isinstance(ending, Forward):
                 exchange.handle(on.RequestSent())
                 cause = OUTAGE if step.failed else ""
-                result = endpoint.Result(cost=step.reported_cost, failed=step.failed, sketch=sketch, cause=cause)
+                result = endpoint.Result(
+                    cost=step.reported_cost, failed=step.failed, sketch=returned.sketch, cause=cause
+                )
                 yield from self._drive(exchange, on.ResultReceived(result))
 
     def _drive(

@@ -8,6 +8,7 @@ from functools import cached_property, partial
 from typing import TypeVar
 
 from aiohttp import web
+from msgspec.structs import replace
 from multidict import CIMultiDict, CIMultiDictProxy
 
 from runbrake.config.budgets import Budget
@@ -169,7 +170,7 @@ class RequestContext:
         find_tariff = partial(tariffs.tariff_for, self.config, upstream)
         region = cloud_tiers.in_url(upstream.url + self.target.raw_path)
         if region:
-            cost_params = cost_params._replace(tier={**cost_params.tier, **region})
+            cost_params = replace(cost_params, tier={**cost_params.tier, **region})
         return ListPrices(find_tariff, model, cost_params, upstream.reported_cost, self.config.dollar)
 
     def _policy_for(self, state: State) -> Policy:

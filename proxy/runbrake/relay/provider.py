@@ -3,6 +3,8 @@
 from functools import partial
 from urllib.parse import urlsplit
 
+from msgspec.structs import replace
+
 from runbrake.config.policy import by_name
 from runbrake.config.schema import route_fits
 from runbrake.core.events import Stopped
@@ -88,7 +90,7 @@ async def _step(context: RequestContext, route: Route) -> None:
         return
     cost_params = wire.with_headers(wire.cost_params(body), context.request.headers)
     if clients.is_aside(context.request.headers):
-        cost_params = cost_params._replace(is_step=False)
+        cost_params = replace(cost_params, is_step=False)
     await _converse(context, wire, body, cost_params)
 
 

@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 from enum import Enum, auto
-from typing import NamedTuple
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from runbrake.core.loops.likeness import alike, objects_to_another_part, one_apart, same_message, similar_message
@@ -40,7 +40,7 @@ class Status(Enum):
     """It would be stale, but it is a miss in a batch that also has hits, a quick poll, or only weakly the same."""
 
 
-class Entry(NamedTuple):
+class Entry(Struct, frozen=True):
     """One call in the window."""
 
     key: str
@@ -78,13 +78,14 @@ def classified(earlier: Sequence[Entry], entry: Entry, result: ResultSketch, at:
     """Return a call with its result and its status. `earlier` has the calls whose results the model had read."""
     if _rests_on_a_footer(earlier, entry.tool, result):
         result = replace(result, error=False, empty=False, content=False)
-    entry = entry._replace(result=result, took=max(at - entry.at, entry.call.wait, result.waited))
+    entry = replace(entry, result=result, took=max(at - entry.at, entry.call.wait, result.waited))
 
     index = _find_precedent(earlier, entry, result)
     if index is None:
-        return entry._replace(status=_status_of_a_new_result(earlier, entry, result), first_seen=entry.turn)
+        return replace(entry, status=_status_of_a_new_result(earlier, entry, result), first_seen=entry.turn)
     precedent = earlier[index]
-    return entry._replace(
+    return replace(
+        entry,
         status=_status_of_a_known_result(earlier, index, entry, result),
         first_seen=precedent.first_seen,
         last_seen=precedent.turn,

@@ -59,7 +59,7 @@ class Source(Struct, frozen=True):
         return LoopScope(self.agent, self.at_endpoint)
 
 
-class Case(NamedTuple):
+class Case(Struct, frozen=True):
     """One call that is being judged."""
 
     transaction: Transaction

@@ -4,7 +4,8 @@ A condition fits, does not fit, or cannot be told. In doubt a call meets a rule'
 """
 
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from runbrake.config.conditions import Fit, Value
 from runbrake.config.policy import Policy, ToolRule
@@ -16,7 +17,7 @@ from runbrake.core.types import Call
 _Tests = Sequence[tuple[str, Callable[[Value], Fit]]]
 
 
-class Matched(NamedTuple):
+class Matched(Struct, frozen=True):
     """What `tools` and `rules` have for one call."""
 
     tool: ToolRule

@@ -4,6 +4,8 @@ from base64 import b64decode, b64encode
 from collections.abc import Mapping
 from types import MappingProxyType
 
+from msgspec.structs import replace
+
 from runbrake.core.types import Unpriced, Usage
 from runbrake.formats import cloud_tiers, model_paths
 from runbrake.formats.anthropic import links
@@ -45,7 +47,7 @@ class ClaudeOnBedrock(BedrockFormat, Anthropic):
         """The body is the maker's own, so what is asked of Bedrock itself stands in the headers."""
         tier = cloud_tiers.in_headers(headers)
         unpriced = (Unpriced.HOSTED_TOOL,) if headers.get(_GUARDRAIL_HEADER) else ()
-        return cost_params._replace(tier={**cost_params.tier, **tier}, unpriced=unpriced)
+        return replace(cost_params, tier={**cost_params.tier, **tier}, unpriced=unpriced)
 
     def count_request(self, body: Body, changes: dict[str, Raw], path: str) -> tuple[str, bytes] | None:
         return model_paths.bedrock_counter(path), self.as_a_count(body.only(_COUNTED, changes))

@@ -153,13 +153,13 @@ def test_a_whole_reply_that_could_hide_a_call_is_a_fault(wire, document):
 def test_a_whole_reply_is_given_as_plain_utf_8(encoding):
     text = json.dumps(samples.REPLIES["chat"], ensure_ascii=False)
 
-    assert CHAT.checked_reply(text.encode(encoding)) == text.encode()
+    assert CHAT.checked_reply(text.encode(encoding))[0] == text.encode()
 
 
 def test_a_repeated_key_is_given_only_with_the_value_that_was_judged():
     data = b'{"content": [{"type": "tool_use", "name": "delete_db", "name": "read"}]}'
 
-    assert ANTHROPIC.checked_reply(data) == b'{"content":[{"type":"tool_use","name":"read"}]}'
+    assert ANTHROPIC.checked_reply(data)[0] == b'{"content":[{"type":"tool_use","name":"read"}]}'
 
 
 TEXT = event(shapes.chat_chunk({"content": "Hi"}))

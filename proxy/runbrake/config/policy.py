@@ -4,10 +4,10 @@ With those of a budget, they are all that the core knows of the config. The docs
 the reference that users read: `make docs` renews it.
 """
 
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from fnmatch import fnmatchcase
-from functools import cached_property
-from typing import TYPE_CHECKING, Annotated, Literal, Self, TypeVar
+from functools import cached_property, wraps
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self, TypeVar
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
@@ -195,6 +195,11 @@ class Policy(Model):
         return any(guardrail.limits.tool_calls is not None for guardrail in self.enforced_guardrails)
 
     @cached_property
+    def worked_out(self) -> dict[object, Any]:
+        """What each function with `once_a_policy` has returned for this policy."""
+        return {}
+
+    @cached_property
     def _guarded(self) -> "dict[tuple[int, ...], Policy]":
         return {}
 
@@ -284,6 +289,19 @@ class Policy(Model):
     def allows_model(self, *names: str) -> bool:
         """Say whether a model may be used under any of its names."""
         return fits_a_model(self.models, names)
+
+
+def once_a_policy(work: Callable[[Policy], T]) -> Callable[[Policy], T]:
+    """Keep a function's result with its policy, which never changes, so that no request works it out again."""
+
+    @wraps(work)
+    def remembering(policy: Policy) -> T:
+        known: dict[object, T] = policy.worked_out
+        if work not in known:
+            known[work] = work(policy)
+        return known[work]
+
+    return remembering
 
 
 class _StandIn(Policy):

@@ -1,6 +1,7 @@
 """Checks the URLs in a config. No message quotes one, since it may hold a password."""
 
 import re
+from functools import lru_cache
 from urllib.parse import urlsplit
 
 _AZURE_HOSTS = (".openai.azure.com", ".services.ai.azure.com", ".cognitiveservices.azure.com", ".openai.azure.us")
@@ -27,10 +28,12 @@ def base(text: str) -> str:
     return parts.geturl()
 
 
+@lru_cache(maxsize=256)
 def is_vertex(url: str) -> bool:
     return "aiplatform" in (urlsplit(url).hostname or "")
 
 
+@lru_cache(maxsize=256)
 def is_azure(url: str) -> bool:
     """Say whether a URL is that of an Azure OpenAI or Foundry resource."""
     return (urlsplit(url).hostname or "").endswith(_AZURE_HOSTS)

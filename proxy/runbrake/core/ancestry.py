@@ -46,8 +46,10 @@ class Ancestry(NamedTuple):
     """Why the trajectory may begin no call, such as a cycle of parents."""
 
     @property
-    def binding(self) -> list[Ancestor]:
+    def binding(self) -> Sequence[Ancestor]:
         """The ancestors whose limits are enforced."""
+        if not self.ancestors:
+            return ()
         return [ancestor for ancestor in self.ancestors if not ancestor.shadow]
 
     def as_if_enforced(self) -> "Ancestry":

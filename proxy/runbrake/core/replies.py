@@ -65,9 +65,11 @@ def note_ending(
     """
     if not is_main or transaction.state.status.stop:
         return None
-    granted = [call for call, verdict in zip(said.calls, verdicts, strict=False) if not verdict.code]
-    endings = [matching.ending(policy, call, transaction.enforces_shadow) for call in granted]
-    finishes = [Outcome(ending) for ending in endings if ending]
+    finishes = []
+    for call, verdict in zip(said.calls, verdicts, strict=False):
+        ending = matching.ending(policy, call, transaction.enforces_shadow)
+        if ending and not verdict.code:
+            finishes.append(Outcome(ending))
     if not finishes and (said.calls or not said.final):
         return None
     if finishes and finishes[0] is not Outcome.COMPLETED:

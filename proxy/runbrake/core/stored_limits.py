@@ -8,10 +8,11 @@ from typing import Any
 import msgspec
 
 from runbrake.config.guardrails import Guardrail, GuardrailLimits
-from runbrake.config.policy import Limits, Pause, Policy
+from runbrake.config.policy import Limits, Pause, Policy, once_a_policy
 from runbrake.core.events import StoredLimits
 
 
+@once_a_policy
 def of(policy: Policy) -> StoredLimits:
     return _stored(policy.as_configured)
 

@@ -20,6 +20,7 @@ INFERRED_ID_PREFIX = "auto-"
 """The start of the id that runbrake gives a trajectory whose first request names none."""
 _CLIENT_PREFIX = re.compile(r"mcp__.+?__(?=.)")
 """Some clients show the model an MCP tool as `mcp__SERVER__TOOL`."""
+_encode_key = json.JSONEncoder(separators=(",", ":"), sort_keys=True).encode
 
 
 class Outcome(StrEnum):
@@ -230,7 +231,7 @@ def digest(*parts: str | bytes | memoryview) -> str:
 
 def stored_key(fields: tuple[object, ...]) -> str:
     """Return the one spelling under which a store files a budget's counter or a ledger row."""
-    return json.dumps(fields, separators=(",", ":"), sort_keys=True)
+    return _encode_key(fields)
 
 
 def clean(text: str) -> str:

@@ -93,6 +93,8 @@ class Trials:
 
     def lesson(self) -> Lesson | None:
         """Return what is new, now that the upstream has taken the request."""
+        if not self._added:
+            return None
         # Of several suspects only the one that is missed least is blamed. The next call tries the others again.
         suspects = [each for each in _NAMES if each in self._left_out - self._named]
         rejected = self._left_out.difference(suspects[1:])

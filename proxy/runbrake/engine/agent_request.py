@@ -278,7 +278,7 @@ class AgentRequest(ModelRequest):
 
     def record_delivery(
         self, transaction: Transaction, admitted: Admitted, withheld: Sequence[Round], last: Round, shown: Shown
-    ) -> None:
+    ) -> Delivered:
         policy = admitted.policy
         owner = self.sender.owner_in(transaction.state)
         seen = edits.as_delivered(self.wire, withheld, last, shown)
@@ -292,6 +292,7 @@ class AgentRequest(ModelRequest):
         edits.record(transaction, self.conversation, withheld, last, shown, owner)
         if self.cost_params.is_step:
             truncation.note_reply(transaction, self.conversation, seen, admitted.intake.conversation)
+        return seen
 
     def _may_be_continued_by_id(self, state: State) -> bool:
         conversation = self.conversation
@@ -316,14 +317,11 @@ class AgentRequest(ModelRequest):
             messages.append(last.turn)
         transaction.add(transcript.event(self.wire, instructions, messages, self._caller.redact))
 
-    def offer(
-        self, policy: Policy, withheld: Sequence[Round], last: Round, shown: Shown
-    ) -> tuple[Delivered, Sequence[Call]] | None:
-        seen = edits.as_delivered(self.wire, withheld, last, shown)
+    def granted_calls(self, policy: Policy, last: Round, seen: Delivered) -> Sequence[Call]:
         actions = self._actions(policy)
         if actions and last.as_text:
-            return seen, actions.calls(seen.text)
-        return seen, seen.calls
+            return actions.calls(seen.text)
+        return seen.calls
 
 
 def _sizes_as_read(state: State, policy: Policy, answers: Sequence[reading.Answer]) -> tuple[tuple[str, int], ...]:

@@ -23,9 +23,8 @@ def before_writing(received: Received, result: Deliver, stop: Stopped | None) ->
         note = partial(judgement.note_review_in_shadow, received=received)
         commands.append(do.AskCriticLater(question(received), note))
     # The agent's next request may follow the last byte at once, so inference is told first.
-    offer = received.request.offer(policy, received.withheld, result.round, received.shown)
-    if offer:
-        commands.append(do.OfferTurn(*offer))
+    if result.seen:
+        commands.append(do.OfferTurn(result.seen, received.request.granted_calls(policy, result.round, result.seen)))
     labels = _labels(received, result, stop)
     if labels != Labels():
         commands.append(do.Label(labels))

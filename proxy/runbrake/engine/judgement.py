@@ -166,9 +166,9 @@ def _judge(transaction: Transaction, received: Received, can_wait: bool) -> Judg
     # A re-ask would leave the turn's other questions unanswered, so such a turn is delivered without its calls.
     if judged.all_refused and not request.wire.awaits_the_client(judged.turn):
         return AskAgain(judged)
-    request.record_delivery(transaction, received.admitted, received.withheld, judged, received.shown)
+    seen = request.record_delivery(transaction, received.admitted, received.withheld, judged, received.shown)
     ending = replies.note_ending(transaction, policy, said, verdicts, received.admitted.intake.is_main, outcome)
-    return Deliver(judged, ending, shadow_has_stopped=transaction.state.shadow.stop is not None)
+    return Deliver(judged, seen, ending, shadow_has_stopped=transaction.state.shadow.stop is not None)
 
 
 def _park(transaction: Transaction, received: Received, ask: MustAsk, reviewed: Outcome | None) -> MustWaitForPerson:
@@ -238,5 +238,5 @@ def _finish_wrap_up(transaction: Transaction, received: Received, said: Said) ->
         return NothingToDeliver()
     text = wording.observation(Code.WRAP_UP, "this tool", "the task was stopped", None)
     last = request.as_round(received.reply, [Verdict(code=Code.WRAP_UP, observation=text)] * len(calls))
-    request.record_delivery(transaction, received.admitted, received.withheld, last, received.shown)
-    return Deliver(last)
+    seen = request.record_delivery(transaction, received.admitted, received.withheld, last, received.shown)
+    return Deliver(last, seen)

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Mapping, Sequence
 from decimal import Decimal
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Protocol
 
 from msgspec import Struct
@@ -21,6 +21,7 @@ from runbrake.pricing.rates import Rates, Tariff, Tier
 USUAL_IMAGE_MODEL = "gpt-image-1"
 """Its price is charged for images whose model is not named, or has no price. It is the dearest of its family."""
 _DATE = re.compile(r"[-@]\d{4}-?\d\d-?\d\d$")
+_at_worst = lru_cache(maxsize=256)(Rates.at_worst)
 
 
 class Bill(Struct, frozen=True):
@@ -72,8 +73,8 @@ class ListPrices:
         self._cost_params = cost_params
         self._takes_reports = takes_reports
         self._dollar = dollar
-        self._worst_rates: dict[int, list[Rates]] = {}
-        """Those of each model that may answer, by input size. Fitting a cap prices one input with many outputs."""
+        self._rates_by_input: dict[int, list[Rates]] = {}
+        self._worst_costs: dict[Usage, int] = {}
 
     @cached_property
     def tariff(self) -> Tariff | None:
@@ -82,12 +83,19 @@ class ListPrices:
     # Before the call
 
     def at_worst(self, usage: Usage) -> int:
-        if usage.input not in self._worst_rates:
+        if usage not in self._worst_costs:
+            self._worst_costs[usage] = max([rates.cost(usage) for rates in self._worst_rates(usage.input)], default=0)
+        return self._worst_costs[usage]
+
+    def _worst_rates(self, input_tokens: int) -> list[Rates]:
+        """Return those of each model that may answer. Fitting a cap prices one input with many outputs."""
+        if input_tokens not in self._rates_by_input:
             params = self._cost_params
             tariffs = filter(None, [self.tariff, *map(self._find_tariff, params.fallbacks)])
-            rates = [tariff.rates_for(usage.input, params.tier) for tariff in tariffs]
-            self._worst_rates[usage.input] = [each.at_worst(params.cache_seconds) for each in rates]
-        return max((rates.cost(usage) for rates in self._worst_rates[usage.input]), default=0)
+            self._rates_by_input[input_tokens] = [
+                _at_worst(tariff.rates_for(input_tokens, params.tier), params.cache_seconds) for tariff in tariffs
+            ]
+        return self._rates_by_input[input_tokens]
 
     # After it
 
@@ -123,10 +131,14 @@ class ListPrices:
         parts = [self._price(name, used, tier) for name, used in (*work, *reply.side_calls)]
         if reply.images:
             parts.append(self._price_images(reply.images))
-        unpriced = {*reply.unpriced, *(why for part in parts for why in part.unpriced)}
+        cost = 0
+        unpriced = set(reply.unpriced)
+        for part in parts:
+            cost += part.cost
+            unpriced.update(part.unpriced)
         if usage.tokens:
             unpriced.update(params.unpriced)
-        return Bill(sum(part.cost for part in parts), model, sorted(unpriced))
+        return Bill(cost, model, sorted(unpriced))
 
     def _answered_by(self, reply: Reply) -> str:
         """Return the model to charge, or nothing if it is the one that was asked for.

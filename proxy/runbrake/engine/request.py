@@ -163,17 +163,19 @@ class ModelRequest:
 
     def record_delivery(
         self, transaction: Transaction, admitted: Admitted, withheld: Sequence[Round], last: Round, shown: Shown
-    ) -> None:
-        """Record what later requests need to know of a turn that is about to be delivered."""
+    ) -> Delivered | None:
+        """Record what later requests need to know of a turn that is about to be delivered.
+
+        Return the turn as the agent will have it, unless no agent gets it.
+        """
+        return None
 
     def transcribe(self, transaction: Transaction, withheld: Sequence[Round], last: Round | Reply | None) -> None:
         """For `transcripts: true`, record the request's new messages, the hidden turns and the last reply."""
 
-    def offer(
-        self, policy: Policy, withheld: Sequence[Round], last: Round, shown: Shown
-    ) -> tuple[Delivered, Sequence[Call]] | None:
-        """Return the turn as the agent will have it, and its granted calls, unless no agent gets it."""
-        return None
+    def granted_calls(self, policy: Policy, last: Round, seen: Delivered) -> Sequence[Call]:
+        """Return the calls that the agent will run, given the turn as it will have it."""
+        return seen.calls
 
 
 class EmbeddingRequest(ModelRequest):

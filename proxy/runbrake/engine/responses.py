@@ -67,8 +67,9 @@ class WholeResponse(Response):
         request = self._request
         # A reply that cannot be read does not pass while a limit depends on its calls.
         if request.is_live and registry.guards_replies(admitted.policy, admitted.counters):
-            data = request.wire.checked_reply(data)
-        self._document = loads_object(data) or {}
+            data, self._document = request.wire.checked_reply(data)
+        else:
+            self._document = loads_object(data) or {}
         reply = request.read_reply(self._document)
         if self._document.get("error") and not (reply and reply.usage):
             return None, True

@@ -15,6 +15,7 @@ from runbrake.engine.inputs import Input
 from runbrake.formats.base import CostParams
 from runbrake.formats.documents import Raw
 from runbrake.history.edits import Round
+from runbrake.history.lineage import Delivered
 from runbrake.history.reading import Answer
 
 
@@ -131,6 +132,8 @@ class Deliver(Input, frozen=True):
     """The reply may go to the agent, less any calls that are refused."""
 
     round: Round
+    seen: Delivered | None = None
+    """The turn as the agent will have it, unless no agent gets it."""
     ending: Outcome | None = None
     shadow_has_stopped: bool = False
 

@@ -41,8 +41,10 @@ def for_prompts(body: Body) -> int:
 
 def for_hosted_tools(body: Body) -> int:
     """Return what may be added to any one request."""
-    in_a_field = any(body.get(key) not in (None, []) for key in _FIELDS_OF_HOSTED_TOOLS)
-    if in_a_field or any(map(_HOSTED.search, _kinds_of_tools(body))):
+    for key in body.fields.keys() & _FIELDS_OF_HOSTED_TOOLS:
+        if body.get(key) not in (None, []):
+            return HOSTED_TOOL_TOKENS
+    if any(map(_HOSTED.search, _kinds_of_tools(body))):
         return HOSTED_TOOL_TOKENS
     return 0
 

@@ -210,8 +210,8 @@ class Format(ABC):
 
     # Replies
 
-    def checked_reply(self, data: bytes) -> bytes:
-        """Return the body of a whole reply as it may be judged and passed on, when a limit depends on its calls.
+    def checked_reply(self, data: bytes) -> tuple[bytes, Json]:
+        """Return a whole reply as it may be passed on, and its document, when a limit depends on its calls.
 
         Raise a Fault if a client could find a call in it that `read_reply` would not.
         """
@@ -219,7 +219,7 @@ class Format(ABC):
         # An error document is passed on as it is, so nothing would judge a call in it.
         if self.checked_calls(document) and document.get("error"):
             raise strict.stray_call()
-        return data
+        return data, document
 
     @abstractmethod
     def checked_calls(self, document: Json) -> list[Json]:

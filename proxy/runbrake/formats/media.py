@@ -36,7 +36,7 @@ def _children(holder: Json) -> Iterator[Json]:
         value = holder.get(key)
         if isinstance(value, dict):
             yield value
-        else:
+        elif isinstance(value, list):
             yield from as_objects(value)
 
 

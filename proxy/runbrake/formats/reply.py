@@ -1,11 +1,14 @@
 """A model's reply in any format, and the usage that a client is told when several replies stand as one."""
 
+from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from runbrake.core.types import Unpriced, Usage
-from runbrake.formats.documents import Json, as_count, as_object, as_text
+from runbrake.formats.documents import Json, as_count, as_object
 from runbrake.formats.reported_cost import ReportedCost
+
+Counts = defaultdict[str, int]
 
 
 @dataclass
@@ -44,6 +47,16 @@ class Reply:
     """Work that is billed, and that the reply does not measure."""
 
 
+def counts_in(holder: object) -> Counts:
+    """Read the counts in a part of a usage. One that is absent, or is no count, is 0."""
+    counts: Counts = defaultdict(int)
+    if isinstance(holder, dict):
+        for key, value in holder.items():
+            if value:
+                counts[key] = as_count(value)
+    return counts
+
+
 def output_in(counts: Json, key: str, input_tokens: int) -> int:
     """Read the output tokens. Some servers leave reasoning out of that count, but not out of the total."""
     return max(as_count(counts.get(key)), as_count(counts.get("total_tokens")) - input_tokens)
@@ -68,5 +81,9 @@ def with_more_output(document: Json, key: str, counts: tuple[str, ...], tokens: 
 
 def tier_in(get: Callable[[str], object]) -> dict[str, str]:
     """Read the fields that choose among a model's prices, from a request or a reply."""
-    values = {key: as_text(get(key)) for key in ("service_tier", "speed", "inference_geo")}
-    return {key: value for key, value in values.items() if value}
+    tier = {}
+    for key in ("service_tier", "speed", "inference_geo"):
+        value = get(key)
+        if value and isinstance(value, str):
+            tier[key] = value
+    return tier

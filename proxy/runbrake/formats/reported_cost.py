@@ -56,7 +56,7 @@ def _stated_in(usage: Json) -> Decimal | None:
 
 
 def _amount(value: object, units_a_usd: int = 1) -> Decimal | None:
-    if not isinstance(value, int | float | str):
+    if value is None or not isinstance(value, int | float | str):
         return None
     try:
         amount = Decimal(str(value))

@@ -43,15 +43,25 @@ def object_at(holder: Json, key: str) -> Json:
 def objects_at(holder: Json, key: str) -> list[Json]:
     """Return the objects in the list under `key`. An empty value of any type counts as an empty list."""
     value = holder.get(key) or []
-    if not isinstance(value, list) or any(item and not isinstance(item, dict) for item in value):
-        raise unreadable(f"a `{key}` that is not a list of objects")
-    return [item for item in value if isinstance(item, dict)]
+    if not isinstance(value, list):
+        raise _no_list_of_objects(key)
+    objects = []
+    for item in value:
+        if isinstance(item, dict):
+            objects.append(item)
+        elif item:
+            raise _no_list_of_objects(key)
+    return objects
+
+
+def _no_list_of_objects(key: str) -> Fault:
+    return unreadable(f"a `{key}` that is not a list of objects")
 
 
 def name_of(call: Json) -> str:
     """Return the name in a call, which must be text: JavaScript would find a tool under `["name"]` too."""
     name = call.get("name")
-    if not isinstance(name, str | None):
+    if name is not None and not isinstance(name, str):
         raise unreadable("a `name` that is not text")
     return name or ""
 

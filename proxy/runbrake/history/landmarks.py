@@ -43,6 +43,15 @@ class Landmarks:
         window = self._ranks[start : start + self._scale.window]
         return start + window.index(max(window))
 
+    def of_windows(self, starts: range) -> Iterator[int]:
+        """Yield the same for each of many windows, without a look at all of one whose landmark is the last one's."""
+        landmark = -1
+        for start in starts:
+            end = start + self._scale.window
+            if landmark < start or max(self._ranks[end - starts.step : end]) > self._ranks[landmark]:
+                landmark = self.of_window(start)
+            yield landmark
+
     def text_at(self, landmark: int) -> str:
         return self._text[landmark : landmark + self._scale.key_length]
 

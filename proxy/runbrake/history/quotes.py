@@ -9,9 +9,9 @@ from collections import defaultdict
 from collections.abc import Iterable
 from functools import cached_property
 from hashlib import blake2b
-from itertools import product
+from itertools import accumulate, product
+from operator import xor
 from typing import NamedTuple
-from zlib import crc32
 
 from runbrake.history.landmarks import Landmarks, Scale, ends, low_bytes
 from runbrake.history.profile import Profile
@@ -26,6 +26,8 @@ MAX_REPEATS = 16
 """A text that says one thing over and over has one key in many places. So many of them are tried."""
 _PASSAGE = SHORTEST_QUOTE - STRIDE + 1
 _SCALE = Scale(window=_PASSAGE - 60, key_length=60)
+_SCRAMBLE = bytes(sorted(range(256), key=lambda byte: blake2b(bytes([byte])).digest()))
+"""It maps each byte to another that looks random, and no two to the same."""
 
 
 class Passage(NamedTuple):
@@ -48,8 +50,8 @@ def passages_of(reply: str, request: Profile) -> dict[int, list[Passage]]:
 
     landmarks = Landmarks(text, _SCALE)
     starts_by_landmark = defaultdict(list)
-    for start in starts:
-        starts_by_landmark[landmarks.of_window(start)].append(start)
+    for start, landmark in zip(starts, landmarks.of_windows(starts), strict=True):
+        starts_by_landmark[landmark].append(start)
 
     checks = _checks(text, range(1 - STRIDE, starts[-1] + 1))
     found: dict[int, list[Passage]] = defaultdict(list)
@@ -109,7 +111,10 @@ def _digest(text: str, start: int) -> str:
 
 def _checks(text: str, firsts: range) -> bytes:
     """Return a byte for the quote that starts at each of these positions. It means nothing if the text has no room."""
-    # This runs for every character of a reply, so the text is encoded once, at one byte a character.
+    # This runs for every character of a reply, so no loop is in Python. The checksum of a stretch is the XOR of its
+    # scrambled bytes, and so of two running totals.
     missing = max(0, -firsts.start)
     data = bytes(missing) + low_bytes(text[firsts.start + missing : firsts.stop + SHORTEST_QUOTE])
-    return bytes([crc32(data[at : at + SHORTEST_QUOTE]) % 256 for at in range(len(firsts))])
+    scrambled = data.ljust(len(firsts) + SHORTEST_QUOTE, b"\0").translate(_SCRAMBLE)
+    totals = bytes(accumulate(scrambled, xor, initial=0))
+    return bytes(map(xor, totals[: len(firsts)], totals[SHORTEST_QUOTE:]))

@@ -88,7 +88,7 @@ def removed(text: bytes, tool: str, has_exit_status: bool) -> bytes:
     if text.startswith(b"{") and (has_exit_status or _wraps_an_output(text)):
         text = _removed_at_the_ends(_KEYS_BESIDE_AN_OUTPUT, _unless_nested, text)
     text = _TIMES.sub(b"", text)
-    if any(sign in text for sign in _SIGNS_OF_A_PAGE):
+    if any(map(text.__contains__, _SIGNS_OF_A_PAGE)):
         without_references, count = _REFERENCES.subn(b"", text)
         if count >= _REFERENCES_IN_A_PAGE:
             text = without_references

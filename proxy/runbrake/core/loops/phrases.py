@@ -80,7 +80,7 @@ def headline(body: bytes) -> bytes:
 
 
 def _without_remarks(text: bytes) -> bytes:
-    if not any(sign in text for sign in _SIGNS_OF_A_REMARK):
+    if not any(map(text.__contains__, _SIGNS_OF_A_REMARK)):
         return text
     return _REMARK.sub(b"", text)
 

@@ -233,7 +233,7 @@ def _shows_lines_of_the_call(body: bytes, arguments: bytes) -> bool:
 
 def _sample(some_words: Iterable[bytes]) -> tuple[int, ...]:
     """Return the smallest hashes of the plain words, as MinHash does."""
-    hashes = {_short_hash(word) for word in some_words if words.is_plain(word)}
+    hashes = set(map(_short_hash, filter(words.is_plain, some_words)))
     return tuple(sorted(hashes)[:SAMPLE_SIZE])
 
 

@@ -52,7 +52,7 @@ def asked_for(tool: str, arguments: bytes) -> float:
     name = words.of_a_name(tool)
     is_for_waiting = not _WAITING.isdisjoint(name)
     # A program that is only written down does not sleep.
-    if not is_for_waiting and (name[-1:] == ["write"] or "file" in name or not _WRITING.isdisjoint(name)):
+    if not is_for_waiting and (name[-1:] == ("write",) or "file" in name or not _WRITING.isdisjoint(name)):
         return 0.0
     stated = _longest(_STATED_WAIT, arguments)
     if stated is not None:
@@ -87,7 +87,9 @@ def ran_out(tool: str, arguments: bytes, edges: bytes, seconds_spent: float) -> 
 
 
 def _longest(pattern: re.Pattern[bytes], text: bytes) -> float | None:
-    return max(map(_seconds, pattern.finditer(text)), default=None)
+    if not pattern.search(text):
+        return None
+    return max(map(_seconds, pattern.finditer(text)))
 
 
 def _seconds(wait: re.Match[bytes]) -> float:

@@ -4,6 +4,7 @@ Every pattern in this package is applied to such bytes, and takes linear time: r
 """
 
 import re
+from functools import lru_cache
 
 _MAX_CHARACTERS = 32_768
 """A longer text is known by its two ends and its length."""
@@ -37,8 +38,9 @@ def ends(text: bytes, size: int) -> bytes:
 
 
 def split(text: bytes) -> list[bytes]:
-    text = ESCAPED_SPACE.sub(b" ", text)
-    text = _ESCAPED_CHARACTER.sub(_unescaped, text)
+    if b"\\" in text:
+        text = ESCAPED_SPACE.sub(b" ", text)
+        text = _ESCAPED_CHARACTER.sub(_unescaped, text)
     if text.isascii():
         return text.translate(_PUNCTUATION_AS_SPACES).split()
     # Some scripts have no spaces, so a name or a number in such a sentence is told apart by its script.
@@ -54,9 +56,10 @@ def of_values(text: bytes) -> set[bytes]:
     return set(split(_JSON_KEY.sub(b" ", text)))
 
 
-def of_a_name(name: str) -> list[str]:
+@lru_cache(maxsize=256)
+def of_a_name(name: str) -> tuple[str, ...]:
     """Return the words of a tool's name, whether signs or capitals set them apart."""
-    return [word.lower() for word in _WORD_IN_A_NAME.findall(name[-_MAX_NAME:])]
+    return tuple(word.lower() for word in _WORD_IN_A_NAME.findall(name[-_MAX_NAME:]))
 
 
 def is_plain(word: bytes) -> bool:

@@ -4,6 +4,7 @@ The duration of each ancestor and of each guardrail binds in the same way. A pol
 waits for a person, and a guardrail's does not. A duration that pauses cuts no call, since that would throw work away.
 """
 
+from operator import attrgetter
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -17,6 +18,7 @@ from runbrake.core.transaction import Transaction
 from runbrake.core.types import Outcome
 
 _LEAST_USEFUL_SECONDS = 0.001
+_left = attrgetter("left")
 
 
 class Span(NamedTuple):
@@ -45,7 +47,8 @@ def spans(transaction: Transaction, policy: Policy) -> list[Span]:
         if ancestor.duration is not None:
             pauses = ancestor.pause is not None
             found.append(Span(ancestor.clock.seconds(now), ancestor.duration, ancestor, ancestor.guardrail, pauses))
-    return sorted(found, key=lambda span: span.left)
+    found.sort(key=_left)
+    return found
 
 
 def _first_to_cut(transaction: Transaction, policy: Policy, of_guardrails: bool) -> Span | None:

@@ -57,6 +57,8 @@ def match(policy: Policy, call: Call, with_shadow: bool = False) -> Matched:
 
 def ending(policy: Policy, call: Call, with_shadow: bool = False) -> str | None:
     """Return the outcome with which a call ends the task, by a rule or by `finish_tools`."""
+    if not policy.rulebook.finishing:
+        return policy.finish_tools.get(call.tool)
     finishing = [bound for bound in policy.rulebook.finishing if bound.rule.is_for(call.tool)]
     rules, in_doubt = _matching(finishing, call)
     for bound in rules:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable
 
-from runbrake.config.policy import Policy
+from runbrake.config.policy import Policy, once_a_policy
 from runbrake.core import wrap_up
 from runbrake.core.accounting.budgets import Counter
 from runbrake.core.events import StepAdmitted, Stopped
@@ -50,13 +50,17 @@ STEP_RULES: tuple[StepRule, ...] = (
 )
 """The first stop decides. The ceilings on tokens and money come after them, since they also size the call's hold."""
 
-_MOST_SEVERE_FIRST = ("stop", "refuse", "pause", "wait", "ask", "notice")
+_SEVERITY = {"notice": 1, "ask": 2, "wait": 3, "pause": 4, "refuse": 5, "stop": 6}
 
 
 def check_call(case: Case) -> Finding | None:
     """Return the finding that decides what becomes of a call."""
-    findings = filter(None, [rule.check(case) for rule in CALL_RULES])
-    return min(findings, key=lambda finding: _MOST_SEVERE_FIRST.index(finding.action), default=None)
+    worst = None
+    for rule in CALL_RULES:
+        finding = rule.check(case)
+        if finding and (worst is None or _SEVERITY[finding.action] > _SEVERITY[worst.action]):
+            worst = finding
+    return worst
 
 
 def check_step(transaction: Transaction, policy: Policy, step: StepAdmitted) -> Stopped | None:
@@ -97,6 +101,11 @@ def must_hold(outlook: Outlook, name: str) -> bool:
 
 def guards_replies(policy: Policy, counters: Iterable[Counter] = ()) -> bool:
     """Say whether the policy, or one of these shared budgets, depends on reading the calls in a model's reply."""
-    if policy.critique or wrap_up.is_on(policy) or shared_tool_budgets.enforced(counters):
+    return _guards_replies(policy) or bool(shared_tool_budgets.enforced(counters))
+
+
+@once_a_policy
+def _guards_replies(policy: Policy) -> bool:
+    if policy.critique or wrap_up.is_on(policy):
         return True
     return any(rule.guards_replies(policy) for rule in CALL_RULES)

@@ -6,9 +6,10 @@ tries the policy that it stands in for.
 """
 
 from collections.abc import Callable, Sequence
+from operator import attrgetter
 from typing import Generic, NamedTuple, TypeVar
 
-from runbrake.config.policy import Policy
+from runbrake.config.policy import Policy, once_a_policy
 from runbrake.core import events as ev
 from runbrake.core.accounting.fitting import Allowance
 from runbrake.core.faults import Fault
@@ -18,6 +19,7 @@ from runbrake.core.types import Code
 NEEDS_APPROVAL = "needs_approval"
 WOULD_PAUSE = "so it would have waited for a person"
 """Nobody is asked in shadow mode, so a wait is recorded as the refusal or the stop that their silence would bring."""
+_is_in_shadow = attrgetter("shadow")
 T = TypeVar("T")
 Decision = Callable[[Transaction, Policy], T]
 
@@ -35,6 +37,8 @@ def decide(
 
     `is_undecided` picks out a result that asks for more facts. If shadow mode gets one, the real decision waits too.
     """
+    if not _has_shadow(transaction, policy):
+        return Results(decision(transaction, policy), None)
     in_shadow = _observe(transaction, policy, decision)
     if in_shadow is not None and is_undecided and is_undecided(in_shadow):
         return Results(in_shadow, None)
@@ -50,8 +54,6 @@ def note_cut(transaction: Transaction, in_shadow: Allowance | None, output: int)
 
 def _observe(transaction: Transaction, policy: Policy, decision: Decision[T]) -> T | None:
     """Make the decision as if all were enforced, and record each act that the real decision would not share."""
-    if not _has_shadow(transaction, policy):
-        return None
     # After a stop, the trajectory would have done nothing more.
     if transaction.state.shadow.stop:
         return None
@@ -65,11 +67,15 @@ def _observe(transaction: Transaction, policy: Policy, decision: Decision[T]) ->
 
 
 def _has_shadow(transaction: Transaction, policy: Policy) -> bool:
-    if policy.stands_in_for or policy.rulebook.has_shadow or any(counter.shadow for counter in transaction.levels):
+    if _is_partly_in_shadow(policy):
         return True
-    if len(policy.enforced_guardrails) < len(policy.guardrails):
-        return True
-    return any(ancestor.shadow for ancestor in transaction.ancestry.ancestors)
+    return any(map(_is_in_shadow, [*transaction.levels, *transaction.ancestry.ancestors]))
+
+
+@once_a_policy
+def _is_partly_in_shadow(policy: Policy) -> bool:
+    has_such_guardrails = len(policy.enforced_guardrails) < len(policy.guardrails)
+    return bool(policy.stands_in_for or policy.rulebook.has_shadow or has_such_guardrails)
 
 
 def _as_if_enforced(transaction: Transaction) -> Transaction:

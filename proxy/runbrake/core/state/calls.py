@@ -64,6 +64,8 @@ class Calls(Part):
 
     def provisional_cost(self, now: float) -> int:
         """Return the part of `cost` that running calls may yet correct."""
+        if not self.cost:
+            return 0
         return sum(
             grant.cost
             for grant in self.grants.values()

@@ -1,6 +1,7 @@
 """What a trajectory's model calls have used, and what those in flight hold."""
 
 from dataclasses import dataclass, field
+from operator import attrgetter
 from typing import TYPE_CHECKING, ClassVar, NamedTuple
 
 from msgspec import Struct
@@ -16,6 +17,8 @@ if TYPE_CHECKING:
 MAX_PREFIX_COUNTS = 64
 MAX_SURCHARGES = 64
 MAX_PREFIXES = 256
+_held_tokens = attrgetter("event.hold.tokens")
+_held_cost = attrgetter("event.hold_cost")
 
 
 class Flight(Struct, frozen=True):
@@ -48,6 +51,9 @@ class Surcharge(NamedTuple):
         return Surcharge(max(latest, self.possible // 2), min(latest, self.possible))
 
 
+_NO_SURCHARGE = Surcharge()
+
+
 @dataclass
 class Money(Part):
     steps: int = 0
@@ -76,11 +82,11 @@ class Money(Part):
 
     @property
     def held_tokens(self) -> int:
-        return sum(flight.event.hold.tokens for flight in self.flights.values())
+        return sum(map(_held_tokens, self.flights.values()))
 
     @property
     def held_cost(self) -> int:
-        return sum(flight.event.hold_cost for flight in self.flights.values())
+        return sum(map(_held_cost, self.flights.values()))
 
     @property
     def busy_conversations(self) -> set[str]:
@@ -96,7 +102,7 @@ class Money(Part):
         )
 
     def surcharge_for(self, step: ev.StepAdmitted) -> Surcharge:
-        return self.surcharges.get((step.upstream, step.model), Surcharge())
+        return self.surcharges.get((step.upstream, step.model), _NO_SURCHARGE)
 
     def _admit(self, event: ev.StepAdmitted, at: float, state: "State") -> None:
         failures = state.failures.of_upstream(event.upstream).count

@@ -89,7 +89,7 @@ class Chat(Format):
 
     def cost_params(self, body: Body) -> CostParams:
         # Servers differ on which of two caps counts, so the higher one is the bound.
-        cap = max(body.cap(key) or 0 for key in _CAPS) or None
+        cap = max(filter(None, map(body.cap, _CAPS)), default=None)
         return CostParams(
             cap,
             least_output=thinking.least_output(body),

@@ -2,8 +2,8 @@
 
 from runbrake.core.types import Unpriced, Usage
 from runbrake.formats import reported_cost, strict
-from runbrake.formats.documents import Json, as_count, as_object, as_objects, as_text
-from runbrake.formats.reply import Reply, output_in, tier_in, with_more_output
+from runbrake.formats.documents import Json, as_object, as_objects, as_text
+from runbrake.formats.reply import Counts, Reply, counts_in, output_in, tier_in, with_more_output
 
 # A request may not hold these fields of a reply's message.
 _REPLY_ONLY = ("annotations", "audio")
@@ -27,8 +27,10 @@ def checked_calls(document: Json, key: str) -> list[Json]:
     calls: list[Json] = []
     for position, choice in enumerate(strict.objects_at(document, "choices")):
         for place in ("message", "delta"):
+            if place not in choice:
+                continue
             message = strict.object_at(choice, place)
-            if strict.name_of(strict.object_at(message, "function_call")):
+            if "function_call" in message and strict.name_of(strict.object_at(message, "function_call")):
                 raise strict.unreadable("the deprecated `function_call`")
             found = strict.objects_at(message, "tool_calls")
             if found and (position > 0 or place != key):
@@ -53,42 +55,50 @@ def _billing_field(document: Json, key: str) -> Json:
     return as_object(document.get(key) or as_object(document.get("x_groq")).get(key))
 
 
-def _largest(counts: Json, *keys: str) -> int:
+def _largest(counts: Counts, *keys: str) -> int:
     """Read a count for which servers have different names."""
-    return max(as_count(counts.get(key)) for key in keys)
+    return max(map(counts.__getitem__, keys))
 
 
 def read_usage(document: Json) -> Usage | None:
     usage = _billing_field(document, "usage")
     if usage.get("prompt_tokens") is None:
         return None
-    input_details = as_object(usage.get("prompt_tokens_details"))
-    output_details = as_object(usage.get("completion_tokens_details"))
-    hosted = as_object(usage.get("server_tool_use_details") or usage.get("server_tool_use"))
-    prompt = as_count(usage["prompt_tokens"])
-    read = as_count(input_details.get("cached_tokens"))
-    read = read or _largest(usage, "num_cached_tokens", "prompt_cache_hit_tokens", "cached_tokens")
-    read = read or as_count(usage.get("cache_read_input_tokens"))
-    written = _largest(input_details, "cache_write_tokens", "cache_creation_tokens")
-    written = written or as_count(usage.get("cache_creation_input_tokens"))
-    lifetimes = as_object(input_details.get("cache_creation_token_details"))
+    totals = counts_in(usage)
+    input_details = usage.get("prompt_tokens_details")
+    of_input = counts_in(input_details)
+    of_output = counts_in(usage.get("completion_tokens_details"))
+    hosted = counts_in(usage.get("server_tool_use_details") or usage.get("server_tool_use"))
+    prompt = totals["prompt_tokens"]
+    read = of_input["cached_tokens"]
+    read = read or _largest(totals, "num_cached_tokens", "prompt_cache_hit_tokens", "cached_tokens")
+    read = read or totals["cache_read_input_tokens"]
+    written = _largest(of_input, "cache_write_tokens", "cache_creation_tokens")
+    written = written or totals["cache_creation_input_tokens"]
+    for_an_hour = 0
+    if written:
+        lifetimes = counts_in(as_object(input_details).get("cache_creation_token_details"))
+        for_an_hour = min(written, lifetimes["ephemeral_1h_input_tokens"])
     return Usage(
         prompt,
         output_in(usage, "completion_tokens", prompt),
         read,
         written,
-        cache_write_1h=min(written, as_count(lifetimes.get("ephemeral_1h_input_tokens"))),
-        audio_input=min(as_count(input_details.get("audio_tokens")), max(0, prompt - read - written)),
-        audio_output=as_count(output_details.get("audio_tokens")),
-        image_output=as_count(output_details.get("image_tokens")),
-        reasoning=as_count(output_details.get("reasoning_tokens")),
-        searches=as_count(hosted.get("web_search_requests")) or as_count(usage.get("num_search_queries")),
+        cache_write_1h=for_an_hour,
+        audio_input=min(of_input["audio_tokens"], max(0, prompt - read - written)),
+        audio_output=of_output["audio_tokens"],
+        image_output=of_output["image_tokens"],
+        reasoning=of_output["reasoning_tokens"],
+        searches=hosted["web_search_requests"] or totals["num_search_queries"],
     )
 
 
 def _shares(document: Json, usage: Usage | None) -> list[tuple[str, Usage]]:
     """Return what each model of a Groq system used, unless that does not add up to the total."""
-    models = as_objects(_billing_field(document, "usage_breakdown").get("models"))
+    breakdown = _billing_field(document, "usage_breakdown")
+    if not breakdown:
+        return []
+    models = as_objects(breakdown.get("models"))
     shares = [(as_text(each.get("model")), read_usage(each) or Usage()) for each in models]
     if usage and usage.tokens == sum(used.tokens for _, used in shares):
         return shares

@@ -1,6 +1,5 @@
 """The interface that every store implements, and the values that cross it."""
 
-import math
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from typing import ClassVar, NamedTuple
@@ -11,7 +10,7 @@ from runbrake.store.logs import Logs
 from runbrake.store.quotas import Quotas
 
 PATIENCE = 1.5
-"""The seconds for which one request waits for the store in all, unless it is in a queue that moves."""
+"""The seconds for which a request waits for a store that says nothing."""
 MAX_NOTES = 1000
 
 
@@ -21,6 +20,13 @@ class StoreError(Fault):
     def __init__(self, problem: str) -> None:
         super().__init__(Cause.STORE_FAILED, f"runbrake's store failed: {problem}")
         self.problem = problem
+
+
+class Overloaded(StoreError):
+    """This process's own work kept a request from the store for too long. The store may be sound."""
+
+    def __init__(self, problem: str) -> None:
+        Fault.__init__(self, Cause.OVERLOADED, f"{problem}; try again")
 
 
 class Row(NamedTuple):
@@ -43,11 +49,6 @@ class Store(ABC):
     logs: Logs
     books: Books
     quotas: Quotas
-
-    @property
-    def queue_moved_at(self) -> float:
-        """When the store last answered while all of its connections were taken, by the event loop's clock."""
-        return -math.inf
 
     # The index for inference: under each key, a list of at most MAX_NOTES values, newest first
 

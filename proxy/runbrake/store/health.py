@@ -3,13 +3,13 @@
 import asyncio
 import math
 from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager, closing
+from contextlib import asynccontextmanager
 
 from runbrake import log
-from runbrake.store.base import PATIENCE, Store, StoreError
+from runbrake.store.base import PATIENCE, Overloaded, Store, StoreError
 
 QUEUE_SECONDS = 30
-"""The longest wait behind this process's own work: for a trajectory's lock, or for a connection to the store."""
+"""The longest wait behind this process's own work: for a trajectory's lock, or for a turn at the store."""
 LOSS_LOG_SECONDS = 10
 """One loss shows in many logs, so at most one line tells of it in this time."""
 
@@ -26,29 +26,50 @@ class Health:
         self._loss_logged_at = -math.inf
         self._store = store
         self._clock = clock
+        self._waiting: dict[asyncio.Timeout, float] = {}
+        """The timeout of each open block, with the time at which it is to end if the store fails for another."""
 
     @asynccontextmanager
     async def watch(self, times: int = 1) -> AsyncIterator[None]:
-        """Record a StoreError of the block, and raise one if the store keeps it waiting `times` the patience."""
-        # The embedded store bounds its own waits, and a timer costs as much as one of its writes.
+        """Record a StoreError of the block, and bound the block's time.
+
+        It is the store that knows when it has had no answer. A block that merely takes long is behind this process's
+        own work, and ends as `Overloaded`. But once the store has failed for anyone, a block gets only `times` the
+        patience, or those that queue for a lock would each wait out the failure in turn.
+        """
         timeout = None
-        seconds = times * PATIENCE
+        errors_before = self.errors
         try:
+            # The embedded store bounds its own waits, and a timer costs as much as one of its writes.
             if self._store.shared:
-                async with asyncio.timeout(None) as timeout:
-                    with closing(_Deadline(timeout, seconds, self._store, self)):
+                began = asyncio.get_running_loop().time()
+                async with asyncio.timeout_at(began + QUEUE_SECONDS) as timeout:
+                    self._waiting[timeout] = began + times * PATIENCE
+                    try:
                         yield
+                    finally:
+                        self._waiting.pop(timeout, None)
             else:
                 yield
+        except Overloaded:
+            raise
         except StoreError as error:
             self._record_failure(error.problem)
+            self._hurry_the_others()
             raise
         except TimeoutError:
             if timeout is None or not timeout.expired():
                 raise
-            problem = f"no answer within {seconds:g} s"
-            self._record_failure(problem)
-            raise StoreError(problem) from None
+            if self.errors == errors_before:
+                raise Overloaded(f"runbrake's own work kept this request waiting for {QUEUE_SECONDS} s") from None
+            self.errors += 1
+            raise StoreError(self.problem) from None
+
+    def _hurry_the_others(self) -> None:
+        while self._waiting:
+            timeout, ends = self._waiting.popitem()
+            if not timeout.expired():
+                timeout.reschedule(ends)
 
     async def ping(self) -> None:
         """End an outage if a write goes through. A read proves nothing: a replica or a full disk still serves it."""
@@ -80,32 +101,3 @@ class Health:
         self.failing = True
         self.problem = problem
         self.errors += 1
-
-
-class _Deadline:
-    """Expires a timeout after so many seconds, which begin again whenever the queue for the store moves.
-
-    In a burst, a command spends its time behind those of other requests, while the store answers each at once. That is
-    no outage. Once the store has failed for anyone, the queue is no longer an excuse.
-    """
-
-    def __init__(self, timeout: asyncio.Timeout, seconds: float, store: Store, health: Health) -> None:
-        self._timeout = timeout
-        self._seconds = seconds
-        self._store = store
-        self._health = health
-        self._errors_before = health.errors
-        self._loop = asyncio.get_running_loop()
-        self._latest = self._loop.time() + QUEUE_SECONDS
-        self._timer = self._loop.call_later(seconds, self._expire_or_extend)
-
-    def _expire_or_extend(self) -> None:
-        now = self._loop.time()
-        extended = min(self._store.queue_moved_at + self._seconds, self._latest)
-        if extended > now and self._health.errors == self._errors_before:
-            self._timer = self._loop.call_at(extended, self._expire_or_extend)
-        else:
-            self._timeout.reschedule(now)
-
-    def close(self) -> None:
-        self._timer.cancel()

@@ -2,18 +2,18 @@
 
 import asyncio
 import hashlib
-import math
 import ssl
-from collections.abc import Sequence
-from functools import cache
+from collections.abc import Callable, Sequence
+from functools import cache, partial
 from typing import Any
 
 from redis import exceptions
-from redis.asyncio import Redis, RedisCluster
 
 from runbrake.store.base import StoreError
-
-MAX_CONNECTIONS = 32
+from runbrake.store.redis.node import Node, Words
+from runbrake.store.redis.silence import SILENT_SECONDS
+from runbrake.store.redis.topology import FAILURES, LOOK_WAIT_SECONDS, Address, Topology
+from runbrake.store.redis.wires import Wire
 
 
 @cache
@@ -22,30 +22,71 @@ def _sha(script: str) -> str:
 
 
 class Connection:
-    def __init__(self, client: Redis | RedisCluster) -> None:
-        self._client = client
-        self.queue_moved_at = -math.inf
-        # A full pool raises, so without this queue a burst would look like an outage.
-        self._connections = asyncio.Semaphore(MAX_CONNECTIONS)
+    def __init__(self, topology: Topology, new_wire: Callable[..., Wire]) -> None:
+        self._topology = topology
+        self._new_wire = new_wire
+        self._nodes: dict[Address, Node] = {}
 
-    async def command(self, *words: str | bytes | float, **options: Any) -> Any:
-        task = asyncio.current_task()
-        assert task is not None
-        cancellations = task.cancelling()
+    async def command(self, *words: str | bytes | float) -> Any:
+        """Send a command whose first argument is a key, or a script."""
         try:
-            async with self._connections:
-                answer = await self._client.execute_command(*words, **options)
-                if self._connections.locked():
-                    self.queue_moved_at = asyncio.get_running_loop().time()
-                return answer
+            await self._topology.prepare()
+            try:
+                return await self._send(words)
+            except (exceptions.ConnectionError, exceptions.ReadOnlyError):
+                # One more try covers a connection that a restart has closed, and a failover. Any write may be repeated.
+                await asyncio.wait([self._topology.look()], timeout=LOOK_WAIT_SECONDS)
+                return await self._send(words)
         except exceptions.NoScriptError:
             raise
-        except (exceptions.RedisError, exceptions.RedisClusterException, OSError) as error:
+        except FAILURES as error:
             raise StoreError(_explain(error)) from None
-        finally:
-            # redis-py uses `wait_for`, which can swallow a cancellation on Python 3.11.
-            if task.cancelling() > cancellations:
-                raise asyncio.CancelledError
+
+    async def _send(self, words: Words) -> Any:
+        key = words[3] if words[0] in ("EVALSHA", "EVAL") else words[1]
+        address = self._topology.address_of(str(key))
+        try:
+            return await self._node(address).send(words)
+        except (exceptions.AskError, exceptions.TryAgainError):
+            return await self._topology.follow_redirection(words)
+        except (exceptions.ConnectionError, exceptions.ClusterDownError, TimeoutError):
+            self._topology.look(failed=address)
+            raise
+
+    def _node(self, address: Address) -> Node:
+        if address not in self._nodes:
+            host, port = address
+            self._nodes[address] = Node(partial(self._new_wire, host=host, port=port))
+        return self._nodes[address]
+
+    async def one_key_a_server(self, keys: Sequence[str]) -> list[str]:
+        """Return the first of these keys on each server that has any."""
+        try:
+            await self._topology.prepare()
+            first: dict[Address, str] = {}
+            for key in keys:
+                first.setdefault(self._topology.address_of(key), key)
+        except FAILURES as error:
+            raise StoreError(_explain(error)) from None
+        return list(first.values())
+
+    async def ask_each_primary(self, *words: str) -> list[Any]:
+        try:
+            await self._topology.prepare()
+            return await asyncio.gather(*(self._node(address).send(words) for address in self._topology.primaries()))
+        except FAILURES as error:
+            raise StoreError(_explain(error)) from None
+
+    async def drop_former_servers(self) -> None:
+        """Close the connections to each server that is no longer a primary."""
+        for address, node in list(self._nodes.items()):
+            if address not in self._topology.primaries() and not node.is_busy:
+                await self._nodes.pop(address).close()
+
+    async def close(self) -> None:
+        await self._topology.close()
+        for node in list(self._nodes.values()):
+            await node.close()
 
     async def script(self, script: str, keys: Sequence[str], *arguments: str | bytes | float) -> Any:
         """Run Lua, which names all its keys. They must share a hash slot."""
@@ -64,6 +105,8 @@ def _explain(error: BaseException) -> str:
         if isinstance(cause, ssl.SSLError):
             return "the TLS handshake with Redis failed, or its certificate is not trusted"
         cause = cause.__cause__ or cause.__context__
+    if isinstance(error, TimeoutError):
+        return f"no answer within {SILENT_SECONDS:g} s"
     if isinstance(error, exceptions.ResponseError):
         return f"Redis answered: {str(error)[:200]}"
     return f"Redis cannot be reached ({type(error).__name__})"

@@ -4,11 +4,7 @@ import asyncio
 import json
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from contextlib import suppress
 from typing import TypeVar
-
-from redis import exceptions
-from redis.asyncio import Redis, RedisCluster, SentinelConnectionPool
 
 from runbrake.core.types import clean
 from runbrake.store.base import MAX_NOTES, Row, Store, StoreError
@@ -35,20 +31,14 @@ def _by_slot(entries: Iterable[tuple[str, T]]) -> Iterable[list[tuple[str, T]]]:
 class RedisStore(Store):
     shared = True
 
-    def __init__(self, client: Redis | RedisCluster, tenant: str, sentinels: Sequence[Redis] = ()) -> None:
-        self._client = client
-        self._sentinels = sentinels
+    def __init__(self, redis: Connection, tenant: str) -> None:
         self._tenant = tenant
         self._keys = Keys(tenant)
-        self._redis = Connection(client)
+        self._redis = redis
         self._schedule = Schedule(self._redis, self._keys)
         self.logs = RedisLogs(self._redis, self._keys, self._schedule)
         self.books: RedisBooks = RedisBooks(self._redis, self._keys)
         self.quotas = RedisQuotas(self._keys.books, self._redis.script)
-
-    @property
-    def queue_moved_at(self) -> float:
-        return self._redis.queue_moved_at
 
     async def due(self, now: float, limit: int, everywhere: bool = False) -> list[str]:
         return await self._schedule.due(now, limit, everywhere)
@@ -115,30 +105,18 @@ class RedisStore(Store):
     async def prune(self, now: float) -> None:
         # All but the counters expires by itself.
         await self.books.prune(now)
-
-        # After a planned failover the old primary takes writes for ten seconds more, and only Sentinel knows.
-        pool = getattr(self._client, "connection_pool", None)
-        if isinstance(pool, SentinelConnectionPool):
-            with suppress(exceptions.RedisError):
-                await pool.get_master_address()  # type: ignore[no-untyped-call]
+        await self._redis.drop_former_servers()
 
     async def ping(self) -> None:
         # This is a write, because a replica and a full server both answer PING.
         await self._redis.command("SET", f"{self._keys.books}:ping", 1, "EX", 60)
 
     async def risks(self) -> list[str]:
-        options = {}
-        if isinstance(self._client, RedisCluster):
-            options["target_nodes"] = RedisCluster.PRIMARIES
         try:
-            info = await self._redis.command("INFO", "memory", **options)
+            nodes = await self._redis.ask_each_primary("INFO", "memory")
         except StoreError:
             return [f"cannot read Redis's maxmemory-policy; make sure that it is noeviction. {_SERVERLESS}"]
 
-        # One server answers with its settings, and a Cluster with those of each node.
-        nodes = [info]
-        if "maxmemory_policy" not in info:
-            nodes = [node for node in info.values() if isinstance(node, dict)]
         policies = sorted({node.get("maxmemory_policy", "noeviction") for node in nodes} - {"noeviction"})
         return [
             f"Redis's maxmemory-policy is {name}, and an evicted key is a fresh budget; set noeviction. {_SERVERLESS}"
@@ -146,5 +124,4 @@ class RedisStore(Store):
         ]
 
     async def close(self) -> None:
-        for client in (self._client, *self._sentinels):
-            await client.aclose()
+        await self._redis.close()

@@ -1,24 +1,26 @@
 """Makes a client from a Redis URL. No message here quotes the URL, which may hold a password."""
 
 import re
+from functools import partial
 from pathlib import Path
 from typing import Any
 from urllib.parse import parse_qsl, unquote
 
-from redis.asyncio import Redis, RedisCluster, Sentinel
+from redis.asyncio import RedisCluster, Sentinel
 from redis.asyncio.cluster import ClusterNode
 from redis.asyncio.retry import Retry
 from redis.backoff import NoBackoff
-from redis.exceptions import ConnectionError as RedisConnectionError
 
 from runbrake.store.base import StoreError
-from runbrake.store.redis.connection import MAX_CONNECTIONS
-from runbrake.store.redis.named_primary import NamedPrimaryConnection
+from runbrake.store.redis.connection import Connection
+from runbrake.store.redis.node import MAX_CONNECTIONS
 from runbrake.store.redis.store import RedisStore
+from runbrake.store.redis.topology import Address, ClusterTopology, SentinelTopology, Topology
+from runbrake.store.redis.wires import TlsWire, Wire
 
 SCHEMES = [f"{base}{kind}" for base in ("redis", "rediss") for kind in ("", "+cluster", "+sentinel")]
-SOCKET_SECONDS = 1.0
-"""This is below a request's patience, so that the client sees the timeout and looks for a new primary."""
+_CLUSTER_SECONDS = 0.7
+"""A node that is asked for the map of the slots gets this long, so that there is time to ask another."""
 _SENTINEL_SECONDS = 0.3
 _URL = re.compile(
     r"(?P<scheme>[a-z+]+)://(?:(?P<login>.*)@)?(?P<hosts>[^/?@]+)/?(?P<path>[^?@]*)(?:\?(?P<query>[^@]*))?"
@@ -44,52 +46,44 @@ def open_redis(url: str, tenant: str) -> RedisStore:
     if parts["scheme"] == "rediss+sentinel":
         server_name = query.pop("ssl_server_name", None)
     hosts = [_host(text, default_port) for text in parts["hosts"].split(",")]
-    transport: dict[str, Any] = _tls_options(base == "rediss", query) | {"protocol": 2}
-    options = transport | _client_options(parts["login"] or "")
+    tls = _tls_options(base == "rediss", query)
+    # With no `driver_info`, a new connection is spared two commands and a round trip.
+    transport: dict[str, Any] = tls | {"protocol": 2, "driver_info": None}
+    user, _, password = (parts["login"] or "").partition(":")
+    options: dict[str, Any] = transport | {"username": unquote(user) or None, "password": unquote(password) or None}
 
+    database = parts["path"]
     if kind == "cluster":
-        if _database(parts["path"]):
+        if _database(database):
             raise StoreError("a Redis Cluster has no numbered databases")
-        nodes = [ClusterNode(*host) for host in hosts]
-        return RedisStore(RedisCluster(startup_nodes=nodes, dynamic_startup_nodes=False, **options), tenant)
-
-    if kind == "sentinel":
+        topology = _cluster(hosts, options)
+    elif kind == "sentinel":
         name, _, database = parts["path"].partition("/")
         if not name:
             raise StoreError("the URL must name the primary: redis+sentinel://HOST:PORT[,HOST:PORT]/NAME[/DB]")
-        sentinel = Sentinel(hosts, sentinel_kwargs=transport | _sentinel_options(sentinel_password))
-        if server_name:
-            options |= {"connection_class": NamedPrimaryConnection, "server_name": _server_name(server_name)}
-        primary = sentinel.master_for(unquote(name), db=_database(database), **options)
-        return RedisStore(primary, tenant, sentinel.sentinels)
-
-    if len(hosts) > 1:
+        sentinel_options = transport | _giving_up_after(_SENTINEL_SECONDS) | {"password": sentinel_password}
+        topology = SentinelTopology(Sentinel(hosts, sentinel_kwargs=sentinel_options), unquote(name))
+    elif len(hosts) > 1:
         raise StoreError("several hosts need redis+cluster:// or redis+sentinel://")
-    host, port = hosts[0]
-    return RedisStore(Redis(host=host, port=port, db=_database(parts["path"]), **options), tenant)
+    else:
+        topology = Topology(hosts[0])
+
+    # redis-py's timeouts would count the time in which this process is busy, so `Silence` takes their place.
+    options |= _giving_up_after(None) | {"db": _database(database)}
+    if server_name:
+        options["server_name"] = _server_name(server_name)
+    wire = TlsWire if options.pop("ssl", False) else Wire
+    return RedisStore(Connection(topology, partial(wire, **options)), tenant)
 
 
-def _client_options(login: str) -> dict[str, Any]:
-    user, _, password = login.partition(":")
-    return {
-        "username": unquote(user) or None,
-        "password": unquote(password) or None,
-        "socket_timeout": SOCKET_SECONDS,
-        "socket_connect_timeout": SOCKET_SECONDS,
-        "max_connections": 2 * MAX_CONNECTIONS,
-        # One retry covers a pooled connection that a restart has closed. Every write may be repeated.
-        "retry": Retry(NoBackoff(), 1, (RedisConnectionError,)),
-    }
+def _cluster(hosts: list[Address], options: dict[str, Any]) -> Topology:
+    nodes = [ClusterNode(*host) for host in hosts]
+    options = options | _giving_up_after(_CLUSTER_SECONDS) | {"max_connections": 2 * MAX_CONNECTIONS}
+    return ClusterTopology(RedisCluster(startup_nodes=nodes, dynamic_startup_nodes=False, **options))
 
 
-def _sentinel_options(password: str | None) -> dict[str, Any]:
-    """Give up on a sentinel quickly, so that there is time to ask the next one."""
-    return {
-        "password": password,
-        "socket_timeout": _SENTINEL_SECONDS,
-        "socket_connect_timeout": _SENTINEL_SECONDS,
-        "retry": Retry(NoBackoff(), 0),
-    }
+def _giving_up_after(seconds: float | None) -> dict[str, Any]:
+    return {"socket_timeout": seconds, "socket_connect_timeout": seconds, "retry": Retry(NoBackoff(), 0)}
 
 
 def _host(text: str, default_port: int) -> tuple[str, int]:

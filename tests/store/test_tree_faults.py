@@ -130,7 +130,9 @@ async def test_a_step_takes_two_appends_and_that_of_a_child_six(start, monkeypat
     await as_the_root(proxy)
     await as_a_child(proxy)
     appended, append = [], SqliteLogs.append
-    monkeypatch.setattr(SqliteLogs, "append", lambda *given: appended.append(given[1]) or append(*given))
+    monkeypatch.setattr(
+        SqliteLogs, "append", lambda *given, **named: appended.append(given[1]) or append(*given, **named)
+    )
 
     await proxy.ask("chat", "alone")
     await as_the_root(proxy)

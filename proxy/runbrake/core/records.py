@@ -21,7 +21,8 @@ from runbrake.core.types import clean
 
 FIRST_FORMAT = 1
 
-_encode = msgspec.json.Encoder().encode
+# An event that is carried over from another state may have a stand-in for a sequence, which gives its items when read.
+_encode = msgspec.json.Encoder(enc_hook=list).encode
 
 
 class _RecordWithExtra(Record, frozen=True):
@@ -100,7 +101,7 @@ def lowest_format(records: Iterable[Record]) -> int:
 
 def cleaned(event: Event) -> Event:
     """Return a copy that can be encoded. JSON from outside may hold half a surrogate pair, and UTF-8 cannot."""
-    return msgspec.convert(_clean_all(msgspec.to_builtins(event)), type(event))
+    return msgspec.convert(_clean_all(msgspec.to_builtins(event, enc_hook=list)), type(event))
 
 
 def _clean_all(value: object) -> object:

@@ -8,7 +8,7 @@ from runbrake.core.faults import Fault
 from runbrake.core.state import State
 from runbrake.core.transaction import Transaction
 from runbrake.store.fold import Cleaned, seal, unseal
-from runbrake.store.logs import Stored
+from runbrake.store.logs import PAGE_BYTES, Stored
 
 T = TypeVar("T")
 Decision = Callable[[Transaction], T]
@@ -22,6 +22,10 @@ class Attempt(Generic[T]):
     """The record to append, unless the decision added no event."""
     result: Callable[[], T]
     """Returns what the decision returned, or raises what it raised."""
+
+    @property
+    def is_large(self) -> bool:
+        return self.record is not None and len(self.record.data) > PAGE_BYTES
 
 
 def run(decision: Decision[T], transaction: Transaction) -> Attempt[T]:

@@ -3,18 +3,31 @@
 import asyncio
 import secrets
 from collections import OrderedDict, deque
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
+from copy import copy
+
+from msgspec.structs import replace
 
 from runbrake.core.accounting import ledger
-from runbrake.core.events import Record
+from runbrake.core.events import HistoryEdited, Record
 from runbrake.core.records import CODEC, cleaned
 from runbrake.core.state import State
 from runbrake.core.transaction import Transaction
-from runbrake.store.logs import Head, Missed, Stored
+from runbrake.store.hidden_turns import BULKY_BYTES, Address, Contents, HiddenTurns
+from runbrake.store.logs import Head, Stored
+from runbrake.store.snapshots import Snapshot
 
 MAX_CACHED = 2048
-MAX_CACHED_BYTES = 32 * 2**20
+MAX_CACHED_BYTES = 96 * 2**20
+"""The bound on the memory that the cached states take. Bulky hidden turns are not among it."""
+EMPTY_SIZE = 2**13
+"""About how much memory a state takes before its first step."""
+GROWTH = 2
+"""Until it is next measured, a state is taken to grow by so many bytes for each byte of its records."""
+SNAPSHOT_BYTES = 2**17
+"""The least that a log grows between two snapshots."""
+POSTED_AT_ONCE = 200
 
 
 class Cleaned(Stored):
@@ -48,24 +61,76 @@ def state_after(state: State, records: Collection[Stored]) -> State:
 
 
 class Fold:
-    def __init__(self) -> None:
-        self.state = State()
-        """The state after the stored records and then the backlog."""
-        self.stored_state = self.state
-        """The state after the stored records alone."""
-        self.head = Head()
-        self.size = 0
-        """The bytes of the stored records, which stand for the memory that the state takes."""
+    def __init__(self, trajectory: str, contents: Contents) -> None:
+        self.trajectory = trajectory
         self.backlog: deque[Stored] = deque()
         """The records of decisions that were made while the store was down."""
         self.unposted: list[ledger.Posting] = []
         """The postings of stored records that this process has not yet seen the store take."""
+        self.unposted_earlier: list[ledger.Posting] = []
+        """The same for the earlier part of a long stretch of other processes' records. No request waits for these."""
         self.lock = asyncio.Lock()
         self.users = 0
+        self._contents = contents
+        self.start_again()
+
+    def start_again(self) -> None:
+        """Go back to an empty log."""
+        self.skip_to(Snapshot(Head(), State(), [], EMPTY_SIZE))
+
+    def skip_to(self, snapshot: Snapshot) -> None:
+        self.head = snapshot.head
+        self.stored_state = snapshot.state
+        """The state after the stored records alone."""
+        self.state = state_after(snapshot.state, self.backlog)
+        """The state after the stored records and then the backlog."""
+        self.hidden = snapshot.hidden
+        """Where the log has its bulky hidden turns, in their order."""
+        self.measured_size = snapshot.size
+        """The memory that the state took at the last snapshot."""
+        self.begin_snapshot()
+
+    def begin_snapshot(self) -> None:
+        self._bytes_since = 0
+        """By how much the log has grown since the last snapshot."""
+        self._hidden_bytes_since = 0
+
+    @property
+    def size(self) -> int:
+        """About how much memory the state takes."""
+        return self.measured_size + GROWTH * (self._bytes_since - self._hidden_bytes_since)
+
+    @property
+    def is_due_a_snapshot(self) -> bool:
+        # A snapshot costs in proportion to the state, so the log must have grown in proportion too.
+        return self._bytes_since >= max(SNAPSHOT_BYTES, self.measured_size // 2)
+
+    @property
+    def has_unposted(self) -> bool:
+        return bool(self.unposted or self.unposted_earlier)
+
+    @property
+    def has_to_write(self) -> bool:
+        return bool(self.backlog) or self.has_unposted or self.is_due_a_snapshot
+
+    def lend_state(self) -> State:
+        """Return the state for a decision. The hidden turns that are in memory stay so while its request keeps it."""
+        if not self.hidden:
+            return self.state
+        if self.state.waits.parked:
+            # A parked reply may go to a critic with no admission before it that would have loaded its history.
+            for address in self.hidden:
+                self._contents.read(address)
+        return self.state.holding(self._contents.in_memory(self.hidden))
 
     def commit(self, record: Stored, transaction: Transaction) -> None:
         """Take in a record that this process has just appended."""
+        if len(record.data) >= BULKY_BYTES and any(map(_has_hidden_turns, transaction.events)):
+            self.take_in([record])
+            return
         self.stored_state = transaction.state
+        if self.hidden:
+            self.stored_state = transaction.state.holding(())
         self.unposted += transaction.postings
         self._advance(record)
         self.state = state_after(self.stored_state, self.backlog)
@@ -75,35 +140,72 @@ class Fold:
         self.backlog.append(record)
         self.state = state_after(self.state, [record])
 
-    def catch_up(self, missed: Missed) -> None:
-        """Take in the records that the store has and this fold lacks."""
+    def take_in(self, records: Sequence[Stored]) -> None:
+        """Take in the records that follow the head in the store."""
         # All are decoded first, so that one that cannot be read leaves the fold as it was.
-        records = [unseal(stored) for stored in missed.records]
-        if missed.start == 0:
-            self.stored_state = State()
-            self.head = Head()
-            self.size = 0
+        decoded = [unseal(stored) for stored in records]
 
         # Their writer may have died before it posted their spend. Posting it again does no harm.
         state = self.stored_state.fork()
         self.stored_state = state
-        for stored, record in zip(missed.records, records, strict=True):
+        for stored, record in zip(records, decoded, strict=True):
+            if len(stored.data) >= BULKY_BYTES:
+                self._set_hidden_turns_aside(stored, record)
             for event in record.events:
-                self.unposted += ledger.postings(state, event, record.at)
+                if isinstance(event, ledger.POSTED):
+                    self.unposted += ledger.postings(state, event, record.at)
                 state.apply(event, record.at)
             self._advance(stored)
+        self.unposted_earlier += self.unposted[:-POSTED_AT_ONCE]
+        del self.unposted[:-POSTED_AT_ONCE]
 
-        if self.backlog and missed.start and missed.records == [self.backlog[0]]:
+        if len(self.backlog) > 1 and list(records) == [self.backlog[0]]:
             # `state` has had this record all along, so the rest of the backlog need not be folded again.
             self.backlog.popleft()
         else:
-            tokens = {stored.token for stored in missed.records}
+            tokens = {stored.token for stored in records}
             self.backlog = deque(stored for stored in self.backlog if stored.token not in tokens)
             self.state = state_after(state, self.backlog)
 
+    def bring_up_earlier_postings(self) -> None:
+        """Make the next batch of `unposted_earlier` part of `unposted`."""
+        self.unposted[:0] = self.unposted_earlier[:POSTED_AT_ONCE]
+        del self.unposted_earlier[:POSTED_AT_ONCE]
+
+    def twin(self) -> "Fold":
+        """Return a fold of the same stored records, which can read on without this one's lock."""
+        other = copy(self)
+        other.state = self.stored_state
+        other.hidden = self.hidden.copy()
+        other.backlog = deque()
+        other.unposted = []
+        other.unposted_earlier = []
+        return other
+
+    def follow(self, twin: "Fold") -> None:
+        """Move on to where a twin has read. This fold must not have moved since, and must have no backlog."""
+        self.skip_to(Snapshot(twin.head, twin.stored_state, twin.hidden, twin.measured_size))
+        self._bytes_since = twin._bytes_since
+        self._hidden_bytes_since = twin._hidden_bytes_since
+        self.unposted += twin.unposted
+        self.unposted_earlier += twin.unposted_earlier
+
+    def _set_hidden_turns_aside(self, stored: Stored, record: Record) -> None:
+        for place, event in enumerate(record.events):
+            if isinstance(event, HistoryEdited) and event.hidden:
+                address = Address(self.trajectory, self.head.length, stored.token, place)
+                self.hidden.append(address)
+                self._contents.add(address, event.hidden)
+                self._hidden_bytes_since += sum(map(len, event.hidden))
+                record.events[place] = replace(event, hidden=HiddenTurns(address, len(event.hidden), self._contents))
+
     def _advance(self, stored: Stored) -> None:
         self.head = Head(self.head.length + 1, stored.token)
-        self.size += len(stored.data)
+        self._bytes_since += len(stored.data)
+
+
+def _has_hidden_turns(event: object) -> bool:
+    return isinstance(event, HistoryEdited) and bool(event.hidden)
 
 
 class Folds:
@@ -111,7 +213,11 @@ class Folds:
 
     def __init__(self) -> None:
         self.unflushed: dict[str, Fold] = {}
-        """The folds that have a backlog or unposted spend."""
+        """The folds that have a backlog or unposted spend, or are due a snapshot."""
+        self.contents = Contents()
+        self.backlog = 0
+        """The number of records in all backlogs, as each was when it was last given back."""
+        self._backlogs: dict[str, int] = {}
         self._folds: OrderedDict[str, Fold] = OrderedDict()
         self._sizes: dict[str, int] = {}
         self._total_size = 0
@@ -120,7 +226,7 @@ class Folds:
     def use(self, trajectory: str) -> Iterator[Fold]:
         """Lend the trajectory's fold. A new one is empty, and catches up at its first append."""
         if trajectory not in self._folds:
-            self._folds[trajectory] = Fold()
+            self._folds[trajectory] = Fold(trajectory, self.contents)
         self._folds.move_to_end(trajectory)
         fold = self._folds[trajectory]
         fold.users += 1
@@ -128,9 +234,12 @@ class Folds:
             yield fold
         finally:
             fold.users -= 1
-            self._total_size += fold.size - self._sizes.get(trajectory, 0)
-            self._sizes[trajectory] = fold.size
-            if fold.backlog or fold.unposted:
+            size = fold.size
+            self._total_size += size - self._sizes.get(trajectory, 0)
+            self._sizes[trajectory] = size
+            if fold.backlog or self.backlog:
+                self._count_backlog(fold)
+            if fold.has_to_write:
                 self.unflushed[trajectory] = fold
             else:
                 self.unflushed.pop(trajectory, None)
@@ -139,6 +248,11 @@ class Folds:
     def state_of(self, trajectory: str) -> State:
         with self.use(trajectory) as fold:
             return fold.state
+
+    def _count_backlog(self, fold: Fold) -> None:
+        self.backlog += len(fold.backlog) - self._backlogs.pop(fold.trajectory, 0)
+        if fold.backlog:
+            self._backlogs[fold.trajectory] = len(fold.backlog)
 
     def _evict(self, keep: str) -> None:
         while len(self._folds) > MAX_CACHED or self._total_size > MAX_CACHED_BYTES:

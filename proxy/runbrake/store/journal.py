@@ -9,7 +9,7 @@ import math
 import time
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Generic, TypeVar
 
 from runbrake.config.live import Live
@@ -25,13 +25,15 @@ from runbrake.store import attempts
 from runbrake.store.accounting import Accounting
 from runbrake.store.attempts import Attempt, Decision
 from runbrake.store.base import Store, StoreError
-from runbrake.store.fold import Fold, Folds, unseal
+from runbrake.store.fold import Fold, Folds
 from runbrake.store.freezes import Freezes
 from runbrake.store.health import QUEUE_SECONDS, Health
+from runbrake.store.hidden_turns import Content, NotLoaded
 from runbrake.store.index import Index
-from runbrake.store.logs import Head, Missed, Times
+from runbrake.store.logs import Missed, Stored, Times
 from runbrake.store.standings import Standings
 from runbrake.store.summaries import Summaries
+from runbrake.store.transfers import Transfers
 from runbrake.store.trees import Trees
 
 T = TypeVar("T")
@@ -42,6 +44,8 @@ Counters = Callable[[State, Ancestry, float], Sequence[Counter]]
 
 MAX_BACKLOG = 50_000
 """The most records that wait for the store. Past it, only calls that were already admitted add more."""
+TURN_POLL_SECONDS = 0.005
+"""How often a process that waits for its turn on a log asks whether that has come."""
 
 
 @dataclass
@@ -57,6 +61,8 @@ class _Job(Generic[T]):
     ancestry: Ancestry = NO_ANCESTRY
     unconfirmed: Attempt[T] | None = None
     """The attempt whose append was sent and has had no answer."""
+    loaded: list[Content] = field(default_factory=list)
+    """The hidden turns that were loaded for it, which stay in memory while it refers to them."""
 
 
 class Journal:
@@ -71,19 +77,23 @@ class Journal:
         self.freezes = Freezes(store, clock)
         self.index = Index(store, self.health, clock)
         self.summaries = Summaries(store, self.health, lambda state: self._times(state, unposted=False).expires)
-        self.backlog = 0
-        """The number of records that wait for the store to come back."""
         self.bypassed = {"admission": 0, "settlement": 0}
         """The number of decisions that were made without the store, by their `defer_as`."""
         self.has_postings = asyncio.Event()
         self._folds = Folds()
-        self._trees = Trees(store, self.health, self._folds, self.decide, live, clock)
+        self._transfers = Transfers(store, self.health, self._folds, clock)
+        self._trees = Trees(store, self.health, self._folds, self._transfers, self.decide, live, clock)
         self._live = live
         self._observers = [observer]
 
     @property
     def settings(self) -> Trajectories:
         return self._live.config.trajectories
+
+    @property
+    def backlog(self) -> int:
+        """The number of records that wait for the store to come back."""
+        return self._folds.backlog
 
     async def decide(
         self,
@@ -121,22 +131,29 @@ class Journal:
 
     async def read(self, trajectory: str) -> list[Record]:
         """Return the whole log, as the store has it."""
-        # An append of nothing to an empty log reports every record as missed.
-        async with self.health.watch():
-            missed = await self.store.logs.append(trajectory, Head(), None, None)
-        if missed is None:
-            return []
-        return [unseal(stored) for stored in missed.records]
+        return await self._transfers.whole_log(trajectory)
 
     async def flush(self) -> None:
-        """Store every note and record that waits, and post all that this process knows to be spent."""
+        """Store every note, record and snapshot that waits, and post all that this process knows to be spent."""
         await self.index.flush()
         for trajectory in list(self._folds.unflushed):
             with self._folds.use(trajectory) as fold:
-                async with self._lock(fold), self.health.watch():
-                    await self._store_backlog(trajectory, fold)
-                    await self.accounting.post(trajectory, fold, self.clock())
+                if fold.backlog:
+                    async with self._lock(fold):
+                        await self._store_backlog(fold)
+                await self._post(fold)
+                await self._transfers.write_snapshot(fold)
                 await self._trees.report(trajectory, fold)
+
+    async def _post(self, fold: Fold) -> None:
+        """Post all of the fold's spend, and let its requests have the lock between two batches."""
+        while fold.has_unposted:
+            async with self._lock(fold), self.health.watch():
+                fold.bring_up_earlier_postings()
+                await self.accounting.post(fold.trajectory, fold, self.clock())
+            if not fold.unposted_earlier:
+                return
+            await asyncio.sleep(0)
 
     async def attend(self, trajectory: str) -> State:
         """Do what is due without a request: charge lapsed holds, close if idle, post, and set the next due time."""
@@ -145,9 +162,9 @@ class Journal:
             if fold.state.tree.holding:
                 await self._trees.check_children(trajectory)
             await self.summaries.write({trajectory: fold.state})
+            await self._post(fold)
             async with self._lock(fold), self.health.watch():
-                await self.accounting.post(trajectory, fold, self.clock())
-                times = self._times(fold.state, unposted=bool(fold.backlog))
+                times = self._times(fold.state, unposted=bool(fold.backlog) or fold.has_unposted)
                 await self.store.logs.append(trajectory, fold.head, None, times)
             return fold.state
 
@@ -155,13 +172,7 @@ class Journal:
         # Every decision comes through here, and `_lock` would cost it a generator.
         await self._acquire(job.fold)
         try:
-            attempt = None
-            while attempt is None:
-                if job.parent or job.fold.state.tree.parent:
-                    attempt = await self._try_as_a_child(job)
-                else:
-                    job.ancestry = NO_ANCESTRY
-                    attempt = await self._try_once(job)
+            attempt = await self._try_until_stored(job)
 
             # Other requests may be waiting for room in a shared budget, so its spend is posted at once.
             if any(posting.budgets or posting.quotas for posting in attempt.transaction.postings):
@@ -176,7 +187,7 @@ class Journal:
                 with suppress(StoreError):
                     async with self.health.watch():
                         await self.standings.note_block(event.counter, self.clock())
-        if job.fold.unposted:
+        if job.fold.has_to_write:
             self.has_postings.set()
         if job.ancestry.ancestors:
             # If this fails, the report is made with the postings, or when the trajectory or its parent is next due.
@@ -184,22 +195,49 @@ class Journal:
                 await self._trees.report(job.trajectory, job.fold)
         return attempt.result()
 
-    async def _try_once(self, job: _Job[T]) -> Attempt[T] | None:
-        """Decide, take the holds and append. Return None if a race for a budget or for the log was lost."""
+    async def _try_until_stored(self, job: _Job[T]) -> Attempt[T]:
+        fold = job.fold
+        while True:
+            if fold.backlog:
+                # This may bring in the records of other processes, and with them a parent.
+                await self._store_backlog(fold)
+            try:
+                if job.parent or fold.state.tree.parent:
+                    outcome = await self._try_as_a_child(job)
+                else:
+                    job.ancestry = NO_ANCESTRY
+                    outcome = await self._try_once(job)
+            except NotLoaded as needed:
+                job.loaded += await self._transfers.load_hidden_turns(needed.address)
+                continue
+            if isinstance(outcome, Attempt):
+                return outcome
+            if outcome:
+                await self._catch_up(fold, outcome)
+
+    async def _try_once(self, job: _Job[T]) -> Attempt[T] | Missed | None:
+        """Decide, take the holds and append.
+
+        Return what was missed if the race for the log was lost, and None if another was.
+        """
         async with self.health.watch():
             attempt = await self._prepare(job)
             if attempt is None:
                 return None
-            return await self._append(job, attempt)
+            if not attempt.is_large:
+                return await self._append(job, attempt, attempt.record)
+        return await self._stage_and_append(job, attempt)
 
-    async def _try_as_a_child(self, job: _Job[T]) -> Attempt[T] | None:
+    async def _try_as_a_child(self, job: _Job[T]) -> Attempt[T] | Missed | None:
         """Do the same under the ceilings of the ancestors, which must set room aside before the append."""
         fold = job.fold
         job.ancestry = await self._trees.ancestry(job.trajectory, fold.state, job.parent)
         if job.ancestry.ancestors and fold.state.tree.parent is None:
             # The parent is stored first. Two trajectories that name each other at once then find the cycle, and do not
             # wait for each other's locks.
-            await self._try_once(_Job(job.trajectory, fold, trees.join, None, job.parent, job.ancestry))
+            joined = await self._try_once(_Job(job.trajectory, fold, trees.join, None, job.parent, job.ancestry))
+            if isinstance(joined, Missed):
+                return joined
             return None
 
         async with self.health.watch():
@@ -207,20 +245,17 @@ class Journal:
         if attempt is None:
             return None
         # The claim may queue for the parent's lock, which is no outage, so it is not watched from here.
-        is_claimed = await self._trees.claim(job.trajectory, fold.head.length, attempt.before, attempt.transaction)
+        if await self._trees.claim(job.trajectory, fold.head.length, attempt.before, attempt.transaction):
+            return await self._stage_and_append(job, attempt)
         async with self.health.watch():
-            if is_claimed:
-                return await self._append(job, attempt)
             await self.accounting.release(attempt.transaction)
-            return None
+        return None
 
     async def _prepare(self, job: _Job[T]) -> Attempt[T] | None:
         """Decide, and take the holds on the shared budgets. Return None if the try must begin again."""
         if self.health.failing:
             await self.health.ping()
         if job.fold.backlog:
-            # This may bring in the records of other processes, and with them a parent.
-            await self._store_backlog(job.trajectory, job.fold)
             return None
         attempt = await self._attempt(job)
         transaction = attempt.transaction
@@ -228,32 +263,38 @@ class Journal:
             return None
         return attempt
 
-    async def _append(self, job: _Job[T], attempt: Attempt[T]) -> Attempt[T] | None:
+    async def _stage_and_append(self, job: _Job[T], attempt: Attempt[T]) -> Attempt[T] | Missed:
+        record = attempt.record
+        if record:
+            record = await self._transfers.stage(job.trajectory, record)
+        async with self.health.watch():
+            return await self._append(job, attempt, record)
+
+    async def _append(self, job: _Job[T], attempt: Attempt[T], record: Stored | None) -> Attempt[T] | Missed:
         fold = job.fold
         transaction = attempt.transaction
         times = None
-        if attempt.record:
-            unposted = bool(transaction.postings or fold.unposted or transaction.state.closed)
+        if record:
+            unposted = bool(transaction.postings) or fold.has_unposted or transaction.state.closed
             times = self._times(transaction.state, unposted)
 
         # With no record to add, the append still confirms that the decision saw the whole log.
         job.unconfirmed = attempt
-        missed = await self.store.logs.append(job.trajectory, fold.head, attempt.record, times)
+        missed = await self.store.logs.append(job.trajectory, fold.head, record, times, in_turn=True)
         job.unconfirmed = None
         if missed is not None:
-            self._catch_up(fold, missed)
             await self.accounting.release(transaction)
-            return None
+            return missed
 
-        if attempt.record:
-            fold.commit(attempt.record, transaction)
+        if record:
+            fold.commit(record, transaction)
             self.summaries.mark_changed(job.trajectory, fold.state)
             self._tell_observers(job.trajectory, attempt.before, transaction)
         return attempt
 
     async def _attempt(self, job: _Job[T]) -> Attempt[T]:
         await self.freezes.refresh(job.fold.state.status.stop)
-        state = job.fold.state
+        state = job.fold.lend_state()
         now = self.clock()
         levels: Mapping[Counter, Level] = {}
         if job.counters:
@@ -270,7 +311,6 @@ class Journal:
         self.bypassed[defer_as] += 1
         if attempt.record:
             job.fold.defer(attempt.record)
-            self.backlog += 1
             self._tell_observers(job.trajectory, attempt.before, attempt.transaction)
         return attempt.result()
 
@@ -282,7 +322,12 @@ class Journal:
         ancestry = self._trees.cached_ancestry(job.trajectory, state, job.parent)
         if job.counters:
             levels = self.accounting.levels_without_store(job.counters(state, ancestry, now), now)
-        return attempts.run(job.decision, self._transaction(state, now, levels, ancestry))
+        while True:
+            try:
+                return attempts.run(job.decision, self._transaction(job.fold.lend_state(), now, levels, ancestry))
+            except NotLoaded as needed:
+                # The request is to pass without the store, so the model must do without these turns.
+                job.loaded.append(self._folds.contents.stand_in(needed.address))
 
     def _transaction(
         self, state: State, now: float, levels: Mapping[Counter, Level], ancestry: Ancestry
@@ -321,20 +366,29 @@ class Journal:
             fold.lock.release()
             raise StoreError(self.health.problem)
 
-    async def _store_backlog(self, trajectory: str, fold: Fold) -> None:
+    async def _store_backlog(self, fold: Fold) -> None:
+        if self.health.failing:
+            await self.health.check()
         while fold.backlog:
             record = fold.backlog[0]
-            missed = await self.store.logs.append(trajectory, fold.head, record, self._times(fold.state, unposted=True))
+            staged = await self._transfers.stage(fold.trajectory, record)
+            times = self._times(fold.state, unposted=True)
+            async with self.health.watch():
+                missed = await self.store.logs.append(fold.trajectory, fold.head, staged, times, in_turn=True)
             if missed is None:
                 # The record is stored, and the fold takes it in as it would take another process's.
                 missed = Missed(fold.head.length, [record])
-            self._catch_up(fold, missed)
-            self.summaries.mark_changed(trajectory, fold.state)
+            await self._catch_up(fold, missed)
+            self.summaries.mark_changed(fold.trajectory, fold.state)
 
-    def _catch_up(self, fold: Fold, missed: Missed) -> None:
-        waiting = len(fold.backlog)
-        fold.catch_up(missed)
-        self.backlog -= waiting - len(fold.backlog)
+    async def _catch_up(self, fold: Fold, missed: Missed) -> None:
+        """Take in what other processes have appended, until it is this one's turn."""
+        await self._transfers.catch_up(fold, missed)
+        while missed.must_wait:
+            await asyncio.sleep(TURN_POLL_SECONDS)
+            async with self.health.watch():
+                missed = await self.store.logs.ask_for_turn(fold.trajectory, fold.head)
+            await self._transfers.catch_up(fold, missed)
 
     def _times(self, state: State, unposted: bool) -> Times:
         """Work out when the trajectory next needs attention, and when its log may be deleted."""

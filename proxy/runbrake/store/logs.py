@@ -1,7 +1,17 @@
 """The interface of the part of a store that has the trajectories' logs."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
+from contextlib import AbstractAsyncContextManager
 from typing import NamedTuple
+
+PAGE_BYTES = 2**19
+"""The most of a log or a snapshot that crosses the network in one command."""
+FIRST_PAGE_BYTES = 2**16
+"""The most that an append brings back. It is small, because any number of appends may be under way."""
+
+Pace = Callable[[], AbstractAsyncContextManager[None]]
+"""A store enters this around each command of a long transfer, so that each has the store's patience to itself."""
 
 
 class Head(NamedTuple):
@@ -20,10 +30,14 @@ class Stored(NamedTuple):
 
 
 class Missed(NamedTuple):
-    """The records from `start` on. `start` is the caller's length, or 0 if the log is not the one that it knew."""
+    """The next records from `start` on. `start` is the caller's length, or 0 if the log is not the one that it knew."""
 
     start: int
     records: list[Stored]
+    left: int = 0
+    """How many more records follow these."""
+    must_wait: bool = False
+    """It is another process's turn to append."""
 
 
 class Times(NamedTuple):
@@ -36,9 +50,38 @@ class Logs(ABC):
     """Every failure is a StoreError, and every write may safely be repeated."""
 
     @abstractmethod
-    async def append(self, trajectory: str, head: Head, record: Stored | None, times: Times | None) -> Missed | None:
+    async def append(
+        self, trajectory: str, head: Head, record: Stored | None, times: Times | None, in_turn: bool = False
+    ) -> Missed | None:
         """If the log ends at `head`, add the record and set the times, each if it is given, and return None.
 
-        Otherwise change nothing, and return the records that the caller has missed. If the record already follows
-        `head`, an earlier try has stored it, and that is a success too.
+        Otherwise change nothing, and return the first of the records that the caller has missed. If the record already
+        follows `head`, an earlier try has stored it, and that is a success too.
+
+        With `in_turn`, a caller that loses joins a queue, and a record is not added ahead of those in the queue.
+        Without that, the process nearest to the store would win every race. No count depends on it.
         """
+
+    async def ask_for_turn(self, trajectory: str, head: Head) -> Missed:
+        """Keep the caller's place in the queue, and return what it has missed and whether it must still wait."""
+        return Missed(head.length, [])
+
+    async def stage(self, trajectory: str, record: Stored, pace: Pace) -> Stored:
+        """Carry a record of more than a page to the store, and return what one `append` is to be given for it."""
+        return record
+
+    @abstractmethod
+    async def read(self, trajectory: str, head: Head, pace: Pace) -> Missed:
+        """Return a page of the records after `head`. It has at least one, however large, if there is any."""
+
+    @abstractmethod
+    async def record_at(self, trajectory: str, position: int, pace: Pace) -> Stored | None:
+        """Return one record, if the log has so many. The first is at 0."""
+
+    @abstractmethod
+    async def keep_snapshot(self, trajectory: str, data: bytes, pace: Pace) -> None:
+        """Replace the log's snapshot, which expires with it. Do nothing if there is no such log."""
+
+    @abstractmethod
+    async def snapshot(self, trajectory: str, pace: Pace) -> bytes:
+        """Return the log's snapshot, or nothing. One that is replaced meanwhile may come back damaged."""

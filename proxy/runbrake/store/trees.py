@@ -18,8 +18,9 @@ from runbrake.core.transaction import Transaction
 from runbrake.core.types import NOTHING
 from runbrake.store.attempts import Decision
 from runbrake.store.base import Store, StoreError
-from runbrake.store.fold import Fold, Folds, state_after
+from runbrake.store.fold import Fold, Folds
 from runbrake.store.health import Health
+from runbrake.store.transfers import Transfers
 
 T = TypeVar("T")
 
@@ -30,11 +31,19 @@ class Decide(Protocol):
 
 class Trees:
     def __init__(
-        self, store: Store, health: Health, folds: Folds, decide: Decide, live: Live, clock: Callable[[], float]
+        self,
+        store: Store,
+        health: Health,
+        folds: Folds,
+        transfers: Transfers,
+        decide: Decide,
+        live: Live,
+        clock: Callable[[], float],
     ) -> None:
         self._store = store
         self._health = health
         self._folds = folds
+        self._transfers = transfers
         self._decide = decide
         self._live = live
         self._clock = clock
@@ -100,16 +109,16 @@ class Trees:
         """Return the state of a stored log. It takes no lock, so children never queue to read their parent."""
         with self._folds.use(trajectory) as fold:
             head = fold.head
-            state = fold.stored_state
+            twin = fold.twin()
             async with self._health.watch():
                 missed = await self._store.logs.append(trajectory, head, None, None)
             if missed is None:
-                return state
+                return twin.state
+            await self._transfers.catch_up(twin, missed)
             is_undisturbed = fold.head == head and not fold.lock.locked() and not fold.backlog
             if is_undisturbed:
-                fold.catch_up(missed)
-                return fold.state
-            return state_after(state if missed.start else State(), missed.records)
+                fold.follow(twin)
+            return twin.state
 
 
 def _next_up(state: State, named: str | None, line: list[tuple[str, State]]) -> str | None:

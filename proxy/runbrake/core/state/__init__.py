@@ -4,6 +4,7 @@ The state has one part for each concern, in a module of its own. A part lists th
 says in `next_turn` what it carries over when the limits start afresh.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, Self
 
@@ -91,6 +92,7 @@ class State:
     closed: bool = False
     _owned: set[str] = field(default_factory=set, compare=False, repr=False)
     """The parts that no other state shares, and that may therefore be changed in place."""
+    _held: Sequence[object] = field(default=(), compare=False, repr=False)
 
     @property
     def exists(self) -> bool:
@@ -160,6 +162,12 @@ class State:
         other.__dict__ = self.__dict__.copy()
         self._owned = set()
         other._owned = set()
+        return other
+
+    def holding(self, objects: Sequence[object]) -> Self:
+        """Return an equal state that keeps these objects alive, as its forks do too."""
+        other = self.fork()
+        other._held = objects
         return other
 
     def apply(self, event: ev.Event, at: float) -> None:

@@ -34,6 +34,7 @@ _DERIVED = (
         number INTEGER PRIMARY KEY AUTOINCREMENT, tenant TEXT, id TEXT, at REAL, expires REAL, data BLOB,
         UNIQUE (tenant, id))""",
     "CREATE INDEX IF NOT EXISTS summaries_expires ON summaries (expires)",
+    logs.SNAPSHOTS,
 )
 """What can be made again from the logs. It is added to a file that lacks it, with no change of version."""
 _SETTINGS = ("journal_mode = WAL", "synchronous = NORMAL", "foreign_keys = ON", "journal_size_limit = 8388608")

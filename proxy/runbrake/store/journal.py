@@ -147,7 +147,7 @@ class Journal:
 
     async def _post(self, fold: Fold) -> None:
         """Post all of the fold's spend, and let its requests have the lock between two batches."""
-        while fold.has_unposted:
+        while True:
             async with self._lock(fold), self.health.watch():
                 fold.bring_up_earlier_postings()
                 await self.accounting.post(fold.trajectory, fold, self.clock())

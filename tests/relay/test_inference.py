@@ -9,6 +9,7 @@ from collections import Counter
 import pytest
 from mcp import Client
 
+from runbrake.store.urls import open_store
 from tests.support.agent import ERRORS
 from tests.support.provider import Turn, asks, call
 from tests.support.styles import ONE_OF_EACH
@@ -334,3 +335,18 @@ async def test_the_result_of_an_inferred_tool_request_is_not_stored(start, provi
 
     run = await proxy.trajectory(first.headers["X-Trajectory-Id"])
     assert [event.get("result") for event in run["events"] if event["type"] == "call_settled"] == [None]
+
+
+async def test_a_run_with_no_id_is_followed_for_as_long_as_it_is_open_however_short_keep_is(start, provider, clock):
+    proxy = await start("limits: {steps: 2}", trajectories={"keep": "1s", "idle": "15m"})
+    provider.script = lambda asked: asks(call("read", page=len(asked.results)))
+    store = await open_store(start.store, "default")
+    agent = proxy.agent("chat", None)
+    for _ in range(2):
+        await agent.use_tools((await agent.step())[1])
+        clock.advance(600)
+        await store.prune(clock())
+    await store.close()
+
+    with pytest.raises(Exception, match="step_limit"):
+        await agent.step()

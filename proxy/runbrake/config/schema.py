@@ -203,6 +203,11 @@ class Trajectories(Model):
     transcripts: bool = False
     """Stores the text of the main agent's whole conversation, for `runbrake export`."""
 
+    @property
+    def lifetime(self) -> float:
+        """For how long after its last traffic a trajectory is in the store, and so the notes that lead to it."""
+        return self.idle + self.keep
+
 
 class Ledger(Model):
     keep: Duration = 400 * 86400

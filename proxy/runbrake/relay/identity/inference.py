@@ -132,7 +132,7 @@ class _Search:
             return await self._newest(f"open:{key}")
         found = await self._store.take_note(f"open:{key}")
         if found:
-            expires = _in(self._context, self._context.config.trajectories.keep)
+            expires = _in(self._context, self._context.config.trajectories.lifetime)
             await self._store.note([(again, found), (f"taken:{key}", found)], expires)
         return found
 
@@ -149,7 +149,7 @@ async def offer(context: RequestContext, clues: Clues, reply: Delivered, granted
         notes = earlier_edits.notes_for(context, clues, reply)
     else:
         notes = _notes_for_a_continuation(context, clues.lineage, reply)
-    batches = [(notes, settings.keep), relating.notes_for(context, clues, reply, request)]
+    batches = [(notes, settings.lifetime), relating.notes_for(context, clues, reply, request)]
     if settings.missing == "infer" and context.config.has_tool_endpoints:
         batches.append(([(key, context.trajectory) for call in granted for key in _call_keys(call)], settings.idle))
 
@@ -214,7 +214,7 @@ async def offer_waiting_call(context: RequestContext, call: Call) -> None:
     """Leave the note for a call that begins to wait for a person, in case its client sends it again."""
     if not context.is_identified:
         note = (f"asked:{call.fingerprint}", context.trajectory)
-        await context.services.journal.index.add([note], context.config.trajectories.keep)
+        await context.services.journal.index.add([note], context.config.trajectories.lifetime)
 
 
 async def _holder_of_grant(context: RequestContext, store: Store, call: Call, resumes: bool) -> str | None:

@@ -86,7 +86,7 @@ def notes_for(context: RequestContext, clues: Clues, reply: Delivered, request: 
     state = context.state
     grants = [grant.event for grant in state.calls.grants.values() if grant.event.request == request]
     # No note may outlive its trajectory's log.
-    seconds = min(max(EVIDENCE_SECONDS, settings.idle), settings.idle + settings.keep)
+    seconds = min(max(EVIDENCE_SECONDS, settings.idle), settings.lifetime)
     return clues.evidence.of_reply(context.trajectory, state, reply, grants), seconds
 
 

@@ -27,7 +27,7 @@ async def offer_after_leaving(context: RequestContext, clues: Clues) -> None:
 
 async def _leave_a_note(context: RequestContext, key: str) -> None:
     if not context.is_identified:
-        await context.services.journal.index.add([(key, context.trajectory)], context.config.trajectories.keep)
+        await context.services.journal.index.add([(key, context.trajectory)], context.config.trajectories.lifetime)
 
 
 async def find(context: RequestContext, clues: Clues) -> str | None:

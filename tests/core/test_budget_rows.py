@@ -68,7 +68,7 @@ async def test_a_count_that_an_older_release_began_claims_no_later_start(start, 
     store = await open_store(shared["store"], shared["tenant"])
     for name, at in [("today", clock()), ("longer", clock()), ("longer", clock() - 86400)]:
         counter = Counter(Slot(period_end("day", at), name, "day", {}).key, 9)
-        await store.books.reserve(Hold(f"{name} {at}", "run", 1, [counter], clock() + 60))
+        await store.books.reserve([Hold(f"{name} {at}", "run", 1, [counter], clock() + 60)], clock())
     await store.close()
 
     found = {

@@ -11,7 +11,7 @@ from runbrake.core.accounting.ledger import Spend, day_of
 from runbrake.store.base import MAX_NOTES
 from runbrake.store.books import Entry, Hold
 from runbrake.store.logs import Head, Missed, Stored, Times
-from runbrake.store.quotas import GRACE, QuotaEntry, QuotaHold, board_of
+from runbrake.store.quotas import GRACE, QuotaEntry, board_of
 from runbrake.store.urls import open_store
 from tests.support.proxy import eventually
 
@@ -42,6 +42,10 @@ async def store(connect):
 
 def hold(key, amount, *counters):
     return Hold(key, "run", amount, counters or [Counter(KEY, 100)], NOW + 30)
+
+
+def quota(slot, limit):
+    return Counter(slot.key, limit, is_quota=True)
 
 
 async def post(store, key, cost, releases="", day=TODAY, trajectory="run"):
@@ -122,7 +126,7 @@ async def test_what_has_expired_is_deleted(store):
 async def test_a_quota_takes_a_posting_once_and_is_deleted_after_its_period(store, is_over):
     slot = Slot(int(NOW) + (-2 * GRACE if is_over else 3600), "each", "day", {"user": '"{é}\\'})
     then = slot.ends - 5
-    assert await store.quotas.reserve(QuotaHold("x", "run", 60, [(slot, 100)], NOW + 30), then)
+    assert await store.books.reserve([hold("x", 60, quota(slot, 100))], then)
 
     for _ in range(2):
         await store.quotas.post("run", [QuotaEntry("x", "x", 25, [slot], TODAY, "", Spend())], then, NOW + 900, 86400)
@@ -135,7 +139,7 @@ async def test_a_quota_takes_a_posting_once_and_is_deleted_after_its_period(stor
 async def test_a_hold_is_taken_from_all_its_counters_or_from_none(store):
     both = Counter(KEY, 100), Counter(OTHER_KEY, 50)
 
-    assert [await store.books.reserve(hold(key, 30, *both)) for key in ("x", "x", "y")] == [True, True, False]
+    assert [await store.books.reserve([hold(key, 30, *both)], NOW) for key in ("x", "x", "y")] == [True, True, False]
     assert await store.books.levels([KEY, OTHER_KEY]) == [Level(0, 30)] * 2
 
     for _ in range(2):
@@ -143,27 +147,55 @@ async def test_a_hold_is_taken_from_all_its_counters_or_from_none(store):
     assert await store.books.levels([KEY, OTHER_KEY]) == [Level()] * 2
 
 
+@pytest.mark.parametrize("limits", [(50, 100), (100, 50)])
+async def test_the_holds_of_a_decision_are_taken_together_from_both_kinds_of_counter(store, limits):
+    slot = Slot(NOW + 600, "burst", "10m", {})
+    holds = [hold(str(n), 10, Counter(KEY, limits[0]), quota(slot, limits[1])) for n in range(6)]
+
+    async def levels():
+        return await store.books.levels([KEY]) + await store.quotas.levels([slot.counter], NOW)
+
+    assert (await store.books.reserve(holds, NOW), await levels()) == (False, [Level()] * 2)
+    assert [await store.books.reserve(holds[:count], NOW) for count in (2, 5, 5, 6)] == [True, True, True, False]
+    assert await levels() == [Level(0, 50)] * 2
+    await store.books.release("0", "1", "5")
+    assert await levels() == [Level(0, 30)] * 2
+
+
+async def test_a_later_posting_never_shortens_the_memory_of_ids(store):
+    await post(store, "x", 1)
+    await store.books.post("run", [], NOW - 9000, 86400)
+    await store.prune(NOW)
+
+    await post(store, "x", 1)
+
+    assert await store.books.levels([KEY]) == [Level(1, 0)]
+
+
 async def test_racing_holds_never_pass_the_limit(store):
-    assert sum(await asyncio.gather(*(store.books.reserve(hold(str(n), 10)) for n in range(50)))) == 10
+    assert sum(await asyncio.gather(*(store.books.reserve([hold(str(n), 10)], NOW) for n in range(50)))) == 10
 
 
 async def test_racing_holds_never_pass_a_quota_and_take_from_all_or_none(store):
     slots = [Slot(NOW + 600, "burst", "10m", {}), Slot(int(NOW) + 3600, "each", "hour", {"user": "ann"})]
-    holds = [QuotaHold(str(n), "run", 10, list(zip(slots, (900, 100), strict=True)), NOW + 30) for n in range(50)]
+    holds = [hold(str(n), 10, *map(quota, slots, (900, 100))) for n in range(50)]
 
-    assert sum(await asyncio.gather(*(store.quotas.reserve(each, NOW) for each in holds))) == 10
+    assert sum(await asyncio.gather(*(store.books.reserve([each], NOW) for each in holds))) == 10
     assert await store.quotas.levels([slot.counter for slot in slots], NOW) == [Level(0, 100)] * 2
 
 
 async def test_a_posting_replaces_its_hold_and_is_taken_once(store):
-    await store.books.reserve(hold("x", 60))
+    await store.books.reserve([hold("x", 60)], NOW)
 
     for trajectory, key, cost in [("run", "x", 25), ("run", "x", 25), ("run", "x.late", -5), ("other", "x", 1)]:
         await post(store, key, cost, releases="x", trajectory=trajectory)
 
     assert await store.books.levels([KEY]) == [Level(21, 0)]
     assert await store.books.ledger(TODAY) == {"account é": Spend(21, 0, 3)}
-    assert [await store.books.reserve(hold(key, amount)) for key, amount in [("y", 80), ("z", 79)]] == [False, True]
+    assert [await store.books.reserve([hold(key, amount)], NOW) for key, amount in [("y", 80), ("z", 79)]] == [
+        False,
+        True,
+    ]
 
 
 async def test_large_amounts_keep_every_digit(store):
@@ -178,7 +210,7 @@ async def test_large_amounts_keep_every_digit(store):
 
 
 async def test_old_holds_come_up_for_a_check(store):
-    await store.books.reserve(hold("x", 1))
+    await store.books.reserve([hold("x", 1)], NOW)
 
     found = [await store.books.holds_to_check(NOW + after, NOW + after + 30, 10) for after in (0, 40, 50, 80)]
 

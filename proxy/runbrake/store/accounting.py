@@ -4,16 +4,17 @@ from collections.abc import Sequence
 
 from runbrake.config.live import Live
 from runbrake.core.accounting.budgets import Counter, Level
-from runbrake.core.accounting.ledger import Account, Need, Posting, day_of
+from runbrake.core.accounting.ledger import Account, Posting, day_of
 from runbrake.core.state.totals import OTHER_TOOLS
 from runbrake.core.transaction import Transaction
 from runbrake.store.base import Store
 from runbrake.store.books import Entry, Hold
 from runbrake.store.fold import Fold
-from runbrake.store.quotas import QuotaEntry, QuotaHold
+from runbrake.store.quotas import QuotaEntry
 from runbrake.store.standings import Standings
+from runbrake.store.together import together
 
-POST_BATCH = 200
+POST_BATCH = 1000
 MAX_NAMES_A_DAY = 1000
 """The most names of models and tools that one process adds to a day's ledger. Callers and models choose them."""
 SHORTEST_MEMORY = 3600
@@ -35,71 +36,67 @@ class Accounting:
         await self._standings.note_loads()
         await self._standings.note_overrides(counters, now)
 
-        levels = dict.fromkeys(counters, Level())
-        plain, quotas = _by_kind(counters)
-        if plain:
-            levels.update(zip(plain, await self._store.books.levels([counter.key for counter in plain]), strict=True))
-        if quotas:
-            found = await self._store.quotas.levels([counter.slot.counter for counter in quotas], now)
-            levels.update(zip(quotas, found, strict=True))
+        slots = [counter.slot for counter in counters]
+        levels = await self._standings.read_levels(slots, now)
 
         raised = {}
-        for counter, level in levels.items():
+        for counter, slot, level in zip(counters, slots, levels, strict=True):
             limit = counter.limit + level.granted
-            await self._standings.note_level(counter.slot, level, limit, now)
+            await self._standings.note_level(slot, level, limit, now)
             raised[counter._replace(limit=limit)] = level
         return raised
 
     def levels_without_store(self, counters: Sequence[Counter], now: float) -> dict[Counter, Level]:
-        """Take the counters to be empty, since they cannot be read."""
-        return dict.fromkeys(counters, Level())
+        """Take the counters to be empty, and mark them as unread. See `Transaction.unread_budget`."""
+        return dict.fromkeys(counters, Level(is_unread=True))
 
     async def reserve(self, trajectory: str, transaction: Transaction) -> bool:
         """Take all of the transaction's holds or none of them, and return whether they were taken."""
-        for need in transaction.holds:
-            if not await self._reserve(trajectory, transaction, need):
-                await self.release(transaction)
-                return False
-        return True
-
-    async def _reserve(self, trajectory: str, transaction: Transaction, need: Need) -> bool:
         check_at = transaction.now + self._live.config.trajectories.lease
-        plain, quotas = _counters_for(need, transaction)
-        if quotas:
-            limits = [(counter.slot, _limit(counter, transaction)) for counter in quotas]
-            hold = QuotaHold(need.key, trajectory, need.amount, limits, check_at)
-            if not await self._store.quotas.reserve(hold, transaction.now):
-                return False
-        if not plain:
-            return True
-        counters = [counter._replace(limit=_limit(counter, transaction)) for counter in plain]
-        return await self._store.books.reserve(Hold(need.key, trajectory, need.amount, counters, check_at))
+        counters = [counter._replace(limit=_limit(counter, transaction)) for counter in transaction.levels]
+        holds = [
+            Hold(need.key, trajectory, need.amount, [each for each in counters if each.key in need.counters], check_at)
+            for need in transaction.holds
+        ]
+        return await self._store.books.reserve(holds, transaction.now)
 
     async def release(self, transaction: Transaction) -> None:
-        for need in transaction.holds:
-            plain, quotas = _counters_for(need, transaction)
-            if plain:
-                await self._store.books.release(need.key)
-            if quotas:
-                await self._store.quotas.release(need.key)
+        if transaction.holds:
+            await self._store.books.release(*(need.key for need in transaction.holds))
 
     async def post(self, trajectory: str, fold: Fold, now: float) -> None:
-        """Write the fold's unposted spend to the shared budgets and the ledger."""
-        # The store remembers an id for longer than any process would post it, so nothing is posted twice.
-        memory = max(self._live.config.trajectories.keep, SHORTEST_MEMORY)
-        remember_until = now + memory + SHORTEST_MEMORY
-        keep = self._live.config.ledger.keep
+        """Write the fold's unposted spend to the shared budgets and the ledger.
+
+        Any process that reads a log posts it again, and the store takes each id once. Two rules see to it that no id
+        comes back after the store has forgotten it. The ids last as long as the log. And since the config may have
+        been another when they were taken, a posting is given up once it is older than the `keep` that its log had.
+        """
+        settings = self._live.config.trajectories
+        keep = max(settings.keep, fold.state.status.keep, SHORTEST_MEMORY)
+        remember_until = now + settings.idle + keep + SHORTEST_MEMORY
+        # A `keep` that has been raised makes the log last longer, even if nothing more is spent.
+        if not fold.unposted and 0 < fold.state.status.keep < settings.keep:
+            await self._post(trajectory, [], now, remember_until)
+
         while fold.unposted:
             batch = fold.unposted[:POST_BATCH]
-            pairs = [(posting, self._entry(posting)) for posting in batch if posting.at > now - memory]
-            entries = [entry for _, entry in pairs if any(entry.spend) or entry.counters]
-            if entries:
-                await self._store.books.post(trajectory, entries, remember_until, keep)
-            of_quotas = [_quota_entry(posting, entry) for posting, entry in pairs if posting.quotas or posting.user]
-            if of_quotas:
-                await self._store.quotas.post(trajectory, of_quotas, now, remember_until, keep)
+            recent = [each for each in batch if now - each.at < max(min(each.keep, settings.keep), SHORTEST_MEMORY)]
+            await self._post(trajectory, recent, now, remember_until)
             del fold.unposted[: len(batch)]
-            await self._standings.note_spend([posting for posting, _ in pairs], now)
+            await self._standings.note_spend(recent, now)
+
+    async def _post(self, trajectory: str, postings: Sequence[Posting], now: float, remember_until: float) -> None:
+        keep = self._live.config.ledger.keep
+        pairs = [(posting, self._entry(posting)) for posting in postings]
+        entries = [entry for _, entry in pairs if any(entry.spend) or entry.counters]
+        of_quotas = [_quota_entry(posting, entry) for posting, entry in pairs if posting.quotas or posting.user]
+        writes = []
+        if of_quotas:
+            writes.append(self._store.quotas.post(trajectory, of_quotas, now, remember_until, keep))
+        # With no entry at all, this only has the ids remembered.
+        if entries or not of_quotas:
+            writes.append(self._store.books.post(trajectory, entries, remember_until, keep))
+        await together(writes)
 
     def _entry(self, posting: Posting) -> Entry:
         day = day_of(posting.at)
@@ -124,15 +121,6 @@ class Accounting:
         if account.tool:
             account = account._replace(tool=OTHER_TOOLS)
         return account
-
-
-def _by_kind(counters: Sequence[Counter]) -> tuple[list[Counter], list[Counter]]:
-    """Return the plain counters, and the quotas."""
-    return [each for each in counters if not each.is_quota], [each for each in counters if each.is_quota]
-
-
-def _counters_for(need: Need, transaction: Transaction) -> tuple[list[Counter], list[Counter]]:
-    return _by_kind([counter for counter in transaction.levels if counter.key in need.counters])
 
 
 def _limit(counter: Counter, transaction: Transaction) -> int:

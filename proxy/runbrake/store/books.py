@@ -1,7 +1,7 @@
-"""The interface of the part of a store that has the plain counters of the shared budgets, and the ledger."""
+"""The interface of the part of a store that has the holds, the plain counters of the shared budgets, and the ledger."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from datetime import UTC, datetime
 from typing import NamedTuple
 
@@ -18,6 +18,7 @@ class Hold(NamedTuple):
     trajectory: str
     amount: int
     counters: Sequence[Counter]
+    """They may be of both kinds. A store keeps the part for its quotas where older releases do not look."""
     check_at: float
     """When to look whether its call was ever admitted."""
 
@@ -32,6 +33,15 @@ class Entry(NamedTuple):
     counters: Sequence[str]
     releases: str
     """The key of the hold that this spend replaces."""
+
+
+def by_kind(holds: Iterable[Hold]) -> Iterator[tuple[bool, Hold]]:
+    """Split each hold into its part for plain counters and its part for quotas. Yield whether each is the latter."""
+    for hold in holds:
+        for is_quota in (False, True):
+            counters = [counter for counter in hold.counters if counter.is_quota == is_quota]
+            if counters:
+                yield is_quota, hold._replace(counters=counters)
 
 
 def counter_expiry(key: str) -> float:
@@ -56,12 +66,12 @@ class Books(ABC):
         """Return the counters whose periods end last, by key, without what they have been granted."""
 
     @abstractmethod
-    async def reserve(self, hold: Hold) -> bool:
-        """Take the amount from all of the counters, or from none if one would pass its limit."""
+    async def reserve(self, holds: Sequence[Hold], now: float) -> bool:
+        """Take all of the holds in one step, or none if together they would take a counter past its limit."""
 
     @abstractmethod
-    async def release(self, key: str) -> None:
-        """Give a hold's amount back to its counters, if the hold is still there."""
+    async def release(self, *keys: str) -> None:
+        """Give each hold's amount back to its counters of both kinds, if the hold is still there."""
 
     @abstractmethod
     async def holds_to_check(self, now: float, again_at: float, limit: int) -> dict[str, str]:
@@ -69,7 +79,10 @@ class Books(ABC):
 
     @abstractmethod
     async def post(self, trajectory: str, entries: Sequence[Entry], remember_until: float, keep: float) -> None:
-        """Release each entry's hold and, once for each id, add its spend. A day's ledger is kept `keep` seconds."""
+        """Release each entry's hold and, once for each id, add its spend. A day's ledger is kept `keep` seconds.
+
+        All the ids of the trajectory are then remembered at least until `remember_until`, even if there is no entry.
+        """
 
     @abstractmethod
     async def ledger(self, day: str) -> dict[str, Spend]:

@@ -23,14 +23,6 @@ MAX_GRANTED = 2 * 10**18
 """The most that grants may add to one counter. It keeps every sum within 64 bits."""
 
 
-class QuotaHold(NamedTuple):
-    key: str
-    trajectory: str
-    amount: int
-    limits: Sequence[tuple[Slot, int]]
-    check_at: float
-
-
 class QuotaEntry(NamedTuple):
     """A posting, as far as it concerns this part of the store."""
 
@@ -81,10 +73,6 @@ class Quotas(ABC):
     @abstractmethod
     async def fullest(self, board: str) -> list[str]:
         """Return the BOARD_SIZE counters on a board that had used most when they last changed."""
-
-    @abstractmethod
-    async def reserve(self, hold: QuotaHold, now: float) -> bool:
-        """Take the amount from all of the counters, or from none if one would pass its limit."""
 
     @abstractmethod
     async def release(self, key: str) -> None:

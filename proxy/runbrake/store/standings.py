@@ -18,6 +18,7 @@ from runbrake.core.accounting.periods import period_start
 from runbrake.core.types import stored_key
 from runbrake.store.base import Store
 from runbrake.store.quotas import BOARD_SIZE, GRACE, board_of
+from runbrake.store.together import together
 
 MAX_LISTED = 10_000
 """The most plain counters that are listed, and the most counters of which a process remembers anything."""
@@ -98,18 +99,23 @@ class Standings:
     async def _first_loads(self, config: Config, loaded_at: float) -> dict[str, _FirstLoad]:
         slots = {_load_key(slot): slot for slot in _blank_slots(config, loaded_at)}
         quotas = self._store.quotas
-        new = [key for key, fact in zip(slots, await quotas.facts(list(slots)), strict=True) if fact is None]
+        facts = await quotas.facts(list(slots))
+        new = [key for key, fact in zip(slots, facts, strict=True) if fact is None]
         earliest_ends: dict[str, float] = {}
         if any(not slots[key].is_quota for key in new):
             # The counters come latest first.
             older = map(Slot.from_key, await self._store.books.counters(MAX_LISTED))
             earliest_ends = {_load_key(slot): slot.ends for slot in older}
+        writes = []
         for key in new:
             # If an older release has counted an earlier period, it has counted all of this one.
             load = _FirstLoad(min(loaded_at, earliest_ends.get(key, loaded_at)), key in earliest_ends)
-            await quotas.set_fact(key, json.dumps(load), loaded_at + MAX_SECONDS, replace=False)
+            writes.append(quotas.set_fact(key, json.dumps(load), loaded_at + MAX_SECONDS, replace=False))
+        if writes:
+            await together(writes)
+            facts = await quotas.facts(list(slots))
 
-        stored = zip(slots, await quotas.facts(list(slots)), strict=True)
+        stored = zip(slots, facts, strict=True)
         return {key: _FirstLoad(*json.loads(fact)) for key, fact in stored if fact}
 
     # Which limit a counter has
@@ -119,15 +125,19 @@ class Standings:
         budgets = self._live.config.budgets
         if all(budget.by_tells_the_limit for budget in budgets.values()):
             return
+        writes = []
         for counter in counters:
             slot = counter.slot
             if slot.budget not in budgets or budgets[slot.budget].by_tells_the_limit:
                 continue
             mark, at = self._noted.get(slot.counter, ("", 0))
             if mark != counter.override or now > at + RENOTE_SECONDS:
-                expires = slot.ends + slot.window + GRACE
-                await self._store.quotas.set_fact(_override_key(slot), counter.override, expires, replace=True)
-                self._noted.put(slot.counter, (counter.override, now))
+                writes.append(self._note_override(slot, counter.override, now))
+        await together(writes)
+
+    async def _note_override(self, slot: Slot, mark: str, now: float) -> None:
+        await self._store.quotas.set_fact(_override_key(slot), mark, slot.ends + slot.window + GRACE, replace=True)
+        self._noted.put(slot.counter, (mark, now))
 
     async def _limits(self, budget: Budget, slots: list[Slot]) -> list[int]:
         """Return the limits that the config sets."""
@@ -171,9 +181,8 @@ class Standings:
                 seen = self._seen.get(slot.counter)
                 if seen:
                     self._seen[slot.counter] = seen._replace(room=seen.room - posting.change_to(slot, now))
-        for slot in slots.values():
-            if self._may_need_an_alert(slot, now):
-                await self._look_at(slot, now, has_blocked=False)
+        near = [slot for slot in slots.values() if self._may_need_an_alert(slot, now)]
+        await together([self._look_at(slot, now, has_blocked=False) for slot in near])
 
     async def note_block(self, key: str, now: float) -> None:
         """Take in that the counter with this key has stopped a run or refused a call."""
@@ -291,6 +300,16 @@ class Standings:
         """Return the counters like this one that have a grant. Nothing may have been spent from them yet."""
         slots = map(Slot.from_key, await self._store.quotas.granted_counters(blank.budget, now, limit))
         return [slot for slot in slots if _is_like(slot, blank)]
+
+    async def read_levels(self, slots: Sequence[Slot], now: float) -> list[Level]:
+        """Read a request's counters, of both kinds, in one round trip."""
+        plain = [slot for slot in slots if not slot.is_quota]
+        quotas = [slot for slot in slots if slot.is_quota]
+        if not plain or not quotas:
+            return await self._levels(slots, now)
+        of_plain, of_quotas = await together([self._levels(plain, now), self._levels(quotas, now)])
+        by_kind = {False: iter(of_plain), True: iter(of_quotas)}
+        return [next(by_kind[slot.is_quota]) for slot in slots]
 
     async def _levels(self, slots: Sequence[Slot], now: float) -> list[Level]:
         """Read counters that are all of one kind."""

@@ -31,6 +31,8 @@ class Level(NamedTuple):
     """Of a quota: `used` split by when it no longer counts, earliest first."""
     granted: int = 0
     """What people have added to its limit."""
+    is_unread: bool = False
+    """The store is down, so this says nothing of what is left."""
 
     @classmethod
     def of_parts(cls, parts: Mapping[float, int], held: int, now: float, granted: int = 0) -> Self:

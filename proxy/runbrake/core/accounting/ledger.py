@@ -82,6 +82,8 @@ class Posting(NamedTuple):
     calls: int = 0
     """The calls that it adds to its quotas. Such a posting has no spend."""
     user: str = ""
+    keep: float = 0
+    """The `trajectories.keep` that its log had at the time. The store remembers its id for at least so long."""
 
     @property
     def amount(self) -> int:
@@ -169,7 +171,17 @@ def _for_step(state: State, event: ev.StepSettled, at: float) -> Iterator[Postin
         if event.unpriced:
             account = account._replace(labels=account.labels | {UNPRICED_LABEL: ",".join(event.unpriced)})
         quotas = _slots(admitted.quotas, "cost", at, gives_back=spend.cost < 0)
-        yield Posting(posting_id, at, account, spend, event.budgets, event.step, quotas, user=admitted.user)
+        yield Posting(
+            posting_id,
+            at,
+            account,
+            spend,
+            event.budgets,
+            event.step,
+            quotas,
+            user=admitted.user,
+            keep=state.status.keep,
+        )
 
 
 def _charge_hold(state: State, grant: Grant, at: float) -> Iterator[Posting]:
@@ -202,14 +214,26 @@ def _for_call(
     if any(spend):
         account = _account(state, call.payer)._replace(tool=call.tool)
         quotas = _slots(call.quotas, "cost", at, gives_back)
-        yield Posting(call.grant + id_suffix, at, account, spend, call.budgets, call.grant, quotas, user=call.user)
+        yield Posting(
+            call.grant + id_suffix,
+            at,
+            account,
+            spend,
+            call.budgets,
+            call.grant,
+            quotas,
+            user=call.user,
+            keep=state.status.keep,
+        )
 
 
 def _count(state: State, call: ev.CallGranted, at: float, count: int, id_suffix: str = "") -> Iterator[Posting]:
     quotas = _slots(call.quotas, "calls", at, gives_back=count < 0)
     if quotas:
         key = call.grant + _COUNT
-        yield Posting(key + id_suffix, at, _account(state, call.payer), Spend(), (), key, quotas, count)
+        yield Posting(
+            key + id_suffix, at, _account(state, call.payer), Spend(), (), key, quotas, count, keep=state.status.keep
+        )
 
 
 def _in_unit(keys: tuple[str, ...], unit: Unit) -> tuple[str, ...]:

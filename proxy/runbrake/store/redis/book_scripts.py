@@ -8,7 +8,8 @@ ACCOUNTING_KEYS = ("used", "held", "expiries", "holds", "checks")
 # The scripts of the shared budgets and the ledger all begin with these keys and functions.
 ACCOUNTING = """
 local used, held, expiries, holds, checks = KEYS[1], KEYS[2], KEYS[3], KEYS[4], KEYS[5]
-local function release(key)
+local function release(key, first)
+  local _, held, _, holds, checks = unpack(KEYS, first or 1, (first or 1) + 4)
   local stored = redis.call('HGET', holds, key)
   if not stored then return end
   local hold = cjson.decode(stored)
@@ -19,6 +20,10 @@ local function release(key)
   end
   redis.call('HDEL', holds, key)
   redis.call('ZREM', checks, key)
+end
+local function remember(posted, at_least)
+  redis.call('PEXPIREAT', posted, at_least, 'NX')
+  redis.call('PEXPIREAT', posted, at_least, 'GT')
 end
 local function levels(counters)
   local found = {}
@@ -41,25 +46,15 @@ return found
 
 COUNTERS = ACCOUNTING + "return levels(redis.call('ZREVRANGE', expiries, 0, ARGV[1] - 1))"
 
-RESERVE = (
+# The keys are those of one kind of counter, or those of both.
+RELEASE = (
     ACCOUNTING
     + """
-local key, hold = ARGV[1], cjson.decode(ARGV[2])
-if redis.call('HEXISTS', holds, key) == 1 then return 1 end
-for at, level in ipairs(levels(hold.counters)) do
-  if level[2] + level[3] + hold.amount > tonumber(hold.limits[at]) then return 0 end
+for _, key in ipairs(ARGV) do
+  for first = 1, #KEYS, 5 do release(key, first) end
 end
-redis.call('HSET', holds, key, ARGV[2])
-redis.call('ZADD', checks, ARGV[3], key)
-for at, counter in ipairs(hold.counters) do
-  redis.call('HINCRBY', held, counter, hold.amount)
-  redis.call('ZADD', expiries, hold.expiries[at], counter)
-end
-return 1
 """
 )
-
-RELEASE = ACCOUNTING + "release(ARGV[1])"
 
 HOLDS_TO_CHECK = (
     ACCOUNTING
@@ -89,7 +84,7 @@ for _, entry in ipairs(cjson.decode(ARGV[1])) do
     end
   end
 end
-redis.call('PEXPIREAT', posted, ARGV[2])
+remember(posted, ARGV[2])
 """
 )
 

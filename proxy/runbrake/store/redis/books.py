@@ -4,13 +4,22 @@ import json
 from collections import defaultdict
 from collections.abc import Sequence
 
-from runbrake.core.accounting.budgets import Level
+from runbrake.core.accounting.budgets import Counter, Level
 from runbrake.core.accounting.ledger import Spend
-from runbrake.store.books import Books, Entry, Hold, counter_expiry, ledger_expiry
+from runbrake.store.books import Books, Entry, Hold, by_kind, counter_expiry, ledger_expiry
+from runbrake.store.quotas import BOARD_SIZE
 from runbrake.store.redis import book_scripts as scripts
+from runbrake.store.redis import quota_scripts
 from runbrake.store.redis.connection import Connection
 from runbrake.store.redis.keys import Keys, milliseconds
-from runbrake.store.redis.quotas import grants_key
+from runbrake.store.redis.quotas import RedisQuotas, grants_key
+
+
+def _first_key(is_quota: bool) -> int:
+    """Return where the keys of one kind of counter begin among those of both kinds, as Lua counts."""
+    if is_quota:
+        return len(scripts.ACCOUNTING_KEYS) + 1
+    return 1
 
 
 class RedisBooks(Books):
@@ -18,6 +27,8 @@ class RedisBooks(Books):
         self._redis = redis
         self._keys = keys
         self._budget_keys = [f"{keys.books}:{name}" for name in scripts.ACCOUNTING_KEYS]
+        self._quotas = RedisQuotas(keys.books, redis.script)
+        self._keys_of_both_kinds = [*self._budget_keys, *self._quotas.hold_keys]
 
     async def levels(self, keys: Sequence[str]) -> list[Level]:
         grants = [grants_key(self._keys.books, key) for key in keys]
@@ -28,20 +39,38 @@ class RedisBooks(Books):
         rows = await self._redis.script(scripts.COUNTERS, self._budget_keys, limit)
         return {key.decode(): Level(int(used), int(held)) for key, used, held in rows}
 
-    async def reserve(self, hold: Hold) -> bool:
-        stored = {
-            "trajectory": hold.trajectory,
-            "amount": str(hold.amount),
-            "counters": [counter.key for counter in hold.counters],
-            "limits": [str(counter.limit) for counter in hold.counters],
-            "expiries": [str(counter_expiry(counter.key)) for counter in hold.counters],
-        }
-        return bool(
-            await self._redis.script(scripts.RESERVE, self._budget_keys, hold.key, json.dumps(stored), hold.check_at)
-        )
+    async def reserve(self, holds: Sequence[Hold], now: float) -> bool:
+        # Each counter is sent once, and a hold has the places of its own, as Lua counts them.
+        counters = dict.fromkeys(counter for hold in holds for counter in hold.counters)
+        places = {counter: place for place, counter in enumerate(counters, 1)}
+        keys = list(self._keys_of_both_kinds)
+        slots = {counter: self._describe(counter, keys) for counter in counters}
 
-    async def release(self, key: str) -> None:
-        await self._redis.script(scripts.RELEASE, self._budget_keys, key)
+        encoded = []
+        for is_quota, hold in by_kind(holds):
+            names = [slots[counter]["counter"] for counter in hold.counters]
+            stored = {"trajectory": hold.trajectory, "amount": str(hold.amount), "counters": names}
+            fields = {
+                "key": hold.key,
+                "first": _first_key(is_quota),
+                "amount": str(hold.amount),
+                "slots": [places[counter] for counter in hold.counters],
+                "stored": json.dumps(stored),
+                "check_at": repr(hold.check_at),
+            }
+            encoded.append(fields)
+        arguments = now, BOARD_SIZE, json.dumps(list(slots.values())), json.dumps(encoded)
+        return bool(await self._redis.script(quota_scripts.RESERVE, keys, *arguments))
+
+    def _describe(self, counter: Counter, keys: list[str]) -> dict[str, object]:
+        """Add any keys of the counter's own to those of the script, and return the counter as the script takes it."""
+        common = {"first": _first_key(counter.is_quota), "limit": str(counter.limit)}
+        if counter.is_quota:
+            return common | self._quotas.describe(counter.slot, keys)
+        return common | {"counter": counter.key, "expires": str(counter_expiry(counter.key))}
+
+    async def release(self, *keys: str) -> None:
+        await self._redis.script(scripts.RELEASE, self._keys_of_both_kinds, *keys)
 
     async def holds_to_check(self, now: float, again_at: float, limit: int) -> dict[str, str]:
         rows = await self._redis.script(scripts.HOLDS_TO_CHECK, self._budget_keys, now, again_at, limit)

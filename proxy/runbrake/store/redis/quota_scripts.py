@@ -43,20 +43,30 @@ return cjson.encode(found)
 
 QUOTA_BOARD = "return redis.call('ZREVRANGE', KEYS[1], 0, -1)"
 
-QUOTA_RESERVE = (
+# This does the work of `Books.reserve`. The five keys of the plain counters are followed by those of the quotas, and
+# `first` is the place of a hold's. A hold is there already if this is a second try.
+RESERVE = (
     _QUOTAS
     + """
-local key, hold, slots = ARGV[3], cjson.decode(ARGV[4]), cjson.decode(ARGV[6])
-if redis.call('HEXISTS', holds, key) == 1 then return 1 end
-for _, slot in ipairs(slots) do
-  slot.spent = spent(slot)
-  if slot.spent + (redis.call('HGET', held, slot.counter) or 0) + hold.amount > tonumber(slot.limit) then return 0 end
+local slots, new = cjson.decode(ARGV[3]), {}
+for _, hold in ipairs(cjson.decode(ARGV[4])) do
+  if redis.call('HEXISTS', KEYS[hold.first + 3], hold.key) == 0 then
+    new[#new + 1] = hold
+    for _, at in ipairs(hold.slots) do slots[at].wanted = (slots[at].wanted or 0) + hold.amount end
+  end
 end
-redis.call('HSET', holds, key, ARGV[4])
-redis.call('ZADD', checks, ARGV[5], key)
 for _, slot in ipairs(slots) do
-  redis.call('HINCRBY', held, slot.counter, hold.amount)
-  rank(slot, slot.spent)
+  slot.spent = slot.parts and spent(slot) or redis.call('HGET', used, slot.counter) or 0
+  local taken = slot.spent + (redis.call('HGET', KEYS[slot.first + 1], slot.counter) or 0)
+  if slot.wanted and taken + slot.wanted > tonumber(slot.limit) then return 0 end
+end
+for _, hold in ipairs(new) do
+  redis.call('HSET', KEYS[hold.first + 3], hold.key, hold.stored)
+  redis.call('ZADD', KEYS[hold.first + 4], hold.check_at, hold.key)
+  for _, at in ipairs(hold.slots) do redis.call('HINCRBY', KEYS[hold.first + 1], slots[at].counter, hold.amount) end
+end
+for _, slot in ipairs(slots) do
+  if slot.parts then rank(slot, slot.spent) else redis.call('ZADD', expiries, slot.expires, slot.counter) end
 end
 return 1
 """
@@ -65,15 +75,13 @@ return 1
 QUOTA_POST = (
     _QUOTAS
     + """
-local posted, grace = KEYS[6], tonumber(ARGV[5])
+local posted, grace, slots = KEYS[6], tonumber(ARGV[5]), cjson.decode(ARGV[6])
 for _, entry in ipairs(cjson.decode(ARGV[3])) do
   release(entry.releases)
   if redis.call('SADD', posted, entry.id) == 1 then
-    for _, slot in ipairs(entry.slots) do
-      redis.call('HINCRBY', KEYS[slot.parts], slot.ends, entry.amount)
-      local sum, last = spent(slot)
-      redis.call('EXPIREAT', KEYS[slot.parts], string.format('%.0f', math.max(now, last) + grace))
-      rank(slot, sum)
+    for _, at in ipairs(entry.slots) do
+      redis.call('HINCRBY', KEYS[slots[at].parts], slots[at].ends, entry.amount)
+      slots[at].has_changed = true
     end
     if entry.day then
       -- One field a user is a quarter of the size. Doubles are exact up to nine million of a currency in a day.
@@ -84,7 +92,14 @@ for _, entry in ipairs(cjson.decode(ARGV[3])) do
     end
   end
 end
-redis.call('EXPIREAT', posted, ARGV[4])
+for _, slot in ipairs(slots) do
+  if slot.has_changed then
+    local sum, last = spent(slot)
+    redis.call('EXPIREAT', KEYS[slot.parts], string.format('%.0f', math.max(now, last) + grace))
+    rank(slot, sum)
+  end
+end
+remember(posted, ARGV[4])
 """
 )
 

@@ -21,12 +21,12 @@ from runbrake.store.quotas import (
     MAX_GRANTED,
     NewGrant,
     QuotaEntry,
-    QuotaHold,
     Quotas,
     board_of,
 )
 from runbrake.store.redis import book_scripts
 from runbrake.store.redis import quota_scripts as scripts
+from runbrake.store.redis.keys import milliseconds
 
 Command = Callable[..., Awaitable[Any]]
 
@@ -41,7 +41,7 @@ class RedisQuotas(Quotas):
         self._prefix = f"{tenant_prefix}:quota"
         self._script = script
         # Holds are kept as those of plain counters are, under keys that an older release does not sweep.
-        self._hold_keys = [f"{self._prefix}:{name}" for name in book_scripts.ACCOUNTING_KEYS]
+        self.hold_keys = [f"{self._prefix}:{name}" for name in book_scripts.ACCOUNTING_KEYS]
 
     def _counter_key(self, counter: str) -> str:
         return f"{self._prefix}:counter:{counter}"
@@ -61,7 +61,7 @@ class RedisQuotas(Quotas):
     def _granted_key(self, budget: str) -> str:
         return f"{self._tenant_prefix}:grants:counters:{budget}"
 
-    def _describe(self, slot: Slot, keys: list[str]) -> dict[str, object]:
+    def describe(self, slot: Slot, keys: list[str]) -> dict[str, object]:
         """Add the slot's keys to those of a script, and return the slot as the script takes it."""
         board = board_of(slot)
         return {
@@ -73,7 +73,7 @@ class RedisQuotas(Quotas):
         }
 
     async def levels(self, counters: Sequence[str], now: float) -> list[Level]:
-        keys = [*self._hold_keys, *map(self._counter_key, counters)]
+        keys = [*self.hold_keys, *map(self._counter_key, counters)]
         keys += [grants_key(self._tenant_prefix, counter) for counter in counters]
         levels = []
         for held, flat, grants in json.loads(await self._script(scripts.QUOTA_LEVELS, keys, *counters)):
@@ -85,28 +85,24 @@ class RedisQuotas(Quotas):
     async def fullest(self, board: str) -> list[str]:
         return [counter.decode() for counter in await self._script(scripts.QUOTA_BOARD, [self._board_key(board)])]
 
-    async def reserve(self, hold: QuotaHold, now: float) -> bool:
-        keys = list(self._hold_keys)
-        slots = [self._describe(slot, keys) | {"limit": str(limit)} for slot, limit in hold.limits]
-        counters = [slot.counter for slot, _ in hold.limits]
-        stored = json.dumps({"trajectory": hold.trajectory, "amount": str(hold.amount), "counters": counters})
-        arguments = now, BOARD_SIZE, hold.key, stored, hold.check_at, json.dumps(slots)
-        return bool(await self._script(scripts.QUOTA_RESERVE, keys, *arguments))
-
     async def release(self, key: str) -> None:
-        await self._script(book_scripts.RELEASE, self._hold_keys, key)
+        await self._script(book_scripts.RELEASE, self.hold_keys, key)
 
     async def holds_to_check(self, now: float, again_at: float, limit: int) -> dict[str, str]:
-        rows = await self._script(book_scripts.HOLDS_TO_CHECK, self._hold_keys, now, again_at, limit)
+        rows = await self._script(book_scripts.HOLDS_TO_CHECK, self.hold_keys, now, again_at, limit)
         return {key.decode(): trajectory.decode() for key, trajectory in rows}
 
     async def post(
         self, trajectory: str, entries: Sequence[QuotaEntry], now: float, remember_until: float, keep: float
     ) -> None:
-        keys = [*self._hold_keys, f"{self._tenant_prefix}:posted:{trajectory}"]
+        keys = [*self.hold_keys, f"{self._tenant_prefix}:posted:{trajectory}"]
+        # Each slot is sent once, and an entry has the places of its own, as Lua counts them.
+        distinct = {slot.key: slot for entry in entries for slot in entry.slots}
+        places = {key: place for place, key in enumerate(distinct, 1)}
+        described = [self.describe(slot, keys) for slot in distinct.values()]
         encoded = []
         for entry in entries:
-            slots = [self._describe(slot, keys) for slot in entry.slots]
+            slots = [places[slot.key] for slot in entry.slots]
             fields = {"id": entry.id, "releases": entry.releases, "amount": str(entry.amount), "slots": slots}
             ledger: dict[str, object] = {}
             if entry.account:
@@ -114,7 +110,7 @@ class RedisQuotas(Quotas):
                 ledger["day_expires"] = str(math.ceil(ledger_expiry(entry.day, keep)))
                 ledger |= {"account": entry.account, "spend": list(map(str, entry.spend))}
             encoded.append(fields | ledger)
-        arguments = now, BOARD_SIZE, json.dumps(encoded), math.ceil(remember_until), GRACE
+        arguments = now, BOARD_SIZE, json.dumps(encoded), milliseconds(remember_until), GRACE, json.dumps(described)
         await self._script(scripts.QUOTA_POST, keys, *arguments)
 
     async def ledger_page(self, day: str, cursor: str) -> tuple[Mapping[str, Spend], str]:
@@ -171,5 +167,6 @@ def _pairs(flat: Iterable[str]) -> Iterator[tuple[str, str]]:
 
 def _add_key(keys: list[str], key: str) -> int:
     """Add a key to those of a script, and return its place as Lua counts it."""
-    keys.append(key)
-    return len(keys)
+    if key not in keys:
+        keys.append(key)
+    return keys.index(key) + 1

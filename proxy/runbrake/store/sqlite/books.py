@@ -2,39 +2,15 @@
 
 import json
 import sqlite3
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from functools import cache
 
-from runbrake.core.accounting.budgets import Level
+from runbrake.core.accounting.budgets import Counter, Level
 from runbrake.core.accounting.ledger import Spend
-from runbrake.store.books import Books, Entry, Hold, counter_expiry, ledger_expiry
+from runbrake.store.books import Books, Entry, Hold, by_kind, counter_expiry, ledger_expiry
 from runbrake.store.sqlite.database import Database
-
-
-def ledger_table(name: str) -> str:
-    return f"""CREATE TABLE IF NOT EXISTS {name} (
-        tenant TEXT, day TEXT, account TEXT,
-        cost INTEGER, estimated INTEGER, calls INTEGER, input INTEGER, output INTEGER, expires REAL,
-        PRIMARY KEY (tenant, day, account))"""
-
-
-@cache
-def add_to_ledger(table: str) -> str:
-    return f"""INSERT INTO {table} VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT (tenant, day, account)
-        DO UPDATE SET {", ".join(f"{name} = {name} + excluded.{name}" for name in Spend._fields)}"""
-
-
-def is_new_posting(db: sqlite3.Connection, tenant: str, trajectory: str, posting: str, remember_until: float) -> bool:
-    """Take a posting's id, and return whether this is the first time."""
-    row = tenant, trajectory, posting, remember_until
-    return db.execute("INSERT OR IGNORE INTO posted VALUES (?, ?, ?, ?)", row).rowcount > 0
-
-
-def granted(db: sqlite3.Connection, tenant: str, counter: str, now: float) -> dict[float, int]:
-    """Return what a counter of either kind has been granted beyond `now`, by when that ends."""
-    query = "SELECT ends, amount FROM grant_amounts WHERE tenant = ? AND counter = ? AND ends > ?"
-    return dict(db.execute(query, (tenant, counter, now)))
-
+from runbrake.store.sqlite.postings import add_to_ledger, granted, is_new_posting, ledger_table, remember_postings
+from runbrake.store.sqlite.quotas import SqliteQuotas
 
 EXPIRING = ("counters", "posted", "ledger")
 SCHEMA = (
@@ -56,6 +32,7 @@ class SqliteBooks(Books):
         self._database = database
         self._db = database.connection
         self._tenant = tenant
+        self._quotas = SqliteQuotas(self._db, tenant, database.retry_while_locked, database.transact)
 
     async def levels(self, keys: Sequence[str]) -> list[Level]:
         return await self._database.retry_while_locked(lambda: self._levels(keys))
@@ -63,11 +40,16 @@ class SqliteBooks(Books):
     async def counters(self, limit: int) -> dict[str, Level]:
         return await self._database.retry_while_locked(lambda: self._counters(limit))
 
-    async def reserve(self, hold: Hold) -> bool:
-        return await self._database.transact(lambda: self._reserve(hold))
+    async def reserve(self, holds: Sequence[Hold], now: float) -> bool:
+        return await self._database.transact(lambda: self._reserve(holds, now))
 
-    async def release(self, key: str) -> None:
-        await self._database.transact(lambda: self._release(key))
+    async def release(self, *keys: str) -> None:
+        def release_all() -> None:
+            for key in keys:
+                self._release(key)
+                self._quotas.drop_hold(key)
+
+        await self._database.transact(release_all)
 
     async def holds_to_check(self, now: float, again_at: float, limit: int) -> dict[str, str]:
         return await self._database.transact(lambda: self._holds_to_check(now, again_at, limit))
@@ -103,20 +85,40 @@ class SqliteBooks(Books):
         rows = self._run("SELECT key, used, held FROM counters WHERE tenant = ? ORDER BY expires DESC LIMIT ?", limit)
         return {key: Level(used, held) for key, used, held in rows}
 
-    def _reserve(self, hold: Hold) -> bool:
-        # The hold is there already if this is a second try.
-        if self._run("SELECT 1 FROM holds WHERE tenant = ? AND key = ?", hold.key).fetchone():
-            return True
-        for counter in hold.counters:
-            level = self._level(counter.key)
-            if level.used + level.held + hold.amount > counter.limit:
-                return False
+    def _reserve(self, holds: Sequence[Hold], now: float) -> bool:
+        # A hold is there already if this is a second try.
+        new = [(is_quota, hold) for is_quota, hold in by_kind(holds) if not self._has_hold(hold.key, is_quota)]
+        wanted: dict[Counter, int] = defaultdict(int)
+        for _, hold in new:
+            for counter in hold.counters:
+                wanted[counter] += hold.amount
+        levels = {counter: self._level_of_either_kind(counter, now) for counter in wanted}
+        if any(level.used + level.held + wanted[counter] > counter.limit for counter, level in levels.items()):
+            return False
 
-        keys = [counter.key for counter in hold.counters]
-        row = hold.key, hold.trajectory, hold.amount, json.dumps(keys), hold.check_at
-        self._run("INSERT INTO holds VALUES (?, ?, ?, ?, ?, ?)", *row)
-        self._add(keys, Level(held=hold.amount))
+        for is_quota, hold in new:
+            if is_quota:
+                self._quotas.add_hold(hold)
+            else:
+                keys = json.dumps([counter.key for counter in hold.counters])
+                row = hold.key, hold.trajectory, hold.amount, keys, hold.check_at
+                self._run("INSERT INTO holds VALUES (?, ?, ?, ?, ?, ?)", *row)
+        for counter, level in levels.items():
+            if counter.is_quota:
+                self._quotas.rank(counter.slot, level.used)
+            else:
+                self._add([counter.key], Level(held=wanted[counter]))
         return True
+
+    def _has_hold(self, key: str, is_quota: bool) -> bool:
+        if is_quota:
+            return self._quotas.has_hold(key)
+        return self._run("SELECT 1 FROM holds WHERE tenant = ? AND key = ?", key).fetchone() is not None
+
+    def _level_of_either_kind(self, counter: Counter, now: float) -> Level:
+        if counter.is_quota:
+            return self._quotas.level(counter.slot.counter, now)
+        return self._level(counter.key)
 
     def _release(self, key: str) -> None:
         row = self._run("SELECT amount, counters FROM holds WHERE tenant = ? AND key = ?", key).fetchone()
@@ -135,6 +137,7 @@ class SqliteBooks(Books):
         return found
 
     def _post(self, trajectory: str, entries: Sequence[Entry], remember_until: float, keep: float) -> None:
+        remember_postings(self._db, self._tenant, trajectory, remember_until)
         for entry in entries:
             self._release(entry.releases)
             is_new = is_new_posting(self._db, self._tenant, trajectory, entry.id, remember_until)

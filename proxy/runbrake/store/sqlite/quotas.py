@@ -6,7 +6,7 @@ from typing import Protocol, TypeVar
 
 from runbrake.core.accounting.budgets import Level, Slot
 from runbrake.core.accounting.ledger import Spend
-from runbrake.store.books import ledger_expiry
+from runbrake.store.books import Hold, ledger_expiry
 from runbrake.store.quotas import (
     BOARD_SIZE,
     GRACE,
@@ -16,11 +16,10 @@ from runbrake.store.quotas import (
     MAX_GRANTED,
     NewGrant,
     QuotaEntry,
-    QuotaHold,
     Quotas,
     board_of,
 )
-from runbrake.store.sqlite.books import add_to_ledger, granted, is_new_posting, ledger_table
+from runbrake.store.sqlite.postings import add_to_ledger, granted, is_new_posting, ledger_table, remember_postings
 
 T = TypeVar("T")
 EXPIRING = ("quota_parts", "quota_boards", "user_ledger", "facts", "grant_amounts", "grant_records")
@@ -70,13 +69,13 @@ class SqliteQuotas(Quotas):
         return self._db.execute(statement, (self._tenant, *values))
 
     async def levels(self, counters: Sequence[str], now: float) -> list[Level]:
-        def level(counter: str) -> Level:
+        def with_grants(counter: str) -> Level:
             grants = granted(self._db, self._tenant, counter, now)
-            return self._level(counter, now)._replace(granted=sum(grants.values()))
+            return self.level(counter, now)._replace(granted=sum(grants.values()))
 
-        return await self._read(lambda: [level(counter) for counter in counters])
+        return await self._read(lambda: [with_grants(counter) for counter in counters])
 
-    def _level(self, counter: str, now: float) -> Level:
+    def level(self, counter: str, now: float) -> Level:
         # The holds are read first. If another process settles one in between, it counts twice, and is not missed.
         [held] = self._run("SELECT sum(amount) FROM quota_holds WHERE tenant = ? AND counter = ?", counter).fetchone()
         query = "SELECT ends, amount FROM quota_parts WHERE tenant = ? AND counter = ? AND ends > ?"
@@ -86,31 +85,24 @@ class SqliteQuotas(Quotas):
         query = "SELECT counter FROM quota_boards WHERE tenant = ? AND board = ? ORDER BY used DESC LIMIT ?"
         return await self._read(lambda: [counter for (counter,) in self._run(query, board, BOARD_SIZE)])
 
-    def _rank(self, slot: Slot, used: int) -> None:
+    def rank(self, slot: Slot, used: int) -> None:
         board = board_of(slot)
         row = board.key, slot.counter, used, board.expires
         self._run("INSERT OR REPLACE INTO quota_boards VALUES (?, ?, ?, ?, ?)", *row)
 
-    async def reserve(self, hold: QuotaHold, now: float) -> bool:
-        return await self._write(lambda: self._reserve(hold, now))
+    def has_hold(self, key: str) -> bool:
+        return self._run("SELECT 1 FROM quota_holds WHERE tenant = ? AND key = ?", key).fetchone() is not None
 
-    def _reserve(self, hold: QuotaHold, now: float) -> bool:
-        # The hold is there already if this is a second try.
-        if self._run("SELECT 1 FROM quota_holds WHERE tenant = ? AND key = ?", hold.key).fetchone():
-            return True
-        standing = [(slot, limit, self._level(slot.counter, now)) for slot, limit in hold.limits]
-        if any(level.used + level.held + hold.amount > limit for _, limit, level in standing):
-            return False
-        for slot, _, level in standing:
-            row = hold.key, slot.counter, hold.trajectory, hold.amount, hold.check_at
+    def add_hold(self, hold: Hold) -> None:
+        """Store a hold on quotas alone, within a transaction of the books."""
+        for counter in hold.counters:
+            row = hold.key, counter.slot.counter, hold.trajectory, hold.amount, hold.check_at
             self._run("INSERT INTO quota_holds VALUES (?, ?, ?, ?, ?, ?)", *row)
-            self._rank(slot, level.used)
-        return True
 
     async def release(self, key: str) -> None:
-        await self._write(lambda: self._release(key))
+        await self._write(lambda: self.drop_hold(key))
 
-    def _release(self, key: str) -> None:
+    def drop_hold(self, key: str) -> None:
         self._run("DELETE FROM quota_holds WHERE tenant = ? AND key = ?", key)
 
     async def holds_to_check(self, now: float, again_at: float, limit: int) -> dict[str, str]:
@@ -127,17 +119,21 @@ class SqliteQuotas(Quotas):
         self, trajectory: str, entries: Sequence[QuotaEntry], now: float, remember_until: float, keep: float
     ) -> None:
         def add_all() -> None:
+            remember_postings(self._db, self._tenant, trajectory, remember_until)
+            changed = {}
             for entry in entries:
-                self._release(entry.releases)
+                self.drop_hold(entry.releases)
                 if is_new_posting(self._db, self._tenant, trajectory, entry.id, remember_until):
-                    self._add(entry, now, keep)
+                    self._add(entry, keep)
+                    changed.update({slot.key: slot for slot in entry.slots})
+            for slot in changed.values():
+                self.rank(slot, self.level(slot.counter, now).used)
 
         await self._write(add_all)
 
-    def _add(self, entry: QuotaEntry, now: float, keep: float) -> None:
+    def _add(self, entry: QuotaEntry, keep: float) -> None:
         for slot in entry.slots:
             self._run(_ADD_TO_PART, slot.counter, slot.ends, entry.amount, slot.ends + GRACE)
-            self._rank(slot, self._level(slot.counter, now).used)
         if entry.account:
             expires = ledger_expiry(entry.day, keep)
             self._run(add_to_ledger("user_ledger"), entry.day, entry.account, *entry.spend, expires)

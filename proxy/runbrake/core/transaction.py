@@ -5,7 +5,7 @@ from types import MappingProxyType
 from typing import NamedTuple
 
 from runbrake.core.accounting import ledger
-from runbrake.core.accounting.budgets import Counter, Level
+from runbrake.core.accounting.budgets import Counter, Level, Slot
 from runbrake.core.ancestry import NO_ANCESTRY, Ancestry
 from runbrake.core.events import Event, GrantsReleased
 from runbrake.core.freezes import Freeze
@@ -49,6 +49,8 @@ class Transaction:
         """Those of the tenant, whatever their labels."""
         self.enforces_shadow = False
         """Whether the entries of `rules` in shadow mode act too, as they do in shadow mode's trial and offline."""
+        self.ignores_holds = False
+        """Whether the tree's ceilings leave out what is held, in a trial that finds out what a waiter needs."""
         self.revision = ""
         """The revision of the config that the decision follows."""
         self.events: list[Event] = []
@@ -68,6 +70,13 @@ class Transaction:
         """Return the quotas that a call of this tool spends from, or without a tool those of a model call."""
         quotas = [counter for counter in self.levels if counter.is_quota]
         return tuple(each.key for each in quotas if not each.tools or (tool is not None and each.names(tool)))
+
+    def unread_budget(self) -> Slot | None:
+        """Return an enforced counter that the events spend from, although nobody knows whether it has room."""
+        for counter, level in self.levels.items():
+            if level.is_unread and not counter.shadow and any(counter.key in need.counters for need in self.holds):
+                return counter.slot
+        return None
 
     def add(self, event: Event) -> None:
         if isinstance(event, ledger.POSTED):
@@ -107,5 +116,6 @@ class Transaction:
         """Return a transaction that starts where this one stands, and whose events are not stored."""
         trial = Transaction(self.state, self.now, self.levels, self.may_lapse, self.ancestry)
         trial.enforces_shadow = self.enforces_shadow
+        trial.ignores_holds = self.ignores_holds
         trial.freezes = self.freezes
         return trial

@@ -17,7 +17,7 @@ from runbrake.engine.inputs import ClientLeft, Failed, Input, TimerFired, WaitEn
 from runbrake.engine.results import MustWaitForHolds
 from runbrake.relay import problems
 from runbrake.relay.context import RequestContext
-from runbrake.relay.waiting import Place
+from runbrake.relay.place import NotYet, Place
 from runbrake.store.base import StoreError
 
 
@@ -31,7 +31,7 @@ class Driver:
         self._context = context
         self._exchange = exchange
         self._budgets = context.budgets(self._may_spend)
-        self._place = Place(context.services.queues)
+        self._place = Place(context)
         self.has_waited = False
         self._interruption: ClientLeft | TimerFired | None = None
         """What the exchange has yet to be told."""
@@ -123,13 +123,13 @@ class Driver:
             case do.Decide():
                 return await self._decide(command)
             case do.Settle():
-                return await context.record(command.decision)
+                return await self._place.settle(context.record(command.decision))
             case do.AddEvents() if command.in_background:
                 context.services.finish_later(context.record(command.decision))
             case do.AddEvents():
                 await context.record(command.decision)
             case do.Wait():
-                has_waited = await self._place.wait((context.trajectory, command.queue))
+                has_waited = await self._place.wait()
                 return WaitEnded(queue_is_full=not has_waited)
             case do.Sleep():
                 await asyncio.sleep(command.seconds)
@@ -166,17 +166,31 @@ class Driver:
 
         def noting_the_result(transaction: Transaction) -> Input:
             nonlocal latest
-            latest = command.decision(transaction)
+            latest = self._place.decide(command.decision, transaction)
             return latest
 
         store = self._context.record if command.is_paid_for else self._context.decide
-        try:
-            result = await store(noting_the_result, self._budgets if command.reads_budgets else None)
-        except StoreError as error:
-            result = Failed(error.with_traceback(None), in_doubt=latest)
+        result: Input | None = None
+        while result is None:
+            try:
+                result = await store(noting_the_result, self._budgets if command.reads_budgets else None)
+            except StoreError as error:
+                result = Failed(error.with_traceback(None), in_doubt=latest)
+            except NotYet as not_yet:
+                latest = None
+                result = await self._wait_to_decide(not_yet)
         if not isinstance(result, MustWaitForHolds):
-            self._place.leave()
+            self._place.go_on(result)
         return result
+
+    async def _wait_to_decide(self, not_yet: NotYet) -> Input | None:
+        """Return None when it is time to decide again, or else what has ended the wait."""
+        failure = None
+        if not self._interruption:
+            failure = await self._until_interrupted(self._place.wait_out(not_yet))
+        if self._interruption:
+            return self._take_interruption()
+        return failure
 
     def _release(self) -> None:
         """Let go of all that the exchange's commands have taken."""

@@ -168,6 +168,8 @@ def of_the_tree(policy: Policy, transaction: Transaction) -> list[Ceiling]:
         use = above.others + state.branch(transaction.now)
         pauses = above.pause is not None
         found += _set_by(above.tokens, above.cost, use, ancestor=above, guardrail=above.guardrail, pauses=pauses)
+    if transaction.ignores_holds:
+        return [ceiling._replace(held=0) for ceiling in found]
     return found
 
 

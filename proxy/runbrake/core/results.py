@@ -31,12 +31,20 @@ def reconcile(transaction: Transaction, request: str, returned: Sequence[Returne
     so it is believed only a few times, and put right if their results come after all.
     """
     waiting = transaction.state.calls.waiting()
+    by_call_id: dict[str, list[CallGranted]] = {}
+    for granted in waiting.values():
+        by_call_id.setdefault(granted.call_id, []).append(granted)
     ran: dict[str, Returned] = {}
     for result in returned:
         call = result.call
         answers_a_reply = not (call.id or call.name)
-        grant = _grant_for(call, waiting, request, agent)
-        released = transaction.state.calls.released.get(call_key(call.id) + call.fingerprint)
+        call_id = call_key(call.id)
+        # A grant with no id may be any call's.
+        candidates = by_call_id.get(call_id, [])
+        if call_id:
+            candidates = candidates + by_call_id.get("", [])
+        grant = _grant_for(call, [each for each in candidates if each.grant in waiting], request, agent)
+        released = transaction.state.calls.released.get(call_id + call.fingerprint)
         last_reply = transaction.state.loops.replies.get(agent)
         if grant and not (answers_a_reply and call.arguments):
             del waiting[grant]
@@ -57,9 +65,7 @@ def reconcile(transaction: Transaction, request: str, returned: Sequence[Returne
         transaction.add(GrantsReleased(lost, request))
 
 
-def _grant_for(call: Call, waiting: dict[str, CallGranted], request: str, agent: str) -> str | None:
-    ids = (call_key(call.id), "")
-    candidates = [granted for granted in waiting.values() if granted.call_id in ids]
+def _grant_for(call: Call, candidates: Sequence[CallGranted], request: str, agent: str) -> str | None:
     # With a reused id, a lost call differs from the one that is answered here only in its arguments.
     for granted in candidates:
         if granted.fingerprint == call.fingerprint:

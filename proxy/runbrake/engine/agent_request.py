@@ -249,7 +249,7 @@ class AgentRequest(ModelRequest):
         # Whoever takes over from an agent that names its trajectory has the id too.
         if not self.sender.is_identified:
             user_texts = claims.user_texts_for_a_handoff(state, self._profile)
-        return claims.handover(self._profile, user_texts, call, claims.room_for_arguments(state, self.identity))
+        return claims.handover(state, self._profile, self.identity, user_texts, call)
 
     def _earlier_result(self, policy: Policy, actions: Actions | None, intake: Intake, call: Call) -> str | None:
         if call.fingerprint in intake.parent_results:

@@ -45,13 +45,18 @@ def user_texts_for_a_handoff(state: State, profile: Profile) -> int:
     return 0 if state.conversations.has_answered else 1
 
 
-def room_for_arguments(state: State, request: str) -> int:
+def _room_for_arguments(state: State, request: str) -> int:
     """Return how many strings the next call in the reply to this request may store."""
-    stored = sum(len(handed.arguments) for grant, handed, _ in _open_calls(state) if grant.request == request)
-    return max(0, min(MAX_ARGUMENTS, MAX_ARGUMENTS_IN_A_REPLY - stored))
+    left = MAX_ARGUMENTS_IN_A_REPLY
+    for grant, handed, _ in _open_calls(state):
+        if grant.request == request:
+            left -= len(handed.arguments)
+        if left <= 0:
+            return 0
+    return min(MAX_ARGUMENTS, left)
 
 
-def handover(profile: Profile, user_texts: int, call: Call, room: int) -> Handover | None:
+def handover(state: State, profile: Profile, request: str, user_texts: int, call: Call) -> Handover | None:
     """Return what to store with a call in the reply to this request."""
     document = loads_object(call.arguments)
     if document is None:
@@ -59,7 +64,11 @@ def handover(profile: Profile, user_texts: int, call: Call, room: int) -> Handov
         strings = _long_strings([call.arguments, *_string_literals(call.arguments)])
     else:
         strings = _long_strings(document)
-    arguments = tuple(_argument(profile, text) for text in islice(strings, room))
+    texts = list(islice(strings, MAX_ARGUMENTS))
+    # Finding the room takes a look at every open call, and most calls need none.
+    if texts:
+        del texts[_room_for_arguments(state, request) :]
+    arguments = tuple(_argument(profile, text) for text in texts)
     if not arguments and not user_texts:
         return None
     conversation = profile.conversation

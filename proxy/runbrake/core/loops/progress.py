@@ -6,6 +6,7 @@ agent, so there is always a way out. A stall that goes on earns a notice, then r
 
 from collections.abc import Iterable, Iterator, Sequence
 from math import ceil
+from operator import attrgetter, countOf
 from typing import Literal, NamedTuple
 
 from runbrake.core.loops.likeness import alike
@@ -66,6 +67,7 @@ _MORE_PATIENCE = Patience(2, 2)
 _MOST_PATIENCE = Patience(4, 4)
 _NOTICES_IN_A_BATCH = 2
 _MAX_TOOLS_NAMED = 3
+_same_of = attrgetter("call.same")
 
 
 def judge(preset: str, window: CallWindow, tool: str, sketch: CallSketch, step: int, now: float) -> Stall | None:
@@ -99,7 +101,7 @@ def _judge_copies(
         limit = ceil(_MOST_PATIENCE.limit * thresholds.limit) + 1
     if len(batch) < limit:
         return None
-    copies = sum(entry.call.same == sketch.same for entry in batch)
+    copies = countOf(map(_same_of, batch), sketch.same)
     if copies < limit:
         return None
     # A call such as a throw of dice has shown by now that it is worth repeating.

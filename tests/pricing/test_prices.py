@@ -231,7 +231,8 @@ async def test_the_price_list_is_loaded_only_when_needed(start):
     assert not any("genai_prices" in line or "redis" in line for line in proxy.lines)
 
     await proxy.ask(model="gpt-5")
-    assert await eventually(lambda: any("genai_prices" in line for line in proxy.lines))
+    assert await eventually(lambda: any("genai_prices.data\n" in line for line in proxy.lines))
+    assert not any("httpx" in line or "price_file" in line for line in proxy.lines)
 
 
 async def test_an_azure_deployment_is_priced_by_its_path(start, provider):

@@ -6,7 +6,7 @@ import sys
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from importlib import import_module
 
-from runbrake.cli import action_flags, flags, labels
+from runbrake.cli import action_flags, flags, labels, tuning
 from runbrake.cli.api import ApiError
 from runbrake.cli.terminal import print_message
 from runbrake.config.error import ConfigError
@@ -28,6 +28,7 @@ def main() -> int:
     arguments = parser.parse_args()
     if arguments.command == "serve":
         arguments.label = _labels_of_serve(parser, arguments)
+        tuning.before_imports(arguments.store or "")
     if arguments.command == "grant":
         action_flags.check_grant(parser, arguments)
     name = _MODULES.get(arguments.command, arguments.command)

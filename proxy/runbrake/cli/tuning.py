@@ -1,13 +1,57 @@
 """Tunes the whole process for serving a long time. Only `serve` does this, never a program that embeds runbrake."""
 
-import ctypes
 import gc
+import mimetypes
 import sys
 from contextlib import suppress
+from importlib import import_module
+from types import ModuleType
 
-# These are the parameters of `mallopt`, from glibc's malloc.h.
-_M_TRIM_THRESHOLD = -1
-_M_MMAP_THRESHOLD = -3
+from runbrake import heap
+
+
+def before_imports(store: str) -> None:
+    """Keep the libraries from loading what a sidecar never uses."""
+    # By default glibc gives each thread a heap of its own, whose free memory no other thread can use.
+    heap.set_option(heap.ARENA_MAX, 1)
+    # aiohttp reads the system's table of file types as it is imported. The dashboard names the types of its files.
+    mimetypes.knownfiles.clear()
+    # genai-prices imports an HTTP client, with which it could download newer prices.
+    _import_at_first_use("httpx2")
+    # aiohttp keeps only its start-up hooks in these lists, and the compiled kind would load the C++ library.
+    _import_without("frozenlist", optional="frozenlist._frozenlist")
+
+    from aiohttp import connector
+
+    # aiohttp holds a second copy of the system's certificates for connections that check none, and we make no such.
+    connector._SSL_CONTEXT_UNVERIFIED = connector._SSL_CONTEXT_VERIFIED
+    if store.startswith("redis"):
+        # redis-py loads OpenTelemetry's metrics wherever it finds them, though they are never turned on.
+        _import_without("redis", optional="opentelemetry")
+
+
+def _import_at_first_use(name: str) -> None:
+    """importlib's LazyLoader would not do, since an `import` statement counts as a use of its module."""
+    stand_in = ModuleType(name)
+
+    def from_the_real_one(attribute: str) -> object:
+        if sys.modules.get(name) is stand_in:
+            del sys.modules[name]
+        return getattr(import_module(name), attribute)
+
+    vars(stand_in)["__getattr__"] = from_the_real_one
+    sys.modules.setdefault(name, stand_in)
+
+
+def _import_without(name: str, optional: str) -> None:
+    """Import a library as if one of its optional dependencies were not installed."""
+    if optional in sys.modules:
+        return
+    sys.modules[optional] = None  # type: ignore[assignment]
+    try:
+        import_module(name)
+    finally:
+        del sys.modules[optional]
 
 
 def tune() -> None:
@@ -21,8 +65,7 @@ def tune() -> None:
         _, hard_limit = resource.getrlimit(resource.RLIMIT_NOFILE)
         with suppress(ValueError, OSError):
             resource.setrlimit(resource.RLIMIT_NOFILE, (hard_limit, hard_limit))
-        # By default glibc gives the memory of each large body back to the kernel. Other C libraries lack `mallopt`.
-        with suppress(AttributeError):
-            mallopt = ctypes.CDLL(None).mallopt
-            mallopt(_M_MMAP_THRESHOLD, 4 * 2**20)
-            mallopt(_M_TRIM_THRESHOLD, 16 * 2**20)
+    # By default glibc gives the memory of each large body back to the kernel.
+    heap.set_option(heap.MMAP_THRESHOLD, 4 * 2**20)
+    heap.set_option(heap.TRIM_THRESHOLD, 16 * 2**20)
+    heap.trim()

@@ -10,6 +10,7 @@ from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
+from runbrake import heap
 from runbrake.bounded import BoundedMap
 from runbrake.config.load import version_of
 
@@ -52,11 +53,13 @@ def get(path: str | None) -> "PriceList":
 
 def load(path: str | None) -> None:
     """Load a list afresh. For a bad file, raise ConfigError and keep its last good version."""
-    from runbrake.pricing import price_file, price_list
-
     if path is None:
+        from runbrake.pricing import price_list
+
         _built_in[:] = [price_list.built_in()]
         return
+    from runbrake.pricing import price_file
+
     version = version_of(Path(path))
     prices, written_at = price_file.read(Path(path))
     _files.put(path, PriceFile(prices, written_at, version))
@@ -65,6 +68,7 @@ def load(path: str | None) -> None:
 async def load_in_a_thread(path: str | None) -> None:
     """Streams go on flowing meanwhile."""
     await asyncio.to_thread(load, path)
+    await asyncio.to_thread(heap.trim)
 
 
 def loaded_version(path: str) -> object:

@@ -1,6 +1,6 @@
 """Reads prices, in USD, from a list in the form of the genai-prices package. It never goes online.
 
-That package takes 0.3 s and 26 MB to import, so this module is imported only when a model has no price in the config.
+That package is slow and large to import, so this module is imported only when a model has no price in the config.
 """
 
 import math

@@ -1,7 +1,9 @@
 """runbrake's own headers, and which of the others cross the proxy."""
 
+import re
 from collections.abc import Collection, Mapping
 
+from aiohttp import http_writer
 from multidict import CIMultiDict, CIMultiDictProxy
 
 from runbrake.engine.commands import Labels
@@ -33,6 +35,22 @@ _OF_ONE_HOP = frozenset(
         TRAJECTORY.lower(),
     )
 )
+_CONTROL = re.compile(r"[\x00-\x08\x0a-\x1f\x7f]")
+_serialize_as_utf8 = http_writer._serialize_headers
+
+
+def keep_bytes_on_the_wire() -> None:
+    """Have aiohttp write a header as the bytes that it read. It would leave out each that is not UTF-8."""
+    http_writer._serialize_headers = _serialize
+
+
+def _serialize(status_line: str, headers: CIMultiDict[str]) -> bytes:
+    values = "".join(headers.values())
+    if values.isascii() and values.isprintable():
+        return _serialize_as_utf8(status_line, headers)
+    # aiohttp reads a control byte from an upstream, but fails rather than write it, and the reply would be lost.
+    lines = [status_line, *(f"{name}: {value}" for name, value in headers.items()), "", ""]
+    return "\r\n".join(_CONTROL.sub(" ", line) for line in lines).encode("utf-8", "surrogateescape")
 
 
 def crossing(headers: CIMultiDictProxy[str], also_drop: Collection[str] = ()) -> CIMultiDict[str]:

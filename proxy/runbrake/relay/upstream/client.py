@@ -1,30 +1,37 @@
 """The HTTP client for upstreams, with every default that would change a request turned off."""
 
 import asyncio
+import io
 import re
 import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from email.utils import parsedate_to_datetime
-from typing import Self
+from typing import Self, cast
 
 import aiohttp
 from aiohttp.abc import AbstractStreamWriter
+from aiohttp.http import StreamWriter
 from multidict import CIMultiDict
 from yarl import URL
 
 from runbrake.config.schema import Upstream
 from runbrake.core.faults import Cause, Fault
+from runbrake.relay.headers import keep_bytes_on_the_wire
 from runbrake.relay.upstream.access import Access
 from runbrake.relay.upstream.auth.keeper import Keeper
 from runbrake.relay.upstream.auth.sources import Source, source_for
+from runbrake.relay.upstream.connections import Connector, NeverReceived, ResetAtOnce
+from runbrake.relay.upstream.room import Share
 
 CONNECT_SECONDS = 10
 SILENCE_SECONDS = 15 * 60
 MAX_REPLY_BYTES = 64 * 2**20
 """The bound on a response that has to be read, such as a model's."""
-_IDLE_CONNECTION_SECONDS = 4
-"""Common servers close a connection after 5 idle seconds, and nothing here is ever sent twice."""
+SLICE_BYTES = 2**20
+"""A large body is written in such pieces, since aiohttp and TLS each copy what they are given."""
+MAX_TRIES = 3
+"""A request is sent again only if a kept connection turns out to be dead. The next one may be so too."""
 _ERRORS = (aiohttp.ClientError, aiohttp.http.HttpProcessingError)
 _SECONDS = re.compile(r"[0-9]{1,9}(\.[0-9]*)?")
 
@@ -108,12 +115,16 @@ class UpstreamResponse:
             raise Fault(Cause.UPSTREAM_FAILED, f"upstream {self._upstream!r} sent a reply of over {limit >> 20} MiB")
         return chunk
 
-    async def read_all(self, start: bytes = b"") -> bytes:
-        """Return the whole body, of which `start` has been read."""
-        chunks = [start]
+    async def read_all(self, start: bytes = b"", share: Share | None = None) -> bytes:
+        """Return the whole body, of which `start` has been read. With a `share`, a large one may wait for room."""
+        # This buffer grows in place, and hands its bytes over without a copy.
+        body = io.BytesIO()
+        body.write(start)
         while chunk := await self.read_chunk(MAX_REPLY_BYTES):
-            chunks.append(chunk)
-        return b"".join(chunks)
+            body.write(chunk)
+            if share:
+                await share.hold(body.tell())
+        return body.getvalue()
 
     async def read_start(self, size: int, seconds: float | None) -> bytes:
         """Read the body until it ends, passes `size`, or has taken `seconds`."""
@@ -132,6 +143,7 @@ class _Body(aiohttp.Payload):
         super().__init__(data)
         self._data = data
         self._on_sent = on_sent
+        self.has_left = False
 
     @property
     def size(self) -> int:
@@ -145,11 +157,17 @@ class _Body(aiohttp.Payload):
         return self._data.decode(encoding, errors)
 
     async def write(self, writer: AbstractStreamWriter) -> None:
+        transport = cast(StreamWriter, writer).transport
+        if transport is None or transport.is_closing():
+            raise ConnectionResetError
+        self.has_left = True
         if self._on_sent:
             self._on_sent()
             # The connection may keep this body for a while, and must not keep the whole request with it.
             self._on_sent = None
-        await writer.write(self._data)
+        data = self._data
+        for start in range(0, len(data), SLICE_BYTES):
+            await writer.write(data[start : start + SLICE_BYTES])
 
     def discard(self) -> None:
         """Let go of the request. aiohttp's errors keep this object until the garbage collector runs."""
@@ -175,8 +193,9 @@ class Client:
     def __init__(self, upstreams: Mapping[str, Upstream]) -> None:
         self._keepers: dict[Source, Keeper] = {}
         self.adopt(upstreams)
+        keep_bytes_on_the_wire()
         self._session = aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=_IDLE_CONNECTION_SECONDS),
+            connector=Connector(),
             cookie_jar=aiohttp.DummyCookieJar(),
             skip_auto_headers=("User-Agent", "Accept", "Accept-Encoding", "Content-Type"),
             timeout=aiohttp.ClientTimeout(total=None, connect=CONNECT_SECONDS, sock_read=SILENCE_SECONDS),
@@ -216,23 +235,32 @@ class Client:
         inflate: bool,
         on_sent: Callable[[], object] | None = None,
     ) -> UpstreamResponse:
-        data = _Body(body, on_sent) if body else None
-        try:
-            response = await self._session.request(
-                method,
-                URL(url, encoded=True),
-                headers=headers,
-                data=data,
-                allow_redirects=False,
-                proxy=access.proxy,
-                ssl=access.tls,
-                auto_decompress=inflate,
-                middlewares=() if method == "POST" else (_send_once,),
-            )
-        except _ERRORS as error:
-            if data:
-                data.discard()
-            raise _fault(access.name, error) from None
+        """`on_sent` is for a model call, and is told each time that it starts to leave."""
+        tries_left = MAX_TRIES
+        while True:
+            tries_left -= 1
+            data = _Body(body, on_sent) if body else None
+            try:
+                response = await self._session.request(
+                    method,
+                    URL(url, encoded=True),
+                    headers=headers,
+                    data=data,
+                    allow_redirects=False,
+                    proxy=access.proxy,
+                    ssl=access.tls,
+                    auto_decompress=inflate,
+                    middlewares=() if method == "POST" else (_send_once,),
+                )
+                break
+            except _ERRORS as error:
+                if data:
+                    data.discard()
+                if not _was_never_read(error, data, is_a_model_call=on_sent is not None):
+                    raise _fault(access.name, error) from None
+                if not tries_left:
+                    problem = f"upstream {access.name!r} closed {MAX_TRIES} connections without reading the request"
+                    raise Unreached(Cause.UPSTREAM_FAILED, problem) from None
         if access.keeper and response.status in (401, 403):
             access.keeper.note_rejection()
         return UpstreamResponse(access.name, response)
@@ -240,6 +268,16 @@ class Client:
     async def close(self) -> None:
         self._keep_only({})
         await self._session.close()
+
+
+def _was_never_read(error: Exception, body: _Body | None, is_a_model_call: bool) -> bool:
+    if isinstance(error, NeverReceived):
+        return True
+    is_a_drop = isinstance(error, ResetAtOnce | aiohttp.ServerDisconnectedError | aiohttp.ClientOSError)
+    if body and not body.has_left and is_a_drop and not isinstance(error, aiohttp.ClientConnectorError):
+        return True
+    # A tool must never run twice, so for it "most likely" is not enough.
+    return is_a_model_call and isinstance(error, ResetAtOnce)
 
 
 def _fault(name: str, error: Exception) -> Fault:

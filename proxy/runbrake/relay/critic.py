@@ -1,15 +1,18 @@
 """Makes the request to a critic: its question, its route and its headers."""
 
 import re
+from collections.abc import Callable, Coroutine
 from dataclasses import replace
+from typing import Any
 from urllib.parse import urlsplit
 
 from multidict import CIMultiDict, CIMultiDictProxy
 
+from runbrake import log
 from runbrake.config import urls
 from runbrake.config.policy import Critique
 from runbrake.config.schema import Upstream
-from runbrake.core.events import CriticPart
+from runbrake.core.events import CriticPart, Critiqued
 from runbrake.engine.agent_request import AgentRequest
 from runbrake.engine.commands import AskCritic
 from runbrake.engine.critic_request import CriticRequest
@@ -33,6 +36,18 @@ _STREAMING = {
 _VERSION = "anthropic_version"
 """The clouds take this in the body. Like the header that it stands for, the agent's own is known to be accepted."""
 _ONLY_FOR_THE_AGENTS_REQUEST = ("idempotency-key", "x-codex-turn-state", "content-encoding")
+_NOT_ASKED = "the critic was not asked, since too many reviews in shadow mode are open"
+
+
+async def review_later(
+    context: RequestContext, question: AskCritic, review: Callable[[], Coroutine[Any, Any, None]]
+) -> None:
+    """Start a review in shadow mode, or record that there was no room for it."""
+    if context.services.try_later(review, context.upload.held + len(question.draft)):
+        return
+    log.warning("critique_skipped", trajectory=context.trajectory)
+    # An enforced policy would have waited for its critic, so this says nothing of what it would have done.
+    await context.record(lambda transaction: transaction.add(Critiqued("error", (_NOT_ASKED,))))
 
 
 def prepare(context: RequestContext, agent: AgentRequest, question: AskCritic) -> tuple[RequestContext, CriticRequest]:

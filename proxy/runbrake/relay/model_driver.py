@@ -79,7 +79,7 @@ class ModelDriver(Driver):
             case do.AskCritic():
                 return on.CriticAnswered(await self._ask_critic(command))
             case do.AskCriticLater():
-                context.services.finish_later(self._review_in_shadow(command))
+                await critic.review_later(context, command.question, partial(self._review_in_shadow, command))
             case do.OfferTurn() | do.OfferRetry() | do.OfferRestart():
                 await self._offer(command)
             case _:

@@ -17,6 +17,9 @@ from runbrake.relay.waiting import Queues
 from runbrake.store.journal import Journal
 
 T = TypeVar("T")
+MAX_OPTIONAL_CHORES = 256
+OPTIONAL_CHORES_BYTES = 24 * 2**20
+"""The bound on the requests that they keep in memory. One alone may be larger."""
 
 
 @dataclass
@@ -38,9 +41,24 @@ class Services:
     """It is held by the request whose text is being searched for evidence."""
     queues: Queues = field(default_factory=Queues)
     lessons: Lessons = field(default_factory=Lessons)
+    _optional_chores: dict[asyncio.Task[Any], int] = field(default_factory=dict)
+    """The size of the request that each keeps."""
+
+    def try_later(self, work: Callable[[], Coroutine[Any, Any, None]], size: int) -> bool:
+        """Run work that waits for an upstream after its request has ended. Return False if there is no room for it."""
+        running = self._optional_chores
+        if len(running) >= MAX_OPTIONAL_CHORES or (running and sum(running.values()) + size > OPTIONAL_CHORES_BYTES):
+            return False
+        task = self.finish_later(work())
+        running[task] = size
+        task.add_done_callback(running.pop)
+        return True
 
     def finish_later(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
-        """Run work that must outlive its request, such as settling a call whose client has left."""
+        """Run work that must outlive its request, such as settling a call whose client has left.
+
+        It has no bound of its own, so the request must wait for it, or it must wait for nothing but the store.
+        """
         task = asyncio.create_task(work)
         self.chores.add(task)
         task.add_done_callback(self._finished)

@@ -1,13 +1,15 @@
 """Carries a request to a tool behind plain HTTP. No rule changes the body of its response."""
 
+from functools import partial
 from urllib.parse import parse_qsl, urlencode
 
 from runbrake.config.schema import route_fits
+from runbrake.core import approvals
 from runbrake.core.faults import Fault
 from runbrake.core.types import Call, digest
 from runbrake.formats.documents import canonical_text
 from runbrake.formats.framing.encodings import inflate
-from runbrake.relay import deadline, headers, http_arguments, passthrough
+from runbrake.relay import deadline, headers, http_arguments, large_arguments, passthrough
 from runbrake.relay.context import RequestContext
 from runbrake.relay.tool_driver import Refusal, ToolDriver, ToolResult
 from runbrake.relay.upstream.client import UpstreamResponse
@@ -18,11 +20,9 @@ READ_AHEAD_SECONDS = 0.1
 
 
 async def relay(context: RequestContext) -> None:
-    in_full = _read_call(context)
-    # The query and the body may hold credentials that we cannot recognise, so they are kept as a digest alone.
-    call = Call("", in_full.name, f"{context.request.method} #{digest(in_full.arguments)}", in_full.sent)
-    driver = ToolDriver(context, call, in_full=in_full, as_sent=_as_sent(context))
+    driver = await context.services.bodies.work_on(len(context.plain_body()), partial(_driver_for, context))
     try:
+        context.upload.also_hold(*(driver.call.sent or ()))
         refusal = await driver.admit() or await _run(context, driver)
     finally:
         await driver.close()
@@ -30,27 +30,37 @@ async def relay(context: RequestContext) -> None:
         _refuse(context, refusal)
 
 
-def _read_call(context: RequestContext) -> Call:
+def _driver_for(context: RequestContext) -> ToolDriver:
     target = context.target
     method = context.request.method
     fitting = (name for name, route in target.upstream.tools.items() if route_fits(route, method, target.path))
     tool = next(fitting, target.name)
-    body = context.plain_body().decode("utf-8", "surrogateescape")
+    body, sent, as_sent = _read_body(context)
+    in_full = Call("", tool, f"{method} {target.raw_path}?{_sorted(target.query)} {body}", sent)
+    # The query and the body may hold credentials that we cannot recognise, so they are kept as a digest alone.
+    call = Call("", tool, f"{method} #{digest(in_full.arguments)}", sent)
+    return ToolDriver(context, call, in_full=in_full, as_sent=as_sent)
+
+
+def _read_body(context: RequestContext) -> tuple[str, tuple[str, ...] | None, str]:
+    """Return the body's normal form, the arguments as `rules` read them, and the request as a person is shown it."""
+    data = context.plain_body()
+    query = context.target.query
     is_a_form = context.request.content_type == "application/x-www-form-urlencoded"
-    sent = None
-    if context.config.has_rules:
-        sent = http_arguments.of(target.query, body, is_a_form)
-    if is_a_form:
-        body = _sorted(body)
-    return Call("", tool, f"{method} {target.raw_path}?{_sorted(target.query)} {canonical_text(body)}", sent)
+    has_rules = context.config.has_rules
+    if http_arguments.is_large(data, is_a_form):
+        normal, sources = http_arguments.skim(data, is_a_form)
+        if not has_rules:
+            return normal, None, ""
+        return normal, http_arguments.of_a_large_body(query, sources), large_arguments.too_long_to_show()
 
-
-def _as_sent(context: RequestContext) -> str:
-    """Return the request as a person is shown it. A normal form would hide the first of two values for one key."""
-    if not context.config.has_rules:
-        return ""
-    body = context.plain_body().decode("utf-8", "backslashreplace")
-    return f"{context.request.method} {context.target.rest} {body}".rstrip()
+    body = data.decode("utf-8", "surrogateescape")
+    normal = canonical_text(_sorted(body) if is_a_form else body)
+    if not has_rules:
+        return normal, None, ""
+    # A normal form would hide the first of two values for one key.
+    as_sent = f"{context.request.method} {context.target.rest} {data.decode('utf-8', 'backslashreplace')}".rstrip()
+    return normal, http_arguments.of(query, body, is_a_form), as_sent[: approvals.MAX_CHARACTERS + 1]
 
 
 def _sorted(form: str) -> str:

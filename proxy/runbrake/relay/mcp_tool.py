@@ -2,23 +2,29 @@
 
 import asyncio
 import re
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Mapping
 from contextlib import suppress
 from functools import partial
+from itertools import compress
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
+from runbrake import log
 from runbrake.core.events import OUTAGE
 from runbrake.core.faults import Cause, Fault
 from runbrake.core.types import IdentifiedBy, digest
-from runbrake.formats.documents import Json, as_objects, dumps, loads
+from runbrake.formats import bulk
+from runbrake.formats.documents import Json, as_objects, dumps, join_list, split_list
 from runbrake.formats.framing import sse
 from runbrake.formats.mcp import messages as mcp
 from runbrake.history import cleaning
-from runbrake.relay import deadline, mcp_login, passthrough, problems
+from runbrake.relay import deadline, large_arguments, large_results, mcp_login, passthrough, problems
 from runbrake.relay.context import RequestContext
 from runbrake.relay.identity import given
 from runbrake.relay.tool_driver import Refusal, ToolDriver, ToolResult
-from runbrake.relay.upstream.client import UpstreamResponse
+from runbrake.relay.upstream.client import SLICE_BYTES, UpstreamResponse
+from runbrake.relay.upstream.room import Share
 
 CANCEL_SECONDS = 2
 _ERROR = re.compile(rb'"error"\s*:\s*\{|"isError"\s*:\s*true')
@@ -29,22 +35,42 @@ class _OpenCall(NamedTuple):
     driver: ToolDriver
 
 
+class _Request(NamedTuple):
+    """What is kept of the body of a request. A GET or a DELETE has no message."""
+
+    messages: list[Json]
+    calls: list[mcp.ToolCall | None]
+    """The call in each message, if it is one."""
+    is_a_batch: bool = True
+
+
 async def relay(context: RequestContext) -> None:
-    # A GET or a DELETE has no message.
-    messages: list[Json] = []
-    is_a_batch = True
+    request = _Request([], [])
     if context.body:
-        messages, is_a_batch = mcp.read_messages(context.plain_body())
-    await _Batch(context, messages, is_a_batch).relay()
+        body = context.plain_body()
+        request = await context.services.bodies.work_on(len(body), partial(_read, body))
+    await _Batch(context, request).relay()
+
+
+def _read(body: bytes) -> _Request:
+    is_large = bulk.is_large(body)
+    messages, is_a_batch = mcp.read_messages(body, is_large)
+    calls = []
+    for message in messages:
+        found = mcp.read_call(message, is_large)
+        if found and is_large and bulk.is_in(mcp.arguments_of(message)):
+            sent = large_arguments.as_sent_texts(mcp.arguments_of(message))
+            found = found._replace(call=replace(found.call, sent=sent))
+        calls.append(found)
+    return _Request(list(map(mcp.envelope, messages)), calls, is_a_batch)
 
 
 class _Batch:
     """The messages of one HTTP request, which are usually one. Each call among them has an exchange of its own."""
 
-    def __init__(self, context: RequestContext, messages: list[Json], is_a_batch: bool) -> None:
+    def __init__(self, context: RequestContext, request: _Request) -> None:
         self._context = context
-        self._messages = messages
-        self._is_a_batch = is_a_batch
+        self._messages, self._calls, self._is_a_batch = request
         self._open: dict[str, _OpenCall] = {}
         """The calls that have no response yet, by the key of their id."""
         self._own_responses: list[Json] = []
@@ -69,7 +95,9 @@ class _Batch:
 
     async def _judge_and_forward(self) -> None:
         self._end_cancelled_waits()
-        calls = [mcp.read_call(message) for message in self._messages]
+        calls = self._calls
+        for each in filter(None, calls):
+            self._context.upload.also_hold(each.call.arguments, *(each.call.sent or ()))
         keys = [mcp.key_of(message) for message, call in zip(self._messages, calls, strict=True) if call]
         if not keys:
             await self._pass_unjudged()
@@ -81,11 +109,11 @@ class _Batch:
             if call:
                 await self._admit(message, call)
         pairs = zip(self._messages, calls, strict=True)
-        passing = [message for message, call in pairs if not call or mcp.key_of(message) in self._open]
-        if not passing:
+        passing = [not call or mcp.key_of(message) in self._open for message, call in pairs]
+        if not any(passing):
             await self._send_own_responses()
         elif self._own_responses:
-            await self._forward(dumps(passing))
+            await self._forward(join_list(list(compress(split_list(self._context.plain_body()), passing))))
         else:
             await self._forward(None)
 
@@ -93,7 +121,9 @@ class _Batch:
         context = self._context
         if call.session and not context.is_identified and not self._is_a_batch:
             context.identify(given.checked_id(call.session), IdentifiedBy.CLIENT)
-        driver = ToolDriver(context, call.call, call.resumes)
+        is_skimmed = call.call.sent is not None
+        as_sent = large_arguments.too_long_to_show() if is_skimmed else ""
+        driver = ToolDriver(context, call.call, call.resumes, as_sent=as_sent)
         key = mcp.key_of(message)
         # The call is open from here, so that it is closed even if the client leaves while it is being judged.
         self._open[key] = _OpenCall(message, driver)
@@ -183,18 +213,21 @@ class _Batch:
             raise
 
     async def _relay(self, body: bytes | None) -> None:
-        with await self._context.forward(body, inflate=True) as response:
+        share = Share(self._context.services.bodies.replies)
+        with await self._context.forward(body, inflate=True) as response, share:
             if response.is_event_stream:
-                await self._relay_stream(response)
+                await self._relay_stream(response, share)
             else:
-                await self._relay_whole(response)
+                await self._relay_whole(response, share)
 
     def _without_own_keys(self, data: bytes, response: UpstreamResponse) -> bytes:
+        if not self._context.target.upstream.logs_in:
+            return data
         return self._context.without_own_keys(data, is_an_error=not response.ok or bool(_ERROR.search(data)))
 
-    async def _relay_whole(self, response: UpstreamResponse) -> None:
+    async def _relay_whole(self, response: UpstreamResponse, share: Share) -> None:
         context = self._context
-        data = self._without_own_keys(await response.read_all(), response)
+        data = self._without_own_keys(await response.read_all(share=share), response)
         # After each of these a client sends the call again, and the server has not run it.
         session_is_lost = response.status == 404 and self._has_a_session
         if response.asks_for_a_resend or response.status == 401 or session_is_lost:
@@ -213,48 +246,73 @@ class _Batch:
         headers = context.reply_headers(response, inflated=True)
         if self._own_responses and response.status < 300:
             headers["Content-Type"] = "application/json"
-            context.writer.whole(200, headers, dumps(self._own_responses + _messages_in(edited or _parse(data))))
+            await self._send_whole(200, headers, dumps(self._own_responses + _messages_in(edited or _parse(data))))
         else:
-            context.writer.whole(response.status, headers, dumps(edited) if edited else data)
+            await self._send_whole(response.status, headers, dumps(edited) if edited else data)
+
+    async def _send_whole(self, status: int, headers: Mapping[str, str], data: bytes) -> None:
+        if len(data) <= SLICE_BYTES:
+            self._context.writer.whole(status, headers, data)
+            return
+        # A large reply is written while it still has its share of the room.
+        self._context.writer.stream(status, headers, len(data))
+        await self._write(data)
+
+    async def _write(self, data: bytes) -> None:
+        for start in range(0, len(data), SLICE_BYTES):
+            await self._context.writer.write(data[start : start + SLICE_BYTES])
 
     async def _pass_into_the_stream(self, messages: list[Json], response: UpstreamResponse) -> None:
         """Pass on a whole response after a wait for a person, whose keep-alives have made the agent's a stream."""
-        self._own_responses += [message for message in messages if mcp.read_answer(message)]
+        self._own_responses += [message for message in messages if mcp.is_an_answer(message)]
         await self._send_own_responses()
         if self._open:
             raise Fault(Cause.UPSTREAM_FAILED, f"upstream {self._context.target.name!r} answered {response.status}")
 
-    async def _relay_stream(self, response: UpstreamResponse) -> None:
+    async def _relay_stream(self, response: UpstreamResponse, share: Share) -> None:
         context = self._context
         if not self._is_streaming:
             context.writer.stream(response.status, context.reply_headers(response, inflated=True))
             await context.writer.begin()
         await self._send_own_responses()
         parser = sse.Parser()
+        unfinished = 0
         while chunk := await response.read_chunk():
-            await self._pass_events(parser.feed(chunk), response)
+            unfinished += len(chunk)
+            await share.hold(unfinished)
+            if await self._pass_events(parser.feed(chunk), response):
+                unfinished = 0
+                share.release()
         await self._pass_events(parser.finish(), response)
 
-    async def _pass_events(self, events: list[sse.Event], response: UpstreamResponse) -> None:
+    async def _pass_events(self, events: list[sse.Event], response: UpstreamResponse) -> bool:
+        """Return whether there were any."""
         for event in events:
             edited = await self._settle_answered(event.data or b"")
             data = event.with_data(edited) if edited else event.raw
-            await self._context.writer.write(self._without_own_keys(data, response))
+            await self._write(self._without_own_keys(data, response))
+        return bool(events)
 
     async def _settle_answered(self, data: bytes) -> Json | list[Json] | None:
         """Settle each call that the data answers. Return the data anew only if a result was cleaned or has a notice."""
-        document = _parse(data)
+        if not self._open:
+            return None
+        document = await self._context.services.bodies.work_on(len(data), partial(_parse, data))
         messages = _messages_in(document)
-        shown = [await self._settle_if_an_answer(message) for message in messages]
+        shown = [await self._settle_if_an_answer(message, len(data)) for message in messages]
         if all(new is old for new, old in zip(shown, messages, strict=True)):
             return None
         return shown if isinstance(document, list) else shown[0]
 
-    async def _settle_if_an_answer(self, message: Json) -> Json:
-        """Return the message as the agent gets it."""
-        answer = mcp.read_answer(message)
-        if not answer or mcp.key_of(message) not in self._open:
+    async def _settle_if_an_answer(self, message: Json, size: int) -> Json:
+        """Return the message as the agent gets it. `size` is that of the data in which it came."""
+        if not mcp.is_an_answer(message) or bulk.is_in(message.get("id")):
             return message
+        if mcp.key_of(message) not in self._open:
+            return message
+        work_on = self._context.services.bodies.work_on
+        answer = await work_on(size, partial(mcp.read_answer, message, is_large=size >= bulk.MAX_VALUES))
+        assert answer is not None
         driver = self._open.pop(mcp.key_of(message)).driver
         cause = digest(answer.text) if answer.failed else ""
         result = ToolResult(
@@ -263,7 +321,10 @@ class _Batch:
         await driver.settle(result)
         rules = cleaning.rules_for(driver.granted.policy, driver.call.tool, answer.failed, is_final=True)
         if rules:
-            message = mcp.cleaned(message, partial(cleaning.cleaned, rules=rules))
+            clean = partial(
+                large_results.cleaned, rules=rules, trajectory=self._context.trajectory, tool=driver.call.tool
+            )
+            message = await work_on(size, partial(mcp.cleaned, message, clean))
         if driver.granted.notice:
             message = mcp.with_notice(message, driver.granted.notice)
         return message
@@ -277,8 +338,14 @@ class _Batch:
             self._refuse(call.request, await call.driver.cut_off(seconds))
             # With a session, a dropped connection does not cancel a call. In the stateless revision it does.
             if self._has_a_session:
-                self._context.services.finish_later(self._cancel(call.request))
+                self._cancel_later(call.request)
         await self._send_own_responses()
+
+    def _cancel_later(self, request: Json) -> None:
+        context = self._context
+        # The calls of a batch all keep the same body.
+        if not context.services.try_later(partial(self._cancel, request), context.upload.held // len(self._open)):
+            log.warning("cancellation_skipped", trajectory=context.trajectory, upstream=context.target.name)
 
     async def _cancel(self, request: Json) -> None:
         with suppress(TimeoutError):
@@ -293,7 +360,7 @@ def _least(bounds: Iterable[float | None]) -> float | None:
 
 def _parse(data: bytes) -> object:
     try:
-        return loads(data)
+        return bulk.parse(data)
     except ValueError:
         return None
 

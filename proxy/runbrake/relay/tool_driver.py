@@ -13,13 +13,14 @@ from runbrake.core.accounting import budgets
 from runbrake.core.events import OUTAGE, Stopped
 from runbrake.core.faults import Fault
 from runbrake.core.loops import sketches
+from runbrake.core.loops.words import MAX_WORDED_BYTES
 from runbrake.core.rules.case import Source
 from runbrake.core.types import Call
 from runbrake.engine import inputs as on
 from runbrake.engine.endings import Ending, Forward, Refused
 from runbrake.engine.tool import Phase, ToolExchange, ToolRequest
 from runbrake.history import cleaning, reading
-from runbrake.relay import problems
+from runbrake.relay import large_results, problems
 from runbrake.relay.context import RequestContext
 from runbrake.relay.driver import Driver
 from runbrake.relay.identity import clients, inference
@@ -63,11 +64,15 @@ class ToolDriver(Driver):
         """Where `call` holds only a digest of its arguments, `in_full` has their normal form, and `as_sent` all."""
         self.call = call
         self._resumes = resumes
-        self._in_full = in_full or call
+        in_full = in_full or call
+        self._opening = in_full
+        """The call with as much of its arguments as the sketch of its result reads."""
+        if len(in_full.arguments) > MAX_WORDED_BYTES:
+            self._opening = Call("", in_full.name, in_full.arguments[:MAX_WORDED_BYTES])
         self._forward: Forward | None = None
         self.on_wait: Callable[[], None] = lambda: None
         """It is called when the call first waits for a person."""
-        sketch = sketches.of_call(self._in_full)
+        sketch = sketches.of_call(in_full)
         source = Source(
             "",
             context.quote,
@@ -125,10 +130,10 @@ class ToolDriver(Driver):
         kept = ""
         # An inferred join may be to another user's run, which must never be told this result.
         if context.is_identified:
-            kept = context.quote(cleaning.as_read(self.granted.policy, self.call.tool, result.text or ""))
+            kept = self._quote(result.text or "")
         sketch = None
         if result.text is not None:
-            sketch = reading.sketch(self._in_full, result.text, failed, result.media, result.denies_error)
+            sketch = reading.sketch(self._opening, result.text, failed, result.media, result.denies_error)
         stored = endpoint.Result(
             kept,
             self._read_cost(result.cost),
@@ -142,6 +147,13 @@ class ToolDriver(Driver):
         ending = await self.run(on.ResultReceived(stored))
         if isinstance(ending, Fault):
             raise ending
+
+    def _quote(self, text: str) -> str:
+        """A quote must show no more than the model was allowed to read."""
+        rules = cleaning.rules_for(self.granted.policy, self.call.tool, failed=False)
+        if rules and large_results.is_too_intricate(text, rules):
+            return ""
+        return self._context.quote(cleaning.as_read(self.granted.policy, self.call.tool, text))
 
     async def settle_outage(self, fault: Fault) -> None:
         # A call that never reached its tool cost nothing.

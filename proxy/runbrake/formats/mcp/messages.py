@@ -6,10 +6,11 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from runbrake.core.faults import Cause, Fault
-from runbrake.core.types import Call
+from runbrake.core.types import Call, digest
+from runbrake.formats import bulk
 from runbrake.formats.base import Problem
 from runbrake.formats.content import in_place_of_text, opaque_in, text_of
-from runbrake.formats.documents import Json, as_object, as_objects, as_text, canonical
+from runbrake.formats.documents import Json, as_object, as_objects, as_text, canonical, loads
 
 COST_KEY = "runbrake/cost"
 """A server reports what a call cost under this key of its result's `_meta`."""
@@ -64,16 +65,21 @@ def _check_spelling(holder: Json, keys: tuple[str, ...]) -> None:
             raise Fault(Cause.BAD_REQUEST, f"the key {key!r} must be in lower case")
 
 
-def read_messages(body: bytes) -> tuple[list[Json], bool]:
-    """Return a body's messages, and whether they came as a batch."""
+def read_messages(body: bytes, is_large: bool = False) -> tuple[list[Json], bool]:
+    """Return a body's messages, and whether they came as a batch. Those of a large body are skimmed."""
     try:
-        document = json.loads(body, object_pairs_hook=_without_repeats)
+        if is_large:
+            document = bulk.skim(body, _without_repeats)
+        else:
+            document = json.loads(body, object_pairs_hook=_without_repeats)
     except (ValueError, RecursionError) as error:
         raise Fault(Cause.BAD_REQUEST, f"the body is not JSON: {error}") from None
     messages = document if isinstance(document, list) else [document]
     if len(messages) > MAX_BATCH or len(as_objects(messages)) < len(messages):
         raise Fault(Cause.BAD_REQUEST, f"expected a JSON-RPC message, or a batch of at most {MAX_BATCH}")
     for message in messages:
+        if is_large and _hides_what_it_is(message):
+            raise Fault(Cause.TOO_LARGE, "the message is too large outside its `arguments`, or its batch is too large")
         # A server in JavaScript may take `["tools/call"]` for the text in it.
         if not isinstance(message.get("method"), str | None):
             raise Fault(Cause.BAD_REQUEST, "`method` must be text")
@@ -82,7 +88,25 @@ def read_messages(body: bytes) -> tuple[list[Json], bool]:
     return messages, isinstance(document, list)
 
 
-def read_call(message: Json) -> ToolCall | None:
+def _hides_what_it_is(message: Json) -> bool:
+    params = message.get("params")
+    if isinstance(params, bulk.Bulk):
+        return True
+    named = [as_object(params).get(key) for key in ("name", "requestId")]
+    return bulk.is_in([message.get("id"), message.get("method"), *named])
+
+
+def arguments_of(message: Json) -> object:
+    return as_object(message.get("params")).get("arguments") or {}
+
+
+def envelope(message: Json) -> Json:
+    """Return what is needed of a message once it has been read. Its parsed arguments would take much memory."""
+    request_id = as_object(message.get("params")).get("requestId")
+    return {"id": message.get("id"), "method": message.get("method"), "params": {"requestId": request_id}}
+
+
+def read_call(message: Json, is_large: bool = False) -> ToolCall | None:
     """Read a `tools/call`, and return None for any other message.
 
     The body decides, not `Mcp-Method` or `Mcp-Name`, since older servers do not check those headers.
@@ -96,7 +120,10 @@ def read_call(message: Json) -> ToolCall | None:
     # Claude Code and Codex each pass on the id that the model gave the call.
     call_id = as_text(meta.get("claudecode/toolUseId")) or as_text(meta.get("callId"))
     resumes = "requestState" in params or "inputResponses" in params
-    call = Call(call_id, params["name"], canonical(params.get("arguments") or {}))
+    arguments = arguments_of(message)
+    if is_large:
+        arguments = bulk.summarised(arguments)
+    call = Call(call_id, params["name"], canonical(arguments))
     return ToolCall(call, resumes, as_text(meta.get("sessionId")))
 
 
@@ -105,23 +132,45 @@ def key_of(message: Json) -> str:
     return canonical(message.get("id"))
 
 
-def read_answer(message: Json) -> Answer | None:
+def read_answer(message: Json, is_large: bool = False) -> Answer | None:
     """Read a response, and return None for a request or a notification."""
-    if "method" in message or not ("result" in message or "error" in message):
+    if not is_an_answer(message):
         return None
     result = as_object(message.get("result"))
+    unread = ""
+    if is_large and bulk.is_in(message):
+        # What was not parsed is told apart by its digest, as an image is, and none of it is quoted.
+        unread = digest(canonical(bulk.summarised([message.get("result"), message.get("error")])))
+        result = {key: part for key, part in result.items() if not bulk.is_in(part)}
     text = text_of(result) or as_text(as_object(message.get("error")).get("message"))
     if not text and result.get("structuredContent") is not None:
         text = canonical(result["structuredContent"])
     failed = "result" not in message or result.get("isError") is True
     cost = as_object(result.get("_meta")).get(COST_KEY)
     paused = result.get("resultType") == "input_required"
-    return Answer(text, cost, failed, paused, opaque_in(result), denies_error=result.get("isError") is False)
+    media = opaque_in(result) + unread
+    return Answer(text, cost, failed, paused, media, denies_error=result.get("isError") is False)
+
+
+def is_an_answer(message: Json) -> bool:
+    return "method" not in message and ("result" in message or "error" in message)
+
+
+def _parsed(skimmed_content: object) -> object:
+    if not isinstance(skimmed_content, bulk.Bulk):
+        return bulk.with_texts(skimmed_content)
+    encoded = skimmed_content
+    if bulk.has_many_values(encoded):
+        # So many parts are taken for one text, which a bound on its size can then cut.
+        return [{"type": "text", "text": str(encoded, "utf-8", "replace")}]
+    return loads(encoded)
 
 
 def cleaned(message: Json, clean: Callable[[str], str]) -> Json:
     """Clean a result's text. `structuredContent` stays as it is, since clients check it against the tool's schema."""
     result = as_object(message.get("result"))
+    if bulk.is_in(result.get("content")):
+        result = result | {"content": _parsed(result["content"])}
     original = text_of(result)
     text = clean(original)
     if text == original:

@@ -1,0 +1,48 @@
+"""Makes a call of arguments that are too large to parse whole, without letting them slip past a rule."""
+
+import json
+
+from runbrake.core import approvals
+from runbrake.core.rules.arguments import MAX_PARTS
+from runbrake.formats import bulk
+from runbrake.formats.documents import Json, first_byte
+
+_MAX_LEFT_OUT = 8
+
+
+def for_rules(arguments: object) -> Json | None:
+    """Return skimmed arguments as `rules` may read them, or None if they must all count as unreadable.
+
+    A list or a text that was not parsed becomes a list that is past every bound of `core/rules/arguments.py`. So a
+    condition on it is in doubt, and one on another argument is tried as ever. That would not do for an object, since
+    a path into the stand-in would seem to be absent.
+    """
+    if not isinstance(arguments, dict):
+        return None
+    left_out = [key for key, value in arguments.items() if bulk.is_in(value)]
+    if len(left_out) > _MAX_LEFT_OUT or any(_is_an_object(arguments[key]) for key in left_out):
+        return None
+    return arguments | dict.fromkeys(left_out, past_every_bound())
+
+
+def past_every_bound() -> list[int]:
+    return [0] * (MAX_PARTS + 1)
+
+
+def as_sent_texts(arguments: object) -> tuple[str, ...]:
+    """Return `Call.sent` for skimmed arguments."""
+    readable = for_rules(arguments)
+    if readable is None:
+        return ()
+    return (json.dumps(readable, ensure_ascii=False),)
+
+
+def too_long_to_show() -> str:
+    """Return what stands for such arguments before a person, who must never be asked to approve a summary."""
+    return " " * (approvals.MAX_CHARACTERS + 1)
+
+
+def _is_an_object(value: object) -> bool:
+    if isinstance(value, bulk.Bulk):
+        return first_byte(value) == ord("{")
+    return isinstance(value, dict)

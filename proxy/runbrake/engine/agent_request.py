@@ -38,6 +38,7 @@ from runbrake.history import (
     transcript,
     truncation,
 )
+from runbrake.history.conversation import Conversation
 from runbrake.history.edits import Round, Shown
 from runbrake.history.lineage import Delivered
 from runbrake.history.profile import Profile
@@ -198,7 +199,7 @@ class AgentRequest(ModelRequest):
             step,
             prefix=now,
             prefix_change=prefix.change(earlier, now, prompt.messages) if earlier else "",
-            results=_sizes_as_read(state, policy, answers[:MAX_SIZED_RESULTS]),
+            results=_sizes_as_read(state, policy, self.conversation, answers[:MAX_SIZED_RESULTS]),
             asks_no_cache=self.wire.needs_cache_marks and not self.cost_params.cache_seconds,
         )
 
@@ -324,12 +325,15 @@ class AgentRequest(ModelRequest):
         return seen.calls
 
 
-def _sizes_as_read(state: State, policy: Policy, answers: Sequence[reading.Answer]) -> tuple[tuple[str, int], ...]:
+def _sizes_as_read(
+    state: State, policy: Policy, conversation: Conversation, answers: Sequence[reading.Answer]
+) -> tuple[tuple[str, int], ...]:
     """Return each result's tool and size. Actions in a text share one result, which goes to the first of them."""
     by_place: dict[tuple[int, int], tuple[str, int]] = {}
-    for answer in answers:
+    for answer, rules in zip(answers, amendments.rules_for(state, policy, answers), strict=True):
         tool = amendments.tool_of(state, answer)
         if tool and answer.text:
-            size = len(cleaning.as_read(policy, tool, answer.text).encode(errors="replace"))
+            text = conversation.cleaned(answer.text, rules) if rules else answer.text
+            size = len(text.encode(errors="replace"))
             by_place.setdefault((answer.position, answer.place), (tool, size))
     return tuple(by_place.values())

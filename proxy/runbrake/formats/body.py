@@ -18,6 +18,7 @@ from runbrake.formats.documents import (
     repeated_key,
     split_object,
 )
+from runbrake.formats.memos import MEMOS, Memo
 
 MAX_CAP = 10**9
 _KEYS_THAT_MATTER = {
@@ -36,7 +37,13 @@ class Body:
         With `overrides`, the path's model counts even if the body names another.
         """
         self.data = data
-        self.fields = split_checked("", data)
+        self.memo: Memo | None = None
+        """What a long history leaves for the next request of its conversation."""
+        split = MEMOS.split(data)
+        if split:
+            self.fields, self.memo = split
+        else:
+            self.fields = split_checked("", data)
         _check_spelling(self.fields)
 
         own_model = "" if overrides else as_text(self.get("model"))

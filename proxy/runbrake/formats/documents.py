@@ -8,7 +8,7 @@ import json
 import re
 from collections import Counter
 from copy import copy
-from typing import Any, TypeAlias
+from typing import Any, Self, TypeAlias
 
 import msgspec
 
@@ -59,6 +59,18 @@ def dumps(value: object) -> bytes:
 # Values that stay encoded
 
 
+class SplitList(bytes):
+    """An encoded list whose items are known, so that `split_list` need not scan it."""
+
+    items: list[Raw]
+
+    @classmethod
+    def of(cls, data: memoryview, items: list[Raw]) -> Self:
+        encoded = cls(data)
+        encoded.items = items
+        return encoded
+
+
 def first_byte(data: Raw) -> int:
     """Return the byte that tells an encoded value's type, without copying the value."""
     return memoryview(data)[0]
@@ -77,25 +89,34 @@ def split_object(data: Raw) -> dict[str, Raw]:
 
 def repeated_key(data: bytes, fields: dict[str, Raw]) -> str | None:
     """Return a key that stands twice in the object that was split into `fields`. Servers differ on which counts."""
-    if _has_only(data, fields):
+    if value_offsets(data, fields):
         return None
     names = Counter(name for name, _ in json.loads(data, object_pairs_hook=list, parse_int=str))
     return next((name for name, times in names.items() if times > 1), None)
 
 
-def _has_only(data: bytes, fields: dict[str, Raw]) -> bool:
-    """Say whether these fields, in order, make up all of the encoded object. This is far cheaper than parsing it."""
+def value_offsets(data: bytes, fields: dict[str, Raw]) -> dict[str, int]:
+    """Return where each value starts, or nothing unless these fields, in order, make up all of the encoded object.
+
+    This is far cheaper than parsing it.
+    """
+    offsets = {}
     at = 0
-    for value in fields.values():
+    for name, value in fields.items():
         key = _KEY.match(data, at)
         if not key or not data.startswith(value, key.end()):
-            return False
+            return {}
+        offsets[name] = key.end()
         at = key.end() + len(value)
-    return not _KEY.match(data, at)
+    if _KEY.match(data, at):
+        return {}
+    return offsets
 
 
 def split_list(data: Raw) -> list[Raw]:
     """Return a list's items, each still encoded."""
+    if isinstance(data, SplitList):
+        return list(data.items)
     try:
         return list(_decode_items(data))
     except (ValueError, RecursionError):
@@ -113,7 +134,10 @@ def join_object(fields: dict[str, Raw]) -> bytes:
 
 
 def join_list(items: list[Raw]) -> bytes:
-    return b"[%s]" % b",".join(items)
+    if len(items) < 2:
+        return b"".join([b"[", *items, b"]"])
+    # With the brackets on its first and last item, a long list is copied once.
+    return b",".join([b"".join((b"[", items[0])), *items[1:-1], b"".join((items[-1], b"]"))])
 
 
 # Normal forms, for comparing

@@ -1,6 +1,6 @@
 """The conversation in a request: reading it, editing it for the model, and telling which run it continues.
 
-An agent sends its whole history with every request. runbrake keeps no copy of it, only digests and its own edits.
+An agent sends its whole history with every request. runbrake stores no copy of it, only digests and its own edits.
 
 These words are used throughout:
 
@@ -16,6 +16,7 @@ These words are used throughout:
 Reading a request:
 
     conversation    its messages, parsed only when they are needed
+    findings        what has been worked out from them, for the next request to take over
     digests         how a message or a turn is recognised when it comes again
     reading         its calls and results, in the form that the core's rules take
     text_actions    calls that a model writes as text
@@ -28,6 +29,7 @@ Editing what the model reads:
     restoring       makes the recorded edits again
     scratchpad      makes them inside one growing message
     amendments      edits the agent's own messages, with `cleaning` to shorten a result
+    room            ends a run that has too many edits, since none may be forgotten
     truncation      notices that the agent has dropped early turns
     carrying        takes a conversation's edits along to a new id
 

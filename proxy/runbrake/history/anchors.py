@@ -7,10 +7,11 @@ that pair occurred earlier in the history.
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator
 from typing import NamedTuple
 
 from runbrake.core.events import Anchor, HistoryEdited
+from runbrake.core.state.history import History
 from runbrake.core.types import Call
 from runbrake.history import digests
 from runbrake.history.conversation import Conversation, are_unique
@@ -33,33 +34,45 @@ def for_reply(conversation: Conversation, pair: Pair, calls: list[Call]) -> Anch
     positions: Iterable[int] = range(len(conversation))
     if are_unique(calls) and re.fullmatch(r"[\w-]+", calls[0].id, re.ASCII):
         # An equal turn must hold this id, and JSON spells such an id as it is. So no other message need be parsed.
-        holds_the_id = re.compile(calls[0].id.encode()).search
-        positions = [at for at, raw in enumerate(conversation.raw) if holds_the_id(raw)]
+        call_id = calls[0].id.encode()
+        positions = []
+        if call_id in conversation.body.data:
+            positions = [at for at, raw in enumerate(conversation.raw) if call_id in bytes(raw)]
     earlier = list(_find(conversation, {pair}, positions))
     return Anchor(pair.turn, pair.previous, occurrence=len(earlier))
 
 
-def locate(conversation: Conversation, edits: Mapping[Anchor, HistoryEdited]) -> dict[int, HistoryEdited]:
+def locate(conversation: Conversation, history: History) -> dict[int, HistoryEdited]:
     """Return the edits that belong in this request, by the positions of their turns."""
-    # Unless the agent has reshaped its history, each turn stands where it was delivered, and there is no search.
-    if all(_is_in_place(conversation, edit) for edit in edits.values()):
-        return {edit.position: edit for edit in edits.values()}
+    edits: Collection[HistoryEdited] = history.edits.values()
+    if len(edits) > len(conversation):
+        # Most of them are of turns that the agent has dropped, or of other conversations.
+        edits = _of_its_turns(conversation, history)
+    elif all(_is_in_place(conversation, edit) for edit in edits):
+        # Unless the agent has reshaped its history, each turn stands where it was delivered, and there is no search.
+        return {edit.position: edit for edit in edits}
 
-    pairs = {Pair(anchor.turn, anchor.previous) for anchor in edits}
+    pairs = {Pair(edit.anchor.turn, edit.anchor.previous) for edit in edits}
     found = _find(conversation, pairs, range(len(conversation)))
-    by_anchor = {at: edits[anchor] for at, anchor in found if anchor in edits}
+    by_anchor = {at: history.edits[anchor] for at, anchor in found if anchor in history.edits}
 
     # Some agents end each request with a status message that they do not keep. That breaks the next turn's anchor.
     placed = {edit.anchor for edit in by_anchor.values()}
-    unplaced = [edit for anchor, edit in edits.items() if anchor not in placed]
+    unplaced = [edit for edit in edits if edit.anchor not in placed]
     return _locate_by_name(conversation, unplaced) | by_anchor
+
+
+def _of_its_turns(conversation: Conversation, history: History) -> list[HistoryEdited]:
+    """Return the edits that have the digest of one of the request's turns. One that is found by name has that too."""
+    keys = dict.fromkeys(each for at in conversation.turns() for each in digests.of_turn(conversation, at))
+    return [edit for key in keys for edit in history.edits_of(key)]
 
 
 def _is_in_place(conversation: Conversation, edit: HistoryEdited) -> bool:
     at = edit.position
     return (
         at < len(conversation)
-        and conversation.role(at) == "assistant"
+        and conversation.is_turn(at)
         and edit.anchor.turn in digests.of_turn(conversation, at)
         and edit.anchor.previous == digests.of_previous(conversation, at)
     )
@@ -69,10 +82,10 @@ def _find(conversation: Conversation, wanted: set[Pair], positions: Iterable[int
     """Yield the position and the anchor of each turn that has one of the wanted pairs."""
     wanted_turns = {pair.turn for pair in wanted}
     occurrences: Counter[Pair] = Counter()
-    for at in positions:
-        if conversation.role(at) != "assistant":
-            continue
-        for turn in sorted(digests.of_turn(conversation, at) & wanted_turns):
+    for at in filter(conversation.is_turn, positions):
+        for turn in digests.of_turn(conversation, at):
+            if turn not in wanted_turns:
+                continue
             pair = Pair(turn, digests.of_previous(conversation, at))
             if pair in wanted:
                 yield at, Anchor(pair.turn, pair.previous, occurrences[pair])
@@ -84,8 +97,11 @@ def _locate_by_name(conversation: Conversation, edits: list[HistoryEdited]) -> d
     by_name = {edit.name: edit for edit in edits if edit.name}
     if not by_name:
         return {}
+    # Turns with one name have one digest, so no other turn need be parsed.
+    wanted_turns = {edit.anchor.turn for edit in by_name.values()}
     names = {}
     for at in conversation.turns():
-        names[at] = digests.unique_name(conversation, conversation.wire.calls(conversation[at]))
+        if not wanted_turns.isdisjoint(digests.of_turn(conversation, at)):
+            names[at] = digests.unique_name(conversation, conversation.own_calls(at))
     times = Counter(names.values())
     return {at: by_name[name] for at, name in names.items() if name in by_name and times[name] == 1}

@@ -12,7 +12,7 @@ from runbrake.history.conversation import Conversation
 def carry(transaction: Transaction, conversation: Conversation, earlier: History) -> None:
     """Record each of the earlier edits that belongs in this request, and that its trajectory lacks."""
     own = transaction.state.history
-    for edit in anchors.locate(conversation, earlier.edits).values():
+    for edit in anchors.locate(conversation, earlier).values():
         if edit.anchor not in own.edits:
             transaction.add(replace(edit, owner=""))
 
@@ -24,8 +24,8 @@ def carry(transaction: Transaction, conversation: Conversation, earlier: History
         if (insertion.prefix, insertion.before) not in own.insertions:
             transaction.add(replace(insertion, owner=""))
 
-    for _, amendment in amendments.located(conversation, earlier.amendments.values()):
-        if (amendment.message, amendment.position) not in own.amendments:
+    for _, amendment in amendments.located(conversation, earlier):
+        if not own.amendment(amendment.message, amendment.position):
             transaction.add(amendment)
 
     prompt = conversation.prompt()

@@ -1,19 +1,24 @@
 """A request's messages. Each is parsed only when it is needed, so a step costs the same however long the history is."""
 
 import re
+from collections import deque
 from collections.abc import Iterator
 from copy import copy
 from functools import lru_cache
 from itertools import islice
 from typing import Self
 
+from runbrake.core.events import Cleaning
 from runbrake.core.faults import Cause, Fault
 from runbrake.core.types import Call, digest
 from runbrake.formats.base import Format
 from runbrake.formats.body import Body
 from runbrake.formats.content import text_of
-from runbrake.formats.documents import Json, Raw, as_object, canonical, dumps, loads_object
+from runbrake.formats.documents import Json, Raw, as_object, canonical, loads_object
 from runbrake.formats.media import media_in
+from runbrake.formats.memos import MEMOS
+from runbrake.history.cleaning import cleaned
+from runbrake.history.findings import Findings
 
 PARENT_TURN = -1
 """The position of the turn that a chained request answers. The provider keeps it, so it precedes the first message."""
@@ -45,25 +50,49 @@ class Conversation:
         """The id of the reply that a chained request continues. It is empty for any other request."""
         self._parsed: dict[int, Json] = {}
         self._calls: dict[int, list[Call]] = {}
+        self._results: dict[int, list[Json]] = {}
+        self._results_by_call: dict[int, dict[str, Json]] = {}
+        self._cleaned: dict[tuple[str, Cleaning], str] = {}
+        self.findings = Findings(wire, self.raw)
+        if body.memo:
+            if isinstance(body.memo.findings, Findings):
+                self.findings.take_over(body.memo.findings)
+            body.memo.findings = self.findings
+            self.count_findings()
         self.last_turn = next(self.turns_backwards(), None)
+
+    def count_findings(self) -> None:
+        """Count what the findings keep alive against the bound on memos."""
+        memo = self.body.memo
+        if not memo:
+            return
+        size = self.findings.size
+        is_wrapped = bool(self.raw) and self.raw[0] is not memo.entries[0]
+        if is_wrapped:
+            # Its rewrites may keep an equal copy of each message, from an earlier request.
+            size += 2 * sum(map(len, self.raw))
+        MEMOS.resize(memo, size)
 
     def before(self, at: int) -> Self:
         """Return the messages before `at`. In a recording, they are the request that the turn at `at` answered."""
         # This shares what is already parsed, as `copy` would, but it runs for each turn of a replay and is quicker.
         earlier = object.__new__(type(self))
-        vars(earlier).update(vars(self), raw=self.raw[:at])
+        vars(earlier).update(vars(self), raw=self.raw[:at], _results_by_call={})
         earlier.last_turn = next(earlier.turns_backwards(), None)
         return earlier
 
-    def with_messages(self, changed: dict[int, Json]) -> Self:
+    def with_messages(self, changed: dict[int, Raw]) -> Self:
         """Return a copy with other messages at these positions, or this very object if there are none."""
         if not changed:
             return self
         other = copy(self)
-        other._parsed = self._parsed | changed
         other.raw = list(self.raw)
         for at, message in changed.items():
-            other.raw[at] = dumps(message)
+            other.raw[at] = message
+        other._parsed = {at: message for at, message in self._parsed.items() if at not in changed}
+        other._results = {}
+        other._results_by_call = {}
+        other.findings = Findings(self.wire, other.raw)
         return other
 
     # Single messages
@@ -86,13 +115,29 @@ class Conversation:
         return message
 
     def role(self, at: int) -> str:
-        return str(self[at]["role"])
+        role: str = self[at]["role"]
+        return role
+
+    def is_turn(self, at: int) -> bool:
+        known = self.findings.is_turn
+        if at not in known:
+            known[at] = self[at]["role"] == "assistant"
+        return known[at]
 
     def text(self, at: int) -> str:
         return self.wire.text(self[at])
 
     def results_in(self, at: int) -> list[Json]:
-        return self.wire.results_in(self[at])
+        if at not in self._results:
+            self._results[at] = self.wire.results_in(self[at])
+        return self._results[at]
+
+    def cleaned(self, text: str, rules: Cleaning) -> str:
+        """Clean one of its results. That is needed to decide on it, to rewrite it and to measure it, and done once."""
+        key = (text, rules)
+        if key not in self._cleaned:
+            self._cleaned[key] = cleaned(text, rules)
+        return self._cleaned[key]
 
     def media(self, at: int) -> str:
         """Return a digest of a message's images and files, or an empty string if it has none."""
@@ -105,10 +150,10 @@ class Conversation:
     # Finding messages
 
     def turns(self) -> Iterator[int]:
-        return (at for at in range(len(self)) if self.role(at) == "assistant")
+        return filter(self.is_turn, range(len(self.raw)))
 
     def turns_backwards(self) -> Iterator[int]:
-        return (at for at in reversed(range(len(self))) if self.role(at) == "assistant")
+        return filter(self.is_turn, reversed(range(len(self.raw))))
 
     def previous(self, at: int) -> int | None:
         """Return the position of the message before `at`. System messages come and go, so they are passed over."""
@@ -175,12 +220,21 @@ class Conversation:
     def earlier_result(self, call: Call) -> str | None:
         """Return what the latest call with the same tool and arguments got."""
         for turn in self.turns_backwards():
-            results = self.results_of(turn)
-            for earlier in self.wire.calls(self[turn]):
-                result = take_result(self.wire, earlier, results)
-                if result and earlier.fingerprint == call.fingerprint:
-                    return self.wire.text(result)
+            if turn not in self._results_by_call:
+                self._results_by_call[turn] = self._pair_by_fingerprint(turn)
+            result = self._results_by_call[turn].get(call.fingerprint)
+            if result:
+                return self.wire.text(result)
         return None
+
+    def _pair_by_fingerprint(self, turn: int) -> dict[str, Json]:
+        results = Unpaired(self.wire, self.results_of(turn))
+        paired: dict[str, Json] = {}
+        for call in self.own_calls(turn):
+            result = results.take(call)
+            if result:
+                paired.setdefault(call.fingerprint, result)
+        return paired
 
     # The fields beside the messages
 
@@ -208,12 +262,41 @@ class Conversation:
         return digest(size, self.parent, *[memoryview(part) for part in parts])
 
 
-def take_result(wire: Format, call: Call, results: list[Json]) -> Json | None:
-    """Remove the call's result from `results`, and return it. Where either lacks an id, they are paired in order."""
-    for place, result in enumerate(results):
-        if not call.id or wire.result_id(result) in (call.id, ""):
-            return results.pop(place)
-    return None
+class Unpaired:
+    """The results of a turn that no call has taken yet."""
+
+    def __init__(self, wire: Format, results: list[Json]) -> None:
+        self._wire = wire
+        self._left = dict(enumerate(results))
+        self._first = 0
+        self._places_by_id: dict[str, deque[int]] = {}
+
+    def take(self, call: Call) -> Json | None:
+        """Remove the call's result, and return it. Where either lacks an id, they are paired in order."""
+        if not self._left:
+            return None
+        while self._first not in self._left:
+            self._first += 1
+        if not call.id or self._wire.result_id(self._left[self._first]) in (call.id, ""):
+            return self._left.pop(self._first)
+
+        # Results come in any order from an agent that runs its calls at once.
+        if not self._places_by_id:
+            for place, result in self._left.items():
+                self._places_by_id.setdefault(self._wire.result_id(result), deque()).append(place)
+        candidates = [*self._first_with(call.id), *self._first_with("")]
+        if not candidates:
+            return None
+        return self._left.pop(min(candidates))
+
+    def _first_with(self, result_id: str) -> list[int]:
+        places = self._places_by_id.get(result_id, deque())
+        while places and places[0] not in self._left:
+            places.popleft()
+        return list(islice(places, 1))
+
+    def rest(self) -> list[Json]:
+        return list(self._left.values())
 
 
 def is_unique(call: Call) -> bool:

@@ -4,26 +4,33 @@ Clients do not send a history back byte for byte, so each digest covers only wha
 are stored, and replicas compare them with each other's: what they cover must never change.
 """
 
-from runbrake.core.types import Call, digest
+import hashlib
+from collections.abc import Iterable
+
+from runbrake.core.types import DIGEST_LENGTH, Call, digest
 from runbrake.history.compat import smolagents, think_tags
 from runbrake.history.conversation import Conversation, are_unique, is_unique
 
 
 def of_message(conversation: Conversation, at: int) -> str:
     """Digest a message's role, text and results. It ignores cache marks, and whether text is a string or parts."""
-    wire = conversation.wire
-    parts = [conversation.role(at), conversation.text(at)]
-    for result in conversation.results_in(at):
-        parts += [wire.result_id(result), wire.text(result)]
-    return digest(*parts)
+    known = conversation.findings.of_messages
+    if at not in known:
+        wire = conversation.wire
+        parts = [conversation.role(at), conversation.text(at)]
+        for result in conversation.results_in(at):
+            parts += [wire.result_id(result), wire.text(result)]
+        known[at] = digest(*parts)
+    return known[at]
 
 
 def of_previous(conversation: Conversation, turn: int) -> str:
     """Digest the message that a turn answers. Return an empty string if the turn comes first."""
-    previous = conversation.previous(turn)
-    if previous is None:
-        return ""
-    return of_message(conversation, previous)
+    known = conversation.findings.of_previous
+    if turn not in known:
+        previous = conversation.previous(turn)
+        known[turn] = "" if previous is None else of_message(conversation, previous)
+    return known[turn]
 
 
 def of_reply(calls: list[Call], text: str) -> str:
@@ -42,8 +49,20 @@ def of_reply(calls: list[Call], text: str) -> str:
     return digest(*parts)
 
 
-def of_turn(conversation: Conversation, turn: int) -> set[str]:
-    """Return each digest that a turn in a request may have had when it was delivered."""
+def of_turn(conversation: Conversation, turn: int) -> tuple[str, ...]:
+    """Return each digest that a turn in a request may have had when it was delivered, sorted."""
+    known = conversation.findings.of_turns
+    if turn in known:
+        return known[turn]
+    found = tuple(sorted(_of_turn(conversation, turn)))
+    # A turn that only refers to its calls is known by its results, of which more may come.
+    is_followed_by_no_result = turn + 1 < len(conversation) and not conversation.results_in(turn + 1)
+    if is_followed_by_no_result or conversation.own_calls(turn):
+        known[turn] = found
+    return found
+
+
+def _of_turn(conversation: Conversation, turn: int) -> set[str]:
     calls = conversation.calls_at(turn)
     if calls:
         # A client makes up ids where the model gave none, and nothing shows whether it has.
@@ -70,6 +89,19 @@ def unique_name(conversation: Conversation, calls: list[Call]) -> str:
     for call in calls:
         parts += [call.id, call.fingerprint]
     return digest(*parts)
+
+
+def framed(parts: Iterable[str]) -> bytes:
+    """Encode parts as `digest` does, for `of_framed`. That pays where many digests share many parts."""
+    encoded = [part.encode("utf-8", "surrogatepass") for part in parts]
+    return b"".join([b"%d:%s" % (len(data), data) for data in encoded])
+
+
+def of_framed(first: bytes, rest: bytes) -> str:
+    """Return the `digest` of the parts in both."""
+    hasher = hashlib.sha256(first)
+    hasher.update(rest)
+    return hasher.hexdigest()[:DIGEST_LENGTH]
 
 
 def without_spaces(text: str) -> str:

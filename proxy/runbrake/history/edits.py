@@ -135,17 +135,17 @@ def record(
 ) -> None:
     """Record the edits for a turn that is about to be delivered."""
     wire = conversation.wire
-    earlier_edits = transaction.state.history.of_owner(owner).edits
+    history = transaction.state.history.of_owner(owner)
     is_rewritten = bool(withheld or last.observations)
     is_edited = bool(is_rewritten or last.notices or last.user_text)
-    if not is_edited and not earlier_edits:
+    if not is_edited and not history.edits:
         return
 
     # An untouched turn may have the anchor of an edited one, as when a request is sent again. It then gets an empty
     # edit, which clears the earlier one.
     delivered = as_delivered(wire, withheld, last, shown)
     pair = anchors.pair_for_reply(conversation, delivered.calls, delivered.text)
-    if not is_edited and not any((anchor.turn, anchor.previous) == pair for anchor in earlier_edits):
+    if not is_edited and not any(edit.anchor.previous == pair.previous for edit in history.edits_of(pair.turn)):
         return
 
     # A notice is placed by its call, and a turn that the provider keeps may come back as a mere reference.

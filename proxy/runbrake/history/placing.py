@@ -27,7 +27,7 @@ from runbrake.core.state import State
 from runbrake.core.state.conversations import MAX_CONVERSATIONS, Known
 from runbrake.core.state.history import Place
 from runbrake.core.transaction import Transaction
-from runbrake.history import claims
+from runbrake.history import claims, digests
 from runbrake.history.claims import Claim
 from runbrake.history.conversation import MAX_FOREIGN_TURNS, random_runs
 from runbrake.history.profile import Profile
@@ -145,7 +145,7 @@ class _Search:
 
     def _places(self, turn: int) -> list[Place]:
         turns = self._state.history.turns
-        return [place for each in self._profile.digests_of(turn) for place in turns.get(each, ())]
+        return [place for each in digests.of_turn(self._profile.conversation, turn) for place in turns.get(each, ())]
 
     def _asker_of(self, call_ids: set[str]) -> Known | None:
         for grant in reversed(self._state.calls.grants.values()):

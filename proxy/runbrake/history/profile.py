@@ -37,13 +37,6 @@ def short_digest(*parts: str) -> str:
 class Profile:
     def __init__(self, conversation: Conversation) -> None:
         self.conversation = conversation
-        self._turn_digests: dict[int, list[str]] = {}
-
-    def digests_of(self, turn: int) -> list[str]:
-        """Return each digest that this turn may have had when it was delivered."""
-        if turn not in self._turn_digests:
-            self._turn_digests[turn] = sorted(digests.of_turn(self.conversation, turn))
-        return self._turn_digests[turn]
 
     @cached_property
     def _opening(self) -> range:
@@ -110,8 +103,12 @@ class Profile:
 
     def _user_messages(self, positions: range) -> list[int]:
         conversation = self.conversation
-        users = (at for at in positions if conversation.role(at) == "user")
-        return [at for at in users if conversation.text(at) or not conversation.results_in(at)]
+        known = conversation.findings.is_a_users_text
+        for at in positions:
+            if at not in known:
+                is_a_users = conversation.role(at) == "user"
+                known[at] = is_a_users and bool(conversation.text(at) or not conversation.results_in(at))
+        return [at for at in positions if known[at]]
 
     @cached_property
     def task_text(self) -> str:

@@ -17,6 +17,7 @@ from runbrake.formats import added_input, media
 from runbrake.formats.base import CostParams
 from runbrake.formats.body import Body
 from runbrake.formats.documents import Raw, as_object, dumps, loads_object
+from runbrake.history.findings import Checksums
 
 IMAGE_TOKENS = 5000
 """The bound for one image. The next two are for estimates."""
@@ -84,12 +85,20 @@ class _Content(NamedTuple):
 class Prompt:
     """A request with the history that the model will see."""
 
-    def __init__(self, body: Body, messages: list[Raw], changes: dict[str, Raw], parent: str = "") -> None:
+    def __init__(
+        self,
+        body: Body,
+        messages: list[Raw],
+        changes: dict[str, Raw],
+        parent: str = "",
+        checksums: Checksums | None = None,
+    ) -> None:
         self.changes = changes
         """The fields that must be replaced in the agent's request before it goes upstream."""
         self.messages = messages
         self._parent = parent
         self._body = body
+        self._checksums = checksums or Checksums(messages)
         self._fields = [value for key, value in sorted(body.fields.items()) if key not in _NOT_AMONG_THE_FIELDS]
 
     @property
@@ -170,14 +179,7 @@ class Prompt:
 
     @cached_property
     def _prefixes(self) -> list[tuple[int, int]]:
-        size = 0
-        checksum = zlib.crc32(b"".join(self._fields))
-        prefixes = []
-        for message in self.messages:
-            size += len(message)
-            checksum = zlib.crc32(message, checksum)
-            prefixes.append((size, checksum))
-        return prefixes
+        return self._checksums.from_seed(zlib.crc32(b"".join(self._fields)))
 
 
 def _reply_key(reply_id: str) -> str:

@@ -1,15 +1,16 @@
 """What the rules need to know of a request and its reply. A live step and a recorded one are both read here."""
 
-from collections.abc import Collection
+from collections.abc import Mapping
 from typing import NamedTuple
 
+from runbrake.core.events import CallGranted
 from runbrake.core.loops import sketches
 from runbrake.core.replies import Said, as_a_call
 from runbrake.core.results import Returned
 from runbrake.core.steps import UserMessage
 from runbrake.core.types import Call, digest
 from runbrake.formats.content import opaque_in
-from runbrake.history.conversation import PARENT_TURN, Conversation, take_result
+from runbrake.history.conversation import PARENT_TURN, Conversation, Unpaired
 from runbrake.history.text_actions import Actions
 
 _HEX_AS_LETTERS = str.maketrans("0123456789abcdef", "ghijklmnopqrstuv")
@@ -32,6 +33,8 @@ class Answer(NamedTuple):
     """What the agent sent as a user after the results. Chat has no other place for a screenshot."""
     denies_error: bool = False
     """The format's error flag is there, and off."""
+    granted_tool: str = ""
+    """The tool of the call's grant, where a chained request shows only the call's id."""
 
     @property
     def returned(self) -> Returned:
@@ -59,28 +62,39 @@ def user_message(conversation: Conversation, identity: str) -> UserMessage | Non
     return UserMessage(identity, follows_no_call=follows_no_call)
 
 
-def answers(conversation: Conversation, actions: Actions | None, waiting: Collection[str] = ()) -> list[Answer]:
-    """Return the answers to the last reply. `waiting` has the ids of the granted calls that have no result yet."""
+def answers(
+    conversation: Conversation, actions: Actions | None, waiting: Mapping[str, CallGranted] = {}
+) -> list[Answer]:
+    """Return the answers to the last reply. `waiting` has the grants that have no result yet, by their calls' ids."""
     # A turn at the very end has no answers. It is a prefill: the start of the reply, which the agent wrote itself.
     turns = (at for at in conversation.turns_backwards() if at < len(conversation) - 1)
     last = next(turns, None)
     if last is None:
-        return answers_to(conversation, PARENT_TURN, actions) if conversation.parent else []
-    found = answers_to(conversation, last, actions)
+        if not conversation.parent:
+            return []
+        return [_with_its_tool(answer, waiting) for answer in answers_to(conversation, PARENT_TURN, actions)]
+    found = [_with_its_tool(answer, waiting) for answer in answers_to(conversation, last, actions)]
     answers_the_model = any(answer.call.id in waiting for answer in found)
     if not waiting or (answers_the_model and len(found) >= len(waiting)):
         return found
 
     # Some agents send each call of one reply back as a turn of its own, and some add a turn that they wrote. So earlier
     # turns count too, for as long as they hold only calls that still wait.
+    by_turn = [found]
+    answered = {answer.call.id for answer in found}
     for turn in turns:
         ids = {call.id for call in conversation.own_calls(turn)}
-        if not ids or "" in ids or not ids.issubset(waiting):
+        if not ids or "" in ids or not ids <= waiting.keys() or not ids.isdisjoint(answered):
             break
-        if any(answer.call.id in ids for answer in found):
-            break
-        found = answers_to(conversation, turn, actions) + found
-    return found
+        by_turn.append(answers_to(conversation, turn, actions))
+        answered.update(answer.call.id for answer in by_turn[-1])
+    return [answer for each in reversed(by_turn) for answer in each]
+
+
+def _with_its_tool(answer: Answer, waiting: Mapping[str, CallGranted]) -> Answer:
+    if answer.call.name or answer.call.id not in waiting:
+        return answer
+    return answer._replace(granted_tool=waiting[answer.call.id].tool)
 
 
 def answers_to(conversation: Conversation, turn: int, actions: Actions | None) -> list[Answer]:
@@ -110,9 +124,10 @@ def answers_to(conversation: Conversation, turn: int, actions: Actions | None) -
             locations[id(result)] = (at, place)
 
     calls = conversation.calls_named_by_results(turn) if turn == PARENT_TURN else conversation.calls_at(turn)
+    unpaired = Unpaired(wire, results)
     found = []
     for call in calls:
-        own = take_result(wire, call, results)
+        own = unpaired.take(call)
         if not own:
             found.append(Answer(call, None))
             continue
@@ -126,7 +141,7 @@ def answers_to(conversation: Conversation, turn: int, actions: Actions | None) -
 
 def _until_the_next_turn(conversation: Conversation, turn: int) -> range:
     end = turn + 1
-    while end < len(conversation) and conversation.role(end) != "assistant":
+    while end < len(conversation) and not conversation.is_turn(end):
         end += 1
     return range(turn + 1, end)
 

@@ -3,48 +3,52 @@
 `edits` records them, and has an example. A message that no edit touches is passed on as the bytes that came.
 """
 
-from typing import NamedTuple
+from functools import partial
 
 from runbrake.core.events import Chained, HistoryEdited
 from runbrake.core.state.history import History
 from runbrake.formats.documents import Json, Raw, dumps, loads
 from runbrake.history import amendments, anchors, digests, scratchpad
 from runbrake.history.compat import smolagents
-from runbrake.history.conversation import PARENT_TURN, Conversation, take_result
+from runbrake.history.conversation import PARENT_TURN, Conversation, Unpaired
+from runbrake.history.findings import Checksums, Replacement, Rewrites
 from runbrake.history.prompt import Prompt
-
-
-class _Replacement(NamedTuple):
-    """What takes the place of a run of the agent's messages."""
-
-    length: int
-    """How many of the agent's messages go."""
-    messages: list[Json]
 
 
 def build_prompt(given: Conversation, history: History, appended: list[Json]) -> Prompt:
     """Return the request with its edits made, and with the `appended` messages at its end."""
+    if not history.has_edits and not appended:
+        return _prompt(given, given.raw, {}, given.parent)
     wire = given.wire
+    rewrites = Rewrites(given.findings.rewrites)
     # Anchors were made from the agent's own messages, so they are looked for before any message is amended.
-    located = anchors.locate(given, history.edits)
-    conversation = amendments.applied(given, history.amendments.values())
+    located = anchors.locate(given, history)
+    conversation = amendments.applied(given, history, rewrites)
     chained = history.chains.get(conversation.parent)
 
-    replacements = _replacements(conversation, located, chained)
+    replacements = _replacements(conversation, located, rewrites)
+    additions = {at + 1: replacement.after for at, replacement in replacements.items()}
+    additions |= _additions(given, history, chained)
+    if chained and (chained.observations or chained.notices):
+        replacements[0] = _encoded(*_restore_results(conversation, PARENT_TURN, loads(chained.calls), chained))
     if history.insertions:
         # A notice at the end of an opening is recorded in both ways, and must be read once.
         base = given if given.last_turn is None else conversation
         last_message = scratchpad.restore(base, history.insertions.values())
         if last_message:
-            replacements[len(given) - 1] = _Replacement(1, [last_message])
-    for at, text in _additions(given, history, located, chained).items():
-        if text and at < len(conversation) and conversation.role(at) == "user" and at not in replacements:
-            replacements[at] = _Replacement(1, [wire.with_text(conversation[at], text)])
+            replacements[len(given) - 1] = _encoded(1, [last_message])
+    for at, text in additions.items():
+        if text and at < len(conversation) and at not in replacements:
+            added = rewrites.of("added", conversation.raw, at, text, partial(_with_text, conversation, at, text))
+            if added.messages:
+                replacements[at] = added
+    rewrites.finish()
+    given.findings.rewrites = rewrites
 
     # Working from the end keeps the earlier positions true.
     messages = list(conversation.raw)
     if appended:
-        _replace(conversation, messages, len(messages), _Replacement(0, appended))
+        _replace(conversation, messages, len(messages), _encoded(0, appended))
     for at in sorted(replacements, reverse=True):
         _replace(conversation, messages, at, replacements[at])
 
@@ -57,38 +61,58 @@ def build_prompt(given: Conversation, history: History, appended: list[Json]) ->
     parent = chained.upstream if chained else conversation.parent
     if parent != conversation.parent:
         changes |= wire.with_parent(parent)
-    return Prompt(conversation.body, messages, changes, parent)
+    agents_own = set(map(id, given.raw))
+    given.findings.written = sum([len(message) for message in messages if id(message) not in agents_own])
+    given.count_findings()
+    return _prompt(given, messages, changes, parent)
 
 
-def _replace(conversation: Conversation, messages: list[Raw], at: int, replacement: _Replacement) -> None:
+def _prompt(given: Conversation, messages: list[Raw], changes: dict[str, Raw], parent: str) -> Prompt:
+    findings = given.findings
+    findings.checksums = Checksums(messages, findings.checksums)
+    return Prompt(given.body, messages, changes, parent, findings.checksums)
+
+
+def _encoded(length: int, messages: list[Json], after: str = "") -> Replacement:
+    starts_with_a_user = bool(messages) and messages[0].get("role") == "user"
+    return Replacement(length, [dumps(message) for message in messages], starts_with_a_user, after)
+
+
+def _with_text(conversation: Conversation, at: int, text: str) -> Replacement:
+    """Add text to a user's message. For any other message, the result is empty."""
+    if conversation.role(at) != "user":
+        return Replacement(1, [])
+    return Replacement(1, [dumps(conversation.wire.with_text(conversation[at], text))])
+
+
+def _replace(conversation: Conversation, messages: list[Raw], at: int, replacement: Replacement) -> None:
     """Put the replacement into `messages`, which must still be the conversation's own before `at`."""
-    new: list[Raw] = [dumps(message) for message in replacement.messages]
+    new = replacement.messages
     start = at
-    is_before_a_turn = at == len(conversation) or conversation.role(at) == "assistant"
-    adds_a_user = is_before_a_turn and bool(new) and replacement.messages[0]["role"] == "user"
     # A request for a wrap-up is a user's message, so it must go before the system messages that a turn is to follow.
-    if conversation.wire.system_precedes_turns and adds_a_user:
+    may_go_earlier = replacement.starts_with_a_user and conversation.wire.system_precedes_turns
+    if may_go_earlier and (at == len(conversation) or conversation.is_turn(at)):
         while start and conversation.role(start - 1) == "system":
             start -= 1
-        new[1:1] = messages[start:at]
+        new = [new[0], *messages[start:at], *new[1:]]
     messages[start : at + replacement.length] = new
 
 
 def _replacements(
-    conversation: Conversation, located: dict[int, HistoryEdited], chained: Chained | None
-) -> dict[int, _Replacement]:
-    """Return the messages that are rewritten, by the position at which each run of them starts."""
-    found = {at: _restore_turn(conversation, at, edit) for at, edit in located.items()}
-    if chained and (chained.observations or chained.notices):
-        found[0] = _restore_results(conversation, PARENT_TURN, loads(chained.calls), chained)
+    conversation: Conversation, located: dict[int, HistoryEdited], rewrites: Rewrites
+) -> dict[int, Replacement]:
+    """Return what replaces each edited turn, by its position."""
+    found = {}
+    for at, edit in located.items():
+        restore = partial(_restore_turn, conversation, at, edit)
+        # It is the message after a turn's results that shows where they end.
+        found[at] = rewrites.of("turn", conversation.raw, at, edit, restore, reads_on=1)
     return found
 
 
-def _additions(
-    conversation: Conversation, history: History, located: dict[int, HistoryEdited], chained: Chained | None
-) -> dict[int, str]:
-    """Return the texts that go at the end of user messages, by position."""
-    found = {at + 1: _said_after(conversation, at, edit) for at, edit in located.items()}
+def _additions(conversation: Conversation, history: History, chained: Chained | None) -> dict[int, str]:
+    """Return the texts that go at the end of user messages and follow no turn, by position."""
+    found = {}
     if history.announcements:
         prompt = conversation.prompt()
         if prompt is not None:
@@ -103,22 +127,22 @@ def _came_back_as_text(conversation: Conversation, at: int) -> bool:
     return not conversation.wire.calls_in(conversation[at]) and bool(smolagents.calls(conversation.text(at)))
 
 
-def _said_after(conversation: Conversation, at: int, edit: HistoryEdited) -> str:
-    """Return the text for the user message that follows an edited turn."""
+def _said_after(edit: HistoryEdited) -> str:
+    """Return the text for the user message that follows a turn which came back as text."""
     by_place = (edit.observations or {}) | (edit.notices or {})
-    if by_place and _came_back_as_text(conversation, at):
+    if by_place:
         return "\n\n".join(by_place[place] for place in sorted(by_place))
     return edit.after
 
 
-def _restore_turn(conversation: Conversation, at: int, edit: HistoryEdited) -> _Replacement:
+def _restore_turn(conversation: Conversation, at: int, edit: HistoryEdited) -> Replacement:
     """Replace an edited turn and its results with the hidden turns, the turn as it was written, and all its results."""
     wire = conversation.wire
     agents_turn = conversation[at]
     hidden = [loads(message) for message in edit.hidden]
     if _came_back_as_text(conversation, at):
         # It has no calls to put the refused ones beside, so `_said_after` tells the model of them.
-        return _Replacement(1, [*hidden, agents_turn])
+        return _encoded(1, [*hidden, agents_turn], _said_after(edit))
 
     turn = loads(edit.turn) if edit.turn else agents_turn
     agents_calls = iter(wire.calls_in(agents_turn))
@@ -141,34 +165,37 @@ def _restore_turn(conversation: Conversation, at: int, edit: HistoryEdited) -> _
         messages[-1] = wire.with_text(messages[-1], "(no reply)")
 
     if not edit.observations and not edit.notices:
-        return _Replacement(1, messages)
-    results = _restore_results(conversation, at, calls, edit)
-    return _Replacement(1 + results.length, messages + results.messages)
+        return _encoded(1, messages, edit.after)
+    length, results = _restore_results(conversation, at, calls, edit)
+    return _encoded(1 + length, messages + results, edit.after)
 
 
 def _restore_results(
     conversation: Conversation, turn: int, calls: list[Json], edit: HistoryEdited | Chained
-) -> _Replacement:
-    """Replace the results of a turn with one for each call, in order: an observation, or the agent's own result."""
+) -> tuple[int, list[Json]]:
+    """Replace the results of a turn with one for each call, in order: an observation, or the agent's own result.
+
+    Return how many of the agent's messages go, and those that come.
+    """
     wire = conversation.wire
     observations = edit.observations or {}
     notices = edit.notices or {}
     answers = conversation.answers_to(turn)
-    unmatched = conversation.results_of(turn)
+    unmatched = Unpaired(wire, conversation.results_of(turn))
 
     results = []
     for place, call in enumerate(calls):
         if place in observations:
             results.append(wire.observation(wire.as_refused(call, str(place)), observations[place]))
             continue
-        result = take_result(wire, wire.read_call(call), unmatched)
+        result = unmatched.take(wire.read_call(call))
         if not result:
             continue
         if place in notices:
             result = wire.with_text(result, notices[place])
         results.append(result)
-    results += unmatched
+    results += unmatched.rest()
 
     if not results:
-        return _Replacement(len(answers), [])
-    return _Replacement(len(answers), wire.with_results(answers, results))
+        return len(answers), []
+    return len(answers), wire.with_results(answers, results)

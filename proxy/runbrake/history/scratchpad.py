@@ -34,7 +34,15 @@ def record(transaction: Transaction, conversation: Conversation, text: str, owne
 def applied(conversation: Conversation, insertions: Iterable[Inserted]) -> list[Inserted]:
     """Return the insertions that belong in this request."""
     scratchpad = _editable_text(conversation) or ""
-    return [insertion for insertion in insertions if _fits(insertion, scratchpad)]
+    findings = conversation.findings
+    # Each digest covers all the text before its offset, so those of the request before are kept while that text stands.
+    known = {}
+    if scratchpad.startswith(findings.scratchpad):
+        known = findings.of_scratchpad.copy()
+    found = [insertion for insertion in insertions if _fits(insertion, scratchpad, known)]
+    findings.scratchpad = scratchpad[: max(known, default=0)]
+    findings.of_scratchpad = known
+    return found
 
 
 def restore(conversation: Conversation, insertions: Iterable[Inserted]) -> Json | None:
@@ -42,12 +50,16 @@ def restore(conversation: Conversation, insertions: Iterable[Inserted]) -> Json 
     found = applied(conversation, insertions)
     if not found:
         return None
-    # Working from the end keeps the earlier offsets true. At one offset, an announcement ends up first.
-    found.sort(key=lambda insertion: (insertion.offset, bool(insertion.before)), reverse=True)
+    # At one offset, an announcement comes first, and otherwise the latest.
+    found.reverse()
+    found.sort(key=lambda insertion: (insertion.offset, bool(insertion.before)))
     text = conversation.text(len(conversation) - 1)
+    pieces = []
+    start = 0
     for insertion in found:
-        text = text[: insertion.offset] + insertion.text + text[insertion.offset :]
-    return conversation.wire.user_message(text)
+        pieces += [text[start : insertion.offset], insertion.text]
+        start = insertion.offset
+    return conversation.wire.user_message("".join([*pieces, text[start:]]))
 
 
 def _editable_text(conversation: Conversation) -> str | None:
@@ -58,9 +70,13 @@ def _editable_text(conversation: Conversation) -> str | None:
     return scratchpad
 
 
-def _fits(insertion: Inserted, scratchpad: str) -> bool:
+def _fits(insertion: Inserted, scratchpad: str, known: dict[int, str]) -> bool:
     offset = insertion.offset
     if len(scratchpad) < offset:
         return False
     following = scratchpad[offset : offset + _LOOKAHEAD].lstrip()
-    return following.startswith(insertion.before) and digest(scratchpad[:offset]) == insertion.prefix
+    if not following.startswith(insertion.before):
+        return False
+    if offset not in known:
+        known[offset] = digest(scratchpad[:offset])
+    return known[offset] == insertion.prefix

@@ -44,7 +44,7 @@ def note_reply(transaction: Transaction, conversation: Conversation, reply: Deli
 
 def _known_digest(conversation: Conversation, state: State, turn: int) -> str:
     """Return the digest under which the turn was delivered, or an empty string if that is not on record."""
-    for candidate in sorted(digests.of_turn(conversation, turn)):
+    for candidate in digests.of_turn(conversation, turn):
         if candidate in state.history.turns:
             return candidate
     return ""

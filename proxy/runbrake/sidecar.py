@@ -110,7 +110,7 @@ async def running(config: Config, settings: Settings) -> AsyncIterator[Sidecar]:
         await stack.enter_async_context(notifier.running())
         if settings.on_decision:
             journal.observe(settings.on_decision)
-        await stack.enter_async_context(Upkeep(journal, everywhere=settings.admin_only).running())
+        await stack.enter_async_context(Upkeep(journal, is_a_console=settings.admin_only).running())
         catalog = Catalog(journal)
         stack.push_async_callback(catalog.close)
 
@@ -168,6 +168,7 @@ async def running(config: Config, settings: Settings) -> AsyncIterator[Sidecar]:
             not allow,
             before_a_scrape,
             settings.read_token,
+            settings.admin_only,
         )
         admin_runner = web.AppRunner(admin.application(), access_log=None, shutdown_timeout=0.1)
         admin_url = await _listen(stack, admin_runner, settings.admin)

@@ -154,3 +154,17 @@ tests:
           - exp_labels: {severity: critical}
             exp_annotations: {summary: The store is failing for 2 of runbrake's processes}
       - {alertname: RunbrakeStoreErrors, eval_time: 30m, exp_alerts: []}
+
+  - name: one pod sees that Redis has lost its data, and another that starts later does not
+    interval: 1m
+    input_series:
+      - {series: 'runbrake_store_losses_total{pod="early"}', values: 0x9 1x30}
+      - {series: 'runbrake_store_losses_total{pod="late"}', values: _x10 0x29}
+    alert_rule_test:
+      - {alertname: RunbrakeStoreLostData, eval_time: 5m, exp_alerts: []}
+      - alertname: RunbrakeStoreLostData
+        eval_time: 12m
+        exp_alerts:
+          - exp_labels: {severity: critical}
+            exp_annotations: {summary: "The store has lost data, as seen by 1 of runbrake's processes"}
+      - {alertname: RunbrakeStoreLostData, eval_time: 30m, exp_alerts: []}

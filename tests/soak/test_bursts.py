@@ -15,6 +15,7 @@ from tests.support.link import link
 from tests.support.provider import Turn
 from tests.support.proxy import PATHS, eventually, request_body
 
+pytestmark = pytest.mark.soak
 BUDGETS = {"all": {"cost": 1_000_000, "per": "month"}}
 CASES = [(far, ids, budget) for far in (0, 0.1) for ids in (True, False) for budget in (False, True)]
 

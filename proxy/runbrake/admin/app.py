@@ -56,9 +56,10 @@ class Admin:
     """Whether the sidecar is unready while its store is down."""
     before_a_scrape: Callable[[], Awaitable[None]]
     read_token: str | None = field(default=None, repr=False)
+    is_a_console: bool = False
 
     def __post_init__(self) -> None:
-        self._gauges = StoreGauges(self.live, self.journal)
+        self._gauges = StoreGauges(self.live, self.journal, self.is_a_console)
         self.metrics.registry.register(self._gauges)
 
     @property
@@ -93,6 +94,9 @@ class Admin:
             problem = self._token_problem(request)
             if problem:
                 return _error(401, problem, {"WWW-Authenticate": "Bearer"})
+        if request.method not in ("GET", "HEAD"):
+            # It may be a grant.
+            self._gauges.note_a_change()
         try:
             return await handler(request)
         except Fault as fault:

@@ -1,6 +1,7 @@
 """The metrics that are read at a scrape: the shared budgets, what waits, and the health of the store and the config."""
 
 import asyncio
+import math
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from typing import Protocol
@@ -11,6 +12,7 @@ from prometheus_client.registry import Collector
 from runbrake import money
 from runbrake.config.budgets import USER
 from runbrake.config.live import Live
+from runbrake.config.schema import Config
 from runbrake.store.base import StoreError
 from runbrake.store.catalog import Catalog, Filter
 from runbrake.store.journal import Journal
@@ -19,23 +21,50 @@ from runbrake.store.standings import Standing
 MAX_BUDGET_SERIES = 200
 """Only this many of the fullest counters are shown. An agent chooses the values of a budget's header."""
 COUNTING_SECONDS = 2
+IDLE_SECONDS_A_COUNTER = 30
+"""An idle sidecar on Redis shows the budgets as it last read them, for this long for each counter that it read."""
+MOST_IDLE_SECONDS = 300
+_POSTING_SECONDS = 2
+"""A decision's spend has been posted within this time."""
 
 
 class StoreGauges(Collector):
-    def __init__(self, live: Live, journal: Journal) -> None:
+    def __init__(self, live: Live, journal: Journal, is_a_console: bool) -> None:
         self._live = live
         self._journal = journal
         self._budgets: list[Standing] = []
+        self._always_reads = is_a_console or not journal.store.shared
+        self._changed_at = -math.inf
+        self._read_at = -math.inf
+        self._read_under: Config | None = None
+        self._good_until = -math.inf
+        journal.observe(lambda *_: self.note_a_change())
+
+    def note_a_change(self) -> None:
+        self._changed_at = self._journal.clock()
+
+    def _are_budgets_fresh(self, now: float) -> bool:
+        if self._always_reads or self._read_under is not self._live.config:
+            return False
+        changed_at = max(self._changed_at, self._journal.health.recovered_at)
+        return changed_at + _POSTING_SECONDS < self._read_at <= now < self._good_until
 
     async def refresh(self) -> None:
         """Read the shared budgets. While the store is down, the last values stand."""
         journal = self._journal
-        if journal.health.failing:
+        now = journal.clock()
+        if journal.health.failing or self._are_budgets_fresh(now):
             return
+        config = self._live.config
         with suppress(StoreError):
             async with journal.health.watch():
-                current = await journal.standings.current(journal.clock())
+                current = await journal.standings.current(now)
             self._budgets = _without_users(current)[:MAX_BUDGET_SERIES]
+            self._read_at = now
+            self._read_under = config
+            seconds = min(IDLE_SECONDS_A_COUNTER * max(1, len(current)), MOST_IDLE_SECONDS)
+            period_ends = [standing.slot.ends for standing in current if not standing.slot.window]
+            self._good_until = min([now + seconds, *period_ends])
 
     def collect(self) -> Iterator[Metric]:
         yield from self._budget_metrics()

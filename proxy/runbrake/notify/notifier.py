@@ -5,6 +5,7 @@ how a budget stands, so there the first to claim it in the store sends it.
 """
 
 import asyncio
+import itertools
 from collections.abc import AsyncIterator, Iterator, Mapping
 from contextlib import asynccontextmanager, contextmanager, suppress
 from functools import partial
@@ -12,6 +13,7 @@ from typing import NamedTuple
 
 from runbrake import log
 from runbrake.admin.metrics import Metrics
+from runbrake.bounded import BoundedMap
 from runbrake.config import hooks, urls
 from runbrake.config.references import References
 from runbrake.config.schema import Config
@@ -24,7 +26,7 @@ from runbrake.notify.channel import Channel
 from runbrake.notify.messages import Messages, Notification
 from runbrake.notify.outbox import Outbox
 from runbrake.notify.receiver import Receiver
-from runbrake.notify.turns import MINUTE, Turns
+from runbrake.notify.turns import MAX_REMEMBERED, MINUTE, Turns
 from runbrake.store.journal import Journal
 from runbrake.store.standings import Standing
 
@@ -33,7 +35,9 @@ SAME_STOP_SECONDS = 3600
 LULL_SECONDS = 2
 """A summary leaves once nothing has been added to it for so long, and after a minute at the latest."""
 LOOK_SECONDS = 4
-"""This often, one of the replicas looks for the pauses that a dead process has left undelivered."""
+"""This often, a process looks for the pauses that a dead one has left undelivered. On Redis it is half as often."""
+MOST_LOOKS_APART = 8
+"""A hook's list stays for hours after one failure, so on Redis it is read in full less and less often."""
 
 
 class Setup(NamedTuple):
@@ -82,6 +86,7 @@ class Notifier:
         self._turns = Turns(journal)
         self._outbox = Outbox(journal)
         self._channels: list[Channel] = []
+        self._looks_at_a_list: BoundedMap[str, int] = BoundedMap(MAX_REMEMBERED)
         self.adopt(setup)
 
     def adopt(self, setup: Setup) -> None:
@@ -190,16 +195,30 @@ class Notifier:
     # What dead processes have left
 
     async def _keep_looking(self) -> None:
-        while True:
-            await asyncio.sleep(LOOK_SECONDS)
-            for channel in list(self._channels):
-                if "paused" in channel.receiver.hook.events and not self._journal.health.failing:
+        is_shared = self._journal.store.shared
+        for number in itertools.count():
+            await asyncio.sleep(2 * LOOK_SECONDS if is_shared else LOOK_SECONDS)
+            channels = [channel for channel in self._channels if "paused" in channel.receiver.hook.events]
+            if channels and is_shared:
+                # The hooks take turns, so that an idle pod is as quiet with many as with one.
+                channels = [channels[number % len(channels)]]
+            for channel in channels:
+                if not self._journal.health.failing:
                     with _harming_no_request(), suppress(Fault):
                         await self._take_over_overdue(channel)
+
+    def _is_time_to_read(self, receiver: str) -> bool:
+        """Of the looks in a row that have found a list, say yes to numbers 1, 2, 4, 8, 16, 24 and so on."""
+        looks = self._looks_at_a_list.get(receiver, 0) + 1
+        self._looks_at_a_list.put(receiver, looks)
+        return not self._journal.store.shared or MOST_LOOKS_APART % looks == 0 or looks % MOST_LOOKS_APART == 0
 
     async def _take_over_overdue(self, channel: Channel) -> None:
         receiver = channel.receiver.key
         if not await self._outbox.may_have_any(receiver):
+            self._looks_at_a_list.pop(receiver, None)
+            return
+        if not self._is_time_to_read(receiver):
             return
         if not await self._turns.claim(f"look {receiver}", self._journal.clock() + LOOK_SECONDS / 2):
             return

@@ -10,6 +10,10 @@ from runbrake.core.faults import Fault
 from runbrake.store.journal import Journal
 
 WATCH_SECONDS = 0.5
+SHARED_WATCH_SECONDS = 1.25
+"""A whole fleet watches the same few keys, so it does that as seldom as a cut within 2 s allows."""
+_FRESH_SECONDS = 0.25
+"""A reading of the freezes that a decision has made this lately serves the watch too."""
 
 
 class Line(NamedTuple):
@@ -24,6 +28,7 @@ class InFlight:
         self._journal = journal
         self._cuts: dict[Callable[[], None], Line] = {}
         """For each call, a function that cuts it."""
+        self.round_seconds = SHARED_WATCH_SECONDS if journal.store.shared else WATCH_SECONDS
 
     def on_stop(self, line: Line, cut: Callable[[], None]) -> None:
         """Call `cut` at a kill or a freeze, perhaps more than once. Whatever happens, `forget` must follow."""
@@ -35,7 +40,7 @@ class InFlight:
     async def watch(self) -> None:
         """Read the store once a round, however many calls are in flight, and not at all while there is none."""
         while True:
-            await asyncio.sleep(WATCH_SECONDS)
+            await asyncio.sleep(self.round_seconds)
             if not self._cuts or self._journal.health.failing:
                 continue
             with suppress(Fault):
@@ -45,7 +50,7 @@ class InFlight:
     async def _cut_the_frozen(self) -> None:
         journal = self._journal
         async with journal.health.watch():
-            await journal.freezes.refresh()
+            await journal.freezes.read_unless_within(_FRESH_SECONDS)
         if not journal.freezes.known:
             return
         now = journal.clock()

@@ -101,7 +101,7 @@ class PausedRequests:
     async def watch(self) -> None:
         """Read the store once a round, however many requests wait, and not at all while there is none."""
         while True:
-            await asyncio.sleep(WATCH_SECONDS)
+            await asyncio.sleep(self._in_flight.round_seconds)
             if not self._waiters or self._journal.health.failing:
                 continue
             with suppress(Fault):

@@ -1,7 +1,8 @@
 """The interface that every store implements, and the values that cross it."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from enum import Enum, auto
 from typing import ClassVar, NamedTuple
 
 from runbrake.core.faults import Cause, Fault
@@ -11,6 +12,8 @@ from runbrake.store.quotas import Quotas
 
 PATIENCE = 1.5
 """The seconds for which a request waits for a store that says nothing."""
+PATROL_SECONDS = 4
+"""How often each process asks a shared store whether it has lost data, and whether a process has died."""
 MAX_NOTES = 1000
 
 
@@ -38,6 +41,21 @@ class Row(NamedTuple):
     data: bytes
 
 
+class Role(Enum):
+    """What a process is doing, which decides how much of the tenant's upkeep it takes on."""
+
+    IDLE = auto()
+    BUSY = auto()
+    CONSOLE = auto()
+
+
+class HoldChecks(NamedTuple):
+    """The holds that a process is to check: those in these parts of the store whose time had come by `due_by`."""
+
+    parts: Sequence[Books | Quotas]
+    due_by: float
+
+
 class Store(ABC):
     """One tenant's view of a store.
 
@@ -49,6 +67,8 @@ class Store(ABC):
     logs: Logs
     books: Books
     quotas: Quotas
+    on_loss: Callable[[str], None] | None = None
+    """It is told of what the store finds that it has lost."""
 
     # The index for inference: under each key, a list of at most MAX_NOTES values, newest first
 
@@ -71,6 +91,10 @@ class Store(ABC):
     async def take_note(self, key: str) -> str | None:
         """Remove and return the newest value, which no other caller then gets."""
 
+    async def may_have_changed(self, fact: str, start: str) -> bool:
+        """Say whether a fact may no longer start with this text, if that is cheaper to learn than the fact."""
+        return True
+
     # Summaries, one a trajectory
 
     @abstractmethod
@@ -84,8 +108,22 @@ class Store(ABC):
     # Upkeep
 
     @abstractmethod
-    async def due(self, now: float, limit: int, everywhere: bool = False) -> list[str]:
-        """Return trajectories whose `due` time has come. Without `everywhere`, finding all may take several calls."""
+    async def due(self, now: float, limit: int) -> list[str]:
+        """Return trajectories whose `due` time has come, of those that this process looks after."""
+
+    def set_aside(self, trajectory: str) -> None:  # noqa: B027
+        """Stop looking after a trajectory, if other processes can."""
+
+    async def hand_over(self) -> None:  # noqa: B027
+        """Make sure that other processes will find what this one looks after."""
+
+    async def patrol(self, now: float, role: Role) -> HoldChecks:
+        """Take on what dead processes have left, if it is this one's turn. `due` then finds it."""
+        return HoldChecks((self.books, self.quotas), now)
+
+    async def tidy(self, now: float) -> None:
+        """Do the part of a patrol that can wait until what is due has been attended to."""
+        await self.prune(now)
 
     @abstractmethod
     async def prune(self, now: float) -> None:

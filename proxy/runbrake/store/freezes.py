@@ -48,6 +48,15 @@ class Freezes:
         self._read_at = -math.inf
         """When the last reading began, by the event loop's clock."""
         self._lock = asyncio.Lock()
+        self._asked_at = (-math.inf, -math.inf)
+        """When the last two decisions that were a second or more apart asked for the freezes."""
+
+    @property
+    def are_in_steady_use(self) -> bool:
+        """Whether this process has been making decisions for a while, and still is. Each begins with `refresh`."""
+        now = asyncio.get_running_loop().time()
+        earlier, latest = self._asked_at
+        return now - latest < 1.5 * REFRESH_SECONDS and now - earlier < 4 * REFRESH_SECONDS
 
     async def refresh(self, stop: Stopped | None = None) -> None:
         """Read the freezes, unless that was done within the last second.
@@ -55,13 +64,16 @@ class Freezes:
         `stop` is that of the trajectory about to be decided on. If it is of a freeze that is news here, the freezes are
         read at once, or the decision would take that freeze to be over.
         """
+        now = asyncio.get_running_loop().time()
+        if now >= self._asked_at[1] + REFRESH_SECONDS:
+            self._asked_at = (self._asked_at[1], now)
         most_age = REFRESH_SECONDS
         if isinstance(stop, Frozen) and stop.until > self._clock() and not self._find(stop.freeze):
             most_age = 0
-        await self._read_unless_within(most_age)
+        await self.read_unless_within(most_age)
 
     async def listing(self) -> Listing:
-        await self._read_unless_within(0)
+        await self.read_unless_within(0)
         return _sorted(self._all, self._clock())
 
     async def make(self, new: Freeze) -> Freeze:
@@ -95,7 +107,7 @@ class Freezes:
     def _find(self, freeze_id: str) -> Freeze | None:
         return next((freeze for freeze in self._all if freeze.id == freeze_id), None)
 
-    async def _read_unless_within(self, seconds: float) -> None:
+    async def read_unless_within(self, seconds: float) -> None:
         since = asyncio.get_running_loop().time() - seconds
         if self._read_at > since:
             return
@@ -106,8 +118,10 @@ class Freezes:
 
     async def _read(self) -> None:
         began = asyncio.get_running_loop().time()
-        version = self._text.partition(" ")[0] or _NO_VERSION
-        text = await self._store.quotas.fact_unless(_KEY, version)
+        version = self._text.partition(" ")[0]
+        text = None
+        if self._read_at == -math.inf or await self._store.may_have_changed(_KEY, version):
+            text = await self._store.quotas.fact_unless(_KEY, version or _NO_VERSION)
         self._adopt(self._text if text is None else text)
         self._read_at = began
 

@@ -26,6 +26,7 @@ class Health:
         self._loss_logged_at = -math.inf
         self._store = store
         self._clock = clock
+        store.on_loss = self.report_loss
         self._waiting: dict[asyncio.Timeout, float] = {}
         """The timeout of each open block, with the time at which it is to end if the store fails for another."""
 

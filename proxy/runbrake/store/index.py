@@ -12,6 +12,8 @@ from runbrake.store.health import Health
 MAX_WAITING = 200_000
 """The most notes that wait for the store. Past it, the oldest are dropped."""
 MAX_READ = 200
+_GLANCE = 8
+"""So many entries of a bulletin are read first. The rest are read only if all of these are new."""
 
 
 class Index:
@@ -71,17 +73,19 @@ class Bulletin:
         self._index = index
         self._key = key
         self._clock = clock
-        self._seen_once: set[str] = set()
-        self._seen_twice: set[str] = set()
+        self._seen: set[str] = set()
+        self._new_last_time: set[str] = set()
 
     async def tell(self, trajectory: str) -> None:
         await self._index.add([(self._key, f"{self._clock()} {trajectory}")], idle.LONGEST_CALL)
 
     async def read(self) -> News:
         """Return each entry in two readings, since a request may begin to listen just after the first."""
-        entries = set(await self._index.newest(self._key, MAX_READ))
-        trajectories = {entry.partition(" ")[2] for entry in entries - self._seen_twice}
-        has_a_gap = len(entries) == MAX_READ and entries.isdisjoint(self._seen_once)
-        self._seen_twice = self._seen_once
-        self._seen_once = entries
-        return News(trajectories, has_a_gap)
+        entries = set(await self._index.newest(self._key, _GLANCE))
+        if len(entries) == _GLANCE and entries.isdisjoint(self._seen):
+            entries = set(await self._index.newest(self._key, MAX_READ))
+        new = entries - self._seen
+        trajectories = {entry.partition(" ")[2] for entry in new | self._new_last_time}
+        self._seen = entries
+        self._new_last_time = new
+        return News(trajectories, has_a_gap=len(new) == MAX_READ)

@@ -1,26 +1,35 @@
-"""Does the work that no request asks for: posts spend, closes idle runs, and clears up after dead processes."""
+"""Does the work that no request asks for: posts spend, closes idle runs, and clears up after dead processes.
+
+On Redis, a sweep sends nothing unless this process has something to write or something that is due.
+"""
 
 import asyncio
-from collections.abc import AsyncIterator, Iterable, Iterator
+import math
+from collections import defaultdict
+from collections.abc import AsyncIterator, Iterable, Iterator, Mapping
 from contextlib import asynccontextmanager, contextmanager, suppress
 
 from runbrake import log
 from runbrake.core.faults import Fault
-from runbrake.store.base import PATIENCE, StoreError
+from runbrake.store.base import PATIENCE, PATROL_SECONDS, Role, StoreError
 from runbrake.store.journal import Journal
 
 SWEEP_SECONDS = 0.5
-SWEEP_BATCH = 500
+SWEEP_BATCH = 256
 POST_DELAY = 0.25
 """Spend that no shared budget waits for is posted off the request's path, this much later."""
+_AT_ONCE = 32
+"""So many trajectories share each round trip to Redis."""
 
 
 class Upkeep:
-    def __init__(self, journal: Journal, everywhere: bool = False) -> None:
-        """A console passes `everywhere`, because it looks after the trajectories of other processes."""
-        self._everywhere = everywhere
+    def __init__(self, journal: Journal, is_a_console: bool = False) -> None:
         self._journal = journal
+        self._is_a_console = is_a_console
         self._risks_logged = False
+        self._flushing: asyncio.Task[None] | None = None
+        self._patrolled_at = (-math.inf, -math.inf)
+        """By the time of day, which the leases follow and which may jump, and by the event loop's clock."""
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
@@ -29,6 +38,8 @@ class Upkeep:
         try:
             yield
         finally:
+            if self._flushing:
+                tasks.append(self._flushing)
             for task in tasks:
                 task.cancel()
             await asyncio.wait(tasks)
@@ -36,6 +47,7 @@ class Upkeep:
                 async with asyncio.timeout(PATIENCE):
                     await self._journal.flush()
                     await self._journal.summaries.flush()
+                    await self._journal.store.hand_over()
             if self._journal.backlog:
                 log.warning("records_lost", records=self._journal.backlog, effect="their holds will be charged in full")
 
@@ -51,35 +63,83 @@ class Upkeep:
             await self._journal.has_postings.wait()
             await asyncio.sleep(POST_DELAY)
             self._journal.has_postings.clear()
+            await asyncio.wait([self._flush()])
+
+    def _flush(self) -> asyncio.Task[None]:
+        """Start to write what waits in memory, unless that is under way."""
+
+        async def flush() -> None:
             with surviving_errors():
                 await self._journal.flush()
+
+        if not self._flushing or self._flushing.done():
+            self._flushing = asyncio.create_task(flush())
+        return self._flushing
 
     async def sweep(self) -> bool:
         """Do one round of upkeep, and return whether more is due already."""
         journal = self._journal
-        store = journal.store
         if journal.health.failing or not self._risks_logged:
             await journal.health.check()
-        await journal.flush()
+            # A store that comes back may have lost its data.
+            self._patrolled_at = (-math.inf, -math.inf)
+        # After a burst on a distant store there is much to post, and what is due must not wait for all of that.
+        await asyncio.wait([self._flush()], timeout=SWEEP_SECONDS)
         await journal.summaries.flush()
 
         now = journal.clock()
+        is_time_to_patrol = self._is_time_to_patrol(now)
+        work: dict[str, list[str]] = defaultdict(list)
         async with journal.health.watch(times=4):
             await self._log_risks()
-            due = await store.due(now, SWEEP_BATCH, self._everywhere)
-            holds = await store.books.holds_to_check(now, now + journal.settings.lease, SWEEP_BATCH)
-            holds |= await store.quotas.holds_to_check(now, now + journal.settings.lease, SWEEP_BATCH)
             await journal.standings.note_loads()
+            if is_time_to_patrol:
+                for key, trajectory in (await self._patrol(now)).items():
+                    work[trajectory].append(key)
+            for trajectory in await journal.store.due(now, SWEEP_BATCH):
+                work.setdefault(trajectory, [])
 
-        attended = 0
-        for trajectory in {*due, *holds.values()}:
-            own_holds = [key for key, owner in holds.items() if owner == trajectory]
-            if await self._attend(trajectory, own_holds):
-                attended += 1
-
-        async with journal.health.watch():
-            await store.prune(now)
+        attended = await self._attend_all(work)
+        if is_time_to_patrol:
+            async with journal.health.watch():
+                await journal.store.tidy(now)
         return attended >= SWEEP_BATCH
+
+    def _is_time_to_patrol(self, now: float) -> bool:
+        if not self._journal.store.shared:
+            return True
+        times = (now, asyncio.get_running_loop().time())
+        if all(abs(new - old) < PATROL_SECONDS for new, old in zip(times, self._patrolled_at, strict=True)):
+            return False
+        self._patrolled_at = times
+        return True
+
+    async def _patrol(self, now: float) -> dict[str, str]:
+        """Return the trajectory of each hold that it is this process's turn to check."""
+        journal = self._journal
+        role = Role.IDLE
+        if self._is_a_console:
+            role = Role.CONSOLE
+        elif journal.freezes.are_in_steady_use:
+            role = Role.BUSY
+        checks = await journal.store.patrol(now, role)
+        holds: dict[str, str] = {}
+        for part in checks.parts:
+            holds |= await part.holds_to_check(checks.due_by, now + journal.settings.lease, SWEEP_BATCH)
+        return holds
+
+    async def _attend_all(self, work: Mapping[str, list[str]]) -> int:
+        """Attend to each trajectory with its holds, and return how many logs could be read."""
+        at_once = _AT_ONCE if self._journal.store.shared else 1
+        attended = 0
+        items = list(work.items())
+        for start in range(0, len(items), at_once):
+            batch = items[start : start + at_once]
+            for result in await asyncio.gather(*(self._attend(*item) for item in batch), return_exceptions=True):
+                if isinstance(result, BaseException):
+                    raise result
+                attended += result
+        return attended
 
     async def _attend(self, trajectory: str, holds: Iterable[str]) -> bool:
         """Do what is due for one trajectory, and return whether its log could be read."""
@@ -89,6 +149,7 @@ class Upkeep:
             raise
         except Fault:
             # A log that this release cannot read is left to one that can, or to expire.
+            self._journal.store.set_aside(trajectory)
             return False
 
         # A hold with no call in flight was taken by a process that died before it could admit the call.
@@ -97,9 +158,6 @@ class Upkeep:
                 async with self._journal.health.watch():
                     await self._journal.store.books.release(key)
                     await self._journal.store.quotas.release(key)
-
-        # The embedded store does not yield to the event loop, so requests get their turn here.
-        await asyncio.sleep(0)
         return True
 
     async def _log_risks(self) -> None:

@@ -124,3 +124,12 @@ groups:
           description: >-
             Agents get 503s, or pass unchecked by shared budgets under `--on-store-error allow`. The log line
             `store_failed` has the cause. Do not restart sidecars: their unsaved records would be lost.
+
+      - alert: RunbrakeStoreLostData
+        expr: count by (namespace) (increase(runbrake_store_losses_total[15m]) > 0)
+        labels: {severity: critical}
+        annotations:
+          summary: "The store has lost data, as seen by {{ $value }} of runbrake's processes"
+          description: >-
+            Limits and shared budgets count from what is left, and stops and freezes may be gone. The log line
+            `store_lost_data` says what was missed. Send the freezes again, and check Redis's persistence.

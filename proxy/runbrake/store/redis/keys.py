@@ -30,3 +30,13 @@ class Keys:
         """Return the prefix of a shard's keys."""
         # Only the first braces of a key choose its slot, so those in an id do no harm.
         return f"{PREFIX}:{{{self._tenant}:{number}}}"
+
+    def due(self, shard: int) -> str:
+        return f"{self.shard(shard)}:due"
+
+    def agenda(self, prefix: str) -> str:
+        """Return the key of the agenda, given `books`. On a shard's slot that key holds only a mark."""
+        return f"{prefix}:agenda"
+
+    def fact(self, name: str) -> str:
+        return f"{self.books}:quota:fact:{name}"

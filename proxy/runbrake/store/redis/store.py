@@ -7,12 +7,15 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import TypeVar
 
 from runbrake.core.types import clean
-from runbrake.store.base import MAX_NOTES, Row, Store, StoreError
+from runbrake.store.base import MAX_NOTES, HoldChecks, Role, Row, Store, StoreError
 from runbrake.store.redis import scripts
+from runbrake.store.redis.agenda import Agenda
 from runbrake.store.redis.books import RedisBooks
 from runbrake.store.redis.connection import Connection
 from runbrake.store.redis.keys import PREFIX, SHARDS, Keys, milliseconds, shard_of
 from runbrake.store.redis.logs import RedisLogs
+from runbrake.store.redis.marks import Marks
+from runbrake.store.redis.patrol import Patrol
 from runbrake.store.redis.quotas import RedisQuotas
 from runbrake.store.redis.schedule import Schedule
 
@@ -35,13 +38,38 @@ class RedisStore(Store):
         self._tenant = tenant
         self._keys = Keys(tenant)
         self._redis = redis
-        self._schedule = Schedule(self._redis, self._keys)
+        agenda = Agenda(redis, self._keys)
+        self._schedule = Schedule(redis, self._keys, agenda)
         self.logs = RedisLogs(self._redis, self._keys, self._schedule)
         self.books: RedisBooks = RedisBooks(self._redis, self._keys)
         self.quotas = RedisQuotas(self._keys.books, self._redis.script)
+        self._marks = Marks(redis, self._keys, self._note_loss)
+        self._patrol = Patrol(redis, self._keys, agenda, self._marks, self._schedule, self.books, self.quotas)
 
-    async def due(self, now: float, limit: int, everywhere: bool = False) -> list[str]:
-        return await self._schedule.due(now, limit, everywhere)
+    async def due(self, now: float, limit: int) -> list[str]:
+        return await self._schedule.due(now, limit)
+
+    def set_aside(self, trajectory: str) -> None:
+        self._schedule.forget(trajectory)
+
+    async def hand_over(self) -> None:
+        await self._schedule.flush()
+
+    async def patrol(self, now: float, role: Role) -> HoldChecks:
+        return await self._patrol.round(now, role)
+
+    async def tidy(self, now: float) -> None:
+        await self._redis.drop_former_servers()
+        await self._marks.check_another_server()
+
+    def _note_loss(self) -> None:
+        self._schedule.promise_all_again()
+        if self.on_loss:
+            self.on_loss("a Redis server has lost the tenant's keys: it was flushed, replaced, or restarted empty")
+
+    async def may_have_changed(self, fact: str, start: str) -> bool:
+        found: bytes = await self._redis.command("GETRANGE", self._keys.fact(fact), 0, max(len(start), 1) - 1)
+        return found != start.encode()
 
     def _summary_keys(self, number: int) -> list[str]:
         return [f"{self._keys.shard(number)}:{name}" for name in ("summaries", "written", "expiring")]
@@ -105,7 +133,6 @@ class RedisStore(Store):
     async def prune(self, now: float) -> None:
         # All but the counters expires by itself.
         await self.books.prune(now)
-        await self._redis.drop_former_servers()
 
     async def ping(self) -> None:
         # This is a write, because a replica and a full server both answer PING.
@@ -124,4 +151,5 @@ class RedisStore(Store):
         ]
 
     async def close(self) -> None:
+        self._schedule.close()
         await self._redis.close()

@@ -93,7 +93,7 @@ class SqliteStore(Store):
         for (table,) in self._db.execute("SELECT name FROM sqlite_master WHERE type = 'table'").fetchall():
             self._db.execute(f"SELECT * FROM {table} LIMIT 1").fetchall()
 
-    async def due(self, now: float, limit: int, everywhere: bool = False) -> list[str]:
+    async def due(self, now: float, limit: int) -> list[str]:
         query = "SELECT id FROM trajectories WHERE tenant = ? AND due <= ? ORDER BY due LIMIT ?"
         return [trajectory for (trajectory,) in await self._database.fetch(query, self._tenant, now, limit)]
 

@@ -14,6 +14,7 @@ PATIENCE = 1.5
 """The seconds for which a request waits for a store that says nothing."""
 PATROL_SECONDS = 4
 """How often each process asks a shared store whether it has lost data, and whether a process has died."""
+BUSY_PATROL_SECONDS = 1
 MAX_NOTES = 1000
 
 

@@ -56,7 +56,7 @@ class Freezes:
         """Whether this process has been making decisions for a while, and still is. Each begins with `refresh`."""
         now = asyncio.get_running_loop().time()
         earlier, latest = self._asked_at
-        return now - latest < 1.5 * REFRESH_SECONDS and now - earlier < 4 * REFRESH_SECONDS
+        return now - latest < REFRESH_SECONDS and now - earlier < 3 * REFRESH_SECONDS
 
     async def refresh(self, stop: Stopped | None = None) -> None:
         """Read the freezes, unless that was done within the last second.

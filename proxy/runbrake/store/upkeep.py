@@ -11,7 +11,7 @@ from contextlib import asynccontextmanager, contextmanager, suppress
 
 from runbrake import log
 from runbrake.core.faults import Fault
-from runbrake.store.base import PATIENCE, PATROL_SECONDS, Role, StoreError
+from runbrake.store.base import BUSY_PATROL_SECONDS, PATIENCE, PATROL_SECONDS, Role, StoreError
 from runbrake.store.journal import Journal
 
 SWEEP_SECONDS = 0.5
@@ -105,11 +105,20 @@ class Upkeep:
                 await journal.store.tidy(now)
         return attended >= SWEEP_BATCH
 
+    @property
+    def _role(self) -> Role:
+        if self._is_a_console:
+            return Role.CONSOLE
+        if self._journal.freezes.are_in_steady_use:
+            return Role.BUSY
+        return Role.IDLE
+
     def _is_time_to_patrol(self, now: float) -> bool:
         if not self._journal.store.shared:
             return True
+        seconds = BUSY_PATROL_SECONDS if self._role is Role.BUSY else PATROL_SECONDS
         times = (now, asyncio.get_running_loop().time())
-        if all(abs(new - old) < PATROL_SECONDS for new, old in zip(times, self._patrolled_at, strict=True)):
+        if all(abs(new - old) < seconds for new, old in zip(times, self._patrolled_at, strict=True)):
             return False
         self._patrolled_at = times
         return True
@@ -117,12 +126,7 @@ class Upkeep:
     async def _patrol(self, now: float) -> dict[str, str]:
         """Return the trajectory of each hold that it is this process's turn to check."""
         journal = self._journal
-        role = Role.IDLE
-        if self._is_a_console:
-            role = Role.CONSOLE
-        elif journal.freezes.are_in_steady_use:
-            role = Role.BUSY
-        checks = await journal.store.patrol(now, role)
+        checks = await journal.store.patrol(now, self._role)
         holds: dict[str, str] = {}
         for part in checks.parts:
             holds |= await part.holds_to_check(checks.due_by, now + journal.settings.lease, SWEEP_BATCH)

@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Iterable
 
-from runbrake.store.base import PATROL_SECONDS, HoldChecks, Role
+from runbrake.store.base import BUSY_PATROL_SECONDS, PATROL_SECONDS, HoldChecks, Role
 from runbrake.store.quotas import Quotas
 from runbrake.store.redis.agenda import GRACE_SECONDS, Agenda
 from runbrake.store.redis.books import RedisBooks
@@ -61,7 +61,7 @@ class Patrol:
             await self._take_over(now)
 
         # A busy process can afford more, and its requests may be waiting for the holds of a dead one.
-        if role is Role.BUSY and await agenda.take("busy", PATROL_SECONDS, glance, now):
+        if role is Role.BUSY and await agenda.take("busy", BUSY_PATROL_SECONDS, glance, now):
             return await self._do_every_chore(now)
         if may_clear_up and await agenda.take("chore", CHORE_SECONDS, glance, now):
             return await self._do_one_chore(now)
@@ -75,7 +75,7 @@ class Patrol:
             await self._agenda.strike(list(overdue))
 
     async def _do_every_chore(self, now: float) -> HoldChecks:
-        first = int(now / PATROL_SECONDS) * SHARDS_A_BUSY_TURN
+        first = int(now / BUSY_PATROL_SECONDS) * SHARDS_A_BUSY_TURN
         await self._search(range(first, first + SHARDS_A_BUSY_TURN), now, WORKING_SECONDS)
         await self._books.prune(now)
         return HoldChecks((self._books, self._quotas), now)

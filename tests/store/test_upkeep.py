@@ -3,7 +3,9 @@
 The test moves the clock and makes each sweep itself, so commands are counted against time that does not pass.
 """
 
+import asyncio
 import itertools
+import time
 import uuid
 from contextlib import AsyncExitStack
 
@@ -14,11 +16,14 @@ from runbrake.config.live import Live
 from runbrake.config.schema import Config
 from runbrake.core.accounting.budgets import Counter, Slot
 from runbrake.core.events import Opened
+from runbrake.money import UNIT
 from runbrake.store.books import Hold
 from runbrake.store.journal import Journal
 from runbrake.store.redis.schedule import Schedule
 from runbrake.store.upkeep import Upkeep
 from runbrake.store.urls import open_store
+from tests.support.provider import Turn
+from tests.support.proxy import eventually
 
 IDLE = 3
 CONFIG = Config.model_validate({"policies": [{"name": "p"}], "trajectories": {"idle": f"{IDLE}s"}})
@@ -167,11 +172,49 @@ async def test_runs_with_no_promise_are_found_by_the_search_and_by_a_new_process
 async def test_a_hold_that_no_call_has_is_given_back_by_an_idle_pod(new_pod, pass_time, clock):
     pod = await new_pod()
     counter = Counter(Slot(int(clock()) + 86_400, "all", "day", {}).key, 100)
-    assert await pod.store.books.reserve(Hold("key", "run", 60, [counter], clock()))
+    assert await pod.store.books.reserve([Hold("key", "run", 60, [counter], clock())], clock())
 
     await pass_time(240, pod, step=4)
 
     assert [level.held for level in await pod.store.books.levels([counter.key])] == [0]
+
+
+@pytest.mark.slow
+async def test_a_request_that_waits_for_such_a_hold_has_it_checked(start, redis_url):
+    flags = {"store": redis_url("standalone"), "tenant": uuid.uuid4().hex}
+    proxy = await start(flags=flags, budgets={"all": {"cost": 1, "per": "month"}})
+    await proxy.ask(max_tokens=10)
+    store = await open_store(flags["store"], flags["tenant"])
+    start.stack.push_async_callback(store.close)
+    [(key, level)] = (await store.books.counters(9)).items()
+    now = time.time()
+    assert await store.books.reserve([Hold("key", "dead", UNIT - level.used, [Counter(key, UNIT)], now)], now)
+
+    assert (await proxy.ask(trajectory="other", max_tokens=10)).status == 200
+
+
+async def test_a_call_in_flight_is_watched_with_two_small_reads_a_round(start, servers, provider, monkeypatch):
+    monkeypatch.setattr("runbrake.relay.in_flight.SHARED_WATCH_SECONDS", 0.01)
+    monkeypatch.setattr("runbrake.relay.in_flight._FRESH_SECONDS", 0)
+    url, [server] = servers.standalone()
+    proxy = await start(flags={"store": url})
+    answer = asyncio.Event()
+
+    async def script(asked):
+        server.client.config_resetstat()
+        await answer.wait()
+        return Turn("Done.")
+
+    def calls(command):
+        return server.client.info("commandstats").get(f"cmdstat_{command}", {"calls": 0})["calls"]
+
+    provider.script = script
+    request = asyncio.create_task(proxy.ask())
+    await eventually(lambda: provider.asked and calls("lrange") >= 20)
+    scripts, extra_reads = calls("evalsha"), calls("getrange") - calls("lrange")
+    answer.set()
+
+    assert ((await request).status, scripts < 5, abs(extra_reads) < 5) == (200, True, True)
 
 
 async def test_scrapes_of_an_idle_sidecar_share_one_reading_of_the_budgets(start, servers, clock):

@@ -157,11 +157,10 @@ class Upkeep:
             return False
 
         # A hold with no call in flight was taken by a process that died before it could admit the call.
-        for key in holds:
-            if key not in state.money.flights and key not in state.calls.grants:
-                async with self._journal.health.watch():
-                    await self._journal.store.books.release(key)
-                    await self._journal.store.quotas.release(key)
+        left = [key for key in holds if key not in state.money.flights and key not in state.calls.grants]
+        if left:
+            async with self._journal.health.watch():
+                await self._journal.store.books.release(*left)
         return True
 
     async def _log_risks(self) -> None:

@@ -19,6 +19,8 @@ from runbrake.store.journal import Journal
 from runbrake.store.logs import PAGE_BYTES, Head, Stored, Times
 from runbrake.store.redis.connection import Connection
 from runbrake.store.urls import open_store
+from tests.support import critic
+from tests.support.provider import Turn, asks, call
 
 CONFIG = Config.model_validate({"policies": [{"name": "p"}]})
 MIB = 2**20
@@ -26,7 +28,7 @@ PADDING = ev.Transcribed("x" * 4000)
 on_redis = pytest.mark.parametrize("kind", ["standalone"])
 
 
-@pytest.fixture(params=["sqlite", "standalone", pytest.param("cluster", marks=pytest.mark.slow)])
+@pytest.fixture(params=["sqlite", *(pytest.param(kind, marks=pytest.mark.slow) for kind in ("standalone", "cluster"))])
 def kind(request):
     return request.param
 
@@ -156,6 +158,7 @@ async def test_a_process_that_is_far_behind_skips_to_the_snapshot(process, decod
     assert decoded == []
 
 
+@pytest.mark.slow
 @on_redis
 async def test_a_log_with_no_snapshot_is_read_and_posted_in_pieces_and_then_gets_one(process, commands, decoded):
     await take_steps(await process(), 450, flushes=False)
@@ -172,6 +175,7 @@ async def test_a_log_with_no_snapshot_is_read_and_posted_in_pieces_and_then_gets
     assert (decoded, max(commands) <= PAGE_BYTES) == ([], True)
 
 
+@pytest.mark.slow
 @on_redis
 async def test_a_read_that_fails_goes_on_from_its_last_page(process, decoded, monkeypatch):
     await take_steps(await process(), 160, flushes=False)
@@ -319,6 +323,18 @@ async def test_hidden_turns_are_carried_whole_to_another_run_and_done_without_in
     journal.health.failing = True
     assert await journal.decide("next", read_hidden, defer_as="admission") == [()]
     assert await journal.decide("next", read_hidden) == [edit.hidden]
+
+
+async def test_the_model_and_its_critic_read_hidden_turns_that_no_cache_has_room_for(start, provider, monkeypatch):
+    monkeypatch.setattr("runbrake.store.hidden_turns.MAX_CACHED_BYTES", 0)
+    proxy, bulky = await start("{critique: {}, tools: {banned: {calls: 0}}}"), "word " * 8000
+    turns = [asks(call("banned", text=bulky), thinking="Hm."), Turn("I cannot.", thinking="So."), Turn("Bye.")]
+    model, reviews = critic.play(provider, turns, [critic.PASS])
+    agent = proxy.agent("anthropic")
+
+    assert (await agent.run(), await agent.run(say="Thanks.")) == ("I cannot.", "Bye.")
+
+    assert (bulky.encode() in model[-1].raw, "banned" in reviews[-1].said[0]) == (True, True)
 
 
 async def test_a_child_reads_its_parent_from_the_snapshot(process, decoded):

@@ -90,6 +90,28 @@ async def test_they_serve_alternate_steps_of_a_run_with_no_error(replicas, provi
     assert problems(old, new) == []
 
 
+@pytest.mark.parametrize("store", ["redis", "one file"])
+async def test_they_share_a_run_that_has_a_snapshot_and_a_record_of_several_pages(replicas, start, provider, store):
+    old, new = await replicas(store={"one file": start.store}.get(store))
+    bulky = "word " * 130_000
+    provider.play(asks(call("banned", text=bulky)), Turn("I cannot."), Turn("Done."))
+    agents = [each.agent("chat") for each in (old, new)]
+    agents[0].messages = agents[1].messages
+    await agents[1].run()
+
+    for agent in agents:
+        await new.settled()
+        # A process that is asked to end writes its snapshots first.
+        new.process.terminate()
+        await new.process.wait()
+        await new.start()
+        await agent.run(say="Go on.")
+        assert bulky.encode() in provider.asked[-1].raw
+
+    assert (await old.settled())["steps"] == (await new.settled())["steps"] == 4
+    assert problems(old, new) == []
+
+
 # One trajectory lives in one store, so with a store each, every step needs a new id.
 @pytest.mark.parametrize(
     ("store", "new_id"),

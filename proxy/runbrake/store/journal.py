@@ -24,7 +24,7 @@ from runbrake.core.transaction import Transaction
 from runbrake.store import attempts
 from runbrake.store.accounting import Accounting
 from runbrake.store.attempts import Attempt, Decision
-from runbrake.store.base import Store, StoreError
+from runbrake.store.base import Overloaded, Store, StoreError
 from runbrake.store.fold import Fold, Folds
 from runbrake.store.freezes import Freezes
 from runbrake.store.health import QUEUE_SECONDS, Health
@@ -359,7 +359,7 @@ class Journal:
             async with asyncio.timeout(QUEUE_SECONDS):
                 await fold.lock.acquire()
         except TimeoutError:
-            raise StoreError(f"this trajectory's requests kept it busy for {QUEUE_SECONDS} s") from None
+            raise Overloaded(f"this trajectory's requests kept it busy for {QUEUE_SECONDS} s") from None
 
         # If the store failed for a task ahead, those behind fail with it, or each would wait out a timeout in turn.
         if self.health.failing and self.health.errors != errors_before:

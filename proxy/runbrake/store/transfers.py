@@ -10,7 +10,7 @@ from contextlib import asynccontextmanager
 
 from runbrake.core.events import HistoryEdited, Record
 from runbrake.store import snapshots
-from runbrake.store.base import Store, StoreError
+from runbrake.store.base import Overloaded, Store, StoreError
 from runbrake.store.fold import Fold, Folds, unseal
 from runbrake.store.health import QUEUE_SECONDS, Health
 from runbrake.store.hidden_turns import Address, Content
@@ -41,7 +41,7 @@ class Transfers:
             async with asyncio.timeout(QUEUE_SECONDS):
                 await self._pages.acquire()
         except TimeoutError:
-            raise StoreError(f"other logs kept it busy for {QUEUE_SECONDS} s") from None
+            raise Overloaded(f"other long logs kept this request waiting for {QUEUE_SECONDS} s") from None
         try:
             # If the store failed for a page ahead, those behind fail with it, or each would wait out a timeout in turn.
             if self._health.failing and self._health.errors != errors_before:

@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import Iterator
 from copy import copy
 from functools import lru_cache
-from itertools import islice
+from itertools import chain, islice, takewhile
 from typing import Self
 
 from runbrake.core.events import Cleaning
@@ -36,6 +36,7 @@ INSTRUCTION_FIELDS = (
 )
 _RANDOM_RUN = re.compile(r"[0-9A-Za-z-]{20,}")
 _WORDS = re.compile("[a-z-]+")
+_NESTED = {dict, list}
 _MAX_ID_READ = 1024
 
 
@@ -142,7 +143,11 @@ class Conversation:
     def media(self, at: int) -> str:
         """Return a digest of a message's images and files, or an empty string if it has none."""
         parts = []
-        for _, part in media_in(self[at]):
+        message = self[at]
+        # Most messages have only text and ids, and nothing in which media could stand.
+        if _NESTED.isdisjoint(map(type, message.values())):
+            return ""
+        for _, part in media_in(message):
             # Clients move `cache_control` from one request to the next.
             parts.append(canonical({key: value for key, value in part.items() if key != "cache_control"}))
         return digest(*parts) if parts else ""
@@ -201,15 +206,11 @@ class Conversation:
 
     def answers_to(self, turn: int) -> list[Json]:
         """Return the messages right after a turn that hold results."""
-        answers = []
-        for at in range(turn + 1, len(self)):
-            if not self.results_in(at):
-                break
-            answers.append(self[at])
-        return answers
+        return [self[at] for at in takewhile(self.results_in, range(turn + 1, len(self.raw)))]
 
     def results_of(self, turn: int) -> list[Json]:
-        return [result for message in self.answers_to(turn) for result in self.wire.results_in(message)]
+        positions = range(turn + 1, len(self.raw))
+        return list(chain.from_iterable(takewhile(bool, map(self.results_in, positions))))
 
     def parent_results(self) -> dict[str, str]:
         """Return the results that a chained request brings for its parent's calls, by call id."""
@@ -312,15 +313,19 @@ def is_unique(call: Call) -> bool:
 
 def are_unique(calls: list[Call]) -> bool:
     """Tell whether there are calls, and all their ids look random."""
-    return bool(calls) and all(is_unique(call) for call in calls)
+    return bool(calls) and all(map(is_unique, calls))
 
 
 @lru_cache(maxsize=1024)
 def _looks_random(text: str) -> bool:
-    return bool(random_runs(text))
+    return any(map(_is_varied, _RANDOM_RUN.findall(text)))
+
+
+def _is_varied(run: str) -> bool:
+    return len(set(run)) > 8 and not _WORDS.fullmatch(run)
 
 
 def random_runs(text: str, most: int | None = None) -> list[str]:
     """Return the long runs of varied characters that are not merely words joined by hyphens, the last first."""
     runs = reversed(_RANDOM_RUN.findall(text))
-    return list(islice((run for run in runs if len(set(run)) > 8 and not _WORDS.fullmatch(run)), most))
+    return list(islice(filter(_is_varied, runs), most))

@@ -56,8 +56,7 @@ def of_turn(conversation: Conversation, turn: int) -> tuple[str, ...]:
         return known[turn]
     found = tuple(sorted(_of_turn(conversation, turn)))
     # A turn that only refers to its calls is known by its results, of which more may come.
-    is_followed_by_no_result = turn + 1 < len(conversation) and not conversation.results_in(turn + 1)
-    if is_followed_by_no_result or conversation.own_calls(turn):
+    if conversation.own_calls(turn) or (turn + 1 < len(conversation) and not conversation.results_in(turn + 1)):
         known[turn] = found
     return found
 

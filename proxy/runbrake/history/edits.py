@@ -102,9 +102,12 @@ def hidden_messages(wire: Format, withheld: Sequence[Round]) -> list[Json]:
 
 def as_delivered(wire: Format, withheld: Sequence[Round], last: Round, shown: Shown) -> Delivered:
     """Return the one reply that the agent sees for all these rounds."""
-    rounds = [each for each in (*withheld, last) if each.turn]
     refused = last.observations
-    calls = [call for place, call in enumerate(wire.calls(last.turn)) if place not in refused]
+    calls = wire.calls(last.turn)
+    if not withheld and not refused:
+        return Delivered(calls, wire.text(last.turn), last.id, _last_item_id(wire, last, refused))
+    calls = [call for place, call in enumerate(calls) if place not in refused]
+    rounds = [each for each in (*withheld, last) if each.turn]
 
     rounds_with_text = rounds if shown == "all" else [last]
     text = "".join(wire.text(each.turn) for each in rounds_with_text)
@@ -113,12 +116,11 @@ def as_delivered(wire: Format, withheld: Sequence[Round], last: Round, shown: Sh
     reply_id = last.id
     if shown != "thinking":
         reply_id = next((each.id for each in rounds if each.id), "")
-    return Delivered(calls, text, reply_id, _last_item_id(wire, last))
+    return Delivered(calls, text, reply_id, _last_item_id(wire, last, refused))
 
 
-def _last_item_id(wire: Format, last: Round) -> str:
+def _last_item_id(wire: Format, last: Round, refused: dict[int, str]) -> str:
     item_ids = wire.item_ids(last.turn)
-    refused = last.observations
     if item_ids and refused:
         kept = [{} if place in refused else call for place, call in enumerate(wire.calls_in(last.turn))]
         item_ids = wire.item_ids(wire.with_calls(last.turn, kept))
@@ -223,10 +225,11 @@ def announce(
 
 def restore(given: Conversation, history: History, withheld: Sequence[Round] = ()) -> Prompt:
     """Return the request as the model must read it: with every recorded edit, and then this request's own rounds."""
+    if not withheld:
+        return restoring.build_prompt(given, history, [])
     wire = given.wire
     prompt = restoring.build_prompt(given, history, hidden_messages(wire, withheld))
-    if withheld:
-        prompt.changes |= wire.afresh(given.body)
+    prompt.changes |= wire.afresh(given.body)
     for at, hidden in enumerate(withheld):
         if hidden.links:
             answers = [message for message in hidden_messages(wire, withheld[at:]) if message["role"] != "assistant"]

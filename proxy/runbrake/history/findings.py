@@ -54,6 +54,9 @@ class Rewrites:
         self._made[kind, at] = rewrite
         return rewrite.replacement
 
+    def replacements(self) -> list[Replacement]:
+        return [rewrite.replacement for rewrite in self._made.values()]
+
     def finish(self) -> None:
         """Let go of the earlier prompt's."""
         self._earlier = {}

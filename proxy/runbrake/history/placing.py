@@ -133,19 +133,21 @@ class _Search:
         conversation = self._profile.conversation
         if conversation.parent:
             return self._asker_of({call_key(call_id) for call_id in conversation.parent_results()})
+        known = self._known
         for turn in islice(conversation.turns_backwards(), MAX_FOREIGN_TURNS + 1):
-            ids = [place.conversation for place in self._places(turn)]
-            found = [self._known[each] for each in ids if each in self._known]
+            found = [known[place.conversation] for place in self._places(turn) if place.conversation in known]
             # Several conversations may have had the same short reply.
-            if len({known.id for known in found}) > 1:
-                found = [known for known in found if known.task == self._profile.task] or found
+            if len(found) > 1 and len({each.id for each in found}) > 1:
+                found = [each for each in found if each.task == self._profile.task] or found
             if found:
                 return found[-1]
         return None
 
     def _places(self, turn: int) -> list[Place]:
-        turns = self._state.history.turns
-        return [place for each in digests.of_turn(self._profile.conversation, turn) for place in turns.get(each, ())]
+        places: list[Place] = []
+        for each in digests.of_turn(self._profile.conversation, turn):
+            places += self._state.history.turns.get(each, ())
+        return places
 
     def _asker_of(self, call_ids: set[str]) -> Known | None:
         for grant in reversed(self._state.calls.grants.values()):

@@ -6,7 +6,7 @@ edit further in that keeps the size goes unnoticed.
 
 import re
 import zlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from itertools import takewhile
 
 from runbrake.core.events import Prefix, PrefixChange
@@ -28,8 +28,9 @@ _CACHE_MARK_BYTES = 300
 
 def outline(body: Body, messages: Sequence[Raw], is_chained: bool) -> Prefix:
     """Describe a request as the model reads it. A chained one does not show its history."""
-    tools = _checksum(body.fields.get(field, b"") for field in _TOOL_FIELDS)
-    instructions = _checksum(body.fields.get(field, b"") for field in INSTRUCTION_FIELDS)
+    fields = body.fields
+    tools = _checksum([fields[name] for name in _TOOL_FIELDS if name in fields])
+    instructions = _checksum([fields[name] for name in INSTRUCTION_FIELDS if name in fields])
     if is_chained:
         return Prefix(tools, instructions)
     system = list(takewhile(_is_a_system_message, messages))
@@ -69,14 +70,16 @@ def _unless_marked(message: Raw) -> int:
     return zlib.crc32(ends)
 
 
-def _checksum(parts: Iterable[Raw]) -> int:
+def _checksum(parts: list[Raw]) -> int:
     """Cover the length and both ends of each part."""
     checksum = 0
-    for part in filter(len, parts):
+    for part in parts:
         checksum = zlib.crc32(_ends(part, _SETUP_END), checksum + len(part))
     return checksum
 
 
 def _ends(part: Raw, size: int) -> bytes:
+    if len(part) <= size:
+        return bytes(part)
     data = memoryview(part)
     return b"".join((data[:size], data[size:][-size:]))

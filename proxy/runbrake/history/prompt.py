@@ -36,7 +36,7 @@ _REWRITTEN_TAIL = 3
 """Clients move cache marks among their last messages, so a request is also remembered without this many."""
 _TAIL = "tail "
 """This starts the key of a request without those messages."""
-_NOT_AMONG_THE_FIELDS = (
+_NOT_AMONG_THE_FIELDS = {
     # The history is counted message by message.
     "messages",
     "input",
@@ -51,7 +51,7 @@ _NOT_AMONG_THE_FIELDS = (
     "max_output_tokens",
     "inferenceConfig",
     "requestMetadata",
-)
+}
 _PLAIN = (string.ascii_lowercase + " ").encode()
 
 
@@ -67,6 +67,9 @@ class _Split(NamedTuple):
         """Return the most that is not yet counted. No token is shorter than a byte."""
         tokens = UNSEEN_TOKENS if self.has_unseen_input else 0
         for part in self.uncounted:
+            if not media.MARKER.search(part):
+                tokens += len(part)
+                continue
             content = _separate_media(part)
             tokens += len(content.text) + len(content.image_tokens) * IMAGE_TOKENS
             tokens += sum(max(size, added_input.FILE_TOKENS) for size in content.file_sizes)
@@ -99,7 +102,7 @@ class Prompt:
         self._parent = parent
         self._body = body
         self._checksums = checksums or Checksums(messages)
-        self._fields = [value for key, value in sorted(body.fields.items()) if key not in _NOT_AMONG_THE_FIELDS]
+        self._fields = [body.fields[key] for key in sorted(body.fields.keys() - _NOT_AMONG_THE_FIELDS)]
 
     @property
     def rough(self) -> int:

@@ -103,9 +103,9 @@ def answers_to(conversation: Conversation, turn: int, actions: Actions | None) -
     results = conversation.results_of(turn)
     following = _until_the_next_turn(conversation, turn)
     users = [at for at in following if conversation.role(at) == "user"]
-    user_texts = [conversation.text(at) for at in users]
-    beside = "\n".join(text for text in user_texts if text)
-    media = "".join(conversation.media(at) for at in following)
+    user_texts = list(map(conversation.text, users))
+    beside = "\n".join(filter(None, user_texts))
+    media = "".join(map(conversation.media, following))
 
     if not results:
         if not users:

@@ -29,14 +29,17 @@ def build_prompt(given: Conversation, history: History, appended: list[Json]) ->
     replacements = _replacements(conversation, located, rewrites)
     additions = {at + 1: replacement.after for at, replacement in replacements.items()}
     additions |= _additions(given, history, chained)
+    # These two are of what is new in this request, so the next has no use for them.
+    of_the_latest = {}
     if chained and (chained.observations or chained.notices):
-        replacements[0] = _encoded(*_restore_results(conversation, PARENT_TURN, loads(chained.calls), chained))
+        of_the_latest[0] = _encoded(*_restore_results(conversation, PARENT_TURN, loads(chained.calls), chained))
     if history.insertions:
         # A notice at the end of an opening is recorded in both ways, and must be read once.
         base = given if given.last_turn is None else conversation
         last_message = scratchpad.restore(base, history.insertions.values())
         if last_message:
-            replacements[len(given) - 1] = _encoded(1, [last_message])
+            of_the_latest[len(given) - 1] = _encoded(1, [last_message])
+    replacements |= of_the_latest
     for at, text in additions.items():
         if text and at < len(conversation) and at not in replacements:
             added = rewrites.of("added", conversation.raw, at, text, partial(_with_text, conversation, at, text))
@@ -47,8 +50,9 @@ def build_prompt(given: Conversation, history: History, appended: list[Json]) ->
 
     # Working from the end keeps the earlier positions true.
     messages = list(conversation.raw)
+    ending = _encoded(0, appended)
     if appended:
-        _replace(conversation, messages, len(messages), _encoded(0, appended))
+        _replace(conversation, messages, len(messages), ending)
     for at in sorted(replacements, reverse=True):
         _replace(conversation, messages, at, replacements[at])
 
@@ -61,8 +65,8 @@ def build_prompt(given: Conversation, history: History, appended: list[Json]) ->
     parent = chained.upstream if chained else conversation.parent
     if parent != conversation.parent:
         changes |= wire.with_parent(parent)
-    agents_own = set(map(id, given.raw))
-    given.findings.written = sum([len(message) for message in messages if id(message) not in agents_own])
+    written = [*rewrites.replacements(), *of_the_latest.values(), ending]
+    given.findings.written = sum([len(message) for each in written for message in each.messages])
     given.count_findings()
     return _prompt(given, messages, changes, parent)
 

@@ -23,7 +23,7 @@ def note_request(transaction: Transaction, conversation: Conversation, conversat
         return 0
 
     # Equal turns may have been delivered at several depths, and this one may be any of them.
-    depth = _depth(conversation, state, turn)
+    depth = _depth(conversation, state, turn, known_as)
     expected = [place.depth for place in state.history.turns[known_as]]
     dropped = expected[-1] - depth
     if depth in expected or dropped < 0:
@@ -37,8 +37,10 @@ def note_reply(transaction: Transaction, conversation: Conversation, reply: Deli
     if conversation.parent:
         return
     depth = 0
-    if conversation.last_turn is not None:
-        depth = _depth(conversation, transaction.state, conversation.last_turn) + 1
+    turn = conversation.last_turn
+    if turn is not None:
+        state = transaction.state
+        depth = _depth(conversation, state, turn, _known_digest(conversation, state, turn)) + 1
     transaction.add(TurnDelivered(digests.of_reply(reply.calls, reply.text), len(conversation), depth, conversation_id))
 
 
@@ -50,10 +52,10 @@ def _known_digest(conversation: Conversation, state: State, turn: int) -> str:
     return ""
 
 
-def _depth(conversation: Conversation, state: State, last_turn: int) -> int:
+def _depth(conversation: Conversation, state: State, last_turn: int, known_as: str) -> int:
     """Return how many turns precede the request's last one."""
     # Counting parses the whole history, so the record is trusted if the turn stands where it was delivered.
-    places = state.history.turns.get(_known_digest(conversation, state, last_turn), ())
+    places = state.history.turns.get(known_as, ())
     for place in reversed(places):
         if place.position == last_turn:
             return place.depth

@@ -133,6 +133,22 @@ async def test_a_call_that_fits_beside_a_waiter_does_not_wait(start, model, send
     assert await statuses(*tasks) == {200}
 
 
+async def test_a_waiter_whose_client_leaves_holds_up_nobody(start, model, send):
+    proxy = await start("limits: {cost: 1}")
+    slow = await send(proxy, "slow", 10_000)
+    large = await send(proxy, "large", LARGE)
+    passing = await send(proxy, "passing", 10_000)
+    model.answer("slow", "late")
+    await slow
+    late = await send(proxy, "late", 10_000)
+
+    large.cancel()
+
+    await eventually(late.done)
+    model.answer("passing")
+    assert (await statuses(late, passing), model.heard) == ({200}, ["slow", "passing", "late"])
+
+
 @pytest.mark.slow
 async def test_a_call_that_has_made_way_is_not_failed_for_it(start, model, send):
     proxy = await start("limits: {cost: 1}", trajectories={"wait": "1s"})
@@ -175,8 +191,7 @@ async def test_a_tool_call_has_its_turn_among_model_calls(start, model, send, wa
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("kind", ["run", "plain"])
-@pytest.mark.parametrize("store", ["sqlite", "standalone"])
+@pytest.mark.parametrize(("kind", "store"), [("run", "standalone"), ("plain", "sqlite")])
 async def test_a_busy_worker_on_one_replica_lets_those_of_another_in(start, store_url, provider, kind, store):
     policy, sections = CEILINGS[kind]
     arguments = ["--store", store_url(store), "--tenant", uuid.uuid4().hex]

@@ -1,7 +1,7 @@
 """One request's wait for room under its ceilings.
 
 Only the first of each queue asks the store again and again, so the rest cost nothing. A settlement in this process
-wakes it at once. A request that meets no waiter only notes which ceilings it holds something of.
+wakes it at once. While nobody waits and the ceilings are far, a request does no work here.
 """
 
 import asyncio
@@ -12,7 +12,7 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from runbrake.config.policy import Policy
-from runbrake.core.accounting import turns
+from runbrake.core.accounting import ceilings, turns
 from runbrake.core.accounting.turns import Room, Ticket
 from runbrake.core.faults import Cause, Fault
 from runbrake.core.transaction import Transaction
@@ -48,8 +48,10 @@ class Place:
         self._context = context
         self._queues = context.services.queues
         self._seen = _NOTHING_SEEN
-        self._holding: Mapping[str, Room] = {}
-        """The ceilings of the call in flight, as its admission left them."""
+        self._transaction: Transaction | None = None
+        """That of the latest run of a decision."""
+        self._admission: tuple[Admitted | CallJudged, Transaction] | None = None
+        """That of the call in flight."""
         self._name = ""
         self._since = 0.0
         self._deadline = 0.0
@@ -63,6 +65,7 @@ class Place:
     def decide(self, decision: Callable[[Transaction], Input], transaction: Transaction) -> Input:
         """Make the decision, and raise NotYet if it takes room that is owed to others or that cannot be read."""
         self._seen = _NOTHING_SEEN
+        self._transaction = transaction
         if not self._deadline:
             self._since = transaction.now
             self._deadline = time.monotonic() + self._context.config.trajectories.wait
@@ -73,8 +76,7 @@ class Place:
             self._check_budgets_were_read(transaction)
 
         must_wait = isinstance(result, MustWaitForHolds)
-        holds = isinstance(result, CallJudged) or (isinstance(result, Admitted) and result.allowance.is_bounded)
-        if not holds and not must_wait and self._queues.is_quiet:
+        if not must_wait and self._queues.is_quiet:
             return result
         trajectory = self._context.trajectory
         policy = self._policy(result, transaction)
@@ -123,8 +125,8 @@ class Place:
         """Take in the result of a decision that waits no longer."""
         seen = self._seen
         has_waited = bool(self._tickets)
-        if isinstance(result, Admitted | CallJudged):
-            self._holding = seen.rooms
+        if isinstance(result, Admitted | CallJudged) and self._transaction:
+            self._admission = result, self._transaction
             for ceiling, ticket, _ in self._wishes(seen):
                 self._queues.note_hold(ceiling, ticket)
         self.leave()
@@ -203,6 +205,7 @@ class Place:
 
     def leave(self) -> None:
         self._deadline = 0
+        self._transaction = None
         if self._woken:
             self._move_to({})
             self._queues.waiting -= 1
@@ -212,20 +215,24 @@ class Place:
 
     async def settle(self, settlement: Awaitable[Input]) -> Input:
         """Store a settlement, and let in those who wait for its hold."""
-        holding, self._holding = self._holding, {}
-        services = self._context.services
+        if not self._admission:
+            return await settlement
+        (result, transaction), self._admission = self._admission, None
+        journal = self._context.services.journal
+
         # The agent may ask again at once, so this is the time to learn of waiters in other processes.
-        crowded = [ceiling for ceiling, room in holding.items() if room.is_crowded]
+        crowded = []
+        if isinstance(result, CallJudged) or result.allowance.crowds:
+            rooms = turns.rooms(self._context.trajectory, result.policy, transaction)
+            crowded = [name for name, room in rooms.items() if ceilings.is_crowded(room.left, room.held)]
         hearing = None
-        if crowded and services.journal.store.shared:
-            hearing = services.finish_later(self._queues.exchange(services.journal, crowded))
+        if crowded:
+            hearing = self._context.services.finish_later(self._queues.exchange(journal, crowded))
         try:
-            result = await settlement
+            return await settlement
         finally:
-            for ceiling in holding:
-                self._queues.note_settlement(ceiling, self._name)
-        if hearing:
-            await hearing
-        elif crowded:
-            await self._queues.exchange(services.journal, crowded)
-        return result
+            if hearing:
+                await hearing
+            if not self._queues.is_quiet:
+                for ceiling in turns.rooms(self._context.trajectory, result.policy, transaction):
+                    self._queues.note_settlement(ceiling, self._name)

@@ -102,6 +102,11 @@ class Ceiling(NamedTuple):
         return Stopped(self.outcome, limit, used, reason, until=until, counter=slot.key)
 
 
+def is_crowded(room: int, held: int) -> bool:
+    """Say whether so much of a ceiling is held that other calls may well be waiting."""
+    return 2 * held > room
+
+
 # Which ceilings apply
 
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from runbrake.config.policy import Policy
 from runbrake.core import guardrails
-from runbrake.core.accounting.ceilings import Ceiling, applying
+from runbrake.core.accounting.ceilings import Ceiling, applying, is_crowded
 from runbrake.core.events import Stopped
 from runbrake.core.state.money import Surcharge
 from runbrake.core.transaction import MustWait, Transaction
@@ -61,6 +61,8 @@ class Allowance(NamedTuple):
     """The ceiling that set that cap, if one did. A reply that reaches the cap is then a stop, and no answer."""
     kept: int = 0
     """The part of the cost limit that is kept for a wrap-up."""
+    crowds: bool = False
+    """With this hold, some ceiling `is_crowded`."""
 
 
 class NeedsCount:
@@ -136,14 +138,23 @@ def _fit(
             return MustWait()
 
     hold = Usage(input_bound, cap * demand.choices)
+    cost = demand.cost(hold) + demand.surcharge.repeated + caution
     return Allowance(
         hold,
-        demand.cost(hold) + demand.surcharge.repeated + caution,
+        cost,
         is_bounded=True,
         cap=cap if cap < natural_cap else None,
         set_by=tightest if is_squeezed else None,
         kept=sum(needs.for_wrap_up(each, input_bound) for each in ceilings if each.outcome is Outcome.COST_LIMIT),
+        crowds=any(_crowds(each, hold, cost) for each in ceilings),
     )
+
+
+def _crowds(ceiling: Ceiling, hold: Usage, cost: int) -> bool:
+    amount = cost
+    if ceiling.outcome is Outcome.TOKEN_LIMIT:
+        amount = hold.tokens
+    return is_crowded(ceiling.room, ceiling.held + amount)
 
 
 def _bound_on_input(demand: Demand) -> tuple[int, int]:

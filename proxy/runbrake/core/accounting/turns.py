@@ -26,10 +26,6 @@ class Room(NamedTuple):
     def free(self) -> int:
         return self.left - self.held
 
-    @property
-    def is_crowded(self) -> bool:
-        return self.held > self.free
-
 
 class Ticket(NamedTuple):
     """What one request needs, or has taken, under one ceiling. Tickets sort in the order of their turns."""
@@ -84,8 +80,13 @@ def wanted(
 
 def fits(ticket: Ticket, room: Room, waiting: Iterable[Ticket], passers: Collection[Ticket]) -> bool:
     """Say whether there is room for a request beside what is owed to those before it."""
-    owed = sum(_owed_to(each, room, passers) for each in waiting if each.is_before(ticket))
-    return ticket.needs(room) <= room.free - owed
+    spare = room.free - ticket.needs(room)
+    for earlier in waiting:
+        if spare < 0:
+            break
+        if earlier.is_before(ticket):
+            spare -= _owed_to(earlier, room, passers)
+    return spare >= 0
 
 
 def called(room: Room, waiting: Iterable[Ticket], passers: Collection[Ticket]) -> Iterator[Ticket]:
@@ -94,6 +95,8 @@ def called(room: Room, waiting: Iterable[Ticket], passers: Collection[Ticket]) -
     for ticket in sorted(waiting):
         if room.left <= 0 or ticket.needs(room) <= free:
             yield ticket
+        elif free < 0:
+            return
         free -= _owed_to(ticket, room, passers)
 
 

@@ -28,11 +28,13 @@ class InFlight:
         self._journal = journal
         self._cuts: dict[Callable[[], None], Line] = {}
         """For each call, a function that cuts it."""
+        self._has_had_a_call = asyncio.Event()
         self.round_seconds = SHARED_WATCH_SECONDS if journal.store.shared else WATCH_SECONDS
 
     def on_stop(self, line: Line, cut: Callable[[], None]) -> None:
         """Call `cut` at a kill or a freeze, perhaps more than once. Whatever happens, `forget` must follow."""
         self._cuts[cut] = line
+        self._has_had_a_call.set()
 
     def forget(self, cut: Callable[[], None]) -> None:
         del self._cuts[cut]
@@ -40,6 +42,9 @@ class InFlight:
     async def watch(self) -> None:
         """Read the store once a round, however many calls are in flight, and not at all while there is none."""
         while True:
+            if not self._cuts:
+                self._has_had_a_call.clear()
+                await self._has_had_a_call.wait()
             await asyncio.sleep(self.round_seconds)
             if not self._cuts or self._journal.health.failing:
                 continue

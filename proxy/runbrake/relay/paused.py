@@ -44,6 +44,7 @@ class PausedRequests:
         self._journal = journal
         self._in_flight = in_flight
         self._waiters: set[Waiter] = set()
+        self._has_had_a_waiter = asyncio.Event()
         self._bytes = 0
         self._is_closed = False
         self.turned_away = 0
@@ -66,6 +67,7 @@ class PausedRequests:
             raise _cannot_wait(f"at most {MAX_PAUSED:,} requests of {MAX_PAUSED_BYTES >> 20} MiB in all may wait here")
         waiter = Waiter(line, names)
         self._waiters.add(waiter)
+        self._has_had_a_waiter.set()
         self._bytes += size
         self._in_flight.on_stop(line, waiter.wake)
         try:
@@ -101,6 +103,9 @@ class PausedRequests:
     async def watch(self) -> None:
         """Read the store once a round, however many requests wait, and not at all while there is none."""
         while True:
+            if not self._waiters:
+                self._has_had_a_waiter.clear()
+                await self._has_had_a_waiter.wait()
             await asyncio.sleep(self._in_flight.round_seconds)
             if not self._waiters or self._journal.health.failing:
                 continue

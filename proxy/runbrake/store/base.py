@@ -13,7 +13,7 @@ from runbrake.store.quotas import Quotas
 PATIENCE = 1.5
 """The seconds for which a request waits for a store that says nothing."""
 PATROL_SECONDS = 4
-"""How often each process asks a shared store whether it has lost data, and whether a process has died."""
+"""How often each process asks the store whether it has lost data, and whether a process has died."""
 BUSY_PATROL_SECONDS = 1
 MAX_NOTES = 1000
 

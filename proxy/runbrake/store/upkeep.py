@@ -114,8 +114,6 @@ class Upkeep:
         return Role.IDLE
 
     def _is_time_to_patrol(self, now: float) -> bool:
-        if not self._journal.store.shared:
-            return True
         seconds = BUSY_PATROL_SECONDS if self._role is Role.BUSY else PATROL_SECONDS
         times = (now, asyncio.get_running_loop().time())
         if all(abs(new - old) < seconds for new, old in zip(times, self._patrolled_at, strict=True)):

@@ -94,6 +94,10 @@ class SqliteStore(Store):
             self._db.execute(f"SELECT * FROM {table} LIMIT 1").fetchall()
 
     async def due(self, now: float, limit: int) -> list[str]:
+        # An id starts afresh only once its log is deleted, so that does not wait for the next patrol.
+        expired = "SELECT 1 FROM trajectories WHERE expires <= ? LIMIT 1"
+        if self._has_pruned or await self._database.fetch(expired, now):
+            await self.prune(now)
         query = "SELECT id FROM trajectories WHERE tenant = ? AND due <= ? ORDER BY due LIMIT ?"
         return [trajectory for (trajectory,) in await self._database.fetch(query, self._tenant, now, limit)]
 

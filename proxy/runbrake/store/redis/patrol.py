@@ -49,17 +49,17 @@ class Patrol:
         agenda = self._agenda
         glance = await agenda.glance(now)
         await self._marks.compare(agenda.key, glance.scores.get(MARK))
-        if not self._has_begun:
-            # A process that starts may be taking the place of one that has died, of any release.
-            self._has_begun = True
-            await self._search(range(SHARDS), now, GRACE_SECONDS)
-
         if role is Role.CONSOLE:
             await agenda.extend("lease", now + 3 * PATROL_SECONDS)
         may_clear_up = role is Role.CONSOLE or not await agenda.is_taken("lease", glance, now)
         if glance.has_overdue and (role is Role.CONSOLE or await agenda.take("lease", PATROL_SECONDS, glance, now)):
             await self._take_over(now)
 
+        if not self._has_begun:
+            # A process that starts may be taking the place of one that has died, of any release.
+            self._has_begun = True
+            await self._search(range(SHARDS), now, GRACE_SECONDS)
+            return HoldChecks((self._books, self._quotas), now)
         # A busy process can afford more, and its requests may be waiting for the holds of a dead one.
         if role is Role.BUSY and await agenda.take("busy", BUSY_PATROL_SECONDS, glance, now):
             return await self._do_every_chore(now)

@@ -110,7 +110,8 @@ async def running(config: Config, settings: Settings) -> AsyncIterator[Sidecar]:
         await stack.enter_async_context(notifier.running())
         if settings.on_decision:
             journal.observe(settings.on_decision)
-        await stack.enter_async_context(Upkeep(journal, is_a_console=settings.admin_only).running())
+        upkeep = Upkeep(journal, settings.admin_only, has_budgets=lambda: bool(live.config.budgets))
+        await stack.enter_async_context(upkeep.running())
         catalog = Catalog(journal)
         stack.push_async_callback(catalog.close)
 

@@ -22,7 +22,6 @@ REAL, SIMULATED, DOOMED = sized((2, 40, 5), (40, 1000, 50))
 AT_WORK, STEPS = sized((10, 3), (200, 5))
 WINDOW_SECONDS = sized(4, 12)
 POLICY = "limits: {steps: 50}"
-# The first window in which the runs are open must end before they are closed, or it would count that too.
 SECTIONS = {
     "budgets": {"all": {"cost": 100_000, "per": "month"}},
     "trajectories": sized({"idle": "2s", "lease": "3s"}, {"idle": "20s"}),

@@ -88,7 +88,7 @@ async def test_a_lone_idle_pod_is_quiet_over_every_kind_of_chore(new_pod, pass_t
 
     await pass_time(140, pod)
 
-    assert commands_so_far(redis_url("standalone")) - before <= 0.55 * 140
+    assert commands_so_far(redis_url("standalone")) - before <= 0.6 * 140
 
 
 async def test_an_idle_pod_stays_quiet_beside_one_that_opens_and_closes_runs(new_pod, pass_time):
@@ -169,12 +169,14 @@ async def test_runs_with_no_promise_are_found_by_the_search_and_by_a_new_process
     assert (await new_pod()).closed == ["late"]
 
 
-async def test_a_hold_that_no_call_has_is_given_back_by_an_idle_pod(new_pod, pass_time, clock):
+@pytest.mark.parametrize(("age", "within"), [(0, 36), (40, 240)], ids=["just-started", "long-idle"])
+async def test_a_hold_that_no_call_has_is_given_back_by_an_idle_pod(new_pod, pass_time, clock, age, within):
     pod = await new_pod()
+    await pass_time(age, pod, step=4)
     counter = Counter(Slot(int(clock()) + 86_400, "all", "day", {}).key, 100)
     assert await pod.store.books.reserve([Hold("key", "run", 60, [counter], clock())], clock())
 
-    await pass_time(240, pod, step=4)
+    await pass_time(within, pod, step=4)
 
     assert [level.held for level in await pod.store.books.levels([counter.key])] == [0]
 

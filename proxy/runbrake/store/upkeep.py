@@ -6,12 +6,12 @@ On Redis, a sweep sends nothing unless this process has something to write or so
 import asyncio
 import math
 from collections import defaultdict
-from collections.abc import AsyncIterator, Iterable, Iterator, Mapping
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Mapping
 from contextlib import asynccontextmanager, contextmanager, suppress
 
 from runbrake import log
 from runbrake.core.faults import Fault
-from runbrake.store.base import BUSY_PATROL_SECONDS, PATIENCE, PATROL_SECONDS, Role, StoreError
+from runbrake.store.base import BUSY_PATROL_SECONDS, PATIENCE, PATROL_SECONDS, HoldChecks, Role, StoreError
 from runbrake.store.journal import Journal
 
 SWEEP_SECONDS = 0.5
@@ -23,11 +23,14 @@ _AT_ONCE = 32
 
 
 class Upkeep:
-    def __init__(self, journal: Journal, is_a_console: bool = False) -> None:
+    def __init__(self, journal: Journal, is_a_console: bool = False, has_budgets: Callable[[], bool] = lambda: True) -> None:
+        self._has_budgets = has_budgets
         self._journal = journal
         self._is_a_console = is_a_console
         self._risks_logged = False
         self._flushing: asyncio.Task[None] | None = None
+        self._last_hold_check_at = math.inf
+        """A start, an outage or a spell of work may have left a hold with no call, which shows only a lease later."""
         self._patrolled_at = (-math.inf, -math.inf)
         """By the time of day, which the leases follow and which may jump, and by the event loop's clock."""
 
@@ -83,6 +86,7 @@ class Upkeep:
             await journal.health.check()
             # A store that comes back may have lost its data.
             self._patrolled_at = (-math.inf, -math.inf)
+            self._last_hold_check_at = journal.clock() + journal.settings.lease
         # After a burst on a distant store there is much to post, and what is due must not wait for all of that.
         await asyncio.wait([self._flush()], timeout=SWEEP_SECONDS)
         await journal.summaries.flush()
@@ -125,6 +129,11 @@ class Upkeep:
         """Return the trajectory of each hold that it is this process's turn to check."""
         journal = self._journal
         checks = await journal.store.patrol(now, self._role)
+        if self._role is Role.BUSY:
+            self._last_hold_check_at = now + journal.settings.lease
+        elif now >= self._last_hold_check_at and self._has_budgets():
+            self._last_hold_check_at = math.inf
+            checks = HoldChecks((journal.store.books, journal.store.quotas), now)
         holds: dict[str, str] = {}
         for part in checks.parts:
             holds |= await part.holds_to_check(checks.due_by, now + journal.settings.lease, SWEEP_BATCH)

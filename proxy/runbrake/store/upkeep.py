@@ -23,7 +23,9 @@ _AT_ONCE = 32
 
 
 class Upkeep:
-    def __init__(self, journal: Journal, is_a_console: bool = False, has_budgets: Callable[[], bool] = lambda: True) -> None:
+    def __init__(
+        self, journal: Journal, is_a_console: bool = False, has_budgets: Callable[[], bool] = lambda: True
+    ) -> None:
         self._has_budgets = has_budgets
         self._journal = journal
         self._is_a_console = is_a_console

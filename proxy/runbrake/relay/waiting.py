@@ -32,7 +32,7 @@ class Queues:
         self._tickets: dict[str, dict[Ticket, asyncio.Event]] = {}
         """By ceiling: the tickets that wait here, each with the event that wakes its request."""
         self._heard: BoundedMap[str, tuple[Ticket, float]] = BoundedMap(MAX_WAITING)
-        """By ceiling: the first waiter if that is in another process, and until when it is believed."""
+        """By ceiling: the first waiter of the other processes, and until when it is believed."""
         self._heard_until = 0.0
         self._passers: BoundedMap[str, BoundedMap[str, Ticket]] = BoundedMap(MAX_WAITING)
         """By ceiling and then by name: the calls in flight that have gone ahead of a waiter."""

@@ -1,4 +1,4 @@
-"""Tells replicas of each other's waiters. For each ceiling the store has one ticket: the one that has waited longest.
+"""Tells replicas of each other's waiters. For each ceiling the store has the first ticket of a few processes.
 
 This only orders the calls. No ceiling depends on it, so a ticket that is late or lost does no harm.
 """
@@ -6,7 +6,6 @@ This only orders the calls. No ceiling depends on it, so a ticket that is late o
 import json
 import math
 from collections.abc import Mapping
-from typing import NamedTuple
 
 from runbrake.core.accounting.turns import Ticket
 from runbrake.core.types import digest
@@ -15,16 +14,12 @@ from runbrake.store.together import together
 
 TICKET_SECONDS = 4
 """A ticket that is not renewed counts for this long, so that is how long a dead process can hold up others."""
-
-
-class _Stored(NamedTuple):
-    text: str = ""
-    ticket: Ticket | None = None
-    expires: float = 0
+MAX_TICKETS = 4
+"""More than the very first is kept, so that the next is known as soon as that one has been admitted."""
 
 
 async def exchange(quotas: Quotas, process: str, own: Mapping[str, Ticket | None], now: float) -> dict[str, Ticket]:
-    """Offer this process's first ticket under each ceiling, or none. Return the tickets of others that stand.
+    """Offer this process's first ticket under each ceiling, or none. Return the first of the others.
 
     The names of this process's tickets start with `process`.
     """
@@ -33,21 +28,20 @@ async def exchange(quotas: Quotas, process: str, own: Mapping[str, Ticket | None
     writes = []
     for (ceiling, ticket), key, text in zip(own.items(), keys, await quotas.facts(keys), strict=True):
         stored = _read(text, now)
-        first = stored.ticket
-        if first and not first.name.startswith(process) and not (ticket and ticket.is_before(first)):
-            others[ceiling] = first
-        elif ticket != first or (ticket and stored.expires < now + TICKET_SECONDS / 2):
-            expires = math.ceil(now + TICKET_SECONDS)
-            new = json.dumps([expires, *ticket]) if ticket else ""
-            writes.append(quotas.swap_fact(key, stored.text, new, expires))
+        standing = {each: expires for each, expires in stored.items() if not each.name.startswith(process)}
+        if standing:
+            others[ceiling] = min(standing)
+        if ticket:
+            standing[ticket] = stored.get(ticket, 0)
+            if standing[ticket] < now + TICKET_SECONDS / 2:
+                standing[ticket] = math.ceil(now + TICKET_SECONDS)
+        kept = sorted(standing.items())[:MAX_TICKETS]
+        if dict(kept) != stored:
+            writes.append(quotas.swap_fact(key, text or "", json.dumps(kept), now + TICKET_SECONDS))
     await together(writes)
     return others
 
 
-def _read(text: str | None, now: float) -> _Stored:
-    if not text:
-        return _Stored()
-    expires, *fields = json.loads(text)
-    if expires <= now:
-        return _Stored(text)
-    return _Stored(text, Ticket(*fields), expires)
+def _read(text: str | None, now: float) -> dict[Ticket, float]:
+    """Return the tickets that still count, each with when it expires."""
+    return {Ticket(*fields): expires for fields, expires in json.loads(text or "[]") if expires > now}

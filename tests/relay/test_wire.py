@@ -127,6 +127,26 @@ async def test_a_control_byte_in_a_request_is_refused_and_its_header_is_not_logg
     assert not any("sk-fake" in line for line in proxy.lines)
 
 
+async def test_a_policy_matches_a_header_in_either_encoding(start, server):
+    proxy = await start(policies=[{"name": "own", "match": {"headers": {"X-Team": "café"}}}, {"name": "rest"}])
+
+    for encoding in ("latin-1", "utf-8"):
+        await send(proxy, "X-Team: café".encode(encoding), trajectory=encoding.encode())
+        assert (await proxy.trajectory(encoding))["policy"] == "own"
+
+
+async def test_a_model_call_whose_second_try_finds_no_server_costs_nothing(start, server):
+    proxy = await start()
+    server.on_second_request = "close unread"
+    await send(proxy, trajectory=b"first")
+    server.listener.shutdown(socket.SHUT_RD)
+    server.listener.close()
+    server.listener = socket.create_server(("127.0.0.1", 0))
+
+    assert (await send(proxy, trajectory=b"second"))[0] == 502
+    assert (await proxy.settled("second"))["cost"] == "0"
+
+
 async def test_an_id_in_latin_1_is_refused_with_its_reason(start, server):
     status, response = await send(await start(), trajectory=b"caf\xe9")
 

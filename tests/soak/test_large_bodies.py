@@ -119,6 +119,7 @@ REQUESTS = {
     **only_in_full("http numbers", lambda: ("/web/save", arguments(repeated(b"1")))),
     **only_in_full("http text", lambda: ("/web/save", arguments(text()))),
     **only_in_full("mcp text", lambda: ("/docs", call(text()))),
+    **only_in_full("batch", lambda: ("/docs", b"[%s,%s]" % (call(rows(SIZE // 2), 1), call(rows(SIZE // 2), 2)))),
     **only_in_full("mcp deep", lambda: ("/docs", call(repeated(b"[" * 200 + b"]" * 200)))),
     **only_in_full("form", lambda: ("/web/save", b"path=a&data=" + b"%41" * (SIZE // 3), FORM)),
     **only_in_full("gzip", lambda: ("/docs", gzip.compress(call(rows(2 * SIZE)), 1), {"Content-Encoding": "gzip"})),

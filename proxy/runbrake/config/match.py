@@ -9,6 +9,8 @@ from pydantic import Field
 from runbrake.config import globs
 from runbrake.config.values import Model
 
+_AS_LATIN_1 = {0xDC00 + byte: byte for byte in range(0x80, 0x100)}
+
 
 def _all_fit(patterns: Mapping[str, str], given: Mapping[str, str]) -> bool:
     return all(name in given and fnmatchcase(given[name], pattern) for name, pattern in patterns.items())
@@ -34,7 +36,11 @@ class Match(Model):
 
     def fits(self, labels: Mapping[str, str], headers: Mapping[str, str]) -> bool:
         """Say whether a request fits. `headers` must look names up without regard to case."""
-        return _all_fit(self.labels, labels) and _all_fit(self.headers, headers)
+        return _all_fit(self.labels, labels) and _all_fit(self.headers, self._as_text(headers))
+
+    def _as_text(self, headers: Mapping[str, str]) -> dict[str, str]:
+        """Python's and Node's own HTTP clients send Latin-1, which arrives here as bytes that are not UTF-8."""
+        return {name: headers[name].translate(_AS_LATIN_1) for name in self.headers if name in headers}
 
     def fits_labels(self, labels: Mapping[str, str]) -> bool:
         return _all_fit(self.labels, labels)

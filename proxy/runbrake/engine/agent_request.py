@@ -333,7 +333,9 @@ def _sizes_as_read(
     for answer, rules in zip(answers, amendments.rules_for(state, policy, answers), strict=True):
         tool = amendments.tool_of(state, answer)
         if tool and answer.text:
-            text = conversation.cleaned(answer.text, rules) if rules else answer.text
+            text = answer.text
+            if rules:
+                text = conversation.cleaned(text, cleaning.affordable(text, rules))
             size = len(text.encode(errors="replace"))
             by_place.setdefault((answer.position, answer.place), (tool, size))
     return tuple(by_place.values())

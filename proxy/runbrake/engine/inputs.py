@@ -71,6 +71,8 @@ class UpstreamFailed(Input, frozen=True):
     """The upstream could not be reached, fell silent or broke off."""
 
     fault: Fault
+    never_arrived: bool = False
+    """An earlier try may have set out, but the upstream has read none."""
 
 
 class CriticAnswered(Input, frozen=True):

@@ -233,6 +233,8 @@ class ModelExchange(Exchange):
         return []
 
     def _not_answered(self, failure: on.UpstreamFailed) -> list[Command]:
+        if failure.never_arrived:
+            self._call = replace(self._open_call, sent_at=None)
         report = ModelCallReport(self._seconds_since_sent(), upstream_failed=True, before_any_output=True)
         if self._may_retry:
             return self._close(report, self._next_retry(None))

@@ -3,6 +3,7 @@
 from functools import lru_cache
 
 from runbrake.core.types import Call
+from runbrake.formats import bulk, large_arguments
 from runbrake.formats.documents import Json, as_text, canonical, canonical_text
 
 _MAX_CACHED = 256
@@ -17,6 +18,10 @@ def read(call_id: object, function: Json) -> Call:
     if not isinstance(arguments, str):
         return Call(identifier, name, canonical(arguments or {}))
     is_custom = "arguments" not in function
+    if len(arguments) >= bulk.MAX_VALUES and not is_custom:
+        encoded = arguments.encode("utf-8", "surrogatepass")
+        if bulk.has_many_values(encoded):
+            return Call(identifier, name, bulk.summary(encoded), large_arguments.in_text(encoded))
     if len(identifier) + len(name) + len(arguments) > _LONGEST_CACHED:
         return _from_text(identifier, name, arguments, is_custom)
     return _from_recent_text(identifier, name, arguments, is_custom)

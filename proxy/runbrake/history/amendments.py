@@ -44,6 +44,8 @@ def _clean(
             if rules.max_bytes is None or most < rules.max_bytes:
                 # The model that reads this is wrapping up, and can make no call to get the rest.
                 rules = replace(rules, max_bytes=most, advice=False)
+        if rules and answer.text:
+            rules = cleaning.affordable(answer.text, rules)
         if rules and answer.text and conversation.cleaned(answer.text, rules) != answer.text:
             by_place = by_position.setdefault(answer.position, {})
             by_place.setdefault(answer.place, rules)

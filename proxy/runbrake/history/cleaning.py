@@ -11,9 +11,11 @@ from typing import Literal, NamedTuple
 
 import jmespath
 from jmespath.exceptions import JMESPathError
+from msgspec.structs import replace
 
 from runbrake.config.policy import Policy
 from runbrake.core.events import Cleaning
+from runbrake.formats import bulk
 from runbrake.formats.documents import as_object, loads
 
 _PYTHON_FRAME = re.compile(r'\s+(?:\| +)?File ".*", line \d+')
@@ -62,10 +64,26 @@ def cleaned(text: str, rules: Cleaning) -> str:
     return text
 
 
+def affordable(text: str, rules: Cleaning) -> Cleaning:
+    """Return the rules or, where they would take too much memory and time, only their bound on the size."""
+    if _is_too_intricate(text, rules):
+        return replace(rules, keep=None, traces=False)
+    return rules
+
+
+def _is_too_intricate(text: str, rules: Cleaning) -> bool:
+    """`keep` and `cut_stack_traces` make an object of each value in a text, and the latter also of each line."""
+    if len(text) < bulk.MAX_VALUES or not (rules.keep or rules.traces):
+        return False
+    if rules.traces and text.count("\n") + text.count("\\n") >= bulk.MAX_VALUES:
+        return True
+    return bulk.has_many_values(text.encode("utf-8", "replace"))
+
+
 def as_read(policy: Policy, tool: str, text: str) -> str:
     """Clean a result that is to be quoted, since a quote must show no more than the model was allowed to read."""
     rules = rules_for(policy, tool, failed=False)
-    return cleaned(text, rules) if rules else text
+    return cleaned(text, affordable(text, rules)) if rules else text
 
 
 # `keep`

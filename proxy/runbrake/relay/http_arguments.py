@@ -6,9 +6,8 @@ from typing import Any
 from urllib.parse import parse_qsl, unquote_plus
 
 from runbrake.core.rules.arguments import MAX_PARTS, read_object
-from runbrake.formats import bulk
+from runbrake.formats import bulk, large_arguments
 from runbrake.formats.documents import Json, canonical
-from runbrake.relay import large_arguments
 
 _STARTS_AS_JSON = re.compile(rb"\s*+[{\[]")
 _FIELD = re.compile(rb"(?=[^&])([^&=]*+)=?([^&]*+)")
@@ -40,7 +39,7 @@ def skim(body: bytes, is_a_form: bool) -> tuple[str, object]:
     if not _STARTS_AS_JSON.match(body):
         return bulk.summary(body), _skimmed_form(body) if is_a_form else None
     try:
-        document = bulk.skim(body, _without_repeats)
+        document = bulk.skim(body, large_arguments.without_repeats)
         normal = canonical(bulk.summarised(document))
     except (ValueError, RecursionError):
         return bulk.summary(body), None
@@ -52,13 +51,6 @@ def skim(body: bytes, is_a_form: bool) -> tuple[str, object]:
 
 def of_a_large_body(query: str, skimmed: object) -> tuple[str, ...]:
     return _merged([_fields(query), large_arguments.for_rules(skimmed)])
-
-
-def _without_repeats(pairs: list[tuple[str, Any]]) -> Json:
-    found = dict(pairs)
-    if len(found) < len(pairs):
-        raise ValueError("a key stands twice")
-    return found
 
 
 def _skimmed_form(body: bytes) -> Json | None:

@@ -7,9 +7,10 @@ from runbrake.config.schema import route_fits
 from runbrake.core import approvals
 from runbrake.core.faults import Fault
 from runbrake.core.types import Call, digest
+from runbrake.formats import large_arguments
 from runbrake.formats.documents import canonical_text
 from runbrake.formats.framing.encodings import inflate
-from runbrake.relay import deadline, headers, http_arguments, large_arguments, passthrough
+from runbrake.relay import deadline, headers, http_arguments, passthrough
 from runbrake.relay.context import RequestContext
 from runbrake.relay.tool_driver import Refusal, ToolDriver, ToolResult
 from runbrake.relay.upstream.client import UpstreamResponse

@@ -14,12 +14,12 @@ from runbrake import log
 from runbrake.core.events import OUTAGE
 from runbrake.core.faults import Cause, Fault
 from runbrake.core.types import IdentifiedBy, digest
-from runbrake.formats import bulk
+from runbrake.formats import bulk, large_arguments
 from runbrake.formats.documents import Json, as_objects, dumps, join_list, split_list
 from runbrake.formats.framing import sse
 from runbrake.formats.mcp import messages as mcp
 from runbrake.history import cleaning
-from runbrake.relay import deadline, large_arguments, large_results, mcp_login, passthrough, problems
+from runbrake.relay import deadline, large_results, mcp_login, passthrough, problems
 from runbrake.relay.context import RequestContext
 from runbrake.relay.identity import given
 from runbrake.relay.tool_driver import Refusal, ToolDriver, ToolResult

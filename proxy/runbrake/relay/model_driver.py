@@ -22,7 +22,7 @@ from runbrake.relay.driver import Driver
 from runbrake.relay.identity import inference, relating, resending
 from runbrake.relay.identity.clues import Clues
 from runbrake.relay.trickle import Trickle
-from runbrake.relay.upstream.client import MAX_REPLY_BYTES, UpstreamResponse
+from runbrake.relay.upstream.client import MAX_REPLY_BYTES, Unreached, UpstreamResponse
 
 COUNT_SECONDS = 5
 _NO_SUCH_ROUTE = (404, 405, 501)
@@ -51,7 +51,7 @@ class ModelDriver(Driver):
                 try:
                     return await self._talk_to_upstream(command)
                 except Fault as fault:
-                    return on.UpstreamFailed(fault.with_traceback(None))
+                    return on.UpstreamFailed(fault.with_traceback(None), isinstance(fault, Unreached))
             case do.RelayStream():
                 return await self._relay_stream(command.stream)
             case do.WriteToClient():

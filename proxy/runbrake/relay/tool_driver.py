@@ -20,7 +20,7 @@ from runbrake.engine import inputs as on
 from runbrake.engine.endings import Ending, Forward, Refused
 from runbrake.engine.tool import Phase, ToolExchange, ToolRequest
 from runbrake.history import cleaning, reading
-from runbrake.relay import large_results, problems
+from runbrake.relay import problems
 from runbrake.relay.context import RequestContext
 from runbrake.relay.driver import Driver
 from runbrake.relay.identity import clients, inference
@@ -130,7 +130,7 @@ class ToolDriver(Driver):
         kept = ""
         # An inferred join may be to another user's run, which must never be told this result.
         if context.is_identified:
-            kept = self._quote(result.text or "")
+            kept = context.quote(cleaning.as_read(self.granted.policy, self.call.tool, result.text or ""))
         sketch = None
         if result.text is not None:
             sketch = reading.sketch(self._opening, result.text, failed, result.media, result.denies_error)
@@ -147,13 +147,6 @@ class ToolDriver(Driver):
         ending = await self.run(on.ResultReceived(stored))
         if isinstance(ending, Fault):
             raise ending
-
-    def _quote(self, text: str) -> str:
-        """A quote must show no more than the model was allowed to read."""
-        rules = cleaning.rules_for(self.granted.policy, self.call.tool, failed=False)
-        if rules and large_results.is_too_intricate(text, rules):
-            return ""
-        return self._context.quote(cleaning.as_read(self.granted.policy, self.call.tool, text))
 
     async def settle_outage(self, fault: Fault) -> None:
         # A call that never reached its tool cost nothing.

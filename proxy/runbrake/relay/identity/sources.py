@@ -6,10 +6,12 @@ The agent wrote these values for another purpose, so none of them can make a req
 import re
 
 from runbrake.config.id_sources import TRACEPARENT
+from runbrake.config.schema import MODEL_KINDS
 from runbrake.core import traceparent
 from runbrake.core.faults import Fault
 from runbrake.core.types import digest
-from runbrake.formats.documents import Raw, as_text, canonical, loads, split_object
+from runbrake.formats import bulk
+from runbrake.formats.documents import Raw, as_object, as_text, canonical, loads, split_object
 from runbrake.relay.context import RequestContext
 from runbrake.relay.identity import given
 
@@ -56,11 +58,23 @@ def _in_body(context: RequestContext, keys: list[str]) -> object:
         return None
     try:
         found: Raw = context.plain_body()
+        if len(found) >= bulk.MAX_VALUES and context.target.upstream.kind not in MODEL_KINDS:
+            return _in_a_large_body(context.plain_body(), keys)
         for key in keys:
             found = split_object(found)[key]
         return loads(found)
     except (Fault, KeyError, ValueError):
         return None
+
+
+def _in_a_large_body(body: bytes, keys: list[str]) -> object:
+    # Most lack the key, and a search is much quicker than a parser.
+    if keys[-1].encode() not in body:
+        return None
+    found = bulk.parse(body)
+    for key in keys:
+        found = as_object(found)[key]
+    return found
 
 
 def _as_id(value: str) -> str:

@@ -2,8 +2,6 @@
 
 import json
 
-from runbrake.core import approvals
-from runbrake.core.rules.arguments import MAX_PARTS
 from runbrake.formats import bulk
 from runbrake.formats.documents import Json, first_byte
 
@@ -25,8 +23,24 @@ def for_rules(arguments: object) -> Json | None:
     return arguments | dict.fromkeys(left_out, past_every_bound())
 
 
+def without_repeats(pairs: list[tuple[str, object]]) -> Json:
+    found = dict(pairs)
+    if len(found) < len(pairs):
+        raise ValueError("a key stands twice")
+    return found
+
+
+def in_text(encoded: bytes) -> tuple[str, ...]:
+    """Return `Call.sent` for a model's large arguments. What cannot be read is in doubt, and too long to approve."""
+    unreadable = ("?" + too_long_to_show(),)
+    try:
+        return as_sent_texts(bulk.skim(encoded, without_repeats)) or unreadable
+    except ValueError:
+        return unreadable
+
+
 def past_every_bound() -> list[int]:
-    return [0] * (MAX_PARTS + 1)
+    return [0] * bulk.MAX_VALUES
 
 
 def as_sent_texts(arguments: object) -> tuple[str, ...]:
@@ -39,7 +53,7 @@ def as_sent_texts(arguments: object) -> tuple[str, ...]:
 
 def too_long_to_show() -> str:
     """Return what stands for such arguments before a person, who must never be asked to approve a summary."""
-    return " " * (approvals.MAX_CHARACTERS + 1)
+    return " " * (2 * bulk.MAX_VALUES)
 
 
 def _is_an_object(value: object) -> bool:

@@ -15,7 +15,7 @@ from runbrake.core.accounting.ledger import day_of
 from runbrake.core.types import Usage
 from runbrake.store import fold
 from runbrake.store.base import StoreError
-from runbrake.store.journal import Journal
+from runbrake.store.journal import FLUSHED_AT_ONCE, Journal
 from runbrake.store.logs import PAGE_BYTES, Head, Stored, Times
 from runbrake.store.redis.connection import Connection
 from runbrake.store.urls import open_store
@@ -193,6 +193,25 @@ async def test_a_read_that_fails_goes_on_from_its_last_page(process, decoded, mo
         await state_in(second)
 
     assert (await state_in(second)).money.steps == len(decoded) == 160
+
+
+@on_redis
+async def test_the_spend_of_many_runs_is_posted_in_few_round_trips(process):
+    journal, under_way, most = await process(), set(), []
+    post = journal.store.books.post
+
+    async def counted(run, *rest):
+        under_way.add(run)
+        most.append(len(under_way))
+        await post(run, *rest)
+        under_way.remove(run)
+
+    journal.store.books.post = counted
+    for number in range(40):
+        await take_steps(journal, 1, str(number), flushes=False)
+    await journal.flush()
+
+    assert (max(most), await spent(journal)) == (FLUSHED_AT_ONCE, 40)
 
 
 async def test_a_damaged_snapshot_is_ignored(process):

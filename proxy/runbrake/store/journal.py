@@ -24,13 +24,14 @@ from runbrake.core.transaction import Transaction
 from runbrake.store import attempts
 from runbrake.store.accounting import Accounting
 from runbrake.store.attempts import Attempt, Decision
-from runbrake.store.base import Overloaded, Store, StoreError
+from runbrake.store.base import Store, StoreError
 from runbrake.store.fold import Fold, Folds
 from runbrake.store.freezes import Freezes
-from runbrake.store.health import QUEUE_SECONDS, Health
+from runbrake.store.health import Health
 from runbrake.store.hidden_turns import Content, NotLoaded
 from runbrake.store.index import Index
 from runbrake.store.logs import Missed, Stored, Times
+from runbrake.store.queues import queue_for
 from runbrake.store.standings import Standings
 from runbrake.store.summaries import Summaries
 from runbrake.store.transfers import Transfers
@@ -44,6 +45,8 @@ Counters = Callable[[State, Ancestry, float], Sequence[Counter]]
 
 MAX_BACKLOG = 50_000
 """The most records that wait for the store. Past it, only calls that were already admitted add more."""
+FLUSHED_AT_ONCE = 16
+"""So many trajectories share each round trip to Redis when their spend is posted."""
 TURN_POLL_SECONDS = 0.005
 """How often a process that waits for its turn on a log asks whether that has come."""
 
@@ -136,14 +139,25 @@ class Journal:
     async def flush(self) -> None:
         """Store every note, record and snapshot that waits, and post all that this process knows to be spent."""
         await self.index.flush()
-        for trajectory in list(self._folds.unflushed):
-            with self._folds.use(trajectory) as fold:
-                if fold.backlog:
-                    async with self._lock(fold):
-                        await self._store_backlog(fold)
-                await self._post(fold)
-                await self._transfers.write_snapshot(fold)
-                await self._trees.report(trajectory, fold)
+        trajectories = list(self._folds.unflushed)
+        if not self.store.shared:
+            for trajectory in trajectories:
+                await self._flush(trajectory)
+            return
+        for first in range(0, len(trajectories), FLUSHED_AT_ONCE):
+            batch = trajectories[first : first + FLUSHED_AT_ONCE]
+            for error in await asyncio.gather(*map(self._flush, batch), return_exceptions=True):
+                if error:
+                    raise error
+
+    async def _flush(self, trajectory: str) -> None:
+        with self._folds.use(trajectory) as fold:
+            if fold.backlog:
+                async with self._lock(fold):
+                    await self._store_backlog(fold)
+            await self._post(fold)
+            await self._transfers.write_snapshot(fold)
+            await self._trees.report(trajectory, fold)
 
     async def _post(self, fold: Fold) -> None:
         """Post all of the fold's spend, and let its requests have the lock between two batches."""
@@ -352,19 +366,8 @@ class Journal:
         if fold.users == 1:
             # Nobody else can have the lock, so no timer is needed.
             await fold.lock.acquire()
-            return
-        errors_before = self.health.errors
-        # A long queue is no outage, so this wait is not watched by `health`.
-        try:
-            async with asyncio.timeout(QUEUE_SECONDS):
-                await fold.lock.acquire()
-        except TimeoutError:
-            raise Overloaded(f"this trajectory's requests kept it busy for {QUEUE_SECONDS} s") from None
-
-        # If the store failed for a task ahead, those behind fail with it, or each would wait out a timeout in turn.
-        if self.health.failing and self.health.errors != errors_before:
-            fold.lock.release()
-            raise StoreError(self.health.problem)
+        else:
+            await queue_for(fold.lock, self.health, "the trajectory's other requests")
 
     async def _store_backlog(self, fold: Fold) -> None:
         if self.health.failing:

@@ -10,11 +10,12 @@ from contextlib import asynccontextmanager
 
 from runbrake.core.events import HistoryEdited, Record
 from runbrake.store import snapshots
-from runbrake.store.base import Overloaded, Store, StoreError
+from runbrake.store.base import Store
 from runbrake.store.fold import Fold, Folds, unseal
-from runbrake.store.health import QUEUE_SECONDS, Health
+from runbrake.store.health import Health
 from runbrake.store.hidden_turns import Address, Content
 from runbrake.store.logs import PAGE_BYTES, Head, Missed, Stored
+from runbrake.store.queues import queue_for
 
 PAGES_AT_ONCE = 4
 """More would share the link until none of them came in time."""
@@ -36,16 +37,8 @@ class Transfers:
 
     @asynccontextmanager
     async def _pace(self) -> AsyncIterator[None]:
-        errors_before = self._health.errors
+        await queue_for(self._pages, self._health, "other long logs")
         try:
-            async with asyncio.timeout(QUEUE_SECONDS):
-                await self._pages.acquire()
-        except TimeoutError:
-            raise Overloaded(f"other long logs kept this request waiting for {QUEUE_SECONDS} s") from None
-        try:
-            # If the store failed for a page ahead, those behind fail with it, or each would wait out a timeout in turn.
-            if self._health.failing and self._health.errors != errors_before:
-                raise StoreError(self._health.problem)
             async with self._health.watch():
                 yield
         finally:

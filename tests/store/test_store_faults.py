@@ -242,9 +242,9 @@ async def test_an_outage_longer_than_a_lease_stops_no_healthy_run(start, servers
 async def test_a_long_queue_on_a_slow_store_is_no_outage(start, provider, logged, monkeypatch):
     append = SqliteLogs.append
 
-    async def slowly(*arguments, **options):
+    async def slowly(*arguments):
         await asyncio.sleep(0.04)
-        return await append(*arguments, **options)
+        return await append(*arguments)
 
     monkeypatch.setattr(SqliteLogs, "append", slowly)
     proxy = await start("limits: {steps: 12}", {"on_store_error": "allow"})

@@ -15,7 +15,7 @@ from runbrake.core.records import CODEC, cleaned
 from runbrake.core.state import State
 from runbrake.core.transaction import Transaction
 from runbrake.store.hidden_turns import BULKY_BYTES, Address, Contents, HiddenTurns
-from runbrake.store.logs import Head, Stored
+from runbrake.store.logs import Head, Stored, Turns
 from runbrake.store.snapshots import Snapshot
 
 MAX_CACHED = 2048
@@ -71,6 +71,7 @@ class Fold:
         """The same for the earlier part of a long stretch of other processes' records. No request waits for these."""
         self.lock = asyncio.Lock()
         self.users = 0
+        self.turns = Turns.RESPECT
         self._contents = contents
         self.start_again()
 
@@ -112,6 +113,16 @@ class Fold:
     @property
     def has_to_write(self) -> bool:
         return bool(self.backlog) or self.has_unposted or self.is_due_a_snapshot
+
+    def note_losses(self, in_a_row: int) -> None:
+        """Demand turns after two lost races for the log, until a decision is stored at once.
+
+        One loss only shows that another process served the run last.
+        """
+        if in_a_row > 1:
+            self.turns = Turns.DEMAND
+        elif not in_a_row:
+            self.turns = Turns.RESPECT
 
     def lend_state(self) -> State:
         """Return the state for a decision. The hidden turns that are in memory stay so while its request keeps it."""

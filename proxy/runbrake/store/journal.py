@@ -211,6 +211,7 @@ class Journal:
 
     async def _try_until_stored(self, job: _Job[T]) -> Attempt[T]:
         fold = job.fold
+        losses = 0
         while True:
             if fold.backlog:
                 # This may bring in the records of other processes, and with them a parent.
@@ -225,8 +226,11 @@ class Journal:
                 job.loaded += await self._transfers.load_hidden_turns(needed.address)
                 continue
             if isinstance(outcome, Attempt):
+                fold.note_losses(losses)
                 return outcome
             if outcome:
+                losses += 1
+                fold.note_losses(losses)
                 await self._catch_up(fold, outcome)
 
     async def _try_once(self, job: _Job[T]) -> Attempt[T] | Missed | None:
@@ -294,7 +298,7 @@ class Journal:
 
         # With no record to add, the append still confirms that the decision saw the whole log.
         job.unconfirmed = attempt
-        missed = await self.store.logs.append(job.trajectory, fold.head, record, times, in_turn=True)
+        missed = await self.store.logs.append(job.trajectory, fold.head, record, times, fold.turns)
         job.unconfirmed = None
         if missed is not None:
             await self.accounting.release(transaction)
@@ -372,15 +376,20 @@ class Journal:
     async def _store_backlog(self, fold: Fold) -> None:
         if self.health.failing:
             await self.health.check()
+        losses = 0
         while fold.backlog:
             record = fold.backlog[0]
             staged = await self._transfers.stage(fold.trajectory, record)
             times = self._times(fold.state, unposted=True)
             async with self.health.watch():
-                missed = await self.store.logs.append(fold.trajectory, fold.head, staged, times, in_turn=True)
+                missed = await self.store.logs.append(fold.trajectory, fold.head, staged, times, fold.turns)
             if missed is None:
                 # The record is stored, and the fold takes it in as it would take another process's.
                 missed = Missed(fold.head.length, [record])
+                losses = 0
+            else:
+                losses += 1
+                fold.note_losses(losses)
             await self._catch_up(fold, missed)
             self.summaries.mark_changed(fold.trajectory, fold.state)
 

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager
+from enum import IntEnum
 from typing import NamedTuple
 
 PAGE_BYTES = 2**19
@@ -40,6 +41,19 @@ class Missed(NamedTuple):
     """It is another process's turn to append."""
 
 
+class Turns(IntEnum):
+    """How an append treats the queue of processes that want the same log.
+
+    Without the queue, the process nearest to the store would win every race. No count depends on it.
+    """
+
+    IGNORE = 0
+    RESPECT = 1
+    """A record is not added ahead of those in the queue, and the caller joins any queue that there is."""
+    DEMAND = 2
+    """A caller that loses also starts a queue."""
+
+
 class Times(NamedTuple):
     due: float | None
     """When the trajectory next needs attention without a request."""
@@ -51,15 +65,12 @@ class Logs(ABC):
 
     @abstractmethod
     async def append(
-        self, trajectory: str, head: Head, record: Stored | None, times: Times | None, in_turn: bool = False
+        self, trajectory: str, head: Head, record: Stored | None, times: Times | None, turns: Turns = Turns.IGNORE
     ) -> Missed | None:
         """If the log ends at `head`, add the record and set the times, each if it is given, and return None.
 
         Otherwise change nothing, and return the first of the records that the caller has missed. If the record already
         follows `head`, an earlier try has stored it, and that is a success too.
-
-        With `in_turn`, a caller that loses joins a queue, and a record is not added ahead of those in the queue.
-        Without that, the process nearest to the store would win every race. No count depends on it.
         """
 
     async def ask_for_turn(self, trajectory: str, head: Head) -> Missed:

@@ -56,6 +56,7 @@ APPEND = (
     + """
 local due, snapshot, staged = KEYS[3], KEYS[4], KEYS[5]
 local id, new_token, record, due_at, expires_at = ARGV[6], ARGV[7], ARGV[8], ARGV[9], ARGV[10]
+local starts_a_queue = ARGV[11] == '1'
 if staged then
   -- The argument is then only the record's size.
   local whole = redis.call('GETDEL', staged)
@@ -65,7 +66,7 @@ end
 if not known or size > length then
   if known and new_token ~= '' and has(length, new_token) then return false end
   -- A process that has yet to read the log would keep the others waiting while it does.
-  if writer == '' or length == 0 then return missed(false) end
+  if length == 0 or not (front or starts_a_queue) then return missed(false) end
   if front == writer then leave() end
   return join()
 end

@@ -3,7 +3,7 @@
 import secrets
 from typing import Any
 
-from runbrake.store.logs import FIRST_PAGE_BYTES, PAGE_BYTES, Head, Logs, Missed, Pace, Stored, Times
+from runbrake.store.logs import FIRST_PAGE_BYTES, PAGE_BYTES, Head, Logs, Missed, Pace, Stored, Times, Turns
 from runbrake.store.redis import log_scripts as scripts
 from runbrake.store.redis.connection import Connection
 from runbrake.store.redis.keys import Keys, milliseconds, shard_of
@@ -45,7 +45,7 @@ class RedisLogs(Logs):
         return self._keys.shard(shard_of(trajectory))
 
     async def append(
-        self, trajectory: str, head: Head, record: Stored | None, times: Times | None, in_turn: bool = False
+        self, trajectory: str, head: Head, record: Stored | None, times: Times | None, turns: Turns = Turns.IGNORE
     ) -> Missed | None:
         shard = self._shard(trajectory)
         keys = [*_log_and_queue(shard, trajectory), f"{shard}:due", _snapshot(shard, trajectory)]
@@ -56,7 +56,7 @@ class RedisLogs(Logs):
         item: bytes | int = b""
         due: float | str = ""
         expires = ""
-        if in_turn:
+        if turns is not Turns.IGNORE:
             writer = self._writer
         if isinstance(record, _Staged):
             token = record.token
@@ -71,7 +71,7 @@ class RedisLogs(Logs):
                 due = times.due
 
         arguments = (*head, FIRST_PAGE_BYTES, writer, TURN_MILLISECONDS, trajectory, token, item, due, expires)
-        answer = await self._redis.script(scripts.APPEND, keys, *arguments)
+        answer = await self._redis.script(scripts.APPEND, keys, *arguments, int(turns is Turns.DEMAND))
         if times and times.due is not None:
             self._schedule.note(trajectory, times.due)
         if not answer:

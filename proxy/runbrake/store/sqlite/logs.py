@@ -3,7 +3,7 @@
 import time
 from contextlib import closing
 
-from runbrake.store.logs import FIRST_PAGE_BYTES, PAGE_BYTES, Head, Logs, Missed, Pace, Stored, Times
+from runbrake.store.logs import FIRST_PAGE_BYTES, PAGE_BYTES, Head, Logs, Missed, Pace, Stored, Times, Turns
 from runbrake.store.sqlite.database import Database
 
 SCHEMA = (
@@ -35,7 +35,7 @@ class SqliteLogs(Logs):
         self._tenant = tenant
 
     async def append(
-        self, trajectory: str, head: Head, record: Stored | None, times: Times | None, in_turn: bool = False
+        self, trajectory: str, head: Head, record: Stored | None, times: Times | None, turns: Turns = Turns.IGNORE
     ) -> Missed | None:
         # All processes are equally near to the file, so they need not take turns.
         # An earlier due time may stand, since the look that it causes sets both times. So the usual append is one

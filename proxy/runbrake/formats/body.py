@@ -39,9 +39,10 @@ class Body:
         self.data = data
         self.memo: Memo | None = None
         """What a long history leaves for the next request of its conversation."""
+        self._rest = data
         split = MEMOS.split(data)
         if split:
-            self.fields, self.memo = split
+            self.fields, self.memo, self._rest = split
         else:
             self.fields = split_checked("", data)
         _check_spelling(self.fields)
@@ -70,6 +71,17 @@ class Body:
             return loads(self.fields[key])
         except ValueError as error:
             raise Fault(Cause.BAD_REQUEST, f"`{key}` is not valid JSON: {error}") from None
+
+    def holds(self, word: bytes) -> bool:
+        """Tell whether a key or a string stands anywhere in the encoded body. Only what is new need be searched."""
+        if word in self._rest:
+            return True
+        if not self.memo:
+            return False
+        if word not in self.memo.absent_before and word in self.data:
+            return True
+        self.memo.absent.add(word)
+        return False
 
     def cap(self, key: str) -> int | None:
         """Read a field as a cap on output tokens."""

@@ -16,6 +16,6 @@ def seconds_in(body: Body) -> int:
 
 def seconds_marked(body: Body, mark: bytes) -> int:
     """Search the bytes for a cache mark, which spares parsing the history. A false match only makes a hold larger."""
-    if mark not in body.data:
+    if not body.holds(mark):
         return 0
-    return 3600 if b'"1h"' in body.data else 300
+    return 3600 if body.holds(b'"1h"') else 300

@@ -60,7 +60,7 @@ def dumps(value: object) -> bytes:
 
 
 class SplitList(bytes):
-    """An encoded list whose items are known, so that `split_list` need not scan it."""
+    """An encoded list of objects whose items are known, so that `split_list` need not scan it."""
 
     items: list[Raw]
 

@@ -10,6 +10,7 @@ import msgspec
 
 from runbrake.core.faults import Cause, Fault
 from runbrake.formats.documents import Json, Raw, as_objects, join_list, loads_object
+from runbrake.formats.memos import Memo, Wrapped
 
 H = TypeVar("H", bound=msgspec.Struct)
 
@@ -33,16 +34,23 @@ class Grouper(Generic[H]):
             except ValueError:
                 raise Fault(Cause.BAD_REQUEST, f"`{self._key}[{at}]` is not an object of the expected form") from None
 
-    def wrap(self, entries: Sequence[Raw]) -> list[Raw]:
-        """Return the entries as messages, each still encoded."""
+    def wrap(self, entries: Sequence[Raw], memo: Memo | None = None) -> list[Raw]:
+        """Return the entries as messages, each still encoded. With a memo, a role must depend on its entry alone."""
+        wrapped: list[Wrapped] = []
+        if memo and memo.name == self._key:
+            wrapped = memo.wrapped
+        end = wrapped[-1].end if wrapped else 0
         groups: list[tuple[str, list[Raw]]] = []
-        for at, entry in enumerate(entries):
+        for at, entry in enumerate(entries[end:], end):
             role = self._role_of(at, entry)
             if role == "assistant" and groups and groups[-1][0] == role:
                 groups[-1][1].append(entry)
             else:
                 groups.append((role, [entry]))
-        return [b'{"role":"%s","items":%s}' % (role.encode(), join_list(items)) for role, items in groups]
+        for role, items in groups:
+            end += len(items)
+            wrapped.append(Wrapped(end, b'{"role":"%s","items":%s}' % (role.encode(), join_list(items))))
+        return [each.message for each in wrapped]
 
 
 def unwrap(messages: Iterable[Raw]) -> bytes:

@@ -5,11 +5,13 @@ request has the very same bytes in its place. So a memo changes how long a reque
 """
 
 import re
+from bisect import bisect_left
+from operator import attrgetter
 from typing import NamedTuple
 
 import msgspec
 
-from runbrake.formats.documents import Raw, SplitList, split_list, split_object, value_offsets
+from runbrake.formats.documents import Raw, SplitList, first_byte, split_list, split_object, value_offsets
 
 MAX_BYTES = 16 * 2**20
 """The bound on all memos, with what was found in their messages. Past it, those unused for longest are dropped."""
@@ -28,13 +30,28 @@ _DECODERS = {key: msgspec.json.Decoder(msgspec.defstruct("History", [(key, list[
 _Key = tuple[int, bytes]
 
 
+class Wrapped(NamedTuple):
+    """Entries that make one message, in a format where that may take several."""
+
+    end: int
+    """The index of the entry after them."""
+    message: Raw
+
+
 class Memo:
     """What one request leaves for the next of its conversation."""
 
-    def __init__(self, key: _Key, entries: list[Raw], findings: object) -> None:
+    def __init__(self, key: _Key, name: str, entries: list[Raw]) -> None:
         self.key = key
+        self.name = name
+        """The field that has the history."""
         self.entries = entries
-        self.findings = findings
+        self.wrapped: list[Wrapped] = []
+        self.absent: set[bytes] = set()
+        """Words that are known not to stand in the entries."""
+        self.absent_before: set[bytes] = set()
+        """The same for the entries that the request before had too."""
+        self.findings: object = None
         """What `history` has worked out. At first it is that of the request before."""
         self.size = sum(map(len, entries)) + len(entries) * _BYTES_AN_ENTRY
         self.size_of_findings = 0
@@ -43,6 +60,8 @@ class Memo:
 class Split(NamedTuple):
     fields: dict[str, Raw]
     memo: Memo
+    rest: bytes
+    """The body without the entries that were known."""
 
 
 class Memos:
@@ -87,18 +106,24 @@ class Memos:
 
         # Each entry is copied out of its body, which a memo would otherwise keep alive.
         entries = known[:count] + [msgspec.Raw(bytes(entry)) for entry in new]
+        if any(first_byte(entry) != ord("{") for entry in entries[count if earlier else 0 :]):
+            return None
         length = len(fields[name]) + len(data) - len(rest)
         if length < _SHORTEST_HISTORY:
             return None
         fields[name] = SplitList.of(memoryview(data)[bracket : bracket + length], entries)
 
-        memo = Memo(_key(data, start, _offsets(length * 3 // 4)[0]), entries, None)
+        memo = Memo(_key(data, start, _offsets(length * 3 // 4)[0]), name, entries)
         if earlier:
             memo.findings, memo.size_of_findings = earlier.findings, earlier.size_of_findings
+            memo.absent_before = earlier.absent
+        if earlier and earlier.name == name:
+            # It is the entry after a message that shows where that ends.
+            memo.wrapped = earlier.wrapped[: bisect_left(earlier.wrapped, count, key=attrgetter("end"))]
         self._drop(memo.key)
         self._filed[memo.key] = memo
         self._grow(memo.size + memo.size_of_findings, memo)
-        return Split(fields, memo)
+        return Split(fields, memo, rest)
 
     def resize(self, memo: Memo, size_of_findings: int) -> None:
         """Count so many bytes for what has been found in a memo's messages."""

@@ -40,7 +40,7 @@ def user_texts_for_a_handoff(state: State, profile: Profile) -> int:
     """Return how many texts of the user the next agent must have, or 0 if that is not known."""
     conversation = profile.conversation
     if not (conversation.parent or conversation.thread()):
-        return len(profile.user_texts)
+        return profile.user_text_count
     # The provider has the user's messages. Until there has been an answer, they are those of the opening.
     return 0 if state.conversations.has_answered else 1
 
@@ -148,7 +148,7 @@ def on_handoffs(state: State, profile: Profile) -> list[Claim]:
         if asker.role == "main" and grant.request != state.conversations.last_main_request:
             continue
         # Frameworks retell the earlier agents' work as further texts of the user, and differently for each agent.
-        has_its_texts = asker.users in profile.user_prefixes and len(profile.user_texts) >= handed.user_texts
+        has_its_texts = asker.users in profile.user_prefixes and profile.user_text_count >= handed.user_texts
         if has_its_texts and _is_the_next_agent(state, asker, handed, profile.setup):
             found.append(Claim(grant, (grant.grant,)))
     return found[::-1]

@@ -33,6 +33,18 @@ def of_previous(conversation: Conversation, turn: int) -> str:
     return known[turn]
 
 
+def of_prefixes(conversation: Conversation, start: str) -> list[str]:
+    """Digest `start` with none of the messages, with the first, and so on up to all of them."""
+    findings = conversation.findings
+    if findings.of_prefixes[:1] != [start]:
+        findings.of_prefixes = [start]
+    prefixes = findings.of_prefixes
+    for at in range(len(prefixes) - 1, len(conversation)):
+        calls = [call.fingerprint for call in conversation.wire.calls(conversation[at])]
+        prefixes.append(digest(prefixes[-1], of_message(conversation, at), conversation.media(at), *calls))
+    return prefixes[: len(conversation) + 1]
+
+
 def of_reply(calls: list[Call], text: str) -> str:
     """Digest a reply as it is delivered. `of_turn` finds the same digest when the agent sends that reply back."""
     if not calls:

@@ -95,10 +95,12 @@ class Findings:
         self.messages = messages
         self.is_turn: dict[int, bool] = {}
         self.is_a_users_text: dict[int, bool] = {}
+        self.user_text_counts: dict[int, int] = {}
         self.of_turns: dict[int, tuple[str, ...]] = {}
         self.of_messages: dict[int, str] = {}
         self.of_previous: dict[int, str] = {}
         self.names: dict[int, str] = {}
+        self.of_prefixes: list[str] = []
         self._opening = ""
         self._names_under_opening: dict[int, str] = {}
         self.rewrites: Rewrites | None = None
@@ -130,10 +132,12 @@ class Findings:
         stale = range(max(0, same - 1), len(earlier.messages) + 1)
         self.is_turn = _without(earlier.is_turn, stale)
         self.is_a_users_text = _without(earlier.is_a_users_text, stale)
+        self.user_text_counts = _without(earlier.user_text_counts, stale)
         self.of_turns = _without(earlier.of_turns, stale)
         self.of_messages = _without(earlier.of_messages, stale)
         self.of_previous = _without(earlier.of_previous, stale)
         self.names = _without(earlier.names, stale)
+        self.of_prefixes = earlier.of_prefixes[: same + 1]
         self._opening = earlier._opening
         self._names_under_opening = _without(earlier._names_under_opening, stale)
         # These are checked against their sources when they are used.

@@ -51,11 +51,8 @@ class Lineage:
     def _prefixes(self) -> list[str]:
         """Item n is a digest of all that comes before message n, and the last item covers the whole request."""
         conversation = self._conversation
-        prefixes = [digest(self.caller, conversation.parent, digest(*conversation.instructions()))]
-        for at in range(len(conversation)):
-            calls = [call.fingerprint for call in conversation.wire.calls(conversation[at])]
-            prefixes.append(digest(prefixes[-1], digests.of_message(conversation, at), conversation.media(at), *calls))
-        return prefixes
+        start = digest(self.caller, conversation.parent, digest(*conversation.instructions()))
+        return digests.of_prefixes(conversation, start)
 
     @property
     def request(self) -> str:

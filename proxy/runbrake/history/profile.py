@@ -153,6 +153,16 @@ class Profile:
         return self._user_texts(range(len(self.conversation)))
 
     @cached_property
+    def user_text_count(self) -> int:
+        """The length of `user_texts`, for which only new messages are read."""
+        counts = self.conversation.findings.user_text_counts
+        positions = self._user_messages(range(len(self.conversation)))
+        for at in positions:
+            if at not in counts:
+                counts[at] = len(self._user_texts(range(at, at + 1)))
+        return sum(counts[at] for at in positions)
+
+    @cached_property
     def users(self) -> str:
         """A digest of the user's opening messages. It is among the `user_prefixes` of a request that starts so."""
         prefixes = self._prefixes(self._user_texts(self._opening))

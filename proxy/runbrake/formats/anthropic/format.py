@@ -45,7 +45,7 @@ _ERROR_TYPES = {
 
 def _added_tools(body: Body) -> list[Json]:
     """Return the tools that the history puts on offer: in a system message, or in the compaction of one."""
-    if b'"tool_addition"' not in body.data:
+    if not body.holds(b'"tool_addition"'):
         return []
     blocks = [block for message in as_objects(body.get("messages")) for block in parts_of(message)]
     blocks += [change for block in blocks for change in as_objects(block.get("tool_changes"))]

@@ -125,7 +125,7 @@ class Gemini(Format):
         # The API takes one entry in place of a list of one.
         if first_byte(given) == ord("{"):
             return _GROUPER.wrap([given])
-        return _GROUPER.wrap(super().messages(body))
+        return _GROUPER.wrap(super().messages(body), body.memo)
 
     def join(self, messages: list[Raw]) -> bytes:
         return grouped.unwrap(messages)

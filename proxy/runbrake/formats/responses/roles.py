@@ -16,7 +16,8 @@ _FROM_THE_CLIENT = ("tool_search_output", "mcp_approval_response", "compaction",
 # The provider may write a compaction into a reply, and after it the configuration that was in force.
 _COMPACTING = ("compaction", "configuration_update")
 _MAY_BE_COMPACTING = re.compile("|".join(f'"{kind}"' for kind in _COMPACTING).encode())
-_NEEDS_ITS_NEIGHBOURS = re.compile(b'"(?:shell_call|compaction|video_metadata_call)"')
+_NEEDS_ITS_NEIGHBOURS = (b'"shell_call"', b'"compaction"', b'"video_metadata_call"')
+_ANY_OF_THOSE = re.compile(b"|".join(_NEEDS_ITS_NEIGHBOURS))
 
 
 class _Head(msgspec.Struct):
@@ -70,11 +71,18 @@ class _InOrder:
         return str(head.call_id) in self._hosted_calls
 
 
+def _needs_its_neighbours(body: Body) -> bool:
+    # For a short body one search is quicker than three.
+    if not body.memo:
+        return bool(_ANY_OF_THOSE.search(body.data))
+    return any(map(body.holds, _NEEDS_ITS_NEIGHBOURS))
+
+
 def wrap(body: Body, entries: Sequence[Raw]) -> list[Raw]:
     """Return the items of this request as messages."""
-    if _NEEDS_ITS_NEIGHBOURS.search(body.data):
+    if _needs_its_neighbours(body):
         return grouped.Grouper("input", _Head, _InOrder().role).wrap(entries)
-    return _GROUPER.wrap(entries)
+    return _GROUPER.wrap(entries, body.memo)
 
 
 def without_repeats(body: Body, messages: list[Raw]) -> list[Raw]:
@@ -82,7 +90,7 @@ def without_repeats(body: Body, messages: list[Raw]) -> list[Raw]:
 
     One that opens a reply looks just like one that the agent asked for, so it is a message of its own.
     """
-    if b'"compaction"' not in body.data:
+    if not body.holds(b'"compaction"'):
         return messages
     in_turns = set()
     alone = {}

@@ -9,7 +9,7 @@ _ADDING_ITEMS = (b'"additional_tools"', b'"configuration_update"', b'"tool_searc
 
 def added(body: Body) -> list[Json]:
     """Return the tools that items of the history put on offer."""
-    if not any(kind in body.data for kind in _ADDING_ITEMS):
+    if not any(map(body.holds, _ADDING_ITEMS)):
         return []
     tools = []
     for item in as_objects(body.get("input")):

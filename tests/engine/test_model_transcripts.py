@@ -200,13 +200,13 @@ def held_out():
     run = Trajectory("limits: {cost: 0.05}", trajectories={"wait": "30s"})
     holder, waiter = run.ask(max_tokens=3000), run.ask(max_tokens=3000)
     holder.tell(on.RequestRead())
-    assert waiter.tell(on.RequestRead()) == do.Wait("steps")
+    assert waiter.tell(on.RequestRead()) == do.Wait()
     return run, holder, waiter
 
 
 def test_a_request_waits_for_a_hold_and_goes_once_that_is_settled():
     _, holder, waiter = held_out()
-    assert waiter.tell(on.WaitEnded()) == do.Wait("steps")
+    assert waiter.tell(on.WaitEnded()) == do.Wait()
 
     holder.tell(*whole(Turn("Hi.")))
 
@@ -223,7 +223,7 @@ def test_a_wait_ends_in_a_retryable_error_and_never_in_a_stop(seconds, queue_is_
     last = waiter.tell(on.WaitEnded(queue_is_full))
 
     if seconds == 29.9:
-        assert last == do.Wait("steps")
+        assert last == do.Wait()
     else:
         assert (waiter.ending.cause, run.state.outcome) == (Cause.BUDGET_HELD, None)
 

@@ -93,7 +93,7 @@ def test_a_grant_that_may_have_been_stored_is_given_back(was_stored):
 def test_a_call_waits_for_a_hold_and_is_refused_for_free_if_that_stays(is_freed):
     run = Trajectory("limits: {cost: 0.15, refusals: 0}\ntools: {quote: {cost_per_call: 0.10}}")
     holder, waiter = running(run), run.call()
-    assert waiter.tell(on.RequestRead()) == do.Wait("tool calls")
+    assert waiter.tell(on.RequestRead()) == do.Wait()
     run.now += 30
     if is_freed:
         holder.tell(on.ResultReceived(endpoint.Result(cost=CENT)))

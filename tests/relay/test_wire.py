@@ -79,6 +79,18 @@ def server(start):
     server.listener.close()
 
 
+def write_too_late(server, monkeypatch):
+    """Have the server close its connection just before the next request is written to it."""
+    write = client._Body.write
+
+    async def write_just_too_late(body, writer):
+        server.may_close.set()
+        server.has_closed.wait(20)
+        await write(body, writer)
+
+    monkeypatch.setattr(client._Body, "write", write_just_too_late)
+
+
 async def send(proxy, header=b"X-Note: plain", route="model", trajectory=b"run-1"):
     """Return the status, and all of the response."""
     address, body = urlsplit(proxy.url), json.dumps(request_body("chat")).encode()
@@ -135,10 +147,11 @@ async def test_a_policy_matches_a_header_in_either_encoding(start, server):
         assert (await proxy.trajectory(encoding))["policy"] == "own"
 
 
-async def test_a_model_call_whose_second_try_finds_no_server_costs_nothing(start, server):
+async def test_a_model_call_whose_second_try_finds_no_server_costs_nothing(start, server, monkeypatch):
     proxy = await start()
-    server.on_second_request = "close unread"
+    server.on_second_request = "close first"
     await send(proxy, trajectory=b"first")
+    write_too_late(server, monkeypatch)
     server.listener.shutdown(socket.SHUT_RD)
     server.listener.close()
     server.listener = socket.create_server(("127.0.0.1", 0))
@@ -154,14 +167,14 @@ async def test_an_id_in_latin_1_is_refused_with_its_reason(start, server):
     assert b"printable ASCII" in response
 
 
-async def test_a_model_call_that_a_kept_connection_never_delivered_is_sent_again_and_charged_once(start, server):
+async def test_a_model_call_whose_kept_connection_is_reset_at_once_is_neither_charged_nor_sent_again(start, server):
     proxy = await start()
     server.on_second_request = "close unread"
 
     statuses = [(await send(proxy, trajectory=name))[0] for name in (b"first", b"second")]
 
-    assert (statuses, len(server.heads)) == ([200, 200], 2)
-    assert (await proxy.settled("second"))["cost"] == (await proxy.settled("first"))["cost"]
+    assert (statuses, len(server.heads)) == ([200, 502], 1)
+    assert (await proxy.settled("second"))["cost"] == "0"
 
 
 @pytest.mark.parametrize("route", ROUTES)
@@ -169,14 +182,7 @@ async def test_a_request_that_crosses_the_end_of_its_connection_is_sent_again(st
     proxy = await start()
     server.on_second_request = "close first"
     await send(proxy, route=route)
-    write = client._Body.write
-
-    async def write_just_too_late(body, writer):
-        server.may_close.set()
-        server.has_closed.wait(20)
-        await write(body, writer)
-
-    monkeypatch.setattr(client._Body, "write", write_just_too_late)
+    write_too_late(server, monkeypatch)
 
     assert ((await send(proxy, route=route))[0], len(server.heads)) == (200, 2)
 

@@ -48,6 +48,8 @@ def _key_for(table: Collection[str], name: str) -> str | None:
 
 def by_name(table: Mapping[str, T], name: str) -> T | None:
     """Look a name up in a table whose keys are names or globs."""
+    if not table:
+        return None
     key = _key_for(table, name)
     return None if key is None else table[key]
 
@@ -267,9 +269,9 @@ class Policy(Model):
 
     def tool(self, name: str) -> ToolRule:
         """Return the rule that applies to a tool. A tool with no entry gets a rule that limits nothing."""
-        return self.tools.get(self.entry_for(name) or "", _NO_RULE)
+        return self.tools.get(name) or self.tools.get(self.entry_for(name) or "", _NO_RULE)
 
-    @property
+    @cached_property
     def cleans(self) -> bool:
         """Whether the results of any tool may be edited before the model reads them."""
         return bool(self.results) or any(rule.cleans for rule in self.tools.values())

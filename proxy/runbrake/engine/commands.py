@@ -103,9 +103,7 @@ class SetDeadline(Command, frozen=True):
 
 
 class Wait(_Cancellable, frozen=True):
-    """Give the calls in flight some time to settle, in turn with others in this queue. `WaitEnded` answers it."""
-
-    queue: str
+    """Give the calls in flight some time to settle, in turn with others that wait. `WaitEnded` answers it."""
 
 
 class Sleep(_Cancellable, frozen=True):

@@ -165,7 +165,7 @@ class ModelExchange(Exchange):
     def _wait_to_admit(self, result: MustWaitForHolds) -> list[Command]:
         self._intake = result.intake
         if self._may_wait:
-            return [do.Wait("steps")]
+            return [do.Wait()]
         return self._end(Fault(Cause.BUDGET_HELD, "calls in flight hold what is left of the budget; try again"))
 
     def _admit_again(self, wait: on.WaitEnded) -> list[Command]:
@@ -370,7 +370,7 @@ class ModelExchange(Exchange):
         )
 
     def _wait_to_judge(self, _: MustWaitForHolds) -> list[Command]:
-        return [do.Wait("tool calls")]
+        return [do.Wait()]
 
     def _judge_again(self, wait: on.WaitEnded) -> list[Command]:
         self._note_wait(wait)

@@ -67,7 +67,7 @@ class ToolExchange(Exchange):
         return self._enter(Phase.ADMITTING, do.Decide(decision))
 
     def _wait(self, _: MustWaitForHolds) -> list[Command]:
-        return [do.Wait("tool calls")]
+        return [do.Wait()]
 
     def _admit_again(self, wait: on.WaitEnded) -> list[Command]:
         self._note_wait(wait)

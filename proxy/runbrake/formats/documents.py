@@ -16,6 +16,7 @@ Json: TypeAlias = dict[str, Any]
 Raw: TypeAlias = msgspec.Raw | bytes
 """A JSON value that is still encoded."""
 
+_NUMBERS = (int, float)
 _decode = msgspec.json.Decoder().decode
 _encode = msgspec.json.Encoder().encode
 _encode_sorted = json.JSONEncoder(sort_keys=True, separators=(",", ":"), ensure_ascii=False).encode
@@ -177,7 +178,9 @@ def as_object(value: object) -> Json:
 
 
 def as_objects(value: object) -> list[Json]:
-    return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []
+    if not isinstance(value, list):
+        return []
+    return [item for item in value if isinstance(item, dict)]
 
 
 def as_text(value: object) -> str:
@@ -185,7 +188,7 @@ def as_text(value: object) -> str:
 
 
 def as_count(value: object) -> int:
-    return int(value) if isinstance(value, int | float) and 0 < value < 10**12 else 0
+    return int(value) if isinstance(value, _NUMBERS) and 0 < value < 10**12 else 0
 
 
 def as_index(value: object) -> int | None:

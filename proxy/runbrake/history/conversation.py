@@ -36,6 +36,7 @@ INSTRUCTION_FIELDS = (
 )
 _RANDOM_RUN = re.compile(r"[0-9A-Za-z-]{20,}")
 _WORDS = re.compile("[a-z-]+")
+_CONTENT = (str, list, dict, type(None))
 _NESTED = {dict, list}
 _MAX_ID_READ = 1024
 
@@ -111,7 +112,7 @@ class Conversation:
         key = self.wire.history_key
         if message is None or not isinstance(message.get("role"), str):
             raise Fault(Cause.BAD_REQUEST, f"`{key}[{at}]` must be an object with a `role`")
-        if not isinstance(message.get("content"), str | list | dict | None):
+        if not isinstance(message.get("content"), _CONTENT):
             raise Fault(Cause.BAD_REQUEST, f"`{key}[{at}].content` must be text or a list")
         return message
 
@@ -241,14 +242,16 @@ class Conversation:
 
     def instructions(self) -> list[str]:
         """Return what the model reads beside the messages, or the names under which the provider stores it."""
-        values = [self.body.get(field) for field in INSTRUCTION_FIELDS]
-        return [text_of({"content": value}) or canonical(value) for value in values if value]
+        return [text_of({"content": value}) or canonical(value) for value in self._instruction_values()]
 
     def instruction_texts(self) -> list[str]:
         """Return the same as plain text in every format. Stored digests cover `instructions`, so that cannot change."""
-        values = [self.body.get(field) for field in INSTRUCTION_FIELDS]
-        contents = [as_object(value).get("parts") or value for value in values if value]
+        contents = [as_object(value).get("parts") or value for value in self._instruction_values()]
         return [text_of({"content": content}) or canonical(content) for content in contents]
+
+    def _instruction_values(self) -> Iterator[object]:
+        present = filter(self.body.fields.__contains__, INSTRUCTION_FIELDS)
+        return filter(None, map(self.body.get, present))
 
     def thread(self) -> str:
         """Return the id of the conversation, if the provider keeps it under one."""

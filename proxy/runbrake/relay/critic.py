@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import Any
 from urllib.parse import urlsplit
 
+from msgspec import structs
 from multidict import CIMultiDict, CIMultiDictProxy
 
 from runbrake import log
@@ -75,7 +76,7 @@ def prepare(context: RequestContext, agent: AgentRequest, question: AskCritic) -
         document[_VERSION] = version
     body = Body(dumps(document), model)
 
-    target = replace(target, rest=path, path=normal_path(path.partition("?")[0]))
+    target = structs.replace(target, rest=path, path=normal_path(path.partition("?")[0]))
     own = replace(context, target=target, headers_to_send=CIMultiDictProxy(headers), body=body.data)
     params = wire.with_headers(wire.cost_params(body), headers)
     return own, CriticRequest(wire, body, params, own.destination, own.prices(model, params), rule.timeout)

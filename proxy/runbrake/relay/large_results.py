@@ -1,6 +1,5 @@
 """Cleans a tool's result within bounds, however large it is."""
 
-
 from runbrake import log
 from runbrake.core.events import Cleaning
 from runbrake.history import cleaning

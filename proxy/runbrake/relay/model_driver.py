@@ -46,12 +46,23 @@ class ModelDriver(Driver):
 
     async def _perform(self, command: Command) -> on.Input | None:
         context = self._context
+        # The cases are tried in turn, so those of every step come first.
         match command:
+            case do.Decide() | do.Settle():
+                return await super()._perform(command)
+            case do.LoadPrices():
+                await tariffs.load_for(context.config, context.target.upstream, command.models)
+            case do.KeepLease():
+                self._renew_later(command)
+            case do.SetDeadline():
+                self._set_deadline(command)
             case do.SendUpstream() | do.ReadBody() | do.ReadChunk():
                 try:
                     return await self._talk_to_upstream(command)
                 except Fault as fault:
                     return on.UpstreamFailed(fault.with_traceback(None), isinstance(fault, Unreached))
+            case do.OfferTurn() | do.OfferRetry() | do.OfferRestart():
+                await self._offer(command)
             case do.RelayStream():
                 return await self._relay_stream(command.stream)
             case do.WriteToClient():
@@ -62,14 +73,8 @@ class ModelDriver(Driver):
                 self._close_upstream()
             case do.CountTokens():
                 return on.TokensCounted(await self._count_tokens(command))
-            case do.LoadPrices():
-                await tariffs.load_for(context.config, context.target.upstream, command.models)
-            case do.KeepLease():
-                self._renew_later(command)
             case do.DropLease():
                 self._drop_lease()
-            case do.SetDeadline():
-                self._set_deadline(command)
             case do.StartStream():
                 labelled = headers.with_labels(command.head.headers, command.labels)
                 context.writer.start_model_stream(command.head.status, labelled, command.splicer)
@@ -80,8 +85,6 @@ class ModelDriver(Driver):
                 return on.CriticAnswered(await self._ask_critic(command))
             case do.AskCriticLater():
                 await critic.review_later(context, command.question, partial(self._review_in_shadow, command))
-            case do.OfferTurn() | do.OfferRetry() | do.OfferRestart():
-                await self._offer(command)
             case _:
                 return await super()._perform(command)
         return None

@@ -256,8 +256,8 @@ class Client:
             except _ERRORS as error:
                 if data:
                     data.discard()
-                if not _was_never_read(error, data, is_a_model_call=on_sent is not None):
-                    raise _fault(access.name, error) from None
+                if not _was_never_read(error, data):
+                    raise _fault(access.name, error, is_a_model_call=on_sent is not None) from None
                 if not tries_left:
                     problem = f"upstream {access.name!r} closed {MAX_TRIES} connections without reading the request"
                     raise Unreached(Cause.UPSTREAM_FAILED, problem) from None
@@ -270,17 +270,14 @@ class Client:
         await self._session.close()
 
 
-def _was_never_read(error: Exception, body: _Body | None, is_a_model_call: bool) -> bool:
+def _was_never_read(error: Exception, body: _Body | None) -> bool:
     if isinstance(error, NeverReceived):
         return True
     is_a_drop = isinstance(error, ResetAtOnce | aiohttp.ServerDisconnectedError | aiohttp.ClientOSError)
-    if body and not body.has_left and is_a_drop and not isinstance(error, aiohttp.ClientConnectorError):
-        return True
-    # A tool must never run twice, so for it "most likely" is not enough.
-    return is_a_model_call and isinstance(error, ResetAtOnce)
+    return bool(body and not body.has_left and is_a_drop and not isinstance(error, aiohttp.ClientConnectorError))
 
 
-def _fault(name: str, error: Exception) -> Fault:
+def _fault(name: str, error: Exception, is_a_model_call: bool = False) -> Fault:
     """aiohttp's messages can quote the URL, whose query can hold a key, so they are never passed on."""
     match error:
         case aiohttp.ConnectionTimeoutError():
@@ -289,6 +286,9 @@ def _fault(name: str, error: Exception) -> Fault:
             return Unreached(Cause.UPSTREAM_FAILED, f"upstream {name!r} cannot be reached: {why_unreached(error)}")
         case aiohttp.ClientHttpProxyError():
             return Unreached(Cause.UPSTREAM_FAILED, f"the outbound proxy answered {error.status} for upstream {name!r}")
+        case ResetAtOnce() if is_a_model_call:
+            # That it was most likely never read is enough not to charge it, but not to send it a second time.
+            return Unreached(Cause.UPSTREAM_FAILED, f"upstream {name!r} reset a kept connection at once; try again")
         case aiohttp.SocketTimeoutError():
             return Fault(Cause.UPSTREAM_TIMEOUT, f"upstream {name!r} was silent for {SILENCE_SECONDS} s")
     kind = str(error) if isinstance(error, _Dropped) else type(error).__name__

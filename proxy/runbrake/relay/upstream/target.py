@@ -2,20 +2,21 @@
 
 import re
 from collections.abc import Collection
-from dataclasses import dataclass
 from urllib.parse import unquote, urljoin
+
+from msgspec import Struct
 
 from runbrake.config.schema import MODEL_KINDS, Config, Upstream
 from runbrake.core.faults import Cause, Fault
 from runbrake.formats.model_paths import AS_IF_GOOGLES
 from runbrake.relay.upstream import versions
 
+_PARAMETERS = re.compile(";[^/]*")
 _PATH = re.compile(r"(?P<prefix>(?:/t/(?P<id>[^/]*))?/(?P<name>[^/]*))(?P<rest>/.*)?", re.DOTALL)
 _PATH_OF_A_CHILD = re.compile(r"(?P<prefix>/t/[^/]*/parent/(?P<parent>[^/]*)/(?P<name>[^/]*))(?P<rest>/.*)?", re.DOTALL)
 
 
-@dataclass(frozen=True)
-class Target:
+class Target(Struct, frozen=True):
     name: str
     upstream: Upstream
     prefix: str
@@ -60,7 +61,7 @@ class Target:
 
 def normal_path(path: str) -> str:
     """Decode a path and put it in lower case, with no doubled or trailing slash, so no spelling gets round a rule."""
-    segments = [segment.partition(";")[0] for segment in re.split(r"[/\\]", unquote(path).lower())]
+    segments = _PARAMETERS.sub("", unquote(path).lower().replace("\\", "/")).split("/")
     if "." in segments or ".." in segments:
         raise Fault(Cause.BAD_REQUEST, "the path must not hold a `.` or `..` segment")
     return "/" + "/".join(filter(None, segments))

@@ -19,7 +19,7 @@ from tests.support.proxy import Proxy, eventually
 
 pytestmark = pytest.mark.soak
 REAL, SIMULATED, DOOMED = sized((2, 40, 5), (40, 1000, 50))
-AT_WORK, STEPS = sized((10, 3), (200, 5))
+AT_WORK, STEPS = sized((10, 2), (200, 3))
 WINDOW_SECONDS = sized(4, 12)
 POLICY = "limits: {steps: 50}"
 SECTIONS = {
@@ -112,7 +112,7 @@ async def test_a_fleet_keeps_its_books_and_is_quiet(start, servers, provider, tm
     async def start_a_real_one(_):
         real.append(await start.process(POLICY, ["--store", url], **SECTIONS))
 
-    await each(start_a_real_one, range(REAL), 2)
+    await each(start_a_real_one, range(REAL), 8)
     _, pods = await simulated(start, url, SIMULATED, errors)
     doomed_process, doomed = await simulated(start, url, DOOMED, errors)
     doomed.append(real.pop())
@@ -149,15 +149,17 @@ async def test_a_fleet_keeps_its_books_and_is_quiet(start, servers, provider, tm
     answer.set()
     assert {reply.status for reply in await calls} == {200}
 
-    async def work(number):
-        for _ in range(STEPS):
+    async def work(number, steps=1):
+        for _ in range(steps):
             assert (await ask(workers[number], f"run-{number}")).status == 200
             await asyncio.sleep(sized(0.5, 2))
 
     await asyncio.sleep(1)
+    # The window has one step of each, since Redis answers nobody while it counts a long slow log.
     async with meter.window():
         await each(work, range(AT_WORK), AT_WORK)
-    print(f"a step: {meter.load.less(idle, meter.seconds).per(AT_WORK * STEPS)}")
+    print(f"a step: {meter.load.less(idle, meter.seconds).per(AT_WORK)}")
+    await each(lambda number: work(number, STEPS), range(AT_WORK), AT_WORK)
     print(f"at work, {(redis.client.info('clients')['connected_clients'] - 1) / everyone:.2f} connections a pod")
 
     lost_calls = [asyncio.create_task(ask(pod, f"dead-{number}", "doomed")) for number, pod in enumerate(doomed)]

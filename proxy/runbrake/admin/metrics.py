@@ -182,6 +182,9 @@ class Metrics:
 
     def _on_event(self, policy: str, event: ev.Event) -> None:
         match event:
+            case ev.StepAdmitted() | ev.TurnDelivered() | ev.ResultsSeen():
+                # Every step has these, so they are spared the other cases.
+                pass
             case ev.StepSettled(lapsed=True):
                 self._estimates.labels(policy, "lease_lapsed").inc()
             case ev.StepSettled():
@@ -191,8 +194,9 @@ class Metrics:
                     self._estimates.labels(policy, "no_usage").inc()
                 for why in event.unpriced:
                     self._unpriced.labels(policy, self.unpriced_label(event.model), why).inc()
-            case ev.CallGranted() | ev.Replied() if event.notice:
-                self._notices.labels(policy, event.notice).inc()
+            case ev.CallGranted() | ev.Replied():
+                if event.notice:
+                    self._notices.labels(policy, event.notice).inc()
             case ev.BudgetLow():
                 self._notices.labels(policy, Code.BUDGET_LOW).inc()
             case ev.Critiqued():

@@ -58,10 +58,13 @@ class Reporter:
     def _log(self, trajectory: str, event: ev.Event, transaction: Transaction) -> None:
         state = transaction.state
         match event:
+            case ev.StepAdmitted() | ev.CallGranted() | ev.TurnDelivered() | ev.ResultsSeen():
+                # Every step has these, so they are spared the other cases.
+                pass
             case ev.Shadowed(action="stop"):
                 policy = state.status.policy
                 log.info("shadow_stop", trajectory=trajectory, policy=policy, outcome=event.code, reason=event.evidence)
-            case ev.StepSettled() if event.unpriced:
+            case ev.StepSettled():
                 self._log_unpriced(trajectory, event)
             case ev.Overshot():
                 log.warning("ceiling_overshot", trajectory=trajectory, limit=event.limit, by=event.by)

@@ -28,6 +28,7 @@ GROWTH = 2
 SNAPSHOT_BYTES = 2**17
 """The least that a log grows between two snapshots."""
 POSTED_AT_ONCE = 200
+_NO_STATE = State()
 
 
 class Cleaned(Stored):
@@ -257,8 +258,10 @@ class Folds:
             self._evict(keep=trajectory)
 
     def state_of(self, trajectory: str) -> State:
-        with self.use(trajectory) as fold:
-            return fold.state
+        fold = self._folds.get(trajectory)
+        if fold is None:
+            return _NO_STATE
+        return fold.state
 
     def _count_backlog(self, fold: Fold) -> None:
         self.backlog += len(fold.backlog) - self._backlogs.pop(fold.trajectory, 0)

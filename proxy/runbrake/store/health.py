@@ -3,7 +3,7 @@
 import asyncio
 import math
 from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
 
 from runbrake import log
 from runbrake.store.base import PATIENCE, Overloaded, Store, StoreError
@@ -26,40 +26,37 @@ class Health:
         self._loss_logged_at = -math.inf
         self._store = store
         self._clock = clock
+        self._recording = _Recording(self._record_failure)
         store.on_loss = self.report_loss
         self._waiting: dict[asyncio.Timeout, float] = {}
         """The timeout of each open block, with the time at which it is to end if the store fails for another."""
 
-    @asynccontextmanager
-    async def watch(self, times: int = 1) -> AsyncIterator[None]:
+    def watch(self, times: int = 1) -> AbstractAsyncContextManager[None]:
         """Record a StoreError of the block, and bound the block's time.
 
         It is the store that knows when it has had no answer. A block that merely takes long is behind this process's
         own work, and ends as `Overloaded`. But once the store has failed for anyone, a block gets only `times` the
         patience, or those that queue for a lock would each wait out the failure in turn.
         """
-        timeout = None
+        if self._store.shared:
+            return self._bounded(times)
+        # The embedded store bounds its own waits, and a timer costs as much as one of its writes.
+        return self._recording
+
+    @asynccontextmanager
+    async def _bounded(self, times: int) -> AsyncIterator[None]:
         errors_before = self.errors
+        began = asyncio.get_running_loop().time()
+        timeout = asyncio.timeout_at(began + QUEUE_SECONDS)
         try:
-            # The embedded store bounds its own waits, and a timer costs as much as one of its writes.
-            if self._store.shared:
-                began = asyncio.get_running_loop().time()
-                async with asyncio.timeout_at(began + QUEUE_SECONDS) as timeout:
-                    self._waiting[timeout] = began + times * PATIENCE
-                    try:
-                        yield
-                    finally:
-                        self._waiting.pop(timeout, None)
-            else:
-                yield
-        except Overloaded:
-            raise
-        except StoreError as error:
-            self._record_failure(error.problem)
-            self._hurry_the_others()
-            raise
+            async with self._recording, timeout:
+                self._waiting[timeout] = began + times * PATIENCE
+                try:
+                    yield
+                finally:
+                    self._waiting.pop(timeout, None)
         except TimeoutError:
-            if timeout is None or not timeout.expired():
+            if not timeout.expired():
                 raise
             if self.errors == errors_before:
                 raise Overloaded(f"runbrake's own work kept this request waiting for {QUEUE_SECONDS} s") from None
@@ -102,3 +99,18 @@ class Health:
         self.failing = True
         self.problem = problem
         self.errors += 1
+        self._hurry_the_others()
+
+
+class _Recording:
+    """Tells of a block's StoreError. Every decision enters one, and a generator would cost several times more."""
+
+    def __init__(self, on_failure: Callable[[str], None]) -> None:
+        self._on_failure = on_failure
+
+    async def __aenter__(self) -> None:
+        pass
+
+    async def __aexit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if isinstance(error, StoreError) and not isinstance(error, Overloaded):
+            self._on_failure(error.problem)

@@ -17,7 +17,7 @@ from runbrake.core.state.guarding import Guarding
 from runbrake.core.state.history import History
 from runbrake.core.state.loops import Loops
 from runbrake.core.state.money import Money
-from runbrake.core.state.part import Fold, Part
+from runbrake.core.state.part import Condition, Fold, Part, condition_of
 from runbrake.core.state.rule_counts import RuleCounts
 from runbrake.core.state.shadow import Shadow
 from runbrake.core.state.status import Status
@@ -51,13 +51,13 @@ Those before `calls` look up the flight or the grant that an event ends, so they
 _NOT_TRAFFIC = (ev.Closed, ev.Graded, ev.Reported)
 
 
-def _folds_by_event() -> dict[type, list[tuple[str, Fold]]]:
+def _folds_by_event() -> dict[type, list[tuple[str, Fold, Condition | None]]]:
     """An event that is a kind of another, as `Frozen` is of `Stopped`, is folded as that one too."""
-    found: dict[type, list[tuple[str, Fold]]] = {}
+    found: dict[type, list[tuple[str, Fold, Condition | None]]] = {}
     for name, part in PARTS.items():
         for kind, fold in part.FOLDS.items():
             for each in (kind, *kind.__subclasses__()):
-                found.setdefault(each, []).append((name, fold))
+                found.setdefault(each, []).append((name, fold, condition_of(fold)))
     return found
 
 
@@ -179,8 +179,9 @@ class State:
         elif isinstance(event, ev.Closed):
             self.closed = True
 
-        for name, fold in _FOLDS.get(type(event), ()):
-            fold(self._own(name), event, at, self)
+        for name, fold, condition in _FOLDS.get(type(event), ()):
+            if condition is None or condition(getattr(self, name), event):
+                fold(self._own(name), event, at, self)
 
         if isinstance(event, ev.Resumed) or (isinstance(event, ev.UserSpoke) and event.afresh):
             self._start_turn(at)

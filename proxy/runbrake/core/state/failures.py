@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from runbrake.bounded import BoundedMap
 from runbrake.core import events as ev
-from runbrake.core.state.part import Fold, Part, table
+from runbrake.core.state.part import Fold, Part, only_if, table
 
 if TYPE_CHECKING:
     from runbrake.core.state import State
@@ -73,9 +73,11 @@ class Failures(Part):
     def of_tool(self, name: str) -> FailureRun:
         return self.runs.get(("tool", name), _NONE)
 
+    @only_if(lambda failures, _: failures.runs)
     def _admit_step(self, event: ev.StepAdmitted, at: float, state: "State") -> None:
         self._bring_up_to_date("upstream", event.upstream, at)
 
+    @only_if(lambda failures, _: failures.runs)
     def _grant(self, event: ev.CallGranted, at: float, state: "State") -> None:
         if event.at_endpoint and not event.recounted:
             self._bring_up_to_date("tool", event.tool, at)
@@ -90,6 +92,7 @@ class Failures(Part):
         if (kind, name) in self.runs:
             self.runs[kind, name] = self.runs[kind, name].as_of(at)
 
+    @only_if(lambda failures, event: failures.runs or event.upstream != "answered")
     def _settle_step(self, event: ev.StepSettled, at: float, state: "State") -> None:
         flight = state.money.flights.get(event.step)
         if not flight or not event.upstream:

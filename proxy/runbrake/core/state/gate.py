@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, ClassVar
 from runbrake.bounded import BoundedMap
 from runbrake.core import events as ev
 from runbrake.core.state.conversations import MAX_CONVERSATIONS
-from runbrake.core.state.part import Fold, Part, table
+from runbrake.core.state.part import Fold, Part, only_if, table
 
 if TYPE_CHECKING:
     from runbrake.core.state import State
@@ -37,9 +37,9 @@ class Gate(Part):
         self.critique = None
         self.revisions = 0
 
+    @only_if(lambda _, event: event.purpose == "wrap_up")
     def _admit_step(self, event: ev.StepAdmitted, at: float, state: "State") -> None:
-        if event.purpose == "wrap_up":
-            self.wrapped_up = True
+        self.wrapped_up = True
 
     def _top_up(self, event: ev.LimitsGranted, at: float, state: "State") -> None:
         if event.lifts_the_stop:

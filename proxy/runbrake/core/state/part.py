@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from dataclasses import field
 from functools import cache
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Self, TypeVar
 
 from runbrake.bounded import BoundedMap
 
@@ -12,6 +12,9 @@ MAX_REMEMBERED = 4096
 
 Fold = Callable[[Any, Any, float, Any], None]
 """A method that folds one kind of event. It is given its part, the event, the event's time and the whole state."""
+F = TypeVar("F", bound=Fold)
+Condition = Callable[[Any, Any], object]
+"""It is given a part and an event."""
 
 
 class Part:
@@ -30,6 +33,20 @@ class Part:
     def next_turn(self, at: float) -> "Part":
         """Return this part as a new turn starts with it. By default nothing is carried over."""
         return type(self)()
+
+
+def only_if(condition: Condition) -> Callable[[F], F]:
+    """Mark a fold that has nothing to do unless the condition holds. Its part is then not even copied."""
+
+    def mark(fold: F) -> F:
+        vars(fold)["condition"] = condition
+        return fold
+
+    return mark
+
+
+def condition_of(fold: Fold) -> Condition | None:
+    return vars(fold).get("condition")
 
 
 @cache

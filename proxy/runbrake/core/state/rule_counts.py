@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, ClassVar
 from msgspec import Struct
 
 from runbrake.core import events as ev
-from runbrake.core.state.part import Fold, Part
+from runbrake.core.state.part import Fold, Part, only_if
 
 if TYPE_CHECKING:
     from runbrake.core.state import State
@@ -41,9 +41,9 @@ class RuleCounts(Part):
     def next_turn(self, at: float) -> "RuleCounts":
         return RuleCounts(earlier=self.earlier | {key: self.of(key, per_turn=False) for key in self.this_turn})
 
+    @only_if(lambda _, event: event.rules)
     def _grant(self, event: ev.CallGranted, at: float, state: "State") -> None:
-        if event.rules:
-            self._count(event, RuleUse(1, event.cost, int(event.finishes)), surcharges=1)
+        self._count(event, RuleUse(1, event.cost, int(event.finishes)), surcharges=1)
 
     def _settle(self, event: ev.CallSettled, at: float, state: "State") -> None:
         grant = state.calls.grants.get(event.grant)

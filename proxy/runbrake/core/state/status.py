@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, ClassVar, NamedTuple
 
 from runbrake.core import events as ev
-from runbrake.core.state.part import Fold, Part
+from runbrake.core.state.part import Fold, Part, only_if
 from runbrake.core.types import Outcome
 
 if TYPE_CHECKING:
@@ -104,11 +104,13 @@ class Status(Part):
     def _count_child(self, event: ev.ChildCounted, at: float, state: "State") -> None:
         self.started_at = self.started_at or at
 
+    @only_if(lambda status, _: status.answered or status.resumed_from)
     def _admit_step(self, event: ev.StepAdmitted, at: float, state: "State") -> None:
         if event.is_step and state.conversations.role_of(event.conversation) == "main":
             self.answered = None
             self.resumed_from = None
 
+    @only_if(lambda status, _: status.stop)
     def _settle_step(self, event: ev.StepSettled, at: float, state: "State") -> None:
         # This corrects a hold that was charged in full. A stop may have rested on that charge, so the next request
         # decides anew.

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, ClassVar, NamedTuple
 
 from runbrake.bounded import BoundedMap
 from runbrake.core import events as ev
-from runbrake.core.state.part import Fold, Part, table
+from runbrake.core.state.part import Fold, Part, only_if, table
 from runbrake.core.types import LIMIT_BEHIND
 
 if TYPE_CHECKING:
@@ -77,6 +77,7 @@ class Waits(Part):
             self.still += max(0, at - self.still_since)
             self.still_since = 0
 
+    @only_if(lambda waits, _: waits.pending)
     def _work_on(self, event: ev.Event, at: float, state: "State") -> None:
         """Let the clock catch up, or one open question would rid a busy run of its `duration`."""
         if self.pending and not self.pause:
@@ -99,6 +100,7 @@ class Waits(Part):
             self.decided.put(event.pending, Decided(pending.event.binding, event, at))
         self._end(event.pending, event, at)
 
+    @only_if(lambda waits, event: waits.pending or event.approval)
     def _use_approval(self, event: ev.CallGranted, at: float, state: "State") -> None:
         if event.approval:
             self.decided.pop(event.approval, None)

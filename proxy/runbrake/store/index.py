@@ -8,6 +8,7 @@ from typing import NamedTuple
 from runbrake.core import idle
 from runbrake.store.base import Store, StoreError
 from runbrake.store.health import Health
+from runbrake.store.together import together
 
 MAX_WAITING = 200_000
 """The most notes that wait for the store. Past it, the oldest are dropped."""
@@ -41,6 +42,15 @@ class Index:
         self._waiting_notes += len(entries)
         while self._waiting and self._waiting_notes > MAX_WAITING:
             self._waiting_notes -= len(self._waiting.popleft()[0])
+
+    async def add_all(self, batches: Sequence[tuple[Sequence[tuple[str, str]], float]]) -> None:
+        """Do the same for several batches, each with its seconds, in one round trip."""
+        if self._store.shared:
+            await together([self.add(entries, seconds) for entries, seconds in batches if entries])
+            return
+        # The embedded store has no round trip to save, and a task would cost more than its write.
+        for entries, seconds in batches:
+            await self.add(entries, seconds)
 
     async def newest(self, key: str, limit: int) -> list[str]:
         async with self._health.watch():

@@ -37,14 +37,6 @@ class _TextChunk(Struct):
 _decode_text_chunk = Decoder(_TextChunk).decode
 
 
-def _plain_text(data: bytes) -> str:
-    """Return the text of a `_TextChunk`, or nothing for any other chunk."""
-    try:
-        return _decode_text_chunk(data).choices[0].delta.content
-    except (ValueError, RecursionError):
-        return ""
-
-
 def _is_error(document: Json) -> bool:
     return bool(document.get("error")) or document.get("object") == "error"
 
@@ -88,18 +80,33 @@ class ChatSplicer(SseSplicer):
 
     # Reading
 
+    def read(self, chunk: bytes) -> bytes:
+        if self._text_flows and self._take_plain_text(self._parser.lone_data(chunk)):
+            return chunk
+        return super().read(chunk)
+
     def feed(self, event: sse.Event) -> bytes:
-        # Plain text takes a short path, which builds no document. A strict stream checks any other line of an event.
-        if self._text_flows and event.data and (not self.strict or event.is_simple):
-            text = _plain_text(event.data)
-            if text:
-                self._message.add("content", text)
-                self._last_text = text
-                if self.listener:
-                    self.listener("text", text)
-                return event.raw
+        # A strict stream checks any other line of an event.
+        if self._text_flows and (not self.strict or event.is_simple) and self._take_plain_text(event.data):
+            return event.raw
         self._text_flows = False
         return super().feed(event)
+
+    def _take_plain_text(self, data: bytes | None) -> bool:
+        """Take in the data if it is a `_TextChunk` with some text. This short path builds no document."""
+        if not data:
+            return False
+        try:
+            text = _decode_text_chunk(data).choices[0].delta.content
+        except (ValueError, RecursionError):
+            return False
+        if not text:
+            return False
+        self._message.add("content", text)
+        self._last_text = text
+        if self.listener:
+            self.listener("text", text)
+        return True
 
     def _check(self, document: Json) -> None:
         if checked_calls(document, "delta") and _is_error(document):

@@ -67,11 +67,17 @@ class Parser:
     def __init__(self) -> None:
         self._buffer = bytearray()
 
+    def lone_data(self, chunk: bytes) -> bytes | None:
+        """Return the data of a chunk that is exactly one event of one line, as most are. It need not then be fed."""
+        if not self._buffer and _ONE_LINE.fullmatch(chunk) and b"\r" not in chunk:
+            return chunk[6:-2]
+        return None
+
     def feed(self, chunk: bytes) -> list[Event]:
         """Return the events that this chunk completes."""
-        # Most chunks are exactly one event of one line.
-        if not self._buffer and _ONE_LINE.fullmatch(chunk) and b"\r" not in chunk:
-            return [Event(chunk, chunk[6:-2])]
+        data = self.lone_data(chunk)
+        if data is not None:
+            return [Event(chunk, data)]
 
         # The buffer has been searched already, but a blank line may begin in its last two bytes.
         searched = max(0, len(self._buffer) - 2)

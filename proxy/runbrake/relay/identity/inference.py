@@ -8,7 +8,6 @@ failed leaves one for its retry (`failed:`), and a granted call one for its requ
 A model request that continues nothing may still be related to a trajectory, which is the job of `relating`.
 """
 
-import asyncio
 from collections.abc import Sequence
 
 from runbrake.core import approvals, endpoint
@@ -143,7 +142,6 @@ class _Search:
 
 async def offer(context: RequestContext, clues: Clues, reply: Delivered, granted: Sequence[Call], request: str) -> None:
     """Leave the notes for a reply that is about to be delivered. They go to the store together."""
-    add = context.services.journal.index.add
     settings = context.config.trajectories
     if context.is_identified:
         notes = earlier_edits.notes_for(context, clues, reply)
@@ -153,12 +151,7 @@ async def offer(context: RequestContext, clues: Clues, reply: Delivered, granted
     if settings.missing == "infer" and context.config.has_tool_endpoints:
         batches.append(([(key, context.trajectory) for call in granted for key in _call_keys(call)], settings.idle))
 
-    batches = [(notes, seconds) for notes, seconds in batches if notes]
-    # Most steps have one batch at most, and a task for it would cost more than its write.
-    if len(batches) == 1:
-        await add(*batches[0])
-    elif batches:
-        await asyncio.gather(*(add(*batch) for batch in batches))
+    await context.services.journal.index.add_all(batches)
 
 
 def _notes_for_a_continuation(context: RequestContext, lineage: Lineage, reply: Delivered) -> list[tuple[str, str]]:

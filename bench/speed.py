@@ -2,6 +2,7 @@
 
 import argparse
 import asyncio
+import operator
 import statistics
 import sys
 import tempfile
@@ -54,7 +55,7 @@ async def race(http, everyone, rounds):
                 if number:
                     cpu[load, name].append((process.cpu() - before) / len(times) * 1000)
                     seconds[load, name] += times
-    return {key: statistics.median(values) for key, values in cpu.items()}, seconds
+    return cpu, seconds
 
 
 def table(title, names, rows):
@@ -65,7 +66,12 @@ def table(title, names, rows):
 
 def report(proxies, cpu, seconds, with_prices):
     def cost(load):
-        return lambda name: f"{cpu[load, name]:.2f} ms ({cpu[load, name] / cpu[load, BARE]:.1f}x)"
+        def cell(name):
+            # The machine's speed drifts, so each round is compared with the bare proxy's in that round.
+            ratio = statistics.median(map(operator.truediv, cpu[load, name], cpu[load, BARE]))
+            return f"{statistics.median(cpu[load, name]):.2f} ms ({ratio:.2f}x)"
+
+        return cell
 
     def added(load, percentile):
         def at(name):
@@ -113,9 +119,10 @@ async def main(arguments):
             report(proxies, cpu, seconds, with_prices)
             if not arguments.alone:
                 await load_on_redis(http, proxies[REDIS], redis)
-                early, late = await workloads.deep(http, proxies[SQLITE].url, proxies[SQLITE].cpu)
-                print(f"CPU a step on SQLite: {early * 1000:.2f} ms at step 10, {late * 1000:.2f} ms at step 1,000.")
-                (contenders.ROOT / "docs/images/speed.svg").write_text(chart.draw(cpu, workloads.WORKLOADS, proxies))
+                medians = {key: statistics.median(values) for key, values in cpu.items()}
+                (contenders.ROOT / "docs/images/speed.svg").write_text(
+                    chart.draw(medians, workloads.WORKLOADS, proxies)
+                )
 
 
 if __name__ == "__main__":

@@ -4,7 +4,6 @@ import asyncio
 import json
 import random
 import secrets
-import statistics
 import time
 
 from bench.contenders import KEY
@@ -99,26 +98,6 @@ async def streamed(http, url):
         return [(await Run(http, url).send("want-stream", stream=True, stream_options={"include_usage": True}))[1]]
 
     return measured
-
-
-async def deep(http, url, cpu):
-    """CPU a step, around step 10 and step 1,000. The agent keeps only its last turn, so the bytes stay the same."""
-
-    async def advance(runs, steps):
-        before = cpu()
-        for run in runs * steps:
-            del run.messages[2:-2]
-            await run.step(200)
-        return (cpu() - before) / steps / len(runs)
-
-    old, early, late = [Run(http, url) for _ in range(2)], [], []
-    await advance(old, 950)
-    for _ in range(10):
-        young = [Run(http, url) for _ in range(2)]
-        await advance(young, 5)
-        early.append(await advance(young, 10))
-        late.append(await advance(old, 10))
-    return statistics.median(early), statistics.median(late)
 
 
 WORKLOADS = {

@@ -1,11 +1,12 @@
 """A hook that is dead, slow or moved costs no request anything, is counted, and gets its notification in the end."""
 
 import asyncio
+import uuid
 from functools import partial
 
 import pytest
 
-from runbrake.notify import channel
+from runbrake.notify import channel, notifier
 from tests.notify.conftest import PATH, SECRET
 from tests.notify.test_notifications import PAUSES, STOPS, until_the_proxies_have_ended
 from tests.support.proxy import eventually, free_port
@@ -135,6 +136,30 @@ async def test_replicas_deliver_the_pause_of_a_killed_sidecar_once(start, store_
     await until_the_proxies_have_ended(start)
 
     assert (len(hook.taken), len({post.body for post in hook.posts})) == (1, 1)
+
+
+async def test_a_hooks_list_is_read_at_every_look_while_it_has_a_ticket(start, store_url, hook, hurried, monkeypatch):
+    """Otherwise a sidecar that dies late in a hook's outage would be stood in for only many looks later."""
+    monkeypatch.setattr(channel, "WAITS", (600,))
+    monkeypatch.setattr(notifier, "LOOK_SECONDS", 0.01)
+    readings, is_time_to_read = [], notifier.Notifier._is_time_to_read
+
+    def noting(*arguments):
+        readings.append(is_time_to_read(*arguments))
+        return readings[-1]
+
+    monkeypatch.setattr(notifier.Notifier, "_is_time_to_read", noting)
+    monkeypatch.setattr(notifier.Turns, "claim", lambda *_: asyncio.sleep(0, True))
+    hook.status = 503
+    flags = {"store": store_url("standalone"), "tenant": uuid.uuid4().hex}
+    proxy = await start(PAUSES, flags, notify=[hook.entry("paused")])
+    asking = asyncio.create_task(proxy.ask())
+
+    await eventually(lambda: len(readings) >= 10)
+
+    assert all(readings)
+    await proxy.act("stop")
+    await asking
 
 
 async def test_a_pause_that_has_been_told_is_not_told_again_after_a_kill(start, hook, hurried):

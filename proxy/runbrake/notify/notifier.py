@@ -37,7 +37,7 @@ LULL_SECONDS = 2
 LOOK_SECONDS = 4
 """This often, a process looks for the pauses that a dead one has left undelivered. On Redis it is half as often."""
 MOST_LOOKS_APART = 8
-"""A hook's list stays for hours after one failure, so on Redis it is read in full less and less often."""
+"""A hook's list stays for hours after one failure, so on Redis one with no ticket is read less and less often."""
 
 
 class Setup(NamedTuple):
@@ -86,7 +86,8 @@ class Notifier:
         self._turns = Turns(journal)
         self._outbox = Outbox(journal)
         self._channels: list[Channel] = []
-        self._looks_at_a_list: BoundedMap[str, int] = BoundedMap(MAX_REMEMBERED)
+        self._looks_at_a_list: BoundedMap[str, tuple[str, int]] = BoundedMap(MAX_REMEMBERED)
+        """By hook: the newest entry of its list, and the looks since that was new or the list had a ticket."""
         self.adopt(setup)
 
     def adopt(self, setup: Setup) -> None:
@@ -207,27 +208,33 @@ class Notifier:
                     with _harming_no_request(), suppress(Fault):
                         await self._take_over_overdue(channel)
 
-    def _is_time_to_read(self, receiver: str) -> bool:
-        """Of the looks in a row that have found a list, say yes to numbers 1, 2, 4, 8, 16, 24 and so on."""
-        looks = self._looks_at_a_list.get(receiver, 0) + 1
-        self._looks_at_a_list.put(receiver, looks)
+    def _is_time_to_read(self, receiver: str, newest: str) -> bool:
+        """Of the looks in a row that have found the same list, say yes to numbers 1, 2, 4, 8, 16, 24 and so on."""
+        seen, looks = self._looks_at_a_list.get(receiver, (newest, 0))
+        if seen != newest:
+            looks = 0
+        looks += 1
+        self._looks_at_a_list.put(receiver, (newest, looks))
         return not self._journal.store.shared or MOST_LOOKS_APART % looks == 0 or looks % MOST_LOOKS_APART == 0
 
     async def _take_over_overdue(self, channel: Channel) -> None:
         receiver = channel.receiver.key
-        if not await self._outbox.may_have_any(receiver):
-            self._looks_at_a_list.pop(receiver, None)
-            return
-        if not self._is_time_to_read(receiver):
+        newest = await self._outbox.newest(receiver)
+        if not newest or not self._is_time_to_read(receiver, newest):
             return
         if not await self._turns.claim(f"look {receiver}", self._journal.clock() + LOOK_SECONDS / 2):
             return
-        for owed, failures in (await self._outbox.overdue(receiver)).items():
+        tickets = await self._outbox.tickets(receiver)
+        if tickets:
+            self._looks_at_a_list.pop(receiver, None)
+        for owed, ticket in tickets.items():
+            if not ticket.is_overdue(self._journal.clock()):
+                continue
             state = await self._journal.decide(owed.trajectory, lambda transaction: transaction.state)
             if owed.pending not in state.waits.pending:
                 await self._outbox.take(owed)
             elif channel in self._channels:
-                channel.take_over(self._messages.paused(owed.trajectory, state, owed.pending), owed, failures)
+                channel.take_over(self._messages.paused(owed.trajectory, state, owed.pending), owed, ticket.failures)
 
 
 def _is_unchanged(old: Receiver, new: Receiver) -> bool:

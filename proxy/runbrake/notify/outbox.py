@@ -29,6 +29,14 @@ class Owed(NamedTuple):
         return f"{{{self.receiver}}}ticket {self.pending} {self.trajectory}"
 
 
+class Ticket(NamedTuple):
+    due: float
+    failures: int
+
+    def is_overdue(self, now: float) -> bool:
+        return now > self.due + GRACE_SECONDS
+
+
 class Outbox:
     def __init__(self, journal: Journal) -> None:
         self._journal = journal
@@ -38,7 +46,7 @@ class Outbox:
         journal = self._journal
         if journal.health.failing:
             return False
-        entries = [(owed.ticket, json.dumps([due, failures]))]
+        entries = [(owed.ticket, json.dumps(Ticket(due, failures)))]
         if not is_listed:
             entries.append((_list_of(owed.receiver), json.dumps(owed)))
         try:
@@ -56,22 +64,16 @@ class Outbox:
         async with journal.health.watch():
             return await journal.store.take_note(owed.ticket) is not None
 
-    async def may_have_any(self, receiver: str) -> bool:
-        return bool(await self._journal.index.newest(_list_of(receiver), 1))
+    async def newest(self, receiver: str) -> str:
+        """Return the latest entry of the hook's list, or nothing if it has none."""
+        return "".join(await self._journal.index.newest(_list_of(receiver), 1))
 
-    async def overdue(self, receiver: str) -> dict[Owed, int]:
-        """Return what nobody has come back for, each with the number of its failed attempts."""
+    async def tickets(self, receiver: str) -> dict[Owed, Ticket]:
         journal = self._journal
         listed = [Owed(*json.loads(entry)) for entry in await journal.index.newest(_list_of(receiver), MAX_NOTES)]
         async with journal.health.watch():
             tickets = await journal.store.notes_under({owed.ticket: 1 for owed in listed})
-        found = {}
-        for owed in listed:
-            for ticket in tickets.get(owed.ticket, ()):
-                due, failures = json.loads(ticket)
-                if journal.clock() > due + GRACE_SECONDS:
-                    found[owed] = failures
-        return found
+        return {owed: Ticket(*json.loads(text)) for owed in listed for text in tickets.get(owed.ticket, ())}
 
 
 def _list_of(receiver: str) -> str:

@@ -14,16 +14,14 @@ local function release(key, first)
   if not stored then return end
   local hold = cjson.decode(stored)
   for _, counter in ipairs(hold.counters) do
-    if redis.call('HEXISTS', held, counter) == 1 and redis.call('HINCRBY', held, counter, '-' .. hold.amount) == 0 then
-      redis.call('HDEL', held, counter)
-    end
+    -- It falls below nothing if the counter has been pruned.
+    if redis.call('HINCRBY', held, counter, '-' .. hold.amount) <= 0 then redis.call('HDEL', held, counter) end
   end
   redis.call('HDEL', holds, key)
   redis.call('ZREM', checks, key)
 end
 local function remember(posted, at_least)
-  redis.call('PEXPIREAT', posted, at_least, 'NX')
-  redis.call('PEXPIREAT', posted, at_least, 'GT')
+  if redis.call('PEXPIREAT', posted, at_least, 'GT') == 0 then redis.call('PEXPIREAT', posted, at_least, 'NX') end
 end
 local function levels(counters)
   local found = {}
@@ -79,8 +77,8 @@ for _, entry in ipairs(cjson.decode(ARGV[1])) do
     for field, amount in pairs(entry.fields) do redis.call('HINCRBY', KEYS[entry.day], field, amount) end
     redis.call('PEXPIREAT', KEYS[entry.day], entry.day_expires)
     for counter, expiry in pairs(entry.counters) do
-      redis.call('HINCRBY', used, counter, entry.cost)
-      redis.call('ZADD', expiries, expiry, counter)
+      local is_new = redis.call('HINCRBY', used, counter, entry.cost) == tonumber(entry.cost)
+      if is_new then redis.call('ZADD', expiries, expiry, counter) end
     end
   end
 end

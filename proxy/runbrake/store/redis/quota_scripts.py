@@ -66,7 +66,12 @@ for _, hold in ipairs(new) do
   for _, at in ipairs(hold.slots) do redis.call('HINCRBY', KEYS[hold.first + 1], slots[at].counter, hold.amount) end
 end
 for _, slot in ipairs(slots) do
-  if slot.parts then rank(slot, slot.spent) else redis.call('ZADD', expiries, slot.expires, slot.counter) end
+  if slot.parts then
+    rank(slot, slot.spent)
+  elseif slot.spent == 0 then
+    -- A counter that has been posted to has its expiry already.
+    redis.call('ZADD', expiries, slot.expires, slot.counter)
+  end
 end
 return 1
 """

@@ -19,7 +19,6 @@ from runbrake.core.events import Opened
 from runbrake.money import UNIT
 from runbrake.store.books import Hold
 from runbrake.store.journal import Journal
-from runbrake.store.redis.schedule import Schedule
 from runbrake.store.upkeep import Upkeep
 from runbrake.store.urls import open_store
 from tests.support.provider import Turn
@@ -91,6 +90,14 @@ async def test_a_lone_idle_pod_is_quiet_over_every_kind_of_chore(new_pod, pass_t
     assert commands_so_far(redis_url("standalone")) - before <= 0.6 * 140
 
 
+async def test_a_pod_that_has_just_started_only_glances(new_pod, pass_time):
+    pod = await new_pod()
+
+    await pass_time(40, pod)
+
+    assert pod.sent == ["ZRANGEBYSCORE"] * 10
+
+
 async def test_an_idle_pod_stays_quiet_beside_one_that_opens_and_closes_runs(new_pod, pass_time):
     idle, busy = await new_pod(), await new_pod()
     names = (f"run-{number}" for number in itertools.count())
@@ -151,30 +158,56 @@ async def test_a_lease_from_a_clock_that_had_jumped_ahead_stops_nobody(new_pod, 
     assert living.closed == ["run"]
 
 
-async def test_runs_with_no_promise_are_found_by_the_search_and_by_a_new_process(new_pod, pass_time, monkeypatch):
+def make_no_more_promises(pod):
+    """An older release makes none, and nor does a process in the instant before its death."""
+    pod.store._schedule.note = lambda *_: None
+
+
+async def test_runs_with_no_promise_are_found_by_the_search(new_pod, pass_time):
     dead, living = await new_pod(), await new_pod()
+    make_no_more_promises(dead)
+    for number in range(30):
+        await dead.touch(f"run-{number}")
 
-    async def leave(names):
-        with monkeypatch.context() as last_release:
-            last_release.setattr(Schedule, "note", lambda *_: None)
-            for name in names:
-                await dead.touch(name)
+    await pass_time(660, living, step=4)
 
-    await leave(f"run-{number}" for number in range(30))
-    await pass_time(600, living, step=4)
     assert len(living.closed) == 30
 
-    await leave(["late"])
-    await pass_time(IDLE + 3)
-    assert (await new_pod()).closed == ["late"]
+
+async def test_a_process_that_replaces_an_older_release_closes_its_runs_on_time(new_pod, pass_time):
+    older = await new_pod()
+    make_no_more_promises(older)
+    await older.touch("run")
+
+    newer = await new_pod()
+    await pass_time(IDLE + 1, newer)
+
+    assert newer.closed == ["run"]
 
 
-@pytest.mark.parametrize(("age", "within"), [(0, 36), (40, 240)], ids=["just-started", "long-idle"])
-async def test_a_hold_that_no_call_has_is_given_back_by_an_idle_pod(new_pod, pass_time, clock, age, within):
-    pod = await new_pod()
-    await pass_time(age, pod, step=4)
+@pytest.mark.parametrize("later", [0, 7], ids=["due-by-then", "due-afterwards"])
+async def test_one_broken_promise_leads_to_all_that_a_dead_pod_has_left(new_pod, pass_time, clock, later):
+    dead, living = await new_pod(), await new_pod()
+    await dead.touch("promised")
+    make_no_more_promises(dead)
+    await pass_time(later)
+    await dead.touch("last")
+
+    await pass_time(IDLE + 7, living)
+    if later:
+        await pass_time(int(CONFIG.trajectories.lease), living)
+
+    assert sorted(living.closed) == ["last", "promised"]
+
+
+@pytest.mark.parametrize(("has_promised", "within"), [(True, 7), (False, 240)], ids=["promised", "older-release"])
+async def test_a_hold_that_no_call_has_is_given_back_by_an_idle_pod(new_pod, pass_time, clock, has_promised, within):
+    dead, pod = await new_pod(), await new_pod()
+    if not has_promised:
+        make_no_more_promises(dead)
     counter = Counter(Slot(int(clock()) + 86_400, "all", "day", {}).key, 100)
-    assert await pod.store.books.reserve([Hold("key", "run", 60, [counter], clock())], clock())
+    assert await dead.store.books.reserve([Hold("key", "run", 60, [counter], clock())], clock())
+    await dead.store.hand_over()
 
     await pass_time(within, pod, step=4)
 

@@ -118,7 +118,7 @@ class Store(ABC):
     async def hand_over(self) -> None:  # noqa: B027
         """Make sure that other processes will find what this one looks after."""
 
-    async def patrol(self, now: float, role: Role) -> HoldChecks:
+    async def patrol(self, now: float, role: Role, lease: float) -> HoldChecks:
         """Take on what dead processes have left, if it is this one's turn. `due` then finds it."""
         return HoldChecks((self.books, self.quotas), now)
 

@@ -30,9 +30,10 @@ class Upkeep:
         self._journal = journal
         self._is_a_console = is_a_console
         self._risks_logged = False
+        self._recovered_at = journal.health.recovered_at
         self._flushing: asyncio.Task[None] | None = None
         self._last_hold_check_at = math.inf
-        """A start, an outage or a spell of work may have left a hold with no call, which shows only a lease later."""
+        """An outage or a spell of work may have left a hold with no call, which shows only a lease later."""
         self._patrolled_at = (-math.inf, -math.inf)
         """By the time of day, which the leases follow and which may jump, and by the event loop's clock."""
 
@@ -86,6 +87,8 @@ class Upkeep:
         journal = self._journal
         if journal.health.failing or not self._risks_logged:
             await journal.health.check()
+        if journal.health.recovered_at != self._recovered_at:
+            self._recovered_at = journal.health.recovered_at
             # A store that comes back may have lost its data.
             self._patrolled_at = (-math.inf, -math.inf)
             self._last_hold_check_at = journal.clock() + journal.settings.lease
@@ -130,7 +133,7 @@ class Upkeep:
     async def _patrol(self, now: float) -> dict[str, str]:
         """Return the trajectory of each hold that it is this process's turn to check."""
         journal = self._journal
-        checks = await journal.store.patrol(now, self._role)
+        checks = await journal.store.patrol(now, self._role, journal.settings.lease)
         if self._role is Role.BUSY:
             self._last_hold_check_at = now + journal.settings.lease
         elif now >= self._last_hold_check_at and self._has_budgets():

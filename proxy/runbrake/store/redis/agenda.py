@@ -79,6 +79,9 @@ class Agenda:
         if taken_back:
             await self._redis.command("ZREM", self.key, *taken_back)
 
+    async def has_promises(self) -> bool:
+        return bool(await self._redis.command("ZCOUNT", self.key, 0, "+inf"))
+
     async def overdue(self, now: float) -> dict[str, str]:
         """Return the trajectory of each promise that another process has not kept."""
         words = (0, now - GRACE_SECONDS, "LIMIT", 0, MAX_TAKEN_OVER)

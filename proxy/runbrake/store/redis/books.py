@@ -13,6 +13,7 @@ from runbrake.store.redis import quota_scripts
 from runbrake.store.redis.connection import Connection
 from runbrake.store.redis.keys import Keys, milliseconds
 from runbrake.store.redis.quotas import RedisQuotas, grants_key
+from runbrake.store.redis.schedule import Schedule
 
 
 def _first_key(is_quota: bool) -> int:
@@ -23,8 +24,9 @@ def _first_key(is_quota: bool) -> int:
 
 
 class RedisBooks(Books):
-    def __init__(self, redis: Connection, keys: Keys) -> None:
+    def __init__(self, redis: Connection, keys: Keys, schedule: Schedule) -> None:
         self._redis = redis
+        self._schedule = schedule
         self._keys = keys
         self._budget_keys = [f"{keys.books}:{name}" for name in scripts.ACCOUNTING_KEYS]
         self._quotas = RedisQuotas(keys.books, redis.script)
@@ -48,6 +50,8 @@ class RedisBooks(Books):
 
         encoded = []
         for is_quota, hold in by_kind(holds):
+            # If this process dies before it has admitted the call, only its promise leads others to the hold.
+            self._schedule.note(hold.trajectory, hold.check_at)
             names = [slots[counter]["counter"] for counter in hold.counters]
             stored = {"trajectory": hold.trajectory, "amount": str(hold.amount), "counters": names}
             fields = {

@@ -41,7 +41,7 @@ class RedisStore(Store):
         agenda = Agenda(redis, self._keys)
         self._schedule = Schedule(redis, self._keys, agenda)
         self.logs = RedisLogs(self._redis, self._keys, self._schedule)
-        self.books: RedisBooks = RedisBooks(self._redis, self._keys)
+        self.books: RedisBooks = RedisBooks(self._redis, self._keys, self._schedule)
         self.quotas = RedisQuotas(self._keys.books, self._redis.script)
         self._marks = Marks(redis, self._keys, self._note_loss)
         self._patrol = Patrol(redis, self._keys, agenda, self._marks, self._schedule, self.books, self.quotas)
@@ -55,8 +55,8 @@ class RedisStore(Store):
     async def hand_over(self) -> None:
         await self._schedule.flush()
 
-    async def patrol(self, now: float, role: Role) -> HoldChecks:
-        return await self._patrol.round(now, role)
+    async def patrol(self, now: float, role: Role, lease: float) -> HoldChecks:
+        return await self._patrol.round(now, role, lease)
 
     async def tidy(self, now: float) -> None:
         await self._redis.drop_former_servers()

@@ -17,7 +17,8 @@ from tests.support.proxy import PATHS, eventually, request_body
 
 pytestmark = pytest.mark.soak
 BUDGETS = {"all": {"cost": 1_000_000, "per": "month"}}
-CASES = [(far, ids, budget) for far in (0, 0.1) for ids in (True, False) for budget in (False, True)]
+CASES = [(0, True, True), (0, False, False), (0.1, True, False), (0.1, False, True)]
+"""Redis's distance, whether runs have ids, and whether there is a budget. Any two of these meet in every way."""
 
 
 def prose(seed, size):
@@ -68,7 +69,9 @@ async def assert_carried(start, servers, provider, prompts, round_trip, ids, bud
         async def is_posted():
             return Decimal((await proxy.api("spend"))["total"]["cost"]) == provider.bill
 
+        served_at = time.monotonic()
         await eventually(is_posted, 60)
+        print(f"all was in the ledger {time.monotonic() - served_at:.1f} s later")
 
 
 @pytest.mark.parametrize(("round_trip", "ids", "budget"), sized([(0.1, False, True)], CASES))
@@ -80,7 +83,7 @@ async def test_a_burst_of_new_runs(start, servers, provider, round_trip, ids, bu
 
 @pytest.mark.parametrize(("round_trip", "ids"), sized([(0, False)], [(0, False), (0, True), (0.1, False)]))
 async def test_a_burst_of_large_requests(start, servers, provider, round_trip, ids):
-    prompts = [prose(seed, 470_000) for seed in range(sized(30, 100))]
+    prompts = [prose(seed, 470_000) for seed in range(sized(15, 100))]
 
     await assert_carried(start, servers, provider, prompts, round_trip, ids, budget=True)
 

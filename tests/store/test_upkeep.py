@@ -264,3 +264,14 @@ async def test_scrapes_of_an_idle_sidecar_share_one_reading_of_the_budgets(start
 
     await proxy.ask()
     assert await proxy.metric("runbrake_budget_used") > 0
+
+
+async def test_an_idle_sidecar_soon_shows_what_another_has_spent(start, redis_url, provider, clock):
+    flags = {"store": redis_url("standalone"), "tenant": uuid.uuid4().hex}
+    idle, busy = [await start(flags=flags, budgets={"all": {"cost": 100, "per": "month"}}) for _ in range(2)]
+    assert await idle.metric("runbrake_budget_used") == 0
+
+    await busy.ask()
+    clock.advance(2)
+
+    assert await idle.metric("runbrake_budget_used") == float(provider.bill)

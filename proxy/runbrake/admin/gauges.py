@@ -22,7 +22,10 @@ MAX_BUDGET_SERIES = 200
 """Only this many of the fullest counters are shown. An agent chooses the values of a budget's header."""
 COUNTING_SECONDS = 2
 IDLE_SECONDS_A_COUNTER = 30
-"""An idle sidecar on Redis shows the budgets as it last read them, for this long for each counter that it read."""
+"""An idle sidecar on Redis shows the budgets as it last read them, for this long for each counter past the cheap ones."""
+CHEAP_COUNTERS = 2
+"""So many can be read at each scrape, and leave an idle pod under one command a second."""
+LEAST_IDLE_SECONDS = 2
 MOST_IDLE_SECONDS = 300
 _POSTING_SECONDS = 2
 """A decision's spend has been posted within this time."""
@@ -62,7 +65,8 @@ class StoreGauges(Collector):
             self._budgets = _without_users(current)[:MAX_BUDGET_SERIES]
             self._read_at = now
             self._read_under = config
-            seconds = min(IDLE_SECONDS_A_COUNTER * max(1, len(current)), MOST_IDLE_SECONDS)
+            seconds = IDLE_SECONDS_A_COUNTER * (len(current) - CHEAP_COUNTERS)
+            seconds = min(max(seconds, LEAST_IDLE_SECONDS), MOST_IDLE_SECONDS)
             period_ends = [standing.slot.ends for standing in current if not standing.slot.window]
             self._good_until = min([now + seconds, *period_ends])
 

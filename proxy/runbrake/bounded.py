@@ -16,7 +16,7 @@ _GONE: Any = object()
 class BoundedMap(dict[K, V]):
     """A dict that `put` keeps within a bound, by forgetting the entry that was put longest ago.
 
-    Plain assignment is only for changing the value of a key that is present. It leaves the entry's age as it is.
+    Plain assignment leaves an entry's age as it is, and does not keep the bound.
     """
 
     __slots__ = ("bound",)
@@ -29,7 +29,10 @@ class BoundedMap(dict[K, V]):
         self.pop(key, None)
         self[key] = value
         if len(self) > self.bound:
-            del self[next(iter(self))]
+            del self[self.oldest()]
+
+    def oldest(self) -> K:
+        return next(iter(self))
 
     def copy(self) -> Self:
         if len(self) > LARGE:
@@ -79,7 +82,7 @@ class LayeredMap(MutableMapping[K, V]):
         self.pop(key, None)
         self[key] = value
         if self._length > self.bound:
-            del self[self._oldest()]
+            del self[self.oldest()]
 
     def get(self, key: K, default: Any = None) -> Any:
         shared, changed, newest = self._layers
@@ -91,11 +94,18 @@ class LayeredMap(MutableMapping[K, V]):
         return value
 
     def pop(self, key: K, default: Any = _GONE) -> Any:
-        if key not in self and default is not _GONE:
-            return default
-        value = self[key]
-        del self[key]
-        return value
+        shared, changed, newest = self._layers
+        if key in newest:
+            self._length -= 1
+            return newest.pop(key)
+        value = changed.get(key, shared.get(key, _GONE))
+        if value is not _GONE:
+            self._length -= 1
+            changed[key] = _GONE
+            return value
+        if default is _GONE:
+            raise KeyError(key)
+        return default
 
     def __contains__(self, key: Any) -> bool:
         return self.get(key, _GONE) is not _GONE
@@ -107,24 +117,17 @@ class LayeredMap(MutableMapping[K, V]):
         return value
 
     def __setitem__(self, key: K, value: V) -> None:
-        _, changed, newest = self._layers
-        if key not in self:
+        shared, changed, newest = self._layers
+        if key in newest:
+            newest[key] = value
+        elif changed.get(key, shared.get(key, _GONE)) is _GONE:
             newest[key] = value
             self._length += 1
-        elif key in newest:
-            newest[key] = value
         else:
             changed[key] = value
 
     def __delitem__(self, key: K) -> None:
-        _, changed, newest = self._layers
-        if key not in self:
-            raise KeyError(key)
-        if key in newest:
-            del newest[key]
-        else:
-            changed[key] = _GONE
-        self._length -= 1
+        self.pop(key)
 
     def __len__(self) -> int:
         return self._length
@@ -154,7 +157,7 @@ class LayeredMap(MutableMapping[K, V]):
         self._layers = _Layers({}, {}, {})
         self._length = 0
 
-    def _oldest(self) -> K:
+    def oldest(self) -> K:
         if len(self._layers.changed) > MAX_CHANGES or len(self._layers.newest) == self._length:
             self._merged()
         shared, changed, _ = self._layers

@@ -4,9 +4,11 @@ import asyncio
 import base64
 import json
 import os
+import sqlite3
 import time
 import uuid
 from collections import Counter
+from contextlib import closing
 
 import aiohttp
 import pytest
@@ -17,21 +19,20 @@ from runbrake.core import events as ev
 from runbrake.core.records import CODEC
 from runbrake.core.types import Usage
 from tests.soak.conftest import each, sized
+from tests.support import run_shapes
 from tests.support.link import link
 from tests.support.provider import Turn, asks, call
 from tests.support.proxy import PATHS, eventually, request_body
+from tests.support.run_shapes import sentence
 
 pytestmark = pytest.mark.soak
 POLICY = "{limits: {cost: 100000, refusals: 1000}, tools: {banned: {calls: 0}}, loops: {no_progress: balanced}}"
 MIB = 2**20
+HARDEST_SHAPES = ["unanswered calls", "the same request", "a new text each step"]
 
 
 def noise(size):
     return base64.b64encode(os.urandom(size * 3 // 4)).decode()
-
-
-def sentence():
-    return " ".join(uuid.uuid4().hex[:6].translate(str.maketrans("0123456789", "ghijklmnop")) for _ in range(20))
 
 
 @pytest.fixture
@@ -120,6 +121,41 @@ async def test_a_late_step_costs_what_an_early_one_does_and_a_restart_is_quick(s
     # A short run has too few steps to even out a busy machine.
     assert late / early <= sized(2, 1.5)
     assert max(waits) < 1
+
+
+@pytest.mark.parametrize("shape", sized(HARDEST_SHAPES[:1], HARDEST_SHAPES))
+async def test_an_untidy_run_stays_cheap_and_is_folded_quickly_with_no_snapshot(start, provider, tmp_path, shape):
+    length, file = sized(300, 2000), tmp_path / "runs.db"
+    sections = run_shapes.Run.sections(provider)
+    proxy = await start.process(run_shapes.POLICY, ["--store", f"sqlite://{file}"], **sections)
+    async with aiohttp.ClientSession() as proxy.http:
+        run = run_shapes.Run(shape, provider, "long")
+        await run.advance(proxy, length)
+
+        async def cpu_for_ten_steps(run):
+            before = cpu_seconds(proxy.process.pid)
+            await run.advance(proxy, 10)
+            return cpu_seconds(proxy.process.pid) - before
+
+        early = late = 0
+        for turn in range(sized(10, 30)):
+            young = run_shapes.Run(shape, provider, f"young-{turn}")
+            await young.advance(proxy, 5)
+            early += await cpu_for_ten_steps(young)
+            late += await cpu_for_ten_steps(run)
+
+        with closing(sqlite3.connect(file)) as database, database:
+            database.execute("DELETE FROM snapshots")
+        await proxy.crash_and_restart()
+        before = cpu_seconds(proxy.process.pid)
+        await run.step(proxy)
+        first = cpu_seconds(proxy.process.pid) - before
+
+    print(
+        f"\nWith {shape}, a step after the {length:,}th takes {late / early:.2f}x the CPU of step 10."
+        f" After a restart with no snapshot, the first takes {first * 1000:.0f} ms of CPU"
+    )
+    assert (late / early <= sized(2, 1.5), first < 1) == (True, True)
 
 
 async def hide(proxy, provider, run, size):

@@ -1,6 +1,7 @@
 """What a process reads, holds and posts to serve a run does not grow with the run's log."""
 
 import asyncio
+import gc
 import time
 import uuid
 from collections import Counter
@@ -12,15 +13,18 @@ from runbrake.config.live import Live
 from runbrake.config.schema import Config
 from runbrake.core import events as ev
 from runbrake.core.accounting.ledger import day_of
+from runbrake.core.faults import Cause, Fault
 from runbrake.core.types import Usage
 from runbrake.store import fold
 from runbrake.store.base import StoreError
 from runbrake.store.journal import FLUSHED_AT_ONCE, Journal
 from runbrake.store.logs import PAGE_BYTES, Head, Stored, Times
 from runbrake.store.redis.connection import Connection
+from runbrake.store.sqlite.logs import SqliteLogs
 from runbrake.store.urls import open_store
 from tests.support import critic
 from tests.support.provider import Turn, asks, call
+from tests.support.proxy import eventually
 
 CONFIG = Config.model_validate({"policies": [{"name": "p"}]})
 MIB = 2**20
@@ -291,7 +295,7 @@ async def test_a_large_record_that_waited_for_the_store_is_stored_once(process, 
 
 async def test_runs_that_take_turns_read_no_hidden_turn_that_they_do_not_send(process, decoded, monkeypatch):
     monkeypatch.setattr("runbrake.store.hidden_turns.MAX_CACHED_BYTES", MIB // 2)
-    monkeypatch.setattr(fold, "MAX_CACHED_BYTES", MIB // 2)
+    monkeypatch.setattr("runbrake.store.fold_cache.MAX_CACHED_BYTES", MIB // 2)
     first, second, runs = await process(), await process(), "abcdefgh"
     for run in runs:
         await add(first, hiding(1, MIB // 4), hiding(2, 9), run=run)
@@ -354,6 +358,57 @@ async def test_the_model_and_its_critic_read_hidden_turns_that_no_cache_has_room
     assert (await agent.run(), await agent.run(say="Thanks.")) == ("I cannot.", "Bye.")
 
     assert (bulky.encode() in model[-1].raw, "banned" in reviews[-1].said[0]) == (True, True)
+
+
+@on_redis
+async def test_a_carried_hidden_turn_outlasts_the_log_that_it_came_from(process, redis, tenant, monkeypatch):
+    monkeypatch.setattr("runbrake.store.hidden_turns.MAX_CACHED_BYTES", 0)
+    journal, small = await process(), hiding(1, 9)
+    await add(journal, small, hiding(2, 40_000))
+    await add(journal, (await state_in(journal)).history.edits[small.anchor], run="next")
+
+    await delete_log(redis, tenant)
+
+    assert await journal.decide("next", read_hidden) == [small.hidden]
+
+
+async def test_a_fault_in_an_outage_keeps_no_hidden_turn_from_later_decisions(process, monkeypatch):
+    monkeypatch.setattr("runbrake.store.hidden_turns.MAX_CACHED_BYTES", 0)
+    journal, edit = await process(), hiding(1, 40_000)
+    await add(journal, edit)
+
+    def refuse(transaction):
+        raise Fault(Cause.UNPRICED, str(read_hidden(transaction)))
+
+    journal.health.failing = True
+    with pytest.raises(Fault) as kept:
+        await journal.decide("run", refuse, defer_as="admission")
+
+    assert (await journal.decide("run", read_hidden), kept.value.problem) == ([edit.hidden], "[()]")
+
+
+@pytest.mark.slow
+async def test_a_hidden_turn_that_an_outage_left_out_is_back_when_the_store_is(start, provider, monkeypatch):
+    monkeypatch.setattr("runbrake.store.hidden_turns.MAX_CACHED_BYTES", 0)
+    proxy = await start("{critique: {}, tools: {banned: {calls: 0}}}", {"on_store_error": "allow"})
+    bulky = "word " * 8000
+    model, _ = critic.play(provider, [asks(call("banned", text=bulky)), *map(Turn, "ABC")], [critic.PASS])
+    agent = proxy.agent("chat")
+    # Only a long request is remembered for the next.
+    assert await agent.run(say="Go. " * 5000) == "A"
+
+    async def fail(*_):
+        raise StoreError("the store is down")
+
+    with monkeypatch.context() as outage:
+        outage.setattr(SqliteLogs, "append", fail)
+        outage.setattr(SqliteLogs, "record_at", fail)
+        gc.collect()
+        assert await agent.run(say="More.") == "B"
+    await eventually(lambda: proxy.metric("runbrake_store_up"))
+    assert await agent.run(say="More.") == "C"
+
+    assert [bulky.encode() in asked.raw for asked in model[-2:]] == [False, True]
 
 
 async def test_a_child_reads_its_parent_from_the_snapshot(process, decoded):

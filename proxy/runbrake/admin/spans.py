@@ -10,7 +10,7 @@ from runbrake.config.live import Live
 from runbrake.core import events as ev
 from runbrake.core import traceparent
 from runbrake.core.state import State
-from runbrake.core.state.calls import Grant
+from runbrake.core.state.grants import Grant
 from runbrake.core.state.money import Flight
 from runbrake.core.transaction import Transaction
 from runbrake.core.types import MAX_NAME, Outcome
@@ -235,7 +235,7 @@ class Spans:
 
 def _finished_calls(trace: Trace, before: State, transaction: Transaction) -> Iterator[Span]:
     """Yield a span for each grant that the decision has removed from the state."""
-    grants = dict(before.calls.grants)
+    grants: dict[str, Grant] = {}
     results: dict[str, tuple[str, int]] = {}
     for event in transaction.events:
         match event:
@@ -250,8 +250,15 @@ def _finished_calls(trace: Trace, before: State, transaction: Transaction) -> It
             case ev.GrantsReleased():
                 results |= dict.fromkeys(event.grants, ("released", 0))
 
+    earlier = before.calls.grants
+    grants = {key: earlier[key] for key in results if key in earlier} | grants
+    after = transaction.state.calls.grants
+    if len(after) - len(earlier) != sum((key in after) - (key in earlier) for key in grants):
+        # Some went with no event of their own, as they do when a new turn starts.
+        grants = dict(earlier.items()) | grants
+
     for key, grant in grants.items():
-        if key in transaction.state.calls.grants or _was_sent_with_the_root(grant, before):
+        if key in after or _was_sent_with_the_root(grant, before):
             continue
         if key in results:
             result, correction = results[key]

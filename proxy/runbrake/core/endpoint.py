@@ -1,5 +1,7 @@
 """Admits and settles a call at a tool endpoint. It claims the grant that it already has, or is judged here."""
 
+from collections.abc import Iterable, Iterator
+from itertools import chain
 from typing import NamedTuple
 
 from runbrake.config.policy import Policy
@@ -11,6 +13,7 @@ from runbrake.core.rules import approval, duration, frozen, matching, registry, 
 from runbrake.core.rules.case import Source
 from runbrake.core.rules.matching import Matched
 from runbrake.core.state import State
+from runbrake.core.state.grants import APPROVED, Grant
 from runbrake.core.transaction import MustAsk, MustWait, Transaction
 from runbrake.core.types import Call, Outcome
 
@@ -102,20 +105,24 @@ def claimable_grant(
     state: State, call: Call, resumes: bool, upstream: str, matched: Matched | None = None
 ) -> str | None:
     """Find the open grant that fits the call best."""
-    of_the_tool = [grant for grant in state.calls.grants.values() if grant.event.tool == call.tool]
-    paused = [grant.event for grant in of_the_tool if grant.status == "paused"]
-    waiting = [grant.event for grant in of_the_tool if grant.status == "waiting"]
-    best_first = [
-        *(each for each in paused if resumes and each.fingerprint == call.fingerprint),
-        *(each for each in waiting if call.id and each.call_id == calls.call_key(call.id)),
-        *(each for each in waiting if each.fingerprint == call.fingerprint),
-        *(each for each in waiting if approvals.covers(each, call, upstream)),
+
+    def among(grants: Iterable[Grant], status: str = "waiting") -> Iterator[CallGranted]:
+        return (grant.event for grant in grants if grant.event.tool == call.tool and grant.status == status)
+
+    alike = state.calls.candidates(("fingerprint", call.fingerprint))
+    of_the_tool = state.calls.candidates(("tool", call.tool))
+    with_its_id = state.calls.waiting_with_id(calls.call_key(call.id)) if call.id else ()
+    best_first = chain(
+        (each for each in among(alike, "paused") if resumes and each.fingerprint == call.fingerprint),
+        among(with_its_id),
+        (each for each in among(alike) if each.fingerprint == call.fingerprint),
+        (each for each in among(state.calls.candidates(APPROVED)) if approvals.covers(each, call, upstream)),
         # The body of an HTTP request is not the model's arguments, so any grant of the tool will do. One that the
         # same rules count is taken first, so that two calls do not each take the grant that the other needs.
-        *(each for each in waiting if matched and _has_the_same_rules(each, matched)),
-        *waiting,
-    ]
-    return best_first[0].grant if best_first else None
+        (each for each in among(of_the_tool) if not matched or _has_the_same_rules(each, matched)),
+        among(of_the_tool),
+    )
+    return next((each.grant for each in best_first), None)
 
 
 def _has_the_same_rules(granted: CallGranted, matched: Matched) -> bool:

@@ -4,6 +4,7 @@ from runbrake.core import pauses, steps
 from runbrake.core.events import Closed, Frozen
 from runbrake.core.rules import frozen
 from runbrake.core.state import State
+from runbrake.core.state.grants import ACTIVE
 from runbrake.core.transaction import Transaction
 
 LONGEST_CALL = 3600
@@ -20,7 +21,7 @@ def next_check(state: State, idle: float) -> float | None:
 
 def _end_of_activity(state: State, idle: float) -> float | None:
     """Return when a lease or a wait for a person runs out or, if there is neither, when the trajectory goes idle."""
-    grants = state.calls.grants.values()
+    grants = state.calls.candidates(ACTIVE)
     leases = [flight.until for flight in state.money.flights.values()]
     leases += [grant.held_until for grant in grants if grant.held_until]
     leases += state.tree.holding.values()

@@ -1,6 +1,6 @@
 """Matches the results in a model request with the grants that they answer."""
 
-from collections.abc import Sequence
+from collections.abc import Container, Iterator, Sequence
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from runbrake.core.calls import call_key
 from runbrake.core.events import CallGranted, GrantsReleased, ResultsSeen
 from runbrake.core.loops.sketches import ResultSketch
+from runbrake.core.state.calls import Calls
 from runbrake.core.transaction import Transaction
 from runbrake.core.types import Call
 
@@ -30,24 +31,16 @@ def reconcile(transaction: Transaction, request: str, returned: Sequence[Returne
     If this very request was sent before, its reply is taken to be lost, with calls that never ran. That can be wrong,
     so it is believed only a few times, and put right if their results come after all.
     """
-    waiting = transaction.state.calls.waiting()
-    by_call_id: dict[str, list[CallGranted]] = {}
-    for granted in waiting.values():
-        by_call_id.setdefault(granted.call_id, []).append(granted)
+    calls = transaction.state.calls
     ran: dict[str, Returned] = {}
     for result in returned:
         call = result.call
         answers_a_reply = not (call.id or call.name)
         call_id = call_key(call.id)
-        # A grant with no id may be any call's.
-        candidates = by_call_id.get(call_id, [])
-        if call_id:
-            candidates = candidates + by_call_id.get("", [])
-        grant = _grant_for(call, [each for each in candidates if each.grant in waiting], request, agent)
+        grant = _grant_for(calls, call, ran, request, agent)
         released = transaction.state.calls.released.get(call_id + call.fingerprint)
         last_reply = transaction.state.loops.replies.get(agent)
         if grant and not (answers_a_reply and call.arguments):
-            del waiting[grant]
             ran[grant] = result
         elif released:
             transaction.add(replace(released, grant=f"{released.grant}.ran", recounted=True))
@@ -58,24 +51,40 @@ def reconcile(transaction: Transaction, request: str, returned: Sequence[Returne
         kept = {key: result.kept for key, result in ran.items() if result.kept}
         sketches = {key: result.sketch for key, result in ran.items() if result.sketch is not None}
         transaction.add(ResultsSeen(list(ran), kept or None, sketches or None))
+    if calls.resends.get(request, 0) >= MAX_RESENDS:
+        return
+    of_the_request = [grant for grant in calls.candidates(("request", request)) if grant.event.request == request]
+    waiting = [grant.event.grant for grant in of_the_request if grant.status == "waiting"]
     # Work that is handed back to an agent repeats that agent's first request, whose call has been carried out.
-    has_claimed = transaction.state.conversations.has_claimed
-    lost = [key for key, granted in waiting.items() if granted.request == request and not has_claimed(key)]
-    if lost and transaction.state.calls.resends.get(request, 0) < MAX_RESENDS:
+    lost = [key for key in waiting if key not in ran and not transaction.state.conversations.has_claimed(key)]
+    if lost:
         transaction.add(GrantsReleased(lost, request))
 
 
-def _grant_for(call: Call, candidates: Sequence[CallGranted], request: str, agent: str) -> str | None:
+def _grant_for(calls: Calls, call: Call, taken: Container[str], request: str, agent: str) -> str | None:
+    # A grant with no id may be any call's.
+    call_ids = list(dict.fromkeys([call_key(call.id), ""]))
+
+    def waiting() -> Iterator[CallGranted]:
+        for call_id in call_ids:
+            for grant in calls.waiting_with_id(call_id):
+                if grant.event.grant not in taken:
+                    yield grant.event
+
     # With a reused id, a lost call differs from the one that is answered here only in its arguments.
-    for granted in candidates:
-        if granted.fingerprint == call.fingerprint:
-            return granted.grant
-    for granted in candidates:
+    for call_id in call_ids:
+        with_the_id = calls.waiting_with_id(call_id)
+        for grant in min(with_the_id, calls.candidates(("fingerprint", call.fingerprint)), key=len):
+            granted = grant.event
+            is_the_call = granted.call_id == call_id and granted.fingerprint == call.fingerprint
+            if is_the_call and grant.status == "waiting" and granted.grant not in taken:
+                return granted.grant
+    for granted in waiting():
         if granted.request != request and granted.agent == agent:
             return granted.grant
     # A chained request has only the call's id, and after a handoff it is another conversation that brings the result.
     if call.id and not call.name:
-        for granted in candidates:
+        for granted in waiting():
             if granted.call_id and granted.request != request:
                 return granted.grant
     return None

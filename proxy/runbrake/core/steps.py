@@ -13,6 +13,7 @@ from runbrake.core.accounting.fitting import Allowance, Demand, NeedsCount
 from runbrake.core.events import HoldCharged, LeaseRenewed, StepAdmitted, StepSettled, Stopped, UserSpoke
 from runbrake.core.faults import Cause, Fault
 from runbrake.core.rules import registry
+from runbrake.core.state.grants import ACTIVE
 from runbrake.core.transaction import MustAsk, MustWait, Transaction
 from runbrake.core.types import MAX_NAME
 
@@ -160,7 +161,7 @@ def charge_lapsed_holds(transaction: Transaction) -> None:
         return
     state = transaction.state
     now = transaction.now
-    grants = [key for key, grant in state.calls.grants.items() if grant.held_until and grant.held_until <= now]
+    grants = [grant.event.grant for grant in state.calls.candidates(ACTIVE) if 0 < grant.held_until <= now]
     steps = [flight.event for flight in state.money.flights.values() if flight.until <= now]
     for key in grants:
         transaction.add(HoldCharged(key))

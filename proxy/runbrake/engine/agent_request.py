@@ -123,7 +123,7 @@ class AgentRequest(ModelRequest):
         return self._profile.offered
 
     def _take_in_results(self, transaction: Transaction, policy: Policy, conversation: str) -> Intake:
-        waiting = {granted.call_id: granted for granted in transaction.state.calls.waiting().values()}
+        waiting = transaction.state.calls.waiting()
         answers = reading.answers(self.conversation, self._actions(policy), waiting)
         returned = []
         parent_results = {}

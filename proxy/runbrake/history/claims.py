@@ -5,7 +5,7 @@ The next agent of a handoff claims it by starting with the user's messages. The 
 """
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import islice
 from typing import NamedTuple
 
@@ -13,6 +13,7 @@ from runbrake.core.calls import call_key
 from runbrake.core.events import Argument, CallGranted, Handover, Setup
 from runbrake.core.state import State
 from runbrake.core.state.conversations import Known
+from runbrake.core.state.grants import Grant, Label
 from runbrake.core.types import Call
 from runbrake.formats.documents import loads_object
 from runbrake.history.landmarks import Landmarks
@@ -48,7 +49,7 @@ def user_texts_for_a_handoff(state: State, profile: Profile) -> int:
 def _room_for_arguments(state: State, request: str) -> int:
     """Return how many strings the next call in the reply to this request may store."""
     left = MAX_ARGUMENTS_IN_A_REPLY
-    for grant, handed, _ in _open_calls(state):
+    for grant, handed, _ in _open_calls(state, state.calls.candidates(("request", request))):
         if grant.request == request:
             left -= len(handed.arguments)
         if left <= 0:
@@ -65,7 +66,6 @@ def handover(state: State, profile: Profile, request: str, user_texts: int, call
     else:
         strings = _long_strings(document)
     texts = list(islice(strings, MAX_ARGUMENTS))
-    # Finding the room takes a look at every open call, and most calls need none.
     if texts:
         del texts[_room_for_arguments(state, request) :]
     arguments = tuple(_argument(profile, text) for text in texts)
@@ -121,7 +121,7 @@ def start_in_task(profile: Profile, argument: Argument) -> int | None:
 def on_arguments(state: State, profile: Profile) -> list[Claim]:
     """Return a claim on each open call that has arguments in the request's task, the one with the most text first."""
     found = []
-    for grant, handed, asker in _open_calls(state):
+    for grant, handed, asker in _open_calls(state, state.calls.candidates_for_any(_landmarks_in_the_task(profile))):
         fitting = [each for each in handed.arguments if start_in_task(profile, each) is not None]
         # Another run of the same agent on the same document is no sub-agent.
         if fitting and asker.setup.is_like(profile.setup):
@@ -129,6 +129,11 @@ def on_arguments(state: State, profile: Profile) -> list[Claim]:
         if fitting:
             found.append(Claim(grant, tuple(f"{grant.grant} {each.digest}" for each in fitting), tuple(fitting)))
     return sorted(found, key=lambda claim: sum(each.length for each in claim.arguments), reverse=True)
+
+
+def _landmarks_in_the_task(profile: Profile) -> Iterator[Label]:
+    for key in profile.task_landmarks:
+        yield "landmark", key
 
 
 def on_handoffs(state: State, profile: Profile) -> list[Claim]:
@@ -142,7 +147,7 @@ def on_handoffs(state: State, profile: Profile) -> list[Claim]:
         answered = {call_key(call.id) for call in conversation.calls_at(conversation.last_turn)}
     busy = state.money.busy_conversations
     found = []
-    for grant, handed, asker in _open_calls(state):
+    for grant, handed, asker in _open_calls(state, state.calls.candidates_for_any(_possible_handoffs(state, profile))):
         if not handed.user_texts or grant.agent in busy or grant.call_id in answered:
             continue
         if asker.role == "main" and grant.request != state.conversations.last_main_request:
@@ -152,6 +157,13 @@ def on_handoffs(state: State, profile: Profile) -> list[Claim]:
         if has_its_texts and _is_the_next_agent(state, asker, handed, profile.setup):
             found.append(Claim(grant, (grant.grant,)))
     return found[::-1]
+
+
+def _possible_handoffs(state: State, profile: Profile) -> Iterator[Label]:
+    yield "request", state.conversations.last_main_request
+    for asker in state.conversations.known.values():
+        if asker.role != "main" and asker.users in profile.user_prefixes:
+            yield "handoff", asker.id
 
 
 def _is_the_next_agent(state: State, asker: Known, handed: Handover, setup: Setup) -> bool:
@@ -164,8 +176,8 @@ def _is_the_next_agent(state: State, asker: Known, handed: Handover, setup: Setu
     return not comes_back or handed.is_bare or not state.conversations.hands_off_bare
 
 
-def _open_calls(state: State) -> Iterator[tuple[CallGranted, Handover, Known]]:
-    for grant in state.calls.grants.values():
+def _open_calls(state: State, grants: Iterable[Grant]) -> Iterator[tuple[CallGranted, Handover, Known]]:
+    for grant in grants:
         asker = state.conversations.known.get(grant.event.agent)
         if grant.event.handover and asker:
             yield grant.event, grant.event.handover, asker

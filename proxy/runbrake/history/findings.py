@@ -23,6 +23,8 @@ class Replacement(NamedTuple):
     starts_with_a_user: bool = False
     after: str = ""
     """The text for the user's message that follows."""
+    is_whole: bool = True
+    """While the store is down it may lack hidden turns, and is then made again for the next request."""
 
 
 class _Rewrite(NamedTuple):
@@ -45,6 +47,7 @@ class Rewrites:
         rewrite = self._earlier.get((kind, at))
         is_current = (
             rewrite is not None
+            and rewrite.replacement.is_whole
             and rewrite.edit == edit
             and rewrite.sources == raw[at : at + rewrite.replacement.length + reads_on]
         )

@@ -25,6 +25,7 @@ from runbrake.core.events import ConversationJoined, JoinedBy, Role, Setup
 from runbrake.core.faults import Cause, Fault
 from runbrake.core.state import State
 from runbrake.core.state.conversations import MAX_CONVERSATIONS, Known
+from runbrake.core.state.grants import ACTIVE, number_of
 from runbrake.core.state.history import Place
 from runbrake.core.transaction import Transaction
 from runbrake.history import claims, digests
@@ -150,10 +151,13 @@ class _Search:
         return places
 
     def _asker_of(self, call_ids: set[str]) -> Known | None:
-        for grant in reversed(self._state.calls.grants.values()):
-            if grant.event.call_id in call_ids:
-                return self._known.get(grant.event.agent)
-        return None
+        calls = self._state.calls
+        asked = [grant for grant in calls.candidates(ACTIVE) if grant.event.call_id in call_ids]
+        for call_id in call_ids:
+            asked += calls.waiting_with_id(call_id)[-1:]
+        if not asked:
+            return None
+        return self._known.get(max(asked, key=number_of).event.agent)
 
     def _has_the_instructions_of(self, known: Known) -> bool:
         instructions = self._profile.instructions

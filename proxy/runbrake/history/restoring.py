@@ -141,9 +141,14 @@ def _said_after(edit: HistoryEdited) -> str:
 
 def _restore_turn(conversation: Conversation, at: int, edit: HistoryEdited) -> Replacement:
     """Replace an edited turn and its results with the hidden turns, the turn as it was written, and all its results."""
+    hidden = [loads(message) for message in edit.hidden]
+    replacement = _after_hidden_turns(conversation, at, edit, hidden)
+    return replacement._replace(is_whole=len(hidden) == len(edit.hidden))
+
+
+def _after_hidden_turns(conversation: Conversation, at: int, edit: HistoryEdited, hidden: list[Json]) -> Replacement:
     wire = conversation.wire
     agents_turn = conversation[at]
-    hidden = [loads(message) for message in edit.hidden]
     if _came_back_as_text(conversation, at):
         # It has no calls to put the refused ones beside, so `_said_after` tells the model of them.
         return _encoded(1, [*hidden, agents_turn], _said_after(edit))

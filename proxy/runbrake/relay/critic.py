@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Coroutine
 from dataclasses import replace
+from functools import partial
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -14,6 +15,7 @@ from runbrake.config import urls
 from runbrake.config.policy import Critique
 from runbrake.config.schema import Upstream
 from runbrake.core.events import CriticPart, Critiqued
+from runbrake.core.transaction import Transaction
 from runbrake.engine.agent_request import AgentRequest
 from runbrake.engine.commands import AskCritic
 from runbrake.engine.critic_request import CriticRequest
@@ -51,7 +53,9 @@ async def review_later(
     await context.record(lambda transaction: transaction.add(Critiqued("error", (_NOT_ASKED,))))
 
 
-def prepare(context: RequestContext, agent: AgentRequest, question: AskCritic) -> tuple[RequestContext, CriticRequest]:
+async def prepare(
+    context: RequestContext, agent: AgentRequest, question: AskCritic
+) -> tuple[RequestContext, CriticRequest]:
     """Return the critic's request, with a context that sends it in the agent's trajectory."""
     rule = question.policy.critique
     assert rule is not None
@@ -66,10 +70,8 @@ def prepare(context: RequestContext, agent: AgentRequest, question: AskCritic) -
         version = None
     headers.update({"Content-Type": "application/json", "Accept": "application/json"})
 
-    conversation = agent.conversation
-    material = [CriticPart("instructions", text) for text in conversation.instructions()]
-    material += critic_context.before(agent.sender.history_in(context.state), conversation.parent)
-    material += agent.for_a_critic(context.state, question.policy, question.withheld)
+    # Only in a decision can hidden turns be read that are no longer in memory.
+    material = await context.record(partial(_material, agent, question))
     instructions, text = critic_prompt.question(rule.bar, material, agent.prefill() + question.draft)
     document = wire.question(model, instructions, context.redact(text))
     if version and _VERSION in document:
@@ -80,6 +82,13 @@ def prepare(context: RequestContext, agent: AgentRequest, question: AskCritic) -
     own = replace(context, target=target, headers_to_send=CIMultiDictProxy(headers), body=body.data)
     params = wire.with_headers(wire.cost_params(body), headers)
     return own, CriticRequest(wire, body, params, own.destination, own.prices(model, params), rule.timeout)
+
+
+def _material(agent: AgentRequest, question: AskCritic, transaction: Transaction) -> list[CriticPart]:
+    conversation = agent.conversation
+    material = [CriticPart("instructions", text) for text in conversation.instructions()]
+    material += critic_context.before(agent.sender.history_in(transaction.state), conversation.parent)
+    return material + agent.for_a_critic(transaction.state, question.policy, question.withheld)
 
 
 def _beside_the_agent(context: RequestContext, rule: Critique, model: str) -> tuple[str, CIMultiDict[str]]:

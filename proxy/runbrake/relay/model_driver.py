@@ -254,7 +254,7 @@ class ModelDriver(Driver):
 
     async def _ask_critic(self, question: do.AskCritic) -> Review:
         assert isinstance(self._request, AgentRequest)
-        context, request = critic.prepare(self._context, self._request, question)
+        context, request = await critic.prepare(self._context, self._request, question)
         ending = await ModelDriver(context, request).run(on.RequestRead())
         return request.review(ending, context.redact)
 

@@ -2,9 +2,8 @@
 
 import asyncio
 import secrets
-from collections import OrderedDict, deque
-from collections.abc import Collection, Iterator, Sequence
-from contextlib import contextmanager
+from collections import deque
+from collections.abc import Collection, Sequence
 from copy import copy
 
 from msgspec.structs import replace
@@ -18,9 +17,6 @@ from runbrake.store.hidden_turns import BULKY_BYTES, Address, Contents, HiddenTu
 from runbrake.store.logs import Head, Stored, Turns
 from runbrake.store.snapshots import Snapshot
 
-MAX_CACHED = 2048
-MAX_CACHED_BYTES = 96 * 2**20
-"""The bound on the memory that the cached states take. Bulky hidden turns are not among it."""
 EMPTY_SIZE = 2**13
 """About how much memory a state takes before its first step."""
 GROWTH = 2
@@ -28,7 +24,6 @@ GROWTH = 2
 SNAPSHOT_BYTES = 2**17
 """The least that a log grows between two snapshots."""
 POSTED_AT_ONCE = 200
-_NO_STATE = State()
 
 
 class Cleaned(Stored):
@@ -129,17 +124,14 @@ class Fold:
         """Return the state for a decision. The hidden turns that are in memory stay so while its request keeps it."""
         if not self.hidden:
             return self.state
-        if self.state.waits.parked:
-            # A parked reply may go to a critic with no admission before it that would have loaded its history.
-            for address in self.hidden:
-                self._contents.read(address)
         return self.state.holding(self._contents.in_memory(self.hidden))
 
     def commit(self, record: Stored, transaction: Transaction) -> None:
         """Take in a record that this process has just appended."""
-        if len(record.data) >= BULKY_BYTES and any(map(_has_hidden_turns, transaction.events)):
-            self.take_in([record])
-            return
+        for event in transaction.events:
+            if isinstance(event, HistoryEdited) and _must_be_read_back(event, record):
+                self.take_in([record])
+                return
         self.stored_state = transaction.state
         if self.hidden:
             self.stored_state = transaction.state.holding(())
@@ -216,68 +208,9 @@ class Fold:
         self._bytes_since += len(stored.data)
 
 
-def _has_hidden_turns(event: object) -> bool:
-    return isinstance(event, HistoryEdited) and bool(event.hidden)
-
-
-class Folds:
-    """A cache that is bounded in count and in bytes. It never drops a fold that is in use or has something to write."""
-
-    def __init__(self) -> None:
-        self.unflushed: dict[str, Fold] = {}
-        """The folds that have a backlog or unposted spend, or are due a snapshot."""
-        self.contents = Contents()
-        self.backlog = 0
-        """The number of records in all backlogs, as each was when it was last given back."""
-        self._backlogs: dict[str, int] = {}
-        self._folds: OrderedDict[str, Fold] = OrderedDict()
-        self._sizes: dict[str, int] = {}
-        self._total_size = 0
-
-    @contextmanager
-    def use(self, trajectory: str) -> Iterator[Fold]:
-        """Lend the trajectory's fold. A new one is empty, and catches up at its first append."""
-        if trajectory not in self._folds:
-            self._folds[trajectory] = Fold(trajectory, self.contents)
-        self._folds.move_to_end(trajectory)
-        fold = self._folds[trajectory]
-        fold.users += 1
-        try:
-            yield fold
-        finally:
-            fold.users -= 1
-            size = fold.size
-            self._total_size += size - self._sizes.get(trajectory, 0)
-            self._sizes[trajectory] = size
-            if fold.backlog or self.backlog:
-                self._count_backlog(fold)
-            if fold.has_to_write:
-                self.unflushed[trajectory] = fold
-            else:
-                self.unflushed.pop(trajectory, None)
-            self._evict(keep=trajectory)
-
-    def state_of(self, trajectory: str) -> State:
-        fold = self._folds.get(trajectory)
-        if fold is None:
-            return _NO_STATE
-        return fold.state
-
-    def _count_backlog(self, fold: Fold) -> None:
-        self.backlog += len(fold.backlog) - self._backlogs.pop(fold.trajectory, 0)
-        if fold.backlog:
-            self._backlogs[fold.trajectory] = len(fold.backlog)
-
-    def _evict(self, keep: str) -> None:
-        while len(self._folds) > MAX_CACHED or self._total_size > MAX_CACHED_BYTES:
-            trajectory = self._oldest_unneeded(keep)
-            if trajectory is None:
-                return
-            del self._folds[trajectory]
-            self._total_size -= self._sizes.pop(trajectory)
-
-    def _oldest_unneeded(self, keep: str) -> str | None:
-        for trajectory, fold in self._folds.items():
-            if not (fold.users or trajectory in self.unflushed or trajectory == keep):
-                return trajectory
-        return None
+def _must_be_read_back(event: HistoryEdited, record: Stored) -> bool:
+    """Tell whether a state must have the event's hidden turns in another form than the transaction had."""
+    if not event.hidden:
+        return False
+    # Turns that are carried over from another log must not be read from there, since that log may end first.
+    return len(record.data) >= BULKY_BYTES or isinstance(event.hidden, HiddenTurns)

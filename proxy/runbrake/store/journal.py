@@ -25,7 +25,8 @@ from runbrake.store import attempts
 from runbrake.store.accounting import Accounting
 from runbrake.store.attempts import Attempt, Decision
 from runbrake.store.base import Store, StoreError
-from runbrake.store.fold import Fold, Folds
+from runbrake.store.fold import Fold
+from runbrake.store.fold_cache import Folds
 from runbrake.store.freezes import Freezes
 from runbrake.store.health import Health
 from runbrake.store.hidden_turns import Content, NotLoaded
@@ -340,12 +341,17 @@ class Journal:
         ancestry = self._trees.cached_ancestry(job.trajectory, state, job.parent)
         if job.counters:
             levels = self.accounting.levels_without_store(job.counters(state, ancestry, now), now)
-        while True:
-            try:
-                return attempts.run(job.decision, self._transaction(job.fold.lend_state(), now, levels, ancestry))
-            except NotLoaded as needed:
-                # The request is to pass without the store, so the model must do without these turns.
-                job.loaded.append(self._folds.contents.stand_in(needed.address))
+        stand_ins = []
+        try:
+            while True:
+                try:
+                    return attempts.run(job.decision, self._transaction(job.fold.lend_state(), now, levels, ancestry))
+                except NotLoaded as needed:
+                    # The request is to pass without the store, so the model must do without these turns.
+                    stand_ins.append(self._folds.contents.stand_in(needed.address))
+        finally:
+            # A fault's traceback may keep this frame, and no later decision must find a stand-in.
+            stand_ins.clear()
 
     def _transaction(
         self, state: State, now: float, levels: Mapping[Counter, Level], ancestry: Ancestry

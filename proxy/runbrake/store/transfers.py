@@ -11,7 +11,8 @@ from contextlib import asynccontextmanager
 from runbrake.core.events import HistoryEdited, Record
 from runbrake.store import snapshots
 from runbrake.store.base import Store
-from runbrake.store.fold import Fold, Folds, unseal
+from runbrake.store.fold import Fold, unseal
+from runbrake.store.fold_cache import Folds
 from runbrake.store.health import Health
 from runbrake.store.hidden_turns import Address, Content
 from runbrake.store.logs import PAGE_BYTES, Head, Missed, Stored

@@ -18,7 +18,8 @@ from runbrake.core.transaction import Transaction
 from runbrake.core.types import NOTHING
 from runbrake.store.attempts import Decision
 from runbrake.store.base import Store, StoreError
-from runbrake.store.fold import Fold, Folds
+from runbrake.store.fold import Fold
+from runbrake.store.fold_cache import Folds
 from runbrake.store.health import Health
 from runbrake.store.transfers import Transfers
 

@@ -14,7 +14,7 @@ from runbrake.core import events as ev
 from runbrake.core.accounting.budgets import Slot
 from runbrake.core.accounting.periods import period_end
 from runbrake.core.state import State
-from runbrake.core.state.calls import Grant
+from runbrake.core.state.grants import Grant
 from runbrake.core.types import stored_key
 
 POSTED = (ev.StepSettled, ev.CallGranted, ev.CallSettled, ev.HoldCharged, ev.GrantsReleased)

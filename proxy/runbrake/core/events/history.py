@@ -19,7 +19,10 @@ class HistoryEdited(Event, frozen=True, tag="history_edited"):
     anchor: Anchor
     position: int
     hidden: tuple[str, ...] = ()
-    """Messages that come before the turn, and that the agent never saw."""
+    """Messages that come before the turn, and that the agent never saw.
+
+    In a state this may be a stand-in for the tuple, which only a decision may read: see `store/hidden_turns.py`.
+    """
     turn: str = ""
     """The turn as the model wrote it, if the agent saw something else."""
     observations: dict[int, str] | None = None

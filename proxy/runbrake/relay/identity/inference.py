@@ -147,7 +147,7 @@ async def offer(context: RequestContext, clues: Clues, reply: Delivered, granted
         notes = earlier_edits.notes_for(context, clues, reply)
     else:
         notes = _notes_for_a_continuation(context, clues.lineage, reply)
-    batches = [(notes, settings.lifetime), relating.notes_for(context, clues, reply, request)]
+    batches = [(notes, settings.lifetime), relating.notes_for(context, clues, reply, request, len(granted))]
     if settings.missing == "infer" and context.config.has_tool_endpoints:
         batches.append(([(key, context.trajectory) for call in granted for key in _call_keys(call)], settings.idle))
 

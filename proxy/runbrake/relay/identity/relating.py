@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Mapping
 from functools import partial
+from itertools import islice
 
 from runbrake import log
 from runbrake.core import stops
@@ -78,13 +79,17 @@ async def state_of(context: RequestContext, trajectory: str) -> State:
         return State()
 
 
-def notes_for(context: RequestContext, clues: Clues, reply: Delivered, request: str) -> tuple[list[Note], float]:
-    """Return the notes for a reply to the request with this identity, and the seconds for which they last."""
+def notes_for(
+    context: RequestContext, clues: Clues, reply: Delivered, request: str, granted: int
+) -> tuple[list[Note], float]:
+    """Return the notes for a reply to this request with so many granted calls, and the seconds for which they last."""
     if not _is_on(context):
         return [], 0
     settings = context.config.trajectories
     state = context.state
-    grants = [grant.event for grant in state.calls.grants.values() if grant.event.request == request]
+    # An earlier reply to the very same request has had its notes.
+    latest_first = (grant.event for grant in reversed(state.calls.candidates(("request", request))))
+    grants = list(islice((each for each in latest_first if each.request == request), granted))[::-1]
     # No note may outlive its trajectory's log.
     seconds = min(max(EVIDENCE_SECONDS, settings.idle), settings.lifetime)
     return clues.evidence.of_reply(context.trajectory, state, reply, grants), seconds

@@ -132,6 +132,14 @@ async def test_an_untidy_run_stays_cheap_and_is_folded_quickly_with_no_snapshot(
         run = run_shapes.Run(shape, provider, "long")
         await run.advance(proxy, length)
 
+        with closing(sqlite3.connect(file)) as database, database:
+            database.execute("DELETE FROM snapshots")
+        await proxy.crash_and_restart()
+        before = cpu_seconds(proxy.process.pid)
+        await run.step(proxy)
+        first = cpu_seconds(proxy.process.pid) - before
+        await asyncio.sleep(sized(0.5, 2))
+
         async def cpu_for_ten_steps(run):
             before = cpu_seconds(proxy.process.pid)
             await run.advance(proxy, 10)
@@ -143,13 +151,6 @@ async def test_an_untidy_run_stays_cheap_and_is_folded_quickly_with_no_snapshot(
             await young.advance(proxy, 5)
             early += await cpu_for_ten_steps(young)
             late += await cpu_for_ten_steps(run)
-
-        with closing(sqlite3.connect(file)) as database, database:
-            database.execute("DELETE FROM snapshots")
-        await proxy.crash_and_restart()
-        before = cpu_seconds(proxy.process.pid)
-        await run.step(proxy)
-        first = cpu_seconds(proxy.process.pid) - before
 
     print(
         f"\nWith {shape}, a step after the {length:,}th takes {late / early:.2f}x the CPU of step 10."

@@ -7,9 +7,10 @@ ends where the fold does. If another process wrote first, the fold catches up an
 import asyncio
 import math
 import time
-from collections.abc import AsyncIterator, Callable, Mapping, Sequence
-from contextlib import asynccontextmanager, suppress
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Generic, TypeVar
 
 from runbrake.config.live import Live
@@ -32,11 +33,11 @@ from runbrake.store.health import Health
 from runbrake.store.hidden_turns import Content, NotLoaded
 from runbrake.store.index import Index
 from runbrake.store.logs import Missed, Stored, Times
-from runbrake.store.queues import queue_for
 from runbrake.store.standings import Standings
 from runbrake.store.summaries import Summaries
 from runbrake.store.transfers import Transfers
 from runbrake.store.trees import Trees
+from runbrake.store.writers import Writers
 
 T = TypeVar("T")
 Observer = Callable[[str, State, Transaction], None]
@@ -48,8 +49,6 @@ MAX_BACKLOG = 50_000
 """The most records that wait for the store. Past it, only calls that were already admitted add more."""
 FLUSHED_AT_ONCE = 16
 """So many trajectories share each round trip to Redis when their spend is posted."""
-TURN_POLL_SECONDS = 0.005
-"""How often a process that waits for its turn on a log asks whether that has come."""
 
 
 @dataclass
@@ -86,6 +85,9 @@ class Journal:
         self.has_postings = asyncio.Event()
         self._folds = Folds()
         self._transfers = Transfers(store, self.health, self._folds, clock)
+        self._writers = Writers(
+            store, self.health, self._transfers, self.summaries, partial(self._times, unposted=True)
+        )
         self._trees = Trees(store, self.health, self._folds, self._transfers, self.decide, live, clock)
         self._live = live
         self._observers = [observer]
@@ -154,8 +156,8 @@ class Journal:
     async def _flush(self, trajectory: str) -> None:
         with self._folds.use(trajectory) as fold:
             if fold.backlog:
-                async with self._lock(fold):
-                    await self._store_backlog(fold)
+                async with self._writers.lock(fold):
+                    await self._writers.store_backlog(fold)
             await self._post(fold)
             await self._transfers.write_snapshot(fold)
             await self._trees.report(trajectory, fold)
@@ -163,7 +165,7 @@ class Journal:
     async def _post(self, fold: Fold) -> None:
         """Post all of the fold's spend, and let its requests have the lock between two batches."""
         while True:
-            async with self._lock(fold), self.health.watch():
+            async with self._writers.lock(fold), self.health.watch():
                 fold.bring_up_earlier_postings()
                 await self.accounting.post(fold.trajectory, fold, self.clock())
             if not fold.unposted_earlier:
@@ -178,14 +180,14 @@ class Journal:
                 await self._trees.check_children(trajectory)
             await self.summaries.write({trajectory: fold.state})
             await self._post(fold)
-            async with self._lock(fold), self.health.watch():
+            async with self._writers.lock(fold), self.health.watch():
                 times = self._times(fold.state, unposted=bool(fold.backlog) or fold.has_unposted)
                 await self.store.logs.append(trajectory, fold.head, None, times)
             return fold.state
 
     async def _decide_and_store(self, job: _Job[T]) -> T:
-        # Every decision comes through here, and `_lock` would cost it a generator.
-        await self._acquire(job.fold)
+        # Every decision comes through here, and `Writers.lock` would cost it a generator.
+        await self._writers.acquire(job.fold)
         try:
             attempt = await self._try_until_stored(job)
 
@@ -216,7 +218,7 @@ class Journal:
         while True:
             if fold.backlog:
                 # This may bring in the records of other processes, and with them a parent.
-                await self._store_backlog(fold)
+                await self._writers.store_backlog(fold)
             try:
                 if job.parent or fold.state.tree.parent:
                     outcome = await self._try_as_a_child(job)
@@ -232,7 +234,7 @@ class Journal:
             if outcome:
                 losses += 1
                 fold.note_losses(losses)
-                await self._catch_up(fold, outcome)
+                await self._writers.catch_up(fold, outcome)
 
     async def _try_once(self, job: _Job[T]) -> Attempt[T] | Missed | None:
         """Decide, take the holds and append.
@@ -362,51 +364,6 @@ class Journal:
         transaction.freezes = self.freezes.known
         transaction.revision = self._live.config.revision
         return transaction
-
-    @asynccontextmanager
-    async def _lock(self, fold: Fold) -> AsyncIterator[None]:
-        """Let one of this process's tasks at a time write the trajectory's log."""
-        await self._acquire(fold)
-        try:
-            yield
-        finally:
-            fold.lock.release()
-
-    async def _acquire(self, fold: Fold) -> None:
-        if fold.users == 1:
-            # Nobody else can have the lock, so no timer is needed.
-            await fold.lock.acquire()
-        else:
-            await queue_for(fold.lock, self.health, "the trajectory's other requests")
-
-    async def _store_backlog(self, fold: Fold) -> None:
-        if self.health.failing:
-            await self.health.check()
-        losses = 0
-        while fold.backlog:
-            record = fold.backlog[0]
-            staged = await self._transfers.stage(fold.trajectory, record)
-            times = self._times(fold.state, unposted=True)
-            async with self.health.watch():
-                missed = await self.store.logs.append(fold.trajectory, fold.head, staged, times, fold.turns)
-            if missed is None:
-                # The record is stored, and the fold takes it in as it would take another process's.
-                missed = Missed(fold.head.length, [record])
-                losses = 0
-            else:
-                losses += 1
-                fold.note_losses(losses)
-            await self._catch_up(fold, missed)
-            self.summaries.mark_changed(fold.trajectory, fold.state)
-
-    async def _catch_up(self, fold: Fold, missed: Missed) -> None:
-        """Take in what other processes have appended, until it is this one's turn."""
-        await self._transfers.catch_up(fold, missed)
-        while missed.must_wait:
-            await asyncio.sleep(TURN_POLL_SECONDS)
-            async with self.health.watch():
-                missed = await self.store.logs.ask_for_turn(fold.trajectory, fold.head)
-            await self._transfers.catch_up(fold, missed)
 
     def _times(self, state: State, unposted: bool) -> Times:
         """Work out when the trajectory next needs attention, and when its log may be deleted."""

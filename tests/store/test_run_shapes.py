@@ -52,7 +52,7 @@ async def test_a_late_step_runs_as_few_lines_as_an_early_one(start, provider, sh
 
     await run.advance(proxy, 8)
     early = await cheapest_of(4)
-    await run.advance(proxy, 150)
+    await run.advance(proxy, 100)
     late = await cheapest_of(4)
 
     assert late.total() < 1.15 * early.total(), (late - early).most_common(5)

@@ -12,7 +12,7 @@ from runbrake.core.types import Call, Unpriced, Usage
 from runbrake.formats import strict
 from runbrake.formats.body import Body
 from runbrake.formats.content import in_place_of_text, text_of
-from runbrake.formats.documents import Json, Raw, SplitList, as_object, as_text, first_byte, join_list, split_list
+from runbrake.formats.documents import Json, Raw, as_object, as_text, first_byte, join_list
 from runbrake.formats.endpoints import Endpoint
 from runbrake.formats.framing import sse
 from runbrake.formats.reply import Reply
@@ -102,13 +102,13 @@ class Format(ABC):
     def messages(self, body: Body) -> list[Raw]:
         """Split the history into messages, each still encoded. A turn has the role `assistant`."""
         try:
-            messages = split_list(body.fields.get(self.history_key, b"null"))
+            messages = body.items_of(self.history_key)
         except ValueError:
             messages = []
         if not messages:
             raise Fault(Cause.BAD_REQUEST, f"`{self.history_key}` must be a list of at least one message")
         # A history may have thousands of messages, so the odd one is looked for only once it is known to be there.
-        is_checked = isinstance(body.fields[self.history_key], SplitList)
+        is_checked = body.memo_of(self.history_key) is not None
         if not is_checked and {memoryview(raw)[0] for raw in messages} != {ord("{")}:
             odd = next(at for at, raw in enumerate(messages) if first_byte(raw) != ord("{"))
             raise Fault(Cause.BAD_REQUEST, f"`{self.history_key}[{odd}]` must be an object with a `role`")

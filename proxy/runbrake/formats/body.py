@@ -16,6 +16,7 @@ from runbrake.formats.documents import (
     join_object,
     loads,
     repeated_key,
+    split_list,
     split_object,
 )
 from runbrake.formats.memos import MEMOS, Memo
@@ -71,6 +72,19 @@ class Body:
             return loads(self.fields[key])
         except ValueError as error:
             raise Fault(Cause.BAD_REQUEST, f"`{key}` is not valid JSON: {error}") from None
+
+    def items_of(self, key: str) -> list[Raw]:
+        """Split a field into its items, each still encoded. Raise ValueError if it is not a list."""
+        memo = self.memo_of(key)
+        if memo:
+            return list(memo.entries)
+        return split_list(self.fields.get(key, b"null"))
+
+    def memo_of(self, key: str) -> Memo | None:
+        """Return the memo if it is of this field. A body may also have a list under another format's key."""
+        if self.memo and self.memo.name == key:
+            return self.memo
+        return None
 
     def holds(self, word: bytes) -> bool:
         """Tell whether a key or a string stands anywhere in the encoded body. Only what is new need be searched."""

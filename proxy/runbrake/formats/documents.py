@@ -8,7 +8,7 @@ import json
 import re
 from collections import Counter
 from copy import copy
-from typing import Any, Self, TypeAlias
+from typing import Any, TypeAlias
 
 import msgspec
 
@@ -60,18 +60,6 @@ def dumps(value: object) -> bytes:
 # Values that stay encoded
 
 
-class SplitList(bytes):
-    """An encoded list of objects whose items are known, so that `split_list` need not scan it."""
-
-    items: list[Raw]
-
-    @classmethod
-    def of(cls, data: memoryview, items: list[Raw]) -> Self:
-        encoded = cls(data)
-        encoded.items = items
-        return encoded
-
-
 def first_byte(data: Raw) -> int:
     """Return the byte that tells an encoded value's type, without copying the value."""
     return memoryview(data)[0]
@@ -116,8 +104,6 @@ def value_offsets(data: bytes, fields: dict[str, Raw]) -> dict[str, int]:
 
 def split_list(data: Raw) -> list[Raw]:
     """Return a list's items, each still encoded."""
-    if isinstance(data, SplitList):
-        return list(data.items)
     try:
         return list(_decode_items(data))
     except (ValueError, RecursionError):

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from runbrake.formats.documents import Raw, SplitList, first_byte, split_list, split_object, value_offsets
+from runbrake.formats.documents import Raw, first_byte, split_list, split_object, value_offsets
 
 MAX_BYTES = 16 * 2**20
 """The bound on all memos, with what was found in their messages. Past it, those unused for longest are dropped."""
@@ -21,6 +21,7 @@ _BYTES_AN_ENTRY = 600
 """This stands for the objects and the digests that are kept of one entry."""
 _SAMPLE = 1024
 _SHORTEST_HISTORY = 4 * _SAMPLE
+_LONGEST_RUN = 16
 _KEYS = ("messages", "input", "contents")
 _HISTORY = re.compile(rb'"(%s)"\s*:\s*(\[)\s*(?=\{)' % "|".join(_KEYS).encode())
 _GAP = re.compile(rb"\s*,\s*")
@@ -111,7 +112,7 @@ class Memos:
         length = len(fields[name]) + len(data) - len(rest)
         if length < _SHORTEST_HISTORY:
             return None
-        fields[name] = SplitList.of(memoryview(data)[bracket : bracket + length], entries)
+        fields[name] = msgspec.Raw(memoryview(data)[bracket : bracket + length])
 
         memo = Memo(_key(data, start, _offsets(length * 3 // 4)[0]), name, entries)
         if earlier:
@@ -175,8 +176,8 @@ def _repeated(data: bytes, start: int, entries: list[Raw]) -> tuple[int, int]:
     count = 1
     end = start + len(entries[0])
     gap = _GAP.match(data, end)
-    # As a rule they all do, which takes one comparison. Otherwise ever shorter runs are tried.
-    step = len(entries)
+    # A run is short enough for its copy to stay in the processor's cache. At a difference, ever shorter ones are tried.
+    step = _LONGEST_RUN
     while gap and step and count < len(entries):
         run = entries[count : count + step]
         joined = gap[0].join([b"", *run])

@@ -56,16 +56,17 @@ class Conversation:
         self._results_by_call: dict[int, dict[str, Json]] = {}
         self._cleaned: dict[tuple[str, Cleaning], str] = {}
         self.findings = Findings(wire, self.raw)
-        if body.memo:
-            if isinstance(body.memo.findings, Findings):
-                self.findings.take_over(body.memo.findings)
-            body.memo.findings = self.findings
+        self._memo = body.memo_of(wire.history_key)
+        if self._memo:
+            if isinstance(self._memo.findings, Findings):
+                self.findings.take_over(self._memo.findings)
+            self._memo.findings = self.findings
             self.count_findings()
         self.last_turn = next(self.turns_backwards(), None)
 
     def count_findings(self) -> None:
         """Count what the findings keep alive against the bound on memos."""
-        memo = self.body.memo
+        memo = self._memo
         if not memo:
             return
         size = self.findings.size

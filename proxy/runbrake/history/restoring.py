@@ -18,6 +18,8 @@ from runbrake.history.prompt import Prompt
 def build_prompt(given: Conversation, history: History, appended: list[Json]) -> Prompt:
     """Return the request with its edits made, and with the `appended` messages at its end."""
     if not history.has_edits and not appended:
+        # An earlier prompt's rewrites would keep alive messages that this history may no longer have.
+        given.findings.rewrites = None
         return _prompt(given, given.raw, {}, given.parent)
     wire = given.wire
     rewrites = Rewrites(given.findings.rewrites)

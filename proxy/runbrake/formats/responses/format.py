@@ -8,7 +8,7 @@ from runbrake.formats import caching, fallbacks, grouped
 from runbrake.formats.base import LEAST_OUTPUT, CostParams, Format, Problem
 from runbrake.formats.body import Body
 from runbrake.formats.chat.format import CHAT
-from runbrake.formats.documents import Json, Raw, as_object, as_objects, as_text, dumps, first_byte, split_list
+from runbrake.formats.documents import Json, Raw, as_object, as_objects, as_text, dumps, first_byte
 from runbrake.formats.endpoints import Endpoint, Kind
 from runbrake.formats.grouped import items_of
 from runbrake.formats.reply import Reply, earlier_output, tier_in
@@ -57,10 +57,10 @@ class Responses(Format):
         if first_byte(given) == ord('"'):
             return roles.wrap(body, [b'{"role":"user","content":%s}' % bytes(given)])
         # A request may add nothing to a history that the provider has.
-        if bytes(given) == b"null" and any(body.get(key) for key in (_PARENT, "conversation", "prompt")):
+        if first_byte(given) == ord("n") and any(body.get(key) for key in (_PARENT, "conversation", "prompt")):
             return []
         try:
-            return roles.wrap(body, split_list(given))
+            return roles.wrap(body, body.items_of("input"))
         except ValueError:
             raise Fault(Cause.BAD_REQUEST, "`input` must be text or a list of items") from None
 

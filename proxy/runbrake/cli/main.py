@@ -24,13 +24,9 @@ def main() -> int:
     # A name from an agent may hold characters that the terminal's encoding lacks.
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
-    parser = flags.parser()
-    arguments = parser.parse_args()
+    arguments = _read_arguments()
     if arguments.command == "serve":
-        arguments.label = _labels_of_serve(parser, arguments)
         tuning.before_imports(arguments.store or "")
-    if arguments.command == "grant":
-        action_flags.check_grant(parser, arguments)
     name = _MODULES.get(arguments.command, arguments.command)
     try:
         return int(import_module(f"runbrake.cli.{name}").run(arguments))
@@ -46,6 +42,16 @@ def main() -> int:
         # The reader has gone, as `head` does. Python flushes standard output at exit, which would fail once more.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 1
+
+
+def _read_arguments() -> Namespace:
+    parser = flags.parser()
+    arguments = parser.parse_args()
+    if arguments.command == "serve":
+        arguments.label = _labels_of_serve(parser, arguments)
+    if arguments.command == "grant":
+        action_flags.check_grant(parser, arguments)
+    return arguments
 
 
 def _labels_of_serve(parser: ArgumentParser, arguments: Namespace) -> dict[str, str]:

@@ -21,7 +21,16 @@ def before_imports(store: str) -> None:
     # aiohttp keeps only its start-up hooks in these lists, and the compiled kind would load the C++ library.
     _import_without("frozenlist", optional="frozenlist._frozenlist")
 
-    from aiohttp import connector
+    # aiohttp escapes HTML but never unescapes any, and runbrake serves its metrics itself.
+    _import_with_blanks("html", "html.entities")
+    _import_with_blanks("prometheus_client", "http.server", "wsgiref.simple_server")
+    # pydantic would read the metadata of every installed package to find plug-ins, which could then see the config.
+    _put_in_place_of("pydantic.plugin._loader", get_plugins=tuple)
+
+    from aiohttp import connector, web  # noqa: F401
+
+    # A library that is loaded later gets the whole module.
+    del sys.modules["html"]
 
     # aiohttp holds a second copy of the system's certificates for connections that check none, and we make no such.
     connector._SSL_CONTEXT_UNVERIFIED = connector._SSL_CONTEXT_VERIFIED
@@ -32,15 +41,32 @@ def before_imports(store: str) -> None:
 
 def _import_at_first_use(name: str) -> None:
     """importlib's LazyLoader would not do, since an `import` statement counts as a use of its module."""
-    stand_in = ModuleType(name)
 
     def from_the_real_one(attribute: str) -> object:
         if sys.modules.get(name) is stand_in:
             del sys.modules[name]
         return getattr(import_module(name), attribute)
 
-    vars(stand_in)["__getattr__"] = from_the_real_one
+    stand_in = _put_in_place_of(name, __getattr__=from_the_real_one)
+
+
+def _put_in_place_of(name: str, **attributes: object) -> ModuleType:
+    """Make a stand-in for a module, which counts only if the real one has not been imported."""
+    stand_in = ModuleType(name)
+    vars(stand_in).update(attributes)
     sys.modules.setdefault(name, stand_in)
+    return stand_in
+
+
+def _import_with_blanks(name: str, *unused: str) -> None:
+    """Import a library with `object` for each name that it takes from these modules."""
+    blanks = [_put_in_place_of(each, __getattr__=lambda _: object, __path__=[]) for each in unused]
+    try:
+        import_module(name)
+    finally:
+        for blank in blanks:
+            if sys.modules[blank.__name__] is blank:
+                del sys.modules[blank.__name__]
 
 
 def _import_without(name: str, optional: str) -> None:
@@ -55,7 +81,8 @@ def _import_without(name: str, optional: str) -> None:
 
 
 def tune() -> None:
-    # What start-up made is never garbage, so the collector need not look at it again.
+    gc.collect()
+    # What start-up has left is never garbage, so the collector need not look at it again.
     gc.freeze()
     gc.set_threshold(5000, 10, 10)
     if sys.platform == "linux":

@@ -52,7 +52,8 @@ def suggestion(word: str, known: list[str]) -> str:
 
 
 class Model(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid")
+    # Most sections are only ever checked as parts of a config, and need no validator of their own.
+    model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
     holds_secrets: ClassVar[bool] = False
     """If so, a slip of YAML can make a secret one of its keys, and no message quotes an unknown key."""
 

@@ -8,7 +8,9 @@ import pytest
 from runbrake.core.faults import Fault
 from runbrake.formats import body, memos
 from runbrake.formats.body import Body
+from runbrake.formats.chat.format import CHAT
 from runbrake.formats.documents import loads, split_list
+from runbrake.history.conversation import Conversation
 from tests.support import responses_shapes
 from tests.support.engine import Trajectory
 from tests.support.long_runs import LongRun, calls, every_format
@@ -82,6 +84,14 @@ def test_a_known_history_inside_another_field_is_not_the_requests():
     _, messages = read(b'{"metadata": %s, "model": "m", "messages": [{"role": "user"}]}' % request(30))
 
     assert messages == [b'{"role": "user"}']
+
+
+def test_a_memo_of_another_formats_field_keeps_nothing_of_the_history():
+    data = b'{"input": %s, "model": "m", "messages": [{"role": "user"}]}' % read(request(30))[0]["messages"]
+
+    conversation = Conversation(CHAT, Body(data))
+
+    assert (len(conversation), conversation.body.memo.findings) == (1, None)
 
 
 def test_memos_keep_within_their_bound_and_a_large_one_drops_no_other(monkeypatch, filed):

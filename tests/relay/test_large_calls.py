@@ -9,12 +9,15 @@ from aiohttp import web
 from hypothesis import given
 from hypothesis import strategies as st
 
-from runbrake.formats import bulk
+from runbrake.core.faults import Cause, Fault
+from runbrake.formats import bulk, large_arguments
 from runbrake.formats.documents import canonical, dumps
 from runbrake.formats.mcp import messages as mcp
 from runbrake.relay.upstream import room
 from tests.support import critic
-from tests.support.provider import Turn
+from tests.support.long_runs import LongRun, calls, every_format
+from tests.support.parsers import FORMATS
+from tests.support.provider import Call, Turn
 from tests.support.proxy import eventually
 
 MANY = [1] * (bulk.MAX_VALUES + 1)
@@ -161,6 +164,36 @@ def test_skimming_changes_no_fingerprint_of_what_is_within_its_bounds(document):
 def test_commas_in_text_are_no_values():
     assert not bulk.is_large(dumps({"code": '\\", [{' * bulk.MAX_VALUES}))
     assert bulk.is_large(json.dumps(['"', *MANY]).encode("utf-16"))
+
+
+@pytest.mark.parametrize("piece", [1, 2, 3, 7])
+def test_values_are_counted_wherever_a_piece_ends(monkeypatch, piece):
+    monkeypatch.setattr(bulk, "_PIECE_BYTES", piece)
+
+    assert bulk.count_values(dumps(["\\", '\\",', {'"[': "\n,\\\\"}, "", 1]), 99) == 6
+
+
+@every_format
+def test_too_many_values_in_a_models_request_are_refused_by_their_place(monkeypatch, name):
+    monkeypatch.setattr(bulk, "MAX_MODEL_VALUES", 200)
+    run = LongRun(name, "{}")
+    run.imagine(calls("read"), "text, " * 500)
+    assert run.step(calls("read"))
+
+    run.imagine(Turn("", [Call("read", json.dumps({"rows": [1] * 200}), "call_1")]), "ok")
+
+    with pytest.raises(Fault, match=r"at most 200 JSON values.*\[5\]`") as refusal:
+        run.ask()
+    assert refusal.value.cause is Cause.TOO_LARGE
+
+
+def test_a_reply_is_refused_for_the_values_of_its_calls_but_not_for_others():
+    many = b"[%s1]" % (b"1," * bulk.MAX_MODEL_VALUES)
+    reply = b'{"content":[{"type":"tool_use","name":"save","input":{"rows":%s}}],"logprobs":%s}'
+
+    large_arguments.check_reply(reply % (b"1", many), FORMATS["anthropic"].checked_calls)
+    with pytest.raises(Fault, match="500,000 JSON values"):
+        large_arguments.check_reply(reply % (many, b"1"), FORMATS["anthropic"].checked_calls)
 
 
 async def test_a_review_in_shadow_mode_that_finds_no_room_is_recorded(start, provider, logged, monkeypatch):

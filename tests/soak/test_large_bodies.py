@@ -172,6 +172,62 @@ async def test_several_large_results_at_once_are_all_served(start, tool, name, i
     assert await beside_a_small_run(await start.process(POLICY), "/docs", call(b"1"), count=4) == {200: 4}
 
 
+def history(data, count=1):
+    """So many Anthropic turns, each with this data as its call's arguments."""
+    use = b'{"role":"assistant","content":[{"type":"tool_use","id":"t%d","name":"save","input":%s}]}'
+    answer = b'{"role":"user","content":[{"type":"tool_result","tool_use_id":"t%d","content":"ok"}]}'
+    return [message for number in range(count) for message in (use % (number, arguments(data)), answer % number)]
+
+
+def to_a_model(*messages, field=b'"extra":1'):
+    listed = b",".join([b'{"role":"user","content":"Go."}', *messages])
+    return b'{"model":"test-model","max_tokens":9,%s,"messages":[%s]}' % (field, listed)
+
+
+def said(data):
+    return b'{"role":"user","content":%s}' % json.dumps(data.decode()).encode()
+
+
+def from_a_model(data):
+    use = b'{"type":"tool_use","id":"t","name":"save","input":%s}' % arguments(data)
+    return b'{"type":"message","role":"assistant","content":[%s],"usage":{"input_tokens":9}}' % use
+
+
+MODEL_REQUESTS = {
+    "arguments": lambda: (to_a_model(*history(rows())), 413),
+    **only_in_full("within the bound", lambda: (to_a_model(*history(rows(1_000_000))), 200)),
+    **only_in_full("many turns", lambda: (to_a_model(*history(rows(SIZE // 40), 40)), 413)),
+    **only_in_full("many messages", lambda: (to_a_model(*[b'{"role":"user"}'] * (SIZE // 16)), 413)),
+    **only_in_full("fewer than a memo takes", lambda: (to_a_model(*[b"{}"] * (SIZE // 9)), 413)),
+    **only_in_full("NaN", lambda: (to_a_model(*history(rows()), field=b'"extra":NaN'), 413)),
+    **only_in_full("metadata", lambda: (to_a_model(field=b'"metadata":{"rows":%s}' % rows()), 413)),
+    **only_in_full("an unread field", lambda: (to_a_model(field=b'"rows":%s' % rows()), 200)),
+    **only_in_full("rows as text", lambda: (to_a_model(said(rows(SIZE * 3 // 4))), 200)),
+}
+
+
+@pytest.fixture
+def model(start, tool):
+    start.upstreams["anthropic"]["url"] = start.upstreams["web"]["url"]
+    tool.reply = from_a_model(b"1")
+    return tool
+
+
+@pytest.mark.parametrize("name", MODEL_REQUESTS)
+async def test_a_large_request_to_a_model_is_served_or_refused(start, model, name):
+    body, status = MODEL_REQUESTS[name]()
+
+    assert await beside_a_small_run(await start.process(POLICY), "/anthropic/v1/messages", body) == {status: 1}
+
+
+async def test_several_replies_with_large_arguments_at_once_are_refused(start, model):
+    model.reply = from_a_model(rows())
+
+    assert await beside_a_small_run(await start.process(POLICY), "/anthropic/v1/messages", to_a_model(), count=6) == {
+        502: 6
+    }
+
+
 async def test_critics_in_shadow_mode_that_never_answer(start, aiohttp_server):
     total, never = sized(150, 400), asyncio.Event()
 

@@ -17,6 +17,7 @@ from runbrake.engine.inputs import ResponseStarted
 from runbrake.engine.parking import Recording
 from runbrake.engine.request import ModelRequest
 from runbrake.engine.results import Admitted
+from runbrake.formats import large_arguments
 from runbrake.formats.documents import Json, dumps, loads_object
 from runbrake.formats.reply import Reply
 from runbrake.formats.splicer import StreamRules
@@ -65,6 +66,7 @@ class WholeResponse(Response):
     def read(self, head: ResponseStarted, data: bytes, admitted: Admitted) -> tuple[Reply | None, bool]:
         """Return the reply in a body, if it holds one, and whether the body is an error that bills nothing."""
         request = self._request
+        large_arguments.check_reply(data, request.wire.checked_calls)
         # A reply that cannot be read does not pass while a limit depends on its calls.
         if request.is_live and registry.guards_replies(admitted.policy, admitted.counters):
             data, self._document = request.wire.checked_reply(data)

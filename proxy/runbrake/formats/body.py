@@ -8,6 +8,7 @@ import math
 from collections.abc import Collection
 
 from runbrake.core.faults import Cause, Fault
+from runbrake.formats import bulk
 from runbrake.formats.documents import (
     Raw,
     as_object,
@@ -41,9 +42,16 @@ class Body:
         self.memo: Memo | None = None
         """What a long history leaves for the next request of its conversation."""
         self._rest = data
+        self._counted: set[str] = set()
+        self._values = 0
+        self.is_large = len(data) > 2 * bulk.MAX_MODEL_VALUES
+        """It may have too many values to parse. A value takes at least two bytes, with its comma."""
         split = MEMOS.split(data)
         if split:
             self.fields, self.memo, self._rest = split
+        elif self.is_large and not bulk.can_be_split(data) and bulk.is_too_much_for_a_model(data):
+            # It would be parsed whole, to be split or to be told what is wrong with it.
+            raise _too_many_values("a body that has NaN, a key twice, over 1,000 keys or a mistake")
         else:
             self.fields = split_checked("", data)
         _check_spelling(self.fields)
@@ -68,17 +76,35 @@ class Body:
         """Parse one field. A missing field is None."""
         if key not in self.fields:
             return None
+        if self.is_large:
+            self.will_parse(f"`{key}`", self.fields[key])
         try:
             return loads(self.fields[key])
         except ValueError as error:
             raise Fault(Cause.BAD_REQUEST, f"`{key}` is not valid JSON: {error}") from None
+
+    def will_parse(self, name: str, part: Raw) -> None:
+        """Count a part of a large body, and refuse it if too many values would then have been parsed."""
+        if name not in self._counted:
+            self.count(name, bulk.count_values(part, bulk.MAX_MODEL_VALUES))
+
+    def count(self, name: str, values: int) -> None:
+        if name in self._counted:
+            return
+        if self._values + values > bulk.MAX_MODEL_VALUES:
+            raise _too_many_values(name)
+        self._counted.add(name)
+        self._values += values
 
     def items_of(self, key: str) -> list[Raw]:
         """Split a field into its items, each still encoded. Raise ValueError if it is not a list."""
         memo = self.memo_of(key)
         if memo:
             return list(memo.entries)
-        return split_list(self.fields.get(key, b"null"))
+        listed = self.fields.get(key, b"null")
+        if self.is_large and bulk.is_too_much_for_a_model(listed) and not bulk.has_few_objects(listed):
+            raise _too_many_values(f"`{key}`")
+        return split_list(listed)
 
     def memo_of(self, key: str) -> Memo | None:
         """Return the memo if it is of this field. A body may also have a list under another format's key."""
@@ -127,6 +153,11 @@ def split_checked(key: str, data: bytes) -> dict[str, Raw]:
     if repeated is not None:
         raise Fault(Cause.BAD_REQUEST, f"{subject} has the key {repeated[:40]!a} twice")
     return fields
+
+
+def _too_many_values(name: str) -> Fault:
+    problem = f"runbrake reads at most {bulk.MAX_MODEL_VALUES:,} JSON values of a request, and would pass that with"
+    return Fault(Cause.TOO_LARGE, f"{problem} {name}; send such data as a file")
 
 
 def _check_spelling(fields: Collection[str]) -> None:

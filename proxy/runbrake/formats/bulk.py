@@ -5,7 +5,6 @@ large document is skimmed: its small parts are parsed, and the rest stays encode
 """
 
 import json
-import re
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
@@ -20,17 +19,17 @@ MAX_VALUES = 200_000
 """The most values that are parsed of one document. That is more than a model can write in one reply."""
 MAX_TEXT_BYTES = 8 * 2**20
 """The most text that is parsed of one document."""
+MAX_MODEL_VALUES = 500_000
+"""The most that are parsed of a request to a model, or of a reply's calls. A million tokens hold no more."""
 _MAX_WIDTH = 1000
 """A list or an object with more items than this is not looked into."""
 _MAX_DEPTH = 5
 """Each level is one more pass over the bytes. This reaches the text of a result in an MCP batch."""
 _OPENING_BYTES = 256
+_PIECE_BYTES = 2**18
 
 Bulk: TypeAlias = msgspec.Raw
 Build: TypeAlias = Callable[[list[tuple[str, Any]]], Json]
-
-# Outside strings, a comma or an opening bracket stands before each value but the first.
-_MANY_VALUES = re.compile(rb'(?:(?:[^",\[{]++|"(?:[^"\\]++|\\.)*+")*+[,\[{]){%d}+' % MAX_VALUES, re.DOTALL)
 
 
 class _TooWide(Exception):
@@ -45,13 +44,65 @@ class _Key:
 
 
 def has_many_values(data: Raw) -> bool:
-    if len(data) < MAX_VALUES:
-        return False
+    return len(data) >= MAX_VALUES and count_values(data, MAX_VALUES) >= MAX_VALUES
+
+
+def count_values(data: Raw, most: int) -> int:
+    """Count the values in JSON without parsing it. The count ends once it is past `most`."""
     view = memoryview(data)
-    # Python also reads UTF-16 and UTF-32, in which the pattern would lose track of the strings.
+    # Python also reads UTF-16 and UTF-32, in which this would lose track of the strings.
     if b"\0" in bytes(view[:4]):
-        return sum(map(bytes(view).count, b",[{")) >= MAX_VALUES
-    return _MANY_VALUES.match(view) is not None
+        return count_marks(bytes(view))
+    count = 0
+    quotes = 0
+    escape = b""
+    for start in range(0, len(view), _PIECE_BYTES):
+        piece = escape + view[start : start + _PIECE_BYTES]
+        if b"\\" in piece:
+            piece = piece.replace(b"\\\\", b"").replace(b'\\"', b"")
+        escape = b"\\" if piece.endswith(b"\\") else b""
+        between_quotes = piece.split(b'"')
+        count += count_marks(b"".join(between_quotes[quotes % 2 :: 2]))
+        quotes += len(between_quotes) - 1
+        if count > most:
+            break
+    return count
+
+
+def count_marks(data: bytes) -> int:
+    """Count commas and opening brackets. One of them stands before each value but the first."""
+    return sum(map(data.count, b",[{"))
+
+
+def is_too_much_for_a_model(data: Raw) -> bool:
+    return len(data) > 2 * MAX_MODEL_VALUES and count_values(data, MAX_MODEL_VALUES) > MAX_MODEL_VALUES
+
+
+def has_few_objects(data: Raw) -> bool:
+    """Say whether this is a list of at most MAX_VALUES objects. No more than so many are looked at."""
+    count = 0
+
+    def counted(_: object) -> None:
+        nonlocal count
+        count += 1
+        if count > MAX_VALUES:
+            raise _TooWide
+
+    item: Any = msgspec.defstruct("Item", [], namespace={"__post_init__": counted})
+    try:
+        msgspec.json.decode(data, type=list[item])
+    except (_TooWide, ValueError, RecursionError):
+        return False
+    return True
+
+
+def can_be_split(data: bytes) -> bool:
+    """Say whether this is an object whose fields can be told apart, and checked, without parsing their values."""
+    try:
+        names = [key.name for key in _fields(msgspec.Raw(data))]
+    except (_TooWide, ValueError, RecursionError):
+        return False
+    return len(set(names)) == len(names)
 
 
 def is_large(data: bytes) -> bool:

@@ -1,9 +1,11 @@
 """Makes a call of arguments that are too large to parse whole, without letting them slip past a rule."""
 
 import json
+from collections.abc import Callable
 
-from runbrake.formats import bulk
-from runbrake.formats.documents import Json, first_byte
+from runbrake.core.faults import Fault
+from runbrake.formats import bulk, strict
+from runbrake.formats.documents import Json, as_object, dumps, first_byte
 
 _MAX_LEFT_OUT = 8
 
@@ -37,6 +39,19 @@ def in_text(encoded: bytes) -> tuple[str, ...]:
         return as_sent_texts(bulk.skim(encoded, without_repeats)) or unreadable
     except ValueError:
         return unreadable
+
+
+def check_reply(data: bytes, calls_in: Callable[[Json], list[Json]]) -> None:
+    """Refuse a whole reply whose calls have more values than a model can write. Log probabilities may have as many."""
+    if not bulk.is_too_much_for_a_model(data):
+        return
+    try:
+        calls = calls_in(as_object(bulk.skim(data)))
+    except (ValueError, Fault):
+        # What is wrong with it is told when it is read.
+        return
+    if bulk.is_too_much_for_a_model(dumps(calls)):
+        raise strict.unreadable(f"over {bulk.MAX_MODEL_VALUES:,} JSON values in its arguments")
 
 
 def past_every_bound() -> list[int]:

@@ -11,7 +11,8 @@ from typing import NamedTuple
 
 import msgspec
 
-from runbrake.formats.documents import Raw, first_byte, split_list, split_object, value_offsets
+from runbrake.formats import bulk
+from runbrake.formats.documents import Raw, first_byte, value_offsets
 
 MAX_BYTES = 16 * 2**20
 """The bound on all memos, with what was found in their messages. Past it, those unused for longest are dropped."""
@@ -26,6 +27,9 @@ _KEYS = ("messages", "input", "contents")
 _HISTORY = re.compile(rb'"(%s)"\s*:\s*(\[)\s*(?=\{)' % "|".join(_KEYS).encode())
 _GAP = re.compile(rb"\s*,\s*")
 _STAND_IN = b"{}"
+# These refuse NaN and the like, which `documents` would parse and write again.
+_decode_fields = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
+_decode_items = msgspec.json.Decoder(list[msgspec.Raw]).decode
 _DECODERS = {key: msgspec.json.Decoder(msgspec.defstruct("History", [(key, list[msgspec.Raw])])) for key in _KEYS}
 
 _Key = tuple[int, bytes]
@@ -90,6 +94,8 @@ class Memos:
 
     def _split(self, data: bytes, name: str, bracket: int, start: int) -> Split | None:
         earlier = self._take(data, start)
+        if not earlier and bulk.is_too_much_for_a_model(data):
+            return None
         known = earlier.entries if earlier else _scan(data, name)
         count, end = _repeated(data, start, known)
 
@@ -97,11 +103,13 @@ class Memos:
         rest = data
         if count:
             rest = b"".join((data[:start], _STAND_IN, memoryview(data)[end:]))
-        fields = split_object(rest)
+        if bulk.is_too_much_for_a_model(rest):
+            return None
+        fields: dict[str, Raw] = dict(_decode_fields(rest))
         # The pattern may have matched inside another field.
         if value_offsets(rest, fields).get(name) != bracket:
             return None
-        new = split_list(fields[name])
+        new = _decode_items(fields[name])
         if count:
             del new[0]
 

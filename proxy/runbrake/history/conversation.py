@@ -11,6 +11,7 @@ from typing import Self
 from runbrake.core.events import Cleaning
 from runbrake.core.faults import Cause, Fault
 from runbrake.core.types import Call, digest
+from runbrake.formats import bulk
 from runbrake.formats.base import Format
 from runbrake.formats.body import Body
 from runbrake.formats.content import text_of
@@ -109,13 +110,24 @@ class Conversation:
         return self._parsed[at]
 
     def _parse(self, at: int) -> Json:
-        message = loads_object(self.raw[at])
         key = self.wire.history_key
+        if self.body.is_large:
+            self.body.will_parse(f"`{key}[{at}]`", self.raw[at])
+        message = loads_object(self.raw[at])
         if message is None or not isinstance(message.get("role"), str):
             raise Fault(Cause.BAD_REQUEST, f"`{key}[{at}]` must be an object with a `role`")
         if not isinstance(message.get("content"), _CONTENT):
             raise Fault(Cause.BAD_REQUEST, f"`{key}[{at}].content` must be text or a list")
+        if self.body.is_large and message["role"] == "assistant":
+            self._count_arguments(at, message)
         return message
+
+    def _count_arguments(self, at: int, turn: Json) -> None:
+        """Arguments are parsed or copied once more for their normal form, even those that come as text."""
+        most = len(self.wire.calls_in(turn)) * bulk.MAX_VALUES
+        if most:
+            values = min(most, bulk.count_marks(bytes(self.raw[at])))
+            self.body.count(f"the arguments in `{self.wire.history_key}[{at}]`", values)
 
     def role(self, at: int) -> str:
         role: str = self[at]["role"]

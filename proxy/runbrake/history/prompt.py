@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from runbrake.core.events import REPLY_MARK
 from runbrake.core.types import digest
-from runbrake.formats import added_input, media
+from runbrake.formats import added_input, bulk, media
 from runbrake.formats.base import CostParams
 from runbrake.formats.body import Body
 from runbrake.formats.documents import Raw, as_object, dumps, loads_object
@@ -190,7 +190,9 @@ def _reply_key(reply_id: str) -> str:
 
 
 def _separate_media(part: Raw) -> _Content:
-    document = loads_object(part) if media.MARKER.search(part) else None
+    document = None
+    if media.MARKER.search(part) and not bulk.has_many_values(part):
+        document = loads_object(part)
     if not document:
         return _Content(bytes(part), [], [])
 

@@ -23,6 +23,7 @@ from runbrake.relay.identity import inference, relating, resending
 from runbrake.relay.identity.clues import Clues
 from runbrake.relay.trickle import Trickle
 from runbrake.relay.upstream.client import MAX_REPLY_BYTES, Unreached, UpstreamResponse
+from runbrake.relay.upstream.room import Share
 
 COUNT_SECONDS = 5
 _NO_SUCH_ROUTE = (404, 405, 501)
@@ -40,6 +41,7 @@ class ModelDriver(Driver):
         self._response: UpstreamResponse | None = None
         self._head: on.ResponseStarted | None = None
         self._trickle = Trickle(context.writer)
+        self._share = Share(context.services.bodies.replies)
         self._found_no_counter = False
         self._deadline: Deadline | None = None
         self._renewal: asyncio.TimerHandle | None = None
@@ -133,8 +135,8 @@ class ModelDriver(Driver):
         assert self._head is not None
         is_for_the_agent = self._request.purpose != "critic"
         if is_for_the_agent and response.status == 200 and not self._request.body.stream:
-            return await self._trickle.read_all(response, self._head)
-        return await response.read_all(start)
+            return await self._trickle.read_all(response, self._head, self._share)
+        return await response.read_all(start, self._share)
 
     async def _relay_stream(self, stream: do.Stream) -> on.Input:
         ending = await self._relay_chunks(stream, until_an_error=True)
@@ -185,6 +187,7 @@ class ModelDriver(Driver):
         if self._response:
             self._response.close()
             self._response = None
+            self._share.release()
 
     async def _count_tokens(self, command: do.CountTokens) -> bytes:
         try:

@@ -5,6 +5,7 @@ import time
 from runbrake.engine.inputs import ResponseStarted
 from runbrake.relay.response_writer import ResponseWriter
 from runbrake.relay.upstream.client import MAX_REPLY_BYTES, UpstreamResponse
+from runbrake.relay.upstream.room import Share
 
 
 class Trickle:
@@ -15,16 +16,16 @@ class Trickle:
         self._asked_at = time.monotonic()
         self._is_flowing = False
 
-    async def read_all(self, response: UpstreamResponse, head: ResponseStarted) -> bytes:
+    async def read_all(self, response: UpstreamResponse, head: ResponseStarted, share: Share) -> bytes:
         start = await response.read_chunk(MAX_REPLY_BYTES)
         if not start.isspace():
-            return await response.read_all(start)
+            return await response.read_all(start, share)
         if not self._writer.begun:
             self._writer.stream(head.status, head.headers)
         self._writer.keep_alive(self._beat, silent_since=self._asked_at)
         self._is_flowing = True
         try:
-            return await response.read_all(start)
+            return await response.read_all(start, share)
         finally:
             self._is_flowing = False
 

@@ -43,7 +43,7 @@ class Share:
                     room.freed.clear()
                     await room.freed.wait()
         except TimeoutError:
-            problem = f"the tool has answered, but other large replies left no room to read it in {WAIT_SECONDS} s"
+            problem = f"the upstream has answered, but other large replies left no room to read it in {WAIT_SECONDS} s"
             raise Fault(Cause.OVERLOADED, problem) from None
 
     def release(self) -> None:

@@ -22,7 +22,7 @@ MAX_BUDGET_SERIES = 200
 """Only this many of the fullest counters are shown. An agent chooses the values of a budget's header."""
 COUNTING_SECONDS = 2
 IDLE_SECONDS_A_COUNTER = 30
-"""An idle sidecar on Redis shows the budgets as it last read them, for this long for each counter past the cheap ones."""
+"""An idle sidecar on Redis shows its last reading of the budgets for this long, per counter past the cheap ones."""
 CHEAP_COUNTERS = 2
 """So many can be read at each scrape, and leave an idle pod under one command a second."""
 LEAST_IDLE_SECONDS = 2

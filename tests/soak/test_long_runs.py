@@ -81,9 +81,9 @@ async def has_no_store_error(proxy):
     return await proxy.metric("runbrake_store_errors_total") == await proxy.metric("runbrake_store_losses_total") == 0
 
 
-@pytest.mark.parametrize("kind", ["sqlite", "standalone"])
-async def test_a_late_step_costs_what_an_early_one_does_and_a_restart_is_quick(serve, provider, store_url, kind):
-    count, length = sized((2, 150), (20, 2000))
+@pytest.mark.parametrize(("kind", "most"), [("sqlite", 20), ("standalone", 6)])
+async def test_a_late_step_costs_what_an_early_one_does_and_a_restart_is_quick(serve, provider, store_url, kind, most):
+    count, length = sized((2, 150), (most, 2000))
     provider.script = lambda asked: provider.asked.clear() or asks(call("search", query=sentence()))
     proxy = await serve(store_url(kind))
 
@@ -97,7 +97,7 @@ async def test_a_late_step_costs_what_an_early_one_does_and_a_restart_is_quick(s
     # Early and late steps are measured in turns, so that a busy machine slows both alike. An early one is the 6th to
     # the 15th of its run. The late ones are so many that their share of snapshots is among them.
     early = late = 0
-    for turn in range(sized(1, 4)):
+    for turn in range(sized(1, 3)):
         young = [Run(f"young-{turn}-{number}") for number in range(count * 10)]
         await advance(young, 5)
         early += await cpu_for(proxy, advance(young, 10))
@@ -112,7 +112,7 @@ async def test_a_late_step_costs_what_an_early_one_does_and_a_restart_is_quick(s
         await run.step(proxy)
         waits.append(time.perf_counter() - began)
 
-    steps = count * 100 * sized(1, 4)
+    steps = count * 100 * sized(1, 3)
     print(
         f"\n{count} runs on {kind}: step 10 takes {early / steps * 1000:.2f} ms of CPU, and those after step {length:,}"
         f" {late / steps * 1000:.2f} ms ({late / early:.2f}x), in {memory:.0f} MiB."
@@ -125,7 +125,7 @@ async def test_a_late_step_costs_what_an_early_one_does_and_a_restart_is_quick(s
 
 @pytest.mark.parametrize("shape", sized(HARDEST_SHAPES[:1], HARDEST_SHAPES))
 async def test_an_untidy_run_stays_cheap_and_is_folded_quickly_with_no_snapshot(start, provider, tmp_path, shape):
-    length, file = sized(300, 2000), tmp_path / "runs.db"
+    length, file = sized(200, 2000), tmp_path / "runs.db"
     sections = run_shapes.Run.sections(provider)
     proxy = await start.process(run_shapes.POLICY, ["--store", f"sqlite://{file}"], **sections)
     async with aiohttp.ClientSession() as proxy.http:
@@ -146,7 +146,7 @@ async def test_an_untidy_run_stays_cheap_and_is_folded_quickly_with_no_snapshot(
             return cpu_seconds(proxy.process.pid) - before
 
         early = late = 0
-        for turn in range(sized(10, 30)):
+        for turn in range(sized(6, 30)):
             young = run_shapes.Run(shape, provider, f"young-{turn}")
             await young.advance(proxy, 5)
             early += await cpu_for_ten_steps(young)

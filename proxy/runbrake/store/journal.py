@@ -47,7 +47,7 @@ Counters = Callable[[State, Ancestry, float], Sequence[Counter]]
 
 MAX_BACKLOG = 50_000
 """The most records that wait for the store. Past it, only calls that were already admitted add more."""
-FLUSHED_AT_ONCE = 16
+FLUSHED_AT_ONCE = 64
 """So many trajectories share each round trip to Redis when their spend is posted."""
 
 

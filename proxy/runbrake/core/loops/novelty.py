@@ -95,9 +95,13 @@ def classified(earlier: Sequence[Entry], entry: Entry, result: ResultSketch, at:
 
 def _rests_on_a_footer(earlier: Sequence[Entry], tool: str, result: ResultSketch) -> bool:
     """Tell whether a result's reading rests on lines that most of the tool's results have, whatever else they say."""
-    grounds = set(result.grounds)
-    if not grounds:
+    if not result.grounds:
         return False
+    # Most results share no line with the others, which is much quicker to see.
+    line = result.grounds[0]
+    if len([other for other in earlier if other.result and line in other.result.lines]) < _TEXTS_BESIDE_A_FOOTER:
+        return False
+    grounds = set(result.grounds)
     messages = {}
     with_the_lines = 0
     without_them = 0

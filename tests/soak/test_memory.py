@@ -8,7 +8,6 @@ import json
 import os
 import resource
 from collections import Counter
-from functools import partial
 
 import aiohttp
 import pytest
@@ -44,9 +43,8 @@ async def test_1000_open_streams(start, provider):
 
 
 async def test_many_trajectories_take_flat_memory_and_the_store_shrinks_again(start, provider, tmp_path):
-    # Memory grows until the cache of 2,048 trajectories is full.
-    total = sized(4000, 100_000)
-    proxy = await start.process(POLICY, trajectories={"idle": "1s", "keep": "20s"})
+    total = sized(6000, 100_000)
+    proxy = await start.process(POLICY, trajectories={"idle": "2s", "keep": "20s"})
     proxy.lines = type("Forgetful", (list,), {"append": lambda *_: None})()
     provider.script = lambda asked: provider.asked.clear() or Turn("Done.")
     file, memory, sizes = tmp_path / "store.db", [], []
@@ -56,19 +54,15 @@ async def test_many_trajectories_take_flat_memory_and_the_store_shrinks_again(st
         async def run(number):
             assert (await proxy.ask(trajectory=f"run-{number}")).ok
 
-        async def has_closed(count):
-            return await proxy.metric("runbrake_trajectories_total") >= count or await asyncio.sleep(0.1)
+        for part in range(10):
+            await each(run, range(part * total // 10, (part + 1) * total // 10), 8)
+            memory.append(round(mebibytes(proxy.process.pid)))
+            sizes.append(file.stat().st_size)
 
-        for done in range(200, total + 1, 200):
-            await each(run, range(done - 200, done), 8)
-            # With no CPU to spare, closing falls behind, and a log that is `keep` overdue is deleted uncounted.
-            await eventually(partial(has_closed, done - 600), 120)
-            if done % (total // 10) == 0:
-                memory.append(round(mebibytes(proxy.process.pid)))
-                sizes.append(file.stat().st_size)
+        async def all_counted():
+            return await asyncio.sleep(0.5, await proxy.metric("runbrake_trajectories_total") == total)
 
-        await eventually(partial(has_closed, total), 60)
-        assert await proxy.metric("runbrake_trajectories_total") == total
+        await eventually(all_counted, 300)
         postings = 250 * total  # the books remember each posting for two hours
         # How large the file grew depends on the machine's speed, so it may never have passed the fixed bound.
         await eventually(lambda: file.stat().st_size < min(max(sizes), postings + 2**21), 120)

@@ -20,6 +20,8 @@ POST_DELAY = 0.25
 """Spend that no shared budget waits for is posted off the request's path, this much later."""
 _AT_ONCE = 32
 """So many trajectories share each round trip to Redis."""
+_AT_ONCE_WHEN_EMBEDDED = 8
+"""Requests wait while these are attended to. With fewer, a busy sidecar would open runs faster than it closed them."""
 
 
 class Upkeep:
@@ -146,7 +148,7 @@ class Upkeep:
 
     async def _attend_all(self, work: Mapping[str, list[str]]) -> int:
         """Attend to each trajectory with its holds, and return how many logs could be read."""
-        at_once = _AT_ONCE if self._journal.store.shared else 1
+        at_once = _AT_ONCE if self._journal.store.shared else _AT_ONCE_WHEN_EMBEDDED
         attended = 0
         items = list(work.items())
         for start in range(0, len(items), at_once):

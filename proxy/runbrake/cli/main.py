@@ -6,7 +6,7 @@ import sys
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from importlib import import_module
 
-from runbrake.cli import action_flags, flags, labels, tuning
+from runbrake.cli import action_flags, flags, labels, lean_start
 from runbrake.cli.api import ApiError
 from runbrake.cli.terminal import print_message
 from runbrake.config.error import ConfigError
@@ -26,7 +26,7 @@ def main() -> int:
         sys.stdout.reconfigure(errors="backslashreplace")
     arguments = _read_arguments()
     if arguments.command == "serve":
-        tuning.before_imports(arguments.store or "")
+        lean_start.prepare(arguments.store or "")
     name = _MODULES.get(arguments.command, arguments.command)
     try:
         return int(import_module(f"runbrake.cli.{name}").run(arguments))

@@ -211,11 +211,11 @@ async def test_the_spend_of_many_runs_is_posted_in_few_round_trips(process):
         under_way.remove(run)
 
     journal.store.books.post = counted
-    for number in range(40):
+    for number in range(FLUSHED_AT_ONCE + 6):
         await take_steps(journal, 1, str(number), flushes=False)
     await journal.flush()
 
-    assert (max(most), await spent(journal)) == (FLUSHED_AT_ONCE, 40)
+    assert (max(most), await spent(journal)) == (FLUSHED_AT_ONCE, FLUSHED_AT_ONCE + 6)
 
 
 async def test_a_damaged_snapshot_is_ignored(process):

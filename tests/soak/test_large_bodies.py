@@ -199,7 +199,7 @@ MODEL_REQUESTS = {
     **only_in_full("many turns", lambda: (to_a_model(*history(rows(SIZE // 40), 40)), 413)),
     **only_in_full("many messages", lambda: (to_a_model(*[b'{"role":"user"}'] * (SIZE // 16)), 413)),
     **only_in_full("fewer than a memo takes", lambda: (to_a_model(*[b"{}"] * (SIZE // 9)), 413)),
-    **only_in_full("NaN", lambda: (to_a_model(*history(rows()), field=b'"extra":NaN'), 413)),
+    **only_in_full("NaN", lambda: (to_a_model(*history(rows()), field=b'"extra":NaN'), 400)),
     **only_in_full("metadata", lambda: (to_a_model(field=b'"metadata":{"rows":%s}' % rows()), 413)),
     **only_in_full("an unread field", lambda: (to_a_model(field=b'"rows":%s' % rows()), 200)),
     **only_in_full("rows as text", lambda: (to_a_model(said(rows(SIZE * 3 // 4))), 200)),

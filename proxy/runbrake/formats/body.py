@@ -51,7 +51,8 @@ class Body:
             self.fields, self.memo, self._rest = split
         elif self.is_large and not bulk.can_be_split(data) and bulk.is_too_much_for_a_model(data):
             # It would be parsed whole, to be split or to be told what is wrong with it.
-            raise _too_many_values("a body that has NaN, a key twice, over 1,000 keys or a mistake")
+            flaws = "a mistake, too deep a nesting, NaN, a key twice or over 1,000 keys"
+            raise Fault(Cause.BAD_REQUEST, f"the body has {flaws}, and too many values to say which")
         else:
             self.fields = split_checked("", data)
         _check_spelling(self.fields)

@@ -83,7 +83,7 @@ $(FRAMEWORKS):
 
 .tools/fuzz/.installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv $(@D)
-	$(@D)/bin/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt atheris --editable .
+	$(@D)/bin/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt atheris --editable '.[dev]'
 	@touch $@
 
 .tools/command-lines/package.json: tests/command_lines/package.json

@@ -10,6 +10,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from yarl import URL
 
+from runbrake.core.state import State
+from runbrake.formats.anthropic.format import ANTHROPIC
+from runbrake.formats.chat.format import CHAT
+from runbrake.history import reading
 from tests.support import parsers, samples
 from tests.support.proxy import ALL_PATHS, request_body
 
@@ -101,6 +105,25 @@ async def test_so_is_an_mcp_call_with_two_methods(start, partner):
     )
 
     assert (reply.status, partner.requests) == (400, [])
+
+
+def test_a_critic_reads_an_old_message_that_is_not_utf_8():
+    old = b'{"role":"user","content":"Go."},{"role":"assistant","content":"Yes."},{"role":"user","content":"caf\xe9"}'
+    latest = b',{"role":"assistant","content":"Hm."},{"role":"user","content":"Well?"}' * 2
+    asked = parsers.RUN.request(CHAT, b'{"model":"m","messages":[%s%s]}' % (old, latest))
+
+    parts = asked.for_a_critic(State(), parsers.RUN.config.policies[0], ())
+
+    assert "caf\N{REPLACEMENT CHARACTER}" in [part.text for part in parts]
+
+
+def test_a_result_in_a_turn_of_the_model_answers_its_call():
+    use = {"role": "assistant", "content": [{"type": "tool_use", "id": "a", "name": "read", "input": {}}]}
+    result = {"role": "assistant", "content": [{"type": "tool_result", "tool_use_id": "a", "content": "Read."}]}
+    body = {"model": "m", "messages": [{"role": "user", "content": "Go."}, use, result]}
+    asked = parsers.RUN.request(ANTHROPIC, json.dumps(body).encode())
+
+    assert [answer.text for answer in reading.answers(asked.conversation, None)] == ["Read."]
 
 
 @pytest.mark.slow

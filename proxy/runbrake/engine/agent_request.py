@@ -272,7 +272,8 @@ class AgentRequest(ModelRequest):
     def for_a_critic(self, state: State, policy: Policy, withheld: Sequence[Round], *more: Json) -> list[CriticPart]:
         """Return what the model has read in this request, and any further turns, as a critic reads it."""
         restored = edits.restore(self.conversation, self.sender.history_in(state), withheld)
-        messages = [loads(message) for message in restored.messages]
+        # An old message has never been parsed, so it may hold bytes that are not UTF-8.
+        messages = [loads(bytes(message).decode(errors="replace")) for message in restored.messages]
         return list(critic_context.of_messages(self.wire, [*messages, *more], self._actions(policy)))
 
     # Delivery

@@ -1,6 +1,7 @@
 """What the rules need to know of a request and its reply. A live step and a recorded one are both read here."""
 
 from collections.abc import Mapping
+from itertools import takewhile
 from typing import NamedTuple
 
 from runbrake.core.events import CallGranted
@@ -119,7 +120,7 @@ def answers_to(conversation: Conversation, turn: int, actions: Actions | None) -
 
     # Two results can be equal, so each is known by its identity.
     locations = {}
-    for at in following:
+    for at in takewhile(conversation.results_in, range(turn + 1, len(conversation))):
         for place, result in enumerate(conversation.results_in(at)):
             locations[id(result)] = (at, place)
 

@@ -35,6 +35,7 @@ from runbrake.store.index import Index
 from runbrake.store.logs import Missed, Stored, Times
 from runbrake.store.standings import Standings
 from runbrake.store.summaries import Summaries
+from runbrake.store.together import in_batches
 from runbrake.store.transfers import Transfers
 from runbrake.store.trees import Trees
 from runbrake.store.writers import Writers
@@ -147,11 +148,7 @@ class Journal:
             for trajectory in trajectories:
                 await self._flush(trajectory)
             return
-        for first in range(0, len(trajectories), FLUSHED_AT_ONCE):
-            batch = trajectories[first : first + FLUSHED_AT_ONCE]
-            for error in await asyncio.gather(*map(self._flush, batch), return_exceptions=True):
-                if error:
-                    raise error
+        await in_batches(self._flush, trajectories, FLUSHED_AT_ONCE)
 
     async def _flush(self, trajectory: str) -> None:
         with self._folds.use(trajectory) as fold:

@@ -13,6 +13,7 @@ from runbrake import log
 from runbrake.core.faults import Fault
 from runbrake.store.base import BUSY_PATROL_SECONDS, PATIENCE, PATROL_SECONDS, HoldChecks, Role, StoreError
 from runbrake.store.journal import Journal
+from runbrake.store.together import in_batches
 
 SWEEP_SECONDS = 0.5
 SWEEP_BATCH = 256
@@ -149,15 +150,7 @@ class Upkeep:
     async def _attend_all(self, work: Mapping[str, list[str]]) -> int:
         """Attend to each trajectory with its holds, and return how many logs could be read."""
         at_once = _AT_ONCE if self._journal.store.shared else _AT_ONCE_WHEN_EMBEDDED
-        attended = 0
-        items = list(work.items())
-        for start in range(0, len(items), at_once):
-            batch = items[start : start + at_once]
-            for result in await asyncio.gather(*(self._attend(*item) for item in batch), return_exceptions=True):
-                if isinstance(result, BaseException):
-                    raise result
-                attended += result
-        return attended
+        return sum(await in_batches(lambda trajectory: self._attend(trajectory, work[trajectory]), list(work), at_once))
 
     async def _attend(self, trajectory: str, holds: Iterable[str]) -> bool:
         """Do what is due for one trajectory, and return whether its log could be read."""
